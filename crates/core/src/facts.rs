@@ -1,0 +1,116 @@
+//! What a pass has observed. Facts last for one pass and are never stored.
+//!
+//! They must be gathered in this order: record, stores, trust targets, source. Then nothing that
+//! a rival wrote can be newer than the CA state that it is judged by.
+
+use crate::Problem;
+use crate::authority::{Lineage, Mark};
+use crate::pki::{Cert, CertSet, Fingerprint, Pair};
+use crate::record::Part;
+use crate::time::Timestamp;
+
+#[derive(Clone, Debug)]
+pub struct Facts {
+    /// When this process took the certificate on. It retries older failures at once.
+    pub started: Timestamp,
+    pub stores: Vec<Result<Held, Problem>>,
+    /// The roots in each trust target.
+    pub trust: Vec<Result<Vec<Fingerprint>, Problem>>,
+    pub offer: Result<Offer, Problem>,
+    /// Set once this pass has asked for a leaf.
+    pub asked: bool,
+    /// The pair that was signed in this pass. It exists nowhere else until it is stored.
+    pub fresh: Option<Pair>,
+    pub hook_ran: bool,
+    /// Reloads that asked in this pass to be tried later.
+    pub postponed: Vec<(Part, Timestamp)>,
+    pub checked: bool,
+}
+
+impl Facts {
+    pub fn new(
+        started: Timestamp,
+        stores: Vec<Result<Held, Problem>>,
+        trust: Vec<Result<Vec<Fingerprint>, Problem>>,
+        offer: Result<Offer, Problem>,
+    ) -> Self {
+        Self {
+            started,
+            stores,
+            trust,
+            offer,
+            asked: false,
+            fresh: None,
+            hook_ran: false,
+            postponed: Vec::new(),
+            checked: false,
+        }
+    }
+}
+
+/// What one store holds.
+#[derive(Clone, Debug, Default)]
+pub struct Held {
+    pub pair: Option<Pair>,
+    /// `None` if the bundle is unreadable or was changed by someone else.
+    pub bundle: Option<Vec<Cert>>,
+    /// What is wrong with the layout, modes or extra formats.
+    pub damage: Option<String>,
+    pub mark: Option<Mark>,
+    /// Differs when the same set is stored in a way that needs a reload, as under a new password.
+    pub rendering: Option<Fingerprint>,
+    /// A write succeeds only while the store is still at this revision.
+    pub revision: String,
+}
+
+/// What the source has.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Offer {
+    /// A CA that signs on request.
+    Signer(Box<Signing>),
+    /// A finished pair. If `renewable`, the source can be asked for a newer one.
+    Supplied { set: CertSet, renewable: bool },
+    /// Nothing until it is asked.
+    OnRequest,
+    /// The built-in CA has not been made yet.
+    NoAuthority,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Signing {
+    pub issuer: Cert,
+    /// What follows a leaf in its chain.
+    pub chain: Vec<Cert>,
+    /// The member of `bundle` that new leaves lead to.
+    pub root: Cert,
+    pub bundle: Vec<Cert>,
+    pub not_after: Timestamp,
+    /// Present for the built-in CA.
+    pub lineage: Option<Lineage>,
+}
+
+/// What the handshakes with one address showed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub target: String,
+    /// The chain of a handshake that did not show the expected leaf, or else of the last one.
+    pub served: Result<Served, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Served {
+    pub leaf: Fingerprint,
+    pub not_after: Timestamp,
+}
+
+/// How a reload went, if it did not fail.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reloaded {
+    Done,
+    /// There was nothing to run.
+    Skipped,
+    /// Now would be a bad moment.
+    Later(Timestamp),
+    /// The application is not running.
+    Absent(Problem),
+}

@@ -1,0 +1,121 @@
+//! One verdict on a record, for `status`, exit codes and waits.
+
+use serde::Serialize;
+
+use crate::Problem;
+use crate::record::{Record, Verdict};
+use crate::time::{MINUTE, SECOND, Timestamp, TimestampExt, relative};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Condition {
+    Ok,
+    /// Stored, but the application has never been seen.
+    Waiting,
+    /// A rotation is under way, and nothing has failed yet.
+    Rotating,
+    /// A server still shows another leaf.
+    Stale,
+    /// A step fails. The stored certificate is still valid.
+    Failing,
+    /// Its renewal should have happened, so nothing seems to keep it.
+    Overdue,
+    Expired,
+    /// Nothing has been stored yet.
+    Missing,
+}
+
+impl Condition {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Waiting => "waiting",
+            Self::Rotating => "rotating",
+            Self::Stale => "stale",
+            Self::Failing => "failing",
+            Self::Overdue => "overdue",
+            Self::Expired => "expired",
+            Self::Missing => "missing",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Finding {
+    pub stage: &'static str,
+    #[serde(flatten)]
+    pub problem: Problem,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Health {
+    pub condition: Condition,
+    pub findings: Vec<Finding>,
+}
+
+pub fn health(record: &Record, now: Timestamp) -> Health {
+    let mut findings: Vec<Finding> = record
+        .faults
+        .iter()
+        .map(|fault| Finding { stage: fault.part.stage(), problem: fault.problem.clone() })
+        .collect();
+    let is_failing = !findings.is_empty();
+    let mut find = |stage: &'static str, cause: String, fix: &str| {
+        findings.push(Finding { stage, problem: Problem::new(cause, fix) })
+    };
+    let how_to_renew = match record.about.renewable {
+        _ if is_failing => "mend the fault above",
+        true => "start its `certwheel run` again, or drop it with `certwheel forget`",
+        false => "renew it at its source, and check that its `certwheel run` is running",
+    };
+    let lagging = record.serving.as_ref().map(|serving| serving.lagging.join(", and ")).unwrap_or_default();
+    let condition = match &record.stored {
+        None => {
+            if !is_failing {
+                find(
+                    "store",
+                    "no certificate has been stored yet".into(),
+                    "check that its `certwheel run` is running, and read its log",
+                );
+            }
+            Condition::Missing
+        }
+        Some(stored) if now >= stored.not_after => {
+            find("source", format!("it expired {}", relative(stored.not_after, now)), how_to_renew);
+            Condition::Expired
+        }
+        Some(_) if record.verdict() == Some(Verdict::Stale) => {
+            if !is_failing {
+                find("verify", lagging, "if this lasts, check that the reload reaches the server");
+            }
+            Condition::Stale
+        }
+        Some(_) if is_failing => Condition::Failing,
+        Some(stored) => {
+            let grace = (stored.not_after.duration_since(stored.issued_at) / 10).clamp(SECOND, MINUTE * 60);
+            let unreachable = record.verdict() == Some(Verdict::Unreachable);
+            match stored.renew_at.filter(|due| now > due.plus(grace)) {
+                Some(due) => {
+                    find("source", format!("its renewal was due {}", relative(due, now)), how_to_renew);
+                    Condition::Overdue
+                }
+                None if unreachable => {
+                    find("verify", lagging, "start the server, or correct the address");
+                    if record.application_seen { Condition::Failing } else { Condition::Waiting }
+                }
+                None if record.verdict() == Some(Verdict::Verified) => Condition::Ok,
+                None if record.waiting_for().is_some() => Condition::Waiting,
+                None if record.about.verify.is_empty() && record.reloads_done() => Condition::Ok,
+                None => Condition::Rotating,
+            }
+        }
+    };
+    Health { condition, findings }
+}
+
+impl Health {
+    /// An application that has not started yet is no fault, unless it was asked to be seen serving.
+    pub fn is_well(&self) -> bool {
+        matches!(self.condition, Condition::Ok | Condition::Waiting) && self.findings.is_empty()
+    }
+}

@@ -1,0 +1,22 @@
+//! The part of certwheel that only computes: no I/O, no clock, no runtime.
+//!
+//! [`pki`] reads and makes keys and certificates. [`step`] decides the next thing to do for one
+//! certificate from its [`spec`], its [`record`] and the [`facts`] just observed. [`authority`]
+//! does the same for the built-in CA, from the records of all its consumers.
+//!
+//! This crate is internal to `certwheel` and `certwheel-rustls`. Its API may change in any release.
+
+pub mod authority;
+pub mod facts;
+pub mod health;
+pub mod pki;
+mod problem;
+pub mod reason;
+pub mod record;
+pub mod schedule;
+pub mod spec;
+pub mod step;
+pub mod text;
+pub mod time;
+
+pub use problem::Problem;

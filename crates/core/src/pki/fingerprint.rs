@@ -1,0 +1,76 @@
+use std::fmt;
+
+use aws_lc_rs::digest::{Context, SHA256, digest};
+use serde::{Deserialize, Serialize};
+
+/// A SHA-256 digest. For a certificate it is what `openssl x509 -fingerprint -sha256` prints.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Fingerprint([u8; 32]);
+
+impl Fingerprint {
+    pub fn of(bytes: &[u8]) -> Self {
+        Self::from_digest(digest(&SHA256, bytes).as_ref())
+    }
+
+    /// One digest of several values, which differs if a byte moves from one to the next.
+    pub fn of_parts<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> Self {
+        let mut context = Context::new(&SHA256);
+        for part in parts {
+            context.update(&(part.as_ref().len() as u64).to_be_bytes());
+            context.update(part.as_ref());
+        }
+        Self::from_digest(context.finish().as_ref())
+    }
+
+    fn from_digest(digest: &[u8]) -> Self {
+        Self(digest.try_into().expect("SHA-256 gives 32 bytes"))
+    }
+
+    /// Enough digits to tell certificates apart in a message.
+    pub fn short(&self) -> String {
+        self.to_string()[..12].to_owned()
+    }
+
+    /// A number in `0..1` that is evenly spread, yet always the same for this digest.
+    pub fn fraction(&self) -> f64 {
+        let [a, b, c, d, ..] = self.0;
+        f64::from(u32::from_be_bytes([a, b, c, d])) / 2f64.powi(32)
+    }
+}
+
+impl AsRef<[u8]> for Fingerprint {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
+
+impl fmt::Debug for Fingerprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.short())
+    }
+}
+
+impl From<Fingerprint> for String {
+    fn from(fingerprint: Fingerprint) -> Self {
+        fingerprint.to_string()
+    }
+}
+
+impl TryFrom<String> for Fingerprint {
+    type Error = &'static str;
+
+    fn try_from(hex: String) -> Result<Self, Self::Error> {
+        let byte = |index: usize| u8::from_str_radix(hex.get(2 * index..2 * index + 2)?, 16).ok();
+        match (0..32).map(byte).collect::<Option<Vec<u8>>>() {
+            Some(bytes) if hex.len() == 64 => Ok(Self::from_digest(&bytes)),
+            _ => Err("a fingerprint has 64 hexadecimal digits"),
+        }
+    }
+}

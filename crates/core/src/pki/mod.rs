@@ -1,0 +1,22 @@
+//! Names, keys, certificates and chains: reading them as users have them, and making new ones.
+
+mod cert;
+mod fingerprint;
+mod key;
+mod name;
+mod pair;
+pub mod pem;
+mod request;
+mod sign;
+mod subject;
+mod validate;
+
+pub use cert::Cert;
+pub use fingerprint::Fingerprint;
+pub use key::{KeyType, PrivateKey};
+pub use name::{MAX_NAMES, Name};
+pub use pair::{CertSet, Pair, Window, fingerprints, order_chain};
+pub use request::{Csr, Request, Usages};
+pub use sign::{BACKDATE, Signer, make_bridge, make_root};
+pub use subject::Subject;
+pub use validate::{Rejection, validate};

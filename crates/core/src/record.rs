@@ -1,0 +1,343 @@
+//! The one thing that is remembered about a certificate between passes.
+//!
+//! This is a stored format. Add fields with defaults; anything else needs a new [`VERSION`].
+
+use serde::{Deserialize, Serialize};
+
+use crate::Problem;
+use crate::authority::Mark;
+use crate::facts::{Reloaded, Sighting};
+use crate::pki::{Cert, Fingerprint};
+use crate::reason::Reason;
+use crate::schedule::backoff;
+use crate::spec::{About, Proof};
+use crate::time::{MINUTE, SignedDuration, Timestamp};
+
+pub const VERSION: u32 = 1;
+
+/// Old workers can answer for about 100 ms after the first new one, so proof takes two rounds.
+pub const CONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(150);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    pub about: About,
+    /// Nothing keeps this certificate any more. Only its claims still count.
+    pub retired: bool,
+    /// An earlier record was unreadable, so its claims are unknown.
+    pub lost: bool,
+    /// The state of the built-in CA that this consumer last saw.
+    pub authority: Option<Mark>,
+    pub renewals_asked: u64,
+    pub renewals_done: u64,
+    /// The latest issuance, noted before it is stored.
+    pub issued: Option<Issued>,
+    /// When the recent unscheduled issuances began, and how many there were.
+    pub burst: Option<(Timestamp, u32)>,
+    pub stored: Option<Stored>,
+    pub claims: Vec<Claim>,
+    /// The roots that were put in trust targets, and so may be taken out again.
+    pub placed: Vec<Placed>,
+    /// The roots that the application and every trust target are known to have.
+    pub in_effect: Vec<Fingerprint>,
+    pub delivery: Option<Delivery>,
+    pub serving: Option<Serving>,
+    /// The application has been seen running, so from now on its absence is a fault.
+    pub application_seen: bool,
+    pub faults: Vec<Fault>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Issued {
+    pub leaf: Fingerprint,
+    pub at: Timestamp,
+    pub lifetime_asked: Option<SignedDuration>,
+    /// The value of `renewals_asked` that this issuance answers.
+    pub answers: u64,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Stored {
+    pub leaf: Fingerprint,
+    pub root: Option<Fingerprint>,
+    pub bundle: Vec<Fingerprint>,
+    pub names: Vec<String>,
+    pub issued_at: Timestamp,
+    pub lifetime_asked: Option<SignedDuration>,
+    /// The earliest end in the chain.
+    pub not_after: Timestamp,
+    /// `None` if someone else renews it, or if a new leaf would last no longer.
+    pub renew_at: Option<Timestamp>,
+    pub warning: Option<Problem>,
+}
+
+/// A leaf under `root` may be presented until `until`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Claim {
+    pub root: Fingerprint,
+    pub until: Timestamp,
+    /// The root itself, unless the built-in CA keeps it: its supplier may overwrite the only copy.
+    pub certificate: Option<Cert>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Placed {
+    pub root: Fingerprint,
+    /// Since when every trust target has held it.
+    pub everywhere_since: Option<Timestamp>,
+}
+
+/// The reloads that follow one change of the stored content.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Delivery {
+    /// A digest of the content of each store that has it.
+    pub contents: Vec<Fingerprint>,
+    pub reason: Reason,
+    /// When the present round of reloads became necessary.
+    pub since: Timestamp,
+    pub reloads: Vec<Progress>,
+    pub acknowledged: bool,
+    pub last_reload: Option<Timestamp>,
+    /// How often signals were repeated because the server stayed stale.
+    pub repeats: u32,
+    /// Empty until escalation begins.
+    pub escalations: Vec<Progress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Progress {
+    Pending,
+    /// The application has never been seen, for this reason.
+    Waiting(String),
+    Done,
+}
+
+/// What the latest handshakes showed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Serving {
+    /// The leaf that was expected.
+    pub leaf: Fingerprint,
+    pub verdict: Verdict,
+    /// Since when the verdict has been the same. A new leaf does not make a stale server fresh.
+    pub since: Timestamp,
+    /// The earliest end among the leaves that were served.
+    pub not_after: Option<Timestamp>,
+    /// A sentence for each target that did not show the leaf.
+    pub lagging: Vec<String>,
+    pub escalated_at: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    Unreachable,
+    Stale,
+    /// One round of handshakes showed the leaf.
+    Seen,
+    Verified,
+}
+
+/// A thing that can fail, and is retried, on its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Part {
+    State,
+    Source,
+    Hook,
+    Issuance,
+    Trust(usize),
+    Store(usize),
+    Reload(usize),
+    Verify,
+    Escalate(usize),
+}
+
+impl Part {
+    pub const STAGES: [&'static str; 7] = ["state", "source", "trust", "store", "reload", "verify", "escalate"];
+
+    pub fn stage(self) -> &'static str {
+        Self::STAGES[match self {
+            Self::State => 0,
+            Self::Source | Self::Hook | Self::Issuance => 1,
+            Self::Trust(_) => 2,
+            Self::Store(_) => 3,
+            Self::Reload(_) => 4,
+            Self::Verify => 5,
+            Self::Escalate(_) => 6,
+        }]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fault {
+    pub part: Part,
+    pub problem: Problem,
+    pub count: u32,
+    pub since: Timestamp,
+    pub last: Timestamp,
+    /// `None` for a condition that is observed anew on every pass.
+    pub retry_at: Option<Timestamp>,
+}
+
+impl Record {
+    pub fn proof(&self) -> Option<Proof> {
+        self.stored.as_ref().map(|_| match self.verdict() {
+            Some(Verdict::Verified) => Proof::Verified,
+            _ if self.delivery.as_ref().is_some_and(|delivery| delivery.acknowledged) => Proof::Acknowledged,
+            _ => Proof::Assumed,
+        })
+    }
+
+    /// The verdict on the leaf that is stored now.
+    pub fn verdict(&self) -> Option<Verdict> {
+        let leaf = self.stored.as_ref()?.leaf;
+        self.serving.as_ref().filter(|serving| serving.leaf == leaf).map(|serving| serving.verdict)
+    }
+
+    pub fn reloads_done(&self) -> bool {
+        self.delivery
+            .as_ref()
+            .is_some_and(|delivery| delivery.reloads.iter().all(|progress| *progress == Progress::Done))
+    }
+
+    /// Why a reload waits for the application's first start, if one does.
+    pub fn waiting_for(&self) -> Option<&str> {
+        self.delivery.iter().flat_map(|delivery| &delivery.reloads).find_map(|progress| match progress {
+            Progress::Waiting(cause) => Some(cause.as_str()),
+            _ => None,
+        })
+    }
+
+    pub fn fault(&self, part: Part) -> Option<&Fault> {
+        self.faults.iter().find(|fault| fault.part == part)
+    }
+
+    pub fn clear(&mut self, part: Part) {
+        self.faults.retain(|fault| fault.part != part);
+    }
+
+    /// Notes a failed attempt, and when the next may be made.
+    pub fn fail(&mut self, part: Part, problem: Problem, now: Timestamp) {
+        let (count, since) = self.fault(part).map_or((1, now), |fault| (fault.count.saturating_add(1), fault.since));
+        let pause = backoff(count, &self.about.name, self.stored.as_ref().map(|stored| stored.not_after), now);
+        self.clear(part);
+        self.faults.push(Fault { part, problem, count, since, last: now, retry_at: now.checked_add(pause).ok() });
+    }
+
+    /// Notes a bad condition. Seeing the same one again changes nothing, so it causes no write.
+    pub fn stand(&mut self, part: Part, problem: Problem, now: Timestamp) {
+        let known = self.fault(part);
+        if known.is_none_or(|fault| fault.problem != problem) {
+            let since = known.map_or(now, |fault| fault.since);
+            self.clear(part);
+            self.faults.push(Fault { part, problem, count: 1, since, last: now, retry_at: None });
+        }
+    }
+
+    pub fn claim(&mut self, root: Fingerprint, until: Timestamp) {
+        match self.claims.iter_mut().find(|claim| claim.root == root) {
+            Some(claim) => claim.until = claim.until.max(until),
+            None => self.claims.push(Claim { root, until, certificate: None }),
+        }
+    }
+
+    /// Notes a new leaf before anything stores it.
+    pub fn note_issued(&mut self, issued: Issued) {
+        if !matches!(issued.reason, Reason::Due | Reason::Requested) {
+            let recent = self.burst.filter(|(since, _)| issued.at.duration_since(*since) < MINUTE);
+            self.burst = Some(recent.map_or((issued.at, 1), |(since, count)| (since, count + 1)));
+        }
+        self.issued = Some(issued);
+        self.clear(Part::Issuance);
+    }
+
+    /// Notes how a reload or an escalation for the delivery with these `contents` went.
+    pub fn reloaded(
+        &mut self,
+        part: Part,
+        contents: &[Fingerprint],
+        outcome: Result<Reloaded, Problem>,
+        now: Timestamp,
+    ) {
+        let Some(delivery) = self.delivery.as_mut().filter(|delivery| delivery.contents == contents) else { return };
+        let progress = match part {
+            Part::Reload(index) => delivery.reloads.get_mut(index),
+            Part::Escalate(index) => delivery.escalations.get_mut(index),
+            _ => None,
+        };
+        let Some(progress) = progress else { return };
+        match outcome {
+            Ok(Reloaded::Done) => {
+                *progress = Progress::Done;
+                delivery.acknowledged = true;
+                delivery.last_reload = Some(now);
+                self.application_seen = true;
+            }
+            Ok(Reloaded::Skipped) => *progress = Progress::Done,
+            Ok(Reloaded::Later(_)) => return,
+            Ok(Reloaded::Absent(problem)) if !self.application_seen => *progress = Progress::Waiting(problem.cause),
+            Ok(Reloaded::Absent(problem)) | Err(problem) => {
+                *progress = Progress::Pending;
+                return self.fail(part, problem, now);
+            }
+        }
+        self.clear(part);
+    }
+
+    /// Notes a round of handshakes that expected `leaf`.
+    pub fn sighted(&mut self, leaf: Fingerprint, sightings: &[Sighting], now: Timestamp) {
+        let served = || sightings.iter().filter_map(|sighting| sighting.served.as_ref().ok());
+        let lag = |sighting: &Sighting| match &sighting.served {
+            Ok(served) if served.leaf == leaf => None,
+            Ok(served) => {
+                Some(format!("{} serves {}, not the stored {}", sighting.target, served.leaf.short(), leaf.short()))
+            }
+            Err(error) => Some(format!("{} gave no handshake: {error}", sighting.target)),
+        };
+        let lagging: Vec<String> = sightings.iter().filter_map(lag).collect();
+        let before = self.serving.take();
+        let earlier = before.as_ref().filter(|before| before.leaf == leaf).map(|before| (before.verdict, before.since));
+        let verdict = match earlier {
+            _ if served().any(|served| served.leaf != leaf) => Verdict::Stale,
+            _ if !lagging.is_empty() || sightings.is_empty() => Verdict::Unreachable,
+            Some((Verdict::Verified, _)) => Verdict::Verified,
+            Some((Verdict::Seen, since)) if now.duration_since(since) >= CONFIRM_AFTER => Verdict::Verified,
+            _ => Verdict::Seen,
+        };
+        let goes_on = |before: &&Serving| before.verdict == verdict && (before.leaf == leaf || !lagging.is_empty());
+        self.application_seen |= served().next().is_some();
+        self.serving = Some(Serving {
+            leaf,
+            verdict,
+            since: before.as_ref().filter(goes_on).map_or(now, |before| before.since),
+            not_after: served().map(|served| served.not_after).min(),
+            escalated_at: before.as_ref().filter(|_| !lagging.is_empty()).and_then(|before| before.escalated_at),
+            lagging,
+        });
+    }
+
+    /// After the clock is set back, nothing that has already happened may lie in the future.
+    pub(crate) fn rewind(&mut self, now: Timestamp) {
+        let rewind = |moment: &mut Timestamp| *moment = now.min(*moment);
+        for fault in self.faults.iter_mut().filter(|fault| fault.last > now) {
+            (fault.since, fault.last, fault.retry_at) = (fault.since.min(now), now, fault.retry_at.map(|_| now));
+        }
+        self.burst.iter_mut().for_each(|(since, _)| rewind(since));
+        self.placed.iter_mut().filter_map(|placed| placed.everywhere_since.as_mut()).for_each(rewind);
+        if let Some(delivery) = &mut self.delivery {
+            delivery.last_reload.iter_mut().chain([&mut delivery.since]).for_each(rewind);
+        }
+        if let Some(serving) = &mut self.serving {
+            serving.escalated_at.iter_mut().chain([&mut serving.since]).for_each(rewind);
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What the decisions need to know of a certificate's description.
+
+use serde::{Deserialize, Serialize};
+
+use crate::authority::Policy;
+use crate::pki::Request;
+use crate::schedule::Renewal;
+use crate::time::SignedDuration;
+
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub about: About,
+    /// `None` where someone else decides what the leaf says.
+    pub request: Option<Request>,
+    pub renewal: Renewal,
+    /// How long trust targets hold a supplier's new root before a leaf under it is stored, and
+    /// the old one after it was last presented. The built-in CA has its own, in [`Policy`].
+    pub settle: SignedDuration,
+    /// Whether a `pre-` hook may have to run before an issuance.
+    pub has_hooks: bool,
+    /// For each reload, whether it is harmless to repeat while the server is stale.
+    pub reloads: Vec<Repeat>,
+    pub escalations: usize,
+    pub verify_timeout: SignedDuration,
+    /// The longest time between passes.
+    pub poll: SignedDuration,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Repeat {
+    WhileStale,
+    Never,
+}
+
+/// The part of a description that is kept in the record, for gates and for other commands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct About {
+    pub name: String,
+    /// Tells apart the configs and command lines that share a state folder.
+    pub keeper: String,
+    pub source: String,
+    /// Whether certwheel can get a new leaf when asked.
+    pub renewable: bool,
+    pub stores: Vec<Place>,
+    pub verify: Vec<Endpoint>,
+    pub min_proof: Proof,
+    pub ca: Policy,
+}
+
+/// Where a stored set can be read.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Place {
+    Files { cert: String, ca: String },
+}
+
+/// Where a certificate should be served.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Endpoint {
+    pub host: String,
+    pub port: u16,
+    pub server_name: Option<String>,
+    pub starttls: Option<Starttls>,
+}
+
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match &self.host {
+            host if host.contains(':') => write!(f, "[{host}]:{}", self.port),
+            host => write!(f, "{host}:{}", self.port),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Starttls {
+    Postgres,
+}
+
+/// How much has been seen of a leaf being in use, weakest first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Proof {
+    /// It is stored.
+    Assumed,
+    /// At least one reload ran and succeeded.
+    Acknowledged,
+    /// Several fresh handshakes in a row, with every target, showed it.
+    #[default]
+    Verified,
+}
+
+impl Proof {
+    pub const ALL: [Self; 3] = [Self::Assumed, Self::Acknowledged, Self::Verified];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Assumed => "assumed",
+            Self::Acknowledged => "acknowledged",
+            Self::Verified => "verified",
+        }
+    }
+}

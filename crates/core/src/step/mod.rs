@@ -1,0 +1,166 @@
+//! The decision at the heart of every mode: given what is known, do one thing or wait.
+//!
+//! The stages are asked in order (source, trust, store, reload, verify), and the first that has
+//! something to do wins. One that is failing only adds a time to wake, so later ones go on.
+
+mod claims;
+mod reload;
+mod source;
+mod store;
+mod trust;
+mod verify;
+
+use std::ops::ControlFlow;
+
+pub use self::trust::LONGEST_STAY;
+use crate::Problem;
+use crate::authority::Mark;
+use crate::facts::{Facts, Held, Offer};
+use crate::pki::{Cert, CertSet, Fingerprint};
+use crate::reason::Reason;
+use crate::record::{Part, Record};
+use crate::spec::Spec;
+use crate::time::{SECOND, Timestamp, TimestampExt};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Step {
+    /// Take this as the record and ask again. It must be saved before any action and any wait.
+    Note(Box<Record>),
+    Act(Action, Reason),
+    Wait(Wait),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Action {
+    CreateAuthority,
+    Trust {
+        target: usize,
+        add: Vec<Cert>,
+        drop: Vec<Fingerprint>,
+    },
+    PreHook,
+    Issue,
+    /// The source must be read again after the record is saved, and found unchanged, before this
+    /// is done: that order, not a lock, is what stops a stale signer.
+    Publish {
+        store: usize,
+        set: CertSet,
+        mark: Option<Mark>,
+    },
+    /// A reload or an escalation.
+    Reload(Part),
+    Verify {
+        leaf: Fingerprint,
+        handshakes: usize,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wait {
+    pub until: Timestamp,
+    pub reason: Reason,
+    /// A rotation is under way, so a one-shot run should stay for it.
+    pub busy: bool,
+}
+
+pub fn step(spec: &Spec, record: &Record, facts: &Facts, now: Timestamp) -> Step {
+    let wait = Wait { until: now.plus(spec.poll), reason: Reason::AtRest, busy: false };
+    let mut pass = Pass { spec, facts, now, record: record.clone(), wait };
+    let decision = pass.decide();
+    match decision {
+        _ if pass.record != *record => Step::Note(Box::new(pass.record)),
+        ControlFlow::Break((action, reason)) => Step::Act(action, reason),
+        ControlFlow::Continue(()) => Step::Wait(pass.wait),
+    }
+}
+
+/// `Break` is an action; `Continue` lets the next stage speak.
+type Decision<T = ()> = ControlFlow<(Action, Reason), T>;
+
+struct Pass<'a> {
+    spec: &'a Spec,
+    facts: &'a Facts,
+    now: Timestamp,
+    record: Record,
+    wait: Wait,
+}
+
+impl<'a> Pass<'a> {
+    fn decide(&mut self) -> Decision {
+        self.open_record();
+        let offer: Option<&'a Offer> = self.admit_source()?;
+        let bundle: Vec<Cert> = offer.map(|offer| self.update_claims(offer)).unwrap_or_default();
+        if offer.is_some() {
+            self.spread_trust(&bundle)?;
+        }
+        let target = self.choose_set(offer, &bundle)?;
+        let complete = match &target {
+            Some(target) => self.publish(target, offer)?,
+            None => false,
+        };
+        self.reload()?;
+        self.verify()?;
+        if let (Some(offer), Some(target), true) = (offer, &target, complete) {
+            self.conclude(offer, &target.set);
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn open_record(&mut self) {
+        let (spec, facts) = (self.spec, self.facts);
+        if self.record.about != spec.about {
+            if self.record.about.verify != spec.about.verify {
+                self.record.serving = None;
+                self.record.clear(Part::Verify);
+            }
+            self.record.about = spec.about.clone();
+        }
+        self.record.retired = false;
+        self.record.rewind(self.now);
+        self.record.faults.retain(|fault| match fault.part {
+            Part::Trust(index) => index < facts.trust.len(),
+            Part::Store(index) => index < facts.stores.len(),
+            Part::Reload(index) => index < spec.reloads.len(),
+            Part::Escalate(index) => index < spec.escalations,
+            _ => true,
+        });
+    }
+
+    fn stores(&self) -> impl Iterator<Item = &'a Held> + use<'a> {
+        self.facts.stores.iter().flatten()
+    }
+
+    /// Whether `part` may be tried now. If it is backing off, the pass wakes when that ends.
+    fn may_try(&mut self, part: Part) -> bool {
+        if let Some((_, until)) = self.facts.postponed.iter().find(|(postponed, _)| *postponed == part) {
+            self.wake(*until, Reason::Settling);
+            return false;
+        }
+        let fault = self.record.fault(part).filter(|fault| fault.last >= self.facts.started.min(self.now));
+        match fault.and_then(|fault| fault.retry_at) {
+            Some(retry_at) if retry_at > self.now => {
+                self.wake(retry_at, Reason::Retry);
+                false
+            }
+            _ => true,
+        }
+    }
+
+    /// Notes a bad condition, and looks again the less often the longer it has lasted.
+    fn stand(&mut self, part: Part, problem: Problem) {
+        self.record.stand(part, problem, self.now);
+        let since = self.record.fault(part).map_or(self.now, |fault| fault.since);
+        self.wake(self.now.plus(self.now.duration_since(since).max(SECOND)), Reason::Retry);
+    }
+
+    fn wake(&mut self, at: Timestamp, reason: Reason) {
+        if at < self.wait.until {
+            (self.wait.until, self.wait.reason) = (at, reason);
+        }
+    }
+
+    fn stay_until(&mut self, at: Timestamp, reason: Reason) {
+        self.wait.busy = true;
+        self.wake(at, reason);
+    }
+}

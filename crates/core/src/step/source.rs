@@ -1,0 +1,312 @@
+//! Which pair should be in the stores, and whether a new one must be asked for.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::{Action, Decision, Pass};
+use crate::Problem;
+use crate::authority::{self, Mark};
+use crate::facts::{Held, Offer, Signing};
+use crate::pki::{Cert, CertSet, Pair};
+use crate::reason::Reason;
+use crate::record::Part;
+use crate::schedule::last_tenth;
+use crate::spec::Proof;
+use crate::time::{MINUTE, SECOND, Timestamp, TimestampExt};
+
+/// More unscheduled issuances in a minute mean that something undoes each one.
+const MAX_BURST: u32 = 60;
+
+/// The set that the stores should hold, and why if they do not.
+pub(super) struct Target {
+    pub set: CertSet,
+    pub reason: Reason,
+}
+
+impl<'a> Pass<'a> {
+    /// The source's offer, unless it is broken or is not the CA that this consumer knows.
+    pub(super) fn admit_source(&mut self) -> Decision<Option<&'a Offer>> {
+        let marks: Vec<&Mark> = self.stores().filter_map(|held| held.mark.as_ref()).collect();
+        let recorded = self.record.authority.as_ref();
+        let admitted: Result<&'a Offer, Problem> = match &self.facts.offer {
+            Err(problem) => Err(problem.clone()),
+            Ok(Offer::NoAuthority) if recorded.is_some() || !marks.is_empty() => Err(authority::missing()),
+            Ok(offer @ Offer::Signer(signing)) => {
+                signing.lineage.as_ref().map_or(Ok(()), |lineage| lineage.admits(recorded, &marks)).map(|()| offer)
+            }
+            Ok(offer) => Ok(offer),
+        };
+        match admitted {
+            Err(problem) => self.stand(Part::Source, problem),
+            Ok(Offer::NoAuthority) if self.may_try(Part::Source) => {
+                return Break((Action::CreateAuthority, Reason::Bootstrap));
+            }
+            Ok(Offer::NoAuthority) => {}
+            Ok(offer) => {
+                self.record.clear(Part::Source);
+                if let Some(mark) = mark_of(offer) {
+                    self.record.authority = Some(mark.clone());
+                } else if self.stores().all(|held| held.mark.is_none())
+                    && self.record.claims.iter().all(|claim| claim.certificate.is_some())
+                {
+                    self.record.authority = None;
+                }
+                return Continue(Some(offer));
+            }
+        }
+        Continue(None)
+    }
+
+    pub(super) fn choose_set(&mut self, offer: Option<&'a Offer>, bundle: &[Cert]) -> Decision<Option<Target>> {
+        let held = self.best_held(offer);
+        match offer {
+            Some(Offer::Signer(signing)) => self.choose_signed(signing, held, bundle),
+            Some(Offer::Supplied { set, renewable }) => self.choose_supplied(set, *renewable, held, bundle),
+            Some(Offer::OnRequest) => {
+                let need = match held {
+                    Some((pair, store)) => self.why_renew(pair, store.bundle.as_deref().unwrap_or_default(), None),
+                    None => Some(self.why_missing()),
+                };
+                self.renew(need, held)?;
+                Continue(self.keep_as_stored(held))
+            }
+            Some(Offer::NoAuthority) | None => Continue(self.keep_as_stored(held)),
+        }
+    }
+
+    fn choose_signed(
+        &mut self,
+        signing: &Signing,
+        held: Option<(&Pair, &Held)>,
+        bundle: &[Cert],
+    ) -> Decision<Option<Target>> {
+        let spread = self.spread_part(bundle, held);
+        let unstored = |fresh: &&Pair| {
+            self.stores().all(|store| store.pair.as_ref().is_none_or(|pair| pair.leaf() != fresh.leaf()))
+        };
+        if let (Some(fresh), Some(issued)) = (self.facts.fresh.as_ref().filter(unstored), &self.record.issued)
+            && fresh.leaf().is_issued_by(&signing.issuer)
+        {
+            let set = CertSet { pair: fresh.with_issuers(&signing.chain), bundle: spread };
+            return Continue(Some(Target { set, reason: issued.reason.clone() }));
+        }
+        let lacks_root = held.is_some_and(|(_, store)| {
+            store.bundle.as_ref().is_some_and(|roots| spread.iter().any(|root| !roots.contains(root)))
+        });
+        let needs_witness = lacks_root && signing.lineage.is_some() && self.needs_handshake();
+        let need = match held {
+            None => Some(self.why_missing()),
+            Some((pair, _)) => self.why_renew(pair, bundle, Some(signing)).or(needs_witness.then_some(Reason::Witness)),
+        };
+        if signing.not_after <= self.now || self.now < signing.issuer.not_before() {
+            let (title, from, to) = (signing.issuer.title(), signing.issuer.not_before(), signing.not_after);
+            self.stand(
+                Part::Issuance,
+                Problem::new(
+                    format!("the CA {title} is valid only from {from} to {to}"),
+                    "correct this machine's clock, or replace the CA",
+                ),
+            );
+        } else if need.is_none() || self.root_is_ready(&signing.root, signing.lineage.is_some()) {
+            self.renew(need, held)?;
+        }
+        if needs_witness {
+            return Continue(self.keep_as_stored(held));
+        }
+        let rechain = |pair: &Pair| {
+            if pair.leaf().is_issued_by(&signing.issuer) { pair.with_issuers(&signing.chain) } else { pair.clone() }
+        };
+        if let Some(end) = signing.chain.iter().map(Cert::not_after).filter(|end| *end > self.now).min() {
+            self.wake(end, Reason::Bundle);
+        }
+        Continue(held.and_then(|(pair, _)| self.keep(CertSet { pair: rechain(pair), bundle: spread })))
+    }
+
+    fn choose_supplied(
+        &mut self,
+        set: &CertSet,
+        renewable: bool,
+        held: Option<(&Pair, &Held)>,
+        bundle: &[Cert],
+    ) -> Decision<Option<Target>> {
+        let leaf = set.pair.leaf().fingerprint();
+        let is_stored = self.record.stored.as_ref().is_some_and(|stored| stored.leaf == leaf);
+        if !renewable {
+            self.record.renewals_done = self.record.renewals_asked;
+            self.renew(None, held)?;
+        } else if is_stored {
+            let need = self.why_renew(&set.pair, &set.bundle, None);
+            self.renew(need, held)?;
+        }
+        let bundle = self.spread_part(bundle, held);
+        if set.root().is_none() && !self.facts.trust.is_empty() {
+            let problem =
+                Problem::new("the source gives no root to put in the trust targets", "give it a CA bundle with `ca`");
+            self.stand(Part::Issuance, problem);
+        }
+        if set.root().is_some_and(|root| !self.root_is_ready(root, false)) {
+            return Continue(held.and_then(|(pair, _)| self.keep(CertSet { pair: pair.clone(), bundle })));
+        }
+        let reason = match &self.record.issued {
+            Some(issued) if issued.leaf == leaf && !is_stored => issued.reason.clone(),
+            _ if is_stored => Reason::Bundle,
+            _ if self.record.stored.is_none() => Reason::Bootstrap,
+            _ => Reason::Supplied,
+        };
+        // With no store the application reads the supplier's own files, and so its bundle.
+        let bundle = if self.facts.stores.is_empty() { set.bundle.clone() } else { bundle };
+        Continue(Some(Target { set: CertSet { pair: set.pair.clone(), bundle }, reason }))
+    }
+
+    /// The stored pair to go on with. One that someone else put there is never delivered.
+    fn best_held(&self, offer: Option<&Offer>) -> Option<(&'a Pair, &'a Held)> {
+        let rank = |pair: &Pair| {
+            let leaf = pair.leaf().fingerprint();
+            match offer {
+                _ if self.record.issued.as_ref().is_some_and(|issued| issued.leaf == leaf) => Some(3),
+                _ if self.record.stored.as_ref().is_some_and(|stored| stored.leaf == leaf) => Some(2),
+                Some(Offer::Signer(signing)) => pair.root(&signing.bundle).map(|_| 1),
+                Some(Offer::OnRequest) => self.record.stored.is_none().then_some(1),
+                _ => None,
+            }
+        };
+        self.stores()
+            .filter_map(|store| {
+                store.pair.as_ref().and_then(|pair| Some(((rank(pair)?, pair.leaf().not_before()), pair, store)))
+            })
+            .max_by_key(|(rank, ..)| *rank)
+            .map(|(_, pair, store)| (pair, store))
+    }
+
+    fn keep_as_stored(&self, held: Option<(&Pair, &Held)>) -> Option<Target> {
+        let (pair, store) = held?;
+        self.keep(CertSet { pair: pair.clone(), bundle: store.bundle.clone()? })
+    }
+
+    fn keep(&self, set: CertSet) -> Option<Target> {
+        let leaf = set.pair.leaf().fingerprint();
+        let reason = match (&self.record.stored, &self.record.issued) {
+            (Some(stored), _) if stored.leaf == leaf => Reason::Bundle,
+            (_, Some(issued)) if issued.leaf == leaf => issued.reason.clone(),
+            (Some(_), _) => Reason::Supplied,
+            (None, _) => Reason::Bootstrap,
+        };
+        set.window().contains(self.now).then_some(Target { set, reason })
+    }
+
+    fn why_missing(&self) -> Reason {
+        match self.stores().find_map(|held| held.damage.clone()) {
+            _ if self.record.stored.is_none() => Reason::Bootstrap,
+            Some(damage) => Reason::Repair(damage),
+            None => Reason::Repair("the stored certificate is gone or was replaced".into()),
+        }
+    }
+
+    fn why_renew(&mut self, pair: &Pair, roots: &[Cert], signing: Option<&Signing>) -> Option<Reason> {
+        let (leaf, window) = (pair.leaf(), pair.window(roots));
+        let (issued_at, lifetime_asked) = self.origin(leaf);
+        let request = self.spec.request.as_ref().filter(|_| signing.is_some());
+        let answered = self
+            .record
+            .issued
+            .as_ref()
+            .filter(|issued| issued.leaf == leaf.fingerprint())
+            .map_or(0, |issued| issued.answers);
+        if self.now >= window.not_after {
+            return Some(Reason::Expired);
+        } else if self.now < window.not_before {
+            return Some(Reason::NotYetValid);
+        } else if self.record.renewals_asked > self.record.renewals_done.max(answered) {
+            return Some(Reason::Requested);
+        } else if signing.is_some_and(|signing| !leaf.is_issued_by(&signing.issuer)) {
+            return Some(Reason::NewSigner);
+        } else if let Some(setting) = request.and_then(|request| request.unmet_by(leaf)) {
+            return Some(Reason::Changed(setting.into()));
+        } else if request.zip(lifetime_asked).is_some_and(|(request, asked)| request.lifetime != asked) {
+            return Some(Reason::Changed("lifetime".into()));
+        }
+        match self.renewal_point(leaf, issued_at, window.not_after, signing) {
+            Some(due) if due <= self.now => return Some(Reason::Due),
+            due => self.wake(due.unwrap_or(window.not_after), Reason::Due),
+        }
+        None
+    }
+
+    /// `None` where the leaf already ends with its signer: renewing at two thirds of what is left,
+    /// again and again, would be a storm that gains nothing.
+    pub(super) fn renewal_point(
+        &self,
+        leaf: &Cert,
+        issued_at: Timestamp,
+        not_after: Timestamp,
+        signing: Option<&Signing>,
+    ) -> Option<Timestamp> {
+        let ends_with_signer = signing.is_some_and(|signing| signing.not_after <= not_after);
+        (!ends_with_signer)
+            .then(|| self.spec.renewal.due(leaf.fingerprint(), issued_at, not_after).max(issued_at.plus(SECOND / 2)))
+    }
+
+    /// Asks for a new leaf if there is a `need` and nothing stands in the way.
+    fn renew(&mut self, need: Option<Reason>, held: Option<(&Pair, &Held)>) -> Decision {
+        let Some(reason) = need else {
+            self.record.clear(Part::Hook);
+            if self.facts.trust.is_empty()
+                || !matches!(&self.facts.offer, Ok(Offer::Supplied { set, .. }) if set.root().is_none())
+            {
+                self.record.clear(Part::Issuance);
+            }
+            return Continue(());
+        };
+        if !self.may_try(Part::Issuance) || !self.some_store_is_writable() || !self.may_swap() {
+            return Continue(());
+        }
+        if self.facts.asked {
+            self.stay_until(self.now.plus(SECOND / 10), reason);
+            return Continue(());
+        }
+        if let Some((since, count)) = self.record.burst
+            && count >= MAX_BURST
+            && self.now < since.plus(MINUTE)
+            && !matches!(reason, Reason::Due | Reason::Requested)
+        {
+            let problem = Problem::new(
+                format!("it was reissued {MAX_BURST} times within a minute, and issuing is paused"),
+                "find what else writes to its store",
+            );
+            self.stand(Part::Issuance, problem);
+            return Continue(());
+        }
+        if self.spec.has_hooks {
+            if !self.facts.hook_ran && self.may_try(Part::Hook) {
+                return Break((Action::PreHook, reason));
+            }
+            if self.record.fault(Part::Hook).is_some() && !self.is_urgent(held) {
+                self.may_try(Part::Hook);
+                return Continue(());
+            }
+        }
+        Break((Action::Issue, reason))
+    }
+
+    /// Whether the leaf is in the last tenth of its life, or gone, so that no hook may hold it up.
+    fn is_urgent(&mut self, held: Option<(&Pair, &Held)>) -> bool {
+        let Some(stored) = &self.record.stored else { return false };
+        let from = last_tenth(stored.issued_at, stored.not_after);
+        if held.is_some() && self.now < from {
+            self.wake(from, Reason::Due);
+            return false;
+        }
+        true
+    }
+
+    /// Whether only a handshake is evidence enough for this consumer.
+    pub(super) fn needs_handshake(&self) -> bool {
+        self.spec.about.min_proof == Proof::Verified && !self.spec.about.verify.is_empty()
+    }
+}
+
+pub(super) fn mark_of(offer: &Offer) -> Option<&Mark> {
+    match offer {
+        Offer::Signer(signing) => signing.lineage.as_ref().map(|lineage| &lineage.mark),
+        _ => None,
+    }
+}

@@ -1,0 +1,148 @@
+//! Bringing every store to the chosen set, and noting what they hold.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::source::{Target, mark_of};
+use super::{Action, Decision, Pass};
+use crate::Problem;
+use crate::facts::{Held, Offer};
+use crate::pki::{BACKDATE, Cert, CertSet, Fingerprint, fingerprints};
+use crate::reason::Reason;
+use crate::record::{Part, Stored, Verdict};
+use crate::time::{SECOND, SignedDuration, Timestamp, TimestampExt, human};
+
+/// How long a reload is given to read the files before they are swapped again.
+const RELOAD_IN_FLIGHT: SignedDuration = SignedDuration::from_millis(500);
+
+impl Pass<'_> {
+    /// Returns whether every store holds the target.
+    pub(super) fn publish(&mut self, target: &Target, offer: Option<&Offer>) -> Decision<bool> {
+        let Target { set, reason } = target;
+        let digest = set.digest();
+        let mut contents: Vec<Fingerprint> = Vec::new();
+        for (store, held) in self.facts.stores.iter().enumerate() {
+            let part = Part::Store(store);
+            let held = match held {
+                Ok(held) => held,
+                Err(problem) => {
+                    self.stand(part, problem.clone());
+                    continue;
+                }
+            };
+            let mark = offer.map_or(held.mark.as_ref(), mark_of);
+            let same_ca = held.mark.as_ref().map(|mark| mark.lineage) == mark.map(|mark| mark.lineage);
+            let holds_set = holds(held, set);
+            if holds_set && held.damage.is_none() && same_ca {
+                self.record.clear(part);
+                contents.push(Fingerprint::of_parts(std::iter::once(digest).chain(held.rendering)));
+            } else if self.may_try(part) && self.may_swap() {
+                let is_news = self.record.stored.as_ref().is_none_or(|stored| {
+                    stored.leaf != set.pair.leaf().fingerprint() || stored.bundle != fingerprints(&set.bundle)
+                });
+                let reason = held
+                    .damage
+                    .clone()
+                    .filter(|_| holds_set || !is_news)
+                    .map_or_else(|| reason.clone(), Reason::Repair);
+                return Break((Action::Publish { store, set: set.clone(), mark: mark.cloned() }, reason));
+            }
+        }
+        let complete = contents.len() == self.facts.stores.len();
+        if self.facts.stores.is_empty() {
+            contents.push(digest);
+        }
+        if !contents.is_empty() {
+            let is_same_set = self.record.stored.as_ref().is_some_and(|stored| {
+                stored.leaf == set.pair.leaf().fingerprint() && stored.bundle == fingerprints(&set.bundle)
+            });
+            self.note_stored(set, offer);
+            self.open_delivery(contents, if is_same_set { Reason::Changed("store".into()) } else { reason.clone() });
+        }
+        Continue(complete)
+    }
+
+    /// A leaf that no store will take is not worth issuing.
+    pub(super) fn some_store_is_writable(&mut self) -> bool {
+        let mut writable = false;
+        for (store, held) in self.facts.stores.iter().enumerate() {
+            match held {
+                Ok(_) => writable |= self.may_try(Part::Store(store)),
+                Err(problem) => self.stand(Part::Store(store), problem.clone()),
+            }
+        }
+        writable
+    }
+
+    /// A swap in the middle of a reload would hand the server a certificate and key that differ.
+    pub(super) fn may_swap(&mut self) -> bool {
+        let last_reload = self.record.delivery.as_ref().and_then(|delivery| delivery.last_reload);
+        let seen_since = |reload: &Timestamp| {
+            self.record
+                .serving
+                .as_ref()
+                .is_some_and(|serving| serving.verdict == Verdict::Verified && serving.since >= *reload)
+        };
+        match last_reload.filter(|reload| !seen_since(reload)).map(|reload| reload.plus(RELOAD_IN_FLIGHT)) {
+            Some(until) if until > self.now => {
+                self.stay_until(until, Reason::Settling);
+                false
+            }
+            _ => true,
+        }
+    }
+
+    /// When `leaf` was issued and what lifetime was asked. Without a record, its own start serves.
+    pub(super) fn origin(&self, leaf: &Cert) -> (Timestamp, Option<SignedDuration>) {
+        match (&self.record.stored, &self.record.issued) {
+            (Some(stored), _) if stored.leaf == leaf.fingerprint() => (stored.issued_at, stored.lifetime_asked),
+            (_, Some(issued)) if issued.leaf == leaf.fingerprint() => (issued.at, issued.lifetime_asked),
+            _ => (leaf.not_before().plus(BACKDATE).min(self.now).min(leaf.not_after()), None),
+        }
+    }
+
+    fn note_stored(&mut self, set: &CertSet, offer: Option<&Offer>) {
+        let leaf = set.pair.leaf();
+        if let Some(issued) = self.record.issued.as_ref().filter(|issued| issued.leaf == leaf.fingerprint()) {
+            self.record.renewals_done = self.record.renewals_done.max(issued.answers);
+        }
+        if offer.is_none() && self.record.stored.as_ref().is_some_and(|stored| stored.leaf == leaf.fingerprint()) {
+            return;
+        }
+        let (issued_at, lifetime_asked) = self.origin(leaf);
+        let not_after = set.window().not_after;
+        let signing = if let Some(Offer::Signer(signing)) = offer { Some(&**signing) } else { None };
+        let renewable = self.spec.about.renewable && !matches!(offer, Some(Offer::Supplied { renewable: false, .. }));
+        let life = not_after.duration_since(issued_at);
+        let warning = match lifetime_asked {
+            Some(asked) if life + SECOND * 2 < asked => Some(Problem::new(
+                format!(
+                    "it lasts {} of the {} asked, because its issuer ends sooner or grants less",
+                    human(life),
+                    human(asked)
+                ),
+                "renew the CA, or ask for a shorter lifetime",
+            )),
+            _ if renewable && !self.spec.renewal.fits(life) => Some(Problem::new(
+                format!("`renewBefore` does not fit the {} that it lasts, so it is renewed at 60% to 70%", human(life)),
+                "shorten `renewBefore`, or use `renewAt`",
+            )),
+            _ => None,
+        };
+        self.record.stored = Some(Stored {
+            leaf: leaf.fingerprint(),
+            root: set.root().map(Cert::fingerprint),
+            bundle: fingerprints(&set.bundle),
+            names: leaf.names().iter().map(ToString::to_string).collect(),
+            issued_at,
+            lifetime_asked,
+            not_after,
+            renew_at: self.renewal_point(leaf, issued_at, not_after, signing).filter(|_| renewable),
+            warning,
+        });
+    }
+}
+
+fn holds(held: &Held, set: &CertSet) -> bool {
+    held.pair.as_ref().is_some_and(|pair| pair.chain() == set.pair.chain())
+        && held.bundle.as_deref().map(fingerprints) == Some(fingerprints(&set.bundle))
+}

@@ -1,0 +1,63 @@
+//! Text from outside: decoding it as editors save it, and showing it safely.
+
+use std::borrow::Cow;
+
+/// Decodes UTF-8, or UTF-16 as Windows tools write it. Byte-order marks are dropped, also those
+/// that joining files leaves in the middle, and every kind of line end becomes LF.
+pub fn decode(bytes: &[u8]) -> String {
+    let utf16 = |unit: fn([u8; 2]) -> u16| -> Cow<'_, str> {
+        let units: Vec<u16> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
+        String::from_utf16_lossy(&units).into()
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
+        _ => String::from_utf8_lossy(bytes),
+    };
+    text.trim_end_matches(['\0', '\x1a']).replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// Escapes what a terminal would obey rather than show.
+pub fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                shown.extend(c.escape_unicode())
+            }
+            c if c.is_control() => shown.extend(c.escape_default()),
+            c => shown.push(c),
+        }
+    }
+    shown
+}
+
+/// A user's value for an error message: quoted, short, and never a key pasted in the wrong place.
+pub fn quote(text: &str) -> String {
+    if text.contains("PRIVATE KEY") {
+        return "(a private key)".into();
+    }
+    let head: String = text.chars().take(80).collect();
+    let more = if head.len() < text.len() { "..." } else { "" };
+    format!("\"{}{more}\"", printable(&head))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn decodes_each_encoding_to_the_same_text() {
+        let little: Vec<u8> = "\u{feff}a: ü\r\nb".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        let big: Vec<u8> = "a: ü\rb".encode_utf16().flat_map(u16::to_be_bytes).collect();
+        for bytes in [&little[..], &big, "\u{feff}a: ü\r\nb".as_bytes()] {
+            assert_eq!(decode(bytes), "a: ü\nb");
+        }
+    }
+
+    #[test]
+    fn quoting_disarms_escapes_and_hides_keys() {
+        assert_eq!(quote("a\x1b[2J\n"), r#""a\u{1b}[2J\n""#);
+        assert_eq!(quote("-----BEGIN PRIVATE KEY-----\nMIG"), "(a private key)");
+    }
+}
