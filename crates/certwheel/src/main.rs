@@ -1,1 +1,23 @@
-fn main() {}
+//! certwheel rotates TLS certificates and their CA, reloads the application, and proves that the
+//! new certificate is served.
+//!
+//! `cli` reads the command line, and `config` turns it or a file into descriptions. `daemon` plugs
+//! the kinds (`source`, `trust`, `store`, `reload`, `verify`) into the `engine`, which keeps its
+//! memory in `state`. The kinds share `os`, and do not know each other.
+
+mod cli;
+mod config;
+mod daemon;
+mod engine;
+mod os;
+mod reload;
+mod source;
+mod state;
+mod store;
+mod trust;
+mod verify;
+
+fn main() -> std::process::ExitCode {
+    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    cli::main().into()
+}

@@ -52,7 +52,25 @@ pub struct About {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Place {
-    Files { cert: String, ca: String },
+    /// A folder that certwheel writes, and two of the names in it.
+    Files { dir: String, cert: String, ca: String },
+    /// The source's own files.
+    Supplied { cert: String, ca: Option<String> },
+}
+
+impl Place {
+    /// Whether writing to one would undo the other.
+    pub fn collides_with(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Files { dir: a, .. }, Self::Files { dir: b, .. }) if a == b)
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Files { dir: path, .. } | Self::Supplied { cert: path, .. } => f.write_str(path),
+        }
+    }
 }
 
 /// Where a certificate should be served.

@@ -42,11 +42,8 @@ impl Policy {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Stage {
-    /// One root is trusted and signs.
     Steady,
-    /// Two roots are trusted, and the old one signs.
     Spreading,
-    /// Two roots are trusted, and the new one signs.
     Reissuing,
 }
 
@@ -58,6 +55,14 @@ impl Stage {
             Self::Steady => "Steady",
             Self::Spreading => "Spreading",
             Self::Reissuing => "Reissuing",
+        }
+    }
+
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Steady => "one root is trusted and signs",
+            Self::Spreading => "the new root is going out to every consumer, and the old one still signs",
+            Self::Reissuing => "the new root signs, and the old one stays trusted until its leaves are gone",
         }
     }
 }
@@ -156,23 +161,22 @@ impl Authority {
         self.next.as_ref().filter(|_| self.stage == Stage::Reissuing).unwrap_or(&self.current)
     }
 
+    pub fn mark(&self) -> Mark {
+        let newest_root = self.next.as_ref().unwrap_or(&self.current).certificate.fingerprint();
+        Mark { lineage: self.lineage, founded: self.founded, generation: self.generation, newest_root }
+    }
+
     /// What a consumer is offered. `bridge` is that consumer's setting.
     pub fn offer(&self, bridge: bool, now: Timestamp) -> Signing {
         let root = self.signing_root();
         let bundle: Vec<Cert> = self.roots().map(|root| root.certificate.clone()).collect();
-        let newest = self.next.as_ref().unwrap_or(&self.current).certificate.fingerprint();
         Signing {
             issuer: root.certificate.clone(),
             chain: root.live_bridge(now).filter(|_| bridge).cloned().into_iter().collect(),
             root: root.certificate.clone(),
             not_after: root.certificate.not_after(),
             lineage: Some(Lineage {
-                mark: Mark {
-                    lineage: self.lineage,
-                    founded: self.founded,
-                    generation: self.generation,
-                    newest_root: newest,
-                },
+                mark: self.mark(),
                 recovered: self.recovered,
                 roots: self.retired.iter().copied().chain(bundle.iter().map(Cert::fingerprint)).collect(),
             }),
@@ -201,6 +205,12 @@ impl Authority {
             }
             _ => self.clone(),
         }
+    }
+
+    /// Starts or stops the time that a gate waits after nothing blocks it.
+    #[must_use]
+    pub fn settling(&self, clear_since: Option<Timestamp>) -> Self {
+        Self { clear_since, ..self.clone() }
     }
 
     fn enter(&self, stage: Stage, now: Timestamp) -> Self {

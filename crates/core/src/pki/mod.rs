@@ -7,6 +7,7 @@ mod name;
 mod pair;
 pub mod pem;
 mod request;
+pub mod review;
 mod sign;
 mod subject;
 mod validate;

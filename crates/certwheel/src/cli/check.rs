@@ -1,0 +1,24 @@
+//! `certwheel check`.
+
+use std::path::PathBuf;
+
+use super::Outcome;
+use super::output::say;
+use super::scope::StateFlag;
+use crate::config::Config;
+use crate::os::files::shown;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The config
+    file: PathBuf,
+    #[command(flatten)]
+    state: StateFlag,
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let config = Config::load(&args.file, args.state.path().ok().as_deref())?;
+    let count = config.certificates.len();
+    say(format!("{} is valid: {count} certificate{}", shown(&args.file), if count == 1 { "" } else { "s" }));
+    Ok(0)
+}

@@ -1,0 +1,222 @@
+//! `certwheel inspect`.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use certwheel_core::Problem;
+use certwheel_core::pki::review::{Case, review};
+use certwheel_core::pki::{Cert, Fingerprint, PrivateKey, pem};
+use certwheel_core::spec::{Endpoint, Starttls};
+use certwheel_core::text::{decode, printable};
+use certwheel_core::time::Timestamp;
+use serde::Serialize;
+
+use super::output::{Tone, moment, paint, say, say_json, say_problem};
+use super::{Failure, Outcome};
+use crate::os::files::{problem, read_pem, read_up_to, shown};
+use crate::os::net;
+use crate::verify::address;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file of certificates or a key (- for standard input), or HOST:PORT
+    target: String,
+    /// Check the chain against these roots [default: the ca.crt beside a file, else the system's]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+    /// Check that this key belongs to the certificate
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// The name to ask the server for, and to look for in the certificate [default: HOST]
+    #[arg(long, value_name = "NAME")]
+    server_name: Option<String>,
+    /// Begin with this protocol's request for TLS
+    #[arg(long, value_parser = ["postgres"], value_name = "PROTOCOL")]
+    starttls: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Inspection {
+    target: String,
+    ok: bool,
+    certificates: Vec<Details>,
+    has_private_key: bool,
+    notes: Vec<String>,
+    faults: Vec<Problem>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Details {
+    subject: String,
+    issuer: String,
+    names: Vec<String>,
+    not_before: Timestamp,
+    not_after: Timestamp,
+    key_type: String,
+    usages: Vec<&'static str>,
+    self_signed: bool,
+    serial: String,
+    fingerprint: Fingerprint,
+}
+
+/// What was found at a target.
+struct Found {
+    target: String,
+    certificates: Vec<Cert>,
+    key: Option<PrivateKey>,
+    roots: Option<Vec<Cert>>,
+    host: Option<String>,
+}
+
+pub async fn run(args: Args) -> Outcome {
+    let roots = args.ca.as_deref().map(|path| read_pem(path, pem::certificates)).transpose()?;
+    let key = args.key.as_deref().map(|path| read_pem(path, pem::private_key)).transpose()?;
+    let is_address = !Path::new(&args.target).exists()
+        && args.target.contains(':')
+        && (!args.target.contains('/') || args.target.starts_with("https://"));
+    let all = if is_address { dial(&args).await? } else { vec![read(&args)?] };
+    let now = Timestamp::now();
+    let inspect = |found: Found| {
+        Inspection::new(Found { roots: roots.clone().or(found.roots), key: key.clone().or(found.key), ..found }, now)
+    };
+    let inspections: Vec<Inspection> = all.into_iter().map(inspect).collect();
+    if args.json {
+        say_json(&inspections);
+    } else {
+        inspections.iter().for_each(|inspection| inspection.show(now));
+    }
+    Ok(u8::from(inspections.iter().any(|inspection| !inspection.ok)))
+}
+
+fn read(args: &Args) -> Result<Found, Problem> {
+    let path = Path::new(&args.target);
+    let bytes = match &*args.target {
+        "-" => read_up_to(std::io::stdin(), pem::MAX_BYTES),
+        _ => File::open(path).and_then(|file| read_up_to(file, pem::MAX_BYTES)),
+    };
+    let bytes = bytes.map_err(|error| problem("read", path, &error))?;
+    let (certificates, key) = match (pem::certificates(&bytes), pem::private_key(&bytes)) {
+        (Ok(certificates), Ok(key)) => (certificates, Some(key)),
+        (Err(_), Ok(key)) if !decode(&bytes).contains("CERTIFICATE-----") => (Vec::new(), Some(key)),
+        (_, Err(problem)) if decode(&bytes).contains("PRIVATE KEY-----") => return Err(problem.at(shown(path))),
+        (certificates, _) => (certificates.map_err(|problem| problem.at(shown(path)))?, None),
+    };
+    // A ca.crt that happens to lie beside some other certificate is no reason to call it broken.
+    let beside = read_pem(&path.with_file_name("ca.crt"), pem::certificates).ok();
+    let is_related = |roots: &Vec<Cert>| {
+        path.ends_with("tls.crt") || certificates.iter().any(|cert| roots.iter().any(|root| cert.is_issued_by(root)))
+    };
+    Ok(Found {
+        target: shown(path),
+        roots: beside.filter(is_related),
+        certificates,
+        key,
+        host: args.server_name.clone(),
+    })
+}
+
+async fn dial(args: &Args) -> Result<Vec<Found>, Failure> {
+    let url = args.target.strip_prefix("https://").map(|rest| rest.split('/').next().unwrap_or_default());
+    let endpoint = url.map_or_else(
+        || address::parse(&args.target),
+        |host| address::parse(host).or_else(|_| address::parse(&format!("{host}:443"))),
+    );
+    let starttls = args.starttls.as_ref().map(|_| Starttls::Postgres);
+    let endpoint = Endpoint { server_name: args.server_name.clone(), starttls, ..endpoint.map_err(Failure::usage)? };
+    let host = endpoint.server_name.clone().unwrap_or_else(|| endpoint.host.clone());
+    let mut found: Vec<Found> = Vec::new();
+    for (target, chain) in address::chains(&endpoint, &[], None, 1).await {
+        let no_handshake = |error| {
+            Problem::new(
+                format!("{target} gave no handshake: {}", net::describe(&error)),
+                "check the address; PostgreSQL needs --starttls postgres",
+            )
+        };
+        let certificates = chain.map_err(no_handshake)?;
+        if found.iter().all(|earlier| earlier.certificates != certificates) {
+            found.push(Found { target, certificates, key: None, roots: None, host: Some(host.clone()) });
+        }
+    }
+    Ok(found)
+}
+
+impl Inspection {
+    fn new(found: Found, now: Timestamp) -> Self {
+        let system_roots = if found.roots.is_none() { net::system_roots() } else { Vec::new() };
+        let case = Case {
+            certificates: &found.certificates,
+            key: found.key.as_ref(),
+            roots: found.roots.as_deref(),
+            system_roots: &system_roots,
+            host: found.host.as_deref(),
+        };
+        let (notes, faults) = review(&case, now);
+        let certificates = found.certificates.iter().map(Details::new).collect();
+        Self {
+            target: found.target,
+            ok: faults.is_empty(),
+            certificates,
+            has_private_key: found.key.is_some(),
+            notes,
+            faults,
+        }
+    }
+
+    fn show(&self, now: Timestamp) {
+        say(paint(Tone::Strong, &self.target));
+        for (details, number) in self.certificates.iter().zip(1..) {
+            say(format!(
+                "\n{number}. {}",
+                paint(Tone::Strong, if details.subject.is_empty() { "(no subject)" } else { &details.subject })
+            ));
+            let lines = [
+                ("names", details.names.join(", ")),
+                ("issuer", if details.self_signed { "itself".into() } else { details.issuer.clone() }),
+                ("from", moment(details.not_before, now)),
+                ("until", moment(details.not_after, now)),
+                ("key", details.key_type.clone()),
+                ("usages", details.usages.join(", ")),
+                ("serial", details.serial.clone()),
+                ("sha256", details.fingerprint.to_string()),
+            ];
+            lines
+                .iter()
+                .filter(|(_, value)| !value.is_empty())
+                .for_each(|(label, value)| say(format!("   {label:<7} {}", printable(value))));
+        }
+        say("");
+        self.notes.iter().for_each(|note| say(printable(note)));
+        self.faults.iter().for_each(|fault| say_problem(Tone::Bad, "fault", fault));
+        if self.ok {
+            say(paint(Tone::Good, "No faults found."));
+        }
+    }
+}
+
+impl Details {
+    fn new(cert: &Cert) -> Self {
+        let is_leaf = !cert.is_ca() || !cert.names().is_empty();
+        let usages = [
+            ("ca", cert.is_ca()),
+            ("server", is_leaf && cert.usages().server),
+            ("client", is_leaf && cert.usages().client),
+        ];
+        Self {
+            subject: cert.subject().to_string(),
+            issuer: cert.issuer().to_string(),
+            names: cert.names().iter().map(ToString::to_string).collect(),
+            not_before: cert.not_before(),
+            not_after: cert.not_after(),
+            key_type: cert.key_kind(),
+            usages: usages.into_iter().filter_map(|(usage, has)| has.then_some(usage)).collect(),
+            self_signed: cert.is_self_signed(),
+            serial: cert.serial(),
+            fingerprint: cert.fingerprint(),
+        }
+    }
+}

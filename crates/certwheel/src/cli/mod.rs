@@ -1,0 +1,117 @@
+//! The command line. Exit codes: 0 good, 1 a certificate or rotation is not good, 2 usage or config.
+
+mod ca;
+mod check;
+mod drill;
+mod inspect;
+mod output;
+mod renew;
+mod run;
+mod scope;
+mod status;
+
+use std::io::Write;
+
+use certwheel_core::Problem;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::config::Faults;
+
+/// Rotates TLS certificates and their CA, reloads the application, and proves that the new one is served.
+#[derive(Parser)]
+#[command(name = "certwheel", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Keep certificates fresh
+    Run(Box<run::Args>),
+    /// Report every fault of a config, with its line and fix
+    Check(check::Args),
+    /// Show each certificate, and exit 0 only if all is well
+    Status(status::Args),
+    /// Ask for new certificates now
+    Renew(renew::Args),
+    /// Show, rotate or recover the built-in CA
+    #[command(subcommand)]
+    Ca(ca::Command),
+    /// Explain a PEM file, or what an address serves
+    Inspect(inspect::Args),
+    /// Rotate now under constant handshakes, and report any that fail
+    Drill(drill::Args),
+    /// Drop the record of a certificate that nothing keeps any more
+    Forget(renew::ForgetArgs),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Why a command ends early.
+pub struct Failure {
+    code: u8,
+    faults: Faults,
+}
+
+/// The exit code.
+type Outcome = Result<u8, Failure>;
+
+pub fn main() -> u8 {
+    let command = Cli::parse().command;
+    let outcome = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(|error| Problem::internal(error).into())
+        .and_then(|runtime| {
+            let outcome = runtime.block_on(dispatch(command));
+            // A thread that is stuck on a dead mount must not hold up the exit.
+            runtime.shutdown_background();
+            outcome
+        });
+    outcome.unwrap_or_else(|Failure { code, faults }| {
+        write!(std::io::stderr(), "{faults}").ok();
+        code
+    })
+}
+
+async fn dispatch(command: Command) -> Outcome {
+    match command {
+        Command::Run(args) => run::run(*args).await,
+        Command::Check(args) => check::run(&args),
+        Command::Status(args) => status::run(args).await,
+        Command::Renew(args) => renew::run(args).await,
+        Command::Ca(command) => ca::run(command).await,
+        Command::Inspect(args) => inspect::run(args).await,
+        Command::Drill(args) => drill::run(args).await,
+        Command::Forget(args) => renew::forget(args).await,
+        Command::Completions { shell } => {
+            let mut script: Vec<u8> = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "certwheel", &mut script);
+            output::say(String::from_utf8_lossy(&script).trim_end());
+            Ok(0)
+        }
+    }
+}
+
+impl Failure {
+    pub fn usage(problem: Problem) -> Self {
+        Self::with_code(2, problem)
+    }
+
+    pub fn with_code(code: u8, problem: Problem) -> Self {
+        Self { code, faults: problem.into() }
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self::with_code(1, problem)
+    }
+}
+
+impl From<Faults> for Failure {
+    fn from(faults: Faults) -> Self {
+        Self { code: 2, faults }
+    }
+}

@@ -1,0 +1,190 @@
+//! `certwheel status`.
+
+use certwheel_core::Problem;
+use certwheel_core::authority::Consumer;
+use certwheel_core::health::{Condition, Finding, Health, health};
+use certwheel_core::pki::Fingerprint;
+use certwheel_core::record::Record;
+use certwheel_core::spec::{Place, Proof};
+use certwheel_core::time::{Timestamp, TimestampExt, human, relative};
+use serde::Serialize;
+
+use super::Outcome;
+use super::ca::CaStatus;
+use super::output::{Tone, bar, paint, say, say_json, say_problem, say_table};
+use super::scope::{Scope, ScopeFlags, name_of};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    scope: ScopeFlags,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Status {
+    ok: bool,
+    certificates: Vec<Entry>,
+    authorities: Vec<CaStatus>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Entry {
+    name: String,
+    id: String,
+    ok: bool,
+    condition: Condition,
+    proof: Option<Proof>,
+    names: Vec<String>,
+    source: String,
+    stores: Vec<String>,
+    fingerprint: Option<Fingerprint>,
+    issued_at: Option<Timestamp>,
+    not_after: Option<Timestamp>,
+    renew_at: Option<Timestamp>,
+    served_not_after: Option<Timestamp>,
+    running: bool,
+    waiting_for: Option<String>,
+    faults: Vec<Finding>,
+    warnings: Vec<Problem>,
+}
+
+pub async fn run(args: Args) -> Outcome {
+    let (scope, now) = (args.scope.open()?, Timestamp::now());
+    let mut certificates: Vec<Entry> = Vec::new();
+    for consumer in scope.certificates().await? {
+        certificates.push(Entry::new(&scope, consumer, now).await);
+    }
+    let authorities: Vec<CaStatus> = CaStatus::read(&scope.ledger, now).await.into_iter().collect();
+    let status = Status {
+        ok: certificates.iter().all(|entry| entry.ok) && authorities.iter().all(CaStatus::is_well),
+        certificates,
+        authorities,
+    };
+    if args.json {
+        say_json(&status);
+    } else {
+        status.show(now);
+    }
+    Ok(u8::from(!status.ok))
+}
+
+impl Entry {
+    async fn new(scope: &Scope, consumer: Consumer, now: Timestamp) -> Self {
+        let name = name_of(&consumer).to_owned();
+        let (record, mut health) = match consumer.record {
+            Ok(record) => {
+                let health = health(&record, now);
+                (record, health)
+            }
+            Err(problem) => (
+                Record::default(),
+                Health { condition: Condition::Failing, findings: vec![Finding { stage: "state", problem }] },
+            ),
+        };
+        if health.is_well()
+            && let Some(problem) = store_mismatch(scope, &consumer.id, &record).await
+        {
+            health = Health { condition: Condition::Failing, findings: vec![Finding { stage: "store", problem }] };
+        }
+        let stored = record.stored.as_ref();
+        Self {
+            name,
+            id: consumer.id,
+            ok: health.is_well(),
+            condition: health.condition,
+            proof: record.proof().filter(|_| health.condition != Condition::Expired),
+            names: stored.map(|stored| stored.names.clone()).unwrap_or_default(),
+            source: record.about.source.clone(),
+            stores: record.about.stores.iter().map(ToString::to_string).collect(),
+            fingerprint: stored.map(|stored| stored.leaf),
+            issued_at: stored.map(|stored| stored.issued_at.whole()),
+            not_after: stored.map(|stored| stored.not_after),
+            renew_at: stored.and_then(|stored| stored.renew_at).map(TimestampExt::whole),
+            served_not_after: record.serving.as_ref().and_then(|serving| serving.not_after),
+            running: scope.is_kept(&record),
+            waiting_for: record.waiting_for().map(str::to_owned),
+            faults: health.findings,
+            warnings: stored.and_then(|stored| stored.warning.clone()).into_iter().collect(),
+        }
+    }
+
+    fn row(&self, now: Timestamp) -> Vec<(Tone, String)> {
+        let tone = match self.condition {
+            Condition::Ok => Tone::Good,
+            Condition::Waiting | Condition::Rotating => Tone::Caution,
+            _ => Tone::Bad,
+        };
+        let life = self.issued_at.zip(self.not_after).map_or((Tone::Plain, "-".into()), |(from, to)| {
+            let share = to.duration_since(now).as_secs_f64() / to.duration_since(from).as_secs_f64().max(1.0);
+            let left = if to > now { human(to.duration_since(now)) } else { "none".into() };
+            (
+                if share > 0.25 {
+                    Tone::Good
+                } else if share > 0.1 {
+                    Tone::Caution
+                } else {
+                    Tone::Bad
+                },
+                format!("{} {left}", bar(share)),
+            )
+        });
+        let plain = |text: Option<String>| (Tone::Plain, text.unwrap_or_else(|| "-".into()));
+        vec![
+            plain(Some(self.name.clone())),
+            (tone, self.condition.name().into()),
+            life,
+            plain(self.renew_at.map(|due| relative(due, now))),
+            plain(self.proof.map(|proof| proof.name().into())),
+            plain(Some(self.stores.join(", ")).filter(|stores| !stores.is_empty())),
+        ]
+    }
+
+    fn explain(&self) {
+        let title = |kind: &str| format!("{} ({kind})", self.name);
+        let notes = [
+            self.waiting_for.as_ref().map(|cause| format!("waiting for the application to start: {cause}")),
+            (!self.running)
+                .then(|| "no `certwheel run` is running for it now; this is what the last one recorded".into()),
+        ];
+        if self.faults.is_empty() && self.warnings.is_empty() && notes.iter().all(Option::is_none) {
+            return;
+        }
+        say("");
+        self.faults.iter().for_each(|fault| say_problem(Tone::Bad, &title(fault.stage), &fault.problem));
+        self.warnings.iter().for_each(|warning| say_problem(Tone::Caution, &title("warning"), warning));
+        notes.iter().flatten().for_each(|note| say(paint(Tone::Faint, &format!("{}: {note}", self.name))));
+    }
+}
+
+/// With no `run` running, the record alone would vouch for files that are long gone.
+async fn store_mismatch(scope: &Scope, id: &str, record: &Record) -> Option<Problem> {
+    let known = [record.stored.as_ref().map(|stored| stored.leaf), record.issued.as_ref().map(|issued| issued.leaf)];
+    for place in record.about.stores.iter().filter(|place| !matches!(place, Place::Supplied { .. })) {
+        let cause = match scope.chain_at(place).await {
+            Ok(chain) if known.contains(&Some(chain[0].fingerprint())) => continue,
+            Ok(_) => format!("{place} holds another certificate than the recorded one"),
+            Err(problem) => problem.cause,
+        };
+        let is_unchanged = scope.ledger.record(id).await.is_ok_and(|(again, _)| again == *record);
+        return is_unchanged.then(|| {
+            Problem::new(cause, "its `certwheel run` mends this; if it is no longer needed, use `certwheel forget`")
+        });
+    }
+    None
+}
+
+impl Status {
+    fn show(&self, now: Timestamp) {
+        let rows: Vec<_> = self.certificates.iter().map(|entry| entry.row(now)).collect();
+        say_table(&["NAME", "STATE", "LIFE LEFT", "RENEWAL", "PROOF", "STORE"], &rows);
+        self.certificates.iter().for_each(Entry::explain);
+        for authority in &self.authorities {
+            say("");
+            authority.show_briefly(now);
+        }
+    }
+}

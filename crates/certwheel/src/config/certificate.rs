@@ -1,0 +1,160 @@
+//! The keys of one certificate.
+
+use certwheel_core::authority::Policy;
+use certwheel_core::pki::{MAX_NAMES, Name, Request, Subject, Usages};
+use certwheel_core::schedule::Renewal;
+use certwheel_core::spec::Proof;
+use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, human};
+
+use super::description::{Description, SourceKind};
+use super::kinds;
+use super::reader::{Fields, Setting};
+use crate::os::files::shown;
+use crate::os::hooks::Hooks;
+
+const MAX_PER_STAGE: usize = 64;
+const REQUEST_KEYS: [&str; 5] = ["names", "subject", "usages", "keyType", "lifetime"];
+const OTHER_KEYS: [&str; 11] = [
+    "renewAt",
+    "renewBefore",
+    "source",
+    "trust",
+    "store",
+    "reload",
+    "verify",
+    "escalate",
+    "hooks",
+    "verifyTimeout",
+    "minProof",
+];
+
+pub fn read(setting: Setting<'_>) -> Option<Description> {
+    let name = setting.key();
+    if name.is_empty() || name.len() > 253 || certwheel_core::text::printable(name) != name {
+        setting.refuse::<()>("this is no usable name for a certificate", "use 1 to 253 bytes of plain text");
+    }
+    let fields = setting.fields(&[&REQUEST_KEYS[..], &OTHER_KEYS].concat());
+    let source = fields
+        .get("source")
+        .map_or(Some((SourceKind::BuiltIn { policy: Policy::default(), bridge: true }, None)), kinds::source);
+    let request = match &source {
+        Some((source, _)) if !source.signs() => {
+            fields.forbid(&REQUEST_KEYS, &format!("source `{}` decides this itself", source.name()));
+            None
+        }
+        None if fields.get("names").is_none() => None,
+        _ => request(&fields),
+    };
+    let renewal = renewal(&fields, request.as_ref());
+    let (trust, store) = (stage(&fields, "trust", kinds::trust), stage(&fields, "store", kinds::store));
+    let (reload, escalate) = (stage(&fields, "reload", kinds::reload), stage(&fields, "escalate", kinds::reload));
+    let verify = stage(&fields, "verify", kinds::verify);
+    let hooks = fields.get("hooks").and_then(hooks);
+    let verify_timeout =
+        fields.get("verifyTimeout").and_then(|timeout| timeout.duration(SECOND / 10)).unwrap_or(MINUTE * 2);
+    let min_proof = fields
+        .get("minProof")
+        .and_then(|proof| proof.one_of(&Proof::ALL.map(|proof| (proof.name(), proof))))
+        .unwrap_or_default();
+    if fields.items("verify").is_empty() && !escalate.is_empty() {
+        fields.get("escalate")?.refuse::<()>(
+            "it runs only when `verify` finds an old certificate",
+            "add `verify`, or move it to `reload`",
+        );
+    }
+    let (source, settle) = source?;
+    if matches!(source, SourceKind::Files(_)) {
+        fields.forbid(&["renewAt", "renewBefore"], "certwheel does not renew a supplied pair");
+    } else if fields.items("store").is_empty() {
+        fields
+            .require("store", "[{files: {dir: tls}}]")?
+            .refuse::<()>("it is empty", "add a store, as in `[{files: {dir: tls}}]`");
+    }
+    Some(Description {
+        name: name.into(),
+        request,
+        renewal,
+        source,
+        settle,
+        trust,
+        store,
+        reload,
+        escalate,
+        verify,
+        hooks,
+        verify_timeout,
+        min_proof,
+    })
+}
+
+fn stage<T>(fields: &Fields<'_>, key: &str, read: fn(Setting<'_>) -> Option<T>) -> Vec<T> {
+    let items = fields.items(key);
+    if let Some(surplus) = items.get(MAX_PER_STAGE) {
+        return surplus
+            .refuse(format!("it has more than the limit of {MAX_PER_STAGE} entries"), "use fewer")
+            .unwrap_or_default();
+    }
+    items.into_iter().filter_map(read).collect()
+}
+
+fn request(fields: &Fields<'_>) -> Option<Request> {
+    let listed = fields.items("names");
+    let mut names: Vec<Name> = Vec::new();
+    if listed.len() > MAX_NAMES {
+        fields
+            .get("names")?
+            .refuse::<()>("it has more than the limit of 1,000 names", "split it into several certificates");
+    } else if listed.is_empty() && fields.get("subject").is_none() {
+        fields
+            .require("names", "[web.example.test]")
+            .and_then(|names| names.refuse::<()>("it is empty", "give a name, or a `subject`"));
+    } else {
+        for name in listed.into_iter().filter_map(Setting::parse) {
+            names.extend((!names.contains(&name)).then_some(name));
+        }
+    }
+    Some(Request {
+        subject: fields.get("subject").and_then(Setting::parse).unwrap_or_else(|| Subject::for_names(&names)),
+        names,
+        usages: fields.get("usages").and_then(usages).unwrap_or_default(),
+        key_type: fields.get("keyType").and_then(Setting::parse).unwrap_or_default(),
+        lifetime: fields.get("lifetime").and_then(|lifetime| lifetime.duration(SECOND * 5)).unwrap_or(DAY),
+    })
+}
+
+fn usages(setting: Setting<'_>) -> Option<Usages> {
+    if setting.items().is_empty() {
+        return setting.refuse("it is empty", "give server, client or both");
+    }
+    let is_server: Vec<bool> =
+        setting.items().into_iter().filter_map(|usage| usage.one_of(&[("server", true), ("client", false)])).collect();
+    Some(Usages { server: is_server.contains(&true), client: is_server.contains(&false) })
+}
+
+fn renewal(fields: &Fields<'_>, request: Option<&Request>) -> Renewal {
+    let before = |setting: Setting<'_>| {
+        let margin: SignedDuration = setting.duration(SECOND)?;
+        match request.filter(|request| !Renewal::Before(margin).fits(request.lifetime)) {
+            Some(request) => setting.refuse(
+                format!("{} leaves too little of the {} lifetime", human(margin), human(request.lifetime)),
+                "use at most nine tenths of it",
+            ),
+            None => Some(Renewal::Before(margin)),
+        }
+    };
+    match (fields.get("renewAt"), fields.get("renewBefore")) {
+        (Some(_), Some(second)) => second.refuse("`renewAt` is given too", "keep one of them"),
+        (Some(share), None) => share.with(Renewal::parse_share),
+        (None, margin) => margin.and_then(before),
+    }
+    .unwrap_or_default()
+}
+
+fn hooks(setting: Setting<'_>) -> Option<Hooks> {
+    match setting.path()? {
+        path if path.is_dir() => Some(Hooks(path)),
+        path => {
+            setting.refuse(format!("{} is not a folder", shown(&path)), "give the folder that holds the hook scripts")
+        }
+    }
+}

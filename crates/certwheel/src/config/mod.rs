@@ -1,0 +1,138 @@
+//! From a config file, or from flags, to checked descriptions of certificates.
+
+mod certificate;
+mod conflicts;
+mod description;
+mod kinds;
+mod node;
+mod reader;
+#[cfg(test)]
+mod tests;
+mod yaml;
+
+use std::fmt;
+use std::fs::File;
+use std::path::Path;
+use std::sync::Arc;
+
+use certwheel_core::Problem;
+
+pub use self::description::{Description, ReloadKind, SourceKind, StoreKind, TrustKind};
+pub use self::node::Node;
+use self::node::Place;
+use self::reader::{Reader, Setting};
+use crate::os::files::{self, problem, shown};
+
+const VERSION: &str = "1";
+const MAX_BYTES: usize = 4 << 20;
+const MAX_CERTIFICATES: usize = 10_000;
+const MAX_SHOWN_FAULTS: usize = 100;
+
+pub struct Config {
+    /// Tells this config apart from others that share a state folder.
+    pub keeper: String,
+    /// Where relative paths start, and commands run.
+    pub folder: Arc<Path>,
+    pub certificates: Vec<Description>,
+}
+
+/// Everything that is wrong with a config, each problem naming its place.
+#[derive(Debug)]
+pub struct Faults(pub Vec<Problem>);
+
+impl Config {
+    pub fn load(path: &Path, state: Option<&Path>) -> Result<Self, Faults> {
+        let bytes = File::open(path)
+            .and_then(|file| files::read_up_to(file, MAX_BYTES))
+            .map_err(|error| problem("read", path, &error))?;
+        if bytes.len() > MAX_BYTES {
+            return Err(Problem::new("it is larger than the limit of 4 MiB", "split it into several configs")
+                .at(shown(path))
+                .into());
+        }
+        // Only the folder is resolved: in a ConfigMap volume the file is a link that keeps changing.
+        let absolute = std::path::absolute(path).map_err(|error| problem("find", path, &error))?;
+        let folder = files::resolve(absolute.parent().unwrap_or(&absolute));
+        let keeper = shown(&folder.join(absolute.file_name().unwrap_or_default()));
+        let root = yaml::parse(&certwheel_core::text::decode(&bytes))
+            .map_err(|fault| Faults::at(&shown(path), vec![fault]))?;
+        Self::read(&root, keeper, &folder, state).map_err(|faults| Faults::at(&shown(path), faults))
+    }
+
+    /// `certificates` is what stands under that key in a file.
+    pub fn from_flags(certificates: Node, keeper: String, state: Option<&Path>) -> Result<Self, Faults> {
+        let folder =
+            std::env::current_dir().map_err(|error| problem("use", Path::new("the working folder"), &error))?;
+        let root =
+            Node::map("run", [("version", Some(Node::text("run", VERSION))), ("certificates", Some(certificates))]);
+        Self::read(&root, keeper, &folder, state).map_err(|faults| Faults::at("", faults))
+    }
+
+    fn read(root: &Node, keeper: String, folder: &Path, state: Option<&Path>) -> Result<Self, Vec<(Place, Problem)>> {
+        let reader = Reader::new(folder);
+        let certificates = read_certificates(reader.root(root));
+        let mut faults = reader.into_faults();
+        faults.extend(conflicts::find(&certificates, state));
+        if !faults.is_empty() {
+            return Err(faults);
+        }
+        Ok(Self {
+            keeper,
+            folder: folder.into(),
+            certificates: certificates.into_iter().map(|(_, description)| description).collect(),
+        })
+    }
+}
+
+fn read_certificates(root: Setting<'_>) -> Vec<(Place, Description)> {
+    let fields = root.fields(&["version", "certificates"]);
+    if let Some(version) =
+        fields.require("version", VERSION).filter(|version| version.text().is_some_and(|text| text != VERSION))
+    {
+        return version
+            .refuse("this certwheel reads only version 1", "write `version: 1`, or upgrade certwheel")
+            .unwrap_or_default();
+    }
+    let Some(all) = fields.require("certificates", "{web: {names: [localhost], store: [{files: {dir: tls}}]}}") else {
+        return Vec::new();
+    };
+    match all.entries() {
+        entries if entries.is_empty() && !all.is_list() => {
+            all.refuse("it describes no certificate", "add one under a name of your choice").unwrap_or_default()
+        }
+        entries if entries.len() > MAX_CERTIFICATES => {
+            all.refuse("it has more than the limit of 10,000", "split it into several configs").unwrap_or_default()
+        }
+        entries => entries.into_iter().filter_map(|entry| Some((entry.place(), certificate::read(entry)?))).collect(),
+    }
+}
+
+impl Faults {
+    fn at(file: &str, mut faults: Vec<(Place, Problem)>) -> Self {
+        faults.sort_by_key(|(place, _)| *place);
+        faults.dedup();
+        let placed = |(place, problem): (Place, Problem)| match place {
+            Place::Line(line, column) => problem.at(format!("{file}:{line}:{column}")),
+            Place::Flag(flag) => problem.at(flag),
+        };
+        Self(faults.into_iter().map(placed).collect())
+    }
+}
+
+impl From<Problem> for Faults {
+    fn from(problem: Problem) -> Self {
+        Self(vec![problem])
+    }
+}
+
+impl fmt::Display for Faults {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for problem in self.0.iter().take(MAX_SHOWN_FAULTS) {
+            writeln!(f, "error: {}\n  fix: {}", problem.cause, problem.fix)?;
+        }
+        match self.0.len().saturating_sub(MAX_SHOWN_FAULTS) {
+            0 => Ok(()),
+            more => writeln!(f, "and {more} more"),
+        }
+    }
+}

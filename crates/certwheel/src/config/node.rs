@@ -1,0 +1,48 @@
+//! A tree of settings that remembers where each one was written. Every value stays text until a
+//! reader says what it should be, so `0640` and `no` mean what they look like.
+
+use std::rc::Rc;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub value: Value,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Null,
+    Text(Rc<str>),
+    List(Rc<[Node]>),
+    Map(Rc<[(Node, Node)]>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Place {
+    /// Line and column, from 1.
+    Line(usize, usize),
+    Flag(&'static str),
+}
+
+/// For settings that come from a command line.
+impl Node {
+    pub fn text(flag: &'static str, text: &str) -> Self {
+        Self { value: Value::Text(text.into()), place: Place::Flag(flag) }
+    }
+
+    pub fn list(flag: &'static str, items: impl IntoIterator<Item = Self>) -> Self {
+        Self { value: Value::List(items.into_iter().collect()), place: Place::Flag(flag) }
+    }
+
+    /// Leaves out the keys that have no value.
+    pub fn map<'a>(flag: &'static str, entries: impl IntoIterator<Item = (&'a str, Option<Self>)>) -> Self {
+        let entries = entries.into_iter().filter_map(|(key, value)| Some((Self::text(flag, key), value?)));
+        Self { value: Value::Map(entries.collect()), place: Place::Flag(flag) }
+    }
+}
+
+impl Node {
+    pub fn as_text(&self) -> Option<&str> {
+        if let Value::Text(text) = &self.value { Some(text) } else { None }
+    }
+}

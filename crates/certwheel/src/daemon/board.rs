@@ -1,0 +1,146 @@
+//! What this process knows of its certificates: the engine's reports, kept for metrics, probes
+//! and the exit code, and written to the log.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use certwheel_core::Problem;
+use certwheel_core::authority::Stage;
+use certwheel_core::health::{Condition, health};
+use certwheel_core::record::{Part, Record};
+use certwheel_core::spec::Proof;
+use certwheel_core::time::{Timestamp, TimestampExt};
+use tokio::sync::Notify;
+use tracing::{info, warn};
+
+use crate::engine::{Certificate, Event, Report, Standing};
+use crate::state::Ledger;
+
+#[derive(Default)]
+pub struct Board {
+    entries: Mutex<Entries>,
+    /// Fires after each pass.
+    pub changed: Notify,
+}
+
+#[derive(Default)]
+pub struct Entries {
+    /// By the id of their record.
+    pub certificates: BTreeMap<String, Summary>,
+    pub authorities: BTreeMap<Arc<str>, Result<CaSummary, Problem>>,
+}
+
+#[derive(Default)]
+pub struct Summary {
+    pub name: String,
+    pub not_after: Option<Timestamp>,
+    pub served_not_after: Option<Timestamp>,
+    pub renew_at: Option<Timestamp>,
+    pub proof: Option<Proof>,
+    pub rotations: u64,
+    /// In the order of [`Part::STAGES`].
+    pub failures: [u64; Part::STAGES.len()],
+    pub is_stored: bool,
+    pub condition: Option<Condition>,
+}
+
+pub struct CaSummary {
+    pub stage: Stage,
+    /// Of the root that signs.
+    pub not_after: Timestamp,
+    pub blockers: usize,
+    logged_blockers: Vec<String>,
+}
+
+impl Board {
+    pub fn entries(&self) -> MutexGuard<'_, Entries> {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Counters of certificates that stay go on.
+    pub fn expect(&self, certificates: &[Certificate]) {
+        let mut entries = self.entries();
+        let mut before = std::mem::take(&mut entries.certificates);
+        for Certificate { id, spec, .. } in certificates {
+            entries
+                .certificates
+                .insert(id.clone(), Summary { name: spec.about.name.clone(), ..before.remove(id).unwrap_or_default() });
+        }
+    }
+
+    /// The first certificate that is not stored and valid, by the clock as it is now.
+    pub fn unready(&self) -> Option<String> {
+        let now = Timestamp::now();
+        let is_ready = |summary: &&Summary| summary.is_stored && summary.not_after.is_some_and(|end| now < end);
+        self.entries().certificates.values().find(|summary| !is_ready(summary)).map(|summary| summary.name.clone())
+    }
+}
+
+impl Report for Board {
+    fn event(&self, certificate: &Certificate, event: Event<'_>) {
+        super::log::event(certificate, &event);
+        match (self.entries().certificates.get_mut(&certificate.id), event) {
+            (Some(summary), Event::Rotated { is_first: false, .. }) => summary.rotations += 1,
+            (Some(summary), Event::Failed(fault)) => Part::STAGES
+                .iter()
+                .zip(&mut summary.failures)
+                .for_each(|(stage, count)| *count += u64::from(*stage == fault.part.stage())),
+            _ => {}
+        }
+    }
+
+    fn certificate(&self, certificate: &Certificate, record: &Record, is_stored: bool) {
+        if let Some(summary) = self.entries().certificates.get_mut(&certificate.id) {
+            summary.not_after = record.stored.as_ref().map(|stored| stored.not_after);
+            summary.renew_at = record.stored.as_ref().and_then(|stored| stored.renew_at);
+            summary.served_not_after = record.serving.as_ref().and_then(|serving| serving.not_after);
+            (summary.proof, summary.is_stored) = (record.proof(), is_stored);
+            summary.condition = Some(health(record, Timestamp::now()).condition);
+        }
+        self.changed.notify_one();
+    }
+
+    fn authority(&self, ledger: &Ledger, standing: Result<&Standing, &Problem>) {
+        let mut entries = self.entries();
+        let before = entries.authorities.get(ledger.name());
+        let summary = standing.map_err(Clone::clone).map(|standing| CaSummary {
+            stage: standing.authority.stage,
+            not_after: standing.authority.signing_root().certificate.not_after(),
+            blockers: standing.blockers.len(),
+            logged_blockers: standing
+                .blockers
+                .iter()
+                .filter(|_| has_lasted(standing))
+                .map(|blocker| blocker.id.clone())
+                .collect(),
+        });
+        match standing {
+            Ok(standing) => log_standing(standing, before.and_then(|before| before.as_ref().ok())),
+            Err(problem) if before.and_then(|before| before.as_ref().err()) == Some(problem) => {}
+            Err(problem) => warn!(event = "ca-failed", fix = %problem.fix, "the CA cannot move: {}", problem.cause),
+        }
+        entries.authorities.insert(ledger.name().clone(), summary);
+    }
+}
+
+/// Every consumer blocks a stage for a moment, and that is no news.
+fn has_lasted(standing: &Standing) -> bool {
+    Timestamp::now() > standing.authority.since.plus(certwheel_core::time::SECOND * 3)
+}
+
+fn log_standing(standing: &Standing, before: Option<&CaSummary>) {
+    let stage = standing.authority.stage;
+    for blocker in &standing.overruled {
+        warn!(name = %blocker.name, event = "ca-overruled", "time ran out, and the CA moved on although this lacks {}", blocker.lacks);
+    }
+    if before.map_or(Stage::Steady, |before| before.stage) != stage {
+        info!(event = "ca-stage", stage = stage.name(), "the CA is {}: {}", stage.name(), stage.meaning());
+    }
+    let is_news = |id: &String| {
+        has_lasted(standing)
+            && before.is_none_or(|before| before.stage != stage || !before.logged_blockers.contains(id))
+    };
+    for blocker in standing.blockers.iter().filter(|blocker| is_news(&blocker.id)) {
+        warn!(name = %blocker.name, event = "ca-blocked", "holds the CA in {} until {} at most: it lacks {}", stage.name(), blocker.until.whole(), blocker.lacks);
+    }
+}

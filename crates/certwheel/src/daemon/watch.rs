@@ -1,0 +1,160 @@
+//! Waking certificates when their files change. This only saves time: each is polled as well.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use notify::{EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+
+use crate::config::Description;
+use crate::engine::{Handle, Key};
+use crate::state::{CA_DOCUMENT, record_id};
+
+pub struct Watch {
+    watcher: RecommendedWatcher,
+    folders: Arc<Mutex<Folders>>,
+    /// The files whose folders may move, as those behind certbot's links do.
+    inputs: Vec<(Key, PathBuf)>,
+}
+
+/// By their path as it is watched.
+type Folders = BTreeMap<PathBuf, Folder>;
+
+#[derive(Default)]
+struct Folder {
+    /// Set while the watch is in place.
+    inode: Option<u64>,
+    interests: Vec<Interest>,
+}
+
+#[derive(PartialEq)]
+enum Interest {
+    /// A store: any change counts.
+    Everything(Key),
+    File(Key, Box<OsStr>),
+    /// The state folder, with the key of its CA.
+    State(Key),
+}
+
+impl Watch {
+    /// `None` if the kernel has no watch to give.
+    pub fn new(engine: Handle) -> Option<Self> {
+        let folders: Arc<Mutex<Folders>> = Arc::default();
+        let shared = folders.clone();
+        let handler = move |event: notify::Result<notify::Event>| {
+            event.iter().for_each(|event| dispatch(&mut lock(&shared), event, &engine))
+        };
+        let watcher =
+            RecommendedWatcher::new(handler, notify::Config::default().with_event_kinds(EventKindMask::CORE)).ok()?;
+        Some(Self { watcher, folders, inputs: Vec::new() })
+    }
+
+    pub fn follow<'a>(
+        &mut self,
+        state: &Path,
+        authority: Key,
+        certificates: impl Iterator<Item = (Key, &'a Description)>,
+    ) {
+        let mut wanted = Folders::new();
+        self.inputs.clear();
+        add(&mut wanted, state, Interest::State(authority));
+        for (key, description) in certificates {
+            description.folders().for_each(|folder| add(&mut wanted, &folder.path, Interest::Everything(key.clone())));
+            let passwords =
+                description.folders().filter_map(|folder| folder.contents.pkcs12.as_ref()?.password_file.as_ref());
+            self.inputs.extend(
+                description
+                    .inputs()
+                    .into_iter()
+                    .chain(description.trust_files())
+                    .chain(passwords)
+                    .map(|path| (key.clone(), path.clone())),
+            );
+        }
+        let before = std::mem::replace(&mut *lock(&self.folders), wanted);
+        for (path, _) in before.iter().filter(|(_, folder)| folder.inode.is_some()) {
+            self.watcher.unwatch(path).ok();
+        }
+        self.renew();
+    }
+
+    /// Watches the folders that have appeared or were replaced, and returns who may have missed a change.
+    pub fn renew(&mut self) -> Vec<Key> {
+        let mut folders = lock(&self.folders);
+        for (key, path) in &self.inputs {
+            // A kubelet's generations never change, and its swap shows in the folder above.
+            let target = path.canonicalize().ok().filter(|target| !target.to_string_lossy().contains("/.."));
+            for (folder, name) in [Some(path), target.as_ref()]
+                .into_iter()
+                .flatten()
+                .filter_map(|file| file.parent().zip(file.file_name()))
+            {
+                add(&mut folders, folder, Interest::File(key.clone(), name.into()));
+            }
+        }
+        let inode = |path: &Path| path.metadata().ok().map(|metadata| metadata.ino());
+        let moved = folders.iter().filter_map(|(path, folder)| {
+            Some((path.clone(), inode(path).filter(|inode| Some(*inode) != folder.inode)?))
+        });
+        let moved: Vec<(PathBuf, u64)> = moved.collect();
+        // The watcher's own thread needs the lock to get to a request.
+        drop(folders);
+        let mut missed: Vec<Key> = Vec::new();
+        for (path, inode) in moved {
+            self.watcher.watch(&path, RecursiveMode::NonRecursive).ok();
+            if let Some(folder) = lock(&self.folders).get_mut(&path) {
+                folder.inode = Some(inode);
+                missed.extend(folder.interests.iter().map(|interest| interest.key().clone()));
+            }
+        }
+        missed
+    }
+}
+
+impl Interest {
+    fn key(&self) -> &Key {
+        let (Self::Everything(key) | Self::File(key, _) | Self::State(key)) = self;
+        key
+    }
+}
+
+fn add(folders: &mut Folders, path: &Path, interest: Interest) {
+    let interests = &mut folders.entry(crate::os::files::resolve(path)).or_default().interests;
+    if !interests.contains(&interest) {
+        interests.reserve_exact(1);
+        interests.push(interest);
+    }
+}
+
+fn dispatch(folders: &mut Folders, event: &notify::Event, engine: &Handle) {
+    for path in &event.paths {
+        if let Some(folder) = folders.get_mut(path) {
+            // A folder made anew may get the same inode, and would then seem to be watched.
+            folder.inode.take_if(|_| matches!(event.kind, EventKind::Remove(_)));
+            folder.interests.iter().for_each(|interest| engine.wake(interest.key().clone()));
+        }
+        let Some((folder, name)) = path.parent().and_then(|parent| folders.get(parent)).zip(path.file_name()) else {
+            continue;
+        };
+        let text = name.to_string_lossy();
+        for interest in &folder.interests {
+            let is_wanted = match interest {
+                Interest::Everything(_) => true,
+                Interest::File(_, wanted) => **wanted == *name || text.starts_with(".."),
+                Interest::State(_) => {
+                    record_id(&text).into_iter().for_each(|id| engine.wake(Key::Certificate(id.into())));
+                    text == CA_DOCUMENT || record_id(&text).is_some()
+                }
+            };
+            if is_wanted {
+                engine.wake(interest.key().clone());
+            }
+        }
+    }
+}
+
+fn lock(folders: &Mutex<Folders>) -> MutexGuard<'_, Folders> {
+    folders.lock().unwrap_or_else(PoisonError::into_inner)
+}

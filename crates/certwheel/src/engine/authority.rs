@@ -1,0 +1,104 @@
+//! Moving the built-in CA through its stages. Any number of processes may do so at once.
+
+use std::sync::Arc;
+
+use certwheel_core::Problem;
+use certwheel_core::authority::{Authority, Blocker, Consumer, Move, Outlook, Policy, Stage, outlook};
+use certwheel_core::pki::KeyType;
+use certwheel_core::time::Timestamp;
+
+use super::Host;
+use crate::state::{Ledger, Revision};
+
+const MAX_MOVES: usize = 16;
+
+/// Where a CA stands.
+#[derive(Clone)]
+pub struct Standing {
+    pub authority: Arc<Authority>,
+    pub blockers: Vec<Blocker>,
+    /// When it next moves if nothing else changes.
+    pub until: Timestamp,
+    /// Those who still blocked a gate that was passed just now.
+    pub overruled: Vec<Blocker>,
+}
+
+/// What an operator wants beyond what the evidence brings about.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Push {
+    None,
+    /// Starts a rotation, unless one is under way.
+    Begin,
+    /// Passes the gate of this generation, whoever blocks it.
+    Force(u64),
+}
+
+/// Reads the CA, and then its consumers. `None` if there is no CA.
+pub async fn survey(ledger: &Ledger, now: Timestamp) -> Result<Option<(Arc<Authority>, Revision, Outlook)>, Problem> {
+    let mut refusal: Option<(Revision, Problem)> = None;
+    loop {
+        let Some((authority, revision)) = ledger.authority().await? else { return Ok(None) };
+        if let Some((_, problem)) = refusal.filter(|(refused, _)| *refused == revision) {
+            return Err(problem);
+        }
+        let consumers = ledger.consumers().await?;
+        match check_lineage(&authority, &consumers, now) {
+            Ok(()) => return Ok(Some((authority.clone(), revision, outlook(&authority, &consumers, now)))),
+            // A consumer may simply have seen a move that was made after the CA was read.
+            Err(problem) => refusal = Some((revision, problem)),
+        }
+    }
+}
+
+/// Makes every move that is due.
+pub async fn advance(ledger: &Ledger, host: &dyn Host, mut push: Push) -> Result<Option<Standing>, Problem> {
+    let mut overruled: Vec<Blocker> = Vec::new();
+    for _ in 0..MAX_MOVES {
+        // At rest no record is read, so a renewal costs the same among 10,000 as alone.
+        let Some((authority, _)) = ledger.authority().await? else { return Ok(None) };
+        let until = authority.current.rotates_at();
+        if authority.stage == Stage::Steady && host.now() < until && push != Push::Begin {
+            return Ok(Some(Standing { authority, blockers: Vec::new(), until, overruled }));
+        }
+        let now = host.now();
+        let Some((authority, revision, Outlook { next, blockers, policy })) = survey(ledger, now).await? else {
+            return Ok(None);
+        };
+        let next = match push {
+            Push::Begin if authority.stage == Stage::Steady => Move::Begin,
+            Push::Force(generation) if generation == authority.generation => Move::Advance,
+            _ => next,
+        };
+        if authority.stage != Stage::Steady && push == Push::Begin {
+            push = Push::None;
+        }
+        let moved = match next {
+            Move::Wait(until) => return Ok(Some(Standing { authority, blockers, until, overruled })),
+            Move::Begin => begin(&authority, policy, host).await?,
+            Move::Advance => authority.advance(host.now()),
+            Move::Settle(since) => authority.settling(since.map(|_| host.now())),
+        };
+        if ledger.swap_authority(&moved, Some(&revision)).await? {
+            push = if next == Move::Begin { Push::None } else { push };
+            overruled.extend(blockers.into_iter().filter(|_| next == Move::Advance));
+        }
+    }
+    Err(Problem::new(
+        "the CA's state keeps changing",
+        "check what else writes to it, and that all its keepers agree on the time",
+    ))
+}
+
+async fn begin(authority: &Authority, policy: Policy, host: &dyn Host) -> Result<Authority, Problem> {
+    let key = host.generate_key(KeyType::default()).await?;
+    authority.begin(key, policy, host.now())
+}
+
+/// A CA that went back in time must not move: it could come to look current.
+fn check_lineage(authority: &Authority, consumers: &[Consumer], now: Timestamp) -> Result<(), Problem> {
+    let Some(lineage) = authority.offer(false, now).lineage else { return Ok(()) };
+    let records = consumers.iter().filter_map(|consumer| consumer.record.as_ref().ok());
+    records.filter(|record| !record.retired).try_for_each(|record| {
+        lineage.admits(record.authority.as_ref(), &[]).map_err(|problem| problem.at(&record.about.name))
+    })
+}

@@ -1,0 +1,112 @@
+//! What the engine asks of the outside world. A kind observes and applies; it never loops,
+//! sleeps or retries, and it puts a deadline on whatever it waits for.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::{Mark, Policy};
+use certwheel_core::facts::{Held, Offer, Reloaded, Sighting};
+use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, PrivateKey, Request};
+use certwheel_core::reason::Reason;
+use certwheel_core::record::{Delivery, Record, Stored};
+use certwheel_core::spec::Spec;
+use certwheel_core::time::{SignedDuration, Timestamp};
+
+use crate::state::Ledger;
+
+/// One certificate, with a kind plugged into each stage.
+pub struct Certificate {
+    /// Names its record.
+    pub id: String,
+    pub spec: Spec,
+    pub ledger: Arc<Ledger>,
+    pub source: Box<dyn Source>,
+    pub hook: Option<Box<dyn Hook>>,
+    pub trust: Vec<Box<dyn Trust>>,
+    pub stores: Vec<Box<dyn Store>>,
+    pub reloads: Vec<Box<dyn Reload>>,
+    pub escalations: Vec<Box<dyn Reload>>,
+    pub verify: Vec<Box<dyn Verify>>,
+}
+
+/// The clock and the key generator, which tests replace.
+#[async_trait]
+pub trait Host: Send + Sync {
+    fn now(&self) -> Timestamp;
+    async fn sleep(&self, duration: SignedDuration);
+    async fn generate_key(&self, key_type: KeyType) -> Result<PrivateKey, Problem>;
+}
+
+#[async_trait]
+pub trait Source: Send + Sync {
+    async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem>;
+
+    /// Follows [`Offer::NoAuthority`].
+    async fn create_authority(&self, _key: PrivateKey, _policy: Policy, _now: Timestamp) -> Result<Written, Problem> {
+        Err(Problem::internal("this source has no CA to create"))
+    }
+
+    /// Follows [`Offer::Signer`].
+    async fn sign(&self, _csr: &Csr, _request: &Request, _now: Timestamp) -> Result<Cert, Problem> {
+        Err(Problem::internal("this source does not sign"))
+    }
+
+    /// Asks a supplier for a newer pair, which it then offers.
+    async fn ask(&self, _occasion: Occasion<'_>) -> Result<(), Problem> {
+        Err(Problem::internal("this source takes no requests"))
+    }
+}
+
+/// Why a leaf is about to be issued.
+#[derive(Clone, Copy)]
+pub struct Occasion<'a> {
+    pub reason: &'a Reason,
+    pub is_first: bool,
+    pub now: Timestamp,
+}
+
+#[async_trait]
+pub trait Hook: Send + Sync {
+    async fn before_issuance(&self, occasion: Occasion<'_>) -> Result<(), Problem>;
+}
+
+#[async_trait]
+pub trait Trust: Send + Sync {
+    async fn observe(&self) -> Result<Vec<Fingerprint>, Problem>;
+    /// Leaves every other root as it is.
+    async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem>;
+}
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    async fn observe(&self) -> Result<Held, Problem>;
+    /// Writes all of `set` or nothing, and only while the store is at `revision`.
+    async fn publish(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Written {
+    Yes,
+    /// Someone else was first. That is no fault: look again.
+    Conflict,
+}
+
+/// What an application is told about.
+#[derive(Clone, Copy)]
+pub struct Change<'a> {
+    pub reason: &'a Reason,
+    pub delivery: &'a Delivery,
+    pub bundle: &'a [Cert],
+}
+
+#[async_trait]
+pub trait Reload: Send + Sync {
+    async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem>;
+}
+
+#[async_trait]
+pub trait Verify: Send + Sync {
+    /// Makes up to `handshakes` fresh handshakes with each address behind the target.
+    async fn look(&self, expected: &Stored, handshakes: usize) -> Vec<Sighting>;
+}

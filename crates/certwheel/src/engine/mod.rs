@@ -1,0 +1,269 @@
+//! The engine that every mode runs: one deadline queue feeding a bounded number of passes.
+//!
+//! A mode supplies [`Certificate`]s, wakes them through a [`Handle`] and hears back through a
+//! [`Report`]. Time comes from a [`Host`] and no task is spawned, so a test can step it by hand.
+
+mod authority;
+mod kinds;
+mod pass;
+mod queue;
+mod report;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use certwheel_core::Problem;
+use certwheel_core::authority::{Mark, Stage};
+use certwheel_core::step::LONGEST_STAY;
+use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use tokio::sync::mpsc;
+
+pub use self::authority::{Push, Standing, advance, survey};
+pub use self::kinds::{Certificate, Change, Hook, Host, Occasion, Reload, Source, Store, Trust, Verify, Written};
+use self::pass::{Memory, Passed};
+use self::queue::Queue;
+pub use self::report::{Event, Report, differences};
+use crate::state::Ledger;
+
+/// A pass gives its slot up after [`SLOT_TIME`], so stuck certificates delay no others.
+const SLOTS: usize = 8;
+const SLOT_TIME: SignedDuration = SignedDuration::from_millis(500);
+const MAX_PASSES: usize = 256;
+/// Sleep does not count a suspension, so the wall clock is read at least this often.
+const LONGEST_SLEEP: SignedDuration = SignedDuration::from_secs(10);
+/// The least time between a pass and one that a watch asks for.
+const SPACING: SignedDuration = SignedDuration::from_millis(20);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    /// By the id of its record.
+    Certificate(Arc<str>),
+    /// By the name of its ledger.
+    Authority(Arc<str>),
+}
+
+enum Message {
+    Wake(Key),
+    Keep(Vec<Certificate>),
+    Stop,
+}
+
+#[derive(Clone)]
+pub struct Handle(mpsc::UnboundedSender<Message>);
+
+/// An engine that has ended needs no telling, so a failed send is no error.
+impl Handle {
+    pub fn wake(&self, key: Key) {
+        self.0.send(Message::Wake(key)).ok();
+    }
+
+    /// Replaces the set of certificates.
+    pub fn keep(&self, certificates: Vec<Certificate>) {
+        self.0.send(Message::Keep(certificates)).ok();
+    }
+
+    /// Lets the passes under way finish, and starts no more.
+    pub fn stop(&self) {
+        self.0.send(Message::Stop).ok();
+    }
+}
+
+pub struct Inbox(mpsc::UnboundedReceiver<Message>);
+
+pub fn channel() -> (Handle, Inbox) {
+    let (sender, receiver) = mpsc::unbounded_channel();
+    (Handle(sender), Inbox(receiver))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Until {
+    Stopped,
+    /// No rotation is under way that could go on soon.
+    AtRest,
+}
+
+enum Job {
+    Certificate(Arc<Certificate>, Memory),
+    Authority(Arc<Ledger>, Option<Mark>),
+}
+
+struct Row {
+    job: Job,
+    /// The earliest time for a pass that a watch asks for.
+    not_before: Timestamp,
+    /// Something changed since its last pass began.
+    is_woken: bool,
+    is_busy: bool,
+}
+
+enum Outcome {
+    Certificate(Passed),
+    Authority(Result<Option<Standing>, Problem>),
+}
+
+pub struct Engine {
+    host: Arc<dyn Host>,
+    report: Arc<dyn Report>,
+    rows: BTreeMap<Key, Row>,
+    queue: Queue<Key>,
+    /// When each pass under way began.
+    running: BTreeMap<Key, Timestamp>,
+    passes: FuturesUnordered<BoxFuture<'static, (Key, Outcome)>>,
+    is_stopping: bool,
+}
+
+impl Engine {
+    pub fn new(host: Arc<dyn Host>, report: Arc<dyn Report>, certificates: Vec<Certificate>) -> Self {
+        let mut engine = Self {
+            host,
+            report,
+            rows: BTreeMap::new(),
+            queue: Queue::new(),
+            running: BTreeMap::new(),
+            passes: FuturesUnordered::new(),
+            is_stopping: false,
+        };
+        engine.keep(certificates);
+        engine
+    }
+
+    pub async fn run(mut self, mut inbox: Inbox, until: Until) {
+        let mut last_look = self.host.now();
+        loop {
+            let now = self.host.now();
+            if now < last_look.plus(-SECOND) {
+                self.wake_all_after_clock_step(now);
+            }
+            last_look = now;
+            let next_look = self.start_due_passes(now);
+            let is_at_rest = || until == Until::AtRest && self.rows.values().all(|row| !row.is_woken && !row.is_busy);
+            if self.running.is_empty() && (self.is_stopping || is_at_rest()) {
+                return;
+            }
+            let host = self.host.clone();
+            tokio::select! {
+                biased;
+                Some((key, outcome)) = self.passes.next() => self.finish(key, outcome),
+                Some(message) = inbox.0.recv() => match message {
+                    Message::Wake(key) => self.wake(&key),
+                    Message::Keep(certificates) => self.keep(certificates),
+                    Message::Stop => self.is_stopping = true,
+                },
+                () = host.sleep(next_look.duration_since(now).min(LONGEST_SLEEP)) => {}
+            }
+        }
+    }
+
+    fn keep(&mut self, certificates: Vec<Certificate>) {
+        let now = self.host.now();
+        let row = |job: Job| Row { job, not_before: now, is_woken: true, is_busy: false };
+        self.rows.clear();
+        self.queue = Queue::new();
+        for certificate in certificates {
+            let ledger = certificate.ledger.clone();
+            self.rows.entry(Key::Authority(ledger.name().clone())).or_insert_with(|| row(Job::Authority(ledger, None)));
+            let memory = Memory { started: now, has_reported: false, state_fault: None };
+            self.rows.insert(
+                Key::Certificate(certificate.id.as_str().into()),
+                row(Job::Certificate(Arc::new(certificate), memory)),
+            );
+        }
+        for key in self.rows.keys().filter(|key| !self.running.contains_key(key)) {
+            self.queue.schedule(key.clone(), now);
+        }
+    }
+
+    fn wake(&mut self, key: &Key) {
+        let Some(row) = self.rows.get_mut(key) else { return };
+        row.is_woken = true;
+        if !self.running.contains_key(key) {
+            self.queue.schedule(key.clone(), row.not_before.max(self.host.now()));
+        }
+    }
+
+    fn wake_all_after_clock_step(&mut self, now: Timestamp) {
+        self.rows.values_mut().for_each(|row| row.not_before = now);
+        self.running.values_mut().for_each(|began| *began = now);
+        self.rows.keys().cloned().collect::<Vec<Key>>().iter().for_each(|key| self.wake(key));
+    }
+
+    /// Returns when another pass could next start.
+    fn start_due_passes(&mut self, now: Timestamp) -> Timestamp {
+        while !self.is_stopping && self.running.len() < MAX_PASSES {
+            let slots_end = || self.running.values().map(|began| began.plus(SLOT_TIME)).filter(|end| *end > now);
+            if slots_end().count() >= SLOTS {
+                return slots_end().min().unwrap_or(now);
+            }
+            let Some(key) = self.queue.pop_due(now) else { return self.queue.first().unwrap_or(Timestamp::MAX) };
+            self.start(key, now);
+        }
+        Timestamp::MAX
+    }
+
+    fn start(&mut self, key: Key, now: Timestamp) {
+        let Some(row) = self.rows.get_mut(&key) else { return };
+        row.is_woken = false;
+        self.running.insert(key.clone(), now);
+        let (host, report) = (self.host.clone(), self.report.clone());
+        self.passes.push(match &row.job {
+            Job::Certificate(certificate, memory) => {
+                let (certificate, memory) = (certificate.clone(), memory.clone());
+                Box::pin(
+                    async move { (key, Outcome::Certificate(pass::run(&certificate, &*host, &*report, memory).await)) },
+                )
+            }
+            Job::Authority(ledger, _) => {
+                let ledger = ledger.clone();
+                Box::pin(async move { (key, Outcome::Authority(advance(&ledger, &*host, Push::None).await)) })
+            }
+        });
+    }
+
+    fn finish(&mut self, key: Key, outcome: Outcome) {
+        let now = self.host.now();
+        let took = self.running.remove(&key).map_or(SignedDuration::ZERO, |began| now.duration_since(began));
+        let Some(row) = self.rows.get_mut(&key) else { return };
+        let mut to_wake: Vec<Key> = if row.is_woken { vec![key.clone()] } else { Vec::new() };
+        let mut moved: Option<Arc<Ledger>> = None;
+        row.not_before = now.plus(SPACING);
+        let until = match (&mut row.job, outcome) {
+            (Job::Certificate(certificate, memory), Outcome::Certificate(passed)) => {
+                to_wake.extend(passed.saved.then(|| Key::Authority(certificate.ledger.name().clone())));
+                *memory = Memory { started: memory.started, ..passed.memory };
+                row.is_busy = passed.wait.busy || passed.wait.until <= now;
+                passed.wait.until
+            }
+            (Job::Authority(ledger, seen), Outcome::Authority(outcome)) => {
+                outcome
+                    .as_ref()
+                    .map(Option::as_ref)
+                    .transpose()
+                    .into_iter()
+                    .for_each(|standing| self.report.authority(ledger, standing));
+                let standing = outcome.ok().flatten();
+                let mark = standing.as_ref().map(|standing| standing.authority.mark());
+                moved = (*seen != mark).then(|| ledger.clone());
+                *seen = mark;
+                // A gate reads every record, so it gets at most a fifth of the time.
+                row.not_before = now.plus((took * 4).clamp(SPACING, MINUTE));
+                let rotating = standing.as_ref().filter(|standing| standing.authority.stage != Stage::Steady);
+                row.is_busy = rotating
+                    .is_some_and(|standing| standing.blockers.is_empty() && standing.until <= now.plus(LONGEST_STAY));
+                let poll = now.plus(if rotating.is_some() { SECOND * 5 } else { MINUTE });
+                standing.map_or(poll, |standing| standing.until.min(poll))
+            }
+            _ => now,
+        };
+        self.queue.schedule(key, until);
+        if let Some(ledger) = moved {
+            let consumes = |row: &Row| matches!(&row.job, Job::Certificate(certificate, _) if certificate.ledger.name() == ledger.name());
+            to_wake.extend(self.rows.iter().filter(|(_, row)| consumes(row)).map(|(key, _)| key.clone()));
+        }
+        to_wake.iter().for_each(|key| self.wake(key));
+    }
+}

@@ -1,0 +1,380 @@
+//! One pass over one certificate: observe, let the core decide, act, until it says to wait.
+
+use certwheel_core::Problem;
+use certwheel_core::authority::Mark;
+use certwheel_core::facts::{Facts, Held, Offer, Reloaded, Signing};
+use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, Pair};
+use certwheel_core::reason::Reason;
+use certwheel_core::record::{Fault, Issued, Part, Record};
+use certwheel_core::step::{Action, Step, Wait, step};
+use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
+use futures_util::future::join_all;
+
+use super::kinds::{Certificate, Change, Host, Occasion, Written};
+use super::report::{Event, Report, differences};
+use crate::state::Revision;
+
+/// Far more than a rotation takes. It bounds a pass whose work something keeps undoing.
+const MAX_STEPS: usize = 400;
+const AFTER_CONFLICT: SignedDuration = SignedDuration::from_millis(40);
+
+/// What the engine remembers of a certificate besides its record.
+#[derive(Clone)]
+pub(super) struct Memory {
+    pub started: Timestamp,
+    pub has_reported: bool,
+    /// A fault of the record itself has no record to stand in.
+    pub state_fault: Option<Box<Fault>>,
+}
+
+pub(super) struct Passed {
+    pub wait: Wait,
+    pub saved: bool,
+    pub memory: Memory,
+}
+
+/// Why a pass ends early.
+enum Halt {
+    /// A rival changed the record, a store or the CA.
+    Conflict,
+    State(Problem),
+}
+
+struct Pass<'a> {
+    certificate: &'a Certificate,
+    host: &'a dyn Host,
+    report: &'a dyn Report,
+    record: Record,
+    saved: Record,
+    revision: Option<Revision>,
+    has_written: bool,
+    facts: Facts,
+}
+
+pub(super) async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report, mut memory: Memory) -> Passed {
+    let facts = Facts::new(memory.started, Vec::new(), Vec::new(), Ok(Offer::OnRequest));
+    let mut pass = Pass {
+        certificate,
+        host,
+        report,
+        record: Record::default(),
+        saved: Record::default(),
+        revision: None,
+        has_written: false,
+        facts,
+    };
+    let outcome = pass.work(&mut memory).await;
+    let (now, is_stored) = (host.now(), pass.is_stored());
+    let mut record = pass.saved;
+    record.about = certificate.spec.about.clone();
+    let state_fault = memory.state_fault.take();
+    let wait = match outcome {
+        Ok(wait) => {
+            state_fault.iter().for_each(|_| report.event(certificate, Event::Recovered(Part::State)));
+            wait
+        }
+        Err(Halt::Conflict) => {
+            // Rivals that always came back together would never let each other finish.
+            let jitter =
+                Fingerprint::of_parts([now, memory.started].map(|moment| moment.as_nanosecond().to_be_bytes()))
+                    .fraction();
+            Wait { until: now.plus(AFTER_CONFLICT.mul_f64(1.0 + 3.0 * jitter)), reason: Reason::Retry, busy: true }
+        }
+        Err(Halt::State(problem)) => {
+            record.faults.extend(state_fault.map(|fault| *fault));
+            record.fail(Part::State, problem, now);
+            memory.state_fault = record.fault(Part::State).cloned().map(Box::new);
+            memory.state_fault.iter().for_each(|fault| report.event(certificate, Event::Failed(fault)));
+            let retry_at = memory.state_fault.as_ref().and_then(|fault| fault.retry_at);
+            Wait { until: retry_at.unwrap_or(now).min(now.plus(MINUTE)), reason: Reason::Retry, busy: false }
+        }
+    };
+    report.certificate(certificate, &record, is_stored);
+    Passed { wait, saved: pass.has_written, memory }
+}
+
+impl Pass<'_> {
+    async fn work(&mut self, memory: &mut Memory) -> Result<Wait, Halt> {
+        let Certificate { id, ledger, spec, .. } = self.certificate;
+        (self.saved, self.revision) = ledger.record(id).await.map_err(Halt::State)?;
+        self.record = self.saved.clone();
+        self.observe().await;
+        self.record.lost |= self.revision.is_none() && self.stores().any(|held| held.mark.is_some());
+        // A new process has not logged the conditions that an earlier one recorded.
+        let mut unreported: Vec<Fault> = if memory.has_reported { Vec::new() } else { self.saved.faults.clone() };
+        for _ in 0..MAX_STEPS {
+            match step(spec, &self.record, &self.facts, self.host.now()) {
+                Step::Note(record) => self.record = *record,
+                Step::Act(action, reason) => self.act(action, &reason).await?,
+                Step::Wait(wait) => {
+                    self.save().await?;
+                    unreported.retain(|fault| self.record.faults.contains(fault));
+                    unreported.iter().for_each(|fault| self.tell(Event::Failed(fault)));
+                    memory.has_reported = true;
+                    return Ok(wait);
+                }
+            }
+        }
+        self.save().await?;
+        Ok(Wait { until: self.host.now().plus(SECOND * 5), reason: Reason::Retry, busy: false })
+    }
+
+    /// In the order that [`Facts`] demands.
+    async fn observe(&mut self) {
+        let Certificate { stores, trust, source, .. } = self.certificate;
+        self.facts.stores = join_all(stores.iter().map(|store| store.observe())).await;
+        self.facts.trust = join_all(trust.iter().map(|target| target.observe())).await;
+        self.facts.offer = source.observe(&self.record, self.host.now()).await;
+    }
+
+    async fn act(&mut self, action: Action, reason: &Reason) -> Result<(), Halt> {
+        match action {
+            // These two show nothing to any application, so the record can wait for the next save.
+            Action::CreateAuthority => self.create_authority().await,
+            Action::Issue if matches!(self.facts.offer, Ok(Offer::Signer(_))) => self.sign(reason).await?,
+            Action::Issue => {
+                self.save().await?;
+                self.ask(reason).await;
+            }
+            Action::PreHook => {
+                self.save().await?;
+                self.run_hook(reason).await;
+            }
+            Action::Trust { target, add, drop } => {
+                self.save().await?;
+                self.change_trust(target, &add, &drop).await?;
+            }
+            Action::Publish { store, set, mark } => {
+                self.save().await?;
+                self.publish(store, &set, mark.as_ref(), reason).await?;
+            }
+            Action::Reload(part) => {
+                self.save().await?;
+                self.reload(part, reason).await?;
+            }
+            Action::Verify { handshakes, .. } => {
+                self.save().await?;
+                self.verify(handshakes).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn create_authority(&mut self) {
+        let create = async {
+            let key = self.host.generate_key(KeyType::default()).await?;
+            self.certificate.source.create_authority(key, self.certificate.spec.about.ca, self.host.now()).await
+        };
+        match create.await {
+            Ok(Written::Yes) => self.tell(Event::AuthorityCreated),
+            Ok(Written::Conflict) => {}
+            Err(problem) => self.fail(Part::Source, problem),
+        }
+        self.observe().await;
+    }
+
+    async fn sign(&mut self, reason: &Reason) -> Result<(), Halt> {
+        self.facts.asked = true;
+        let (Ok(Offer::Signer(signing)), Some(request)) = (&self.facts.offer, &self.certificate.spec.request) else {
+            return Ok(());
+        };
+        let Signing { issuer, chain, root, bundle, .. } = &**signing;
+        let issue = async {
+            let key = self.host.generate_key(request.key_type).await?;
+            let now = self.host.now();
+            let leaf = self.certificate.source.sign(&Csr::new(request, &key)?, request, now).await?;
+            Ok::<_, Problem>((Pair::assemble(key, &[leaf])?.with_issuers(chain), now))
+        };
+        match issue.await {
+            Ok((pair, _)) if !pair.leaf().is_issued_by(issuer) => return Err(Halt::Conflict),
+            Ok((pair, at)) => {
+                self.record.claim(root.fingerprint(), pair.window(bundle).not_after);
+                self.note_issued(pair.leaf().fingerprint(), at, Some(request.lifetime), reason);
+                self.facts.fresh = Some(pair);
+            }
+            Err(problem) => self.fail(Part::Issuance, problem),
+        }
+        Ok(())
+    }
+
+    async fn ask(&mut self, reason: &Reason) {
+        self.facts.asked = true;
+        if let Err(problem) = self.certificate.source.ask(self.occasion(reason)).await {
+            return self.fail(Part::Issuance, problem);
+        }
+        self.observe().await;
+        let leaf = match &self.facts.offer {
+            Ok(Offer::Supplied { set, .. }) => set.pair.leaf().fingerprint(),
+            // A hook has handed the certificate back to its signer.
+            Ok(Offer::Signer(_) | Offer::NoAuthority) => return self.facts.asked = false,
+            Ok(Offer::OnRequest) | Err(_) => return,
+        };
+        if self.record.stored.as_ref().is_none_or(|stored| stored.leaf != leaf) {
+            self.note_issued(leaf, self.host.now(), None, reason);
+        } else if *reason == Reason::Requested {
+            self.record.renewals_done = self.record.renewals_asked;
+        } else {
+            let problem = Problem::new(
+                "the source gave the same certificate again",
+                "make it renew earlier, or set `renewAt` later",
+            );
+            self.fail(Part::Issuance, problem);
+        }
+    }
+
+    async fn run_hook(&mut self, reason: &Reason) {
+        self.facts.hook_ran = true;
+        let Some(hook) = &self.certificate.hook else { return };
+        match hook.before_issuance(self.occasion(reason)).await {
+            Ok(()) => self.record.clear(Part::Hook),
+            Err(problem) => self.fail(Part::Hook, problem),
+        }
+    }
+
+    async fn change_trust(&mut self, target: usize, add: &[Cert], drop: &[Fingerprint]) -> Result<(), Halt> {
+        self.confirm_source().await?;
+        match self.certificate.trust[target].change(add, drop).await {
+            Ok(Written::Yes) => self.tell(Event::TrustChanged { target, added: add.len(), dropped: drop.len() }),
+            Ok(Written::Conflict) => return Err(Halt::Conflict),
+            Err(problem) => self.fail(Part::Trust(target), problem),
+        }
+        self.observe().await;
+        Ok(())
+    }
+
+    async fn publish(&mut self, store: usize, set: &CertSet, mark: Option<&Mark>, reason: &Reason) -> Result<(), Halt> {
+        self.confirm_source().await?;
+        let revision = self.facts.stores[store].as_ref().map_or("", |held| &held.revision);
+        match self.certificate.stores[store].publish(set, mark, revision).await {
+            Ok(Written::Conflict) => return Err(Halt::Conflict),
+            Ok(Written::Yes) => self.tell(Event::Stored { store, set, reason }),
+            Err(problem) => {
+                self.fail(Part::Store(store), problem);
+                return Ok(());
+            }
+        }
+        self.observe().await;
+        match &self.facts.stores[store] {
+            Ok(Held { damage: Some(damage), .. }) => {
+                let problem = Problem::new(
+                    format!("it does not keep what was written: {damage}"),
+                    "check its file system, and what else writes to it",
+                );
+                self.fail(Part::Store(store), problem);
+            }
+            Ok(held) if held.pair.as_ref() != Some(&set.pair) => return Err(Halt::Conflict),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// With the record saved, an unchanged source means that every later gate will see its claims.
+    async fn confirm_source(&self) -> Result<(), Halt> {
+        let offer = self.certificate.source.observe(&self.record, self.host.now()).await;
+        if offer.ok().as_ref() == self.facts.offer.as_ref().ok() { Ok(()) } else { Err(Halt::Conflict) }
+    }
+
+    async fn reload(&mut self, part: Part, reason: &Reason) -> Result<(), Halt> {
+        let (kind, Some(delivery)) = (
+            match part {
+                Part::Escalate(index) => &self.certificate.escalations[index],
+                Part::Reload(index) => &self.certificate.reloads[index],
+                _ => return Ok(()),
+            },
+            self.record.delivery.clone(),
+        ) else {
+            return Ok(());
+        };
+        let outcome =
+            kind.reload(Change { reason, delivery: &delivery, bundle: self.bundle() }).await;
+        let now = self.host.now();
+        match &outcome {
+            Ok(Reloaded::Done) => {
+                self.facts.checked = false;
+                self.tell(Event::Reloaded { part, reason });
+            }
+            Ok(Reloaded::Later(until)) => self.facts.postponed.push((part, *until)),
+            Ok(Reloaded::Absent(_)) if !self.record.application_seen => {
+                let pause = (now.duration_since(self.facts.started) / 4).clamp(SECOND / 2, SECOND * 30);
+                self.facts.postponed.push((part, now.plus(pause)));
+            }
+            _ => {}
+        }
+        self.record.reloaded(part, &delivery.contents, outcome.clone(), now);
+        let saved = self.save().await;
+        if let Err(Halt::Conflict) = saved {
+            // Or else a `renew` at this moment would cause a second reload.
+            let note = |record: &mut Record| record.reloaded(part, &delivery.contents, outcome.clone(), now);
+            self.certificate.ledger.update_record(&self.certificate.id, note).await.map_err(Halt::State)?;
+        }
+        saved
+    }
+
+    async fn verify(&mut self, handshakes: usize) {
+        self.facts.checked = true;
+        let Some(stored) = &self.record.stored else { return };
+        let sightings =
+            join_all(self.certificate.verify.iter().map(|target| target.look(stored, handshakes))).await.concat();
+        self.record.sighted(stored.leaf, &sightings, self.host.now());
+    }
+
+    async fn save(&mut self) -> Result<(), Halt> {
+        if self.record == self.saved {
+            return Ok(());
+        }
+        let Certificate { id, ledger, .. } = self.certificate;
+        let revision = ledger.swap_record(id, &self.record, self.revision.as_ref()).await.map_err(Halt::State)?;
+        self.revision = Some(revision.ok_or(Halt::Conflict)?);
+        self.has_written = true;
+        differences(&self.saved, &self.record, |event| self.tell(event));
+        self.saved = self.record.clone();
+        Ok(())
+    }
+
+    fn note_issued(
+        &mut self,
+        leaf: Fingerprint,
+        at: Timestamp,
+        lifetime_asked: Option<SignedDuration>,
+        reason: &Reason,
+    ) {
+        self.record.note_issued(Issued {
+            leaf,
+            at,
+            lifetime_asked,
+            answers: self.record.renewals_asked,
+            reason: reason.clone(),
+        });
+        self.facts.checked = false;
+    }
+
+    fn occasion<'r>(&self, reason: &'r Reason) -> Occasion<'r> {
+        Occasion { reason, is_first: self.record.stored.is_none(), now: self.host.now() }
+    }
+
+    fn stores(&self) -> impl Iterator<Item = &Held> {
+        self.facts.stores.iter().flatten()
+    }
+
+    fn bundle(&self) -> &[Cert] {
+        match (self.stores().find_map(|held| held.bundle.as_deref()), &self.facts.offer) {
+            (Some(bundle), _) => bundle,
+            (None, Ok(Offer::Supplied { set, .. })) => &set.bundle,
+            (None, _) => &[],
+        }
+    }
+
+    fn is_stored(&self) -> bool {
+        let Some(stored) = &self.saved.stored else { return false };
+        let holds = |held: &Held| held.pair.as_ref().is_some_and(|pair| pair.leaf().fingerprint() == stored.leaf);
+        self.stores().filter(|held| holds(held)).count() == self.certificate.stores.len()
+    }
+
+    fn fail(&mut self, part: Part, problem: Problem) {
+        self.record.fail(part, problem, self.host.now());
+    }
+
+    fn tell(&self, event: Event<'_>) {
+        self.report.event(self.certificate, event);
+    }
+}

@@ -1,0 +1,74 @@
+//! How a mode learns what the engine did.
+
+use certwheel_core::Problem;
+use certwheel_core::pki::{CertSet, Fingerprint};
+use certwheel_core::reason::Reason;
+use certwheel_core::record::{Fault, Part, Record, Stored, Verdict};
+
+use super::{Certificate, Standing};
+use crate::state::Ledger;
+
+pub enum Event<'a> {
+    AuthorityCreated,
+    TrustChanged {
+        target: usize,
+        added: usize,
+        dropped: usize,
+    },
+    Stored {
+        store: usize,
+        set: &'a CertSet,
+        reason: &'a Reason,
+    },
+    /// The recorded leaf changed.
+    Rotated {
+        stored: &'a Stored,
+        is_first: bool,
+    },
+    Reloaded {
+        part: Part,
+        reason: &'a Reason,
+    },
+    Waiting {
+        cause: &'a str,
+    },
+    Verified {
+        leaf: Fingerprint,
+    },
+    Warned(&'a Problem),
+    Failed(&'a Fault),
+    Recovered(Part),
+}
+
+pub trait Report: Send + Sync {
+    fn event(&self, certificate: &Certificate, event: Event<'_>);
+    /// After each pass. `is_stored` means that every store holds the recorded leaf.
+    fn certificate(&self, certificate: &Certificate, record: &Record, is_stored: bool);
+    fn authority(&self, ledger: &Ledger, standing: Result<&Standing, &Problem>);
+}
+
+/// Tells what a saved record says that the one before it did not.
+pub fn differences(before: &Record, after: &Record, mut tell: impl FnMut(Event<'_>)) {
+    let is_verified = |record: &Record| record.verdict() == Some(Verdict::Verified);
+    if let Some(stored) = &after.stored {
+        let is_new = before.stored.as_ref().is_none_or(|old| old.leaf != stored.leaf);
+        if is_new {
+            tell(Event::Rotated { stored, is_first: before.stored.is_none() });
+            stored.warning.iter().for_each(|warning| tell(Event::Warned(warning)));
+        }
+        if is_verified(after) && (is_new || !is_verified(before)) {
+            tell(Event::Verified { leaf: stored.leaf });
+        }
+    }
+    if let (None, Some(cause)) = (before.waiting_for(), after.waiting_for()) {
+        tell(Event::Waiting { cause });
+    }
+    for fault in after.faults.iter().filter(|fault| {
+        before.fault(fault.part).is_none_or(|old| old.count != fault.count || old.problem != fault.problem)
+    }) {
+        tell(Event::Failed(fault));
+    }
+    for fault in before.faults.iter().filter(|fault| after.fault(fault.part).is_none()) {
+        tell(Event::Recovered(fault.part));
+    }
+}

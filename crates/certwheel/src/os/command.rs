@@ -1,0 +1,205 @@
+//! Running a user's command to its end, within a time limit.
+
+use std::io;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use certwheel_core::Problem;
+use certwheel_core::reason::Reason;
+use certwheel_core::text::printable;
+use rustix::process::{Signal, kill_process_group};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+
+use super::children::{self, Child};
+
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+const KEPT_OUTPUT: usize = 8192;
+const SHOWN_OUTPUT: usize = 300;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Program {
+    Shell(String),
+    /// The program and its arguments, with no shell.
+    Direct(Vec<String>),
+}
+
+impl Program {
+    pub fn command(&self) -> Command {
+        let words: Vec<&str> = match self {
+            Self::Shell(line) => vec!["/bin/sh", "-c", line],
+            Self::Direct(words) => words.iter().map(String::as_str).collect(),
+        };
+        let mut command = Command::new(words.first().unwrap_or(&""));
+        command.args(words.iter().skip(1));
+        command
+    }
+
+    /// The program alone, for messages: arguments and variables may hold a token.
+    pub fn name(&self) -> String {
+        let name = match self {
+            Self::Shell(line) => line.split_whitespace().next().filter(|word| !word.contains('=')),
+            Self::Direct(words) => words.first().map(String::as_str),
+        };
+        printable(name.unwrap_or("sh"))
+    }
+}
+
+/// What every command for one certificate is told, and where it runs.
+#[derive(Debug)]
+pub struct Context {
+    pub name: String,
+    pub folder: Arc<Path>,
+    pub paths: Option<Paths>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Paths {
+    pub cert: PathBuf,
+    pub key: PathBuf,
+    pub ca: Option<PathBuf>,
+}
+
+impl Context {
+    pub fn command(&self, program: &Program, reason: &Reason) -> Command {
+        let mut command = program.command();
+        command.current_dir(&self.folder).env("CERTWHEEL_NAME", &self.name).env("CERTWHEEL_REASON", reason.code());
+        self.paths.iter().for_each(|paths| paths.export(&mut command));
+        command
+    }
+}
+
+impl Paths {
+    pub fn export(&self, command: &mut Command) {
+        command
+            .env("CERTWHEEL_CERT", &self.cert)
+            .env("CERTWHEEL_KEY", &self.key)
+            .env("CERTWHEEL_CA", self.ca.as_deref().unwrap_or(Path::new("")));
+    }
+}
+
+/// Ends a command with everything that it started, if it is dropped while it runs.
+struct Group(Child);
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        self.0.pid().map(|leader| kill_process_group(leader, Signal::KILL));
+    }
+}
+
+pub async fn run(mut command: Command, name: &str, timeout: Duration) -> Result<(), Problem> {
+    let cannot_run = |error: io::Error| cannot_run(name, &error);
+    let (reader, writer) = io::pipe().map_err(cannot_run)?;
+    command.stdin(Stdio::null()).stdout(writer.try_clone().map_err(cannot_run)?).stderr(writer).process_group(0);
+    let group = Group(children::spawn(&mut command).map_err(cannot_run)?);
+    drop(command);
+    let mut pipe = Receiver::from_owned_fd(reader.into()).map_err(cannot_run)?;
+    let mut output: Vec<u8> = Vec::new();
+    let ended = tokio::time::timeout(timeout, async {
+        tokio::select! {
+            status = group.0.wait() => status,
+            () = collect(&mut pipe, &mut output) => group.0.wait().await,
+        }
+    });
+    let Ok(status) = ended.await else {
+        group.0.pid().map(|leader| kill_process_group(leader, Signal::KILL));
+        tokio::time::timeout(Duration::from_secs(1), group.0.wait()).await.ok();
+        let limit = certwheel_core::time::human(timeout.try_into().unwrap_or_default());
+        return Err(Problem::new(
+            format!("`{name}` did not end within {limit}{}", last_words(&output)),
+            "make it end sooner, or raise its `timeout`",
+        ));
+    };
+    // A server that the command started may keep the pipe, and must not die writing to it.
+    if tokio::time::timeout(Duration::from_millis(20), collect(&mut pipe, &mut output)).await.is_err() {
+        tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
+    }
+    match status.map_err(cannot_run)? {
+        status if status.success() => Ok(()),
+        status => Err(Problem::new(
+            format!("`{name}` {}{}", ending(status), last_words(&output)),
+            "run it by hand as the same user, and mend it",
+        )),
+    }
+}
+
+pub fn cannot_run(name: &str, error: &io::Error) -> Problem {
+    let (cause, fix) = match error.kind() {
+        io::ErrorKind::NotFound => {
+            ("it, or its interpreter, was not found".into(), "check its path and its first line")
+        }
+        io::ErrorKind::PermissionDenied => ("permission denied".into(), "make it executable"),
+        _ => (error.to_string(), "check that it is a program for this machine"),
+    };
+    Problem::new(format!("cannot run `{name}`: {cause}"), fix)
+}
+
+pub fn ending(status: ExitStatus) -> String {
+    match status.code() {
+        Some(code) => format!("exited with status {code}"),
+        None => format!("was ended by signal {}", status.signal().unwrap_or_default()),
+    }
+}
+
+async fn collect(pipe: &mut Receiver, output: &mut Vec<u8>) {
+    let mut chunk: Vec<u8> = vec![0; 4096];
+    while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
+        output.extend(&chunk[..length]);
+        output.drain(..output.len().saturating_sub(KEPT_OUTPUT));
+    }
+}
+
+/// The end of a command's output, without anything that could be a key or a token.
+fn last_words(output: &[u8]) -> String {
+    let text = String::from_utf8_lossy(output);
+    let text = match text.rsplit_once("PRIVATE KEY-----") {
+        Some((before, after)) if before.rsplit("-----").next().is_some_and(|marker| marker.starts_with("END")) => after,
+        Some(_) => "",
+        None => &text,
+    };
+    let looks_secret = |word: &str| {
+        let is_encoded = |run: &str| {
+            run.len() >= 32
+                && run.contains(|c: char| c.is_ascii_digit())
+                && (run.contains(char::is_uppercase) || !run.contains('/'))
+        };
+        word.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c)).any(is_encoded)
+            || word.matches(':').count() >= 8
+    };
+    let words: Vec<&str> =
+        text.split_whitespace().map(|word| if looks_secret(word) { "[hidden]" } else { word }).collect();
+    let said: Vec<char> = words.join(" ").chars().collect();
+    match said.len().checked_sub(SHOWN_OUTPUT) {
+        _ if said.is_empty() => String::new(),
+        Some(cut) => format!(": ...{}", printable(&String::from_iter(&said[cut..]))),
+        None => format!(": {}", printable(&String::from_iter(said))),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use certwheel_core::pki::{KeyType, PrivateKey};
+
+    use super::*;
+
+    #[test]
+    fn output_keeps_the_message_and_loses_keys() {
+        let key = PrivateKey::generate(KeyType::EcdsaP256).unwrap().to_pem();
+        assert_eq!(
+            last_words(format!("{key}nginx: [emerg] no /etc/nginx/a.conf\n").as_bytes()),
+            ": nginx: [emerg] no /etc/nginx/a.conf"
+        );
+        assert_eq!(last_words(&key.as_bytes()[..100]), "");
+        assert_eq!(last_words(key.lines().nth(1).unwrap().as_bytes()), ": [hidden]");
+        assert_eq!(last_words(b"bad token=0123456789abcdef0123456789abcdef\x1b"), ": bad [hidden]");
+    }
+
+    #[test]
+    fn a_command_is_named_without_its_arguments() {
+        assert_eq!(Program::Shell("curl -H 'Bearer s3cret' x".into()).name(), "curl");
+        assert_eq!(Program::Shell("TOKEN=s3cret reload".into()).name(), "sh");
+    }
+}

@@ -1,0 +1,130 @@
+//! File access that cannot hang the event loop, with errors that say what to do.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use certwheel_core::Problem;
+use certwheel_core::pki::pem;
+use certwheel_core::text::printable;
+use rustix::fs::OFlags;
+
+const PATIENCE: Duration = Duration::from_secs(30);
+const LOCK_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Runs file work on another thread, since a dead network mount blocks for ever.
+pub async fn blocking<T: Send + 'static>(
+    path: &Path,
+    work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
+    match tokio::time::timeout(PATIENCE, tokio::task::spawn_blocking(work)).await {
+        Ok(outcome) => outcome.map_err(Problem::internal)?,
+        Err(_) => Err(Problem::new(format!("{} gave no answer for 30s", shown(path)), "check its file system")),
+    }
+}
+
+/// Reads a regular file. It stops one byte past `limit`, so that the caller can refuse it.
+pub fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
+    // Opening a named pipe would otherwise wait for a writer.
+    let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path)?;
+    match file.metadata()? {
+        metadata if metadata.is_file() => read_up_to(file, limit),
+        metadata if metadata.is_dir() => Err(ErrorKind::IsADirectory.into()),
+        _ => Err(io::Error::other("it is not a regular file")),
+    }
+}
+
+pub fn read_up_to(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
+    let mut bytes: Vec<u8> = Vec::with_capacity(4096);
+    source.take(limit as u64 + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Reads a certificate or key file with `parse`, and names the file in any error.
+pub fn read_pem<T>(path: &Path, parse: fn(&[u8]) -> Result<T, Problem>) -> Result<T, Problem> {
+    let bytes = read(path, pem::MAX_BYTES).map_err(|error| problem("read", path, &error))?;
+    parse(&bytes).map_err(|problem| problem.at(shown(path)))
+}
+
+pub fn names_in(folder: &Path) -> io::Result<Vec<String>> {
+    fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+}
+
+/// Makes a folder with `mode` and its parents with 0755, whatever the umask.
+pub fn create_folder(path: &Path, mode: u32) -> io::Result<()> {
+    if path.is_dir() {
+        return Ok(());
+    }
+    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    parent.map_or(Ok(()), |parent| create_folder(parent, 0o755))?;
+    match DirBuilder::new().mode(mode).create(path) {
+        Ok(()) => fs::set_permissions(path, Permissions::from_mode(mode))?,
+        Err(_) if path.is_dir() => {}
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(ErrorKind::NotADirectory.into()),
+        Err(error) => return Err(error),
+    }
+    parent.and_then(|parent| File::open(parent).ok()).map_or(Ok(()), |parent| parent.sync_all())
+}
+
+pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
+    file.set_permissions(Permissions::from_mode(mode))
+}
+
+/// Takes an exclusive lock, which the kernel frees if this process dies.
+pub fn lock(file: &File) -> io::Result<()> {
+    let began = Instant::now();
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::WouldBlock) if began.elapsed() > LOCK_PATIENCE => {
+                return Err(ErrorKind::WouldBlock.into());
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
+        }
+    }
+}
+
+/// One spelling for a path, whether or not it exists yet: symlinks in the part that does are followed.
+pub fn resolve(path: &Path) -> PathBuf {
+    let mut resolved = PathBuf::new();
+    for component in std::path::absolute(path).unwrap_or_else(|_| path.into()).components() {
+        match component {
+            Component::ParentDir => drop(resolved.pop()),
+            other => resolved.push(other),
+        }
+        resolved = resolved.canonicalize().unwrap_or(resolved);
+    }
+    resolved
+}
+
+pub fn shown(path: &Path) -> String {
+    printable(&path.to_string_lossy())
+}
+
+/// tempfile names its random draft in errors, which would make each repeat look like a new fault.
+pub fn without_path(error: io::Error) -> io::Error {
+    error.kind().into()
+}
+
+pub fn problem(verb: &str, path: &Path, error: &io::Error) -> Problem {
+    let text = error.to_string();
+    let (cause, fix): (&str, String) = match error.kind() {
+        ErrorKind::NotFound => ("it does not exist", "check the path".into()),
+        ErrorKind::PermissionDenied => {
+            ("permission denied", format!("give user {} access to it", rustix::process::geteuid().as_raw()))
+        }
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            ("no space is left", "free some space on its file system".into())
+        }
+        ErrorKind::ReadOnlyFilesystem => ("the file system is read-only", "mount it writable".into()),
+        ErrorKind::NotADirectory => ("a part of the path is not a folder", "move that file away".into()),
+        ErrorKind::IsADirectory => ("it is a folder", "give the path of a file".into()),
+        ErrorKind::ResourceBusy => ("it is a mount point", "mount the folder that holds it instead".into()),
+        ErrorKind::WouldBlock => ("another process holds its lock", "check for a stopped certwheel".into()),
+        _ => (text.split(" (os error").next().unwrap_or(&text), "check the path and its file system".into()),
+    };
+    Problem::new(format!("cannot {verb} {}: {cause}", shown(path)), fix)
+}

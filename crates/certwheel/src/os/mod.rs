@@ -1,0 +1,34 @@
+//! What the kinds share of the operating system: files, processes, users and the clock.
+
+pub mod children;
+pub mod command;
+pub mod files;
+pub mod hooks;
+pub mod net;
+pub mod processes;
+pub mod signal;
+pub mod users;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::pki::{KeyType, PrivateKey};
+use certwheel_core::time::{SignedDuration, Timestamp};
+
+use crate::engine::Host;
+
+pub struct System;
+
+#[async_trait]
+impl Host for System {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    async fn sleep(&self, duration: SignedDuration) {
+        tokio::time::sleep(duration.try_into().unwrap_or_default()).await;
+    }
+
+    async fn generate_key(&self, key_type: KeyType) -> Result<PrivateKey, Problem> {
+        tokio::task::spawn_blocking(move || PrivateKey::generate(key_type)).await.map_err(Problem::internal)?
+    }
+}

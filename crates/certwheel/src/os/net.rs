@@ -1,0 +1,57 @@
+//! Outgoing connections.
+
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use certwheel_core::pki::Cert;
+use rustls::ClientConfig;
+use rustls::client::Resumption;
+use rustls::client::danger::ServerCertVerifier;
+use rustls::crypto::CryptoProvider;
+
+const MAX_ADDRESSES: usize = 64;
+
+pub fn provider() -> Arc<CryptoProvider> {
+    CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+}
+
+/// A client that never resumes, so that every handshake shows a certificate.
+pub fn client_config(verifier: Arc<dyn ServerCertVerifier>) -> io::Result<Arc<ClientConfig>> {
+    let builder = ClientConfig::builder_with_provider(provider())
+        .with_safe_default_protocol_versions()
+        .map_err(io::Error::other)?;
+    let mut config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+    config.resumption = Resumption::disabled();
+    Ok(Arc::new(config))
+}
+
+pub fn system_roots() -> Vec<Cert> {
+    rustls_native_certs::load_native_certs().certs.iter().filter_map(|der| Cert::from_der(der).ok()).collect()
+}
+
+pub async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
+    let mut addresses: Vec<SocketAddr> = match host.parse::<IpAddr>() {
+        Ok(address) => vec![SocketAddr::new(address, port)],
+        Err(_) => tokio::net::lookup_host((host, port))
+            .await
+            .map_err(|_| io::Error::other("its name does not resolve"))?
+            .collect(),
+    };
+    addresses.sort_unstable();
+    addresses.dedup();
+    addresses.truncate(MAX_ADDRESSES);
+    Ok(addresses)
+}
+
+/// An error in a few words that stay the same from try to try.
+pub fn describe(error: &io::Error) -> String {
+    let text = error.to_string();
+    match error.kind() {
+        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => {
+            "it closed the connection".into()
+        }
+        _ if text.contains("corrupt message") => "it does not speak TLS".into(),
+        _ => certwheel_core::text::printable(&text.split(" (os error").next().unwrap_or(&text).to_lowercase()),
+    }
+}

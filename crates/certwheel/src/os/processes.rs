@@ -1,0 +1,79 @@
+//! What /proc says about a process.
+
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::process::Pid;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::signal::Signal;
+
+/// The kernel cuts a process's name to this many bytes.
+const NAME_LENGTH: usize = 15;
+
+pub struct Process {
+    pub pid: Pid,
+    pub age: Duration,
+    parent: i32,
+    name: Vec<u8>,
+}
+
+impl Process {
+    /// `None` if it is gone, or only waits to be reaped.
+    pub fn with_id(pid: Pid) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+        // The name is in brackets, and may itself hold any byte.
+        let (open, close) = (stat.iter().position(|byte| *byte == b'(')?, stat.iter().rposition(|byte| *byte == b')')?);
+        let fields: Vec<&str> = std::str::from_utf8(&stat[close + 1..]).ok()?.split_whitespace().collect();
+        let ticks: f64 = fields.get(19)?.parse().ok()?;
+        let started = Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64);
+        let uptime: Duration = clock_gettime(ClockId::Boottime).try_into().ok()?;
+        let process = Self {
+            pid,
+            age: uptime.saturating_sub(started),
+            parent: fields[1].parse().ok()?,
+            name: stat.get(open + 1..close)?.to_vec(),
+        };
+        (!matches!(fields[0], "Z" | "X")).then_some(process)
+    }
+
+    /// The processes of this name, without their workers.
+    pub fn leaders_named(name: &str) -> Vec<Self> {
+        let pids = super::files::names_in(Path::new("/proc"))
+            .unwrap_or_default()
+            .into_iter()
+            .filter_map(|entry| Pid::from_raw(entry.parse().ok()?));
+        let mut found: Vec<Self> = pids
+            .filter(|pid| *pid != rustix::process::getpid())
+            .filter_map(Self::with_id)
+            .filter(|process| process.is_named(name))
+            .collect();
+        let pids: Vec<i32> = found.iter().map(|process| process.pid.as_raw_pid()).collect();
+        found.retain(|process| !pids.contains(&process.parent));
+        found
+    }
+
+    /// Whether it has a handler for `signal`, or waits for it with the signal blocked.
+    pub fn handles(&self, signal: Signal) -> bool {
+        let status = String::from_utf8_lossy(&self.read("status")).into_owned();
+        let masks =
+            status.lines().filter_map(|line| line.strip_prefix("SigCgt:").or_else(|| line.strip_prefix("SigBlk:")));
+        masks
+            .filter_map(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+            .any(|mask| mask >> (signal.number() - 1) & 1 == 1)
+    }
+
+    fn is_named(&self, name: &str) -> bool {
+        let (name, command_line) = (name.as_bytes(), self.read("cmdline"));
+        let mut words = command_line.split(|byte| *byte == 0);
+        let is_path_of = |word: &[u8]| word == name || word.rsplit(|byte| *byte == b'/').next() == Some(name);
+        let is_cut = name.len() > NAME_LENGTH && self.name == name[..NAME_LENGTH];
+        // A script's own name follows its interpreter's.
+        self.name == name || words.next().is_some_and(is_path_of) || (is_cut && words.next().is_some_and(is_path_of))
+    }
+
+    fn read(&self, file: &str) -> Vec<u8> {
+        fs::read(format!("/proc/{}/{file}", self.pid.as_raw_nonzero())).unwrap_or_default()
+    }
+}

@@ -1,0 +1,141 @@
+//! The application of `run -- COMMAND`: certwheel starts it, and signals or restarts it.
+
+use std::process::ExitStatus;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::facts::Reloaded;
+use certwheel_core::reason::Reason;
+use certwheel_core::time::Timestamp;
+use tokio::sync::Notify;
+
+use crate::engine::{Change, Reload};
+use crate::os::children::{self, Child};
+use crate::os::command::{Context, Program, cannot_run};
+use crate::os::processes::Process;
+use crate::os::signal::Signal;
+
+/// How long the application gets to stop at a restart, before it is killed.
+const GRACE: Duration = Duration::from_secs(10);
+
+pub struct Application {
+    program: Program,
+    state: Mutex<State>,
+    /// Held during a restart, so that the end which it causes is not taken for the application's.
+    restarting: tokio::sync::Mutex<()>,
+    started: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    running: Option<(Arc<Child>, Timestamp)>,
+    context: Option<Arc<Context>>,
+    is_stopping: bool,
+}
+
+impl Application {
+    pub fn new(program: Program) -> Self {
+        Self { program, state: Mutex::default(), restarting: tokio::sync::Mutex::new(()), started: Notify::new() }
+    }
+
+    pub fn start(&self, context: Arc<Context>) -> Result<(), Problem> {
+        let mut command = context.command(&self.program, &Reason::Bootstrap);
+        command.env_remove("CERTWHEEL_REASON").current_dir(".");
+        let began = Timestamp::now();
+        let child = children::spawn(&mut command).map_err(|error| cannot_run(&self.program.name(), &error))?;
+        let mut state = self.state();
+        (state.running, state.context) = (Some((Arc::new(child), began)), Some(context));
+        self.started.notify_one();
+        Ok(())
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.state().running.is_some()
+    }
+
+    pub async fn forward(&self, signal: Signal) {
+        self.state().is_stopping |= [Signal::TERM, Signal::INT].contains(&signal);
+        if let Some(pid) = self.child().and_then(|child| child.pid()) {
+            signal.send(pid).await.ok();
+        }
+    }
+
+    /// Waits until the application ends for good.
+    pub async fn ended(&self) -> ExitStatus {
+        loop {
+            let Some(child) = self.child() else {
+                self.started.notified().await;
+                continue;
+            };
+            let status = child.wait().await.unwrap_or_default();
+            let _settled = self.restarting.lock().await;
+            if self.child().is_some_and(|present| Arc::ptr_eq(&present, &child)) {
+                return status;
+            }
+        }
+    }
+
+    async fn restart(&self, since: Timestamp) -> Result<Reloaded, Problem> {
+        let _restarting = self.restarting.lock().await;
+        let (running, context) = {
+            let state = self.state();
+            (state.running.clone(), state.context.clone())
+        };
+        let (Some((child, began)), Some(context)) = (running, context) else { return Ok(Reloaded::Skipped) };
+        if began > since {
+            return Ok(Reloaded::Done);
+        }
+        for signal in [Signal::TERM, Signal::KILL] {
+            let Some(pid) = child.pid() else { break };
+            signal.send(pid).await.ok();
+            tokio::time::timeout(GRACE, child.wait()).await.ok();
+        }
+        if self.state().is_stopping {
+            return Ok(Reloaded::Skipped);
+        }
+        self.start(context).map(|()| Reloaded::Done)
+    }
+
+    fn child(&self) -> Option<Arc<Child>> {
+        self.state().running.as_ref().map(|(child, _)| child.clone())
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Until the application starts there is nothing to do: it will read the files as they are then.
+pub struct ReloadChild {
+    pub application: Arc<Application>,
+    /// `None` restarts it.
+    pub signal: Option<Signal>,
+}
+
+#[async_trait]
+impl Reload for ReloadChild {
+    async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
+        let Some(process) = self.application.child().and_then(|child| child.pid()).and_then(Process::with_id) else {
+            return Ok(Reloaded::Skipped);
+        };
+        match self.signal {
+            Some(signal) => super::signal::send(signal, &process, change).await,
+            None => self.application.restart(change.delivery.since).await,
+        }
+    }
+}
+
+/// Holds another reload back until the application has started. `nginx -s reload` would only fail.
+pub struct OnceStarted {
+    pub application: Arc<Application>,
+    pub reload: Box<dyn Reload>,
+}
+
+#[async_trait]
+impl Reload for OnceStarted {
+    async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
+        if self.application.has_started() { self.reload.reload(change).await } else { Ok(Reloaded::Skipped) }
+    }
+}

@@ -1,0 +1,6 @@
+//! How an application learns of a new certificate.
+
+pub mod child;
+pub mod exec;
+pub mod http;
+pub mod signal;

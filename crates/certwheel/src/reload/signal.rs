@@ -1,0 +1,141 @@
+//! Reload `signal`.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::facts::Reloaded;
+use certwheel_core::text::{decode, quote};
+use certwheel_core::time::{MINUTE, SignedDuration, Timestamp, TimestampExt};
+use rustix::process::Pid;
+
+use crate::engine::{Change, Reload};
+use crate::os::files::{self, blocking, problem, shown};
+use crate::os::processes::Process;
+use crate::os::signal::Signal;
+
+/// HAProxy loses a signal that comes within 100 ms of another.
+const SPACING: SignedDuration = SignedDuration::from_millis(200);
+/// A signal during start-up kills nginx and HAProxy.
+const START_UP: Duration = Duration::from_secs(1);
+/// How long a process that has no handler for the signal is given to install one.
+const SLOW_START_UP: Duration = Duration::from_secs(10);
+
+/// When each process was last signalled. Many certificates may share one server.
+static LAST_SENT: Mutex<BTreeMap<(i32, Signal), Timestamp>> = Mutex::new(BTreeMap::new());
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Signaller {
+    pub signal: Signal,
+    pub target: Target,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Target {
+    Process(String),
+    PidFile(PathBuf),
+    Pid(Pid),
+}
+
+#[async_trait]
+impl Reload for Signaller {
+    async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
+        let signaller = self.clone();
+        let place = if let Target::PidFile(path) = &self.target { path } else { Path::new("/proc") };
+        match blocking(place, move || signaller.find()).await? {
+            Ok(process) => send(self.signal, &process, change).await,
+            Err(absence) => Ok(Reloaded::Absent(absence)),
+        }
+    }
+}
+
+impl Signaller {
+    /// The inner error says why there is no such process.
+    fn find(&self) -> Result<Result<Process, Problem>, Problem> {
+        match &self.target {
+            Target::Pid(pid) => {
+                Ok(Process::with_id(*pid).ok_or_else(|| absent(format!("process {pid} is not running"))))
+            }
+            Target::PidFile(path) => self.read_pid_file(path),
+            Target::Process(name) => match Process::leaders_named(name) {
+                several if several.len() > 1 => {
+                    let pids: Vec<String> = several.iter().take(5).map(|process| process.pid.to_string()).collect();
+                    let cause = format!("several processes are named {} ({})", quote(name), pids.join(", "));
+                    Err(Problem::new(cause, "say which one with a pid file (`pidFile`, --pid-file)"))
+                }
+                mut one => Ok(one.pop().ok_or_else(|| absent(format!("no process is named {}", quote(name))))),
+            },
+        }
+    }
+
+    fn read_pid_file(&self, path: &Path) -> Result<Result<Process, Problem>, Problem> {
+        let text = match files::read(path, 4096) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            other => decode(&other.map_err(|error| problem("read", path, &error))?),
+        };
+        // PostgreSQL puts more lines after the id.
+        let Some(word) = text.split_whitespace().next() else {
+            return Ok(Err(absent(format!("the pid file {} is missing or empty", shown(path)))));
+        };
+        let pid = parse_pid(word).map_err(|_| {
+            Problem::new(format!("{} holds no process id", shown(path)), "give the path of the server's pid file")
+        })?;
+        let file_age = path
+            .metadata()
+            .and_then(|metadata| metadata.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok())
+            .unwrap_or_default();
+        // After a reboot the id may belong to a stranger, whom the signal would kill.
+        let is_stranger = |process: &Process| {
+            pid == rustix::process::getpid() || (process.age + START_UP * 2 < file_age && !process.handles(self.signal))
+        };
+        let process = Process::with_id(pid).filter(|process| !is_stranger(process));
+        Ok(process.ok_or_else(|| absent(format!("the process that {} names ({pid}) has ended", shown(path)))))
+    }
+}
+
+/// 0 and negative numbers would signal whole groups of processes.
+pub fn parse_pid(text: &str) -> Result<Pid, Problem> {
+    let pid = text.trim().parse().ok().filter(|pid| *pid > 0).and_then(Pid::from_raw);
+    pid.ok_or_else(|| Problem::new(format!("{} is not a process id", quote(text)), "give a number above 0"))
+}
+
+pub(super) async fn send(signal: Signal, process: &Process, change: Change<'_>) -> Result<Reloaded, Problem> {
+    let (now, pid) = (Timestamp::now(), process.pid);
+    if process.age < START_UP {
+        return Ok(Reloaded::Later(now.plus((START_UP - process.age).try_into().unwrap_or_default())));
+    } else if process.age < SLOW_START_UP
+        && !process.handles(signal)
+        && ![Signal::TERM, Signal::INT, Signal::KILL].contains(&signal)
+    {
+        return Ok(Reloaded::Later(now.plus(SPACING)));
+    }
+    let last_sent = || LAST_SENT.lock().unwrap_or_else(PoisonError::into_inner);
+    let key = (pid.as_raw_pid(), signal);
+    last_sent().retain(|_, sent| *sent <= now && now < sent.plus(MINUTE));
+    match last_sent().get(&key).copied() {
+        Some(sent) if sent > change.delivery.since => return Ok(Reloaded::Done),
+        Some(sent) if now < sent.plus(SPACING) => return Ok(Reloaded::Later(sent.plus(SPACING))),
+        _ => {}
+    }
+    let Err(error) = signal.send(pid).await else {
+        last_sent().insert(key, now);
+        return Ok(Reloaded::Done);
+    };
+    match Process::with_id(pid) {
+        None => Ok(Reloaded::Absent(absent(format!("process {pid} has ended")))),
+        Some(_) => Err(Problem::new(
+            format!("cannot send {signal} to process {pid}: {error}"),
+            "run certwheel as that process's user, or as root",
+        )),
+    }
+}
+
+fn absent(cause: String) -> Problem {
+    Problem::new(cause, "start the application, or correct the reload's target")
+}

@@ -1,0 +1,67 @@
+//! The hooks that run before an issuance, and those that take the source's place.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::Policy;
+use certwheel_core::facts::Offer;
+use certwheel_core::pki::{Cert, Csr, PrivateKey, Request};
+use certwheel_core::record::Record;
+use certwheel_core::time::Timestamp;
+
+use super::Staging;
+use crate::engine::{Hook, Occasion, Source, Written};
+use crate::os::command::{self, Context, DEFAULT_TIMEOUT};
+use crate::os::hooks::{Hooks, Moment};
+
+pub struct Before {
+    pub hooks: Hooks,
+    pub context: Arc<Context>,
+}
+
+#[async_trait]
+impl Hook for Before {
+    async fn before_issuance(&self, occasion: Occasion<'_>) -> Result<(), Problem> {
+        let Some(script) = self.hooks.script(Moment::Before, occasion.is_first)? else { return Ok(()) };
+        command::run(self.context.command(&script.program, occasion.reason), &script.name, DEFAULT_TIMEOUT).await
+    }
+}
+
+/// A source whose first certificate, or whose renewals, a script may supply instead.
+pub struct Instead {
+    pub hooks: Hooks,
+    pub context: Arc<Context>,
+    pub staging: Staging,
+    pub source: Box<dyn Source>,
+}
+
+#[async_trait]
+impl Source for Instead {
+    async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        match self.staging.good(now).await {
+            Some(set) => Ok(Offer::Supplied { set, renewable: true }),
+            None if self.hooks.has(Moment::Instead, record.stored.is_none()) => Ok(Offer::OnRequest),
+            None => self.source.observe(record, now).await,
+        }
+    }
+
+    async fn create_authority(&self, key: PrivateKey, policy: Policy, now: Timestamp) -> Result<Written, Problem> {
+        self.source.create_authority(key, policy, now).await
+    }
+
+    async fn sign(&self, csr: &Csr, request: &Request, now: Timestamp) -> Result<Cert, Problem> {
+        self.source.sign(csr, request, now).await
+    }
+
+    async fn ask(&self, occasion: Occasion<'_>) -> Result<(), Problem> {
+        match self.hooks.script(Moment::Instead, occasion.is_first)? {
+            Some(script) => {
+                self.staging.fill(&script.program, &script.name, DEFAULT_TIMEOUT, &self.context, occasion.reason).await
+            }
+            // What a script supplied has run its course, and the source takes over.
+            None if self.staging.good(occasion.now).await.is_some() => self.staging.clear().await,
+            None => self.source.ask(occasion).await,
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! A shelf in a folder, which several processes may share.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+
+use super::{CA_DOCUMENT, Revision, Shelf};
+use crate::os::files::{self, blocking, problem};
+
+const DRAFT_PREFIX: &str = ".draft-";
+const MAX_DOCUMENT: usize = 8 << 20;
+
+pub struct Folder(Arc<Path>);
+
+impl Folder {
+    pub fn new(path: &Path) -> Self {
+        Self(path.into())
+    }
+
+    /// `$STATE_DIRECTORY` as systemd sets it, or else the XDG state folder.
+    pub fn default_path() -> Result<PathBuf, Problem> {
+        let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
+        variable("STATE_DIRECTORY")
+            .and_then(|list| std::env::split_paths(&list).next())
+            .or_else(|| {
+                variable("XDG_STATE_HOME")
+                    .map(PathBuf::from)
+                    .filter(|base| base.is_absolute())
+                    .map(|base| base.join("certwheel"))
+            })
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state/certwheel")))
+            .ok_or_else(|| Problem::new("there is no home folder to keep the state in", "give one with --state"))
+    }
+
+    /// Makes the folder if need be, and removes what killed writers left.
+    pub fn prepare(path: &Path) -> Result<(), Problem> {
+        files::create_folder(path, 0o700).map_err(|error| {
+            let Problem { cause, fix } = problem("create the state folder", path, &error);
+            Problem::new(cause, format!("{fix}, or choose another with --state"))
+        })?;
+        sweep(path);
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Shelf for Folder {
+    fn place(&self, name: &str) -> String {
+        files::shown(&self.0.join(name))
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
+        let path = self.0.join(name);
+        blocking(&self.0, move || read(&path)).await
+    }
+
+    async fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem> {
+        let (folder, path, expected) = (self.0.clone(), self.0.join(name), expected.copied());
+        let write =
+            move || swap(&folder, &path, expected, bytes.as_deref()).map_err(|error| problem("write", &path, &error));
+        blocking(&self.0, write).await
+    }
+
+    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem> {
+        let folder = self.0.clone();
+        let list = move || {
+            let mut names: Vec<String> = match files::names_in(&folder) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+                other => other.map_err(|error| problem("list", &folder, &error))?,
+            };
+            names.retain(|name| wanted(name));
+            names.sort_unstable();
+            Ok(names
+                .into_iter()
+                .filter_map(|name| read(&folder.join(&name)).transpose().map(|bytes| (name, bytes)))
+                .collect())
+        };
+        blocking(&self.0, list).await
+    }
+}
+
+fn read(path: &Path) -> Result<Option<Vec<u8>>, Problem> {
+    match files::read(path, MAX_DOCUMENT) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some).map_err(|error| problem("read", path, &error)),
+    }
+}
+
+/// The lock is on the document itself and spans no slow step, so a stopped writer holds up little.
+fn swap(folder: &Path, path: &Path, expected: Option<Revision>, bytes: Option<&[u8]>) -> io::Result<bool> {
+    let draft = bytes.map(|bytes| write_draft(folder, bytes)).transpose()?;
+    let outcome = match (expected, draft) {
+        (None, None) => Ok(true),
+        (None, Some(draft)) => draft.persist_noclobber(path).map(|_| true).map_err(|failure| failure.error),
+        (Some(expected), draft) => File::options().read(true).write(true).open(path).and_then(|present| {
+            files::lock(&present)?;
+            let mut content: Vec<u8> = Vec::new();
+            (&present).take(MAX_DOCUMENT as u64 + 1).read_to_end(&mut content)?;
+            if present.metadata()?.ino() != fs::metadata(path)?.ino() || Revision::of(&content) != expected {
+                return Ok(false);
+            }
+            draft.map_or_else(
+                || fs::remove_file(path),
+                |draft| draft.persist(path).map(drop).map_err(|failure| failure.error),
+            )?;
+            Ok(true)
+        }),
+    };
+    match outcome {
+        Ok(true) => File::open(folder)?.sync_all()?,
+        Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) => return Ok(false),
+        other => return other,
+    }
+    if path.ends_with(CA_DOCUMENT) {
+        sweep(folder);
+    }
+    Ok(true)
+}
+
+fn write_draft(folder: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
+    files::create_folder(folder, 0o700)?;
+    let mut draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(folder).map_err(files::without_path)?;
+    draft.as_file().try_lock().ok();
+    files::set_mode(draft.as_file(), 0o600)?;
+    give_to_owner(folder, draft.as_file());
+    draft.as_file_mut().write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    Ok(draft)
+}
+
+/// So that `sudo certwheel renew` does not lock the service's own user out.
+pub(super) fn give_to_owner(folder: &Path, file: &File) {
+    if let (true, Ok(owner)) = (rustix::process::geteuid().is_root(), fs::metadata(folder)) {
+        fchown(file, Some(owner.uid()), Some(owner.gid())).ok();
+    }
+}
+
+/// A draft whose writer died may hold a CA key that has since been destroyed.
+fn sweep(folder: &Path) {
+    for name in files::names_in(folder).unwrap_or_default().iter().filter(|name| name.starts_with(DRAFT_PREFIX)) {
+        let path = folder.join(name);
+        if File::open(&path).is_ok_and(|draft| draft.try_lock().is_ok()) {
+            fs::remove_file(path).ok();
+        }
+    }
+}

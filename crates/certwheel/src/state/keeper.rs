@@ -1,0 +1,73 @@
+//! Which `run` keeps which record, when several share a state folder.
+//!
+//! A keeper is a config file or a command line. While it runs it holds a shared lock on a file
+//! named after it, so others can tell whether it is alive.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use certwheel_core::Problem;
+use certwheel_core::pki::Fingerprint;
+use certwheel_core::record::Record;
+use certwheel_core::spec::About;
+use certwheel_core::time::Timestamp;
+
+use super::Ledger;
+
+/// Shows that a keeper is alive, until it is dropped.
+pub struct Presence(#[expect(dead_code, reason = "held for its lock")] Option<File>);
+
+/// A read-only or full state folder shows as a fault of each certificate, so it is no error here.
+pub fn announce(state: &Path, keeper: &str) -> Presence {
+    let path = lock_path(state, keeper);
+    let file = File::options().create(true).append(true).open(&path).or_else(|_| File::open(&path)).ok();
+    file.iter().for_each(|file| super::folder::give_to_owner(state, file));
+    Presence(file.filter(|file| file.lock_shared().is_ok()))
+}
+
+pub fn is_alive(state: &Path, keeper: &str) -> bool {
+    File::open(lock_path(state, keeper)).is_ok_and(|file| file.try_lock().is_err())
+}
+
+fn lock_path(state: &Path, keeper: &str) -> PathBuf {
+    state.join(format!(".keeper-{}", Fingerprint::of(keeper.as_bytes()).short()))
+}
+
+/// The records that `mine` replace or that this keeper no longer describes. Refuses a store that
+/// a running keeper writes, since the two would undo each other for ever.
+pub async fn superseded(
+    ledger: &Ledger,
+    mine: &[(&str, &About)],
+    is_alive: impl Fn(&str) -> bool,
+) -> Result<Vec<String>, Problem> {
+    let ids: std::collections::BTreeSet<&str> = mine.iter().map(|(id, _)| *id).collect();
+    let mut found: Vec<String> = Vec::new();
+    for consumer in ledger.consumers().await.unwrap_or_default() {
+        let Ok(Record { about, retired, .. }) = &consumer.record else { continue };
+        let is_same_keeper = mine.first().is_some_and(|(_, own)| own.keeper == about.keeper);
+        let overlaps = |(id, own): &&(&str, &About)| {
+            *id == consumer.id
+                || own.stores.iter().any(|place| about.stores.iter().any(|theirs| theirs.collides_with(place)))
+        };
+        let rival = if is_same_keeper || *retired { None } else { mine.iter().find(overlaps) };
+        if let Some((_, own)) = rival.filter(|_| is_alive(&about.keeper)) {
+            return Err(Problem::new(
+                format!("{}: its store is being written by another running certwheel ({})", own.name, about.keeper),
+                "stop that one first, or choose another folder",
+            ));
+        }
+        if !ids.contains(consumer.id.as_str()) && (is_same_keeper || *retired || rival.is_some()) {
+            found.push(consumer.id);
+        }
+    }
+    Ok(found)
+}
+
+/// Ends a certificate. Its record stays for as long as one of its leaves may be presented.
+pub async fn retire(ledger: &Ledger, id: &str, now: Timestamp) -> Result<(), Problem> {
+    let is_spent = |record: &Record| record.authority.is_none() || record.claims.iter().all(|claim| claim.until <= now);
+    if !ledger.remove_record(id, is_spent).await? && !ledger.record(id).await?.0.retired {
+        ledger.update_record(id, |record| record.retired = true).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,190 @@
+//! What certwheel remembers: the built-in CA, and a record for each certificate.
+//!
+//! A [`Shelf`] keeps named documents with compare-and-swap. A [`Ledger`] gives them their format.
+
+mod folder;
+pub mod keeper;
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::{self, Authority, Consumer};
+use certwheel_core::pki::Fingerprint;
+use certwheel_core::record::{self, Record};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+pub use self::folder::Folder;
+
+pub const CA_DOCUMENT: &str = "ca.json";
+const MAX_UPDATE_TRIES: usize = 50;
+
+/// The digest of a document's bytes.
+pub type Revision = Fingerprint;
+
+#[async_trait]
+pub trait Shelf: Send + Sync {
+    /// Where a document is, for messages.
+    fn place(&self, name: &str) -> String;
+    async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem>;
+    /// Replaces a document, or removes it, if it is still as `expected`. Durable once it says so.
+    async fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem>;
+    /// Every document whose name is `wanted`, read afresh.
+    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem>;
+}
+
+pub struct Ledger {
+    name: Arc<str>,
+    shelf: Box<dyn Shelf>,
+    /// Every pass reads the CA, and parsing its keys is most of that cost.
+    parsed: Mutex<Option<(Arc<Authority>, Revision)>>,
+}
+
+#[derive(Serialize)]
+struct Versioned<T> {
+    version: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+enum Unreadable {
+    Damaged,
+    Newer(Problem),
+}
+
+impl Ledger {
+    pub fn new(name: &str, shelf: Box<dyn Shelf>) -> Self {
+        Self { name: name.into(), shelf, parsed: Mutex::new(None) }
+    }
+
+    pub fn in_folder(path: &std::path::Path) -> Self {
+        Self::new(&crate::os::files::shown(path), Box::new(Folder::new(path)))
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.name
+    }
+
+    /// A record that does not exist is empty, and a damaged one is empty but for `lost`.
+    pub async fn record(&self, id: &str) -> Result<(Record, Option<Revision>), Problem> {
+        let name = record_document(id);
+        let Some(bytes) = self.shelf.read(&name).await? else { return Ok((Record::default(), None)) };
+        let record = match decode(&bytes, record::VERSION) {
+            Ok(record) => record,
+            Err(Unreadable::Damaged) => Record { lost: true, ..Record::default() },
+            Err(Unreadable::Newer(problem)) => return Err(problem.at(self.shelf.place(&name))),
+        };
+        Ok((record, Some(Revision::of(&bytes))))
+    }
+
+    /// `None` if the record is no longer at the `expected` revision.
+    pub async fn swap_record(
+        &self,
+        id: &str,
+        record: &Record,
+        expected: Option<&Revision>,
+    ) -> Result<Option<Revision>, Problem> {
+        let bytes = encode(record, record::VERSION)?;
+        let revision = Revision::of(&bytes);
+        Ok(self.shelf.swap(&record_document(id), expected, Some(bytes)).await?.then_some(revision))
+    }
+
+    pub async fn update_record(&self, id: &str, change: impl Fn(&mut Record)) -> Result<Record, Problem> {
+        for _ in 0..MAX_UPDATE_TRIES {
+            let (mut record, revision) = self.record(id).await?;
+            change(&mut record);
+            if self.swap_record(id, &record, revision.as_ref()).await?.is_some() {
+                return Ok(record);
+            }
+        }
+        Err(Problem::new("it keeps changing", "try again").at(self.shelf.place(&record_document(id))))
+    }
+
+    pub async fn remove_record(&self, id: &str, is_spent: impl Fn(&Record) -> bool) -> Result<bool, Problem> {
+        let (record, revision) = self.record(id).await?;
+        Ok(is_spent(&record) && self.shelf.swap(&record_document(id), revision.as_ref(), None).await?)
+    }
+
+    pub async fn consumers(&self) -> Result<Vec<Consumer>, Problem> {
+        let consumer = |(name, bytes): (String, Result<Vec<u8>, Problem>)| {
+            let record = bytes.and_then(|bytes| match decode(&bytes, record::VERSION) {
+                Ok(record) => Ok(record),
+                Err(Unreadable::Newer(problem)) => Err(problem.at(self.shelf.place(&name))),
+                Err(Unreadable::Damaged) => Err(Problem::new(
+                    format!("{} is damaged", self.shelf.place(&name)),
+                    "start its `certwheel run`, which writes it anew; if there is none, delete it",
+                )),
+            });
+            Some(Consumer { id: record_id(&name)?.to_owned(), record })
+        };
+        Ok(self.shelf.list(|name| record_id(name).is_some()).await?.into_iter().filter_map(consumer).collect())
+    }
+
+    pub async fn authority(&self) -> Result<Option<(Arc<Authority>, Revision)>, Problem> {
+        let Some(bytes) = self.shelf.read(CA_DOCUMENT).await? else { return Ok(None) };
+        let revision = Revision::of(&bytes);
+        let mut parsed = self.parsed.lock().unwrap_or_else(PoisonError::into_inner);
+        if parsed.as_ref().is_none_or(|(_, known)| *known != revision) {
+            *parsed = Some(match decode_authority(&bytes) {
+                Ok(authority) => (Arc::new(authority), revision),
+                Err(Unreadable::Newer(problem)) => return Err(problem.at(self.shelf.place(CA_DOCUMENT))),
+                Err(Unreadable::Damaged) => {
+                    return Err(Problem::new(
+                        format!("the CA in {} is damaged", self.shelf.place(CA_DOCUMENT)),
+                        "restore it from a backup, or run `certwheel ca recover` to make a new CA; clients then need the new ca.crt",
+                    ));
+                }
+            });
+        }
+        Ok(parsed.clone())
+    }
+
+    pub async fn swap_authority(&self, authority: &Authority, expected: Option<&Revision>) -> Result<bool, Problem> {
+        self.shelf.swap(CA_DOCUMENT, expected, Some(encode(authority, authority::VERSION)?)).await
+    }
+
+    /// Moves a damaged CA out of the way, keeping its bytes. Returns where they are.
+    pub async fn set_damaged_authority_aside(&self) -> Result<Option<String>, Problem> {
+        let is_damaged = |bytes: &Vec<u8>| matches!(decode_authority(bytes), Err(Unreadable::Damaged));
+        let Some(bytes) = self.shelf.read(CA_DOCUMENT).await?.filter(is_damaged) else { return Ok(None) };
+        let revision = Revision::of(&bytes);
+        let aside = format!("ca.damaged-{}", revision.short());
+        self.shelf.swap(&aside, None, Some(bytes)).await?;
+        self.shelf.swap(CA_DOCUMENT, Some(&revision), None).await?;
+        Ok(Some(self.shelf.place(&aside)))
+    }
+}
+
+pub fn record_document(id: &str) -> String {
+    format!("cert.{id}.json")
+}
+
+pub fn record_id(document: &str) -> Option<&str> {
+    document.strip_prefix("cert.")?.strip_suffix(".json")
+}
+
+fn encode<T: Serialize>(content: &T, version: u32) -> Result<Vec<u8>, Problem> {
+    serde_json::to_vec(&Versioned { version, content }).map_err(Problem::internal)
+}
+
+/// serde's own message is dropped, because it may quote a key.
+fn decode<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, Unreadable> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u32,
+    }
+    let text = certwheel_core::text::decode(bytes);
+    match serde_json::from_str::<Header>(&text).map_err(|_| Unreadable::Damaged)?.version {
+        version if version > known => Err(Unreadable::Newer(Problem::new(
+            format!("it has format version {version}, and this certwheel knows only up to {known}"),
+            "upgrade certwheel",
+        ))),
+        _ => serde_json::from_str(&text).map_err(|_| Unreadable::Damaged),
+    }
+}
+
+fn decode_authority(bytes: &[u8]) -> Result<Authority, Unreadable> {
+    decode(bytes, authority::VERSION)
+        .and_then(|authority: Authority| authority.is_whole().then_some(authority).ok_or(Unreadable::Damaged))
+}

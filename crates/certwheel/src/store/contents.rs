@@ -1,0 +1,233 @@
+//! The files that a set is stored as, and the stamp that says what was written.
+//!
+//! The stamp is a stored format. Add fields with defaults; anything else needs a new version.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use certwheel_core::Problem;
+use certwheel_core::authority::Mark;
+use certwheel_core::facts::Held;
+use certwheel_core::pki::{Cert, CertSet, Fingerprint, Pair, PrivateKey, pem};
+use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKeyChain};
+use serde::{Deserialize, Serialize};
+
+use crate::os::files::{self, problem, shown};
+
+const STAMP_VERSION: u32 = 1;
+const DEFAULT_PASSWORD: &str = "changeit";
+const MAX_PASSWORD: usize = 1024;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Contents {
+    pub names: FileNames,
+    pub combined: bool,
+    pub pkcs12: Option<Pkcs12>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileNames {
+    pub cert: Cow<'static, str>,
+    pub key: Cow<'static, str>,
+    pub ca: Cow<'static, str>,
+    pub combined: Cow<'static, str>,
+    pub keystore: Cow<'static, str>,
+    pub truststore: Cow<'static, str>,
+}
+
+impl Default for FileNames {
+    fn default() -> Self {
+        Self {
+            cert: "tls.crt".into(),
+            key: "tls.key".into(),
+            ca: "ca.crt".into(),
+            combined: "tls-combined.pem".into(),
+            keystore: "keystore.p12".into(),
+            truststore: "truststore.p12".into(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pkcs12 {
+    pub password_file: Option<PathBuf>,
+}
+
+/// Keystores are salted, so only this can tell whether one is still what was written.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Stamp {
+    version: u32,
+    mark: Option<Mark>,
+    files: BTreeMap<String, Fingerprint>,
+    rendering: Fingerprint,
+}
+
+/// Files by name.
+pub(super) type Rendered = BTreeMap<String, Vec<u8>>;
+
+impl Contents {
+    /// Each file that may be written, and whether it holds the key.
+    pub fn files(&self) -> impl Iterator<Item = (&str, bool)> {
+        let FileNames { cert, key, ca, combined, keystore, truststore } = &self.names;
+        let p12 = self.pkcs12.is_some();
+        [
+            (cert, false, true),
+            (key, true, true),
+            (ca, false, true),
+            (combined, true, self.combined),
+            (keystore, true, p12),
+            (truststore, false, p12),
+        ]
+        .into_iter()
+        .filter_map(|(name, has_key, is_wanted)| is_wanted.then_some((&**name, has_key)))
+    }
+
+    pub fn password(&self) -> Result<String, Problem> {
+        let Some(path) = self.pkcs12.as_ref().and_then(|pkcs12| pkcs12.password_file.as_deref()) else {
+            return Ok(DEFAULT_PASSWORD.into());
+        };
+        let bytes = files::read(path, MAX_PASSWORD).map_err(|error| problem("read", path, &error))?;
+        let text = certwheel_core::text::decode(&bytes);
+        match text.trim_end_matches('\n') {
+            password
+                if !password.is_empty()
+                    && bytes.len() <= MAX_PASSWORD
+                    && password.bytes().all(|byte| matches!(byte, b' '..=b'~')) =>
+            {
+                Ok(password.into())
+            }
+            _ => Err(Problem::new(
+                "it holds no password that Java can use",
+                "write one line of up to 1,024 printable ASCII characters",
+            )
+            .at(shown(path))),
+        }
+    }
+
+    /// A set with no roots, as from a public CA, has no `ca.crt` and no truststore.
+    pub(super) fn render(
+        &self,
+        set: &CertSet,
+        mark: Option<&Mark>,
+        password: &str,
+    ) -> Result<(Rendered, Stamp), Problem> {
+        let join = |certificates: &[Cert]| certificates.iter().map(Cert::to_pem).collect::<String>();
+        let (names, chain, key, has_roots) =
+            (&self.names, join(set.pair.chain()), set.pair.key().to_pem(), !set.bundle.is_empty());
+        let p12 = |store: p12_keystore::Result<KeyStore>| {
+            store.and_then(|store| store.writer(password).write()).map_err(|error| {
+                Problem::new(format!("PKCS#12 cannot hold this certificate: {error}"), "leave the format out")
+            })
+        };
+        let rendered: Rendered = [
+            (&names.combined, self.combined.then(|| format!("{chain}{key}").into_bytes())),
+            (&names.cert, Some(chain.into_bytes())),
+            (&names.key, Some(key.into_bytes())),
+            (&names.ca, has_roots.then(|| join(&set.bundle).into_bytes())),
+            (&names.keystore, self.pkcs12.as_ref().map(|_| p12(keystore(&set.pair))).transpose()?),
+            (
+                &names.truststore,
+                self.pkcs12.as_ref().filter(|_| has_roots).map(|_| p12(truststore(&set.bundle))).transpose()?,
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(name, bytes)| Some((name.to_string(), bytes?)))
+        .collect();
+        let files = rendered.iter().map(|(name, bytes)| (name.clone(), Fingerprint::of(bytes))).collect();
+        Ok((
+            rendered,
+            Stamp {
+                version: STAMP_VERSION,
+                mark: mark.cloned(),
+                files,
+                rendering: self.rendering(set.pair.key(), password),
+            },
+        ))
+    }
+
+    /// What `found` holds, and the first thing in which it is not what should be there.
+    pub(super) fn judge(&self, found: &Rendered, stamp: Option<&Stamp>, password: &str) -> Held {
+        let parse_pair = || {
+            Pair::assemble(
+                pem::private_key(found.get(&*self.names.key)?).ok()?,
+                &pem::certificates(found.get(&*self.names.cert)?).ok()?,
+            )
+            .ok()
+        };
+        let pair = parse_pair();
+        let is_as_written = |name: &str| {
+            stamp.is_none_or(|stamp| {
+                stamp.files.get(name).copied() == found.get(name).map(|bytes| Fingerprint::of(bytes))
+            })
+        };
+        let bundle = match found.get(&*self.names.ca).filter(|_| is_as_written(&self.names.ca)) {
+            Some(bytes) => pem::certificates(bytes).ok(),
+            None => stamp.filter(|stamp| !stamp.files.contains_key(&*self.names.ca)).map(|_| Vec::new()),
+        };
+        let damage = match (stamp, self.files().find(|(name, _)| !is_as_written(name))) {
+            (None, _) => (!found.is_empty()).then(|| "the files there were not written by certwheel".into()),
+            (_, Some((name, _))) => {
+                Some(format!("{name} {}", if found.contains_key(name) { "was changed" } else { "is missing" }))
+            }
+            (Some(stamp), None) => pair
+                .as_ref()
+                .filter(|pair| stamp.rendering != self.rendering(pair.key(), password))
+                .map(|_| "the formats or the password changed".into()),
+        };
+        Held {
+            pair,
+            bundle,
+            damage,
+            mark: stamp.and_then(|stamp| stamp.mark.clone()),
+            rendering: stamp.map(|stamp| stamp.rendering),
+            revision: String::new(),
+        }
+    }
+
+    /// The key is part of it, so that the stamp gives no way to test guesses at the password.
+    fn rendering(&self, key: &PrivateKey, password: &str) -> Fingerprint {
+        Fingerprint::of_parts(
+            [key.pkcs8(), password.as_bytes()].into_iter().chain(self.files().map(|(name, _)| name.as_bytes())),
+        )
+    }
+}
+
+impl Stamp {
+    /// `None` if it is damaged. A newer certwheel's stamp must not be written over.
+    pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Problem> {
+        let value: serde_json::Value = serde_json::from_slice(bytes).unwrap_or_default();
+        if value["version"].as_u64().is_some_and(|version| version > STAMP_VERSION.into()) {
+            return Err(Problem::new("a newer certwheel wrote it", "upgrade certwheel"));
+        }
+        Ok(serde_json::from_value(value).ok())
+    }
+
+    pub fn to_json(&self) -> Result<String, Problem> {
+        serde_json::to_string(self).map_err(Problem::internal)
+    }
+}
+
+fn keystore(pair: &Pair) -> p12_keystore::Result<KeyStore> {
+    let chain: Vec<Certificate> =
+        pair.chain().iter().map(|cert| Certificate::from_der(cert.der())).collect::<Result<_, _>>()?;
+    let key = p12_keystore::PrivateKey::from_der(pair.key().pkcs8())?;
+    let mut store = KeyStore::new();
+    store.add_entry(
+        "certificate",
+        KeyStoreEntry::PrivateKeyChain(PrivateKeyChain::new(&pair.leaf().fingerprint().as_ref()[..20], key, chain)),
+    );
+    Ok(store)
+}
+
+fn truststore(bundle: &[Cert]) -> p12_keystore::Result<KeyStore> {
+    let mut store = KeyStore::new();
+    for root in bundle {
+        store.add_entry(
+            &format!("ca-{}", root.fingerprint().short()),
+            KeyStoreEntry::Certificate(Certificate::from_der(root.der())?),
+        );
+    }
+    Ok(store)
+}

@@ -1,0 +1,181 @@
+//! Store `files`: a folder.
+
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::Mark;
+use certwheel_core::facts::Held;
+use certwheel_core::pki::{CertSet, Fingerprint, pem};
+use rustix::fs::{Mode, OFlags};
+
+use super::contents::{Contents, Rendered, Stamp};
+use super::layout::{self, DATA, Entry, LOCK};
+use crate::engine::{Store, Written};
+use crate::os::command::Paths;
+use crate::os::files::{self, blocking, problem, shown};
+use crate::os::users::Owner;
+
+const STAMP: &str = ".certwheel.json";
+const PUBLIC: u32 = 0o644;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Folder {
+    pub path: PathBuf,
+    pub owner: Owner,
+    /// Of the files that hold the key.
+    pub mode: u32,
+    pub contents: Contents,
+}
+
+#[async_trait]
+impl Store for Arc<Folder> {
+    async fn observe(&self) -> Result<Held, Problem> {
+        let folder = self.clone();
+        blocking(&self.path, move || folder.look()).await
+    }
+
+    async fn publish(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem> {
+        let (folder, set, mark, revision) = (self.clone(), set.clone(), mark.cloned(), revision.to_owned());
+        blocking(&self.path, move || folder.write(&set, mark.as_ref(), &revision)).await
+    }
+}
+
+impl Folder {
+    pub fn paths(&self) -> Paths {
+        let names = &self.contents.names;
+        Paths {
+            cert: self.path.join(&*names.cert),
+            key: self.path.join(&*names.key),
+            ca: Some(self.path.join(&*names.ca)),
+        }
+    }
+
+    fn look(&self) -> Result<Held, Problem> {
+        let password = self.contents.password()?;
+        if self.path.exists() && !self.path.is_dir() {
+            return Err(Problem::new(
+                format!("{} is not a folder", shown(&self.path)),
+                "move it away, or choose another folder",
+            ));
+        }
+        // A rival's swap in the middle of this would look like damage.
+        let mut revision = self.revision();
+        for _ in 0..3 {
+            let held = self.read(&password)?;
+            match self.revision() {
+                now if now == revision => return Ok(Held { revision, ..held }),
+                now => revision = now,
+            }
+        }
+        Ok(Held { revision: "unsettled".into(), ..self.read(&password)? })
+    }
+
+    fn revision(&self) -> String {
+        layout::generation(&self.path).unwrap_or_default()
+    }
+
+    /// Reads through the visible names, as the application does.
+    fn read(&self, password: &str) -> Result<Held, Problem> {
+        let read = |path: PathBuf| files::read(&path, pem::MAX_BYTES).ok();
+        let found: Rendered = self
+            .contents
+            .files()
+            .filter_map(|(name, _)| Some((name.to_owned(), read(self.path.join(name))?)))
+            .collect();
+        let stamp = Stamp::parse(&read(self.path.join(DATA).join(STAMP)).unwrap_or_default())
+            .map_err(|problem| problem.at(shown(&self.path)))?;
+        let held = self.contents.judge(&found, stamp.as_ref(), password);
+        let files = self.contents.files().filter(|(name, _)| found.contains_key(*name));
+        let damage =
+            held.damage.or_else(|| files.into_iter().find_map(|(name, has_key)| self.misplacement(name, has_key)));
+        let damage = damage.or_else(|| self.mode_to_enter().map(|_| "the folder cannot be entered".into()));
+        let rendering = held
+            .rendering
+            .map(|rendering| Fingerprint::of_parts([rendering.as_ref(), self.path.as_os_str().as_encoded_bytes()]));
+        Ok(Held { damage, rendering, ..held })
+    }
+
+    fn misplacement(&self, name: &str, has_key: bool) -> Option<String> {
+        let (metadata, wanted) = (self.path.join(name).metadata().ok()?, if has_key { self.mode } else { PUBLIC });
+        let generation = self.path.join(DATA).metadata().ok();
+        if !layout::is_linked(&self.path, name) || layout::generation(&self.path).is_none() {
+            Some(format!("{name} was replaced"))
+        } else if metadata.mode() & 0o7777 != wanted {
+            Some(format!("{name} has mode {:04o}, not {wanted:04o}", metadata.mode() & 0o7777))
+        } else if self.owner.user.is_some_and(|user| user != metadata.uid())
+            || self.owner.group.is_some_and(|group| group != metadata.gid())
+        {
+            Some(format!("{name} has another owner"))
+        } else {
+            generation
+                .filter(|folder| folder.mode() & 0o777 != 0o755)
+                .map(|_| format!("the mode of {DATA} was changed"))
+        }
+    }
+
+    /// The mode that the folder needs for us, and the files' owner, to get in. A folder that
+    /// someone has closed to others stays closed, unless `owner` names one of those others.
+    fn mode_to_enter(&self) -> Option<u32> {
+        let folder: Metadata = self.path.metadata().ok()?;
+        let us = rustix::process::geteuid();
+        let is_ours = || {
+            files::names_in(&self.path).is_ok_and(|names| {
+                names.iter().all(|name| name.starts_with("..") || layout::is_linked(&self.path, name))
+            })
+        };
+        let is_closed_to_owner = self.owner.user.is_some_and(|user| user != folder.uid()) && folder.mode() & 0o011 == 0;
+        let mode = folder.mode() | 0o700 | if is_closed_to_owner && is_ours() { 0o011 } else { 0 };
+        (mode != folder.mode() && (us.is_root() || us.as_raw() == folder.uid())).then_some(mode)
+    }
+
+    fn write(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem> {
+        let password = self.contents.password()?;
+        let (rendered, stamp) = self.contents.render(set, mark, &password)?;
+        let stamp = stamp.to_json()?;
+        let entry = |(name, has_key)| {
+            Some(Entry { name, bytes: rendered.get(name)?, mode: if has_key { self.mode } else { PUBLIC } })
+        };
+        let entries: Vec<Entry<'_>> = self
+            .contents
+            .files()
+            .filter_map(entry)
+            .chain([Entry { name: STAMP, bytes: stamp.as_bytes(), mode: PUBLIC }])
+            .collect();
+        let write = || {
+            let _lock = self.open()?;
+            if self.revision() != revision {
+                return Ok(Written::Conflict);
+            }
+            let is_sound = self.read(&password).is_ok_and(|held| held.damage.is_none());
+            layout::swap(&self.path, &entries, self.owner, is_sound).map(|()| Written::Yes)
+        };
+        write().map_err(|error: io::Error| problem("write to", &self.path, &error))
+    }
+
+    /// Makes the folder usable, and locks it against other writers.
+    fn open(&self) -> io::Result<File> {
+        files::create_folder(&self.path, 0o755)?;
+        if let Some(mode) = self.mode_to_enter() {
+            fs::set_permissions(&self.path, Permissions::from_mode(mode))?;
+        }
+        let path = self.path.join(LOCK);
+        let open = || {
+            Ok(File::from(rustix::fs::open(
+                &path,
+                OFlags::RDWR | OFlags::CREATE | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+                Mode::RUSR | Mode::WUSR,
+            )?))
+        };
+        let lock: File =
+            open().or_else(|error: io::Error| match fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)) {
+                Err(missing) if missing.kind() == ErrorKind::NotFound => Err(error),
+                removed => removed.and_then(|()| open()),
+            })?;
+        files::lock(&lock).map(|()| lock)
+    }
+}

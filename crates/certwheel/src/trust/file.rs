@@ -1,0 +1,61 @@
+//! Trust `file`: a PEM bundle that clients read.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
+use std::path::{Path, PathBuf};
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::pki::{Cert, Fingerprint, pem};
+
+use super::bundle::Bundle;
+use crate::engine::{Trust, Written};
+use crate::os::files::{self, blocking, problem, shown};
+
+pub struct TrustFile(pub PathBuf);
+
+#[async_trait]
+impl Trust for TrustFile {
+    async fn observe(&self) -> Result<Vec<Fingerprint>, Problem> {
+        let path = self.0.clone();
+        blocking(&self.0, move || Ok(read(&path)?.roots())).await
+    }
+
+    async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {
+        let (path, add, drop) = (self.0.clone(), add.to_vec(), drop.to_vec());
+        let change = move || {
+            let path = files::resolve(&path);
+            let cannot_write = |error: io::Error| problem("write", &path, &error);
+            let folder = path.parent().unwrap_or(&path);
+            let lock = files::create_folder(folder, 0o755).and_then(|()| File::open(folder)).map_err(cannot_write)?;
+            files::lock(&lock).map_err(cannot_write)?;
+            replace(folder, &path, &read(&path)?.changed(&add, &drop))
+                .and_then(|()| lock.sync_all())
+                .map_err(cannot_write)?;
+            Ok(Written::Yes)
+        };
+        blocking(&self.0, change).await
+    }
+}
+
+fn read(path: &Path) -> Result<Bundle, Problem> {
+    let bytes = match files::read(path, pem::MAX_BYTES) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        other => other.map_err(|error| problem("read", path, &error))?,
+    };
+    Bundle::parse(&bytes).map_err(|problem| problem.at(shown(path)))
+}
+
+fn replace(folder: &Path, path: &Path, text: &str) -> io::Result<()> {
+    // Hidden and without the usual ending, so that nothing takes it for a bundle.
+    let mut draft = tempfile::Builder::new().prefix(".certwheel-").tempfile_in(folder).map_err(files::without_path)?;
+    let before = fs::metadata(path).ok();
+    if let Some(before) = &before {
+        fchown(draft.as_file(), Some(before.uid()), Some(before.gid())).ok();
+    }
+    files::set_mode(draft.as_file(), before.map_or(0o644, |before| before.mode() & 0o777))?;
+    draft.as_file_mut().write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
+}

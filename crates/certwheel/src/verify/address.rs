@@ -1,0 +1,117 @@
+//! Verify `address`: every address that a host name has.
+
+use std::io;
+use std::net::SocketAddr;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::facts::{Served, Sighting};
+use certwheel_core::pki::{Cert, Fingerprint, Name};
+use certwheel_core::record::Stored;
+use certwheel_core::spec::{Endpoint, Starttls};
+use certwheel_core::text::quote;
+use futures_util::future::join_all;
+
+use super::handshake::{TIMEOUT, served_chain};
+use crate::engine::Verify;
+use crate::os::net;
+
+/// Reads `HOST:PORT`.
+pub fn parse(text: &str) -> Result<Endpoint, Problem> {
+    let refuse = || {
+        Problem::new(
+            format!("{} is not an address", quote(text)),
+            "write HOST:PORT, such as 127.0.0.1:8443 or [::1]:8443",
+        )
+    };
+    let (host, port) = text.trim().rsplit_once(':').ok_or_else(refuse)?;
+    let host = match host.parse() {
+        Ok(name @ Name::Ip(_)) if !host.contains(':') || host.starts_with('[') => name.to_string(),
+        Ok(Name::Dns(name)) if !name.contains('*') => name,
+        _ => return Err(refuse()),
+    };
+    Ok(Endpoint {
+        host,
+        port: port.parse().ok().filter(|port| *port != 0).ok_or_else(refuse)?,
+        server_name: None,
+        starttls: None,
+    })
+}
+
+#[async_trait]
+impl Verify for Endpoint {
+    async fn look(&self, expected: &Stored, handshakes: usize) -> Vec<Sighting> {
+        let chains = chains(self, &expected.names, Some(expected.leaf), handshakes).await;
+        chains.into_iter().map(|(target, chain)| sighting(target, chain)).collect()
+    }
+}
+
+/// What each address behind `endpoint` presents, with its name for messages.
+pub async fn chains(
+    endpoint: &Endpoint,
+    names: &[String],
+    expected: Option<Fingerprint>,
+    handshakes: usize,
+) -> Vec<(String, io::Result<Vec<Cert>>)> {
+    let resolved = tokio::time::timeout(TIMEOUT, net::resolve(&endpoint.host, endpoint.port)).await;
+    let addresses = match resolved.unwrap_or_else(|_| Err(io::Error::other("its name was not resolved in time"))) {
+        Ok(addresses) => addresses,
+        Err(error) => return vec![(endpoint.to_string(), Err(error))],
+    };
+    let server_name = endpoint.server_name.clone().or_else(|| server_name(&endpoint.host, names));
+    let look = async |address: &SocketAddr| {
+        let target = if address.to_string() == endpoint.to_string() {
+            endpoint.to_string()
+        } else {
+            format!("{endpoint} ({})", address.ip())
+        };
+        (target, repeat(*address, server_name.as_deref(), endpoint.starttls, expected, handshakes).await)
+    };
+    let mut seen = join_all(addresses.iter().map(look)).await;
+    // `localhost` also means ::1, where many servers do not listen. Clients pass over it too.
+    let is_closed = |chain: &io::Result<Vec<Cert>>| {
+        use io::ErrorKind::{AddrNotAvailable, ConnectionRefused, NetworkUnreachable};
+        chain.as_ref().is_err_and(|error| {
+            matches!(error.kind(), ConnectionRefused | NetworkUnreachable | AddrNotAvailable)
+                || error.raw_os_error() == Some(rustix::io::Errno::AFNOSUPPORT.raw_os_error())
+        })
+    };
+    if seen.iter().all(|(_, chain)| is_closed(chain)) {
+        seen.truncate(1);
+    } else {
+        seen.retain(|(_, chain)| !is_closed(chain));
+    }
+    seen
+}
+
+/// The first chain that does not start with `expected`, or else the last.
+pub(super) async fn repeat(
+    address: SocketAddr,
+    server_name: Option<&str>,
+    starttls: Option<Starttls>,
+    expected: Option<Fingerprint>,
+    handshakes: usize,
+) -> io::Result<Vec<Cert>> {
+    let mut chain = served_chain(address, server_name, starttls).await?;
+    for _ in 1..handshakes {
+        if Some(chain[0].fingerprint()) == expected {
+            chain = served_chain(address, server_name, starttls).await?;
+        }
+    }
+    Ok(chain)
+}
+
+pub(super) fn sighting(target: String, chain: io::Result<Vec<Cert>>) -> Sighting {
+    let served = chain.map(|chain| Served { leaf: chain[0].fingerprint(), not_after: chain[0].not_after() });
+    Sighting { target, served: served.map_err(|error| net::describe(&error)) }
+}
+
+/// A server with several certificates picks one by the name asked for, so ask for one of ours.
+pub(super) fn server_name(host: &str, names: &[String]) -> Option<String> {
+    let dns: Vec<Name> =
+        names.iter().filter_map(|name| name.parse().ok()).filter(|name| matches!(name, Name::Dns(_))).collect();
+    match dns.first() {
+        Some(first) if !dns.iter().any(|name| name.covers(host)) => Some(first.to_string().replace('*', "certwheel")),
+        _ => Some(host.to_owned()),
+    }
+}

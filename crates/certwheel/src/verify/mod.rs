@@ -1,0 +1,4 @@
+//! Finding out what is really served.
+
+pub mod address;
+pub mod handshake;
