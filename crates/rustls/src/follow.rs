@@ -41,7 +41,12 @@ impl Follower {
             let watcher = RecommendedWatcher::new(move |_| on_event.try_send(()).unwrap_or(()), config).ok();
             follow(&followed, watcher, &nudges, || is_wanted.strong_count() > 0);
         };
-        let no_thread = |error| Error(Problem::new(format!("no thread can be started to follow the files: {error}"), "raise the process limit"));
+        let no_thread = |error| {
+            Error(Problem::new(
+                format!("no thread can be started to follow the files: {error}"),
+                "raise the process limit",
+            ))
+        };
         thread::Builder::new().name("certwheel-reload".into()).spawn(work).map_err(no_thread)?;
         Ok(Self { shared, alive: Some(alive), nudge })
     }
@@ -54,7 +59,12 @@ impl Drop for Follower {
     }
 }
 
-fn follow(shared: &Shared, mut watcher: Option<RecommendedWatcher>, nudges: &Receiver<()>, is_wanted: impl Fn() -> bool) {
+fn follow(
+    shared: &Shared,
+    mut watcher: Option<RecommendedWatcher>,
+    nudges: &Receiver<()>,
+    is_wanted: impl Fn() -> bool,
+) {
     let mut watched: BTreeSet<PathBuf> = BTreeSet::new();
     while is_wanted() {
         if let Some(watcher) = &mut watcher {
@@ -63,10 +73,14 @@ fn follow(shared: &Shared, mut watcher: Option<RecommendedWatcher>, nudges: &Rec
             for gone in watched.difference(&wanted) {
                 watcher.unwatch(gone).ok();
             }
-            watched = wanted.into_iter().filter(|folder| watcher.watch(folder, RecursiveMode::NonRecursive).is_ok()).collect();
+            watched = wanted
+                .into_iter()
+                .filter(|folder| watcher.watch(folder, RecursiveMode::NonRecursive).is_ok())
+                .collect();
         }
         shared.refresh();
-        let poll = if shared.status().error.is_some() { shared.files.poll.min(POLL_WHILE_REFUSED) } else { shared.files.poll };
+        let poll =
+            if shared.status().error.is_some() { shared.files.poll.min(POLL_WHILE_REFUSED) } else { shared.files.poll };
         nudges.recv_timeout(poll).ok();
         if is_wanted() {
             thread::sleep(DEBOUNCE);

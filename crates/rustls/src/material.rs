@@ -44,7 +44,8 @@ struct Progress {
 
 impl Shared {
     pub fn load(files: Files, provider: Arc<CryptoProvider>) -> Result<Self, Error> {
-        let shared = Self { files, provider, key: RwLock::default(), verifiers: RwLock::default(), progress: Mutex::default() };
+        let shared =
+            Self { files, provider, key: RwLock::default(), verifiers: RwLock::default(), progress: Mutex::default() };
         shared.refresh();
         let mut progress = shared.progress.lock().unwrap_or_else(PoisonError::into_inner);
         progress.status.error.take().map_or(Ok(()), Err)?;
@@ -72,8 +73,10 @@ impl Shared {
         // A swap between the reads of certificate and key is no fault.
         let pair = self.read_pair(known_roots).or_else(|_| self.read_pair(known_roots));
         let mut progress = self.progress.lock().unwrap_or_else(PoisonError::into_inner);
-        let took_roots = roots.and_then(|roots| roots.map_or(Ok(false), |roots| self.take_roots(&roots, &mut progress)));
-        let took_pair = pair.and_then(|pair| pair.map_or(Ok(false), |(pair, end)| self.take_pair(&pair, end, &mut progress)));
+        let took_roots =
+            roots.and_then(|roots| roots.map_or(Ok(false), |roots| self.take_roots(&roots, &mut progress)));
+        let took_pair =
+            pair.and_then(|pair| pair.map_or(Ok(false), |(pair, end)| self.take_pair(&pair, end, &mut progress)));
         let status = &mut progress.status;
         status.reloads += u64::from(took_roots == Ok(true) || took_pair == Ok(true));
         let error = took_pair.and(took_roots).err().map(Error);
@@ -84,13 +87,15 @@ impl Shared {
     fn read_pair(&self, roots: &[Cert]) -> Result<Option<(Pair, Timestamp)>, Problem> {
         let Some((cert, key)) = &self.files.pair else { return Ok(None) };
         let (chain, private_key) = (read(cert, pem::certificates)?, read(key, pem::private_key)?);
-        let pair = Pair::assemble(private_key, &chain).map_err(|problem| problem.at(format!("{} and {}", cert.display(), key.display())))?;
+        let pair = Pair::assemble(private_key, &chain)
+            .map_err(|problem| problem.at(format!("{} and {}", cert.display(), key.display())))?;
         // The roots are those of the peers, so they need not be this chain's own. Then its last
         // certificate may be a cross-signed one that has ended, and only the leaf can be judged.
         let judged = if pair.root(roots).is_some() { pair.clone() } else { pair.with_issuers(&[]) };
         let now = Timestamp::try_from(SystemTime::now()).map_err(Problem::internal)?;
         judged.check_valid(roots, now).map_err(|problem| problem.at(cert.display()))?;
-        let issuers_end = pair.chain().iter().map(Cert::not_after).filter(|end| *end > now && pair.root(roots).is_none()).min();
+        let issuers_end =
+            pair.chain().iter().map(Cert::not_after).filter(|end| *end > now && pair.root(roots).is_none()).min();
         let end = judged.window(roots).not_after.min(issuers_end.unwrap_or(Timestamp::MAX));
         Ok(Some((pair, end)))
     }
@@ -99,8 +104,17 @@ impl Shared {
         if progress.chain == pair.chain() {
             return Ok(false);
         }
-        let unusable = |error| Problem::new(format!("the crypto provider cannot use the key of {}: {error}", pair.leaf().title()), "use another key type");
-        let key = self.provider.key_provider.load_private_key(PrivatePkcs8KeyDer::from(pair.key().pkcs8().to_vec()).into()).map_err(unusable)?;
+        let unusable = |error| {
+            Problem::new(
+                format!("the crypto provider cannot use the key of {}: {error}", pair.leaf().title()),
+                "use another key type",
+            )
+        };
+        let key = self
+            .provider
+            .key_provider
+            .load_private_key(PrivatePkcs8KeyDer::from(pair.key().pkcs8().to_vec()).into())
+            .map_err(unusable)?;
         let chain = pair.chain().iter().map(|cert| cert.der().to_vec().into()).collect();
         *self.key.write().unwrap_or_else(PoisonError::into_inner) = Some(Arc::new(CertifiedKey::new(chain, key)));
         (progress.chain, progress.status.not_after) = (pair.chain().to_vec(), Some(end.into()));
@@ -114,9 +128,14 @@ impl Shared {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots.iter().map(|root| root.der().into()));
         let (store, place) = (Arc::new(store), self.files.roots.as_deref().unwrap_or(Path::new("")).display());
-        let unusable = |error| Problem::new(format!("{place}: its roots cannot be used: {error}"), "give a bundle of CA certificates");
-        let of_servers = WebPkiServerVerifier::builder_with_provider(store.clone(), self.provider.clone()).build().map_err(unusable)?;
-        let of_clients = WebPkiClientVerifier::builder_with_provider(store, self.provider.clone()).build().map_err(unusable)?;
+        let unusable = |error| {
+            Problem::new(format!("{place}: its roots cannot be used: {error}"), "give a bundle of CA certificates")
+        };
+        let of_servers = WebPkiServerVerifier::builder_with_provider(store.clone(), self.provider.clone())
+            .build()
+            .map_err(unusable)?;
+        let of_clients =
+            WebPkiClientVerifier::builder_with_provider(store, self.provider.clone()).build().map_err(unusable)?;
         *self.verifiers.write().unwrap_or_else(PoisonError::into_inner) = Some(Verifiers { of_servers, of_clients });
         progress.roots = fingerprints(roots);
         Ok(true)

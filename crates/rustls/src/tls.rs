@@ -23,8 +23,12 @@ struct Live(Reloader);
 
 pub fn server(reloader: &Reloader, is_mutual: bool) -> Result<ServerConfig, Error> {
     let (shared, live) = (reloader.shared(), Arc::new(Live(reloader.clone())));
-    shared.key().ok_or_else(|| Error(Problem::new("a server needs a certificate and its key", "use Files::dir or Files::pair")))?;
-    let builder = ServerConfig::builder_with_provider(shared.provider.clone()).with_safe_default_protocol_versions().map_err(no_protocol)?;
+    shared.key().ok_or_else(|| {
+        Error(Problem::new("a server needs a certificate and its key", "use Files::dir or Files::pair"))
+    })?;
+    let builder = ServerConfig::builder_with_provider(shared.provider.clone())
+        .with_safe_default_protocol_versions()
+        .map_err(no_protocol)?;
     if !is_mutual {
         return Ok(builder.with_no_client_auth().with_cert_resolver(live));
     }
@@ -37,18 +41,26 @@ pub fn server(reloader: &Reloader, is_mutual: bool) -> Result<ServerConfig, Erro
 pub fn client(reloader: &Reloader) -> Result<ClientConfig, Error> {
     let (shared, live) = (reloader.shared(), Arc::new(Live(reloader.clone())));
     shared.verifiers().ok_or_else(no_roots)?;
-    let builder = ClientConfig::builder_with_provider(shared.provider.clone()).with_safe_default_protocol_versions().map_err(no_protocol)?;
+    let builder = ClientConfig::builder_with_provider(shared.provider.clone())
+        .with_safe_default_protocol_versions()
+        .map_err(no_protocol)?;
     let mut config = builder.dangerous().with_custom_certificate_verifier(live.clone()).with_client_cert_resolver(live);
     config.resumption = Resumption::disabled();
     Ok(config)
 }
 
 fn no_roots() -> Error {
-    Error(Problem::new("there are no roots to check peers against", "put a ca.crt in the folder, or use Files::with_roots"))
+    Error(Problem::new(
+        "there are no roots to check peers against",
+        "put a ca.crt in the folder, or use Files::with_roots",
+    ))
 }
 
 fn no_protocol(error: rustls::Error) -> Error {
-    Error(Problem::new(format!("the crypto provider is unusable: {error}"), "pass a provider with its default cipher suites"))
+    Error(Problem::new(
+        format!("the crypto provider is unusable: {error}"),
+        "pass a provider with its default cipher suites",
+    ))
 }
 
 impl Live {
@@ -80,11 +92,21 @@ impl ResolvesClientCert for Live {
 /// The part that both verifier traits demand, which does not depend on the roots.
 macro_rules! check_handshake_signatures {
     () => {
-        fn verify_tls12_signature(&self, message: &[u8], cert: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Verdict<HandshakeSignatureValid> {
+        fn verify_tls12_signature(
+            &self,
+            message: &[u8],
+            cert: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Verdict<HandshakeSignatureValid> {
             verify_tls12_signature(message, cert, signed, self.algorithms())
         }
 
-        fn verify_tls13_signature(&self, message: &[u8], cert: &CertificateDer<'_>, signed: &DigitallySignedStruct) -> Verdict<HandshakeSignatureValid> {
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            cert: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Verdict<HandshakeSignatureValid> {
             verify_tls13_signature(message, cert, signed, self.algorithms())
         }
 
@@ -95,7 +117,14 @@ macro_rules! check_handshake_signatures {
 }
 
 impl ServerCertVerifier for Live {
-    fn verify_server_cert(&self, leaf: &CertificateDer<'_>, issuers: &[CertificateDer<'_>], name: &ServerName<'_>, ocsp: &[u8], now: UnixTime) -> Verdict<ServerCertVerified> {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        issuers: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp: &[u8],
+        now: UnixTime,
+    ) -> Verdict<ServerCertVerified> {
         self.verifiers()?.of_servers.verify_server_cert(leaf, issuers, name, ocsp, now)
     }
 
@@ -109,7 +138,12 @@ impl ClientCertVerifier for Live {
         &[]
     }
 
-    fn verify_client_cert(&self, leaf: &CertificateDer<'_>, issuers: &[CertificateDer<'_>], now: UnixTime) -> Verdict<ClientCertVerified> {
+    fn verify_client_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        issuers: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Verdict<ClientCertVerified> {
         self.verifiers()?.of_clients.verify_client_cert(leaf, issuers, now)
     }
 

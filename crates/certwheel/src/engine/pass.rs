@@ -285,8 +285,7 @@ impl Pass<'_> {
         ) else {
             return Ok(());
         };
-        let outcome =
-            kind.reload(Change { reason, delivery: &delivery, bundle: self.bundle() }).await;
+        let outcome = kind.reload(Change { reason, delivery: &delivery, bundle: self.bundle() }).await;
         let now = self.host.now();
         match &outcome {
             Ok(Reloaded::Done) => {

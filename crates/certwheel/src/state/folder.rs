@@ -66,7 +66,10 @@ impl Shelf for Folder {
         blocking(&self.0, write).await
     }
 
-    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem> {
+    async fn list(
+        &self,
+        wanted: for<'a> fn(&'a str) -> bool,
+    ) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem> {
         let folder = self.0.clone();
         let list = move || {
             let mut names: Vec<String> = match files::names_in(&folder) {

@@ -31,7 +31,10 @@ pub trait Shelf: Send + Sync {
     /// Replaces a document, or removes it, if it is still as `expected`. Durable once it says so.
     async fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem>;
     /// Every document whose name is `wanted`, read afresh.
-    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem>;
+    async fn list(
+        &self,
+        wanted: for<'a> fn(&'a str) -> bool,
+    ) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem>;
 }
 
 pub struct Ledger {

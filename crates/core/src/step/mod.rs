@@ -65,7 +65,7 @@ pub struct Wait {
 
 pub fn step(spec: &Spec, record: &Record, facts: &Facts, now: Timestamp) -> Step {
     let wait = Wait { until: now.plus(spec.poll), reason: Reason::AtRest, busy: false };
-    let mut pass = Pass { spec, facts, now, record: record.clone(), wait };
+    let mut pass = Pass { spec, facts, now, record: record.clone(), wait, needs_leaf: false };
     let decision = pass.decide();
     match decision {
         _ if pass.record != *record => Step::Note(Box::new(pass.record)),
@@ -83,6 +83,7 @@ struct Pass<'a> {
     now: Timestamp,
     record: Record,
     wait: Wait,
+    needs_leaf: bool,
 }
 
 impl<'a> Pass<'a> {

@@ -247,6 +247,7 @@ impl<'a> Pass<'a> {
 
     /// Asks for a new leaf if there is a `need` and nothing stands in the way.
     fn renew(&mut self, need: Option<Reason>, held: Option<(&Pair, &Held)>) -> Decision {
+        self.needs_leaf = need.is_some();
         let Some(reason) = need else {
             self.record.clear(Part::Hook);
             if self.facts.trust.is_empty()

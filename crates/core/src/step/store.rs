@@ -33,7 +33,10 @@ impl Pass<'_> {
             let same_ca = held.mark.as_ref().map(|mark| mark.lineage) == mark.map(|mark| mark.lineage);
             let holds_set = holds(held, set);
             if holds_set && held.damage.is_none() && same_ca {
-                self.record.clear(part);
+                // A store that refused the next leaf is not well just because it still holds the last.
+                if !self.needs_leaf || self.record.fault(part).is_some_and(|fault| fault.retry_at.is_none()) {
+                    self.record.clear(part);
+                }
                 contents.push(Fingerprint::of_parts(std::iter::once(digest).chain(held.rendering)));
             } else if self.may_try(part) && self.may_swap() {
                 let is_news = self.record.stored.as_ref().is_none_or(|stored| {

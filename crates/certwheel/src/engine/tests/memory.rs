@@ -1,0 +1,193 @@
+//! Each stage's kind, on a site of the in-memory world.
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::Mark;
+use certwheel_core::facts::{Held, Offer, Reloaded, Served, Sighting};
+use certwheel_core::pki::{Cert, CertSet, Fingerprint, fingerprints};
+use certwheel_core::record::{Record, Stored};
+use certwheel_core::time::Timestamp;
+
+use super::world::{OnReload, Site, World};
+use crate::engine::{Change, Reload, Source, Store, Trust, Verify, Written};
+use crate::state::{CA_DOCUMENT, Revision, Shelf};
+
+pub struct Shelved(pub World);
+
+pub struct Kind {
+    pub world: World,
+    pub site: usize,
+}
+
+/// An escalation that always works.
+pub struct Restart(pub Box<Kind>);
+
+#[async_trait]
+impl Shelf for Shelved {
+    fn place(&self, name: &str) -> String {
+        name.into()
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
+        Ok(self.0.call(|state| state.documents.get(name).cloned()).await)
+    }
+
+    async fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem> {
+        let swap = self.0.call(|state| {
+            if state.documents.get(name).map(|bytes| Revision::of(bytes)).as_ref() != expected {
+                return false;
+            }
+            state.documents.remove(name);
+            state.documents.extend(bytes.map(|bytes| (name.to_owned(), bytes)));
+            state.changed.extend(state.yields.then(|| name.to_owned()));
+            state.writes += 1;
+            true
+        });
+        Ok(swap.await)
+    }
+
+    /// One by one, as a folder is read.
+    async fn list(
+        &self,
+        wanted: for<'a> fn(&'a str) -> bool,
+    ) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem> {
+        let names =
+            self.0.call(|state| state.documents.keys().filter(|name| wanted(name)).cloned().collect::<Vec<_>>());
+        let mut found = Vec::new();
+        for name in names.await {
+            found.extend(self.read(&name).await?.map(|bytes| (name, Ok(self.as_a_gate_sees(bytes)))));
+        }
+        Ok(found)
+    }
+}
+
+impl Shelved {
+    fn as_a_gate_sees(&self, bytes: Vec<u8>) -> Vec<u8> {
+        let state = self.0.state();
+        let is_in = |stage: &str| {
+            state.documents.get(CA_DOCUMENT).is_some_and(|ca| String::from_utf8_lossy(ca).contains(stage))
+        };
+        if !state.blind_during.is_some_and(is_in) {
+            return bytes;
+        }
+        let mut record: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
+        (record["authority"], record["claims"]) = (serde_json::json!(null), serde_json::json!([]));
+        record.to_string().into()
+    }
+}
+
+impl Kind {
+    async fn call<T>(&self, effect: impl FnOnce(&mut Site, Timestamp) -> T) -> T {
+        let effect = |state: &mut super::world::State| {
+            let now = state.now();
+            effect(&mut state.sites[self.site], now)
+        };
+        self.world.call(effect).await
+    }
+}
+
+fn broken() -> Problem {
+    Problem::new("it is broken", "mend it")
+}
+
+#[async_trait]
+impl Source for Kind {
+    async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
+        self.call(|site, _| {
+            site.supplied.clone().map(|set| Offer::Supplied { set, renewable: false }).ok_or_else(broken)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Trust for Kind {
+    async fn observe(&self) -> Result<Vec<Fingerprint>, Problem> {
+        Ok(self.call(|site, _| fingerprints(&site.trusted)).await)
+    }
+
+    async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {
+        self.call(|site, _| {
+            if site.is_trust_broken {
+                return Err(broken());
+            }
+            site.trusted.retain(|root| !drop.contains(&root.fingerprint()) && !add.contains(root));
+            site.trusted.extend_from_slice(add);
+            Ok(Written::Yes)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Store for Kind {
+    async fn observe(&self) -> Result<Held, Problem> {
+        Ok(self.call(|site, _| site.held.clone()).await)
+    }
+
+    async fn publish(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem> {
+        self.call(|site, now| {
+            if site.is_store_broken {
+                return Err(broken());
+            } else if site.held.revision != revision {
+                return Ok(Written::Conflict);
+            } else if site.held.pair.as_ref().is_none_or(|pair| pair.leaf() != set.pair.leaf()) {
+                site.leaves.push((now, set.pair.leaf().not_after()));
+            }
+            let revision = format!("{revision}+");
+            site.held = Held {
+                pair: Some(set.pair.clone()),
+                bundle: Some(set.bundle.clone()),
+                mark: mark.cloned(),
+                revision,
+                ..Held::default()
+            };
+            Ok(Written::Yes)
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Reload for Kind {
+    async fn reload(&self, _: Change<'_>) -> Result<Reloaded, Problem> {
+        let outcome = self.call(|site, now| {
+            site.reloads.push(now);
+            match site.on_reload {
+                OnReload::Hang => return None,
+                _ if site.loaded.is_none() => return Some(Ok(Reloaded::Absent(broken()))),
+                OnReload::Fail => return Some(Err(broken())),
+                OnReload::Load => site.load(),
+                OnReload::Lag => site.is_reload_pending = true,
+                OnReload::Ignore => {}
+            }
+            Some(Ok(Reloaded::Done))
+        });
+        match outcome.await {
+            Some(outcome) => outcome,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+#[async_trait]
+impl Reload for Restart {
+    async fn reload(&self, _: Change<'_>) -> Result<Reloaded, Problem> {
+        let restart = |site: &mut Site, _| {
+            site.escalations += 1;
+            site.load();
+        };
+        self.0.call(restart).await;
+        Ok(Reloaded::Done)
+    }
+}
+
+#[async_trait]
+impl Verify for Kind {
+    async fn look(&self, _: &Stored, _: usize) -> Vec<Sighting> {
+        let leaf = self.call(|site, _| site.loaded.as_ref().map(|set| set.pair.leaf().clone())).await;
+        let served =
+            leaf.map(|leaf| Served { leaf: leaf.fingerprint(), not_after: leaf.not_after() }).ok_or("refused".into());
+        vec![Sighting { target: "site".into(), served }]
+    }
+}

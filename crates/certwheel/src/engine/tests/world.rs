@@ -1,0 +1,295 @@
+//! Everything outside the engine, in memory, and processes that are polled by hand.
+
+use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Poll, Wake, Waker};
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::Policy;
+use certwheel_core::facts::Held;
+use certwheel_core::pki::{Cert, CertSet, KeyType, PrivateKey, Request, Subject};
+use certwheel_core::record::Record;
+use certwheel_core::spec::{About, Endpoint, Repeat, Spec};
+use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+
+use super::memory::{Kind, Shelved};
+use crate::engine::{Certificate, Engine, Event, Handle, Host, Report, Standing, Until, channel};
+use crate::source::built_in::BuiltIn;
+use crate::state::Ledger;
+
+#[derive(Clone, Default)]
+pub struct World(Arc<Mutex<State>>);
+
+#[derive(Default)]
+pub struct State {
+    /// What sleeps count.
+    pub elapsed: SignedDuration,
+    /// How far the wall clock has been moved besides.
+    pub skew: SignedDuration,
+    pub documents: BTreeMap<String, Vec<u8>>,
+    /// Written since the test last looked.
+    pub changed: Vec<String>,
+    pub writes: usize,
+    pub sites: Vec<Site>,
+    /// Whether every call to a kind is a point at which a process can be paused or killed.
+    pub yields: bool,
+    /// Takes the gate of this stage out, by showing it records that give no cause to wait.
+    pub blind_during: Option<&'static str>,
+}
+
+/// One certificate's store, trust target and application.
+#[derive(Default)]
+pub struct Site {
+    pub held: Held,
+    pub supplied: Option<CertSet>,
+    pub trusted: Vec<Cert>,
+    /// What the application uses, if it runs.
+    pub loaded: Option<CertSet>,
+    pub on_reload: OnReload,
+    pub is_reload_pending: bool,
+    pub is_store_broken: bool,
+    pub is_trust_broken: bool,
+    pub reloads: Vec<Timestamp>,
+    pub escalations: usize,
+    /// When each leaf was first stored, and when it ends.
+    pub leaves: Vec<(Timestamp, Timestamp)>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Debug)]
+pub enum OnReload {
+    #[default]
+    Load,
+    /// Reports success, and loads when the test says so.
+    Lag,
+    /// Reports success, and does nothing.
+    Ignore,
+    Fail,
+    Hang,
+}
+
+impl State {
+    pub fn now(&self) -> Timestamp {
+        Timestamp::constant(1_800_000_000, 0).plus(self.elapsed + self.skew)
+    }
+}
+
+impl Site {
+    pub fn stored(&self) -> Option<CertSet> {
+        Some(CertSet { pair: self.held.pair.clone()?, bundle: self.held.bundle.clone()? })
+    }
+
+    pub fn load(&mut self) {
+        (self.loaded, self.is_reload_pending) = (self.stored().or(self.loaded.take()), false);
+    }
+}
+
+impl World {
+    pub fn with_sites(count: usize) -> Self {
+        let world = Self::default();
+        world.state().sites.resize_with(count, Site::default);
+        world
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.0.lock().unwrap()
+    }
+
+    pub fn now(&self) -> Timestamp {
+        self.state().now()
+    }
+
+    pub fn ledger(&self) -> Arc<Ledger> {
+        Arc::new(Ledger::new("memory", Box::new(Shelved(self.clone()))))
+    }
+
+    pub fn record(&self, site: usize) -> Record {
+        self.at_once(self.ledger().record(&site.to_string())).unwrap().0
+    }
+
+    /// Runs a command of the operator's with no other process in between.
+    pub fn at_once<T>(&self, work: impl Future<Output = T>) -> T {
+        let yields = std::mem::take(&mut self.state().yields);
+        let outcome = work.now_or_never().unwrap();
+        self.state().yields = yields;
+        outcome
+    }
+
+    /// Runs `effect` at one instant, with room for others before and after.
+    pub async fn call<T>(&self, effect: impl FnOnce(&mut State) -> T) -> T {
+        self.give_way().await;
+        let outcome = effect(&mut self.state());
+        self.give_way().await;
+        outcome
+    }
+
+    async fn give_way(&self) {
+        let mut is_due = self.state().yields;
+        poll_fn(|context| {
+            if !std::mem::take(&mut is_due) {
+                return Poll::Ready(());
+            }
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
+    }
+
+    /// From the built-in CA, with one store and nothing else.
+    pub fn certificate(&self, ledger: &Arc<Ledger>, site: usize) -> Certificate {
+        let names = vec![format!("site-{site}.test").parse().unwrap()];
+        let ca = Policy { lifetime: None, settle: Some(SECOND) };
+        let spec = Spec {
+            about: About { name: site.to_string(), renewable: true, ca, ..About::default() },
+            request: Some(Request {
+                subject: Subject::for_names(&names),
+                names,
+                usages: Default::default(),
+                key_type: KeyType::default(),
+                lifetime: DAY,
+            }),
+            renewal: Default::default(),
+            settle: SECOND * 2,
+            has_hooks: false,
+            reloads: Vec::new(),
+            escalations: 0,
+            verify_timeout: SECOND * 30,
+            poll: MINUTE,
+        };
+        Certificate {
+            id: site.to_string(),
+            spec,
+            ledger: ledger.clone(),
+            source: Box::new(BuiltIn { ledger: ledger.clone(), bridge: false }),
+            hook: None,
+            trust: Vec::new(),
+            stores: vec![self.kind(site)],
+            reloads: Vec::new(),
+            escalations: Vec::new(),
+            verify: Vec::new(),
+        }
+    }
+
+    /// With a reload.
+    pub fn client(&self, ledger: &Arc<Ledger>, site: usize) -> Certificate {
+        let mut certificate = self.certificate(ledger, site);
+        certificate.reloads.push(self.kind(site));
+        certificate.spec.reloads.push(Repeat::Never);
+        certificate
+    }
+
+    /// With a reload that is repeated, and a verify target.
+    pub fn server(&self, ledger: &Arc<Ledger>, site: usize) -> Certificate {
+        let mut certificate = self.client(ledger, site);
+        certificate.spec.reloads = vec![Repeat::WhileStale];
+        certificate.verify.push(self.kind(site));
+        certificate.spec.about.verify.push(Endpoint {
+            host: "site".into(),
+            port: 1,
+            server_name: None,
+            starttls: None,
+        });
+        certificate
+    }
+
+    pub fn kind(&self, site: usize) -> Box<Kind> {
+        Box::new(Kind { world: self.clone(), site })
+    }
+
+    pub fn host(&self) -> Arc<Clock> {
+        Arc::new(Clock { world: self.clone(), alarm: Mutex::default(), is_woken: AtomicBool::new(true) })
+    }
+
+    pub fn start(&self, certificates: Vec<Certificate>) -> Process {
+        let (clock, (handle, inbox)) = (self.host(), channel());
+        Process {
+            engine: Engine::new(clock.clone(), Arc::new(Deaf), certificates).run(inbox, Until::Stopped).boxed(),
+            clock,
+            handle,
+        }
+    }
+
+    /// Lets `process` run alone.
+    pub fn run(&self, process: &mut Process, duration: SignedDuration) {
+        let end = self.state().elapsed + duration;
+        loop {
+            while process.is_ready() {
+                process.poll();
+            }
+            let alarm = process.alarm().unwrap_or(end);
+            self.state().elapsed = alarm.min(end);
+            if alarm >= end {
+                return;
+            }
+        }
+    }
+}
+
+/// Dropping one is a crash.
+pub struct Process {
+    engine: BoxFuture<'static, ()>,
+    clock: Arc<Clock>,
+    pub handle: Handle,
+}
+
+impl Process {
+    pub fn alarm(&self) -> Option<SignedDuration> {
+        *self.clock.alarm.lock().unwrap()
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.clock.is_woken.load(Ordering::Relaxed)
+            || self.alarm().is_some_and(|alarm| alarm <= self.clock.world.state().elapsed)
+    }
+
+    pub fn poll(&mut self) {
+        self.clock.is_woken.store(false, Ordering::Relaxed);
+        *self.clock.alarm.lock().unwrap() = None;
+        assert!(self.engine.as_mut().poll(&mut Context::from_waker(&Waker::from(self.clock.clone()))).is_pending());
+    }
+}
+
+pub struct Clock {
+    world: World,
+    alarm: Mutex<Option<SignedDuration>>,
+    is_woken: AtomicBool,
+}
+
+impl Wake for Clock {
+    fn wake(self: Arc<Self>) {
+        self.is_woken.store(true, Ordering::Relaxed);
+    }
+}
+
+#[async_trait]
+impl Host for Clock {
+    fn now(&self) -> Timestamp {
+        self.world.now()
+    }
+
+    async fn sleep(&self, duration: SignedDuration) {
+        let end = self.world.state().elapsed + duration;
+        poll_fn(|_| {
+            *self.alarm.lock().unwrap() = Some(end);
+            if self.world.state().elapsed >= end { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+    }
+
+    async fn generate_key(&self, key_type: KeyType) -> Result<PrivateKey, Problem> {
+        self.world.call(|_| ()).await;
+        PrivateKey::generate(key_type)
+    }
+}
+
+struct Deaf;
+
+impl Report for Deaf {
+    fn event(&self, _: &Certificate, _: Event<'_>) {}
+    fn certificate(&self, _: &Certificate, _: &Record, _: bool) {}
+    fn authority(&self, _: &Ledger, _: Result<&Standing, &Problem>) {}
+}

@@ -1,0 +1,80 @@
+//! `run ... -- COMMAND`.
+
+use rustix::process::Signal;
+
+use crate::support::{Client, Site, wait_for};
+
+const APPLICATION: &str = r#"for name in HUP USR1 QUIT; do trap "echo $name >>events" $name; done
+trap 'echo TERM >>events; exit 42' TERM
+test -s "$CERTWHEEL_KEY" && echo start >>events
+while sleep 0.05; do :; done"#;
+
+fn wait_for_events(site: &Site, events: &str) {
+    wait_for(events, || site.read("events").split_whitespace().collect::<Vec<_>>().join(" ") == events);
+}
+
+#[test]
+fn it_starts_once_the_files_exist_and_is_restarted_at_a_rotation() {
+    let site = Site::new();
+    site.write("app", APPLICATION);
+    site.write("hooks/pre-bootstrap", "test -e go");
+    let mut daemon = site.start("certwheel run localhost --hooks hooks -- sh app");
+    daemon.wait_for_log("pre-bootstrap` exited");
+    site.write("go", "");
+    wait_for_events(&site, "start");
+    site.certwheel("renew --wait").ok().says("acknowledged");
+    wait_for_events(&site, "start TERM start");
+    assert_eq!(daemon.stop().code(), Some(42));
+
+    let _again = site.start("certwheel run localhost --hooks hooks -- sh app");
+    wait_for_events(&site, "start TERM start TERM start");
+}
+
+#[test]
+fn it_is_signalled_at_a_rotation_and_other_signals_pass_through() {
+    let site = Site::new();
+    site.write("app", APPLICATION);
+    let daemon = site.daemon("localhost --signal USR1 -- sh app");
+    wait_for_events(&site, "start");
+    site.certwheel("renew --wait").ok();
+    wait_for_events(&site, "start USR1");
+    daemon.signal(Signal::HUP);
+    wait_for_events(&site, "start USR1 HUP");
+}
+
+#[test]
+fn its_exit_code_passes_through() {
+    let site = Site::new();
+    site.certwheel("run localhost -- echo '$HOME'").ok().says("$HOME");
+    site.certwheel("run localhost -- sh -c 'exit 3'").exits(3);
+    site.certwheel("run localhost -- sh -c 'kill -KILL $$'").exits(137);
+    site.certwheel("run localhost -- no-such-program").exits(127).says("was not found");
+}
+
+#[test]
+fn as_root_and_pid_1_it_reaps_orphans_and_obeys_sigterm() {
+    let site = Site::new();
+    let script = r#"trap 'exit 5' TERM
+        test "$PPID" = 1 || exit 1
+        orphan=$(sh -c 'sleep 0.1 >/dev/null & echo $!')
+        while test -e /proc/$orphan; do sleep 0.02; done
+        kill -TERM 1
+        while sleep 0.02; do :; done"#;
+    site.write("app", script);
+    assert_eq!(
+        site.start("unshare --pid --fork --mount-proc certwheel run localhost -- sh app").wait().code(),
+        Some(5)
+    );
+}
+
+#[test]
+fn nginx_as_the_command_rotates_with_no_failed_handshake() {
+    let site = Site::from_example("nginx");
+    let mut daemon = site
+        .daemon(&format!("localhost --signal HUP --verify {} -- nginx -p . -c nginx.conf -e stderr", site.address()));
+    site.wait_for_status("proof", "verified");
+    let traffic = Client::new(&site, "tls/ca.crt").keep_calling();
+    site.rotate_under(&traffic, 3);
+    traffic.assert_none_failed(30);
+    assert!(daemon.stop().success());
+}
