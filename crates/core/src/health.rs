@@ -104,8 +104,9 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
                     if record.application_seen { Condition::Failing } else { Condition::Waiting }
                 }
                 None if record.verdict() == Some(Verdict::Verified) => Condition::Ok,
+                None if !record.about.verify.is_empty() => Condition::Rotating,
                 None if record.waiting_for().is_some() => Condition::Waiting,
-                None if record.about.verify.is_empty() && record.reloads_done() => Condition::Ok,
+                None if record.reloads_done() => Condition::Ok,
                 None => Condition::Rotating,
             }
         }

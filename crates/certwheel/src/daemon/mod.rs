@@ -19,6 +19,7 @@ use certwheel_core::Problem;
 use certwheel_core::health::Condition;
 use certwheel_core::spec::About;
 use certwheel_core::time::Timestamp;
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{info, warn};
 
@@ -91,7 +92,8 @@ pub async fn run(config: Config, options: Options) -> Result<u8, Failure> {
     let until = if options.once { Until::AtRest } else { Until::Stopped };
     let _presence = keeper::announce(&options.state, &config.keeper);
     let mut daemon = Daemon { options, workshop, board: board.clone(), engine: handle, watch, context: None };
-    let certificates = daemon.take_on(config).await.map_err(Failure::usage)?;
+    let (certificates, superseded) = daemon.take_on(config).await.map_err(Failure::usage)?;
+    daemon.retire(superseded).await;
     let mut engine = pin!(Engine::new(Arc::new(System), board, certificates).run(inbox, until));
     let code = tokio::select! {
         () = &mut engine => return Ok(daemon.verdict()),
@@ -103,25 +105,33 @@ pub async fn run(config: Config, options: Options) -> Result<u8, Failure> {
 }
 
 impl Daemon {
-    async fn take_on(&mut self, config: Config) -> Result<Vec<Certificate>, Problem> {
+    /// Also returns the records that are no longer anyone's.
+    async fn take_on(&mut self, config: Config) -> Result<(Vec<Certificate>, Vec<String>), Problem> {
         let Workshop { state, ledger, .. } = &self.workshop;
         let certificates: Vec<Certificate> =
             config.certificates.iter().map(|description| self.workshop.certificate(&config, description)).collect();
         let mine: Vec<(&str, &About)> =
             certificates.iter().map(|certificate| (&*certificate.id, &certificate.spec.about)).collect();
-        for id in keeper::superseded(ledger, &mine, |keeper| keeper::is_alive(state, keeper)).await? {
-            assemble::remove_staging(state, &id);
-            if let Err(problem) = keeper::retire(ledger, &id, Timestamp::now()).await {
-                warn!(event = "warning", fix = %problem.fix, "{}", problem.cause);
-            }
-        }
+        let superseded = keeper::superseded(ledger, &mine, |keeper| keeper::is_alive(state, keeper)).await?;
         if let Some(watch) = &mut self.watch {
             let keys = certificates.iter().map(|certificate| Key::Certificate(certificate.id.as_str().into()));
             watch.follow(state, Key::Authority(ledger.name().clone()), keys.zip(&config.certificates));
         }
         self.board.expect(&certificates);
         self.context = config.certificates.first().map(|first| assemble::context(&config, first));
-        Ok(certificates)
+        Ok((certificates, superseded))
+    }
+
+    fn retire(&self, ids: Vec<String>) -> impl Future<Output = ()> + use<> {
+        let (state, ledger) = (self.workshop.state.clone(), self.workshop.ledger.clone());
+        async move {
+            for id in ids {
+                assemble::remove_staging(&state, &id);
+                if let Err(problem) = keeper::retire(&ledger, &id, Timestamp::now()).await {
+                    warn!(event = "warning", fix = %problem.fix, "{}", problem.cause);
+                }
+            }
+        }
     }
 
     /// Runs beside the engine until it is time to exit.
@@ -167,9 +177,11 @@ impl Daemon {
             Err(faults) => Err(faults.0),
         };
         match outcome {
-            Ok(certificates) => {
+            Ok((certificates, superseded)) => {
                 info!(event = "config-reread", "read the config again: {} certificate(s)", certificates.len());
-                self.engine.keep(certificates);
+                // A pass that is still under way would take its record out of retirement again.
+                let (dropped, retire) = (self.engine.keep(certificates), self.retire(superseded));
+                tokio::spawn(dropped.then(|_| retire));
             }
             Err(problems) => {
                 problems.iter().take(20).for_each(|problem| warn!(event = "config-refused", fix = %problem.fix, "the config stays as it was: {}", problem.cause));

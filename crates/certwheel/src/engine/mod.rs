@@ -21,7 +21,7 @@ use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampE
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 pub use self::authority::{Push, Standing, advance, survey};
 pub use self::kinds::{Certificate, Change, Hook, Host, Occasion, Reload, Source, Store, Trust, Verify, Written};
@@ -49,7 +49,7 @@ pub enum Key {
 
 enum Message {
     Wake(Key),
-    Keep(Vec<Certificate>),
+    Keep(Vec<Certificate>, oneshot::Sender<()>),
     Stop,
 }
 
@@ -62,9 +62,11 @@ impl Handle {
         self.0.send(Message::Wake(key)).ok();
     }
 
-    /// Replaces the set of certificates.
-    pub fn keep(&self, certificates: Vec<Certificate>) {
-        self.0.send(Message::Keep(certificates)).ok();
+    /// Replaces the set of certificates. The answer comes once no pass of a dropped one is left.
+    pub fn keep(&self, certificates: Vec<Certificate>) -> oneshot::Receiver<()> {
+        let (sender, receiver) = oneshot::channel();
+        self.0.send(Message::Keep(certificates, sender)).ok();
+        receiver
     }
 
     /// Lets the passes under way finish, and starts no more.
@@ -134,7 +136,11 @@ impl Engine {
 
     pub async fn run(mut self, mut inbox: Inbox, until: Until) {
         let mut last_look = self.host.now();
+        let mut answers: Vec<oneshot::Sender<()>> = Vec::new();
         loop {
+            if !answers.is_empty() && self.running.keys().all(|key| self.rows.contains_key(key)) {
+                answers.drain(..).for_each(|answer| answer.send(()).unwrap_or(()));
+            }
             let now = self.host.now();
             if now < last_look.plus(-SECOND) {
                 self.wake_all_after_clock_step(now);
@@ -151,7 +157,10 @@ impl Engine {
                 Some((key, outcome)) = self.passes.next() => self.finish(key, outcome),
                 Some(message) = inbox.0.recv() => match message {
                     Message::Wake(key) => self.wake(&key),
-                    Message::Keep(certificates) => self.keep(certificates),
+                    Message::Keep(certificates, answer) => {
+                        self.keep(certificates);
+                        answers.push(answer);
+                    }
                     Message::Stop => self.is_stopping = true,
                 },
                 () = host.sleep(next_look.duration_since(now).min(LONGEST_SLEEP)) => {}

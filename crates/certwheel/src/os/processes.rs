@@ -66,11 +66,12 @@ impl Process {
 
     fn is_named(&self, name: &str) -> bool {
         let (name, command_line) = (name.as_bytes(), self.read("cmdline"));
-        let mut words = command_line.split(|byte| *byte == 0);
+        let (program, mut words) =
+            (command_line.split(|byte| *byte == 0).next(), command_line.split(|byte| b"\0 ".contains(byte)));
         let is_path_of = |word: &[u8]| word == name || word.rsplit(|byte| *byte == b'/').next() == Some(name);
         let is_cut = name.len() > NAME_LENGTH && self.name == name[..NAME_LENGTH];
-        // A script's own name follows its interpreter's.
-        self.name == name || words.next().is_some_and(is_path_of) || (is_cut && words.next().is_some_and(is_path_of))
+        // A script's whole name follows its interpreter's, and nginx's stands in its title.
+        self.name == name || program.is_some_and(is_path_of) || (is_cut && words.any(is_path_of))
     }
 
     fn read(&self, file: &str) -> Vec<u8> {

@@ -5,6 +5,7 @@
 mod folder;
 pub mod keeper;
 
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
@@ -177,7 +178,11 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, Unreadable
     struct Header {
         version: u32,
     }
-    let text = certwheel_core::text::decode(bytes);
+    // A backup may have been through an editor.
+    let text: Cow<'_, str> = str::from_utf8(bytes)
+        .ok()
+        .filter(|text| text.starts_with("{\""))
+        .map_or_else(|| certwheel_core::text::decode(bytes).into(), Cow::from);
     match serde_json::from_str::<Header>(&text).map_err(|_| Unreadable::Damaged)?.version {
         version if version > known => Err(Unreadable::Newer(Problem::new(
             format!("it has format version {version}, and this certwheel knows only up to {known}"),

@@ -1,7 +1,7 @@
 //! Store `files`: a folder.
 
 use std::fs::{self, File, Metadata, Permissions};
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -173,8 +173,8 @@ impl Folder {
         };
         let lock: File =
             open().or_else(|error: io::Error| match fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)) {
-                Err(missing) if missing.kind() == ErrorKind::NotFound => Err(error),
-                removed => removed.and_then(|()| open()),
+                Ok(()) => open(),
+                Err(_) => Err(error),
             })?;
         files::lock(&lock).map(|()| lock)
     }

@@ -5,10 +5,10 @@ use serde_json::Value;
 use crate::support::{Client, Running, Site, wait_for};
 
 struct MutualTls {
-    site: Site,
     server: Running,
     client: Running,
     _nginx: Running,
+    site: Site,
 }
 
 impl MutualTls {

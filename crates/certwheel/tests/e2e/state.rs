@@ -118,8 +118,8 @@ fn format_1_opens_whole_and_its_rotation_goes_on() {
     assert_eq!((&ca["stage"], &ca["blockers"][0]["name"]), (&"Spreading".into(), &"web".into()));
 
     site.certwheel("forget old").ok();
-    let run = site.once().ok().says("the trusted roots or the chain changed");
-    assert!(!run.has("not written by certwheel") && !run.has("password changed"));
+    let run = site.once().ok().says(&format!("stored {}", old.pair.leaf().fingerprint().short()));
+    assert!(!run.has("failed"));
     let new = site.whole_set("tls");
     assert_eq!(new.root().unwrap().fingerprint().to_string(), ca["roots"][1]["fingerprint"]);
     assert!(new.pair.root(&old.bundle).is_some(), "the stored bridge leads to the old root");

@@ -131,11 +131,11 @@ impl Cert {
     pub fn is_issued_by(&self, issuer: &Self) -> bool {
         if self.0.signed_by.get() == Some(&issuer.fingerprint()) {
             return true;
+        } else if !same_name(self.tbs().issuer(), issuer.tbs().subject()) {
+            return false;
         }
         let ids = (self.extension::<AuthorityKeyIdentifier>().and_then(|id| id.key_identifier), issuer.key_id());
-        if !same_name(self.tbs().issuer(), issuer.tbs().subject())
-            || matches!(&ids, (Some(wanted), Some(held)) if *wanted != held.0)
-        {
+        if matches!(&ids, (Some(wanted), Some(held)) if *wanted != held.0) {
             return false;
         }
         let x509 = &self.0.x509;
