@@ -3,9 +3,10 @@
 //!
 //! `cli` reads the command line, and `config` turns it or a file into descriptions. `daemon` plugs
 //! the kinds (`source`, `trust`, `store`, `reload`, `verify`) into the `engine`, which keeps its
-//! memory in `state`. The kinds share `os`, and do not know each other.
+//! memory in `state`. The kinds share `os` and `cluster`, and do not know each other.
 
 mod cli;
+mod cluster;
 mod config;
 mod daemon;
 mod engine;

@@ -14,8 +14,7 @@ pub struct Facts {
     /// When this process took the certificate on. It retries older failures at once.
     pub started: Timestamp,
     pub stores: Vec<Result<Held, Problem>>,
-    /// The roots in each trust target.
-    pub trust: Vec<Result<Vec<Fingerprint>, Problem>>,
+    pub trust: Vec<Result<Trusted, Problem>>,
     pub offer: Result<Offer, Problem>,
     /// Set once this pass has asked for a leaf.
     pub asked: bool,
@@ -31,7 +30,7 @@ impl Facts {
     pub fn new(
         started: Timestamp,
         stores: Vec<Result<Held, Problem>>,
-        trust: Vec<Result<Vec<Fingerprint>, Problem>>,
+        trust: Vec<Result<Trusted, Problem>>,
         offer: Result<Offer, Problem>,
     ) -> Self {
         Self {
@@ -48,6 +47,39 @@ impl Facts {
     }
 }
 
+/// What one trust target holds.
+#[derive(Clone, Debug)]
+pub enum Trusted {
+    Roots {
+        /// Those in every bundle of the target.
+        held: Vec<Fingerprint>,
+        /// Those in any bundle, where the target serves this certificate alone. A takeover looks
+        /// here for the root of the leaf that it finds.
+        found: Vec<Cert>,
+    },
+    /// There is no such target, so nobody waits for a root. That may still be a fault.
+    Absent(Option<Problem>),
+}
+
+impl Trusted {
+    /// A bundle that may serve others too.
+    pub fn shared(held: Vec<Fingerprint>) -> Self {
+        Self::Roots { held, found: Vec::new() }
+    }
+
+    pub fn lacks(&self, root: &Fingerprint) -> bool {
+        matches!(self, Self::Roots { held, .. } if !held.contains(root))
+    }
+
+    pub fn mentions(&self, root: &Fingerprint) -> bool {
+        matches!(self, Self::Roots { held, found } if held.contains(root) || found.iter().any(|cert| cert.fingerprint() == *root))
+    }
+
+    pub fn found(&self) -> &[Cert] {
+        if let Self::Roots { found, .. } = self { found } else { &[] }
+    }
+}
+
 /// What one store holds.
 #[derive(Clone, Debug, Default)]
 pub struct Held {
@@ -61,6 +93,8 @@ pub struct Held {
     pub rendering: Option<Fingerprint>,
     /// A write succeeds only while the store is still at this revision.
     pub revision: String,
+    /// Each new value asks for one renewal.
+    pub renewal_request: Option<Fingerprint>,
 }
 
 /// What the source has.
@@ -107,6 +141,8 @@ pub struct Served {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reloaded {
     Done,
+    /// The files are on their way to the application, which has not been told.
+    Nudged,
     /// There was nothing to run.
     Skipped,
     /// Now would be a bad moment.

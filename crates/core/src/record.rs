@@ -30,6 +30,9 @@ pub struct Record {
     pub authority: Option<Mark>,
     pub renewals_asked: u64,
     pub renewals_done: u64,
+    /// The values of the stores' renewal requests that have been counted.
+    #[serde(default)]
+    pub renewal_requests: Vec<Option<Fingerprint>>,
     /// The latest issuance, noted before it is stored.
     pub issued: Option<Issued>,
     /// When the recent unscheduled issuances began, and how many there were.
@@ -40,6 +43,8 @@ pub struct Record {
     pub placed: Vec<Placed>,
     /// The roots that the application and every trust target are known to have.
     pub in_effect: Vec<Fingerprint>,
+    #[serde(default)]
+    pub repairs: Vec<Repairs>,
     pub delivery: Option<Delivery>,
     pub serving: Option<Serving>,
     /// The application has been seen running, so from now on its absence is a fault.
@@ -90,6 +95,15 @@ pub struct Placed {
     pub root: Fingerprint,
     /// Since when every trust target has held it.
     pub everywhere_since: Option<Timestamp>,
+}
+
+/// How often in quick succession a trust target has lost a root that was in it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Repairs {
+    pub target: usize,
+    pub count: u32,
+    pub last: Timestamp,
 }
 
 /// The reloads that follow one change of the stored content.
@@ -260,6 +274,17 @@ impl Record {
         self.clear(Part::Issuance);
     }
 
+    /// Notes that `roots` were added to a trust target, which is a repair if they had been there.
+    pub fn note_trusted(&mut self, target: usize, roots: &[Cert], now: Timestamp) {
+        let was_there =
+            |root: &Cert| self.stored.as_ref().is_some_and(|stored| stored.bundle.contains(&root.fingerprint()));
+        if roots.iter().any(was_there) {
+            let count = self.repairs.iter().find(|repairs| repairs.target == target).map_or(0, |repairs| repairs.count);
+            self.repairs.retain(|repairs| repairs.target != target);
+            self.repairs.push(Repairs { target, count: count.saturating_add(1), last: now });
+        }
+    }
+
     /// Notes how a reload or an escalation for the delivery with these `contents` went.
     pub fn reloaded(
         &mut self,
@@ -282,6 +307,7 @@ impl Record {
                 delivery.last_reload = Some(now);
                 self.application_seen = true;
             }
+            Ok(Reloaded::Nudged) => (*progress, delivery.last_reload) = (Progress::Done, Some(now)),
             Ok(Reloaded::Skipped) => *progress = Progress::Done,
             Ok(Reloaded::Later(_)) => return,
             Ok(Reloaded::Absent(problem)) if !self.application_seen => *progress = Progress::Waiting(problem.cause),
@@ -331,6 +357,7 @@ impl Record {
         for fault in self.faults.iter_mut().filter(|fault| fault.last > now) {
             (fault.since, fault.last, fault.retry_at) = (fault.since.min(now), now, fault.retry_at.map(|_| now));
         }
+        self.repairs.iter_mut().for_each(|repairs| rewind(&mut repairs.last));
         self.burst.iter_mut().for_each(|(since, _)| rewind(since));
         self.placed.iter_mut().filter_map(|placed| placed.everywhere_since.as_mut()).for_each(rewind);
         if let Some(delivery) = &mut self.delivery {

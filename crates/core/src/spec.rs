@@ -43,7 +43,7 @@ pub struct About {
     /// Whether certwheel can get a new leaf when asked.
     pub renewable: bool,
     pub stores: Vec<Place>,
-    pub verify: Vec<Endpoint>,
+    pub verify: Vec<Target>,
     pub min_proof: Proof,
     pub ca: Policy,
 }
@@ -56,12 +56,22 @@ pub enum Place {
     Files { dir: String, cert: String, ca: String },
     /// The source's own files.
     Supplied { cert: String, ca: Option<String> },
+    #[serde(rename_all = "camelCase")]
+    Secret { namespace: String, name: String, is_supplied: bool },
 }
 
 impl Place {
+    /// Whether someone else writes it.
+    pub fn is_supplied(&self) -> bool {
+        matches!(self, Self::Supplied { .. } | Self::Secret { is_supplied: true, .. })
+    }
+
     /// Whether writing to one would undo the other.
     pub fn collides_with(&self, other: &Self) -> bool {
-        matches!((self, other), (Self::Files { dir: a, .. }, Self::Files { dir: b, .. }) if a == b)
+        match (self, other) {
+            (Self::Files { dir: a, .. }, Self::Files { dir: b, .. }) => a == b,
+            _ => self == other && !self.is_supplied(),
+        }
     }
 }
 
@@ -69,11 +79,30 @@ impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Files { dir: path, .. } | Self::Supplied { cert: path, .. } => f.write_str(path),
+            Self::Secret { namespace, name, .. } => write!(f, "Secret {namespace}/{name}"),
         }
     }
 }
 
 /// Where a certificate should be served.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    Address(Endpoint),
+    Service(Service),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Service {
+    pub namespace: String,
+    pub name: String,
+    /// A number or a name. A Service with one port needs none.
+    pub port: Option<String>,
+    pub server_name: Option<String>,
+    pub starttls: Option<Starttls>,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Endpoint {

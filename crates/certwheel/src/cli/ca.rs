@@ -3,15 +3,17 @@
 use std::time::Duration;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Blocker, Move, Policy, Root, Stage, missing};
+use certwheel_core::authority::{Authority, Blocker, Consumer, Move, Policy, Root, Stage, missing};
 use certwheel_core::pki::{Fingerprint, KeyType};
+use certwheel_core::record::Part;
 use certwheel_core::text::printable;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration, relative};
+use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::Outcome;
 use super::output::{Tone, moment, paint, say, say_json, say_problem, say_table};
-use super::scope::ScopeFlags;
+use super::scope::{Scope, ScopeFlags, not_here};
 use crate::engine::{Host, Push, Standing, advance, survey};
 use crate::os::System;
 use crate::state::Ledger;
@@ -22,11 +24,11 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 pub enum Command {
     /// Show the CA's stage and roots, and who holds up a rotation
     Status {
-        #[command(flatten)]
-        scope: ScopeFlags,
         /// Print JSON
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        scope: ScopeFlags,
     },
     /// Replace the root, or join the rotation that is under way
     Rotate(RotateArgs),
@@ -36,8 +38,6 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct RotateArgs {
-    #[command(flatten)]
-    scope: ScopeFlags,
     /// Show progress until the old root is gone
     #[arg(long)]
     wait: bool,
@@ -47,6 +47,8 @@ pub struct RotateArgs {
     /// How long --wait stays
     #[arg(long, default_value = "30m", value_parser = parse_duration, value_name = "DURATION")]
     timeout: SignedDuration,
+    #[command(flatten)]
+    scope: ScopeFlags,
 }
 
 #[derive(Serialize, Default)]
@@ -76,8 +78,9 @@ struct RootStatus {
 pub async fn run(command: Command) -> Outcome {
     match command {
         Command::Status { scope, json } => {
-            let (ledger, now) = (scope.open()?.ledger, Timestamp::now());
-            let status = CaStatus::read(&ledger, now).await.ok_or_else(|| none_in(&ledger))?;
+            let (scope, now) = (scope.open()?, Timestamp::now());
+            let ledger = scope.only_authority()?;
+            let status = CaStatus::read(ledger, now).await.ok_or_else(|| none_in(ledger))?;
             if json {
                 say_json(&status);
             } else {
@@ -85,8 +88,8 @@ pub async fn run(command: Command) -> Outcome {
             }
             Ok(u8::from(!status.is_well()))
         }
-        Command::Rotate(args) => rotate(&args.scope.open()?.ledger, &args).await,
-        Command::Recover(scope) => recover(&scope.open()?.ledger).await,
+        Command::Rotate(args) => rotate(args.scope.open()?.only_authority()?, &args).await,
+        Command::Recover(scope) => recover(scope.open()?.only_authority()?).await,
     }
 }
 
@@ -161,6 +164,17 @@ fn progress(Standing { authority, blockers, until, .. }: &Standing) -> Vec<Strin
 }
 
 async fn recover(ledger: &Ledger) -> Outcome {
+    let is_refused =
+        |consumer: &Consumer| consumer.record.as_ref().is_ok_and(|record| record.fault(Part::Source).is_some());
+    if matches!(survey(ledger, Timestamp::now()).await, Ok(Some(_)))
+        && !ledger.consumers().await?.iter().any(is_refused)
+    {
+        return Err(Problem::new(
+            "the CA is whole, and no certificate has refused it",
+            "there is nothing to recover; `certwheel ca rotate` replaces it",
+        )
+        .into());
+    }
     if let Some(place) = ledger.set_damaged_authority_aside().await? {
         say(format!("Kept the damaged CA as {place}."));
     }
@@ -183,15 +197,16 @@ async fn recover(ledger: &Ledger) -> Outcome {
 }
 
 fn none_in(ledger: &Ledger) -> Problem {
-    Problem::new(
-        format!("there is no built-in CA in {}", ledger.name()),
-        "give the --state that `certwheel run` uses, as the same user",
-    )
+    not_here("is no built-in CA", ledger)
 }
 
 impl CaStatus {
+    pub async fn read_all(scope: &Scope, now: Timestamp) -> Vec<Self> {
+        join_all(scope.authorities.iter().map(|ledger| Self::read(ledger, now))).await.into_iter().flatten().collect()
+    }
+
     /// `None` if there is no CA, and no record says that there was one.
-    pub async fn read(ledger: &Ledger, now: Timestamp) -> Option<Self> {
+    async fn read(ledger: &Ledger, now: Timestamp) -> Option<Self> {
         let name = ledger.name().to_string();
         let (authority, _, outlook) = match survey(ledger, now).await {
             Ok(Some(found)) => found,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::Outcome;
 use super::output::say;
-use super::scope::StateFlag;
+use super::scope::PlaceFlags;
 use crate::config::Config;
 use crate::os::files::shown;
 
@@ -13,11 +13,11 @@ pub struct Args {
     /// The config
     file: PathBuf,
     #[command(flatten)]
-    state: StateFlag,
+    place: PlaceFlags,
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let config = Config::load(&args.file, args.state.path().ok().as_deref())?;
+    let config = Config::load(&args.file, &args.place.workshop())?;
     let count = config.certificates.len();
     say(format!("{} is valid: {count} certificate{}", shown(&args.file), if count == 1 { "" } else { "s" }));
     Ok(0)

@@ -6,19 +6,20 @@ use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Fingerprint, validate};
-use certwheel_core::record::Record;
-use certwheel_core::spec::Endpoint;
+use certwheel_core::record::{Part, Record};
+use certwheel_core::spec::Target;
 use certwheel_core::text::{printable, quote};
-use certwheel_core::time::{SignedDuration, Timestamp, human, parse_duration};
+use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, human, parse_duration};
 use futures_util::future::join_all;
 use serde::Serialize;
 
 use super::output::{Tone, paint, say, say_json, say_problem};
-use super::scope::{LOOK_EVERY, Scope, ScopeFlags, not_running};
+use super::scope::{Content, Found, LOOK_EVERY, Scope, ScopeFlags};
 use super::{Failure, Outcome, ca, renew};
-use crate::engine::Push;
+use crate::engine::{Event, Push, differences};
 use crate::os::net;
-use crate::verify::address::chains;
+use crate::state::Ledger;
+use crate::verify::Probe;
 
 /// Between two handshakes with one target, so that a drill is no load test.
 const PAUSE: Duration = Duration::from_millis(5);
@@ -27,8 +28,6 @@ const PAUSE: Duration = Duration::from_millis(5);
 pub struct Args {
     /// Its name, as `status` shows it [default: all that have `verify`]
     certificate: Option<String>,
-    #[command(flatten)]
-    scope: ScopeFlags,
     /// Rotate the CA, and with it every certificate under it
     #[arg(long)]
     ca: bool,
@@ -38,6 +37,8 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    scope: ScopeFlags,
 }
 
 #[derive(Default, Serialize)]
@@ -74,7 +75,7 @@ struct Drill<'a> {
 pub async fn run(args: Args) -> Outcome {
     let scope = args.scope.open()?;
     let mut records = scope.select(args.certificate.as_deref()).await?;
-    records.retain(|(_, record)| !record.about.verify.is_empty() && (!args.ca || record.authority.is_some()));
+    records.retain(|Found { record, .. }| !record.about.verify.is_empty() && (!args.ca || record.authority.is_some()));
     if records.is_empty() {
         let which = args
             .certificate
@@ -85,9 +86,10 @@ pub async fn run(args: Args) -> Outcome {
             format!("{which} {needs}"),
             "add `verify` (or --verify), so that there is something to watch",
         )));
-    } else if let Some((_, idle)) = records.iter().find(|(_, record)| !scope.is_kept(record)) {
-        return Err(not_running(idle).into());
+    } else if let Some(idle) = records.iter().find(|found| found.is_kept() == Some(false)) {
+        return Err(idle.not_running().into());
     }
+    let authority = args.ca.then(|| scope.only_authority()).transpose()?;
     let system_roots = std::cell::LazyCell::new(net::system_roots as fn() -> Vec<Cert>);
     let drill = Drill {
         scope: &scope,
@@ -97,8 +99,11 @@ pub async fn run(args: Args) -> Outcome {
         served: RefCell::default(),
         system_roots,
     };
-    let targets: Vec<(&Record, &Endpoint)> =
-        records.iter().flat_map(|(_, record)| record.about.verify.iter().map(move |target| (record, target))).collect();
+    let probe = |target: &Target| Probe { target: target.clone(), cluster: scope.workshop.cluster.clone() };
+    let targets: Vec<(&Record, Probe)> = records
+        .iter()
+        .flat_map(|Found { record, .. }| record.about.verify.iter().map(move |target| (record, probe(target))))
+        .collect();
     let round = || join_all(targets.iter().map(|(record, target)| drill.handshake(record, target)));
     round().await;
     if let Some(cause) = drill.report.borrow().causes.keys().next() {
@@ -108,7 +113,7 @@ pub async fn run(args: Args) -> Outcome {
         )
         .into());
     }
-    let rotation = tokio::time::timeout(args.timeout.unsigned_abs(), drill.rotate(&records, args.ca));
+    let rotation = tokio::time::timeout(args.timeout.unsigned_abs(), drill.rotate(&records, authority));
     let outcome = tokio::select! {
         outcome = rotation => outcome,
         _ = join_all(targets.iter().map(|(record, target)| drill.keep_shaking(record, target))) => Ok(Ok(())),
@@ -132,46 +137,49 @@ pub async fn run(args: Args) -> Outcome {
 }
 
 impl Drill<'_> {
-    async fn rotate(&self, records: &[(String, Record)], whole_ca: bool) -> Result<(), Problem> {
+    async fn rotate(&self, records: &[Found], authority: Option<&Ledger>) -> Result<(), Problem> {
         let watch = async {
-            let mut seen: Vec<Record> = records.iter().map(|(_, record)| record.clone()).collect();
+            let mut seen: Vec<Record> = records.iter().map(|found| found.record.clone()).collect();
             loop {
-                for ((id, _), before) in records.iter().zip(&mut seen) {
-                    let (record, _) = self.scope.ledger.record(id).await?;
+                for (found, before) in records.iter().zip(&mut seen) {
+                    let record = found.reread().await?;
                     self.note_changes(before, &record);
                     *before = record;
                 }
-                tokio::time::sleep(PAUSE).await;
+                tokio::time::sleep(LOOK_EVERY / 4).await;
+            }
+        };
+        let work = async {
+            match authority {
+                Some(ledger) => self.rotate_ca(ledger).await,
+                None => self.renew(records).await,
             }
         };
         tokio::select! {
             biased;
             failed = watch => failed,
-            done = async { if whole_ca { self.rotate_ca().await } else { self.renew(records).await } } => done,
+            done = work => done,
         }
     }
 
-    async fn renew(&self, records: &[(String, Record)]) -> Result<(), Problem> {
-        let asked = renew::ask(self.scope, records.to_vec()).await?;
+    async fn renew(&self, records: &[Found]) -> Result<(), Problem> {
+        let asked = renew::ask(records.to_vec()).await?;
         self.note("asked for a renewal".into());
         for one in &asked {
-            while let Err(problem) = one.progress(self.scope).await? {
-                let (record, _) = self.scope.ledger.record(&one.id).await?;
-                if record.fault(certwheel_core::record::Part::Verify).is_some()
-                    && record.renewals_done >= one.record.renewals_asked
-                    && !is_escalating(&record)
-                {
-                    return Err(problem);
-                }
+            loop {
+                let record = one.0.reread().await?;
                 tokio::time::sleep(LOOK_EVERY).await;
+                match one.hindrance(&record)? {
+                    Some(problem) if one.is_stored(&record) && is_hopeless(&record) => return Err(problem),
+                    Some(_) => {}
+                    None => break,
+                }
             }
         }
-        tokio::time::sleep(LOOK_EVERY).await;
         Ok(())
     }
 
-    async fn rotate_ca(&self) -> Result<(), Problem> {
-        let ledger = &self.scope.ledger;
+    async fn rotate_ca(&self, ledger: &Ledger) -> Result<(), Problem> {
         let mut authority = ca::push(ledger, Push::Begin).await?.authority;
         let (last_generation, old_root) =
             (ca::end_of_rotation(&authority), authority.current.certificate.fingerprint());
@@ -181,14 +189,13 @@ impl Drill<'_> {
                 self.note(format!("the CA is {}", authority.stage.name()));
             }
             // Dropping the old root is one more reload, so it is part of the drill.
-            let is_through = |record: &Record| {
+            let is_through = |found: &Found| {
+                let record = &found.record;
                 let has_dropped = record.stored.as_ref().is_some_and(|stored| !stored.bundle.contains(&old_root))
                     && record.reloads_done();
-                has_dropped || !self.scope.is_kept(record) || record.authority.is_none()
+                has_dropped || found.is_kept() == Some(false) || record.authority.is_none()
             };
-            if authority.generation >= last_generation
-                && self.scope.certificates().await?.iter().flat_map(|one| &one.record).all(is_through)
-            {
+            if authority.generation >= last_generation && self.scope.certificates().await?.iter().all(is_through) {
                 tokio::time::sleep(LOOK_EVERY * 10).await;
                 return Ok(());
             }
@@ -198,8 +205,7 @@ impl Drill<'_> {
     }
 
     fn note_changes(&self, before: &Record, after: &Record) {
-        crate::engine::differences(before, after, |event| {
-            use crate::engine::Event;
+        differences(before, after, |event| {
             let text = match event {
                 Event::Rotated { stored, .. } => format!("stored {}", stored.leaf.short()),
                 Event::Verified { leaf } => format!("verified {}", leaf.short()),
@@ -214,21 +220,22 @@ impl Drill<'_> {
         }
     }
 
-    async fn keep_shaking(&self, record: &Record, endpoint: &Endpoint) {
+    async fn keep_shaking(&self, record: &Record, probe: &Probe) {
         loop {
-            self.handshake(record, endpoint).await;
-            tokio::time::sleep(PAUSE).await;
+            self.handshake(record, probe).await;
+            // Each round with a Service also asks the API server for its pods.
+            tokio::time::sleep(if matches!(probe.target, Target::Service(_)) { PAUSE * 10 } else { PAUSE }).await;
         }
     }
 
     /// As a client that reads the stored roots just before it connects.
-    async fn handshake(&self, record: &Record, endpoint: &Endpoint) {
+    async fn handshake(&self, record: &Record, probe: &Probe) {
         let roots = match record.about.stores.first() {
-            Some(place) => self.scope.roots_at(place).await,
+            Some(place) => self.scope.read(place, Content::Roots).await.ok().filter(|roots| !roots.is_empty()),
             None => None,
         };
         let names = record.stored.as_ref().map_or(&[][..], |stored| &stored.names);
-        for (target, chain) in chains(endpoint, names, None, 1).await {
+        for (target, chain) in probe.chains(names, None, 1).await {
             let verdict = chain.map_err(|error| net::describe(&error)).and_then(|chain| {
                 let leaf = chain[0].fingerprint();
                 let earlier = self.served.borrow_mut().insert(format!("{} {target}", record.about.name), leaf);
@@ -262,11 +269,11 @@ impl Drill<'_> {
     }
 }
 
-/// An escalation gets a minute to show before the drill gives up on a stale server.
-fn is_escalating(record: &Record) -> bool {
-    let since = record.fault(certwheel_core::record::Part::Verify).map(|fault| fault.since);
+/// A server is still stale after its `verifyTimeout`, and an escalation has had two minutes to show.
+fn is_hopeless(record: &Record) -> bool {
     let has_escalated = record.delivery.as_ref().is_some_and(|delivery| !delivery.escalations.is_empty());
-    since.is_some_and(|since| Timestamp::now().duration_since(since).as_secs() < if has_escalated { 60 } else { 1 })
+    let patience = if has_escalated { MINUTE * 2 } else { SECOND };
+    record.fault(Part::Verify).is_some_and(|fault| Timestamp::now().duration_since(fault.since) > patience)
 }
 
 impl Report {

@@ -13,13 +13,14 @@ use serde::Serialize;
 
 use super::output::{Tone, moment, paint, say, say_json, say_problem};
 use super::{Failure, Outcome};
+use crate::cluster::{Access, Cluster, parse_name, secret};
 use crate::os::files::{problem, read_pem, read_up_to, shown};
 use crate::os::net;
 use crate::verify::address;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file of certificates or a key (- for standard input), or HOST:PORT
+    /// A file of certificates or a key (- for standard input), HOST:PORT, or secret/NAME
     target: String,
     /// Check the chain against these roots [default: the ca.crt beside a file, else the system's]
     #[arg(long, value_name = "FILE")]
@@ -36,6 +37,8 @@ pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    access: Access,
 }
 
 #[derive(Serialize)]
@@ -79,7 +82,11 @@ pub async fn run(args: Args) -> Outcome {
     let is_address = !Path::new(&args.target).exists()
         && args.target.contains(':')
         && (!args.target.contains('/') || args.target.starts_with("https://"));
-    let all = if is_address { dial(&args).await? } else { vec![read(&args)?] };
+    let all = match args.target.strip_prefix("secret/").filter(|_| !Path::new(&args.target).exists()) {
+        Some(name) => vec![fetch(&args, &parse_name(name).map_err(Failure::usage)?).await?],
+        None if is_address => dial(&args).await?,
+        None => vec![read(&args)?],
+    };
     let now = Timestamp::now();
     let inspect = |found: Found| {
         Inspection::new(Found { roots: roots.clone().or(found.roots), key: key.clone().or(found.key), ..found }, now)
@@ -116,6 +123,26 @@ fn read(args: &Args) -> Result<Found, Problem> {
         roots: beside.filter(is_related),
         certificates,
         key,
+        host: args.server_name.clone(),
+    })
+}
+
+async fn fetch(args: &Args, name: &str) -> Result<Found, Problem> {
+    let cluster = Cluster::new(args.access.clone());
+    let object = secret::object(cluster.default_namespace(), name);
+    let content = cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?;
+    let bytes = |key: &str| secret::value(&content, key).filter(|bytes| !bytes.is_empty());
+    let place = |key: &str| format!("{object}: {key}");
+    let certificates =
+        |key: &str| pem::certificates(&bytes(key).unwrap_or_default()).map_err(|problem| problem.at(place(key)));
+    Ok(Found {
+        target: object.to_string(),
+        certificates: certificates("tls.crt")?,
+        key: bytes("tls.key")
+            .map(|bytes| pem::private_key(&bytes))
+            .transpose()
+            .map_err(|problem| problem.at(place("tls.key")))?,
+        roots: bytes("ca.crt").map(|_| certificates("ca.crt")).transpose()?,
         host: args.server_name.clone(),
     })
 }

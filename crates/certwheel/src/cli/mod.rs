@@ -2,8 +2,10 @@
 
 mod ca;
 mod check;
+mod consul;
 mod drill;
 mod inspect;
+mod manifests;
 mod output;
 mod renew;
 mod run;
@@ -44,6 +46,14 @@ enum Command {
     Drill(drill::Args),
     /// Drop the record of a certificate that nothing keeps any more
     Forget(renew::ForgetArgs),
+    /// Print a Deployment that runs a config, with the least RBAC for it
+    Manifests(manifests::Args),
+    /// Stand in for Consul's tool of this name, with its flags and config
+    #[command(name = consul::COMMAND, disable_help_flag = true)]
+    WebhookCertManager {
+        #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+        flags: Vec<String>,
+    },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -85,6 +95,8 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Inspect(args) => inspect::run(args).await,
         Command::Drill(args) => drill::run(args).await,
         Command::Forget(args) => renew::forget(args).await,
+        Command::Manifests(args) => manifests::run(&args),
+        Command::WebhookCertManager { flags } => consul::run(&flags).await,
         Command::Completions { shell } => {
             let mut script: Vec<u8> = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "certwheel", &mut script);

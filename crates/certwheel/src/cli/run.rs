@@ -1,23 +1,28 @@
 //! `certwheel run`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
+use tracing::level_filters::LevelFilter;
 
-use super::scope::StateFlag;
+use super::scope::PlaceFlags;
 use super::{Failure, Outcome};
 use crate::config::{Config, Faults, Node};
+use crate::daemon::assemble::Workshop;
+use crate::daemon::signals::Signals;
 use crate::daemon::{self, Options, log};
 use crate::os::command::Program;
+use crate::reload::child::Application;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Take the certificates from this file, and read it again on SIGHUP
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["names", "out", "lifetime", "key_type", "owner", "mode", "target", "exec", "hooks", "verify"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["names", "out", "lifetime", "key_type", "owner", "mode", "target", "exec", "hooks", "verify", "min_proof"])]
     config: Option<PathBuf>,
-    #[command(flatten)]
-    state: StateFlag,
+
     /// Do what is due and exit, with 0 only if all is well
     #[arg(long, conflicts_with_all = ["command", "metrics"])]
     once: bool,
@@ -28,9 +33,11 @@ pub struct Args {
     #[arg(long, value_enum, default_value_t, value_name = "FORMAT")]
     log_format: log::Format,
     #[command(flatten)]
+    place: PlaceFlags,
+    #[command(flatten)]
     certificate: CertificateFlags,
     /// An application to start once the files exist. At a rotation it gets --signal, or else a restart
-    #[arg(last = true, value_name = "COMMAND")]
+    #[arg(last = true, value_name = "COMMAND", help_heading = "Arguments")]
     command: Vec<String>,
 }
 
@@ -76,10 +83,13 @@ struct CertificateFlags {
     /// Check by handshake that the certificate is served here; may be repeated
     #[arg(long, value_name = "HOST:PORT")]
     verify: Vec<String>,
+    /// What lets a CA rotation drop the old root before its leaf expires: verified (the default), acknowledged or assumed
+    #[arg(long, value_name = "PROOF")]
+    min_proof: Option<String>,
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let (state, flags) = (args.state.path()?, &args.certificate);
+    let (mut workshop, flags) = (args.place.workshop(), &args.certificate);
     let has_target = flags.process.is_some() || flags.pid_file.is_some() || flags.pid.is_some();
     let command_signal = flags.signal.as_ref().filter(|_| !has_target).map(|signal| signal.parse()).transpose();
     let command_signal = command_signal.map_err(|problem: Problem| Failure::usage(problem.at("--signal")))?;
@@ -89,22 +99,23 @@ pub async fn run(args: Args) -> Outcome {
             "add --process, --pid-file or --pid, or a command after --",
         )));
     }
+    let signals = Signals::catch(!args.command.is_empty())?;
     let config = match &args.config {
-        Some(path) => Config::load(path, Some(&state))?,
-        None => flags.config(has_target, &state)?,
+        Some(path) => Config::load(path, &workshop)?,
+        None => flags.config(has_target, &workshop)?,
     };
-    log::install(args.log_format, tracing::Level::INFO);
-    let command = (!args.command.is_empty()).then_some(Program::Direct(args.command));
-    daemon::run(
-        config,
-        Options { state, config_file: args.config, once: args.once, metrics: args.metrics, command, command_signal },
-    )
-    .await
+    log::install(args.log_format, LevelFilter::INFO);
+    workshop.application =
+        (!args.command.is_empty()).then(|| Arc::new(Application::new(Program::Direct(args.command))));
+    workshop.application_signal = command_signal;
+    let options =
+        Options { config_file: args.config, once: args.once, metrics: args.metrics, grace: Duration::from_secs(2) };
+    daemon::run(config, workshop, options, signals).await
 }
 
 impl CertificateFlags {
     /// Flags become the tree that a file would give, so both get the same checks.
-    fn config(&self, has_target: bool, state: &Path) -> Result<Config, Faults> {
+    fn config(&self, has_target: bool, workshop: &Workshop) -> Result<Config, Faults> {
         let text = |flag: &'static str, value: &Option<String>| value.as_deref().map(|value| Node::text(flag, value));
         let one = |flag: &'static str, key: &str, value: Node| Node::map(flag, [(key, Some(value))]);
         let out = Node::text("--out", self.out.as_deref().unwrap_or("tls"));
@@ -132,6 +143,7 @@ impl CertificateFlags {
             ("reload", Some(Node::list("--exec", signal.into_iter().chain(commands)))),
             ("verify", Some(Node::list("--verify", addresses))),
             ("hooks", text("--hooks", &self.hooks)),
+            ("minProof", text("--min-proof", &self.min_proof)),
         ];
         let name: String = self
             .names
@@ -140,7 +152,7 @@ impl CertificateFlags {
             .map_or("certificate", |name| name.trim())
             .into();
         let mut config =
-            Config::from_flags(one("--out", &name, Node::map("--out", settings)), String::new(), Some(state))?;
+            Config::from_flags(one("--out", &name, Node::map("--out", settings)), String::new(), workshop)?;
         // The same flags are one keeper, however many copies run. Other flags for the folder are a rival.
         let digest = Fingerprint::of(format!("{:?}", config.certificates).as_bytes());
         config.keeper = format!("run {name} #{}", digest.short());

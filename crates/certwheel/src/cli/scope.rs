@@ -1,7 +1,9 @@
-//! Which certificates a command is about: all in a state folder, or those that a config names.
+//! Which certificates a command is about: all in a state folder or a CA's Secret, or those that
+//! a config names.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use certwheel_core::Problem;
@@ -12,120 +14,197 @@ use certwheel_core::spec::{About, Place};
 use certwheel_core::text::quote;
 
 use super::Failure;
-use crate::config::Config;
-use crate::daemon::assemble::record_id;
+use crate::cluster::{Access, Cluster, parse_name, secret};
+use crate::config::{Config, Home, SourceKind};
+use crate::daemon::assemble::{Workshop, record_id};
 use crate::os::files::{read_pem, resolve};
-use crate::state::{Folder, Ledger, keeper};
+use crate::state::{Folder, Ledger};
 
 /// How often a command that waits looks again.
-pub const LOOK_EVERY: Duration = Duration::from_millis(25);
+pub const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
-pub struct StateFlag {
+pub struct PlaceFlags {
     /// The folder of the CA and the records [default: $STATE_DIRECTORY, else ~/.local/state/certwheel]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
+    #[command(flatten)]
+    access: Access,
 }
 
 #[derive(clap::Args)]
 pub struct ScopeFlags {
-    #[command(flatten)]
-    state: StateFlag,
     /// Only the certificates of this config
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// The CA that is kept in this Secret, and its certificates
+    #[arg(long, value_name = "NAME", value_parser = parse_name, conflicts_with_all = ["config", "state"])]
+    ca_secret: Option<String>,
+    #[command(flatten)]
+    place: PlaceFlags,
 }
 
 pub struct Scope {
-    pub state: PathBuf,
-    pub ledger: Ledger,
-    /// The names of the config's certificates, by the id of their record.
-    described: Option<BTreeMap<String, String>>,
+    pub workshop: Workshop,
+    /// The ledgers that may hold a built-in CA.
+    pub authorities: Vec<Arc<Ledger>>,
+    /// The names of the config's certificates, by ledger and id.
+    described: Option<BTreeMap<(Arc<str>, String), String>>,
 }
 
-impl StateFlag {
-    pub fn path(&self) -> Result<PathBuf, Failure> {
-        self.state.clone().map_or_else(Folder::default_path, Ok).map(|path| resolve(&path)).map_err(Failure::usage)
+/// A record, and where it is.
+#[derive(Clone)]
+pub struct Found {
+    pub ledger: Arc<Ledger>,
+    pub id: String,
+    /// If it is unreadable, an empty one that is named after its id.
+    pub record: Record,
+    pub unreadable: Option<Problem>,
+}
+
+impl PlaceFlags {
+    pub fn workshop(&self) -> Workshop {
+        let state = self.state.clone().map_or_else(Folder::default_path, Ok).map(|path| resolve(&path));
+        Workshop::new(state, Arc::new(Cluster::new(self.access.clone())))
     }
 }
 
 impl ScopeFlags {
     pub fn open(&self) -> Result<Scope, Failure> {
-        let state = self.state.path()?;
-        let config = self.config.as_ref().map(|path| Config::load(path, Some(&state))).transpose()?;
-        let described = config
-            .map(|config| config.certificates.iter().map(|one| (record_id(&config, one), one.name.clone())).collect());
-        Ok(Scope { ledger: Ledger::in_folder(&state), state, described })
+        let mut workshop = self.place.workshop();
+        let Some(path) = &self.config else {
+            let in_secret = |name: &String| Home::in_secret(secret::object(workshop.cluster.default_namespace(), name));
+            let home = self.ca_secret.as_ref().map_or(Home::StateFolder, in_secret);
+            return Ok(Scope {
+                authorities: vec![workshop.ledger(home).map_err(Failure::usage)?],
+                workshop,
+                described: None,
+            });
+        };
+        let config = Config::load(path, &workshop)?;
+        let (mut authorities, mut described) = (Vec::<Arc<Ledger>>::new(), BTreeMap::new());
+        for description in &config.certificates {
+            let ledger = workshop.ledger(description.home()).map_err(Failure::usage)?;
+            described.insert((ledger.name().clone(), record_id(&config, description)), description.name.clone());
+            if matches!(description.source, SourceKind::BuiltIn { .. })
+                && !authorities.iter().any(|known| Arc::ptr_eq(known, &ledger))
+            {
+                authorities.push(ledger);
+            }
+        }
+        Ok(Scope { workshop, authorities, described: Some(described) })
     }
 }
 
 impl Scope {
     /// By name. One that the config names but no run has seen has an empty record.
-    pub async fn certificates(&self) -> Result<Vec<Consumer>, Problem> {
-        let mut found = self.ledger.consumers().await?;
-        found.retain(|consumer| !consumer.record.as_ref().is_ok_and(|record| record.retired));
-        if let Some(described) = &self.described {
-            let mut unseen = described.clone();
-            found.retain(|consumer| unseen.remove(&consumer.id).is_some());
-            found.extend(unseen.into_iter().map(|(id, name)| Consumer {
+    pub async fn certificates(&self) -> Result<Vec<Found>, Problem> {
+        let named = |name: &str| Record { about: About { name: name.into(), ..About::default() }, ..Record::default() };
+        let mut all: Vec<Found> = Vec::new();
+        for (_, ledger) in &self.workshop.ledgers {
+            let mut records: BTreeMap<String, Result<Record, Problem>> =
+                ledger.consumers().await?.into_iter().map(|Consumer { id, record }| (id, record)).collect();
+            records.retain(|_, record| !record.as_ref().is_ok_and(|record| record.retired));
+            if let Some(described) = &self.described {
+                let here = described.iter().filter(|((home, _), _)| home == ledger.name());
+                records = here
+                    .map(|((_, id), name)| (id.clone(), records.remove(id).unwrap_or_else(|| Ok(named(name)))))
+                    .collect();
+            }
+            all.extend(records.into_iter().map(|(id, record)| Found {
+                ledger: ledger.clone(),
+                unreadable: record.as_ref().err().cloned(),
+                record: record.unwrap_or_else(|_| named(&id)),
                 id,
-                record: Ok(Record { about: About { name, ..About::default() }, ..Record::default() }),
             }));
         }
-        found.sort_by(|a, b| name_of(a).cmp(name_of(b)));
-        if found.is_empty() {
-            return Err(Problem::new(
-                format!("there are no certificates in {}", self.ledger.name()),
-                "give the --state that `certwheel run` uses, as the same user",
-            ));
+        all.sort_by(|a, b| a.name().cmp(b.name()));
+        match self.authorities.first() {
+            Some(ledger) if all.is_empty() => Err(not_here("are no certificates", ledger)),
+            _ => Ok(all),
         }
-        Ok(found)
     }
 
     /// The records that `wanted` names, by name or by id, or else all.
-    pub async fn select(&self, wanted: Option<&str>) -> Result<Vec<(String, Record)>, Failure> {
-        let all = self.certificates().await?;
-        let names: Vec<String> = all.iter().take(10).map(|consumer| quote(name_of(consumer))).collect();
-        let chosen = all
-            .into_iter()
-            .filter(|consumer| wanted.is_none_or(|wanted| name_of(consumer) == wanted || consumer.id == wanted));
-        match chosen.map(|consumer| Ok((consumer.id, consumer.record?))).collect::<Result<Vec<_>, Problem>>()? {
-            none if none.is_empty() => {
-                let cause = format!("there is no certificate {}", quote(wanted.unwrap_or_default()));
-                Err(Failure::usage(Problem::new(cause, format!("choose from {}", names.join(", ")))))
+    pub async fn select(&self, wanted: Option<&str>) -> Result<Vec<Found>, Failure> {
+        let mut chosen = self.certificates().await?;
+        let names: Vec<String> = chosen.iter().take(10).map(|found| quote(found.name())).collect();
+        chosen.retain(|found| wanted.is_none_or(|wanted| found.name() == wanted || found.id == wanted));
+        if chosen.is_empty() {
+            let cause = format!("there is no certificate {}", quote(wanted.unwrap_or_default()));
+            return Err(Failure::usage(Problem::new(cause, format!("choose from {}", names.join(", ")))));
+        }
+        chosen.iter().find_map(|found| found.unreadable.clone()).map_or(Ok(chosen), |problem| Err(problem.into()))
+    }
+
+    /// For the commands that change a CA.
+    pub fn only_authority(&self) -> Result<&Ledger, Failure> {
+        match &self.authorities[..] {
+            [ledger] => Ok(ledger),
+            [] => Err(Failure::usage(Problem::new(
+                "this config does not use the built-in CA",
+                "rotate the CA where its certificates come from",
+            ))),
+            _ => Err(Failure::usage(Problem::new(
+                "this config uses several CAs",
+                "choose one with --ca-secret or --state, in place of --config",
+            ))),
+        }
+    }
+
+    /// The chain in a store, or the roots that it gives its clients.
+    pub async fn read(&self, place: &Place, what: Content) -> Result<Vec<Cert>, Problem> {
+        let read_file = |path: &Path| read_pem(path, pem::certificates);
+        match (place, what) {
+            (Place::Files { dir, cert: name, .. }, Content::Chain)
+            | (Place::Files { dir, ca: name, .. }, Content::Roots) => read_file(&Path::new(dir).join(name)),
+            (Place::Supplied { cert, .. }, Content::Chain) => read_file(Path::new(cert)),
+            (Place::Supplied { ca, .. }, Content::Roots) => {
+                ca.as_ref().map_or(Ok(Vec::new()), |ca| read_file(Path::new(ca)))
             }
-            chosen => Ok(chosen),
-        }
-    }
-
-    pub fn is_kept(&self, record: &Record) -> bool {
-        keeper::is_alive(&self.state, &record.about.keeper)
-    }
-
-    /// The certificates in a store's chain file.
-    pub async fn chain_at(&self, place: &Place) -> Result<Vec<Cert>, Problem> {
-        match place {
-            Place::Files { dir, cert, .. } => read_pem(&Path::new(dir).join(cert), pem::certificates),
-            Place::Supplied { cert, .. } => read_pem(Path::new(cert), pem::certificates),
-        }
-    }
-
-    /// The roots that a store gives its clients. `None` where it has none, as under a public CA.
-    pub async fn roots_at(&self, place: &Place) -> Option<Vec<Cert>> {
-        match place {
-            Place::Files { dir, ca, .. } => read_pem(&Path::new(dir).join(ca), pem::certificates).ok(),
-            Place::Supplied { ca, .. } => read_pem(Path::new(ca.as_ref()?), pem::certificates).ok(),
+            (Place::Secret { namespace, name, .. }, _) => {
+                let (object, key) =
+                    (secret::object(namespace, name), if what == Content::Chain { "tls.crt" } else { "ca.crt" });
+                let content = self.workshop.cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?;
+                pem::certificates(&secret::value(&content, key).unwrap_or_default())
+                    .map_err(|problem| problem.at(format!("{object}: {key}")))
+            }
         }
     }
 }
 
-pub fn name_of(consumer: &Consumer) -> &str {
-    consumer.record.as_ref().map_or(&consumer.id, |record| &record.about.name)
+#[derive(Clone, Copy, PartialEq)]
+pub enum Content {
+    Chain,
+    Roots,
 }
 
-pub fn not_running(record: &Record) -> Problem {
+impl Found {
+    pub fn name(&self) -> &str {
+        &self.record.about.name
+    }
+
+    /// `None` for a record in a cluster, where that cannot be seen.
+    pub fn is_kept(&self) -> Option<bool> {
+        self.ledger.is_alive(&self.record.about.keeper)
+    }
+
+    pub fn not_running(&self) -> Problem {
+        Problem::new(
+            format!("no `certwheel run` is running for {}", quote(self.name())),
+            "start it, or run it with --once",
+        )
+    }
+
+    /// The record as it is now.
+    pub async fn reread(&self) -> Result<Record, Problem> {
+        Ok(self.ledger.record(&self.id).await?.0)
+    }
+}
+
+pub fn not_here(lack: &str, ledger: &Ledger) -> Problem {
     Problem::new(
-        format!("no `certwheel run` is running for {}", quote(&record.about.name)),
-        "start it, or run it with --once",
+        format!("there {lack} in {}", ledger.name()),
+        "give the --state or --config that `certwheel run` uses, as the same user; or --ca-secret",
     )
 }

@@ -1,10 +1,8 @@
 //! `certwheel status`.
 
 use certwheel_core::Problem;
-use certwheel_core::authority::Consumer;
 use certwheel_core::health::{Condition, Finding, Health, health};
 use certwheel_core::pki::Fingerprint;
-use certwheel_core::record::Record;
 use certwheel_core::spec::{Place, Proof};
 use certwheel_core::time::{Timestamp, TimestampExt, human, relative};
 use serde::Serialize;
@@ -12,15 +10,15 @@ use serde::Serialize;
 use super::Outcome;
 use super::ca::CaStatus;
 use super::output::{Tone, bar, paint, say, say_json, say_problem, say_table};
-use super::scope::{Scope, ScopeFlags, name_of};
+use super::scope::{Content, Found, Scope, ScopeFlags};
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    scope: ScopeFlags,
     /// Print JSON
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    scope: ScopeFlags,
 }
 
 #[derive(Serialize)]
@@ -46,7 +44,8 @@ struct Entry {
     not_after: Option<Timestamp>,
     renew_at: Option<Timestamp>,
     served_not_after: Option<Timestamp>,
-    running: bool,
+    /// Unknown in a cluster.
+    running: Option<bool>,
     waiting_for: Option<String>,
     faults: Vec<Finding>,
     warnings: Vec<Problem>,
@@ -58,7 +57,7 @@ pub async fn run(args: Args) -> Outcome {
     for consumer in scope.certificates().await? {
         certificates.push(Entry::new(&scope, consumer, now).await);
     }
-    let authorities: Vec<CaStatus> = CaStatus::read(&scope.ledger, now).await.into_iter().collect();
+    let authorities: Vec<CaStatus> = CaStatus::read_all(&scope, now).await;
     let status = Status {
         ok: certificates.iter().all(|entry| entry.ok) && authorities.iter().all(CaStatus::is_well),
         certificates,
@@ -73,27 +72,23 @@ pub async fn run(args: Args) -> Outcome {
 }
 
 impl Entry {
-    async fn new(scope: &Scope, consumer: Consumer, now: Timestamp) -> Self {
-        let name = name_of(&consumer).to_owned();
-        let (record, mut health) = match consumer.record {
-            Ok(record) => {
-                let health = health(&record, now);
-                (record, health)
-            }
-            Err(problem) => (
-                Record::default(),
-                Health { condition: Condition::Failing, findings: vec![Finding { stage: "state", problem }] },
-            ),
+    async fn new(scope: &Scope, found: Found, now: Timestamp) -> Self {
+        let failing = |stage: &'static str, problem: Problem| Health {
+            condition: Condition::Failing,
+            findings: vec![Finding { stage, problem }],
         };
+        let record = &found.record;
+        let mut health =
+            found.unreadable.clone().map_or_else(|| health(record, now), |problem| failing("state", problem));
         if health.is_well()
-            && let Some(problem) = store_mismatch(scope, &consumer.id, &record).await
+            && let Some(problem) = store_mismatch(scope, &found).await
         {
-            health = Health { condition: Condition::Failing, findings: vec![Finding { stage: "store", problem }] };
+            health = failing("store", problem);
         }
         let stored = record.stored.as_ref();
         Self {
-            name,
-            id: consumer.id,
+            name: found.name().into(),
+            id: found.id.clone(),
             ok: health.is_well(),
             condition: health.condition,
             proof: record.proof().filter(|_| health.condition != Condition::Expired),
@@ -105,7 +100,7 @@ impl Entry {
             not_after: stored.map(|stored| stored.not_after),
             renew_at: stored.and_then(|stored| stored.renew_at).map(TimestampExt::whole),
             served_not_after: record.serving.as_ref().and_then(|serving| serving.not_after),
-            running: scope.is_kept(&record),
+            running: found.is_kept(),
             waiting_for: record.waiting_for().map(str::to_owned),
             faults: health.findings,
             warnings: stored.and_then(|stored| stored.warning.clone()).into_iter().collect(),
@@ -147,7 +142,7 @@ impl Entry {
         let title = |kind: &str| format!("{} ({kind})", self.name);
         let notes = [
             self.waiting_for.as_ref().map(|cause| format!("waiting for the application to start: {cause}")),
-            (!self.running)
+            (self.running == Some(false))
                 .then(|| "no `certwheel run` is running for it now; this is what the last one recorded".into()),
         ];
         if self.faults.is_empty() && self.warnings.is_empty() && notes.iter().all(Option::is_none) {
@@ -161,15 +156,19 @@ impl Entry {
 }
 
 /// With no `run` running, the record alone would vouch for files that are long gone.
-async fn store_mismatch(scope: &Scope, id: &str, record: &Record) -> Option<Problem> {
+async fn store_mismatch(scope: &Scope, found: &Found) -> Option<Problem> {
+    let record = &found.record;
     let known = [record.stored.as_ref().map(|stored| stored.leaf), record.issued.as_ref().map(|issued| issued.leaf)];
-    for place in record.about.stores.iter().filter(|place| !matches!(place, Place::Supplied { .. })) {
-        let cause = match scope.chain_at(place).await {
+    // The folder of a record in a cluster may be on any machine.
+    let is_in_reach =
+        |place: &&Place| !place.is_supplied() && (found.is_kept().is_some() || matches!(place, Place::Secret { .. }));
+    for place in record.about.stores.iter().filter(is_in_reach) {
+        let cause = match scope.read(place, Content::Chain).await {
             Ok(chain) if known.contains(&Some(chain[0].fingerprint())) => continue,
             Ok(_) => format!("{place} holds another certificate than the recorded one"),
             Err(problem) => problem.cause,
         };
-        let is_unchanged = scope.ledger.record(id).await.is_ok_and(|(again, _)| again == *record);
+        let is_unchanged = found.reread().await.is_ok_and(|again| again == *record);
         return is_unchanged.then(|| {
             Problem::new(cause, "its `certwheel run` mends this; if it is no longer needed, use `certwheel forget`")
         });

@@ -6,15 +6,15 @@ use certwheel_core::schedule::Renewal;
 use certwheel_core::spec::Proof;
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, human};
 
-use super::description::{Description, SourceKind};
-use super::kinds;
+use super::description::{Description, Home, SourceKind, StoreKind};
 use super::reader::{Fields, Setting};
+use super::{kinds, objects};
 use crate::os::files::shown;
 use crate::os::hooks::Hooks;
 
 const MAX_PER_STAGE: usize = 64;
 const REQUEST_KEYS: [&str; 5] = ["names", "subject", "usages", "keyType", "lifetime"];
-const OTHER_KEYS: [&str; 11] = [
+const OTHER_KEYS: [&str; 12] = [
     "renewAt",
     "renewBefore",
     "source",
@@ -24,6 +24,7 @@ const OTHER_KEYS: [&str; 11] = [
     "verify",
     "escalate",
     "hooks",
+    "events",
     "verifyTimeout",
     "minProof",
 ];
@@ -34,9 +35,10 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
         setting.refuse::<()>("this is no usable name for a certificate", "use 1 to 253 bytes of plain text");
     }
     let fields = setting.fields(&[&REQUEST_KEYS[..], &OTHER_KEYS].concat());
-    let source = fields
-        .get("source")
-        .map_or(Some((SourceKind::BuiltIn { policy: Policy::default(), bridge: true }, None)), kinds::source);
+    let source = fields.get("source").map_or(
+        Some((SourceKind::BuiltIn { policy: Policy::default(), bridge: true, home: Home::StateFolder }, None)),
+        kinds::source,
+    );
     let request = match &source {
         Some((source, _)) if !source.signs() => {
             fields.forbid(&REQUEST_KEYS, &format!("source `{}` decides this itself", source.name()));
@@ -63,7 +65,11 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
         );
     }
     let (source, settle) = source?;
-    if matches!(source, SourceKind::Files(_)) {
+    let stored_in =
+        store.iter().find_map(|kind| if let StoreKind::Secret(secret) = kind { Some(&secret.object) } else { None });
+    let supplied_in = if let SourceKind::Secret { secret, .. } = &source { Some(secret) } else { None };
+    let events = fields.get("events").and_then(|events| objects::events(events, stored_in.or(supplied_in)));
+    if source.is_supplied() {
         fields.forbid(&["renewAt", "renewBefore"], "certwheel does not renew a supplied pair");
     } else if fields.items("store").is_empty() {
         fields
@@ -82,6 +88,7 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
         escalate,
         verify,
         hooks,
+        events,
         verify_timeout,
         min_proof,
     })

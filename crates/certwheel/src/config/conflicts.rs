@@ -1,12 +1,13 @@
 //! Faults between settings that are each fine alone: two writers of one place.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use certwheel_core::Problem;
 
-use super::description::{Description, SourceKind};
+use super::description::{Description, Home, SourceKind, TrustKind};
 use super::node::Place;
+use crate::cluster::Object;
 use crate::os::files::{resolve, shown};
 
 pub fn find(certificates: &[(Place, Description)], state: Option<&Path>) -> Vec<(Place, Problem)> {
@@ -23,7 +24,7 @@ pub fn find(certificates: &[(Place, Description)], state: Option<&Path>) -> Vec<
                 |input: &&PathBuf| folder.contents.files().any(|(file, _)| beside_links(input) == path.join(file));
             if let Some(other) = folders.insert(path.clone(), description) {
                 refuse(format!("{name} is also a store of {}", other.name), "give each its own folder");
-            } else if state.as_ref().is_some_and(|state| state.starts_with(&path)) {
+            } else if state.as_ref().is_some_and(|state| state.starts_with(&path) && description.needs_state_folder()) {
                 refuse(
                     format!("the state folder, which holds the CA's key, is inside {name}"),
                     "choose another store, or another --state",
@@ -49,7 +50,7 @@ pub fn find(certificates: &[(Place, Description)], state: Option<&Path>) -> Vec<
             let is_stored = |other: &&&Description| {
                 other.folders().any(|folder| folder.contents.files().any(|(file, _)| path.ends_with(file)))
             };
-            let is_built_in = |description: &Description| matches!(description.source, SourceKind::BuiltIn { .. });
+
             if let Some(other) = path.parent().and_then(|parent| folders.get(parent)).filter(is_stored) {
                 refuse(
                     format!("the trust file {name} is written by the store of {}", other.name),
@@ -70,7 +71,55 @@ pub fn find(certificates: &[(Place, Description)], state: Option<&Path>) -> Vec<
             }
         }
     }
+    faults.extend(in_cluster(certificates));
     faults
+}
+
+fn in_cluster(certificates: &[(Place, Description)]) -> Vec<(Place, Problem)> {
+    let homes = certificates
+        .iter()
+        .filter_map(|(_, description)| if let Home::Secret(home) = description.home() { Some(home.0) } else { None });
+    let homes: BTreeSet<Object> = homes.collect();
+    let (mut faults, mut writers): (Vec<(Place, Problem)>, BTreeMap<&Object, &Description>) = Default::default();
+    for (place, description) in certificates {
+        let mut refuse =
+            |cause: String, fix: &str| faults.push((*place, Problem::new(cause, fix).at(&description.name)));
+        for object in description.secrets().map(|secret| &secret.object) {
+            if let Some(other) = writers.insert(object, description) {
+                refuse(format!("{object} is also a store of {}", other.name), "give each its own Secret");
+            } else if homes.contains(object) {
+                refuse(
+                    format!("{object} would hold both a certificate and certwheel's state"),
+                    "keep the CA in a Secret of its own, which no pod mounts",
+                );
+            } else if matches!(&description.source, SourceKind::Secret { secret, .. } if secret == object) {
+                refuse(
+                    format!("its store would overwrite its source, {object}"),
+                    "store it elsewhere; a supplied pair needs no store",
+                );
+            }
+        }
+        for kind in &description.trust {
+            let (TrustKind::CaBundle { object, .. } | TrustKind::ConfigMap { object, .. }) = kind else { continue };
+            if let Some(other) =
+                writers.insert(object, description).filter(|other| !is_built_in(other) || !is_built_in(description))
+            {
+                refuse(
+                    format!(
+                        "{object} is also a trust target of {}, which might drop a root that this one needs",
+                        other.name
+                    ),
+                    "give each its own",
+                );
+            }
+        }
+    }
+    faults
+}
+
+/// Its roots come and go for all its consumers at once, so they can share a trust target.
+fn is_built_in(description: &Description) -> bool {
+    matches!(description.source, SourceKind::BuiltIn { .. })
 }
 
 /// Follows links in the folder but not the file, which in a store is itself a link.

@@ -7,34 +7,40 @@ use std::time::Duration;
 use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
 use certwheel_core::pki::Name;
-use certwheel_core::spec::{Endpoint, Starttls};
+use certwheel_core::spec::{self, Endpoint, Starttls};
 use certwheel_core::text::quote;
 use certwheel_core::time::{SECOND, SignedDuration};
 use hyper::Method;
 
-use super::description::{ReloadKind, SourceKind, StoreKind, TrustKind};
+use super::description::{Home, ReloadKind, SourceKind, StoreKind, TrustKind};
+use super::objects;
 use super::reader::{Fields, Setting};
+use crate::cluster::Kind;
 use crate::os::command::{DEFAULT_TIMEOUT, Paths, Program};
 use crate::os::signal::Signal;
 use crate::reload::http::{Http, parse_url};
 use crate::reload::signal::{Signaller, Target, parse_pid};
 use crate::store::files::Folder;
-use crate::store::{Contents, FileNames, Pkcs12};
+use crate::store::{Contents, FileNames, Password};
 
 const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// With its `settle`.
 pub fn source(setting: Setting<'_>) -> Option<(SourceKind, Option<SignedDuration>)> {
-    let kind = setting.kind(&["ca", "files", "exec"])?;
+    let kind = setting.kind(&["ca", "files", "secret", "exec"])?;
     let fields = kind.fields(match kind.key() {
-        "ca" => &["lifetime", "settle", "bridge", "cert", "key", "ca"],
+        "ca" => &["lifetime", "settle", "bridge", "secret", "cert", "key", "ca"],
+        "secret" => &["namespace", "name", "settle", "touchPods"],
         "files" => &["cert", "key", "ca", "settle"],
         _ => &["command", "timeout", "settle"],
     });
     let settle = fields.get("settle").and_then(|settle| settle.duration(SignedDuration::ZERO));
     let source = match kind.key() {
         "ca" if ["cert", "key", "ca"].iter().any(|key| fields.get(key).is_some()) => {
-            fields.forbid(&["lifetime", "bridge"], "it is a setting of the built-in CA, and `cert` names your own");
+            fields.forbid(
+                &["lifetime", "bridge", "secret"],
+                "it is a setting of the built-in CA, and `cert` names your own",
+            );
             SourceKind::OwnCa(paths(&fields)?)
         }
         "ca" => SourceKind::BuiltIn {
@@ -43,6 +49,14 @@ pub fn source(setting: Setting<'_>) -> Option<(SourceKind, Option<SignedDuration
                 settle,
             },
             bridge: fields.get("bridge").and_then(Setting::boolean).unwrap_or(true),
+            home: match fields.get("secret") {
+                Some(secret) => Home::in_secret(objects::named(&secret.fields(&["namespace", "name"]), &Kind::SECRET)?),
+                None => Home::StateFolder,
+            },
+        },
+        "secret" => SourceKind::Secret {
+            touch_pods: objects::touch_pods(&fields),
+            secret: objects::named(&fields, &Kind::SECRET)?,
         },
         "files" => SourceKind::Files(paths(&fields)?),
         _ => command(&fields).map(|(program, timeout)| SourceKind::Exec(program, timeout))?,
@@ -51,12 +65,20 @@ pub fn source(setting: Setting<'_>) -> Option<(SourceKind, Option<SignedDuration
 }
 
 pub fn trust(setting: Setting<'_>) -> Option<TrustKind> {
-    let kind = setting.kind(&["file"])?;
-    kind.fields(&["path"]).require("path", "clients/ca.crt")?.path().map(TrustKind::File)
+    let kind = setting.kind(&["file", "caBundle", "configMap"])?;
+    match kind.key() {
+        "file" => kind.fields(&["path"]).require("path", "clients/ca.crt")?.path().map(TrustKind::File),
+        "caBundle" => objects::ca_bundle(kind),
+        _ => objects::config_map(kind),
+    }
 }
 
 pub fn store(setting: Setting<'_>) -> Option<StoreKind> {
-    let fields = setting.kind(&["files"])?.fields(&["dir", "owner", "mode", "fileNames", "formats"]);
+    let kind = setting.kind(&["files", "secret"])?;
+    if kind.key() == "secret" {
+        return objects::secret_store(kind);
+    }
+    let fields = kind.fields(&["dir", "owner", "mode", "fileNames", "formats"]);
     let owner = fields.get("owner").and_then(Setting::parse).unwrap_or_default();
     let mode = fields.get("mode").and_then(|mode| mode.with(parse_mode)).unwrap_or(0o600);
     let contents = contents(&fields);
@@ -64,8 +86,9 @@ pub fn store(setting: Setting<'_>) -> Option<StoreKind> {
 }
 
 pub fn reload(setting: Setting<'_>) -> Option<ReloadKind> {
-    let kind = setting.kind(&["signal", "exec", "http"])?;
+    let kind = setting.kind(&["signal", "exec", "http", "restart"])?;
     match kind.key() {
+        "restart" => objects::restart(kind),
         "signal" => signal(&kind.fields(&["signal", "process", "pidFile", "pid"])).map(ReloadKind::Signal),
         "exec" => {
             command(&kind.fields(&["command", "timeout"])).map(|(program, timeout)| ReloadKind::Exec(program, timeout))
@@ -74,15 +97,19 @@ pub fn reload(setting: Setting<'_>) -> Option<ReloadKind> {
     }
 }
 
-pub fn verify(setting: Setting<'_>) -> Option<Endpoint> {
-    let fields = setting.fields(&["address", "serverName", "starttls"]);
+pub fn verify(setting: Setting<'_>) -> Option<spec::Target> {
+    let fields = setting.fields(&["address", "service", "serverName", "starttls"]);
     let server_name = fields.get("serverName").and_then(|setting| match setting.parse()? {
         Name::Dns(name) if !name.contains('*') => Some(name),
         _ => setting.refuse("it is not a host name", "give the DNS name that clients ask for"),
     });
     let starttls = fields.get("starttls").and_then(|protocol| protocol.one_of(&[("postgres", Starttls::Postgres)]));
+    if let Some(service) = fields.get("service") {
+        fields.forbid(&["address"], "`service` is given too");
+        return objects::service(service, server_name, starttls).map(spec::Target::Service);
+    }
     let endpoint = fields.require("address", "\"127.0.0.1:8443\"")?.with(crate::verify::address::parse)?;
-    Some(Endpoint { server_name, starttls, ..endpoint })
+    Some(spec::Target::Address(Endpoint { server_name, starttls, ..endpoint }))
 }
 
 fn paths(fields: &Fields<'_>) -> Option<Paths> {
@@ -92,13 +119,11 @@ fn paths(fields: &Fields<'_>) -> Option<Paths> {
     Some(Paths { cert: cert?, key: key?, ca })
 }
 
-fn contents(fields: &Fields<'_>) -> Contents {
+pub fn contents(fields: &Fields<'_>) -> Contents {
     let mut contents = Contents::default();
     if let Some(formats) = fields.get("formats").map(|formats| formats.fields(&["combined", "pkcs12"])) {
         contents.combined = formats.get("combined").map(|combined| combined.fields(&[])).is_some();
-        let password_file =
-            |pkcs12: Setting<'_>| pkcs12.fields(&["passwordFile"]).get("passwordFile").and_then(Setting::path);
-        contents.pkcs12 = formats.get("pkcs12").map(|pkcs12| Pkcs12 { password_file: password_file(pkcs12) });
+        contents.pkcs12 = formats.get("pkcs12").and_then(password);
     }
     let Some(given) =
         fields.get("fileNames").map(|names| names.fields(&["cert", "key", "ca", "combined", "keystore", "truststore"]))
@@ -126,6 +151,16 @@ fn contents(fields: &Fields<'_>) -> Contents {
         );
     }
     contents
+}
+
+fn password(setting: Setting<'_>) -> Option<Password> {
+    let fields = setting.fields(&["passwordFile", "passwordSecret"]);
+    match (fields.get("passwordFile"), fields.get("passwordSecret")) {
+        (Some(_), Some(second)) => second.refuse("`passwordFile` is given too", "keep one of them"),
+        (Some(file), None) => file.path().map(Password::File),
+        (None, Some(secret)) => objects::password(secret),
+        (None, None) => Some(Password::Default),
+    }
 }
 
 fn parse_file_name(text: &str) -> Result<Cow<'static, str>, Problem> {

@@ -5,6 +5,7 @@ mod conflicts;
 mod description;
 mod kinds;
 mod node;
+mod objects;
 mod reader;
 #[cfg(test)]
 mod tests;
@@ -17,10 +18,11 @@ use std::sync::Arc;
 
 use certwheel_core::Problem;
 
-pub use self::description::{Description, ReloadKind, SourceKind, StoreKind, TrustKind};
+pub use self::description::{Description, Home, ReloadKind, SourceKind, StoreKind, TrustKind};
 pub use self::node::Node;
 use self::node::Place;
 use self::reader::{Reader, Setting};
+use crate::daemon::assemble::Workshop;
 use crate::os::files::{self, problem, shown};
 
 const VERSION: &str = "1";
@@ -41,38 +43,45 @@ pub struct Config {
 pub struct Faults(pub Vec<Problem>);
 
 impl Config {
-    pub fn load(path: &Path, state: Option<&Path>) -> Result<Self, Faults> {
+    pub fn load(path: &Path, workshop: &Workshop) -> Result<Self, Faults> {
+        Self::parse(&Self::read_text(path)?, path, workshop)
+    }
+
+    pub fn read_text(path: &Path) -> Result<String, Problem> {
         let bytes = File::open(path)
             .and_then(|file| files::read_up_to(file, MAX_BYTES))
             .map_err(|error| problem("read", path, &error))?;
         if bytes.len() > MAX_BYTES {
-            return Err(Problem::new("it is larger than the limit of 4 MiB", "split it into several configs")
-                .at(shown(path))
-                .into());
+            return Err(
+                Problem::new("it is larger than the limit of 4 MiB", "split it into several configs").at(shown(path))
+            );
         }
+        Ok(certwheel_core::text::decode(&bytes))
+    }
+
+    pub fn parse(text: &str, path: &Path, workshop: &Workshop) -> Result<Self, Faults> {
         // Only the folder is resolved: in a ConfigMap volume the file is a link that keeps changing.
         let absolute = std::path::absolute(path).map_err(|error| problem("find", path, &error))?;
         let folder = files::resolve(absolute.parent().unwrap_or(&absolute));
         let keeper = shown(&folder.join(absolute.file_name().unwrap_or_default()));
-        let root = yaml::parse(&certwheel_core::text::decode(&bytes))
-            .map_err(|fault| Faults::at(&shown(path), vec![fault]))?;
-        Self::read(&root, keeper, &folder, state).map_err(|faults| Faults::at(&shown(path), faults))
+        let root = yaml::parse(text).map_err(|fault| Faults::at(&shown(path), vec![fault]))?;
+        Self::read(&root, keeper, &folder, workshop).map_err(|faults| Faults::at(&shown(path), faults))
     }
 
     /// `certificates` is what stands under that key in a file.
-    pub fn from_flags(certificates: Node, keeper: String, state: Option<&Path>) -> Result<Self, Faults> {
+    pub fn from_flags(certificates: Node, keeper: String, workshop: &Workshop) -> Result<Self, Faults> {
         let folder =
             std::env::current_dir().map_err(|error| problem("use", Path::new("the working folder"), &error))?;
         let root =
             Node::map("run", [("version", Some(Node::text("run", VERSION))), ("certificates", Some(certificates))]);
-        Self::read(&root, keeper, &folder, state).map_err(|faults| Faults::at("", faults))
+        Self::read(&root, keeper, &folder, workshop).map_err(|faults| Faults::at("", faults))
     }
 
-    fn read(root: &Node, keeper: String, folder: &Path, state: Option<&Path>) -> Result<Self, Vec<(Place, Problem)>> {
-        let reader = Reader::new(folder);
+    fn read(root: &Node, keeper: String, folder: &Path, workshop: &Workshop) -> Result<Self, Vec<(Place, Problem)>> {
+        let reader = Reader::new(folder, &workshop.cluster);
         let certificates = read_certificates(reader.root(root));
         let mut faults = reader.into_faults();
-        faults.extend(conflicts::find(&certificates, state));
+        faults.extend(conflicts::find(&certificates, workshop.state.as_deref().ok()));
         if !faults.is_empty() {
             return Err(faults);
         }

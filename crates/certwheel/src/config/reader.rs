@@ -11,6 +11,7 @@ use certwheel_core::text::quote;
 use certwheel_core::time::{SignedDuration, human, parse_duration};
 
 use super::node::{Node, Place, Value};
+use crate::cluster::Cluster;
 
 /// Keys of other tools, and ours for the same thing.
 const SYNONYMS: [(&str, &str); 24] = [
@@ -43,6 +44,7 @@ const SYNONYMS: [(&str, &str); 24] = [
 pub struct Reader<'a> {
     /// Where relative paths start.
     base: &'a Path,
+    cluster: &'a Cluster,
     faults: RefCell<Vec<(Place, Problem)>>,
 }
 
@@ -61,8 +63,8 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(base: &'a Path) -> Self {
-        Self { base, faults: RefCell::default() }
+    pub fn new(base: &'a Path, cluster: &'a Cluster) -> Self {
+        Self { base, cluster, faults: RefCell::default() }
     }
 
     pub fn root(&'a self, node: &'a Node) -> Setting<'a> {
@@ -85,6 +87,10 @@ impl<'a> Setting<'a> {
 
     pub fn place(self) -> Place {
         self.node.place
+    }
+
+    pub fn default_namespace(self) -> &'a str {
+        self.reader.cluster.default_namespace()
     }
 
     pub fn is_list(self) -> bool {

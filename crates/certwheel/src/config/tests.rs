@@ -9,7 +9,11 @@ fn load(bytes: impl AsRef<[u8]>) -> Result<Config, String> {
     let path = folder.path().join("c.yaml");
     fs::write(&path, bytes).unwrap();
     let hide = |text: String| text.replace(&format!("{}/", folder.path().display()), "");
-    Config::load(&path, Some(&folder.path().join("state"))).map_err(|faults| hide(faults.to_string()))
+    Config::load(
+        &path,
+        &Workshop::new(Ok(folder.path().join("state")), Arc::new(crate::cluster::Cluster::new(Default::default()))),
+    )
+    .map_err(|faults| hide(faults.to_string()))
 }
 
 fn faults(text: &str) -> String {
@@ -57,6 +61,10 @@ fn each_bad_setting_is_refused_for_its_own_reason() {
         ("reload: [{http: {url: \"http://a:99999/\"}}]", "not an HTTP URL"),
         ("escalate: [{exec: {command: a}}]", "add `verify`"),
         ("verify: [{address: localhost}]", "HOST:PORT"),
+        ("verify: [{service: {name: ../secrets}}]", "not a Kubernetes name"),
+        ("trust: [{caBundle: {kind: Webhook, name: a}}]", "MutatingWebhookConfiguration, "),
+        ("reload: [{restart: {name: a}}]", "`kind` is missing"),
+        ("events: {}", "`object` is missing"),
         ("verify: [{address: \"a:1\", starttls: smtp}]", "postgres"),
     ] {
         let found = faults(&format!("{HEAD}    {setting}\n"));
@@ -71,6 +79,8 @@ fn stores_that_would_do_harm_are_refused() {
         ("{dir: c.yaml/tls}", "a file is in its way"),
         ("{dir: a}}, {files: {dir: b/../a}", "also a store"),
         ("{dir: a, mode: 420}", "not a mode"),
+        ("{dir: a}}, {secret: {name: s}}, {secret: {name: s}", "also a store"),
+        ("{dir: a}}, {secret: {name: s, labels: {a: b c}}", "does not take"),
         ("{dir: a, owner: no-such-user}", "not in /etc/passwd"),
         ("{dir: a, fileNames: {key: ../key}}", "not a plain file name"),
         ("{dir: a, fileNames: {key: tls.crt}}", "two files are named"),

@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::spec::{About, Place, Repeat, Spec};
 use certwheel_core::time::{MINUTE, SECOND};
 
-use crate::config::{Config, Description, ReloadKind, SourceKind, StoreKind, TrustKind};
+use crate::cluster::{Cluster, Object};
+use crate::config::{Config, Description, Home, ReloadKind, SourceKind, StoreKind, TrustKind};
 use crate::engine::{Certificate, Hook, Reload, Source, Store, Trust, Verify};
 use crate::os::command::Context;
 use crate::os::files::resolve;
@@ -16,27 +18,44 @@ use crate::os::hooks::Moment;
 use crate::os::signal::Signal;
 use crate::reload::child::{Application, OnceStarted, ReloadChild};
 use crate::source::{self, Staging};
-use crate::state::Ledger;
-use crate::{reload, trust};
+use crate::state::{InSecret, Ledger};
+use crate::verify::Probe;
+use crate::{reload, store, trust};
+
+/// The keeper of every record in a Secret. A config's path would differ between its replicas.
+const IN_CLUSTER: &str = "cluster";
 
 /// What the certificates of one process share.
 pub struct Workshop {
-    pub state: PathBuf,
-    pub ledger: Arc<Ledger>,
+    /// An error only for a config that needs it.
+    pub state: Result<PathBuf, Problem>,
+    pub cluster: Arc<Cluster>,
     pub application: Option<Arc<Application>>,
     /// What the application is sent in place of a restart.
     pub application_signal: Option<Signal>,
+    pub ledgers: Vec<(Home, Arc<Ledger>)>,
 }
 
 /// A certificate is known by where it is stored, so it keeps its record when it is renamed.
 pub fn record_id(config: &Config, description: &Description) -> String {
-    let folder = description.folders().next().map(|folder| resolve(&folder.path));
-    let (label, digest) = match &folder {
-        Some(folder) => (
-            folder.file_name().unwrap_or_default().to_string_lossy(),
-            Fingerprint::of(folder.as_os_str().as_encoded_bytes()),
-        ),
-        None => (description.name.as_str().into(), Fingerprint::of_parts([&config.keeper, &description.name])),
+    // Machines that share a CA's Secret may well use the same paths.
+    let is_shared = description.home() != Home::StateFolder;
+    let machine: Vec<u8> = if is_shared { rustix::system::uname().nodename().to_bytes().into() } else { Vec::new() };
+    let (label, digest) = match (description.store.first(), &description.source) {
+        (Some(StoreKind::Files(folder)), _) => {
+            let path = resolve(&folder.path);
+            (
+                path.file_name().unwrap_or_default().to_string_lossy().into(),
+                Fingerprint::of(&[&machine, path.as_os_str().as_encoded_bytes()].concat()),
+            )
+        }
+        (Some(StoreKind::Secret(secret)), _) => {
+            (secret.object.name.clone(), Fingerprint::of(secret.object.to_string().as_bytes()))
+        }
+        (None, SourceKind::Secret { secret, .. }) if is_shared => {
+            (secret.name.clone(), Fingerprint::of_parts([&secret.to_string(), &description.name]))
+        }
+        (None, _) => (description.name.clone(), Fingerprint::of_parts([&config.keeper, &description.name])),
     };
     let label: String =
         label.chars().take(40).map(|c| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' }).collect();
@@ -47,52 +66,115 @@ pub fn context(config: &Config, description: &Description) -> Arc<Context> {
     Arc::new(Context { name: description.name.clone(), folder: config.folder.clone(), paths: description.paths() })
 }
 
+/// Removes the pairs that commands left for a certificate that is gone.
+pub fn remove_staging(state: &Path, id: &str) {
+    for owner in ["exec", "hook"] {
+        std::fs::remove_dir_all(state.join(format!("{owner}.{id}"))).ok();
+    }
+}
+
 impl Workshop {
-    pub fn certificate(&self, config: &Config, description: &Description) -> Certificate {
-        let (id, context) = (record_id(config, description), context(config, description));
-        let (reloads, repeats) = self.reloads(description, &context).into_iter().unzip();
+    pub fn new(state: Result<PathBuf, Problem>, cluster: Arc<Cluster>) -> Self {
+        Self { state, cluster, application: None, application_signal: None, ledgers: Vec::new() }
+    }
+
+    pub fn ledger(&mut self, home: Home) -> Result<Arc<Ledger>, Problem> {
+        let place = |home: &Home| if let Home::Secret(home) = home { Some(home.0.clone()) } else { None };
+        if let Some((_, ledger)) = self.ledgers.iter().find(|(known, _)| place(known) == place(&home)) {
+            return Ok(ledger.clone());
+        }
+        let ledger = Arc::new(match home.clone() {
+            Home::StateFolder => Ledger::in_folder(&self.state.clone()?),
+            Home::Secret(home) => {
+                Ledger::new(&home.0.to_string(), Box::new(InSecret::new(self.cluster.clone(), home.0, home.1)))
+            }
+        });
+        self.ledgers.push((home, ledger.clone()));
+        Ok(ledger)
+    }
+
+    pub fn certificate(&mut self, config: &Config, description: &Description) -> Result<Certificate, Problem> {
+        let (id, context, ledger) =
+            (record_id(config, description), context(config, description), self.ledger(description.home())?);
+        let (reloads, repeats) = self.reloads(&id, description, &context).into_iter().unzip();
         let hook = |hooks: &_| {
             Box::new(source::hooks::Before { hooks: Clone::clone(hooks), context: context.clone() }) as Box<dyn Hook>
         };
-        Certificate {
+        let probe = |target: &_| {
+            Box::new(Probe { target: Clone::clone(target), cluster: self.cluster.clone() }) as Box<dyn Verify>
+        };
+        Ok(Certificate {
             spec: spec(config, description, repeats),
-            ledger: self.ledger.clone(),
-            source: self.source(&id, description, &context),
+            source: self.source(&id, description, &context, &ledger)?,
             hook: description.hooks.as_ref().map(hook),
-            trust: description.trust.iter().map(trust_target).collect(),
-            stores: description.store.iter().map(store).collect(),
+            trust: description.trust.iter().map(|kind| self.trust(kind)).collect(),
+            stores: description.store.iter().map(|kind| self.store(kind)).collect(),
             reloads,
-            escalations: description.escalate.iter().map(|kind| self.reload(kind, &context).0).collect(),
-            verify: description.verify.iter().map(|endpoint| Box::new(endpoint.clone()) as Box<dyn Verify>).collect(),
+            escalations: description.escalate.iter().map(|kind| self.reload(&id, kind, &context).0).collect(),
+            verify: description.verify.iter().map(probe).collect(),
+            ledger,
             id,
-        }
+        })
     }
 
-    fn source(&self, id: &str, description: &Description, context: &Arc<Context>) -> Box<dyn Source> {
-        let staging = |owner: &str| Staging(self.state.join(format!("{owner}.{id}")));
+    fn source(
+        &self,
+        id: &str,
+        description: &Description,
+        context: &Arc<Context>,
+        ledger: &Arc<Ledger>,
+    ) -> Result<Box<dyn Source>, Problem> {
+        let staging = |owner: &str| self.state.clone().map(|state| Staging(state.join(format!("{owner}.{id}"))));
         let source: Box<dyn Source> = match description.source.clone() {
             SourceKind::BuiltIn { bridge, .. } => {
-                Box::new(source::built_in::BuiltIn { ledger: self.ledger.clone(), bridge })
+                Box::new(source::built_in::BuiltIn { ledger: ledger.clone(), bridge })
             }
             SourceKind::OwnCa(paths) => Box::new(source::own_ca::OwnCa(paths)),
             SourceKind::Files(paths) => Box::new(source::files::Files(paths)),
+            SourceKind::Secret { secret, .. } => {
+                Box::new(source::secret::Supplier { cluster: self.cluster.clone(), secret })
+            }
             SourceKind::Exec(program, timeout) => {
-                Box::new(source::exec::Exec { program, timeout, context: context.clone(), staging: staging("exec") })
+                Box::new(source::exec::Exec { program, timeout, context: context.clone(), staging: staging("exec")? })
             }
         };
-        match description.hooks.clone() {
+        Ok(match description.hooks.clone() {
             Some(hooks) => {
-                Box::new(source::hooks::Instead { hooks, context: context.clone(), staging: staging("hook"), source })
+                Box::new(source::hooks::Instead { hooks, context: context.clone(), staging: staging("hook")?, source })
             }
             None => source,
+        })
+    }
+
+    fn trust(&self, kind: &TrustKind) -> Box<dyn Trust> {
+        let cluster = self.cluster.clone();
+        match kind.clone() {
+            TrustKind::File(path) => Box::new(trust::file::TrustFile(path)),
+            TrustKind::CaBundle { object, is_optional } => {
+                Box::new(trust::ca_bundle::CaBundle { cluster, object, is_optional })
+            }
+            TrustKind::ConfigMap { object, key, .. } => Box::new(trust::config_map::ConfigMap { cluster, object, key }),
         }
     }
 
-    fn reloads(&self, description: &Description, context: &Arc<Context>) -> Vec<(Box<dyn Reload>, Repeat)> {
+    fn store(&self, kind: &StoreKind) -> Box<dyn Store> {
+        match kind.clone() {
+            StoreKind::Files(folder) => Box::new(store::files::InFolder(folder, self.cluster.clone())),
+            StoreKind::Secret(secret) => Box::new(store::secret::InSecret(secret, self.cluster.clone())),
+        }
+    }
+
+    /// In order: pods are touched, the user's reloads run, then the application's, then the hook.
+    fn reloads(&self, id: &str, description: &Description, context: &Arc<Context>) -> Vec<(Box<dyn Reload>, Repeat)> {
+        let touch = |mounted: &Object| {
+            Box::new(reload::touch::Touch { cluster: self.cluster.clone(), mounted: mounted.clone() })
+                as Box<dyn Reload>
+        };
         let mut reloads: Vec<(Box<dyn Reload>, Repeat)> =
-            description.reload.iter().map(|kind| self.reload(kind, context)).collect();
-        let reloads_itself =
-            !reloads.is_empty() || description.hooks.as_ref().is_some_and(|hooks| hooks.has(Moment::After, false));
+            description.mounted().into_iter().map(|mounted| (touch(mounted), Repeat::WhileStale)).collect();
+        reloads.extend(description.reload.iter().map(|kind| self.reload(id, kind, context)));
+        let reloads_itself = !description.reload.is_empty()
+            || description.hooks.as_ref().is_some_and(|hooks| hooks.has(Moment::After, false));
         if let Some(application) =
             self.application.clone().filter(|_| self.application_signal.is_some() || !reloads_itself)
         {
@@ -105,13 +187,17 @@ impl Workshop {
         reloads
     }
 
-    fn reload(&self, kind: &ReloadKind, context: &Arc<Context>) -> (Box<dyn Reload>, Repeat) {
-        let (reload, repeat): (Box<dyn Reload>, Repeat) = match kind.clone() {
-            ReloadKind::Signal(signaller) => (Box::new(signaller), Repeat::WhileStale),
+    fn reload(&self, id: &str, kind: &ReloadKind, context: &Arc<Context>) -> (Box<dyn Reload>, Repeat) {
+        let repeat = if matches!(kind, ReloadKind::Signal(_)) { Repeat::WhileStale } else { Repeat::Never };
+        let reload: Box<dyn Reload> = match kind.clone() {
+            ReloadKind::Signal(signaller) => Box::new(signaller),
             ReloadKind::Exec(program, timeout) => {
-                (Box::new(reload::exec::Exec { program, timeout, context: context.clone() }), Repeat::Never)
+                Box::new(reload::exec::Exec { program, timeout, context: context.clone() })
             }
-            ReloadKind::Http(http) => (Box::new(http), Repeat::Never),
+            ReloadKind::Http(http) => Box::new(http),
+            ReloadKind::Restart(workload, interval) => {
+                Box::new(reload::restart::Restart { cluster: self.cluster.clone(), workload, interval, id: id.into() })
+            }
         };
         match self.application.clone() {
             Some(application) => (Box::new(OnceStarted { application, reload }), repeat),
@@ -120,32 +206,13 @@ impl Workshop {
     }
 }
 
-/// Removes the pairs that commands left for a certificate that is gone.
-pub fn remove_staging(state: &Path, id: &str) {
-    for owner in ["exec", "hook"] {
-        std::fs::remove_dir_all(state.join(format!("{owner}.{id}"))).ok();
-    }
-}
-
-fn trust_target(kind: &TrustKind) -> Box<dyn Trust> {
-    match kind.clone() {
-        TrustKind::File(path) => Box::new(trust::file::TrustFile(path)),
-    }
-}
-
-fn store(kind: &StoreKind) -> Box<dyn Store> {
-    match kind.clone() {
-        StoreKind::Files(folder) => Box::new(folder),
-    }
-}
-
 fn spec(config: &Config, description: &Description, reloads: Vec<Repeat>) -> Spec {
-    let is_supplied = matches!(description.source, SourceKind::Files(_));
     let about = About {
         name: description.name.clone(),
-        keeper: config.keeper.clone(),
+        keeper: if description.home() == Home::StateFolder { config.keeper.clone() } else { IN_CLUSTER.into() },
         source: description.source.name().into(),
-        renewable: !is_supplied || description.hooks.as_ref().is_some_and(|hooks| hooks.has(Moment::Instead, false)),
+        renewable: !description.source.is_supplied()
+            || description.hooks.as_ref().is_some_and(|hooks| hooks.has(Moment::Instead, false)),
         stores: places(description),
         verify: description.verify.clone(),
         min_proof: description.min_proof,
@@ -160,23 +227,30 @@ fn spec(config: &Config, description: &Description, reloads: Vec<Repeat>) -> Spe
         reloads,
         escalations: description.escalate.len(),
         verify_timeout: description.verify_timeout,
-        poll: if is_supplied { SECOND * 10 } else { MINUTE },
+        poll: if matches!(description.source, SourceKind::Files(_)) { SECOND * 10 } else { MINUTE },
     }
 }
 
 fn places(description: &Description) -> Vec<Place> {
     let text = |path: &Path| path.to_string_lossy().into_owned();
+    let in_secret = |secret: &Object, is_supplied: bool| Place::Secret {
+        namespace: secret.namespace.clone(),
+        name: secret.name.clone(),
+        is_supplied,
+    };
     let place = |kind: &StoreKind| match kind {
         StoreKind::Files(folder) => Place::Files {
             dir: text(&resolve(&folder.path)),
             cert: folder.contents.names.cert.to_string(),
             ca: folder.contents.names.ca.to_string(),
         },
+        StoreKind::Secret(secret) => in_secret(&secret.object, false),
     };
     match &description.source {
         SourceKind::Files(paths) if description.store.is_empty() => {
             vec![Place::Supplied { cert: text(&paths.cert), ca: paths.ca.as_deref().map(text) }]
         }
+        SourceKind::Secret { secret, .. } if description.store.is_empty() => vec![in_secret(secret, true)],
         _ => description.store.iter().map(place).collect(),
     }
 }

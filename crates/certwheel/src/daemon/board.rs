@@ -8,17 +8,22 @@ use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
 use certwheel_core::health::{Condition, health};
 use certwheel_core::record::{Part, Record};
-use certwheel_core::spec::Proof;
+use certwheel_core::spec::{Place, Proof};
 use certwheel_core::time::{Timestamp, TimestampExt};
 use tokio::sync::Notify;
+use tokio::task::JoinSet;
 use tracing::{info, warn};
 
+use super::events::{Events, Notice};
+use crate::cluster::Cluster;
+use crate::config::Description;
 use crate::engine::{Certificate, Event, Report, Standing};
 use crate::state::Ledger;
 
-#[derive(Default)]
 pub struct Board {
     entries: Mutex<Entries>,
+    cluster: Arc<Cluster>,
+    sending: Mutex<JoinSet<()>>,
     /// Fires after each pass.
     pub changed: Notify,
 }
@@ -41,7 +46,10 @@ pub struct Summary {
     /// In the order of [`Part::STAGES`].
     pub failures: [u64; Part::STAGES.len()],
     pub is_stored: bool,
-    pub condition: Option<Condition>,
+    /// Of the first Secret that it is stored in or supplied by.
+    pub namespace: Option<String>,
+    condition: Option<Condition>,
+    events: Option<Arc<Events>>,
 }
 
 pub struct CaSummary {
@@ -53,19 +61,58 @@ pub struct CaSummary {
 }
 
 impl Board {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        Self { entries: Mutex::default(), cluster, sending: Mutex::default(), changed: Notify::new() }
+    }
+
     pub fn entries(&self) -> MutexGuard<'_, Entries> {
         self.entries.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Counters of certificates that stay go on.
-    pub fn expect(&self, certificates: &[Certificate]) {
+    pub fn expect(&self, certificates: &[Certificate], descriptions: &[Description]) {
         let mut entries = self.entries();
         let mut before = std::mem::take(&mut entries.certificates);
-        for Certificate { id, spec, .. } in certificates {
-            entries
-                .certificates
-                .insert(id.clone(), Summary { name: spec.about.name.clone(), ..before.remove(id).unwrap_or_default() });
+        for (Certificate { id, spec, .. }, Description { name, events, .. }) in certificates.iter().zip(descriptions) {
+            let namespace = spec.about.stores.iter().find_map(|place| {
+                if let Place::Secret { namespace, .. } = place { Some(namespace.clone()) } else { None }
+            });
+            entries.certificates.insert(
+                id.clone(),
+                Summary {
+                    name: name.clone(),
+                    namespace,
+                    events: events.clone(),
+                    ..before.remove(id).unwrap_or_default()
+                },
+            );
         }
+    }
+
+    /// The exit code of a one-shot run. An application that has not started yet is no failure.
+    pub fn verdict(&self) -> u8 {
+        let entries = self.entries();
+        let unwell = entries
+            .certificates
+            .values()
+            .filter(|summary| !matches!(summary.condition, Some(Condition::Ok | Condition::Waiting)));
+        let explain = |Summary { name, condition, .. }: &&Summary| {
+            let condition = condition.unwrap_or(Condition::Failing).name();
+            warn!(%name, event = "unfinished", fix = "`certwheel status` says more", "this run leaves it {condition}");
+        };
+        u8::from(unwell.inspect(explain).count() > 0)
+    }
+
+    pub async fn send_last_events(&self) {
+        let sending = std::mem::take(&mut *self.sending.lock().unwrap_or_else(PoisonError::into_inner));
+        sending.join_all().await;
+    }
+
+    fn send(&self, notice: Notice) {
+        let (mut sending, cluster) =
+            (self.sending.lock().unwrap_or_else(PoisonError::into_inner), self.cluster.clone());
+        while sending.try_join_next().is_some() {}
+        sending.spawn(async move { notice.send(&cluster).await });
     }
 
     /// The first certificate that is not stored and valid, by the clock as it is now.
@@ -79,6 +126,10 @@ impl Board {
 impl Report for Board {
     fn event(&self, certificate: &Certificate, event: Event<'_>) {
         super::log::event(certificate, &event);
+        let events = self.entries().certificates.get(&certificate.id).and_then(|summary| summary.events.clone());
+        if let Some(notice) = events.and_then(|events| events.notice(&certificate.spec.about.name, &event)) {
+            self.send(notice);
+        }
         match (self.entries().certificates.get_mut(&certificate.id), event) {
             (Some(summary), Event::Rotated { is_first: false, .. }) => summary.rotations += 1,
             (Some(summary), Event::Failed(fault)) => Part::STAGES

@@ -1,14 +1,18 @@
 //! The log: one line for each thing that happened, for people or as JSON.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use certwheel_core::record::Part;
 use certwheel_core::text::printable;
 use certwheel_core::time::{Timestamp, TimestampExt, relative};
-use tracing::field::Field;
-use tracing::{Level, Subscriber, info, warn};
+use tracing::field::{Field, Visit};
+use tracing::level_filters::LevelFilter;
+use tracing::{Subscriber, info, warn};
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
+use tracing_subscriber::prelude::*;
 use tracing_subscriber::registry::LookupSpan;
 
 use crate::engine::{Certificate, Event};
@@ -18,46 +22,53 @@ pub enum Format {
     #[default]
     Text,
     Json,
+    /// JSON with the keys that Consul's tools use.
+    #[value(skip)]
+    Consul,
 }
 
-pub fn install(format: Format, level: Level) {
-    let builder =
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level).log_internal_errors(false);
-    let _already_set = match format {
-        Format::Text => builder.event_format(Readable).try_init(),
-        Format::Json => builder
-            .json()
-            .flatten_event(true)
-            .with_target(false)
-            .with_current_span(false)
-            .with_span_list(false)
-            .try_init(),
-    };
+/// Only certwheel's own lines pass: a dependency's may quote a Secret.
+pub fn install(format: Format, level: LevelFilter) {
+    let layer =
+        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false).event_format(format);
+    tracing_subscriber::registry().with(layer).with(Targets::new().with_target("certwheel", level)).try_init().ok();
 }
 
-struct Readable;
-
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Readable {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Format {
     fn format_event(
         &self,
         _: &FmtContext<'_, S, N>,
         mut writer: Writer<'_>,
         event: &tracing::Event<'_>,
     ) -> fmt::Result {
-        let (mut name, mut message, mut fix) = (String::new(), String::new(), String::new());
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| match field.name() {
-            "name" => name = format!("{value:?}: "),
-            "message" => message = format!("{value:?}"),
-            "fix" => fix = format!(". Fix: {value:?}"),
-            _ => {}
+        let (mut fields, now, level) =
+            (Fields::default(), format!("{:.3}", Timestamp::now()), event.metadata().level());
+        event.record(&mut fields);
+        let Fields(mut fields) = fields;
+        let message = fields.remove("message").unwrap_or_default();
+        fields.extend(match self {
+            Self::Json => [("timestamp", now), ("level", level.to_string()), ("message", message)],
+            Self::Consul => [("@timestamp", now), ("@level", level.as_str().to_lowercase()), ("@message", message)],
+            Self::Text => {
+                let name = fields.get("name").map(|name| format!("{name}: ")).unwrap_or_default();
+                let fix = fields.get("fix").map(|fix| format!(". Fix: {fix}")).unwrap_or_default();
+                return writeln!(writer, "{now} {level:<5} {}", printable(&(name + &message + &fix)));
+            }
         });
-        writeln!(
-            writer,
-            "{:.3} {:<5} {}",
-            Timestamp::now(),
-            event.metadata().level(),
-            printable(&(name + &message + &fix))
-        )
+        writeln!(writer, "{}", serde_json::json!(fields))
+    }
+}
+
+#[derive(Default)]
+struct Fields(BTreeMap<&'static str, String>);
+
+impl Visit for Fields {
+    fn record_str(&mut self, field: &Field, value: &str) {
+        self.0.insert(field.name(), value.into());
+    }
+
+    fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
+        self.0.insert(field.name(), format!("{value:?}"));
     }
 }
 

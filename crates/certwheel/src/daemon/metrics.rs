@@ -68,8 +68,11 @@ async fn metrics(State(board): State<Arc<Board>>) -> impl IntoResponse {
 
 struct Metrics(Arc<Board>);
 
-/// The `name` label, at most one other, and the value.
-type Sample<'a> = (&'a str, Option<(&'static str, &'static str)>, i64);
+/// The labels `name` and, in a cluster, `namespace`.
+type Identity<'a> = (&'a str, Option<&'a str>);
+
+/// With at most one other label, and the value.
+type Sample<'a> = (Identity<'a>, Option<(&'static str, &'static str)>, i64);
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
@@ -77,9 +80,9 @@ impl Collector for Metrics {
         let entries = self.0.entries();
         let certificates = || entries.certificates.values();
         let authorities =
-            || entries.authorities.iter().filter_map(|(name, summary)| Some((&**name, summary.as_ref().ok()?)));
+            || entries.authorities.iter().filter_map(|(name, summary)| Some(((&**name, None), summary.as_ref().ok()?)));
         let times = |time: fn(&Summary) -> Option<Timestamp>| {
-            certificates().filter_map(|one| Some((&*one.name, None, time(one)?.as_second()))).collect()
+            certificates().filter_map(|one| Some((one.identity(), None, time(one)?.as_second()))).collect()
         };
         let families: [(&str, &str, MetricType, Vec<Sample<'_>>); 9] = [
             (
@@ -106,8 +109,9 @@ impl Collector for Metrics {
                 Gauge,
                 certificates()
                     .flat_map(|one| {
-                        Proof::ALL
-                            .map(|proof| (&*one.name, Some(("proof", proof.name())), (one.proof == Some(proof)).into()))
+                        Proof::ALL.map(|proof| {
+                            (one.identity(), Some(("proof", proof.name())), (one.proof == Some(proof)).into())
+                        })
                     })
                     .collect(),
             ),
@@ -115,7 +119,7 @@ impl Collector for Metrics {
                 "rotations",
                 "Leaves that replaced an earlier one.",
                 Counter,
-                certificates().map(|one| (&*one.name, None, one.rotations.cast_signed())).collect(),
+                certificates().map(|one| (one.identity(), None, one.rotations.cast_signed())).collect(),
             ),
             (
                 "failures",
@@ -126,7 +130,7 @@ impl Collector for Metrics {
                         Part::STAGES
                             .into_iter()
                             .zip(one.failures)
-                            .map(|(stage, count)| (&*one.name, Some(("stage", stage)), count.cast_signed()))
+                            .map(|(stage, count)| (one.identity(), Some(("stage", stage)), count.cast_signed()))
                     })
                     .collect(),
             ),
@@ -155,8 +159,12 @@ impl Collector for Metrics {
         ];
         for (metric, help, kind, samples) in families {
             let mut family = encoder.encode_descriptor(metric, help, None, kind)?;
-            for (name, other, value) in samples {
-                let labels: Vec<(&str, &str)> = [("name", name)].into_iter().chain(other).collect();
+            for ((name, namespace), other, value) in samples {
+                let labels: Vec<(&str, &str)> = [("name", name)]
+                    .into_iter()
+                    .chain(namespace.map(|namespace| ("namespace", namespace)))
+                    .chain(other)
+                    .collect();
                 let mut sample = family.encode_family(&labels)?;
                 match kind {
                     Counter => sample.encode_counter::<Vec<(&str, &str)>, u64, u64>(&value.cast_unsigned(), None)?,
@@ -165,6 +173,12 @@ impl Collector for Metrics {
             }
         }
         Ok(())
+    }
+}
+
+impl Summary {
+    fn identity(&self) -> Identity<'_> {
+        (&self.name, self.namespace.as_deref())
     }
 }
 

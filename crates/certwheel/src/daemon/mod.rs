@@ -1,12 +1,14 @@
 //! The mode behind `certwheel run`: descriptions from a config, wakes from watches and signals,
-//! reports to the log and the metrics.
+//! reports to the log, the metrics and Events.
 
 pub mod assemble;
 mod board;
+pub mod events;
 pub mod log;
 mod metrics;
-mod signals;
+pub mod signals;
 mod watch;
+mod watch_objects;
 
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -16,10 +18,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use certwheel_core::Problem;
-use certwheel_core::health::Condition;
 use certwheel_core::spec::About;
 use certwheel_core::time::Timestamp;
 use futures_util::FutureExt;
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{info, warn};
 
@@ -28,43 +30,46 @@ use self::board::Board;
 use self::signals::Signals;
 use self::watch::Watch;
 use crate::cli::Failure;
-use crate::config::Config;
+use crate::config::{Config, Description, Home};
 use crate::engine::{self, Certificate, Engine, Handle, Key, Until};
-use crate::os::command::{Context, Program};
+use crate::os::command::Context;
 use crate::os::signal::Signal;
 use crate::os::{System, children};
-use crate::reload::child::Application;
-use crate::state::{Folder, Ledger, keeper};
+use crate::state::keeper::{self, Presence};
+use crate::state::{Folder, Ledger};
 
-/// How long a step that is under way gets to finish at a stop.
-const STOP_GRACE: Duration = Duration::from_secs(2);
 /// The least time between two looks for folders to watch.
 const WATCH_SPACING: Duration = Duration::from_millis(200);
 
 pub struct Options {
-    pub state: PathBuf,
     /// What SIGHUP reads again.
     pub config_file: Option<PathBuf>,
     pub once: bool,
     pub metrics: Option<String>,
-    pub command: Option<Program>,
-    pub command_signal: Option<Signal>,
+    /// How long a step that is under way gets to finish at a stop.
+    pub grace: Duration,
 }
+
+/// A record, by its ledger and id.
+type Entry = (Arc<Ledger>, String);
 
 struct Daemon {
     options: Options,
     workshop: Workshop,
     board: Arc<Board>,
     engine: Handle,
-    watch: Option<Watch>,
+    file_watch: Option<Watch>,
+    object_watches: JoinSet<()>,
+    presence: Option<Presence>,
+    /// The records in Secrets that this process keeps. Only it knows when they leave its config.
+    kept_in_cluster: Vec<Entry>,
     /// What the application is told: the paths of the first certificate.
     context: Option<Arc<Context>>,
 }
 
 /// Returns the exit code.
-pub async fn run(config: Config, options: Options) -> Result<u8, Failure> {
-    let mut signals = Signals::catch(options.command.is_some())?;
-    let board: Arc<Board> = Arc::default();
+pub async fn run(config: Config, workshop: Workshop, options: Options, mut signals: Signals) -> Result<u8, Failure> {
+    let board = Arc::new(Board::new(workshop.cluster.clone()));
     if let Some(address) = &options.metrics {
         let listener = metrics::listen(address).await.map_err(Failure::usage)?;
         listener.local_addr().iter().for_each(|address| info!(event = "listening", "serving metrics on {address}"));
@@ -73,60 +78,103 @@ pub async fn run(config: Config, options: Options) -> Result<u8, Failure> {
     if rustix::process::getpid().is_init() {
         tokio::spawn(children::reap_orphans());
     }
-    Folder::prepare(&options.state)?;
-    let workshop = Workshop {
-        state: options.state.clone(),
-        ledger: Arc::new(Ledger::in_folder(&options.state)),
-        application: options.command.clone().map(|program| Arc::new(Application::new(program))),
-        application_signal: options.command_signal,
+    let ((handle, inbox), until) = (engine::channel(), if options.once { Until::AtRest } else { Until::Stopped });
+    let mut daemon = Daemon {
+        options,
+        workshop,
+        board: board.clone(),
+        engine: handle,
+        file_watch: None,
+        object_watches: JoinSet::new(),
+        presence: None,
+        kept_in_cluster: Vec::new(),
+        context: None,
     };
-    let (handle, inbox) = engine::channel();
-    let watch = (!options.once).then(|| Watch::new(handle.clone())).flatten();
-    if watch.is_none() && !options.once {
-        warn!(
-            event = "warning",
-            fix = "raise fs.inotify.max_user_instances",
-            "files cannot be watched, so changes are noticed within a minute"
-        );
-    }
-    let until = if options.once { Until::AtRest } else { Until::Stopped };
-    let _presence = keeper::announce(&options.state, &config.keeper);
-    let mut daemon = Daemon { options, workshop, board: board.clone(), engine: handle, watch, context: None };
     let (certificates, superseded) = daemon.take_on(config).await.map_err(Failure::usage)?;
     daemon.retire(superseded).await;
-    let mut engine = pin!(Engine::new(Arc::new(System), board, certificates).run(inbox, until));
+    let mut engine = pin!(Engine::new(Arc::new(System), board.clone(), certificates).run(inbox, until));
     let code = tokio::select! {
-        () = &mut engine => return Ok(daemon.verdict()),
+        () = &mut engine => {
+            board.send_last_events().await;
+            return Ok(board.verdict());
+        }
         code = daemon.attend(&mut signals) => code,
     };
     daemon.engine.stop();
-    timeout(STOP_GRACE, engine).await.ok();
+    timeout(daemon.options.grace, engine.then(|()| board.send_last_events())).await.ok();
     code
 }
 
 impl Daemon {
-    /// Also returns the records that are no longer anyone's.
-    async fn take_on(&mut self, config: Config) -> Result<(Vec<Certificate>, Vec<String>), Problem> {
-        let Workshop { state, ledger, .. } = &self.workshop;
-        let certificates: Vec<Certificate> =
-            config.certificates.iter().map(|description| self.workshop.certificate(&config, description)).collect();
-        let mine: Vec<(&str, &About)> =
-            certificates.iter().map(|certificate| (&*certificate.id, &certificate.spec.about)).collect();
-        let superseded = keeper::superseded(ledger, &mine, |keeper| keeper::is_alive(state, keeper)).await?;
-        if let Some(watch) = &mut self.watch {
-            let keys = certificates.iter().map(|certificate| Key::Certificate(certificate.id.as_str().into()));
-            watch.follow(state, Key::Authority(ledger.name().clone()), keys.zip(&config.certificates));
+    /// Also returns the records that are no longer anyone's. Nothing changes if it fails.
+    async fn take_on(&mut self, config: Config) -> Result<(Vec<Certificate>, Vec<Entry>), Problem> {
+        if config.certificates.iter().any(|description| !description.rights().is_empty()) {
+            self.workshop.cluster.connect().await?;
         }
-        self.board.expect(&certificates);
+        let certificates: Vec<Certificate> = config
+            .certificates
+            .iter()
+            .map(|description| self.workshop.certificate(&config, description))
+            .collect::<Result<_, _>>()?;
+        let (local, remote): (Vec<_>, Vec<_>) = certificates
+            .iter()
+            .zip(&config.certificates)
+            .partition(|(_, description)| description.home() == Home::StateFolder);
+        let mut superseded: Vec<Entry> = Vec::new();
+        if self.presence.is_some() || config.certificates.iter().any(Description::needs_state_folder) {
+            let (state, ledger) = (self.workshop.state.clone()?, self.workshop.ledger(Home::StateFolder)?);
+            Folder::prepare(&state)?;
+            self.presence.get_or_insert_with(|| keeper::announce(&state, &config.keeper));
+            let mine: Vec<(&str, &About)> =
+                local.iter().map(|(certificate, _)| (&*certificate.id, &certificate.spec.about)).collect();
+            superseded.extend(
+                keeper::superseded(&ledger, &config.keeper, &mine).await?.into_iter().map(|id| (ledger.clone(), id)),
+            );
+        }
+        let kept: Vec<Entry> =
+            remote.iter().map(|(certificate, _)| (certificate.ledger.clone(), certificate.id.clone())).collect();
+        self.kept_in_cluster
+            .retain(|(ledger, id)| kept.iter().all(|(still, same)| !Arc::ptr_eq(ledger, still) || id != same));
+        superseded.extend(std::mem::replace(&mut self.kept_in_cluster, kept));
+        if !self.options.once {
+            self.watch(&certificates, &config.certificates);
+        }
+        self.board.expect(&certificates, &config.certificates);
         self.context = config.certificates.first().map(|first| assemble::context(&config, first));
         Ok((certificates, superseded))
     }
 
-    fn retire(&self, ids: Vec<String>) -> impl Future<Output = ()> + use<> {
-        let (state, ledger) = (self.workshop.state.clone(), self.workshop.ledger.clone());
+    fn watch(&mut self, certificates: &[Certificate], descriptions: &[Description]) {
+        self.object_watches =
+            watch_objects::start(&self.workshop.cluster, &self.engine, certificates.iter().zip(descriptions));
+        if self.presence.is_none() && !descriptions.iter().any(Description::uses_this_machine) {
+            return;
+        }
+        self.file_watch = self.file_watch.take().or_else(|| Watch::new(self.engine.clone()));
+        let Some(watch) = &mut self.file_watch else {
+            return warn!(
+                event = "warning",
+                fix = "raise fs.inotify.max_user_instances",
+                "files cannot be watched, so changes are noticed within a minute"
+            );
+        };
+        let ledger = self
+            .workshop
+            .ledgers
+            .iter()
+            .find(|(home, _)| *home == Home::StateFolder)
+            .map(|(_, ledger)| Key::Authority(ledger.name().clone()));
+        watch.follow(
+            self.workshop.state.as_deref().ok().zip(ledger),
+            certificates.iter().map(Certificate::key).zip(descriptions),
+        );
+    }
+
+    fn retire(&self, entries: Vec<Entry>) -> impl Future<Output = ()> + use<> {
+        let state = self.workshop.state.clone();
         async move {
-            for id in ids {
-                assemble::remove_staging(&state, &id);
+            for (ledger, id) in entries {
+                state.iter().for_each(|state| assemble::remove_staging(state, &id));
                 if let Err(problem) = keeper::retire(&ledger, &id, Timestamp::now()).await {
                     warn!(event = "warning", fix = %problem.fix, "{}", problem.cause);
                 }
@@ -144,10 +192,7 @@ impl Daemon {
                 Some(signal) = signals.next() => {
                     match running {
                         Some(application) => application.forward(signal).await,
-                        None if [Signal::TERM, Signal::INT].contains(&signal) => {
-                            info!(event = "stopping", "{signal} received, stopping");
-                            return Ok(if self.options.once { self.verdict() } else { 0 });
-                        }
+                        None if signals::is_stop(signal) => return Ok(if self.options.once { board.verdict() } else { 0 }),
                         None => {}
                     }
                     if signal == Signal::HUP {
@@ -157,22 +202,30 @@ impl Daemon {
                 Some(status) = async { Some(running?.ended().await) } => return Ok(exit_code(status)),
                 () = board.changed.notified() => {
                     next_look.get_or_insert_with(|| Instant::now() + WATCH_SPACING);
-                    let waiting = application.as_ref().filter(|application| !application.has_started() && board.unready().is_none());
-                    if let Some((application, context)) = waiting.zip(self.context.clone()) {
-                        application.start(context).map_err(|problem| Failure::with_code(127, problem))?;
-                    }
+                    self.start_application()?;
                 }
                 Some(()) = async { sleep_until(next_look?).await; Some(()) } => {
                     next_look = None;
-                    self.watch.iter_mut().flat_map(Watch::renew).for_each(|key| self.engine.wake(key));
+                    self.file_watch.iter_mut().flat_map(Watch::renew).for_each(|key| self.engine.wake(key));
                 }
             }
         }
     }
 
+    fn start_application(&self) -> Result<(), Failure> {
+        let waiting = self
+            .workshop
+            .application
+            .as_ref()
+            .filter(|application| !application.has_started() && self.board.unready().is_none());
+        waiting.zip(self.context.clone()).map_or(Ok(()), |(application, context)| {
+            application.start(context).map_err(|problem| Failure::with_code(127, problem))
+        })
+    }
+
     async fn reread(&mut self) {
         let Some(path) = &self.options.config_file else { return };
-        let outcome = match Config::load(path, Some(&self.options.state)) {
+        let outcome = match Config::load(path, &self.workshop) {
             Ok(config) => self.take_on(config).await.map_err(|problem| vec![problem]),
             Err(faults) => Err(faults.0),
         };
@@ -184,23 +237,11 @@ impl Daemon {
                 tokio::spawn(dropped.then(|_| retire));
             }
             Err(problems) => {
-                problems.iter().take(20).for_each(|problem| warn!(event = "config-refused", fix = %problem.fix, "the config stays as it was: {}", problem.cause));
+                for Problem { cause, fix } in problems.iter().take(20) {
+                    warn!(event = "config-refused", %fix, "the config stays as it was: {cause}");
+                }
             }
         }
-    }
-
-    /// The exit code of a one-shot run. An application that has not started yet is no failure.
-    fn verdict(&self) -> u8 {
-        let entries = self.board.entries();
-        let unwell = entries
-            .certificates
-            .values()
-            .filter(|summary| !matches!(summary.condition, Some(Condition::Ok | Condition::Waiting)));
-        let explain = |summary: &&board::Summary| {
-            let condition = summary.condition.unwrap_or(Condition::Missing).name();
-            warn!(name = %summary.name, event = "unfinished", fix = "`certwheel status` says more", "this run leaves it {condition}");
-        };
-        u8::from(unwell.inspect(explain).count() > 0)
     }
 }
 

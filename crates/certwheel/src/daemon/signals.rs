@@ -30,3 +30,9 @@ impl Signals {
         self.0.next().await
     }
 }
+
+/// Logs it, if so.
+pub fn is_stop(signal: Signal) -> bool {
+    let name = [(Signal::INT, "interrupt"), (Signal::TERM, "terminated")].into_iter().find(|(stop, _)| *stop == signal);
+    name.inspect(|(_, name)| tracing::info!(event = "stopping", "{name} received, shutting down")).is_some()
+}

@@ -53,17 +53,17 @@ impl Watch {
 
     pub fn follow<'a>(
         &mut self,
-        state: &Path,
-        authority: Key,
+        state: Option<(&Path, Key)>,
         certificates: impl Iterator<Item = (Key, &'a Description)>,
     ) {
         let mut wanted = Folders::new();
         self.inputs.clear();
-        add(&mut wanted, state, Interest::State(authority));
+        if let Some((path, authority)) = state {
+            add(&mut wanted, path, Interest::State(authority));
+        }
         for (key, description) in certificates {
             description.folders().for_each(|folder| add(&mut wanted, &folder.path, Interest::Everything(key.clone())));
-            let passwords =
-                description.folders().filter_map(|folder| folder.contents.pkcs12.as_ref()?.password_file.as_ref());
+            let passwords = description.password_files();
             self.inputs.extend(
                 description
                     .inputs()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::{Authority, Blocker, Consumer, Move, Outlook, Policy, Stage, outlook};
-use certwheel_core::pki::KeyType;
+use certwheel_core::pki::{Fingerprint, KeyType};
 use certwheel_core::time::Timestamp;
 
 use super::Host;
@@ -55,7 +55,11 @@ pub async fn advance(ledger: &Ledger, host: &dyn Host, mut push: Push) -> Result
     let mut overruled: Vec<Blocker> = Vec::new();
     for _ in 0..MAX_MOVES {
         // At rest no record is read, so a renewal costs the same among 10,000 as alone.
-        let Some((authority, _)) = ledger.authority().await? else { return Ok(None) };
+        let Some((authority, revision)) = ledger.authority().await? else { return Ok(None) };
+        if let Some(request) = ledger.rotation_request().await?.filter(|request| authority.answered != Some(*request)) {
+            answer(ledger, host, request, &revision).await?;
+            continue;
+        }
         let until = authority.current.rotates_at();
         if authority.stage == Stage::Steady && host.now() < until && push != Push::Begin {
             return Ok(Some(Standing { authority, blockers: Vec::new(), until, overruled }));
@@ -87,6 +91,18 @@ pub async fn advance(ledger: &Ledger, host: &dyn Host, mut push: Push) -> Result
         "the CA's state keeps changing",
         "check what else writes to it, and that all its keepers agree on the time",
     ))
+}
+
+/// Begins a rotation or joins one, and in the same write notes that this request is met.
+async fn answer(ledger: &Ledger, host: &dyn Host, request: Fingerprint, expected: &Revision) -> Result<(), Problem> {
+    let Some((authority, _, outlook)) = survey(ledger, host.now()).await? else { return Ok(()) };
+    let mut moved = if authority.stage == Stage::Steady {
+        begin(&authority, outlook.policy, host).await?
+    } else {
+        Authority::clone(&authority)
+    };
+    moved.answered = Some(request);
+    ledger.swap_authority(&moved, Some(expected)).await.map(drop)
 }
 
 async fn begin(authority: &Authority, policy: Policy, host: &dyn Host) -> Result<Authority, Problem> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::{Mark, Policy};
-use certwheel_core::facts::{Held, Offer, Reloaded, Sighting};
+use certwheel_core::facts::{Held, Offer, Reloaded, Sighting, Trusted};
 use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, PrivateKey, Request};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Delivery, Record, Stored};
@@ -28,6 +28,12 @@ pub struct Certificate {
     pub reloads: Vec<Box<dyn Reload>>,
     pub escalations: Vec<Box<dyn Reload>>,
     pub verify: Vec<Box<dyn Verify>>,
+}
+
+impl Certificate {
+    pub fn key(&self) -> super::Key {
+        super::Key::Certificate(self.id.as_str().into())
+    }
 }
 
 /// The clock and the key generator, which tests replace.
@@ -73,7 +79,7 @@ pub trait Hook: Send + Sync {
 
 #[async_trait]
 pub trait Trust: Send + Sync {
-    async fn observe(&self) -> Result<Vec<Fingerprint>, Problem>;
+    async fn observe(&self) -> Result<Trusted, Problem>;
     /// Leaves every other root as it is.
     async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem>;
 }

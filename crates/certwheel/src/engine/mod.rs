@@ -177,10 +177,7 @@ impl Engine {
             let ledger = certificate.ledger.clone();
             self.rows.entry(Key::Authority(ledger.name().clone())).or_insert_with(|| row(Job::Authority(ledger, None)));
             let memory = Memory { started: now, has_reported: false, state_fault: None };
-            self.rows.insert(
-                Key::Certificate(certificate.id.as_str().into()),
-                row(Job::Certificate(Arc::new(certificate), memory)),
-            );
+            self.rows.insert(certificate.key(), row(Job::Certificate(Arc::new(certificate), memory)));
         }
         for key in self.rows.keys().filter(|key| !self.running.contains_key(key)) {
             self.queue.schedule(key.clone(), now);

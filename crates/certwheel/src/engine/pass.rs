@@ -89,7 +89,10 @@ pub(super) async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn
             Wait { until: retry_at.unwrap_or(now).min(now.plus(MINUTE)), reason: Reason::Retry, busy: false }
         }
     };
-    report.certificate(certificate, &record, is_stored);
+    // A record that could not even be read says nothing against the certificate that is in use.
+    if !pass.facts.stores.is_empty() || pass.revision.is_some() || memory.state_fault.is_none() {
+        report.certificate(certificate, &record, is_stored);
+    }
     Passed { wait, saved: pass.has_written, memory }
 }
 
@@ -234,7 +237,10 @@ impl Pass<'_> {
     async fn change_trust(&mut self, target: usize, add: &[Cert], drop: &[Fingerprint]) -> Result<(), Halt> {
         self.confirm_source().await?;
         match self.certificate.trust[target].change(add, drop).await {
-            Ok(Written::Yes) => self.tell(Event::TrustChanged { target, added: add.len(), dropped: drop.len() }),
+            Ok(Written::Yes) => {
+                self.record.note_trusted(target, add, self.host.now());
+                self.tell(Event::TrustChanged { target, added: add.len(), dropped: drop.len() });
+            }
             Ok(Written::Conflict) => return Err(Halt::Conflict),
             Err(problem) => self.fail(Part::Trust(target), problem),
         }
@@ -292,6 +298,7 @@ impl Pass<'_> {
                 self.facts.checked = false;
                 self.tell(Event::Reloaded { part, reason });
             }
+            Ok(Reloaded::Nudged) => self.facts.checked = false,
             Ok(Reloaded::Later(until)) => self.facts.postponed.push((part, *until)),
             Ok(Reloaded::Absent(_)) if !self.record.application_seen => {
                 let pause = (now.duration_since(self.facts.started) / 4).clamp(SECOND / 2, SECOND * 30);

@@ -110,7 +110,7 @@ pub async fn run(mut command: Command, name: &str, timeout: Duration) -> Result<
         let limit = certwheel_core::time::human(timeout.try_into().unwrap_or_default());
         return Err(Problem::new(
             format!("`{name}` did not end within {limit}{}", last_words(&output)),
-            "make it end sooner, or raise its `timeout`",
+            "make it end sooner; a command, unlike a hook, can also be given a longer `timeout`",
         ));
     };
     // A server that the command started may keep the pipe, and must not die writing to it.
@@ -153,7 +153,7 @@ async fn collect(pipe: &mut Receiver, output: &mut Vec<u8>) {
 }
 
 /// The end of a command's output, without anything that could be a key or a token.
-fn last_words(output: &[u8]) -> String {
+pub fn last_words(output: &[u8]) -> String {
     let text = String::from_utf8_lossy(output);
     let text = match text.rsplit_once("PRIVATE KEY-----") {
         Some((before, after)) if before.rsplit("-----").next().is_some_and(|marker| marker.starts_with("END")) => after,

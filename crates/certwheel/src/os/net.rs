@@ -51,6 +51,7 @@ pub fn describe(error: &io::Error) -> String {
         io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => {
             "it closed the connection".into()
         }
+        _ if error.get_ref().is_some_and(|inner| inner.is::<certwheel_core::Problem>()) => text,
         _ if text.contains("corrupt message") => "it does not speak TLS".into(),
         _ => certwheel_core::text::printable(&text.split(" (os error").next().unwrap_or(&text).to_lowercase()),
     }

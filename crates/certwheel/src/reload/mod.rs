@@ -3,4 +3,6 @@
 pub mod child;
 pub mod exec;
 pub mod http;
+pub mod restart;
 pub mod signal;
+pub mod touch;

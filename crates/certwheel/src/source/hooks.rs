@@ -24,7 +24,14 @@ pub struct Before {
 impl Hook for Before {
     async fn before_issuance(&self, occasion: Occasion<'_>) -> Result<(), Problem> {
         let Some(script) = self.hooks.script(Moment::Before, occasion.is_first)? else { return Ok(()) };
-        command::run(self.context.command(&script.program, occasion.reason), &script.name, DEFAULT_TIMEOUT).await
+        let ran =
+            command::run(self.context.command(&script.program, occasion.reason), &script.name, DEFAULT_TIMEOUT).await;
+        ran.map_err(|problem| {
+            Problem::new(
+                problem.cause,
+                "the issuance waits until this hook succeeds, or until the last tenth of the certificate's life",
+            )
+        })
     }
 }
 

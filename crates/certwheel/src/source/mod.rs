@@ -5,6 +5,7 @@ pub mod exec;
 pub mod files;
 pub mod hooks;
 pub mod own_ca;
+pub mod secret;
 mod staging;
 
 pub use self::staging::Staging;

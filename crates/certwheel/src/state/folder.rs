@@ -54,6 +54,10 @@ impl Shelf for Folder {
         files::shown(&self.0.join(name))
     }
 
+    fn is_alive(&self, keeper: &str) -> Option<bool> {
+        Some(super::keeper::is_alive(&self.0, keeper))
+    }
+
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
         let path = self.0.join(name);
         blocking(&self.0, move || read(&path)).await

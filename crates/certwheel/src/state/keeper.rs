@@ -25,7 +25,7 @@ pub fn announce(state: &Path, keeper: &str) -> Presence {
     Presence(file.filter(|file| file.lock_shared().is_ok()))
 }
 
-pub fn is_alive(state: &Path, keeper: &str) -> bool {
+pub(super) fn is_alive(state: &Path, keeper: &str) -> bool {
     File::open(lock_path(state, keeper)).is_ok_and(|file| file.try_lock().is_err())
 }
 
@@ -35,25 +35,21 @@ fn lock_path(state: &Path, keeper: &str) -> PathBuf {
 
 /// The records that `mine` replace or that this keeper no longer describes. Refuses a store that
 /// a running keeper writes, since the two would undo each other for ever.
-pub async fn superseded(
-    ledger: &Ledger,
-    mine: &[(&str, &About)],
-    is_alive: impl Fn(&str) -> bool,
-) -> Result<Vec<String>, Problem> {
+pub async fn superseded(ledger: &Ledger, keeper: &str, mine: &[(&str, &About)]) -> Result<Vec<String>, Problem> {
     let ids: std::collections::BTreeSet<&str> = mine.iter().map(|(id, _)| *id).collect();
     let mut found: Vec<String> = Vec::new();
     for consumer in ledger.consumers().await.unwrap_or_default() {
         let Ok(Record { about, retired, .. }) = &consumer.record else { continue };
-        let is_same_keeper = mine.first().is_some_and(|(_, own)| own.keeper == about.keeper);
+        let is_same_keeper = keeper == about.keeper;
         let overlaps = |(id, own): &&(&str, &About)| {
             *id == consumer.id
                 || own.stores.iter().any(|place| about.stores.iter().any(|theirs| theirs.collides_with(place)))
         };
         let rival = if is_same_keeper || *retired { None } else { mine.iter().find(overlaps) };
-        if let Some((_, own)) = rival.filter(|_| is_alive(&about.keeper)) {
+        if let Some((_, own)) = rival.filter(|_| ledger.is_alive(&about.keeper) == Some(true)) {
             return Err(Problem::new(
                 format!("{}: its store is being written by another running certwheel ({})", own.name, about.keeper),
-                "stop that one first, or choose another folder",
+                "stop that one first, or choose another store",
             ));
         }
         if !ids.contains(consumer.id.as_str()) && (is_same_keeper || *retired || rival.is_some()) {

@@ -4,6 +4,7 @@
 
 mod folder;
 pub mod keeper;
+mod secret;
 
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -17,6 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 pub use self::folder::Folder;
+pub use self::secret::InSecret;
 
 pub const CA_DOCUMENT: &str = "ca.json";
 const MAX_UPDATE_TRIES: usize = 50;
@@ -36,6 +38,16 @@ pub trait Shelf: Send + Sync {
         &self,
         wanted: for<'a> fn(&'a str) -> bool,
     ) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem>;
+
+    /// Whether a keeper is running, if this kind of shelf can tell.
+    fn is_alive(&self, _keeper: &str) -> Option<bool> {
+        None
+    }
+
+    /// Each new value asks for one rotation of the CA.
+    async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {
+        Ok(None)
+    }
 }
 
 pub struct Ledger {
@@ -68,6 +80,14 @@ impl Ledger {
 
     pub fn name(&self) -> &Arc<str> {
         &self.name
+    }
+
+    pub fn is_alive(&self, keeper: &str) -> Option<bool> {
+        self.shelf.is_alive(keeper)
+    }
+
+    pub async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {
+        self.shelf.rotation_request().await
     }
 
     /// A record that does not exist is empty, and a damaged one is empty but for `lost`.

@@ -13,6 +13,7 @@ use certwheel_core::pki::{Cert, CertSet, Fingerprint, Pair, PrivateKey, pem};
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKeyChain};
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::{Cluster, Object, secret};
 use crate::os::files::{self, problem, shown};
 
 const STAMP_VERSION: u32 = 1;
@@ -23,7 +24,7 @@ const MAX_PASSWORD: usize = 1024;
 pub struct Contents {
     pub names: FileNames,
     pub combined: bool,
-    pub pkcs12: Option<Pkcs12>,
+    pub pkcs12: Option<Password>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,8 +51,11 @@ impl Default for FileNames {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Pkcs12 {
-    pub password_file: Option<PathBuf>,
+pub enum Password {
+    Default,
+    File(PathBuf),
+    /// With the key in it.
+    Secret(Object, String),
 }
 
 /// Keystores are salted, so only this can tell whether one is still what was written.
@@ -84,11 +88,24 @@ impl Contents {
         .filter_map(|(name, has_key, is_wanted)| is_wanted.then_some((&**name, has_key)))
     }
 
-    pub fn password(&self) -> Result<String, Problem> {
-        let Some(path) = self.pkcs12.as_ref().and_then(|pkcs12| pkcs12.password_file.as_deref()) else {
-            return Ok(DEFAULT_PASSWORD.into());
+    pub async fn password(&self, cluster: &Cluster) -> Result<String, Problem> {
+        let (bytes, place) = match self.pkcs12.clone() {
+            None | Some(Password::Default) => return Ok(DEFAULT_PASSWORD.into()),
+            Some(Password::File(path)) => {
+                let (place, name) = (path.clone(), shown(&path));
+                (
+                    files::blocking(&place, move || {
+                        files::read(&path, MAX_PASSWORD).map_err(|error| problem("read", &path, &error))
+                    })
+                    .await?,
+                    name,
+                )
+            }
+            Some(Password::Secret(object, key)) => {
+                let content = cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?;
+                (secret::value(&content, &key).unwrap_or_default(), format!("key {key} of {object}"))
+            }
         };
-        let bytes = files::read(path, MAX_PASSWORD).map_err(|error| problem("read", path, &error))?;
         let text = certwheel_core::text::decode(&bytes);
         match text.trim_end_matches('\n') {
             password
@@ -102,7 +119,7 @@ impl Contents {
                 "it holds no password that Java can use",
                 "write one line of up to 1,024 printable ASCII characters",
             )
-            .at(shown(path))),
+            .at(place)),
         }
     }
 
@@ -182,7 +199,7 @@ impl Contents {
             damage,
             mark: stamp.and_then(|stamp| stamp.mark.clone()),
             rendering: stamp.map(|stamp| stamp.rendering),
-            revision: String::new(),
+            ..Held::default()
         }
     }
 
@@ -202,6 +219,10 @@ impl Stamp {
             return Err(Problem::new("a newer certwheel wrote it", "upgrade certwheel"));
         }
         Ok(serde_json::from_value(value).ok())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.files.keys().map(String::as_str)
     }
 
     pub fn to_json(&self) -> Result<String, Problem> {

@@ -15,6 +15,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::contents::{Contents, Rendered, Stamp};
 use super::layout::{self, DATA, Entry, LOCK};
+use crate::cluster::Cluster;
 use crate::engine::{Store, Written};
 use crate::os::command::Paths;
 use crate::os::files::{self, blocking, problem, shown};
@@ -32,16 +33,20 @@ pub struct Folder {
     pub contents: Contents,
 }
 
+/// The cluster is for a password that is kept in a Secret.
+pub struct InFolder(pub Arc<Folder>, pub Arc<Cluster>);
+
 #[async_trait]
-impl Store for Arc<Folder> {
+impl Store for InFolder {
     async fn observe(&self) -> Result<Held, Problem> {
-        let folder = self.clone();
-        blocking(&self.path, move || folder.look()).await
+        let (folder, password) = (self.0.clone(), self.0.contents.password(&self.1).await?);
+        blocking(&self.0.path, move || folder.look(&password)).await
     }
 
     async fn publish(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem> {
-        let (folder, set, mark, revision) = (self.clone(), set.clone(), mark.cloned(), revision.to_owned());
-        blocking(&self.path, move || folder.write(&set, mark.as_ref(), &revision)).await
+        let (folder, password) = (self.0.clone(), self.0.contents.password(&self.1).await?);
+        let (set, mark, revision) = (set.clone(), mark.cloned(), revision.to_owned());
+        blocking(&self.0.path, move || folder.write(&set, mark.as_ref(), &revision, &password)).await
     }
 }
 
@@ -55,8 +60,7 @@ impl Folder {
         }
     }
 
-    fn look(&self) -> Result<Held, Problem> {
-        let password = self.contents.password()?;
+    fn look(&self, password: &str) -> Result<Held, Problem> {
         if self.path.exists() && !self.path.is_dir() {
             return Err(Problem::new(
                 format!("{} is not a folder", shown(&self.path)),
@@ -66,13 +70,13 @@ impl Folder {
         // A rival's swap in the middle of this would look like damage.
         let mut revision = self.revision();
         for _ in 0..3 {
-            let held = self.read(&password)?;
+            let held = self.read(password)?;
             match self.revision() {
                 now if now == revision => return Ok(Held { revision, ..held }),
                 now => revision = now,
             }
         }
-        Ok(Held { revision: "unsettled".into(), ..self.read(&password)? })
+        Ok(Held { revision: "unsettled".into(), ..self.read(password)? })
     }
 
     fn revision(&self) -> String {
@@ -133,9 +137,8 @@ impl Folder {
         (mode != folder.mode() && (us.is_root() || us.as_raw() == folder.uid())).then_some(mode)
     }
 
-    fn write(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem> {
-        let password = self.contents.password()?;
-        let (rendered, stamp) = self.contents.render(set, mark, &password)?;
+    fn write(&self, set: &CertSet, mark: Option<&Mark>, revision: &str, password: &str) -> Result<Written, Problem> {
+        let (rendered, stamp) = self.contents.render(set, mark, password)?;
         let stamp = stamp.to_json()?;
         let entry = |(name, has_key)| {
             Some(Entry { name, bytes: rendered.get(name)?, mode: if has_key { self.mode } else { PUBLIC } })
@@ -151,7 +154,7 @@ impl Folder {
             if self.revision() != revision {
                 return Ok(Written::Conflict);
             }
-            let is_sound = self.read(&password).is_ok_and(|held| held.damage.is_none());
+            let is_sound = self.read(password).is_ok_and(|held| held.damage.is_none());
             layout::swap(&self.path, &entries, self.owner, is_sound).map(|()| Written::Yes)
         };
         write().map_err(|error: io::Error| problem("write to", &self.path, &error))

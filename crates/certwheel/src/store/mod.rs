@@ -3,5 +3,6 @@
 mod contents;
 pub mod files;
 mod layout;
+pub mod secret;
 
-pub use self::contents::{Contents, FileNames, Pkcs12};
+pub use self::contents::{Contents, FileNames, Password};

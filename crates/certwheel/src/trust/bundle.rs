@@ -44,3 +44,13 @@ impl Bundle {
         text
     }
 }
+
+/// The certificates that are whole, whatever lies between them.
+pub fn salvage(bytes: &[u8]) -> Vec<Cert> {
+    const END: &str = "-----END CERTIFICATE-----";
+    let text = text::decode(bytes);
+    let blocks = text
+        .split_inclusive(END)
+        .filter_map(|piece| piece.rfind("-----BEGIN CERTIFICATE-----").map(|start| &piece[start..]));
+    blocks.flat_map(|block| pem::certificates(block.as_bytes()).unwrap_or_default()).collect()
+}

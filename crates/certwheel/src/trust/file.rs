@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
+use certwheel_core::facts::Trusted;
 use certwheel_core::pki::{Cert, Fingerprint, pem};
 
 use super::bundle::Bundle;
@@ -17,9 +18,9 @@ pub struct TrustFile(pub PathBuf);
 
 #[async_trait]
 impl Trust for TrustFile {
-    async fn observe(&self) -> Result<Vec<Fingerprint>, Problem> {
+    async fn observe(&self) -> Result<Trusted, Problem> {
         let path = self.0.clone();
-        blocking(&self.0, move || Ok(read(&path)?.roots())).await
+        blocking(&self.0, move || Ok(Trusted::shared(read(&path)?.roots()))).await
     }
 
     async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {

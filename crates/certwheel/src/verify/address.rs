@@ -3,17 +3,14 @@
 use std::io;
 use std::net::SocketAddr;
 
-use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::{Served, Sighting};
 use certwheel_core::pki::{Cert, Fingerprint, Name};
-use certwheel_core::record::Stored;
-use certwheel_core::spec::{Endpoint, Starttls};
+use certwheel_core::spec::Endpoint;
 use certwheel_core::text::quote;
 use futures_util::future::join_all;
 
-use super::handshake::{TIMEOUT, served_chain};
-use crate::engine::Verify;
+use super::handshake::TIMEOUT;
+use super::{Seen, repeat, server_name};
 use crate::os::net;
 
 /// Reads `HOST:PORT`.
@@ -38,21 +35,12 @@ pub fn parse(text: &str) -> Result<Endpoint, Problem> {
     })
 }
 
-#[async_trait]
-impl Verify for Endpoint {
-    async fn look(&self, expected: &Stored, handshakes: usize) -> Vec<Sighting> {
-        let chains = chains(self, &expected.names, Some(expected.leaf), handshakes).await;
-        chains.into_iter().map(|(target, chain)| sighting(target, chain)).collect()
-    }
-}
-
-/// What each address behind `endpoint` presents, with its name for messages.
 pub async fn chains(
     endpoint: &Endpoint,
     names: &[String],
     expected: Option<Fingerprint>,
     handshakes: usize,
-) -> Vec<(String, io::Result<Vec<Cert>>)> {
+) -> Vec<Seen> {
     let resolved = tokio::time::timeout(TIMEOUT, net::resolve(&endpoint.host, endpoint.port)).await;
     let addresses = match resolved.unwrap_or_else(|_| Err(io::Error::other("its name was not resolved in time"))) {
         Ok(addresses) => addresses,
@@ -82,36 +70,4 @@ pub async fn chains(
         seen.retain(|(_, chain)| !is_closed(chain));
     }
     seen
-}
-
-/// The first chain that does not start with `expected`, or else the last.
-pub(super) async fn repeat(
-    address: SocketAddr,
-    server_name: Option<&str>,
-    starttls: Option<Starttls>,
-    expected: Option<Fingerprint>,
-    handshakes: usize,
-) -> io::Result<Vec<Cert>> {
-    let mut chain = served_chain(address, server_name, starttls).await?;
-    for _ in 1..handshakes {
-        if Some(chain[0].fingerprint()) == expected {
-            chain = served_chain(address, server_name, starttls).await?;
-        }
-    }
-    Ok(chain)
-}
-
-pub(super) fn sighting(target: String, chain: io::Result<Vec<Cert>>) -> Sighting {
-    let served = chain.map(|chain| Served { leaf: chain[0].fingerprint(), not_after: chain[0].not_after() });
-    Sighting { target, served: served.map_err(|error| net::describe(&error)) }
-}
-
-/// A server with several certificates picks one by the name asked for, so ask for one of ours.
-pub(super) fn server_name(host: &str, names: &[String]) -> Option<String> {
-    let dns: Vec<Name> =
-        names.iter().filter_map(|name| name.parse().ok()).filter(|name| matches!(name, Name::Dns(_))).collect();
-    match dns.first() {
-        Some(first) if !dns.iter().any(|name| name.covers(host)) => Some(first.to_string().replace('*', "certwheel")),
-        _ => Some(host.to_owned()),
-    }
 }

@@ -128,10 +128,15 @@ fn verify_sees_a_self_signed_ca_true_leaf() {
 fn once_stays_until_the_new_leaf_is_served() {
     let site = Site::from_example("nginx");
     site.once().ok().says("waiting for the application");
-    let _nginx = site.nginx();
+    let mut nginx = site.nginx();
     site.certwheel("renew").ok().says("the next one will do it");
     site.once().ok().says("verified");
     assert_eq!(Client::new(&site, "tls/ca.crt").call().unwrap(), site.leaf().unwrap().der());
+
+    // At boot the server starts only after this run has ended.
+    nginx.stop();
+    append(&site, "verifyTimeout: 1h");
+    assert_eq!(site.start("certwheel run --config certwheel.yaml --once").wait().code(), Some(1));
 }
 
 #[test]

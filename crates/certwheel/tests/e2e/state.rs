@@ -72,6 +72,7 @@ fn a_current_backup_and_a_lost_record_need_no_recovery() {
         site.sh(loss).ok();
         site.once().ok();
         assert_eq!(site.whole_set("tls"), set);
+        site.certwheel("ca recover").exits(1).says("nothing to recover");
     }
 }
 

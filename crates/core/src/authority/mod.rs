@@ -86,6 +86,9 @@ pub struct Authority {
     /// Its successor, during a rotation.
     pub next: Option<Root>,
     retired: Vec<Fingerprint>,
+    /// The last value of the request for a rotation that was met.
+    #[serde(default)]
+    pub answered: Option<Fingerprint>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -137,6 +140,7 @@ impl Authority {
             current,
             next: None,
             retired: Vec::new(),
+            answered: None,
         })
     }
 

@@ -1,7 +1,7 @@
 //! Which roots must stay trusted, because a leaf under them may still be presented.
 
 use super::Pass;
-use crate::facts::Offer;
+use crate::facts::{Offer, Trusted};
 use crate::pki::{Cert, CertSet, Fingerprint, Pair, fingerprints};
 use crate::reason::Reason;
 use crate::time::{SignedDuration, TimestampExt};
@@ -16,7 +16,9 @@ impl Pass<'_> {
         };
         let stored_roots = self.stores().flat_map(|held| held.bundle.iter().flatten());
         let kept_roots = self.record.claims.iter().filter_map(|claim| claim.certificate.as_ref());
-        let known: Vec<Cert> = offered.iter().chain(stored_roots).chain(kept_roots).cloned().collect();
+        let trusted_roots = self.facts.trust.iter().flatten().flat_map(Trusted::found);
+        let known: Vec<Cert> =
+            offered.iter().chain(stored_roots).chain(kept_roots).chain(trusted_roots).cloned().collect();
 
         // A stranger's root is carried along only when a store is first taken over. Later, whoever
         // can write to the store could use this to get a root trusted.
@@ -70,7 +72,7 @@ impl Pass<'_> {
             let trust = &self.facts.trust;
             self.record
                 .in_effect
-                .retain(|root| trust.iter().all(|target| target.as_ref().is_ok_and(|roots| roots.contains(root))));
+                .retain(|root| trust.iter().all(|target| target.as_ref().is_ok_and(|target| !target.lacks(root))));
         }
         if !proven {
             return;

@@ -118,6 +118,7 @@ impl<'a> Pass<'a> {
         }
         self.record.retired = false;
         self.record.rewind(self.now);
+        self.count_renewal_requests();
         self.record.faults.retain(|fault| match fault.part {
             Part::Trust(index) => index < facts.trust.len(),
             Part::Store(index) => index < facts.stores.len(),
@@ -125,6 +126,17 @@ impl<'a> Pass<'a> {
             Part::Escalate(index) => index < spec.escalations,
             _ => true,
         });
+    }
+
+    /// A request that is there before the first certificate is met by it.
+    fn count_renewal_requests(&mut self) {
+        for (store, held) in self.facts.stores.iter().enumerate() {
+            let Ok(Held { renewal_request: request @ Some(_), .. }) = held else { continue };
+            let seen = &mut self.record.renewal_requests;
+            seen.resize(seen.len().max(store + 1), None);
+            let is_new = std::mem::replace(&mut seen[store], *request) != *request;
+            self.record.renewals_asked += u64::from(is_new && self.record.stored.is_some());
+        }
     }
 
     fn stores(&self) -> impl Iterator<Item = &'a Held> + use<'a> {

@@ -3,7 +3,8 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Action, Decision, Pass};
-use crate::facts::Held;
+use crate::Problem;
+use crate::facts::{Held, Trusted};
 use crate::pki::{Cert, Fingerprint, Pair, fingerprints};
 use crate::reason::Reason;
 use crate::record::{Part, Placed};
@@ -11,6 +12,11 @@ use crate::time::{SignedDuration, TimestampExt};
 
 /// A one-shot run stays for a settling time up to this long, and leaves a longer one to the next run.
 pub const LONGEST_STAY: SignedDuration = SignedDuration::from_secs(10);
+
+/// After this many repairs, each soon after the last, they are spaced out and reported.
+const QUICK_REPAIRS: u32 = 5;
+const REPAIR_PAUSE: SignedDuration = SignedDuration::from_secs(2);
+const REPAIRS_COUNT_FOR: SignedDuration = SignedDuration::from_mins(10);
 
 impl Pass<'_> {
     pub(super) fn spread_trust(&mut self, bundle: &[Cert]) -> Decision {
@@ -28,30 +34,49 @@ impl Pass<'_> {
         // Only roots that certwheel placed are ever taken out.
         let outdated: Vec<Fingerprint> =
             self.record.placed.iter().map(|placed| placed.root).filter(|root| !wanted.contains(root)).collect();
-        for (target, roots) in facts.trust.iter().enumerate() {
-            let part = Part::Trust(target);
-            let roots = match roots {
-                Ok(roots) => roots,
-                Err(problem) => {
-                    self.stand(part, problem.clone());
-                    continue;
+        let everywhere = |root: &Fingerprint| {
+            facts.trust.iter().all(|target| target.as_ref().is_ok_and(|target| !target.lacks(root)))
+        };
+        let nowhere = |root: &Fingerprint| {
+            facts.trust.iter().all(|target| target.as_ref().is_ok_and(|target| !target.mentions(root)))
+        };
+        let in_use = self.record.stored.as_ref().and_then(|stored| stored.root);
+        self.record.placed.retain(|placed| wanted.contains(&placed.root) || !nowhere(&placed.root));
+        // A root that is taken out settles anew. The one in use has no wait, and its repair is urgent.
+        for placed in self.record.placed.iter_mut().filter(|placed| Some(placed.root) != in_use) {
+            placed.everywhere_since = everywhere(&placed.root).then(|| placed.everywhere_since.unwrap_or(self.now));
+        }
+        let now = self.now;
+        self.record.repairs.retain(|repairs| now < repairs.last.plus(REPAIRS_COUNT_FOR));
+        for (index, target) in facts.trust.iter().enumerate() {
+            match target {
+                Ok(Trusted::Absent(Some(problem))) | Err(problem) => self.stand(Part::Trust(index), problem.clone()),
+                Ok(target) => {
+                    let add: Vec<Cert> =
+                        bundle.iter().filter(|root| target.lacks(&root.fingerprint())).cloned().collect();
+                    self.mend(index, add, outdated.iter().filter(|root| target.mentions(root)).copied().collect())?;
                 }
-            };
-            let add: Vec<Cert> = bundle.iter().filter(|root| !roots.contains(&root.fingerprint())).cloned().collect();
-            let drop: Vec<Fingerprint> = outdated.iter().filter(|root| roots.contains(root)).copied().collect();
-            if add.is_empty() && drop.is_empty() {
-                self.record.clear(part);
-            } else if self.may_try(part) {
-                return Break((Action::Trust { target, add, drop }, Reason::Bundle));
             }
         }
-        let everywhere = |root: &Fingerprint, held: bool| {
-            facts.trust.iter().all(|roots| roots.as_ref().is_ok_and(|roots| roots.contains(root) == held))
-        };
-        self.record.placed.retain(|placed| wanted.contains(&placed.root) || !everywhere(&placed.root, false));
-        for placed in &mut self.record.placed {
-            placed.everywhere_since =
-                everywhere(&placed.root, true).then(|| placed.everywhere_since.unwrap_or(self.now));
+        Continue(())
+    }
+
+    fn mend(&mut self, target: usize, add: Vec<Cert>, drop: Vec<Fingerprint>) -> Decision {
+        let (part, is_right) = (Part::Trust(target), add.is_empty() && drop.is_empty());
+        let fight =
+            self.record.repairs.iter().find(|repairs| repairs.target == target && repairs.count >= QUICK_REPAIRS);
+        let next_repair = fight.map(|repairs| repairs.last.plus(REPAIR_PAUSE));
+        match next_repair {
+            Some(next) if is_right || self.now < next => {
+                let cause = format!("something keeps taking the root out of trust target {}", target + 1);
+                self.stand(part, Problem::new(cause, "leave the bundle out of your manifests, have your GitOps tool ignore it, and stop any other injector"));
+                if !is_right {
+                    self.stay_until(next, Reason::Retry);
+                }
+            }
+            None if is_right => self.record.clear(part),
+            _ if self.may_try(part) => return Break((Action::Trust { target, add, drop }, Reason::Bundle)),
+            _ => {}
         }
         Continue(())
     }

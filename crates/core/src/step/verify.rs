@@ -22,7 +22,8 @@ impl Pass<'_> {
         else {
             return Continue(());
         };
-        let last_change = delivery.last_reload.map_or(delivery.since, |reload| reload.max(delivery.since));
+        let last_reload = delivery.last_reload;
+        let last_change = last_reload.map_or(delivery.since, |reload| reload.max(delivery.since));
         if !self.facts.checked {
             let (handshakes, reason) = if self.record.verdict() == Some(Verdict::Verified) {
                 (1, Reason::Recheck)
@@ -57,7 +58,10 @@ impl Pass<'_> {
         let patience = serving.escalated_at.map_or(overdue_at, |at| at.plus(self.spec.verify_timeout).max(overdue_at));
         let has_hope =
             self.spec.escalations > 0 || !self.record.faults.iter().any(|fault| matches!(fault.part, Part::Reload(_)));
-        self.wait.busy |= has_hope && (self.now < patience || self.now < last_change.plus(GRACE));
+        // A server that is simply down, as at boot, is not waited for. One that was just reloaded is.
+        let is_awaited =
+            serving.verdict == Verdict::Stale || last_reload.is_some_and(|reload| reload >= self.facts.started);
+        self.wait.busy |= has_hope && is_awaited && (self.now < patience || self.now < last_change.plus(GRACE));
         if serving.verdict == Verdict::Stale && self.is_loadable() {
             self.escalate(self.now >= patience && self.now >= last_change.plus(GRACE / 2))?;
             self.repeat_signals();

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::Mark;
-use certwheel_core::facts::{Held, Offer, Reloaded, Served, Sighting};
+use certwheel_core::facts::{Held, Offer, Reloaded, Served, Sighting, Trusted};
 use certwheel_core::pki::{Cert, CertSet, Fingerprint, fingerprints};
 use certwheel_core::record::{Record, Stored};
 use certwheel_core::time::Timestamp;
@@ -102,8 +102,8 @@ impl Source for Kind {
 
 #[async_trait]
 impl Trust for Kind {
-    async fn observe(&self) -> Result<Vec<Fingerprint>, Problem> {
-        Ok(self.call(|site, _| fingerprints(&site.trusted)).await)
+    async fn observe(&self) -> Result<Trusted, Problem> {
+        Ok(self.call(|site, _| Trusted::shared(fingerprints(&site.trusted))).await)
     }
 
     async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {

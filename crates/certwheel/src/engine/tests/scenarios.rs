@@ -2,7 +2,7 @@
 
 use certwheel_core::authority::{Authority, Policy, Stage};
 use certwheel_core::health::{Condition, health};
-use certwheel_core::pki::{CertSet, Csr, KeyType, Pair, PrivateKey};
+use certwheel_core::pki::{CertSet, Csr, KeyType, Pair, PrivateKey, validate};
 use certwheel_core::record::Part;
 use certwheel_core::schedule::Renewal;
 use certwheel_core::spec::Proof;
@@ -232,6 +232,34 @@ fn spreading_gives_up_on_a_consumer_after_seven_days() {
     assert_eq!(stage(&world), (Stage::Spreading, vec!["1".to_owned()]));
     world.run(&mut process, MINUTE * 2);
     assert_eq!(stage(&world), (Stage::Steady, Vec::new()));
+}
+
+#[test]
+fn r16_with_a_mount_delay_of_100_s_the_trust_target_always_accepts_what_is_served() {
+    for is_verified in [true, false] {
+        let (world, mut mounting) = (World::with_sites(1), std::collections::VecDeque::new());
+        let ledger = world.ledger();
+        let mut certificate = Certificate {
+            trust: vec![world.kind(0)],
+            ..if is_verified { world.server(&ledger, 0) } else { world.certificate(&ledger, 0) }
+        };
+        certificate.spec.request.as_mut().unwrap().lifetime = MINUTE * 10;
+        let mut process = settled(&world, vec![certificate]);
+        let first = world.state().sites[0].trusted.clone();
+        world.state().sites[0].on_reload = OnReload::Ignore;
+        rotate_ca(&world);
+        for _ in 0..1_200 {
+            world.run(&mut process, SECOND);
+            let (now, site) = (world.now(), &mut world.state().sites[0]);
+            mounting.push_back(site.stored());
+            if mounting.len() > 100 {
+                site.loaded = mounting.pop_front().unwrap();
+            }
+            assert_eq!(validate(site.loaded.as_ref().unwrap().pair.chain(), &site.trusted, now), Ok(()));
+        }
+        let last = world.state().sites[0].trusted.clone();
+        assert!(last.len() == 1 && last != first);
+    }
 }
 
 #[test]

@@ -12,7 +12,7 @@ use certwheel_core::authority::Policy;
 use certwheel_core::facts::Held;
 use certwheel_core::pki::{Cert, CertSet, KeyType, PrivateKey, Request, Subject};
 use certwheel_core::record::Record;
-use certwheel_core::spec::{About, Endpoint, Repeat, Spec};
+use certwheel_core::spec::{About, Endpoint, Repeat, Spec, Target};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -187,12 +187,12 @@ impl World {
         let mut certificate = self.client(ledger, site);
         certificate.spec.reloads = vec![Repeat::WhileStale];
         certificate.verify.push(self.kind(site));
-        certificate.spec.about.verify.push(Endpoint {
+        certificate.spec.about.verify.push(Target::Address(Endpoint {
             host: "site".into(),
             port: 1,
             server_name: None,
             starttls: None,
-        });
+        }));
         certificate
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 pub use self::process::{Ran, Running};
 pub use self::site::Site;
-pub use self::traffic::Client;
+pub use self::traffic::{Client, Traffic};
 
 pub const CERTWHEEL: &str = env!("CARGO_BIN_EXE_certwheel");
 

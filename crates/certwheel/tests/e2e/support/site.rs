@@ -95,6 +95,11 @@ impl Site {
             .env("STATE_DIRECTORY", self.path("state"))
             .env("PATH", path)
             .env("no_proxy", "*");
+        // No test may find a cluster of the user's.
+        command
+            .env("KUBECONFIG", self.path("admin"))
+            .env("KUBECACHEDIR", self.path("cache"))
+            .env_remove("KUBERNETES_SERVICE_HOST");
         command
     }
 

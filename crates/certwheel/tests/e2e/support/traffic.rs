@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -25,11 +25,41 @@ pub struct Client {
     /// Chain and key in one file.
     identity: Option<PathBuf>,
     is_postgres: bool,
+    server_name: String,
+    request: Vec<u8>,
+    /// How a good answer begins.
+    expected: &'static [u8],
+    /// Leaves the other tests some of the two cores.
+    pause: Duration,
 }
 
 impl Client {
     pub fn new(site: &Site, roots: &str) -> Self {
-        Self { address: site.address(), roots: site.path(roots), identity: None, is_postgres: false }
+        Self {
+            address: site.address(),
+            roots: site.path(roots),
+            identity: None,
+            is_postgres: false,
+            server_name: "localhost".into(),
+            request: b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n".into(),
+            expected: b"HTTP/1.1 200",
+            pause: Duration::from_millis(3),
+        }
+    }
+
+    /// Creates an object as the cluster's administrator.
+    pub fn for_api(address: &str, keys: &Path, path: &str, body: &str) -> Self {
+        let head = format!("POST {path} HTTP/1.1\r\nHost: api\r\nConnection: close\r\nContent-Type: application/json");
+        Self {
+            address: address.into(),
+            roots: keys.join("ca.crt"),
+            identity: Some(keys.join("admin.pem")),
+            is_postgres: false,
+            server_name: "kubernetes.default.svc".into(),
+            request: format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).into(),
+            expected: b"HTTP/1.1 201",
+            pause: Duration::from_millis(40),
+        }
     }
 
     pub fn with_identity(self, combined: PathBuf) -> Self {
@@ -37,7 +67,12 @@ impl Client {
     }
 
     pub fn for_postgres(self) -> Self {
-        Self { is_postgres: true, ..self }
+        Self {
+            is_postgres: true,
+            request: b"\0\0\0\x17\0\x03\0\0user\0postgres\0\0".into(),
+            expected: b"R\0\0\0\x08\0\0\0\0",
+            ..self
+        }
     }
 
     /// One whole request. Returns the server's leaf.
@@ -56,18 +91,17 @@ impl Client {
         let mut socket = TcpStream::connect(&self.address)?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(Duration::from_secs(60)))?;
-        let (request, expected): (&[u8], &[u8]) = if self.is_postgres {
+        if self.is_postgres {
             socket.write_all(&[0, 0, 0, 8, 4, 210, 22, 47])?;
             socket.read_exact(&mut [0])?;
-            (b"\0\0\0\x17\0\x03\0\0user\0postgres\0\0", b"R\0\0\0\x08\0\0\0\0")
-        } else {
-            (b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n", b"HTTP/1.1 200")
-        };
-        let mut stream = StreamOwned::new(ClientConnection::new(config.into(), "localhost".try_into()?)?, socket);
-        let mut answer = vec![0; expected.len()];
-        stream.write_all(request)?;
+        }
+        let mut stream =
+            StreamOwned::new(ClientConnection::new(config.into(), self.server_name.clone().try_into()?)?, socket);
+        let mut answer = vec![0; self.expected.len()];
+        stream.write_all(&self.request)?;
         stream.read_exact(&mut answer)?;
-        if answer != expected {
+        if answer != self.expected {
+            stream.read_to_end(&mut answer).ok();
             return Err(String::from_utf8_lossy(&answer).into());
         }
         Ok(stream.conn.peer_certificates().ok_or("no certificate")?[0].to_vec())
@@ -81,8 +115,7 @@ impl Client {
                 while !shared.1.load(Ordering::Relaxed) {
                     let outcome = client.call().map_err(|failure| failure.to_string());
                     shared.0.lock().unwrap().add(outcome);
-                    // Leaves the other tests some of the two cores.
-                    std::thread::sleep(Duration::from_millis(3));
+                    std::thread::sleep(client.pause);
                 }
             })
         };

@@ -1,0 +1,98 @@
+//! `certwheel webhook-cert-manager`: Consul's flags, config, messages and exit codes, on the engine.
+
+mod entries;
+mod flags;
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use certwheel_core::Problem;
+use certwheel_core::text::printable;
+use tracing::level_filters::LevelFilter;
+
+use self::flags::Flags;
+use super::Outcome;
+use super::output::say;
+use crate::cluster::{Access, Cluster, Kind, Object};
+use crate::config::{Config, Description};
+use crate::daemon::assemble::Workshop;
+use crate::daemon::signals::{Signals, is_stop};
+use crate::daemon::{self, Options, log};
+use crate::os::signal::Signal;
+
+pub const COMMAND: &str = "webhook-cert-manager";
+/// Consul's tool is gone within a second of a signal.
+const GRACE: Duration = Duration::from_millis(300);
+
+pub async fn run(arguments: &[String]) -> Outcome {
+    let mut signals = Signals::catch(false)?;
+    let prepared = match flags::parse(arguments) {
+        Ok(None) => {
+            say(flags::USAGE);
+            return Ok(0);
+        }
+        Ok(Some(flags)) => tokio::select! {
+            biased;
+            prepared = prepare(&flags) => prepared,
+            () = async { while !is_stop(signals.next().await.unwrap_or(Signal::TERM)) {} } => return Ok(0),
+        },
+        Err(message) => Err(message),
+    };
+    match prepared {
+        Ok((config, workshop)) => {
+            daemon::run(
+                config,
+                workshop,
+                Options { config_file: None, once: false, metrics: None, grace: GRACE },
+                signals,
+            )
+            .await
+        }
+        Err(message) => {
+            writeln!(std::io::stderr(), "{}", printable(&message)).ok();
+            Ok(1)
+        }
+    }
+}
+
+/// Checks in the original's order, since the first fault is the one that is reported.
+async fn prepare(flags: &Flags) -> Result<(Config, Workshop), String> {
+    let kubeconfig = if flags.kubeconfig.is_empty() {
+        std::env::home_dir().unwrap_or_default().join(".kube/config")
+    } else {
+        flags.kubeconfig.clone().into()
+    };
+    let cluster = Arc::new(Cluster::new(Access { kubeconfig: Some(kubeconfig), ..Access::default() }));
+    cluster
+        .connect_or_use_own_account()
+        .await
+        .map_err(|problem| format!("Error retrieving Kubernetes auth: {problem}"))?;
+
+    let is_named = |level: &&str| {
+        ["trace", "debug", "info", "warn", "error", "off"].iter().any(|known| known.eq_ignore_ascii_case(level))
+    };
+    let level: Option<LevelFilter> = Some(flags.log_level.trim()).filter(is_named).and_then(|level| level.parse().ok());
+    log::install(
+        if flags.log_json { log::Format::Consul } else { log::Format::Text },
+        level.ok_or_else(|| format!("unknown log level: {}", flags.log_level))?,
+    );
+
+    let path = &flags.config_file;
+    let text = Config::read_text(Path::new(path))
+        .map_err(|problem| format!("Error reading config file from {path}: {problem}"))?;
+    let entries = entries::parse(&text).map_err(|error| format!("Error unmarshalling config file: {error}"))?;
+    let deployment = Object::new(&Kind::DEPLOYMENT, &flags.deployment_namespace, &flags.deployment_name);
+    let mut certificates: Vec<Description> = Vec::new();
+    for (index, entry) in entries.iter().enumerate() {
+        let refuse = |faults: String| format!("Error parsing config at index {index}: {faults}");
+        let description = entry.describe(&cluster, &deployment).await.map_err(refuse)?;
+        if let Some(other) = certificates.iter().position(|other| other.home() == description.home()) {
+            return Err(refuse(format!("its Secret is also that of index {other}")));
+        }
+        certificates.push(description);
+    }
+    let workshop = Workshop::new(Err(Problem::internal("this mode has no state folder")), cluster);
+    Ok((Config { keeper: COMMAND.into(), folder: Path::new("/").into(), certificates }, workshop))
+}

@@ -1,0 +1,254 @@
+//! What the Kubernetes kinds share: a thin client over JSON, with a deadline on every call.
+//!
+//! Objects stay untyped, so that fields which this version does not know survive a write, and so
+//! that no `Debug` of a Secret exists to be logged.
+
+mod connect;
+mod object;
+pub mod secret;
+mod watch;
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use certwheel_core::Problem;
+use hyper::header::{ACCEPT, CONTENT_TYPE};
+use hyper::{Method, Request, Response, StatusCode};
+use kube::client::Body;
+use serde_json::Value;
+use tokio::sync::OnceCell;
+
+pub use self::connect::Access;
+use self::object::escape;
+pub use self::object::{Kind, Object, Right, parse_name};
+use crate::engine::Written;
+use crate::os::command::last_words;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+const PAGE: usize = 100;
+
+/// It connects at its first use, so a config with no Kubernetes object needs no cluster.
+pub struct Cluster {
+    access: Access,
+    client: OnceCell<kube::Client>,
+    namespace: OnceLock<String>,
+}
+
+struct Call<'a> {
+    object: &'a Object,
+    /// As RBAC names it.
+    verb: &'static str,
+    method: Method,
+    path: String,
+    body: Option<(&'static str, &'a Value)>,
+}
+
+enum Answer {
+    Done(Value),
+    NotFound,
+    Conflict,
+}
+
+/// Whether an object is there, for those who may not be allowed to know.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Existence {
+    Present,
+    Absent,
+    Forbidden,
+    Unknown,
+}
+
+impl Cluster {
+    pub fn new(access: Access) -> Self {
+        Self { access, client: OnceCell::new(), namespace: OnceLock::new() }
+    }
+
+    pub fn default_namespace(&self) -> &str {
+        self.namespace.get_or_init(|| self.access.default_namespace())
+    }
+
+    /// Reads the credentials. No request is made.
+    pub async fn connect(&self) -> Result<(), Problem> {
+        self.client().await.map(drop)
+    }
+
+    /// As [`Self::connect`], but a pod's own account stands in for a kubeconfig that does not load.
+    pub async fn connect_or_use_own_account(&self) -> Result<(), Problem> {
+        let connect =
+            async || build(self.access.config().await.or_else(|problem| connect::in_cluster().map_err(|_| problem))?);
+        self.client.get_or_try_init(connect).await.map(drop)
+    }
+
+    pub async fn get(&self, object: &Object) -> Result<Option<Value>, Problem> {
+        Ok(match self.call(Call::get(object)).await? {
+            Answer::Done(value) => Some(value),
+            Answer::NotFound | Answer::Conflict => None,
+        })
+    }
+
+    pub async fn existence(&self, object: &Object) -> Existence {
+        let status = tokio::time::timeout(TIMEOUT, self.send(&Call::get(object), "application/json")).await;
+        match status.ok().and_then(Result::ok).map(|response| response.status()) {
+            Some(StatusCode::OK) => Existence::Present,
+            Some(StatusCode::NOT_FOUND) => Existence::Absent,
+            Some(StatusCode::FORBIDDEN) => Existence::Forbidden,
+            _ => Existence::Unknown,
+        }
+    }
+
+    /// Creates `content`, or if it has a resource version replaces the object at that version.
+    pub async fn write(&self, object: &Object, content: &Value) -> Result<Written, Problem> {
+        let (is_new, all) = (content["metadata"]["resourceVersion"].is_null(), object.all(object.kind));
+        let (verb, method, path) =
+            if is_new { ("create", Method::POST, all.path()) } else { ("update", Method::PUT, object.path()) };
+        match self.call(Call { object, verb, method, path, body: Some(("application/json", content)) }).await? {
+            Answer::Done(_) => Ok(Written::Yes),
+            Answer::NotFound if is_new => Err(Problem::new(
+                format!("cannot create {object}: its namespace does not exist"),
+                "create the namespace, or correct its name",
+            )),
+            Answer::NotFound | Answer::Conflict => Ok(Written::Conflict),
+        }
+    }
+
+    /// A list is a JSON patch, and a map is a merge patch.
+    pub async fn patch(&self, object: &Object, patch: &Value) -> Result<Written, Problem> {
+        let format = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
+        let answer = self
+            .call(Call { verb: "patch", method: Method::PATCH, body: Some((format, patch)), ..Call::get(object) })
+            .await?;
+        Ok(if matches!(answer, Answer::Done(_)) { Written::Yes } else { Written::Conflict })
+    }
+
+    /// What `pick` makes of each running pod that `labels` selects. Only one page is held at a time.
+    pub async fn running_pods<T>(
+        &self,
+        beside: &Object,
+        labels: &str,
+        pick: impl Fn(&Value) -> Option<T>,
+    ) -> Result<Vec<T>, Problem> {
+        let (pods, mut picked, mut next) = (beside.all(&Kind::POD), Vec::new(), String::new());
+        loop {
+            let query = format!(
+                "limit={PAGE}&fieldSelector=status.phase%3DRunning&labelSelector={}&continue={}",
+                escape(labels),
+                escape(&next)
+            );
+            let Answer::Done(page) =
+                self.call(Call { verb: "list", path: format!("{}?{query}", pods.path()), ..Call::get(&pods) }).await?
+            else {
+                return Ok(picked);
+            };
+            picked.extend(items(&page["items"]).filter_map(&pick));
+            next = text(&page["metadata"]["continue"]).into();
+            if next.is_empty() {
+                return Ok(picked);
+            }
+        }
+    }
+
+    async fn call(&self, call: Call<'_>) -> Result<Answer, Problem> {
+        let exchange = async {
+            let response = self.send(&call, "application/json").await?;
+            Ok((response.status(), response.into_body().collect_bytes().await.map_err(|error| unreachable(&error))?))
+        };
+        let silent =
+            |_| Problem::new("the API server gave no answer within 15s", "check the cluster, and the network to it");
+        let (status, body) = tokio::time::timeout(TIMEOUT, exchange).await.map_err(silent)??;
+        match (status, serde_json::from_slice::<Value>(&body).ok().filter(Value::is_object)) {
+            (_, Some(value)) if status.is_success() => Ok(Answer::Done(value)),
+            // A proxy's 404 must not pass for a Secret that is gone.
+            (StatusCode::NOT_FOUND, Some(value)) if value["reason"] == "NotFound" => Ok(Answer::NotFound),
+            (StatusCode::CONFLICT, _) => Ok(Answer::Conflict),
+            (_, value) => Err(call.refusal(status, text(&value.unwrap_or_default()["message"]))),
+        }
+    }
+
+    async fn send(&self, call: &Call<'_>, accept: &str) -> Result<Response<Body>, Problem> {
+        let (format, body) =
+            call.body.map_or(("application/json", Vec::new()), |(format, body)| (format, body.to_string().into()));
+        let query = if call.body.is_some() { "?fieldManager=certwheel" } else { "" };
+        let request = Request::builder()
+            .method(&call.method)
+            .uri(format!("{}{query}", call.path))
+            .header(CONTENT_TYPE, format)
+            .header(ACCEPT, accept);
+        let request = request
+            .header("user-agent", concat!("certwheel/", env!("CARGO_PKG_VERSION")))
+            .body(body.into())
+            .map_err(Problem::internal)?;
+        self.client().await?.send(request).await.map_err(|error| unreachable(&error))
+    }
+
+    async fn client(&self) -> Result<&kube::Client, Problem> {
+        self.client.get_or_try_init(async || build(self.access.config().await?)).await
+    }
+}
+
+impl<'a> Call<'a> {
+    fn get(object: &'a Object) -> Self {
+        Self { object, verb: "get", method: Method::GET, path: object.path(), body: None }
+    }
+
+    fn refusal(&self, status: StatusCode, message: &str) -> Problem {
+        let Self { verb, object, .. } = self;
+        let Kind { group, resource, .. } = object.kind;
+        match status {
+            StatusCode::FORBIDDEN if message.contains(" cannot ") && message.contains("API group") => {
+                let resource = if group.is_empty() { (*resource).into() } else { format!("{resource}.{group}") };
+                let place = if object.namespace.is_empty() {
+                    "in a ClusterRole".into()
+                } else {
+                    format!("in namespace {}", object.namespace)
+                };
+                let who = message
+                    .split("User ")
+                    .nth(1)
+                    .and_then(|rest| rest.split(" cannot ").next())
+                    .unwrap_or("this account");
+                Problem::new(
+                    format!("{who} may not {verb} {object}"),
+                    format!("grant `{verb}` on `{resource}` {place}; `certwheel manifests` prints every right needed"),
+                )
+            }
+            StatusCode::UNAUTHORIZED => {
+                Problem::new("the API server refuses these credentials", "renew the kubeconfig or the token")
+            }
+            _ => {
+                let fix =
+                    if status.is_client_error() { "correct the object or the config" } else { "check the API server" };
+                Problem::new(format!("cannot {verb} {object} ({status}){}", last_words(message.as_bytes())), fix)
+            }
+        }
+    }
+}
+
+/// The engine has its own backoff, so the client's retries are off.
+fn build(mut config: kube::Config) -> Result<kube::Client, Problem> {
+    config.default_retry = false;
+    config.try_into().map_err(|_| {
+        Problem::new("the kubeconfig's certificates or login cannot be used", "check that kubectl works with it")
+    })
+}
+
+/// Names only the root cause: the outer ones may quote a login plugin's output.
+fn unreachable(error: &kube::Error) -> Problem {
+    let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
+    let cause = match root.and_then(|root| root.downcast_ref::<std::io::Error>()) {
+        Some(error) => crate::os::net::describe(error),
+        None => "the connection or the login failed".into(),
+    };
+    Problem::new(
+        format!("the API server cannot be reached: {cause}"),
+        "check the cluster, and that kubectl works from here",
+    )
+}
+
+/// Empty for anything but a string.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}

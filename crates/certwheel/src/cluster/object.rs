@@ -1,0 +1,122 @@
+//! Naming objects, and the rights that it takes to use them.
+
+use std::fmt;
+
+use certwheel_core::Problem;
+use certwheel_core::text::{printable, quote};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+
+const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Kind {
+    pub name: &'static str,
+    pub group: &'static str,
+    pub resource: &'static str,
+}
+
+const fn kind(name: &'static str, group: &'static str, resource: &'static str) -> Kind {
+    Kind { name, group, resource }
+}
+
+impl Kind {
+    pub const SECRET: Self = kind("Secret", "", "secrets");
+    pub const CONFIG_MAP: Self = kind("ConfigMap", "", "configmaps");
+    pub const SERVICE: Self = kind("Service", "", "services");
+    pub const POD: Self = kind("Pod", "", "pods");
+    pub const EVENT: Self = kind("Event", "", "events");
+    pub const DEPLOYMENT: Self = kind("Deployment", "apps", "deployments");
+    pub const STATEFUL_SET: Self = kind("StatefulSet", "apps", "statefulsets");
+    pub const DAEMON_SET: Self = kind("DaemonSet", "apps", "daemonsets");
+    pub const MUTATING: Self =
+        kind("MutatingWebhookConfiguration", "admissionregistration.k8s.io", "mutatingwebhookconfigurations");
+    pub const VALIDATING: Self =
+        kind("ValidatingWebhookConfiguration", "admissionregistration.k8s.io", "validatingwebhookconfigurations");
+    pub const API_SERVICE: Self = kind("APIService", "apiregistration.k8s.io", "apiservices");
+    pub const CRD: Self = kind("CustomResourceDefinition", "apiextensions.k8s.io", "customresourcedefinitions");
+
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() { "v1".into() } else { format!("{}/v1", self.group) }
+    }
+}
+
+/// One object, or with no name all of its kind in a namespace.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Object {
+    pub kind: &'static Kind,
+    /// Empty for a cluster-wide kind.
+    pub namespace: String,
+    pub name: String,
+}
+
+/// A verb on an object.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Right(pub Object, pub &'static str);
+
+impl Object {
+    pub fn new(kind: &'static Kind, namespace: &str, name: &str) -> Self {
+        Self { kind, namespace: namespace.into(), name: name.into() }
+    }
+
+    /// All objects of `kind` in this one's namespace.
+    pub fn all(&self, kind: &'static Kind) -> Self {
+        Self::new(kind, &self.namespace, "")
+    }
+
+    /// RBAC cannot limit `create` to a name.
+    pub fn rights(&self, verbs: &[&'static str]) -> Vec<Right> {
+        verbs
+            .iter()
+            .map(|verb| Right(if *verb == "create" { self.all(self.kind) } else { self.clone() }, verb))
+            .collect()
+    }
+
+    /// What a new object starts from.
+    pub fn blank(&self) -> Value {
+        json!({"apiVersion": self.kind.api_version(), "kind": self.kind.name, "metadata": {"namespace": self.namespace, "name": self.name}})
+    }
+
+    pub(super) fn path(&self) -> String {
+        let part = |prefix: &str, name: &str| {
+            if name.is_empty() { String::new() } else { format!("{prefix}/{}", escape(name)) }
+        };
+        let root = if self.kind.group.is_empty() { "api" } else { "apis" };
+        format!(
+            "/{root}/{}{}/{}{}",
+            self.kind.api_version(),
+            part("/namespaces", &self.namespace),
+            self.kind.resource,
+            part("", &self.name)
+        )
+    }
+}
+
+pub(super) fn escape(text: &str) -> String {
+    utf8_percent_encode(text, IN_URL).to_string()
+}
+
+pub fn parse_name(text: &str) -> Result<String, Problem> {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-') == label
+            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    if text.len() <= 253 && text.split('.').all(is_label) {
+        return Ok(text.into());
+    }
+    Err(Problem::new(
+        format!("{} is not a Kubernetes name", quote(text)),
+        "use lower-case letters, digits, and inner hyphens and dots",
+    ))
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&printable(&match (&*self.namespace, &*self.name) {
+            (namespace, "") => format!("{} in namespace {namespace}", self.kind.resource),
+            ("", name) => format!("{} {name}", self.kind.name),
+            (namespace, name) => format!("{} {namespace}/{name}", self.kind.name),
+        }))
+    }
+}

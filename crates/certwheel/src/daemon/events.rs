@@ -1,0 +1,84 @@
+//! `events`: telling a cluster's users what happened, where `kubectl describe` shows it.
+
+use certwheel_core::time::{Timestamp, TimestampExt};
+use serde_json::json;
+use tracing::warn;
+
+use crate::cluster::{Cluster, Kind, Object, Right};
+use crate::engine::Event;
+
+const MAX_MESSAGE: usize = 1_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Events {
+    pub object: Object,
+    pub reason: Option<String>,
+    pub on_bootstrap: Option<String>,
+    pub on_rotation: Option<String>,
+    pub on_failure: Option<String>,
+}
+
+pub struct Notice {
+    object: Object,
+    is_warning: bool,
+    reason: String,
+    message: String,
+}
+
+impl Events {
+    pub fn rights(&self) -> Vec<Right> {
+        [self.object.rights(&["get"]), self.object.all(&Kind::EVENT).rights(&["create"])].concat()
+    }
+
+    /// A failure that goes on is told at its 1st, 2nd, 4th, 8th... try.
+    pub fn notice(&self, name: &str, event: &Event<'_>) -> Option<Notice> {
+        let (reason, message) = match event {
+            Event::Rotated { stored, is_first } => {
+                let (reason, chosen) = if *is_first {
+                    ("CertificateIssued", &self.on_bootstrap)
+                } else {
+                    ("CertificateRotated", &self.on_rotation)
+                };
+                (
+                    reason,
+                    chosen.clone().unwrap_or_else(|| {
+                        format!("{name}: {} is valid until {}", stored.leaf.short(), stored.not_after)
+                    }),
+                )
+            }
+            Event::Failed(fault) if fault.count.is_power_of_two() => {
+                let lead = self.on_failure.clone().unwrap_or_else(|| format!("{name}: {} failed:", fault.part.stage()));
+                ("CertificateFailed", format!("{lead} {}", fault.problem))
+            }
+            _ => return None,
+        };
+        Some(Notice {
+            object: self.object.clone(),
+            is_warning: matches!(event, Event::Failed(_)),
+            reason: self.reason.clone().unwrap_or_else(|| reason.into()),
+            message: message.chars().take(MAX_MESSAGE).collect(),
+        })
+    }
+}
+
+impl Notice {
+    /// An Event that cannot be sent is only logged: it must not hold a rotation up.
+    pub async fn send(self, cluster: &Cluster) {
+        let (Self { object, reason, message, .. }, now) = (&self, Timestamp::now());
+        let uid = cluster.get(object).await.ok().flatten().map(|found| found["metadata"]["uid"].clone());
+        let event = json!({
+            "metadata": {"generateName": "certwheel-"},
+            "involvedObject": {"apiVersion": object.kind.api_version(), "kind": object.kind.name, "namespace": object.namespace, "name": object.name, "uid": uid},
+            "type": if self.is_warning { "Warning" } else { "Normal" },
+            "reason": reason,
+            "message": message,
+            "source": {"component": "certwheel"},
+            "firstTimestamp": now.whole(),
+            "lastTimestamp": now.whole(),
+            "count": 1,
+        });
+        if let Err(problem) = cluster.write(&object.all(&Kind::EVENT), &event).await {
+            warn!(event = "warning", fix = %problem.fix, "an Event was not sent: {}", problem.cause);
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! Making the kubelet deliver a Secret or ConfigMap now. Left alone it takes a minute or more,
+//! but any change to a pod makes it look at that pod's volumes at once.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::facts::Reloaded;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, Kind, Object, items, text};
+use crate::engine::{Change, Reload};
+
+const TOUCHED: &str = "certwheel.dev/touched";
+const AT_ONCE: usize = 8;
+
+pub struct Touch {
+    pub cluster: Arc<Cluster>,
+    pub mounted: Object,
+}
+
+#[async_trait]
+impl Reload for Touch {
+    async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
+        // The same for every replica, and new for each repeat.
+        let value = change.delivery.since.to_string();
+        let is_due = |pod: &&Value| self.is_mounted_by(pod) && pod["metadata"]["annotations"][TOUCHED] != value;
+        let to_touch = |pod: &Value| {
+            Some(pod)
+                .filter(is_due)
+                .map(|pod| Object::new(&Kind::POD, &self.mounted.namespace, text(&pod["metadata"]["name"])))
+        };
+        let patch = &json!({"metadata": {"annotations": {TOUCHED: value}}});
+        let touch = async {
+            let pods = self.cluster.running_pods(&self.mounted, "", to_touch).await?;
+            stream::iter(pods)
+                .map(|pod| async move { self.cluster.patch(&pod, patch).await })
+                .buffer_unordered(AT_ONCE)
+                .try_collect::<Vec<_>>()
+                .await
+        };
+        let or_leave_it = |Problem { cause, fix }| Problem::new(cause, format!("{fix}; or set `touchPods: false`"));
+        touch.await.map(|_| Reloaded::Nudged).map_err(or_leave_it)
+    }
+}
+
+impl Touch {
+    fn is_mounted_by(&self, pod: &Value) -> bool {
+        let (field, key) =
+            if *self.mounted.kind == Kind::SECRET { ("secret", "secretName") } else { ("configMap", "name") };
+        let projects = |volume: &Value| {
+            items(&volume["projected"]["sources"]).any(|source| source[field]["name"] == self.mounted.name)
+        };
+        items(&pod["spec"]["volumes"]).any(|volume| volume[field][key] == self.mounted.name || projects(volume))
+    }
+}

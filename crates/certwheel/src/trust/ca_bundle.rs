@@ -1,0 +1,77 @@
+//! Trust `caBundle`: what the API server checks a webhook or an aggregated API against.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use certwheel_core::Problem;
+use certwheel_core::facts::Trusted;
+use certwheel_core::pki::{Cert, Fingerprint, fingerprints};
+use serde_json::{Value, json};
+
+use super::bundle::salvage;
+use crate::cluster::{Cluster, Kind, Object, items, secret, text};
+use crate::engine::{Trust, Written};
+
+pub const KINDS: [&Kind; 4] = [&Kind::MUTATING, &Kind::VALIDATING, &Kind::API_SERVICE, &Kind::CRD];
+
+pub struct CaBundle {
+    pub cluster: Arc<Cluster>,
+    pub object: Object,
+    /// Its absence is no fault.
+    pub is_optional: bool,
+}
+
+#[async_trait]
+impl Trust for CaBundle {
+    async fn observe(&self) -> Result<Trusted, Problem> {
+        let Some(content) = self.cluster.get(&self.object).await? else {
+            return Ok(Trusted::Absent((!self.is_optional).then(|| secret::missing(&self.object))));
+        };
+        let bundles: Vec<Vec<Cert>> = self.bundles(&content).into_iter().map(|(_, roots)| roots).collect();
+        if bundles.is_empty() {
+            return Ok(Trusted::Absent((!self.is_optional).then(|| {
+                Problem::new(format!("{} calls no webhook", self.object), "give it one, or take it out of `trust`")
+            })));
+        }
+        let found = bundles.concat();
+        let in_all: Vec<Cert> =
+            found.iter().filter(|root| bundles.iter().all(|bundle| bundle.contains(root))).cloned().collect();
+        Ok(Trusted::Roots { held: fingerprints(&in_all), found })
+    }
+
+    /// Only that field is patched, and only in the entries that need it.
+    async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {
+        let Some(content) = self.cluster.get(&self.object).await? else { return Ok(Written::Conflict) };
+        let mut patch: Vec<Value> = vec![
+            json!({"op": "replace", "path": "/metadata/resourceVersion", "value": content["metadata"]["resourceVersion"]}),
+        ];
+        for (path, before) in self.bundles(&content) {
+            let kept = before.iter().filter(|root| !drop.contains(&root.fingerprint()));
+            let after: Vec<Cert> = kept.chain(add.iter().filter(|root| !before.contains(root))).cloned().collect();
+            if after != before {
+                patch.push(json!({"op": "add", "path": path, "value": STANDARD.encode(after.iter().map(Cert::to_pem).collect::<String>())}));
+            }
+        }
+        self.cluster.patch(&self.object, &patch.into()).await
+    }
+}
+
+impl CaBundle {
+    /// The path of each bundle in the object, and the roots that can be read from it.
+    fn bundles(&self, content: &Value) -> Vec<(String, Vec<Cert>)> {
+        let parents: Vec<String> = match self.object.kind {
+            kind if *kind == Kind::API_SERVICE => vec!["/spec".into()],
+            kind if *kind == Kind::CRD => vec!["/spec/conversion/webhook/clientConfig".into()],
+            _ => (0..items(&content["webhooks"]).count())
+                .map(|index| format!("/webhooks/{index}/clientConfig"))
+                .collect(),
+        };
+        let bundle = |parent: String| {
+            let bytes = STANDARD.decode(text(&content.pointer(&parent)?["caBundle"])).unwrap_or_default();
+            Some((parent + "/caBundle", salvage(&bytes)))
+        };
+        parents.into_iter().filter_map(bundle).collect()
+    }
+}

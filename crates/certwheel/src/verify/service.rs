@@ -1,0 +1,91 @@
+//! Verify `service`: each pod behind it, since the Service itself would show only one of them.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use certwheel_core::Problem;
+use certwheel_core::pki::Fingerprint;
+use certwheel_core::spec::Service;
+use futures_util::{StreamExt, stream};
+use serde_json::Value;
+
+use super::{Seen, repeat, server_name};
+use crate::cluster::{Cluster, Kind, Object, items, secret, text};
+
+const AT_ONCE: usize = 32;
+
+struct Pod {
+    name: String,
+    address: SocketAddr,
+    /// It is ready and not on its way out, so clients are sent to it.
+    is_in_service: bool,
+}
+
+pub fn object(service: &Service) -> Object {
+    Object::new(&Kind::SERVICE, &service.namespace, &service.name)
+}
+
+pub async fn chains(
+    cluster: &Arc<Cluster>,
+    service: &Service,
+    names: &[String],
+    expected: Option<Fingerprint>,
+    handshakes: usize,
+) -> Vec<Seen> {
+    let (Service { namespace, name, starttls, .. }, object) = (service, object(service));
+    let pods = match pods(cluster, service).await {
+        Ok(pods) => pods,
+        Err(problem) => return vec![(object.to_string(), Err(io::Error::other(problem)))],
+    };
+    let server_name = &service.server_name.clone().or_else(|| server_name(&format!("{name}.{namespace}.svc"), names));
+    let look = |pod: Pod| async move {
+        let chain = repeat(pod.address, server_name.as_deref(), *starttls, expected, handshakes).await;
+        // A pod that is starting or stopping counts as long as it answers.
+        (pod.is_in_service || chain.is_ok()).then(|| (format!("pod {namespace}/{}", pod.name), chain))
+    };
+    let seen: Vec<Seen> = stream::iter(pods).map(look).buffered(AT_ONCE).filter_map(std::future::ready).collect().await;
+    if seen.is_empty() { vec![(object.to_string(), Err(io::Error::other("it has no ready pod")))] } else { seen }
+}
+
+async fn pods(cluster: &Cluster, service: &Service) -> Result<Vec<Pod>, Problem> {
+    let object = object(service);
+    let content = cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?;
+    let selector = content["spec"]["selector"].as_object().filter(|selector| !selector.is_empty());
+    let selector = selector.ok_or_else(|| Problem::new("it selects no pods", "verify by `address` instead"))?;
+    let labels: Vec<String> = selector.iter().map(|(key, value)| format!("{key}={}", text(value))).collect();
+    let is_meant = |port: &&Value| {
+        service.port.as_ref().is_none_or(|wanted| {
+            port["name"] == *wanted || wanted.parse::<u64>().is_ok_and(|number| port["port"] == number)
+        })
+    };
+    let [port] =
+        items(&content["spec"]["ports"]).filter(|port| port["protocol"] == "TCP").filter(is_meant).collect::<Vec<_>>()
+            [..]
+    else {
+        return Err(Problem::new(
+            "it has no such port, or several",
+            "give the `port` as the Service has it, by number or name",
+        ));
+    };
+    cluster.running_pods(&object, &labels.join(","), |pod| Pod::read(pod, &port["targetPort"])).await
+}
+
+impl Pod {
+    fn read(pod: &Value, target_port: &Value) -> Option<Self> {
+        let containers = items(&pod["spec"]["containers"]).chain(items(&pod["spec"]["initContainers"]));
+        let named = || {
+            containers.flat_map(|container| items(&container["ports"])).find(|port| port["name"] == *target_port)?["containerPort"].as_u64()
+        };
+        let is_ready = items(&pod["status"]["conditions"])
+            .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+        Some(Self {
+            name: text(&pod["metadata"]["name"]).into(),
+            address: SocketAddr::new(
+                text(&pod["status"]["podIP"]).parse().ok()?,
+                target_port.as_u64().or_else(named)?.try_into().ok()?,
+            ),
+            is_in_service: is_ready && pod["metadata"]["deletionTimestamp"].is_null(),
+        })
+    }
+}

@@ -1,0 +1,251 @@
+//! One test's share of the cluster.
+
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::{Once, PoisonError, RwLock, RwLockReadGuard};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use certwheel_core::authority::{Authority, Policy};
+use certwheel_core::pki::{Cert, CertSet, Csr, KeyType, Pair, PrivateKey, Request, Subject, pem};
+use certwheel_core::time::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use crate::support::{CERTWHEEL, Client, Ran, Running, Site, Traffic, wait_for};
+
+pub const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts");
+const API_SERVER: &str = "10.244.0.1:6443";
+
+/// Written by the test that stops the API server.
+pub static CLUSTER: RwLock<()> = RwLock::new(());
+
+pub struct Lab {
+    site: Site,
+    /// Stands for `demo` in the examples. It is also the name of the test's cluster-wide objects.
+    pub name: String,
+    pub turn: Option<RwLockReadGuard<'static, ()>>,
+}
+
+fn home() -> PathBuf {
+    std::env::var_os("LAB_HOME").expect("these tests need the cluster that scripts/test starts").into()
+}
+
+impl Lab {
+    pub fn new() -> Self {
+        let (turn, site) = (CLUSTER.read().unwrap_or_else(PoisonError::into_inner), Site::new());
+        let lab = Self { name: format!("t{}-{}", std::process::id(), site.port), site, turn: Some(turn) };
+        lab.write("admin", std::fs::read(home().join("admin.kubeconfig")).unwrap());
+        lab.sh(&format!(
+            "kubectl create namespace {0} && kubectl config set-context --current --namespace {0}",
+            lab.name
+        ))
+        .ok();
+        lab.load_images();
+        lab
+    }
+
+    /// With the example's webhook applied, and its config made quick and harsh.
+    pub fn from_example(example: &str) -> Self {
+        let lab = Self::new();
+        lab.add_example(example);
+        lab.write(
+            "certwheel.yaml",
+            lab.read("certwheel.yaml")
+                .replace("demo", &lab.name)
+                .replace("settle: 2m, bridge: true", "settle: 1s, bridge: false"),
+        );
+        lab.apply(&lab.read("webhook.yaml"));
+        lab
+    }
+
+    fn load_images(&self) {
+        static ONCE: Once = Once::new();
+        let webhook = Path::new(CERTWHEEL).with_file_name("webhook");
+        let load = |variant: &str| {
+            format!(
+                "{SCRIPTS}/image-root {CERTWHEEL} {variant} {variant} && {SCRIPTS}/lab image lab.local/certwheel:{variant} {variant} /usr/local/bin/certwheel 65532:65532"
+            )
+        };
+        ONCE.call_once(|| {
+            drop(
+                self.sh(&format!(
+                    "{} && {} && {SCRIPTS}/lab pack lab.local/webhook:1 {}",
+                    load("plain"),
+                    load("consul"),
+                    webhook.display()
+                ))
+                .ok(),
+            )
+        });
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, arguments: &str) -> Ran {
+        self.sh(&format!("kubectl {arguments}")).ok()
+    }
+
+    #[track_caller]
+    pub fn apply(&self, manifest: &str) {
+        self.write("manifest", manifest.replace("demo", &self.name));
+        self.kubectl("apply --validate=false -f manifest");
+    }
+
+    /// `Null` if it does not exist.
+    pub fn get(&self, object: &str) -> Value {
+        self.sh(&format!("kubectl get {} -o json", object.replace("demo", &self.name))).json()
+    }
+
+    #[track_caller]
+    pub fn patch(&self, object: &str, patch: Value) {
+        self.write("patch", patch.to_string());
+        let format = if patch.is_array() { "json" } else { "merge" };
+        self.kubectl(&format!("patch {} --type {format} --patch-file patch", object.replace("demo", &self.name)));
+    }
+
+    /// Writes `certwheel.yaml` for a certificate from a CA in Secret `ca`.
+    pub fn describe(&self, lines: &[&str]) {
+        self.config(&[&["names: [hook.demo.svc]", "source: {ca: {secret: {name: ca}, settle: 0s}}"], lines].concat());
+        self.write("certwheel.yaml", self.read("certwheel.yaml").replace("demo", &self.name));
+    }
+
+    /// Makes the account `certwheel` with the rights for the config, and `account`, its kubeconfig.
+    pub fn grant(&self) {
+        let manifests = self.certwheel("manifests --config certwheel.yaml --image none --replicas 0").ok().stdout;
+        self.apply(&manifests);
+        self.log_in(&manifests);
+    }
+
+    pub fn log_in(&self, manifests: &str) {
+        let config = "kubectl --kubeconfig account config";
+        self.sh(&format!("cp admin account && {config} set-credentials own --token $(kubectl create token certwheel) && {config} set-context --current --user own")).ok();
+        wait_for("the rights to hold", || {
+            let rights = self.kubectl("--kubeconfig account auth can-i --list");
+            ["secrets", "webhookconfigurations"]
+                .iter()
+                .all(|resource| rights.has(resource) || !manifests.contains(resource))
+        });
+    }
+
+    pub fn keeper(&self) -> Running {
+        self.start(
+            "env -u STATE_DIRECTORY HOME=/nonexistent certwheel run --config certwheel.yaml --kubeconfig account",
+        )
+    }
+
+    pub fn keep_once(&self) -> Ran {
+        self.certwheel("run --config certwheel.yaml --kubeconfig account --once")
+    }
+
+    /// Runs a certwheel command on the config, as the cluster's administrator.
+    pub fn ask(&self, command: &str) -> Ran {
+        self.certwheel(&format!("{command} --config certwheel.yaml"))
+    }
+
+    #[track_caller]
+    pub fn wait_until_well(&self) {
+        wait_for("all to be well", || self.ask("status").code == Some(0));
+    }
+
+    #[track_caller]
+    pub fn wait_for_fault(&self, cause: &str) {
+        wait_for(cause, || self.ask("status").has(cause));
+    }
+
+    /// The certificates under a key of a Secret.
+    pub fn stored(&self, secret: &str, key: &str) -> Vec<Cert> {
+        decode(&self.get(&format!("secret/{secret}"))["data"][key])
+    }
+
+    /// Every caBundle in an object.
+    pub fn bundles(&self, object: &str) -> Vec<Vec<Cert>> {
+        let object = self.get(object);
+        let single = [&object["spec"]["conversion"]["webhook"]["clientConfig"], &object["spec"]]
+            .into_iter()
+            .find(|parent| parent.is_object());
+        let entries = object["webhooks"].as_array().into_iter().flatten().map(|entry| &entry["clientConfig"]);
+        entries.chain(single).map(|parent| decode(&parent["caBundle"])).collect()
+    }
+
+    pub fn set_bundle(&self, object: &str, entries: usize, content: &str) {
+        let add = |index| json!({"op": "add", "path": format!("/webhooks/{index}/clientConfig/caBundle"), "value": STANDARD.encode(content)});
+        self.patch(object, (0..entries).map(add).collect());
+    }
+
+    /// A configuration with two webhooks that match nothing.
+    pub fn add_webhooks(&self, kind: &str, name: &str) {
+        let entry = |name| json!({"name": name, "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": {"service": {"name": "hook", "namespace": "demo"}}});
+        let (kind, webhooks) = (format!("{kind}WebhookConfiguration"), ["a.example.test", "b.example.test"].map(entry));
+        self.apply(&json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": webhooks}).to_string());
+    }
+
+    /// Writes `hook-tls` as Consul's tool does, under a new CA that is in no Secret.
+    pub fn write_foreign_secret(&self, lifetime: SignedDuration) -> CertSet {
+        let (new_key, now) = (|| PrivateKey::generate(KeyType::default()).unwrap(), Timestamp::now());
+        let (ca, key) = (Authority::found(new_key(), Policy::default(), now).unwrap().current, new_key());
+        let names = vec![format!("hook.{}.svc", self.name).parse().unwrap()];
+        let request = Request {
+            subject: Subject::for_names(&names),
+            names,
+            usages: Default::default(),
+            key_type: KeyType::default(),
+            lifetime,
+        };
+        let leaf = ca.signer().sign(&Csr::new(&request, &key).unwrap(), &request, now).unwrap();
+        self.write_secret("hook-tls", &[("tls.crt", leaf.to_pem()), ("tls.key", key.to_pem())]);
+        CertSet { pair: Pair::assemble(key, &[leaf]).unwrap(), bundle: vec![ca.certificate] }
+    }
+
+    pub fn write_secret(&self, name: &str, data: &[(&str, String)]) {
+        let data: serde_json::Map<_, _> =
+            data.iter().map(|(key, text)| (key.to_string(), STANDARD.encode(text).into())).collect();
+        self.apply(&json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls", "metadata": {"name": name}, "data": data}).to_string());
+    }
+
+    /// One admission call for each call, once the example's webhook answers.
+    pub fn admission_traffic(&self) -> Traffic {
+        let path = format!("/api/v1/namespaces/{}-guarded/configmaps?dryRun=All", self.name);
+        let client = Client::for_api(API_SERVER, &home().join("pki"), &path, r#"{"metadata": {"name": "a"}}"#);
+        self.kubectl("rollout status deployment/hook --timeout 2m");
+        wait_for("the webhook to answer", || (0..10).all(|_| client.call().is_ok()));
+        client.keep_calling()
+    }
+
+    /// What the account `certwheel` has asked of the API server, from its audit log.
+    pub fn requests(&self) -> Vec<Value> {
+        let (log, user) =
+            (std::fs::read_to_string(home().join("log/audit.log")).unwrap(), format!(":{}:certwheel\"", self.name));
+        log.lines()
+            .filter(|line| line.contains(&user) && !line.contains("kubectl/"))
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect()
+    }
+
+    pub fn writes(&self) -> usize {
+        self.requests()
+            .iter()
+            .filter(|request| !["get", "list", "watch"].contains(&request["verb"].as_str().unwrap()))
+            .count()
+    }
+}
+
+fn decode(value: &Value) -> Vec<Cert> {
+    pem::certificates(&STANDARD.decode(value.as_str().unwrap_or_default()).unwrap()).unwrap_or_default()
+}
+
+impl Deref for Lab {
+    type Target = Site;
+
+    fn deref(&self) -> &Site {
+        &self.site
+    }
+}
+
+/// Frees the two cores for the other tests.
+impl Drop for Lab {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("{}", self.sh("kubectl get pods,events; kubectl logs -l 'app in (manager, hook)'; kubectl logs -l app.kubernetes.io/name").stdout);
+        }
+        self.sh("kubectl delete deployments --all --wait=false");
+    }
+}

@@ -1,0 +1,183 @@
+//! A fail-closed webhook of two pods, under constant admission calls.
+
+use certwheel_core::time::DAY;
+use serde_json::{Value, json};
+
+use super::lab::Lab;
+use crate::support::wait_for;
+
+const WEBHOOK: &str = "validatingwebhookconfiguration/demo";
+
+fn stage(lab: &Lab) -> Value {
+    lab.ask("ca status --json").json()["stage"].take()
+}
+
+fn wait_for_one_root(lab: &Lab) {
+    wait_for("one root everywhere", || {
+        let roots = lab.stored("hook-tls", "ca.crt");
+        roots.len() == 1 && lab.bundles(WEBHOOK) == [roots]
+    });
+    lab.wait_until_well();
+}
+
+fn under_a_foreign_ca() -> Lab {
+    let lab = Lab::from_example("kubernetes");
+    lab.set_bundle(WEBHOOK, 1, &lab.write_foreign_secret(DAY).bundle[0].to_pem());
+    lab
+}
+
+#[test]
+fn r17_a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
+    let lab = under_a_foreign_ca();
+    let (traffic, foreign) = (lab.admission_traffic(), lab.bundles(WEBHOOK));
+    lab.grant();
+    let mut keeper = lab.keeper();
+    wait_for_one_root(&lab);
+    assert_ne!(lab.bundles(WEBHOOK), foreign);
+
+    let before = lab.get(WEBHOOK);
+    for _ in 0..5 {
+        lab.ask("renew --wait").ok().says("(verified)");
+        traffic.wait_for_more(20);
+    }
+    assert_eq!(lab.get(WEBHOOK), before, "a renewal leaves the caBundle alone");
+
+    let report = lab.ask("drill --ca --json --timeout 2m").ok().json();
+    assert!(
+        report["handshakes"].as_u64().unwrap() >= 10 && report["timeline"].to_string().contains("pod "),
+        "{report}"
+    );
+    wait_for_one_root(&lab);
+
+    let old = lab.bundles(WEBHOOK);
+    drop(keeper);
+    lab.ask("ca rotate").ok();
+    for name in ["Spreading", "Reissuing", "Steady"] {
+        // Killed as it enters the stage, or in Spreading at its first write.
+        keeper = lab.keeper();
+        let sign = if name == "Spreading" { "root(s) added".into() } else { format!("the CA is {name}") };
+        keeper.wait_for_log(&sign);
+        drop(keeper);
+        assert_eq!(stage(&lab), name);
+        traffic.wait_for_more(20);
+    }
+    let _keeper = lab.keeper();
+    wait_for_one_root(&lab);
+    assert_ne!(lab.bundles(WEBHOOK), old);
+    traffic.assert_none_failed(200);
+}
+
+#[test]
+fn control_a_plain_swap_fails_admission_calls() {
+    let lab = under_a_foreign_ca();
+    let traffic = lab.admission_traffic();
+    assert!(traffic.tally().failures.is_empty());
+    lab.set_bundle(WEBHOOK, 1, &lab.write_foreign_secret(DAY).bundle[0].to_pem());
+    wait_for("a failed call", || traffic.tally().failures.iter().any(|failure| failure.contains("unknown authority")));
+}
+
+#[test]
+fn r16_pods_whose_mount_lags_hold_each_stage_and_no_call_fails() {
+    let lab = Lab::from_example("kubernetes");
+    lab.edit("certwheel.yaml", "name: hook-tls}", "name: hook-tls, touchPods: false}");
+    lab.grant();
+    let (_keeper, traffic) = (lab.keeper(), lab.admission_traffic());
+    lab.wait_until_well();
+
+    // The test stands in for the kubelet's timer, so the lag is as long as it likes.
+    lab.ask("ca rotate").ok();
+    for (round, name) in ["Spreading", "Reissuing"].into_iter().enumerate() {
+        wait_for("a pod to be named", || {
+            lab.ask("ca status").has(&format!("pod {}/hook-", lab.name)) || stage(&lab) != name
+        });
+        traffic.wait_for_more(100);
+        let mut touches = 0;
+        wait_for("the stage to end", || {
+            touches += 1;
+            lab.kubectl(&format!("annotate pods --all --overwrite sync={round}-{touches}"));
+            stage(&lab) != name
+        });
+    }
+    wait_for_one_root(&lab);
+    traffic.assert_none_failed(200);
+}
+
+#[test]
+fn pods_that_never_reload_are_named_and_one_restart_cures_them() {
+    let lab = Lab::from_example("kubernetes");
+    lab.apply(&lab.read("webhook.yaml").replace("kill -HUP $server;", ""));
+    lab.grant();
+    let mut keeper = lab.keeper();
+    lab.kubectl("rollout status deployment/hook --timeout 2m");
+    lab.wait_until_well();
+    lab.ask("renew").ok();
+    wait_for("both pods to be named", || lab.ask("status").stdout.matches(", not the stored").count() == 2);
+
+    keeper.stop();
+    lab.write(
+        "certwheel.yaml",
+        lab.read("certwheel.yaml")
+            + "    verifyTimeout: 1s\n    escalate: [{restart: {kind: Deployment, name: hook}}]\n",
+    );
+    lab.grant();
+    let _rivals = [lab.keeper(), lab.keeper()];
+    lab.wait_until_well();
+    assert_eq!(lab.get("deployment/hook")["metadata"]["generation"], 2);
+}
+
+#[test]
+fn a_webhook_on_the_library_follows_a_self_signed_issuer_with_no_restart() {
+    let lab = Lab::from_example("webhook");
+    let renew = || {
+        let names = format!("subjectAltName=DNS:hook.{}.svc", lab.name);
+        lab.sh(&format!("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=hook -addext {names} -keyout key -out crt && openssl rsa -traditional -in key -out key")).ok();
+        lab.write_secret(
+            "hook-tls",
+            &[("tls.crt", lab.read("crt")), ("tls.key", lab.read("key")), ("ca.crt", lab.read("crt"))],
+        );
+        (lab.certificates("crt"), lab.get("secret/hook-tls"))
+    };
+    renew();
+    lab.grant();
+    let (_keeper, traffic) = (lab.keeper(), lab.admission_traffic());
+    lab.wait_until_well();
+    for _ in 0..3 {
+        let (leaf, secret) = renew();
+        wait_for("the old root to go", || lab.bundles(WEBHOOK) == [leaf.clone()]);
+        let status = lab.ask("status --json").ok().json()["certificates"][0].take();
+        assert_eq!((&status["proof"], &status["fingerprint"]), (&json!("verified"), &json!(leaf[0].fingerprint())));
+        assert_eq!(lab.get("secret/hook-tls"), secret);
+        traffic.wait_for_more(20);
+    }
+    lab.write_secret("hook-tls", &[("tls.crt", "junk".into()), ("tls.key", lab.read("key"))]);
+    lab.wait_for_fault("hook-tls: tls.crt: ");
+    traffic.assert_none_failed(60);
+    assert_eq!(lab.kubectl("get pods -o jsonpath={..restartCount}").stdout, "0 0");
+    let forbidden = format!(
+        "kubectl -n {}-guarded create configmap a --dry-run=client -o yaml | kubectl label --local -f - forbidden=1 -o yaml | kubectl create -f -",
+        lab.name
+    );
+    lab.sh(&forbidden).exits(1).says("denied the request");
+}
+
+#[test]
+fn r20_five_replicas_of_the_printed_deployment_run_restricted_and_end_with_one_ca() {
+    let lab = Lab::new();
+    lab.kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", lab.name));
+    lab.add_webhooks("Mutating", "demo");
+    lab.describe(&[
+        "store: [{secret: {name: hook-tls}}]",
+        "trust: [{caBundle: {kind: MutatingWebhookConfiguration, name: demo}}]",
+    ]);
+    lab.apply(
+        &lab.certwheel("manifests --config certwheel.yaml --image lab.local/certwheel:plain --replicas 5").ok().stdout,
+    );
+    lab.kubectl("rollout status deployment/certwheel --timeout 2m");
+
+    let logs = lab.kubectl("logs -l app.kubernetes.io/name=certwheel --tail -1").stdout;
+    assert_eq!(logs.matches("made a new CA").count(), 1, "{logs}");
+    let roots = lab.stored("hook-tls", "ca.crt");
+    assert!(roots.len() == 1 && lab.bundles("mutatingwebhookconfiguration/demo") == [roots.clone(), roots]);
+    lab.ask("renew --wait").ok();
+    lab.certwheel("inspect secret/hook-tls").ok().says("leads to a root in the CA bundle").says("key matches");
+}
