@@ -23,9 +23,12 @@ data:
         listen 8443 ssl;
         ssl_certificate /tls/tls.crt;
         ssl_certificate_key /tls/tls.key;
-        keepalive_timeout 0;
-        default_type application/json;
-        return 200 '{"apiVersion":"admission.k8s.io/v1beta1","kind":"AdmissionReview","response":{"allowed":true}}';
+        # Only inside a location does nginx announce that it will close the connection.
+        location / {
+          keepalive_timeout 0;
+          default_type application/json;
+          return 200 '{"apiVersion":"admission.k8s.io/v1beta1","kind":"AdmissionReview","response":{"allowed":true}}';
+        }
       }
     }
   start.sh: |

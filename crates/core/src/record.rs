@@ -70,6 +70,8 @@ pub struct Stored {
     pub root: Option<Fingerprint>,
     pub bundle: Vec<Fingerprint>,
     pub names: Vec<String>,
+    #[serde(default)]
+    pub key_kind: String,
     pub issued_at: Timestamp,
     pub lifetime_asked: Option<SignedDuration>,
     /// The earliest end in the chain.
@@ -97,11 +99,11 @@ pub struct Placed {
     pub everywhere_since: Option<Timestamp>,
 }
 
-/// How often in quick succession a trust target has lost a root that was in it.
+/// How often in quick succession a trust target or a store had to be put right.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Repairs {
-    pub target: usize,
+    pub part: Part,
     pub count: u32,
     pub last: Timestamp,
 }
@@ -279,10 +281,14 @@ impl Record {
         let was_there =
             |root: &Cert| self.stored.as_ref().is_some_and(|stored| stored.bundle.contains(&root.fingerprint()));
         if roots.iter().any(was_there) {
-            let count = self.repairs.iter().find(|repairs| repairs.target == target).map_or(0, |repairs| repairs.count);
-            self.repairs.retain(|repairs| repairs.target != target);
-            self.repairs.push(Repairs { target, count: count.saturating_add(1), last: now });
+            self.note_repair(Part::Trust(target), now);
         }
+    }
+
+    pub fn note_repair(&mut self, part: Part, now: Timestamp) {
+        let count = self.repairs.iter().find(|repairs| repairs.part == part).map_or(0, |repairs| repairs.count);
+        self.repairs.retain(|repairs| repairs.part != part);
+        self.repairs.push(Repairs { part, count: count.saturating_add(1), last: now });
     }
 
     /// Notes how a reload or an escalation for the delivery with these `contents` went.

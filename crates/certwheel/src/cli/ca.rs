@@ -153,7 +153,7 @@ pub fn end_of_rotation(authority: &Authority) -> u64 {
         }
 }
 
-fn progress(Standing { authority, blockers, until, .. }: &Standing) -> Vec<String> {
+pub fn progress(Standing { authority, blockers, until, .. }: &Standing) -> Vec<String> {
     let stage = authority.stage.name();
     let mut lines: Vec<String> = vec![format!("{stage}: {}", authority.stage.meaning())];
     lines.extend(blockers.iter().take(10).map(|blocker| format!("{stage}: {} lacks {}", blocker.name, blocker.lacks)));
@@ -164,8 +164,11 @@ fn progress(Standing { authority, blockers, until, .. }: &Standing) -> Vec<Strin
 }
 
 async fn recover(ledger: &Ledger) -> Outcome {
-    let is_refused =
-        |consumer: &Consumer| consumer.record.as_ref().is_ok_and(|record| record.fault(Part::Source).is_some());
+    let is_refused = |consumer: &Consumer| {
+        consumer.record.as_ref().is_ok_and(|record| {
+            record.fault(Part::Source).is_some_and(|fault| fault.problem.fix.contains("ca recover"))
+        })
+    };
     if matches!(survey(ledger, Timestamp::now()).await, Ok(Some(_)))
         && !ledger.consumers().await?.iter().any(is_refused)
     {
@@ -193,6 +196,7 @@ async fn recover(ledger: &Ledger) -> Outcome {
     }
     say(format!("{} {title}.", if found.is_some() { "Going on with" } else { "Made a new CA," }));
     say("Each certificate moves to it on its next pass. Clients that do not trust it yet need the new ca.crt.");
+    say("Take a new backup: earlier ones now count as another CA.");
     Ok(0)
 }
 

@@ -183,7 +183,7 @@ impl Drill<'_> {
         let mut authority = ca::push(ledger, Push::Begin).await?.authority;
         let (last_generation, old_root) =
             (ca::end_of_rotation(&authority), authority.current.certificate.fingerprint());
-        let mut noted: Option<u64> = None;
+        let (mut noted, mut waits): (Option<u64>, Vec<String>) = (None, Vec::new());
         loop {
             if noted.replace(authority.generation) != Some(authority.generation) {
                 self.note(format!("the CA is {}", authority.stage.name()));
@@ -200,7 +200,14 @@ impl Drill<'_> {
                 return Ok(());
             }
             tokio::time::sleep(LOOK_EVERY).await;
-            authority = ca::push(ledger, Push::None).await?.authority;
+            let standing = ca::push(ledger, Push::None).await?;
+            // Every consumer blocks a stage for a moment, so only a wait that lasts is news.
+            if Timestamp::now().duration_since(standing.authority.since) > SECOND * 2 {
+                let lines = ca::progress(&standing).split_off(1);
+                lines.iter().filter(|line| !waits.contains(line)).for_each(|line| self.note(line.clone()));
+                waits = lines;
+            }
+            authority = standing.authority;
         }
     }
 
@@ -234,8 +241,8 @@ impl Drill<'_> {
             Some(place) => self.scope.read(place, Content::Roots).await.ok().filter(|roots| !roots.is_empty()),
             None => None,
         };
-        let names = record.stored.as_ref().map_or(&[][..], |stored| &stored.names);
-        for (target, chain) in probe.chains(names, None, 1).await {
+
+        for (target, chain) in probe.chains(record.stored.as_ref(), 1).await {
             let verdict = chain.map_err(|error| net::describe(&error)).and_then(|chain| {
                 let leaf = chain[0].fingerprint();
                 let earlier = self.served.borrow_mut().insert(format!("{} {target}", record.about.name), leaf);

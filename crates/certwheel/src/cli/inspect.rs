@@ -157,7 +157,7 @@ async fn dial(args: &Args) -> Result<Vec<Found>, Failure> {
     let endpoint = Endpoint { server_name: args.server_name.clone(), starttls, ..endpoint.map_err(Failure::usage)? };
     let host = endpoint.server_name.clone().unwrap_or_else(|| endpoint.host.clone());
     let mut found: Vec<Found> = Vec::new();
-    for (target, chain) in address::chains(&endpoint, &[], None, 1).await {
+    for (target, chain) in address::chains(&endpoint, None, 1).await {
         let no_handshake = |error| {
             Problem::new(
                 format!("{target} gave no handshake: {}", net::describe(&error)),

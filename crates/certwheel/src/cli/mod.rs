@@ -96,7 +96,8 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Drill(args) => drill::run(args).await,
         Command::Forget(args) => renew::forget(args).await,
         Command::Manifests(args) => manifests::run(&args),
-        Command::WebhookCertManager { flags } => consul::run(&flags).await,
+        // As they were typed: clap drops a leading `--`, which means something to Go.
+        Command::WebhookCertManager { .. } => consul::run(&std::env::args().skip(2).collect::<Vec<String>>()).await,
         Command::Completions { shell } => {
             let mut script: Vec<u8> = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "certwheel", &mut script);

@@ -103,7 +103,12 @@ impl Asked {
     pub fn hindrance(&self, record: &Record) -> Result<Option<Problem>, Problem> {
         let health = health(record, Timestamp::now());
         if self.is_stored(record) && matches!(health.condition, Condition::Ok | Condition::Waiting) {
-            return Ok(None);
+            let leaf = |record: &Record| record.stored.as_ref().map(|stored| stored.leaf);
+            let same = || {
+                Problem::new("the source gave the same certificate again", "it may renew only near the end")
+                    .at(printable(self.0.name()))
+            };
+            return if leaf(record) == leaf(&self.0.record) { Err(same()) } else { Ok(None) };
         } else if self.0.is_kept() == Some(false) {
             return Err(self.0.not_running());
         }
@@ -124,13 +129,15 @@ pub async fn forget(args: ForgetArgs) -> Outcome {
     let (kept, idle): (Vec<Found>, Vec<Found>) =
         scope.select(Some(&args.certificate)).await?.into_iter().partition(|found| found.is_kept() == Some(true));
     match (&idle[..], kept.first()) {
-        ([Found { ledger, id, .. }], _) => {
+        ([Found { ledger, id, record, .. }], _) => {
             keeper::retire(ledger, id, Timestamp::now()).await?;
             scope.workshop.state.iter().for_each(|state| remove_staging(state, id));
-            say(format!(
-                "{}: forgotten. What it stored stays, and a CA rotation waits until its last leaf has expired.",
-                printable(&args.certificate)
-            ));
+            let wait = if record.authority.is_some() {
+                ", and a CA rotation waits until its last leaf has expired"
+            } else {
+                ""
+            };
+            say(format!("{}: forgotten. What it stored stays{wait}.", printable(&args.certificate)));
             Ok(0)
         }
         ([], Some(found)) => Err(Problem::new(
@@ -139,7 +146,18 @@ pub async fn forget(args: ForgetArgs) -> Outcome {
         )
         .into()),
         _ => {
-            let ids: Vec<&str> = idle.iter().map(|found| &*found.id).collect();
+            let ids: Vec<String> = idle
+                .iter()
+                .map(|found| {
+                    found
+                        .record
+                        .about
+                        .stores
+                        .iter()
+                        .take(1)
+                        .fold(found.id.clone(), |id, place| format!("{id} (in {place})"))
+                })
+                .collect();
             Err(Failure::usage(Problem::new(
                 "several certificates have that name",
                 format!("give one of their ids: {}", ids.join(", ")),

@@ -17,6 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
+use certwheel_core::pki::Fingerprint;
 
 pub use self::description::{Description, Home, ReloadKind, SourceKind, StoreKind, TrustKind};
 pub use self::node::Node;
@@ -33,6 +34,8 @@ const MAX_SHOWN_FAULTS: usize = 100;
 pub struct Config {
     /// Tells this config apart from others that share a state folder.
     pub keeper: String,
+    /// Differs when its text does.
+    pub version: Fingerprint,
     /// Where relative paths start, and commands run.
     pub folder: Arc<Path>,
     pub certificates: Vec<Description>,
@@ -64,8 +67,10 @@ impl Config {
         let absolute = std::path::absolute(path).map_err(|error| problem("find", path, &error))?;
         let folder = files::resolve(absolute.parent().unwrap_or(&absolute));
         let keeper = shown(&folder.join(absolute.file_name().unwrap_or_default()));
-        let root = yaml::parse(text).map_err(|fault| Faults::at(&shown(path), vec![fault]))?;
-        Self::read(&root, keeper, &folder, workshop).map_err(|faults| Faults::at(&shown(path), faults))
+        // Text that was copied from a web page has no-break spaces in place of plain ones.
+        let root = yaml::parse(&text.replace('\u{a0}', " ")).map_err(|fault| Faults::at(&shown(path), vec![fault]))?;
+        let config = Self::read(&root, keeper, &folder, workshop).map_err(|faults| Faults::at(&shown(path), faults))?;
+        Ok(Self { version: Fingerprint::of(text.as_bytes()), ..config })
     }
 
     /// `certificates` is what stands under that key in a file.
@@ -87,6 +92,7 @@ impl Config {
         }
         Ok(Self {
             keeper,
+            version: Fingerprint::of(b""),
             folder: folder.into(),
             certificates: certificates.into_iter().map(|(_, description)| description).collect(),
         })

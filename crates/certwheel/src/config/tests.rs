@@ -114,6 +114,7 @@ fn a_config_as_people_save_it_means_the_same() {
         utf16,
         format!("\u{feff}---\n{HEAD}---\n").replace('\n', " \r\n").into(),
         HEAD.replace('\n', "\r").into(),
+        HEAD.replace(' ', "\u{a0}").into(),
         json.into(),
         merged.into(),
     ] {

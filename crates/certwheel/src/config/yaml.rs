@@ -11,6 +11,7 @@ const MAX_DEPTH: usize = 32;
 /// Counted with every alias written out, so a small file cannot stand for a huge one.
 const MAX_NODES: usize = 1_000_000;
 
+type Entries = Vec<(Node, Node)>;
 type Refusal = (Place, Problem);
 
 struct Builder<'a> {
@@ -105,14 +106,14 @@ impl Builder<'_> {
 }
 
 /// Pairs keys with values, and fills in what `<<` brings.
-fn merge(items: &[Node]) -> Vec<(Node, Node)> {
-    let maps_in = |node: &Node| -> Option<Vec<(Node, Node)>> {
+fn merge(items: &[Node]) -> Entries {
+    let maps_in = |node: &Node| -> Option<Entries> {
         let sources = if let Value::List(list) = &node.value { &list[..] } else { std::slice::from_ref(node) };
         let entries =
             sources.iter().map(|source| if let Value::Map(map) = &source.value { Some(map.to_vec()) } else { None });
         Some(entries.collect::<Option<Vec<_>>>()?.concat())
     };
-    let (mut own, mut inherited): (Vec<(Node, Node)>, Vec<(Node, Node)>) = (Vec::new(), Vec::new());
+    let (mut own, mut inherited): (Entries, Entries) = (Vec::new(), Vec::new());
     for pair in items.chunks_exact(2) {
         match Some(&pair[1]).filter(|_| pair[0].as_text() == Some("<<")).and_then(maps_in) {
             Some(entries) => inherited.extend(entries),

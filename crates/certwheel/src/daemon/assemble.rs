@@ -1,5 +1,6 @@
 //! Plugging kinds into the engine's stages, as a description says. A new kind is wired in here.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,9 +17,11 @@ use crate::os::command::Context;
 use crate::os::files::resolve;
 use crate::os::hooks::Moment;
 use crate::os::signal::Signal;
+use crate::os::users::Owner;
 use crate::reload::child::{Application, OnceStarted, ReloadChild};
 use crate::source::{self, Staging};
 use crate::state::{InSecret, Ledger};
+use crate::store::files::Folder;
 use crate::verify::Probe;
 use crate::{reload, store, trust};
 
@@ -159,8 +162,32 @@ impl Workshop {
 
     fn store(&self, kind: &StoreKind) -> Box<dyn Store> {
         match kind.clone() {
-            StoreKind::Files(folder) => Box::new(store::files::InFolder(folder, self.cluster.clone())),
+            StoreKind::Files(folder) => {
+                Box::new(store::files::InFolder(self.for_its_user(folder), self.cluster.clone()))
+            }
             StoreKind::Secret(secret) => Box::new(store::secret::InSecret(secret, self.cluster.clone())),
+        }
+    }
+
+    /// One `sudo certwheel run` must not take the key from the user whose state and folder these are.
+    fn for_its_user(&self, folder: Arc<Folder>) -> Arc<Folder> {
+        let owner_of =
+            |path: &Path| path.metadata().ok().map(|found| Owner { user: Some(found.uid()), group: Some(found.gid()) });
+        let is_meant = |owner: &Owner| {
+            folder.owner == Owner::default()
+                && owner.user != Some(0)
+                && owner_of(&folder.path).is_some_and(|its| its.user == owner.user)
+        };
+        match self
+            .state
+            .as_deref()
+            .ok()
+            .filter(|_| rustix::process::geteuid().is_root())
+            .and_then(owner_of)
+            .filter(is_meant)
+        {
+            Some(owner) => Arc::new(Folder { owner, ..Folder::clone(&folder) }),
+            None => folder,
         }
     }
 

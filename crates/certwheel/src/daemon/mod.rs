@@ -124,7 +124,9 @@ impl Daemon {
         if self.presence.is_some() || config.certificates.iter().any(Description::needs_state_folder) {
             let (state, ledger) = (self.workshop.state.clone()?, self.workshop.ledger(Home::StateFolder)?);
             Folder::prepare(&state)?;
-            self.presence.get_or_insert_with(|| keeper::announce(&state, &config.keeper));
+            if self.presence.is_none() {
+                self.presence = Some(keeper::announce(&state, &config.keeper, config.version)?);
+            }
             let mine: Vec<(&str, &About)> =
                 local.iter().map(|(certificate, _)| (&*certificate.id, &certificate.spec.about)).collect();
             superseded.extend(
@@ -139,6 +141,7 @@ impl Daemon {
         if !self.options.once {
             self.watch(&certificates, &config.certificates);
         }
+        self.presence.iter().for_each(|presence| presence.update(config.version));
         self.board.expect(&certificates, &config.certificates);
         self.context = config.certificates.first().map(|first| assemble::context(&config, first));
         Ok((certificates, superseded))
@@ -192,7 +195,7 @@ impl Daemon {
                 Some(signal) = signals.next() => {
                     match running {
                         Some(application) => application.forward(signal).await,
-                        None if signals::is_stop(signal) => return Ok(if self.options.once { board.verdict() } else { 0 }),
+                        None if signals.is_stop(signal) => return Ok(if self.options.once { board.verdict() } else { 0 }),
                         None => {}
                     }
                     if signal == Signal::HUP {

@@ -10,7 +10,11 @@ use crate::os::signal::Signal;
 const OWN: [Named; 3] = [Named::TERM, Named::INT, Named::HUP];
 const PASSED_ON: [Named; 5] = [Named::QUIT, Named::USR1, Named::USR2, Named::WINCH, Named::ALARM];
 
-pub struct Signals(SelectAll<BoxStream<'static, Signal>>);
+pub struct Signals {
+    all: SelectAll<BoxStream<'static, Signal>>,
+    /// What the log calls INT and TERM.
+    pub stop_names: [&'static str; 2],
+}
 
 impl Signals {
     pub fn catch(has_application: bool) -> Result<Self, Problem> {
@@ -23,16 +27,20 @@ impl Signals {
             .chain(PASSED_ON.iter().filter(|_| has_application))
             .map(catch)
             .collect::<Result<_, Problem>>()
-            .map(Self)
+            .map(|all| Self { all, stop_names: ["SIGINT", "SIGTERM"] })
     }
 
     pub async fn next(&mut self) -> Option<Signal> {
-        self.0.next().await
+        self.all.next().await
     }
-}
 
-/// Logs it, if so.
-pub fn is_stop(signal: Signal) -> bool {
-    let name = [(Signal::INT, "interrupt"), (Signal::TERM, "terminated")].into_iter().find(|(stop, _)| *stop == signal);
-    name.inspect(|(_, name)| tracing::info!(event = "stopping", "{name} received, shutting down")).is_some()
+    /// Logs it, if so.
+    pub fn is_stop(&self, signal: Signal) -> bool {
+        let name = [Signal::INT, Signal::TERM].into_iter().zip(self.stop_names).find(|(stop, _)| *stop == signal);
+        name.inspect(|(_, name)| tracing::info!(event = "stopping", "{name} received, shutting down")).is_some()
+    }
+
+    pub async fn stop(&mut self) {
+        while self.next().await.is_some_and(|signal| !self.is_stop(signal)) {}
+    }
 }

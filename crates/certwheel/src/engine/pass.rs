@@ -3,7 +3,7 @@
 use certwheel_core::Problem;
 use certwheel_core::authority::Mark;
 use certwheel_core::facts::{Facts, Held, Offer, Reloaded, Signing};
-use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, Pair};
+use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, Pair, fingerprints};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Fault, Issued, Part, Record};
 use certwheel_core::step::{Action, Step, Wait, step};
@@ -253,7 +253,14 @@ impl Pass<'_> {
         let revision = self.facts.stores[store].as_ref().map_or("", |held| &held.revision);
         match self.certificate.stores[store].publish(set, mark, revision).await {
             Ok(Written::Conflict) => return Err(Halt::Conflict),
-            Ok(Written::Yes) => self.tell(Event::Stored { store, set, reason }),
+            Ok(Written::Yes) => {
+                if self.record.stored.as_ref().is_some_and(|stored| {
+                    stored.leaf == set.pair.leaf().fingerprint() && stored.bundle == fingerprints(&set.bundle)
+                }) {
+                    self.record.note_repair(Part::Store(store), self.host.now());
+                }
+                self.tell(Event::Stored { store, set, reason });
+            }
             Err(problem) => {
                 self.fail(Part::Store(store), problem);
                 return Ok(());

@@ -110,6 +110,9 @@ pub fn without_path(error: io::Error) -> io::Error {
 }
 
 pub fn problem(verb: &str, path: &Path, error: &io::Error) -> Problem {
+    if let Some(known) = error.get_ref().and_then(|inner| inner.downcast_ref::<Problem>()) {
+        return known.clone().at(format!("cannot {verb} {}", shown(path)));
+    }
     let text = error.to_string();
     let (cause, fix): (&str, String) = match error.kind() {
         ErrorKind::NotFound => ("it does not exist", "check the path".into()),

@@ -40,18 +40,30 @@ impl Process {
 
     /// The processes of this name, without their workers.
     pub fn leaders_named(name: &str) -> Vec<Self> {
-        let pids = super::files::names_in(Path::new("/proc"))
-            .unwrap_or_default()
-            .into_iter()
-            .filter_map(|entry| Pid::from_raw(entry.parse().ok()?));
-        let mut found: Vec<Self> = pids
-            .filter(|pid| *pid != rustix::process::getpid())
-            .filter_map(Self::with_id)
-            .filter(|process| process.is_named(name))
-            .collect();
+        let mut found: Vec<Self> = Self::all().filter(|process| process.is_named(name)).collect();
         let pids: Vec<i32> = found.iter().map(|process| process.pid.as_raw_pid()).collect();
         found.retain(|process| !pids.contains(&process.parent));
         found
+    }
+
+    /// Its children, their children, and so on.
+    pub fn descendants(ancestor: Pid) -> Vec<Pid> {
+        let (all, mut family): (Vec<Self>, Vec<Pid>) = (Self::all().collect(), vec![ancestor]);
+        let mut next: usize = 0;
+        while let Some(parent) = family.get(next).filter(|_| next <= all.len()).map(|pid| pid.as_raw_pid()) {
+            family.extend(all.iter().filter(|process| process.parent == parent).map(|process| process.pid));
+            next += 1;
+        }
+        family.split_off(1)
+    }
+
+    fn all() -> impl Iterator<Item = Self> {
+        let entries = super::files::names_in(Path::new("/proc")).unwrap_or_default();
+        entries
+            .into_iter()
+            .filter_map(|entry| Pid::from_raw(entry.parse().ok()?))
+            .filter(|pid| *pid != rustix::process::getpid())
+            .filter_map(Self::with_id)
     }
 
     /// Whether it has a handler for `signal`, or waits for it with the signal blocked.

@@ -1,5 +1,7 @@
 //! The application of `run -- COMMAND`: certwheel starts it, and signals or restarts it.
 
+use std::io::IsTerminal;
+use std::os::unix::process::CommandExt;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -9,6 +11,8 @@ use certwheel_core::Problem;
 use certwheel_core::facts::Reloaded;
 use certwheel_core::reason::Reason;
 use certwheel_core::time::Timestamp;
+use futures_util::future::join_all;
+use rustix::process::Pid;
 use tokio::sync::Notify;
 
 use crate::engine::{Change, Reload};
@@ -33,6 +37,8 @@ struct State {
     running: Option<(Arc<Child>, Timestamp)>,
     context: Option<Arc<Context>>,
     is_stopping: bool,
+    /// What the application had started when it was told to end.
+    descendants: Vec<Pid>,
 }
 
 impl Application {
@@ -43,6 +49,10 @@ impl Application {
     pub fn start(&self, context: Arc<Context>) -> Result<(), Problem> {
         let mut command = context.command(&self.program, &Reason::Bootstrap);
         command.env_remove("CERTWHEEL_REASON").current_dir(".");
+        // Only certwheel's own group may read the terminal. Without one, a signal to that group would arrive twice.
+        if !std::io::stdin().is_terminal() {
+            command.process_group(0);
+        }
         let began = Timestamp::now();
         let child = children::spawn(&mut command).map_err(|error| cannot_run(&self.program.name(), &error))?;
         let mut state = self.state();
@@ -56,8 +66,14 @@ impl Application {
     }
 
     pub async fn forward(&self, signal: Signal) {
-        self.state().is_stopping |= [Signal::TERM, Signal::INT].contains(&signal);
-        if let Some(pid) = self.child().and_then(|child| child.pid()) {
+        let is_stop = [Signal::TERM, Signal::INT].contains(&signal);
+        self.state().is_stopping |= is_stop;
+        let Some(pid) = self.child().and_then(|child| child.pid()) else { return };
+        if is_stop {
+            self.state().descendants = Process::descendants(pid);
+        }
+        // Ctrl-C has reached it already. To PID 1, INT may also be a container's stop signal.
+        if signal != Signal::INT || !std::io::stdin().is_terminal() || rustix::process::getpid().is_init() {
             signal.send(pid).await.ok();
         }
     }
@@ -72,6 +88,7 @@ impl Application {
             let status = child.wait().await.unwrap_or_default();
             let _settled = self.restarting.lock().await;
             if self.child().is_some_and(|present| Arc::ptr_eq(&present, &child)) {
+                self.end_descendants().await;
                 return status;
             }
         }
@@ -87,15 +104,34 @@ impl Application {
         if began > since {
             return Ok(Reloaded::Done);
         }
+        self.state().descendants = child.pid().map(Process::descendants).unwrap_or_default();
         for signal in [Signal::TERM, Signal::KILL] {
             let Some(pid) = child.pid() else { break };
             signal.send(pid).await.ok();
             tokio::time::timeout(GRACE, child.wait()).await.ok();
         }
+        self.end_descendants().await;
         if self.state().is_stopping {
             return Ok(Reloaded::Skipped);
         }
         self.start(context).map(|()| Reloaded::Done)
+    }
+
+    /// A start script that does not `exec` leaves its server behind, on the port and the old certificate.
+    async fn end_descendants(&self) {
+        let descendants = std::mem::take(&mut self.state().descendants);
+        let alive = || {
+            descendants.iter().filter_map(|pid| Process::with_id(*pid)).map(|process| process.pid).collect::<Vec<Pid>>()
+        };
+        for signal in [Signal::TERM, Signal::KILL] {
+            join_all(alive().into_iter().map(|pid| signal.send(pid))).await;
+            let gone = async {
+                while !alive().is_empty() {
+                    tokio::time::sleep(Duration::from_millis(10)).await;
+                }
+            };
+            tokio::time::timeout(GRACE, gone).await.ok();
+        }
     }
 
     fn child(&self) -> Option<Arc<Child>> {

@@ -26,11 +26,9 @@ impl Hook for Before {
         let Some(script) = self.hooks.script(Moment::Before, occasion.is_first)? else { return Ok(()) };
         let ran =
             command::run(self.context.command(&script.program, occasion.reason), &script.name, DEFAULT_TIMEOUT).await;
+        let limit = if occasion.is_first { "" } else { ", or until the last tenth of the certificate's life" };
         ran.map_err(|problem| {
-            Problem::new(
-                problem.cause,
-                "the issuance waits until this hook succeeds, or until the last tenth of the certificate's life",
-            )
+            Problem::new(problem.cause, format!("the issuance waits until this hook succeeds{limit}"))
         })
     }
 }

@@ -4,6 +4,7 @@
 //! named after it, so others can tell whether it is alive.
 
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use certwheel_core::Problem;
@@ -15,14 +16,32 @@ use certwheel_core::time::Timestamp;
 use super::Ledger;
 
 /// Shows that a keeper is alive, until it is dropped.
-pub struct Presence(#[expect(dead_code, reason = "held for its lock")] Option<File>);
+pub struct Presence(Option<File>);
 
-/// A read-only or full state folder shows as a fault of each certificate, so it is no error here.
-pub fn announce(state: &Path, keeper: &str) -> Presence {
+/// Refuses to join a running keeper that read another `version` of the config, since the two
+/// would undo each other. A read-only or full state folder shows as a fault of each certificate.
+pub fn announce(state: &Path, keeper: &str, version: Fingerprint) -> Result<Presence, Problem> {
     let path = lock_path(state, keeper);
-    let file = File::options().create(true).append(true).open(&path).or_else(|_| File::open(&path)).ok();
+    let differs =
+        || std::fs::read_to_string(&path).is_ok_and(|running| !running.is_empty() && running != version.to_string());
+    // Twice, since another's look at the lock also holds it for a moment.
+    if (0..2).all(|_| differs() && is_alive(state, keeper)) {
+        return Err(Problem::new(
+            format!("another running certwheel has an earlier version of {keeper}"),
+            "send that one SIGHUP, or stop it first",
+        ));
+    }
+    let file = File::options().create(true).write(true).truncate(false).open(&path).or_else(|_| File::open(&path)).ok();
     file.iter().for_each(|file| super::folder::give_to_owner(state, file));
-    Presence(file.filter(|file| file.lock_shared().is_ok()))
+    let presence = Presence(file);
+    presence.update(version);
+    Ok(Presence(presence.0.filter(|file| file.lock_shared().is_ok())))
+}
+
+impl Presence {
+    pub fn update(&self, version: Fingerprint) {
+        self.0.as_ref().map(|file| file.write_all_at(version.to_string().as_bytes(), 0));
+    }
 }
 
 pub(super) fn is_alive(state: &Path, keeper: &str) -> bool {

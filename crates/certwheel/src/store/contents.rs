@@ -107,7 +107,7 @@ impl Contents {
             }
         };
         let text = certwheel_core::text::decode(&bytes);
-        match text.trim_end_matches('\n') {
+        match text.trim() {
             password
                 if !password.is_empty()
                     && bytes.len() <= MAX_PASSWORD

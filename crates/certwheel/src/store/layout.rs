@@ -5,10 +5,11 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{fchown, symlink};
+use std::os::unix::fs::{MetadataExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use certwheel_core::Problem;
 use certwheel_core::time::Timestamp;
 use rustix::fs::{Mode, OFlags};
 
@@ -91,12 +92,20 @@ fn write_generation(path: &Path, entries: &[Entry<'_>], owner: Owner) -> io::Res
             Mode::empty(),
         )?);
         if owner != Owner::default() {
-            fchown(&file, owner.user, owner.group)
-                .map_err(|_| io::Error::other("this user may not give files to the `owner` asked for"))?;
+            fchown(&file, owner.user, owner.group).map_err(|_| {
+                io::Error::other(Problem::new(
+                    "this user may not give files to the `owner` asked for",
+                    "run as root, or leave the owner out",
+                ))
+            })?;
         }
         set_mode(&file, entry.mode)?;
         file.write_all(entry.bytes)?;
         written.push(file);
+    }
+    // Whoever owns the store must be able to remove it later.
+    if let Some(Ok(store)) = path.parent().map(Path::metadata) {
+        fchown(&folder, Some(store.uid()), None).ok();
     }
     written.iter().chain([&folder]).try_for_each(File::sync_all)
 }

@@ -4,7 +4,8 @@ use std::io;
 use std::net::SocketAddr;
 
 use certwheel_core::Problem;
-use certwheel_core::pki::{Cert, Fingerprint, Name};
+use certwheel_core::pki::{Cert, Name};
+use certwheel_core::record::Stored;
 use certwheel_core::spec::Endpoint;
 use certwheel_core::text::quote;
 use futures_util::future::join_all;
@@ -35,18 +36,13 @@ pub fn parse(text: &str) -> Result<Endpoint, Problem> {
     })
 }
 
-pub async fn chains(
-    endpoint: &Endpoint,
-    names: &[String],
-    expected: Option<Fingerprint>,
-    handshakes: usize,
-) -> Vec<Seen> {
+pub async fn chains(endpoint: &Endpoint, expected: Option<&Stored>, handshakes: usize) -> Vec<Seen> {
     let resolved = tokio::time::timeout(TIMEOUT, net::resolve(&endpoint.host, endpoint.port)).await;
     let addresses = match resolved.unwrap_or_else(|_| Err(io::Error::other("its name was not resolved in time"))) {
         Ok(addresses) => addresses,
         Err(error) => return vec![(endpoint.to_string(), Err(error))],
     };
-    let server_name = endpoint.server_name.clone().or_else(|| server_name(&endpoint.host, names));
+    let server_name = endpoint.server_name.clone().or_else(|| server_name(&endpoint.host, expected));
     let look = async |address: &SocketAddr| {
         let target = if address.to_string() == endpoint.to_string() {
             endpoint.to_string()

@@ -23,17 +23,19 @@ use crate::os::net;
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 const POSTGRES_SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
 
-/// The chain is never empty.
+/// The chain is never empty. With a `key_kind`, only a key of that family is offered.
 pub async fn served_chain(
     address: SocketAddr,
     server_name: Option<&str>,
     starttls: Option<Starttls>,
+    key_kind: Option<&str>,
 ) -> io::Result<Vec<Cert>> {
-    let witness = Arc::new(Witness {
-        algorithms: net::provider().signature_verification_algorithms,
-        chain: OnceLock::new(),
-        is_proven: OnceLock::new(),
+    let algorithms = net::provider().signature_verification_algorithms;
+    let mut schemes = algorithms.supported_schemes();
+    schemes.retain(|scheme| {
+        key_kind.is_none_or(|kind| scheme.as_str().is_some_and(|name| name.to_lowercase().starts_with(family(kind))))
     });
+    let witness = Arc::new(Witness { algorithms, schemes, chain: OnceLock::new(), is_proven: OnceLock::new() });
     let name = server_name.and_then(|name| ServerName::try_from(name.to_owned()).ok()).unwrap_or(address.ip().into());
     let connect = async {
         let mut stream = TcpStream::connect(address).await?;
@@ -53,9 +55,15 @@ pub async fn served_chain(
     }
 }
 
+/// `rsa`, `ecdsa` or `ed25519`.
+pub fn family(key_kind: &str) -> &str {
+    key_kind.split('-').next().unwrap_or_default()
+}
+
 #[derive(Debug)]
 struct Witness {
     algorithms: WebPkiSupportedAlgorithms,
+    schemes: Vec<SignatureScheme>,
     chain: OnceLock<Vec<Cert>>,
     is_proven: OnceLock<()>,
 }
@@ -116,6 +124,6 @@ impl ServerCertVerifier for Witness {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
+        self.schemes.clone()
     }
 }

@@ -10,11 +10,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::facts::{Served, Sighting};
-use certwheel_core::pki::{Cert, Fingerprint, Name};
+use certwheel_core::pki::{Cert, Name};
 use certwheel_core::record::Stored;
 use certwheel_core::spec::{Starttls, Target};
 
-use self::handshake::served_chain;
+use self::handshake::{family, served_chain};
 use crate::cluster::Cluster;
 use crate::engine::Verify;
 use crate::os::net;
@@ -28,11 +28,11 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// What each server behind the target presents. `names` are those of the certificate.
-    pub async fn chains(&self, names: &[String], expected: Option<Fingerprint>, handshakes: usize) -> Vec<Seen> {
+    /// What each server behind the target presents.
+    pub async fn chains(&self, expected: Option<&Stored>, handshakes: usize) -> Vec<Seen> {
         match &self.target {
-            Target::Address(endpoint) => address::chains(endpoint, names, expected, handshakes).await,
-            Target::Service(service) => service::chains(&self.cluster, service, names, expected, handshakes).await,
+            Target::Address(endpoint) => address::chains(endpoint, expected, handshakes).await,
+            Target::Service(service) => service::chains(&self.cluster, service, expected, handshakes).await,
         }
     }
 }
@@ -40,23 +40,30 @@ impl Probe {
 #[async_trait]
 impl Verify for Probe {
     async fn look(&self, expected: &Stored, handshakes: usize) -> Vec<Sighting> {
-        let chains = self.chains(&expected.names, Some(expected.leaf), handshakes).await;
+        let chains = self.chains(Some(expected), handshakes).await;
         chains.into_iter().map(|(target, chain)| sighting(target, chain)).collect()
     }
 }
 
-/// The first chain that does not start with `expected`, or else the last.
+/// The first chain that does not start with the expected leaf, or else the last.
 async fn repeat(
     address: SocketAddr,
     server_name: Option<&str>,
     starttls: Option<Starttls>,
-    expected: Option<Fingerprint>,
+    expected: Option<&Stored>,
     handshakes: usize,
 ) -> io::Result<Vec<Cert>> {
-    let mut chain = served_chain(address, server_name, starttls).await?;
+    let (mut chain, mut key_kind) = (served_chain(address, server_name, starttls, None).await?, None);
+    let Some(expected) = expected else { return Ok(chain) };
+    // A server may have one certificate of each family, and shows the one that the client prefers.
+    if family(&chain[0].key_kind()) != family(&expected.key_kind)
+        && let Ok(other) = served_chain(address, server_name, starttls, Some(&expected.key_kind)).await
+    {
+        (chain, key_kind) = (other, Some(&*expected.key_kind));
+    }
     for _ in 1..handshakes {
-        if Some(chain[0].fingerprint()) == expected {
-            chain = served_chain(address, server_name, starttls).await?;
+        if chain[0].fingerprint() == expected.leaf {
+            chain = served_chain(address, server_name, starttls, key_kind).await?;
         }
     }
     Ok(chain)
@@ -68,7 +75,8 @@ fn sighting(target: String, chain: io::Result<Vec<Cert>>) -> Sighting {
 }
 
 /// A server with several certificates picks one by the name asked for, so ask for one of ours.
-fn server_name(host: &str, names: &[String]) -> Option<String> {
+fn server_name(host: &str, expected: Option<&Stored>) -> Option<String> {
+    let names = expected.map_or(&[][..], |stored| &stored.names);
     let dns: Vec<Name> =
         names.iter().filter_map(|name| name.parse().ok()).filter(|name| matches!(name, Name::Dns(_))).collect();
     match dns.first() {

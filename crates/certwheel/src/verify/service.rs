@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::pki::Fingerprint;
+use certwheel_core::record::Stored;
 use certwheel_core::spec::Service;
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
@@ -29,8 +29,7 @@ pub fn object(service: &Service) -> Object {
 pub async fn chains(
     cluster: &Arc<Cluster>,
     service: &Service,
-    names: &[String],
-    expected: Option<Fingerprint>,
+    expected: Option<&Stored>,
     handshakes: usize,
 ) -> Vec<Seen> {
     let (Service { namespace, name, starttls, .. }, object) = (service, object(service));
@@ -38,7 +37,8 @@ pub async fn chains(
         Ok(pods) => pods,
         Err(problem) => return vec![(object.to_string(), Err(io::Error::other(problem)))],
     };
-    let server_name = &service.server_name.clone().or_else(|| server_name(&format!("{name}.{namespace}.svc"), names));
+    let server_name =
+        &service.server_name.clone().or_else(|| server_name(&format!("{name}.{namespace}.svc"), expected));
     let look = |pod: Pod| async move {
         let chain = repeat(pod.address, server_name.as_deref(), *starttls, expected, handshakes).await;
         // A pod that is starting or stopping counts as long as it answers.

@@ -145,6 +145,7 @@ fn nginx_that_is_signalled_but_fails_to_reload_holds_the_stage() {
     site.certwheel("ca rotate").ok();
     wait_for_blocker(site, "Spreading", "server", "not the stored");
     site.certwheel("ca rotate --wait --timeout 4s").exits(1).says("still Spreading");
+    site.certwheel("drill --ca --timeout 2s").exits(1).says("Spreading: server lacks");
     site.edit("nginx.conf", " broken;", "");
     site.certwheel("ca rotate --wait").ok().says("Joined");
     traffic.assert_none_failed(100);

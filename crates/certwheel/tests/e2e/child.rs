@@ -78,3 +78,14 @@ fn nginx_as_the_command_rotates_with_no_failed_handshake() {
     traffic.assert_none_failed(30);
     assert!(daemon.stop().success());
 }
+
+#[test]
+fn nginx_behind_a_start_script_is_restarted_and_stopped_with_it() {
+    let site = Site::from_example("nginx");
+    site.write("start", "nginx -p . -c nginx.conf -e stderr; echo ended");
+    let mut daemon = site.daemon(&format!("localhost --verify {} -- sh start", site.address()));
+    site.wait_for_status("proof", "verified");
+    site.certwheel("renew --wait --timeout 1m").ok().says("(verified)");
+    daemon.stop();
+    assert!(std::net::TcpStream::connect(site.address()).is_err());
+}

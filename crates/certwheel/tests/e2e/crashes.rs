@@ -21,10 +21,9 @@ fn assert_whole(site: &Site) {
     assert!(ca["roots"].to_string().contains(&set.root().unwrap().fingerprint().to_string()), "the CA is lost: {ca}");
 }
 
-/// `CERTWHEEL_KILLS=200` is the long run.
 #[test]
 fn r7_a_kill_at_any_moment_leaves_a_whole_set_and_the_next_start_finishes_the_job() {
-    let kills: usize = std::env::var("CERTWHEEL_KILLS").map_or(60, |count| count.parse().unwrap());
+    let kills: usize = if std::env::var_os("CI").is_some() { 60 } else { 200 };
     let (mut rng, mut interrupted) = (fastrand::Rng::with_seed(7), BTreeSet::new());
     let mut site = Site::new();
     for round in 0..kills {
@@ -129,5 +128,23 @@ fn as_root_a_full_state_folder_loses_no_ca_and_publishes_nothing_unrecorded() {
         await 'grep -q \"state failed.*no space is left\" log'
         cmp first.json state/ca.json && cmp first.crt tls/tls.crt && whole
         rm state/filler",
+    );
+}
+
+#[test]
+fn as_root_a_read_only_state_folder_and_then_a_full_store_only_delay_a_ca_rotation() {
+    on_own_mounts(
+        "cp tls/ca.crt first-ca.crt
+        cat /dev/zero >tls/filler || true
+        certwheel ca rotate
+        await 'certwheel ca status | grep -q \"no space is left\"'
+        kill $! && wait $!
+        mount -o remount,ro state
+        rm tls/filler
+        certwheel run --config certwheel.yaml >log 2>&1 &
+        await 'grep -q \"state failed.*read-only\" log'
+        whole && certwheel ca status | grep Spreading
+        mount -o remount,rw state
+        await 'certwheel ca status | grep Steady'",
     );
 }

@@ -230,3 +230,13 @@ fn a_suppliers_new_root_reaches_the_trust_file_first_and_the_old_one_goes_after_
     traffic.wait_to_see(&site.certificates("new-leaf.crt")[0]);
     traffic.assert_none_failed(50);
 }
+
+#[test]
+fn an_rsa_and_an_ecdsa_certificate_on_one_port_are_both_verified() {
+    let site = Site::from_example("nginx");
+    site.edit("nginx.conf", "return 200", "ssl_certificate rsa/tls.crt; ssl_certificate_key rsa/tls.key; return 200");
+    let _rsa = site
+        .daemon(&format!("localhost --out rsa --key-type rsa-2048 --pid-file nginx.pid --verify {}", site.address()));
+    let _running = verified(&site);
+    site.certwheel("drill").ok();
+}

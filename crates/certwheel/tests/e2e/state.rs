@@ -156,3 +156,43 @@ fn status_notices_that_nothing_keeps_a_certificate() {
     site.certwheel("status").ok();
     site.sh("rm -r tls && certwheel status").exits(1).says("does not exist");
 }
+
+#[test]
+fn a_second_run_of_an_edited_config_is_refused_until_the_first_has_read_it() {
+    let site = site_with_a_certificate();
+    let first = site.start("certwheel run --config certwheel.yaml");
+    wait_for("its start", || site.status()["running"] == true);
+    site.edit("certwheel.yaml", "localhost", "other.test");
+    site.once().exits(2).says("send that one SIGHUP");
+    first.signal(rustix::process::Signal::HUP);
+    first.wait_for_log("is valid until");
+    site.once().ok();
+}
+
+#[test]
+fn two_writers_of_one_folder_that_cannot_see_each_other_are_slowed_and_reported() {
+    let site = Site::new();
+    let rivals = ["a", "b"].map(|name| {
+        site.openssl_leaf(name, None);
+        site.config(&[
+            &format!("source: {{files: {{cert: {name}.crt, key: {name}.key}}}}"),
+            "store: [{files: {dir: tls}}]",
+        ]);
+        site.sh(&format!("mv certwheel.yaml {name}.yaml")).ok();
+        site.daemon(&format!("--config {name}.yaml --state state-{name}"))
+    });
+    wait_for("the report", || rivals.iter().any(|rival| rival.count("something keeps changing") > 0));
+}
+
+#[test]
+fn as_root_a_run_on_another_users_state_leaves_that_user_the_key() {
+    let site = Site::new();
+    let as_user = "setpriv --reuid 1234 --regid 1234 --clear-groups ./certwheel run localhost --out own/tls --state own/state --once";
+    site.sh(&format!("install -d -o 1234 -g 1234 own && install $(command -v certwheel) . && {as_user}")).ok();
+    site.sh("certwheel renew --state own/state && certwheel run localhost --out own/tls --state own/state --once")
+        .ok()
+        .says("stored");
+    assert!(!site.sh(as_user).ok().has("stored"));
+    assert_eq!(site.sh("find own ! -user 1234 ! -type l").stdout, "");
+    site.sh(&format!("{as_user} --owner root")).exits(1).says("run as root");
+}

@@ -29,6 +29,7 @@ impl Lineage {
     /// Checks this CA against the marks in a consumer's record and in its stores.
     pub fn admits(&self, recorded: Option<&Mark>, stored: &[&Mark]) -> Result<(), Problem> {
         let is_member = recorded.is_some_and(|mark| mark.lineage == self.mark.lineage);
+        let has_taken_over = |mark: &Mark| self.recovered && mark.founded <= self.mark.founded;
         for mark in recorded.into_iter().chain(stored.iter().copied()) {
             if mark.lineage == self.mark.lineage {
                 if mark.generation > self.mark.generation || !self.roots.contains(&mark.newest_root) {
@@ -37,7 +38,7 @@ impl Lineage {
                         "restore a newer backup, or run `certwheel ca recover` to go on with this one; clients may then need the new ca.crt",
                     ));
                 }
-            } else if !is_member && !(self.recovered && mark.founded <= self.mark.founded) {
+            } else if !is_member && !has_taken_over(mark) {
                 return Err(Problem::new(
                     "the stored certificate is from another certwheel CA than the one in this state",
                     "use the state that it was made with, or run `certwheel ca recover` to move it to this CA; clients then need the new ca.crt",

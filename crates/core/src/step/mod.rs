@@ -5,6 +5,7 @@
 
 mod claims;
 mod reload;
+mod repairs;
 mod source;
 mod store;
 mod trust;
@@ -118,6 +119,7 @@ impl<'a> Pass<'a> {
         }
         self.record.retired = false;
         self.record.rewind(self.now);
+        self.forget_old_repairs();
         self.count_renewal_requests();
         self.record.faults.retain(|fault| match fault.part {
             Part::Trust(index) => index < facts.trust.len(),

@@ -32,13 +32,17 @@ impl Pass<'_> {
             let mark = offer.map_or(held.mark.as_ref(), mark_of);
             let same_ca = held.mark.as_ref().map(|mark| mark.lineage) == mark.map(|mark| mark.lineage);
             let holds_set = holds(held, set);
-            if holds_set && held.damage.is_none() && same_ca {
+            let is_right = holds_set && held.damage.is_none() && same_ca;
+            let is_fought_over = self.is_fought_over(part, is_right);
+            if is_right {
                 // A store that refused the next leaf is not well just because it still holds the last.
-                if !self.needs_leaf || self.record.fault(part).is_some_and(|fault| fault.retry_at.is_none()) {
+                let has_refused =
+                    self.needs_leaf && self.record.fault(part).is_some_and(|fault| fault.retry_at.is_some());
+                if !has_refused && !is_fought_over {
                     self.record.clear(part);
                 }
                 contents.push(Fingerprint::of_parts(std::iter::once(digest).chain(held.rendering)));
-            } else if self.may_try(part) && self.may_swap() {
+            } else if !is_fought_over && self.may_try(part) && self.may_swap() {
                 let is_news = self.record.stored.as_ref().is_none_or(|stored| {
                     stored.leaf != set.pair.leaf().fingerprint() || stored.bundle != fingerprints(&set.bundle)
                 });
@@ -136,6 +140,7 @@ impl Pass<'_> {
             root: set.root().map(Cert::fingerprint),
             bundle: fingerprints(&set.bundle),
             names: leaf.names().iter().map(ToString::to_string).collect(),
+            key_kind: leaf.key_kind(),
             issued_at,
             lifetime_asked,
             not_after,

@@ -3,7 +3,6 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Action, Decision, Pass};
-use crate::Problem;
 use crate::facts::{Held, Trusted};
 use crate::pki::{Cert, Fingerprint, Pair, fingerprints};
 use crate::reason::Reason;
@@ -12,11 +11,6 @@ use crate::time::{SignedDuration, TimestampExt};
 
 /// A one-shot run stays for a settling time up to this long, and leaves a longer one to the next run.
 pub const LONGEST_STAY: SignedDuration = SignedDuration::from_secs(10);
-
-/// After this many repairs, each soon after the last, they are spaced out and reported.
-const QUICK_REPAIRS: u32 = 5;
-const REPAIR_PAUSE: SignedDuration = SignedDuration::from_secs(2);
-const REPAIRS_COUNT_FOR: SignedDuration = SignedDuration::from_mins(10);
 
 impl Pass<'_> {
     pub(super) fn spread_trust(&mut self, bundle: &[Cert]) -> Decision {
@@ -46,8 +40,6 @@ impl Pass<'_> {
         for placed in self.record.placed.iter_mut().filter(|placed| Some(placed.root) != in_use) {
             placed.everywhere_since = everywhere(&placed.root).then(|| placed.everywhere_since.unwrap_or(self.now));
         }
-        let now = self.now;
-        self.record.repairs.retain(|repairs| now < repairs.last.plus(REPAIRS_COUNT_FOR));
         for (index, target) in facts.trust.iter().enumerate() {
             match target {
                 Ok(Trusted::Absent(Some(problem))) | Err(problem) => self.stand(Part::Trust(index), problem.clone()),
@@ -63,19 +55,9 @@ impl Pass<'_> {
 
     fn mend(&mut self, target: usize, add: Vec<Cert>, drop: Vec<Fingerprint>) -> Decision {
         let (part, is_right) = (Part::Trust(target), add.is_empty() && drop.is_empty());
-        let fight =
-            self.record.repairs.iter().find(|repairs| repairs.target == target && repairs.count >= QUICK_REPAIRS);
-        let next_repair = fight.map(|repairs| repairs.last.plus(REPAIR_PAUSE));
-        match next_repair {
-            Some(next) if is_right || self.now < next => {
-                let cause = format!("something keeps taking the root out of trust target {}", target + 1);
-                self.stand(part, Problem::new(cause, "leave the bundle out of your manifests, have your GitOps tool ignore it, and stop any other injector"));
-                if !is_right {
-                    self.stay_until(next, Reason::Retry);
-                }
-            }
-            None if is_right => self.record.clear(part),
-            _ if self.may_try(part) => return Break((Action::Trust { target, add, drop }, Reason::Bundle)),
+        match self.is_fought_over(part, is_right) {
+            false if is_right => self.record.clear(part),
+            false if self.may_try(part) => return Break((Action::Trust { target, add, drop }, Reason::Bundle)),
             _ => {}
         }
         Continue(())

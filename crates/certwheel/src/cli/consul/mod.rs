@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use certwheel_core::Problem;
+use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::printable;
 use tracing::level_filters::LevelFilter;
 
@@ -18,9 +19,8 @@ use super::output::say;
 use crate::cluster::{Access, Cluster, Kind, Object};
 use crate::config::{Config, Description};
 use crate::daemon::assemble::Workshop;
-use crate::daemon::signals::{Signals, is_stop};
+use crate::daemon::signals::Signals;
 use crate::daemon::{self, Options, log};
-use crate::os::signal::Signal;
 
 pub const COMMAND: &str = "webhook-cert-manager";
 /// Consul's tool is gone within a second of a signal.
@@ -28,6 +28,7 @@ const GRACE: Duration = Duration::from_millis(300);
 
 pub async fn run(arguments: &[String]) -> Outcome {
     let mut signals = Signals::catch(false)?;
+    signals.stop_names = ["interrupt", "terminated"];
     let prepared = match flags::parse(arguments) {
         Ok(None) => {
             say(flags::USAGE);
@@ -36,7 +37,7 @@ pub async fn run(arguments: &[String]) -> Outcome {
         Ok(Some(flags)) => tokio::select! {
             biased;
             prepared = prepare(&flags) => prepared,
-            () = async { while !is_stop(signals.next().await.unwrap_or(Signal::TERM)) {} } => return Ok(0),
+            () = signals.stop() => return Ok(0),
         },
         Err(message) => Err(message),
     };
@@ -94,5 +95,13 @@ async fn prepare(flags: &Flags) -> Result<(Config, Workshop), String> {
         certificates.push(description);
     }
     let workshop = Workshop::new(Err(Problem::internal("this mode has no state folder")), cluster);
-    Ok((Config { keeper: COMMAND.into(), folder: Path::new("/").into(), certificates }, workshop))
+    Ok((
+        Config {
+            keeper: COMMAND.into(),
+            version: Fingerprint::of(text.as_bytes()),
+            folder: Path::new("/").into(),
+            certificates,
+        },
+        workshop,
+    ))
 }

@@ -207,6 +207,8 @@ impl Lab {
         let client = Client::for_api(API_SERVER, &home().join("pki"), &path, r#"{"metadata": {"name": "a"}}"#);
         self.kubectl("rollout status deployment/hook --timeout 2m");
         wait_for("the webhook to answer", || (0..10).all(|_| client.call().is_ok()));
+        // A kept connection would hide a wrong certificate.
+        self.sh("curl -ski -d '{}' https://$(kubectl get service hook -o jsonpath={.spec.clusterIP}) | grep -i 'connection: close'").ok();
         client.keep_calling()
     }
 

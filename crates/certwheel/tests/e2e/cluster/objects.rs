@@ -264,7 +264,9 @@ fn r45_secrets_are_asked_for_by_name_and_a_missing_right_is_named_and_backed_off
     assert!(lab.get("secret/hook-tls").is_null(), "no leaf before its root is trusted");
     let refused = || {
         let watches = lab.requests().into_iter().filter(|request| {
-            request["verb"] == "watch" && request["objectRef"]["resource"] == "mutatingwebhookconfigurations"
+            request["verb"] == "watch"
+                && request["stage"] == "ResponseComplete"
+                && request["objectRef"]["resource"] == "mutatingwebhookconfigurations"
         });
         watches
             .map(|request| request["requestReceivedTimestamp"].as_str().unwrap().parse::<Timestamp>().unwrap())

@@ -106,6 +106,7 @@ fn r16_pods_whose_mount_lags_hold_each_stage_and_no_call_fails() {
 fn pods_that_never_reload_are_named_and_one_restart_cures_them() {
     let lab = Lab::from_example("kubernetes");
     lab.apply(&lab.read("webhook.yaml").replace("kill -HUP $server;", ""));
+    lab.kubectl("delete pods --all");
     lab.grant();
     let mut keeper = lab.keeper();
     lab.kubectl("rollout status deployment/hook --timeout 2m");
