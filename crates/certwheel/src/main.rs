@@ -3,11 +3,12 @@
 //!
 //! `cli` reads the command line, and `config` turns it or a file into descriptions. `daemon` plugs
 //! the kinds (`source`, `trust`, `store`, `reload`, `verify`) into the `engine`, which keeps its
-//! memory in `state`. The kinds share `os` and `cluster`, and do not know each other.
+//! memory in `state`; `controller` does so for Kubernetes objects. The kinds share `os` and `cluster`, and do not know each other.
 
 mod cli;
 mod cluster;
 mod config;
+mod controller;
 mod daemon;
 mod engine;
 mod os;

@@ -63,20 +63,18 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
     let mut find = |stage: &'static str, cause: String, fix: &str| {
         findings.push(Finding { stage, problem: Problem::new(cause, fix) })
     };
+    let check_keeper = format!("check that {} is running, and read its log", record.about.keeper_title());
     let how_to_renew = match record.about.renewable {
         _ if is_failing => "mend the fault above",
+        true if record.about.generation.is_some() => &check_keeper,
         true => "start its `certwheel run` again, or drop it with `certwheel forget`",
-        false => "renew it at its source, and check that its `certwheel run` is running",
+        false => &format!("renew it at its source, and check that {} is running", record.about.keeper_title()),
     };
     let lagging = record.serving.as_ref().map(|serving| serving.lagging.join(", and ")).unwrap_or_default();
     let condition = match &record.stored {
         None => {
             if !is_failing {
-                find(
-                    "store",
-                    "no certificate has been stored yet".into(),
-                    "check that its `certwheel run` is running, and read its log",
-                );
+                find("store", "no certificate has been stored yet".into(), &check_keeper);
             }
             Condition::Missing
         }

@@ -8,6 +8,7 @@
 
 pub mod authority;
 pub mod facts;
+pub mod grant;
 pub mod health;
 pub mod pki;
 mod problem;

@@ -21,6 +21,11 @@ impl Problem {
         Self { cause: format!("{place}: {}", self.cause), fix: self.fix }
     }
 
+    /// The reverse of `to_string`.
+    pub fn from_sentence(text: &str) -> Self {
+        text.split_once("; ").map_or_else(|| Self::new(text, "read the log"), |(cause, fix)| Self::new(cause, fix))
+    }
+
     /// For failures that no input should be able to cause.
     pub fn internal(error: impl Display) -> Self {
         Self::new(format!("internal error: {error}"), "report this as a bug in certwheel")

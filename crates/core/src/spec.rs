@@ -46,6 +46,16 @@ pub struct About {
     pub verify: Vec<Target>,
     pub min_proof: Proof,
     pub ca: Policy,
+    /// The generation of the object that describes it, where the controller keeps it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub generation: Option<u64>,
+}
+
+impl About {
+    /// What keeps it, in a message.
+    pub fn keeper_title(&self) -> &'static str {
+        if self.generation.is_some() { "the controller" } else { "its `certwheel run`" }
+    }
 }
 
 /// Where a stored set can be read.

@@ -13,12 +13,13 @@ use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, human, par
 use futures_util::future::join_all;
 use serde::Serialize;
 
+use super::ca_handle::Ca;
 use super::output::{Tone, paint, say, say_json, say_problem};
 use super::scope::{Content, Found, LOOK_EVERY, Scope, ScopeFlags};
-use super::{Failure, Outcome, ca, renew};
+use super::{Failure, Outcome, renew};
 use crate::engine::{Event, Push, differences};
 use crate::os::net;
-use crate::state::Ledger;
+
 use crate::verify::Probe;
 
 /// Between two handshakes with one target, so that a drill is no load test.
@@ -75,7 +76,10 @@ struct Drill<'a> {
 pub async fn run(args: Args) -> Outcome {
     let scope = args.scope.open()?;
     let mut records = scope.select(args.certificate.as_deref()).await?;
-    records.retain(|Found { record, .. }| !record.about.verify.is_empty() && (!args.ca || record.authority.is_some()));
+    let authority = args.ca.then(|| scope.only_authority()).transpose()?;
+    records.retain(|found| {
+        !found.record.about.verify.is_empty() && authority.as_ref().is_none_or(|ca| ca.signs(&found.record))
+    });
     if records.is_empty() {
         let which = args
             .certificate
@@ -89,7 +93,6 @@ pub async fn run(args: Args) -> Outcome {
     } else if let Some(idle) = records.iter().find(|found| found.is_kept() == Some(false)) {
         return Err(idle.not_running().into());
     }
-    let authority = args.ca.then(|| scope.only_authority()).transpose()?;
     let system_roots = std::cell::LazyCell::new(net::system_roots as fn() -> Vec<Cert>);
     let drill = Drill {
         scope: &scope,
@@ -99,7 +102,7 @@ pub async fn run(args: Args) -> Outcome {
         served: RefCell::default(),
         system_roots,
     };
-    let probe = |target: &Target| Probe { target: target.clone(), cluster: scope.workshop.cluster.clone() };
+    let probe = |target: &Target| Probe::new(target.clone(), scope.workshop.cluster.clone());
     let targets: Vec<(&Record, Probe)> = records
         .iter()
         .flat_map(|Found { record, .. }| record.about.verify.iter().map(move |target| (record, probe(target))))
@@ -113,7 +116,7 @@ pub async fn run(args: Args) -> Outcome {
         )
         .into());
     }
-    let rotation = tokio::time::timeout(args.timeout.unsigned_abs(), drill.rotate(&records, authority));
+    let rotation = tokio::time::timeout(args.timeout.unsigned_abs(), drill.rotate(&records, authority.as_ref()));
     let outcome = tokio::select! {
         outcome = rotation => outcome,
         _ = join_all(targets.iter().map(|(record, target)| drill.keep_shaking(record, target))) => Ok(Ok(())),
@@ -137,7 +140,7 @@ pub async fn run(args: Args) -> Outcome {
 }
 
 impl Drill<'_> {
-    async fn rotate(&self, records: &[Found], authority: Option<&Ledger>) -> Result<(), Problem> {
+    async fn rotate(&self, records: &[Found], authority: Option<&Ca>) -> Result<(), Problem> {
         let watch = async {
             let mut seen: Vec<Record> = records.iter().map(|found| found.record.clone()).collect();
             loop {
@@ -151,7 +154,7 @@ impl Drill<'_> {
         };
         let work = async {
             match authority {
-                Some(ledger) => self.rotate_ca(ledger).await,
+                Some(ca) => self.rotate_ca(ca).await,
                 None => self.renew(records).await,
             }
         };
@@ -179,35 +182,36 @@ impl Drill<'_> {
         Ok(())
     }
 
-    async fn rotate_ca(&self, ledger: &Ledger) -> Result<(), Problem> {
-        let mut authority = ca::push(ledger, Push::Begin).await?.authority;
-        let (last_generation, old_root) =
-            (ca::end_of_rotation(&authority), authority.current.certificate.fingerprint());
+    async fn rotate_ca(&self, ca: &Ca) -> Result<(), Problem> {
+        let before = ca.rotatable().await?;
+        let (mut status, old_root) = (ca.push(Push::Begin).await?, before.roots.first().map(|root| root.fingerprint));
         let (mut noted, mut waits): (Option<u64>, Vec<String>) = (None, Vec::new());
         loop {
-            if noted.replace(authority.generation) != Some(authority.generation) {
-                self.note(format!("the CA is {}", authority.stage.name()));
+            if let Some(stage) = status.stage.filter(|_| noted.replace(status.step) != Some(status.step)) {
+                self.note(format!("the CA is {}", stage.name()));
             }
             // Dropping the old root is one more reload, so it is part of the drill.
             let is_through = |found: &Found| {
                 let record = &found.record;
-                let has_dropped = record.stored.as_ref().is_some_and(|stored| !stored.bundle.contains(&old_root))
+                let has_dropped = record
+                    .stored
+                    .as_ref()
+                    .is_some_and(|stored| old_root.is_none_or(|root| !stored.bundle.contains(&root)))
                     && record.reloads_done();
-                has_dropped || found.is_kept() == Some(false) || record.authority.is_none()
+                has_dropped || found.is_kept() == Some(false) || !ca.signs(record) || record.stored.is_none()
             };
-            if authority.generation >= last_generation && self.scope.certificates().await?.iter().all(is_through) {
+            if status.step >= before.end_of_rotation() && self.scope.certificates().await?.iter().all(is_through) {
                 tokio::time::sleep(LOOK_EVERY * 10).await;
                 return Ok(());
             }
             tokio::time::sleep(LOOK_EVERY).await;
-            let standing = ca::push(ledger, Push::None).await?;
+            status = ca.push(Push::None).await?;
             // Every consumer blocks a stage for a moment, so only a wait that lasts is news.
-            if Timestamp::now().duration_since(standing.authority.since) > SECOND * 2 {
-                let lines = ca::progress(&standing).split_off(1);
+            if status.since.is_some_and(|since| Timestamp::now().duration_since(since) > SECOND * 3) {
+                let lines: Vec<String> = status.progress().into_iter().skip(1).collect();
                 lines.iter().filter(|line| !waits.contains(line)).for_each(|line| self.note(line.clone()));
                 waits = lines;
             }
-            authority = standing.authority;
         }
     }
 

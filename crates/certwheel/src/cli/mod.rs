@@ -1,8 +1,11 @@
 //! The command line. Exit codes: 0 good, 1 a certificate or rotation is not good, 2 usage or config.
 
 mod ca;
+mod ca_handle;
+mod ca_status;
 mod check;
 mod consul;
+mod controller;
 mod drill;
 mod inspect;
 mod manifests;
@@ -48,6 +51,8 @@ enum Command {
     Forget(renew::ForgetArgs),
     /// Print a Deployment that runs a config, with the least RBAC for it
     Manifests(manifests::Args),
+    /// Keep the cluster's RotatingCertificates and Authorities; the chart runs this
+    Controller(controller::Args),
     /// Stand in for Consul's tool of this name, with its flags and config
     #[command(name = consul::COMMAND, disable_help_flag = true)]
     WebhookCertManager {
@@ -96,6 +101,7 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Drill(args) => drill::run(args).await,
         Command::Forget(args) => renew::forget(args).await,
         Command::Manifests(args) => manifests::run(&args),
+        Command::Controller(args) => controller::run(args).await,
         // As they were typed: clap drops a leading `--`, which means something to Go.
         Command::WebhookCertManager { .. } => consul::run(&std::env::args().skip(2).collect::<Vec<String>>()).await,
         Command::Completions { shell } => {

@@ -88,7 +88,7 @@ pub async fn ask(records: Vec<Found>) -> Result<Vec<Asked>, Problem> {
     }
     let mut asked: Vec<Asked> = Vec::new();
     for found in renewable {
-        let record = found.ledger.update_record(&found.id, |record| record.renewals_asked += 1).await?;
+        let record = found.ledger.request_renewal(&found.id).await?;
         asked.push(Asked(Found { record, ..found }));
     }
     Ok(asked)
@@ -112,7 +112,9 @@ impl Asked {
         } else if self.0.is_kept() == Some(false) {
             return Err(self.0.not_running());
         }
-        let under_way = || Problem::new("the renewal is still under way", "read the log of its `certwheel run`");
+        let under_way = || {
+            Problem::new("the renewal is still under way", format!("read the log of {}", record.about.keeper_title()))
+        };
         Ok(Some(
             health
                 .findings

@@ -12,10 +12,17 @@ use certwheel_core::pki::{Cert, pem};
 use certwheel_core::record::Record;
 use certwheel_core::spec::{About, Place};
 use certwheel_core::text::quote;
+use futures_util::future::join_all;
+use serde_json::Value;
 
 use super::Failure;
-use crate::cluster::{Access, Cluster, parse_name, secret};
+use super::ca_handle::{Ca, kept_status};
+use super::ca_status::CaStatus;
+use crate::cluster::{Access, Cluster, Kind, Query, id_of, parse_name, secret};
 use crate::config::{Config, Home, SourceKind};
+use crate::controller::api;
+use crate::controller::api::certificate::DEFAULT_AUTHORITY;
+use crate::controller::shelf::OfObjects;
 use crate::daemon::assemble::{Workshop, record_id};
 use crate::os::files::{read_pem, resolve};
 use crate::state::{Folder, Ledger};
@@ -40,14 +47,28 @@ pub struct ScopeFlags {
     /// The CA that is kept in this Secret, and its certificates
     #[arg(long, value_name = "NAME", value_parser = parse_name, conflicts_with_all = ["config", "state"])]
     ca_secret: Option<String>,
+    /// The controller's objects under this Authority
+    #[arg(long, value_name = "NAME", value_parser = parse_name, conflicts_with_all = ["config", "state", "ca_secret"])]
+    authority: Option<String>,
+    /// The controller's objects in every namespace. With -n alone, those in that one
+    #[arg(long, short = 'A', conflicts_with_all = ["config", "state", "ca_secret", "namespace"])]
+    all_namespaces: bool,
     #[command(flatten)]
     place: PlaceFlags,
 }
 
+/// Which of the controller's objects are meant.
+struct Objects {
+    ledger: Arc<Ledger>,
+    authority: Option<String>,
+    is_everywhere: bool,
+}
+
 pub struct Scope {
+    objects: Option<Objects>,
     pub workshop: Workshop,
     /// The ledgers that may hold a built-in CA.
-    pub authorities: Vec<Arc<Ledger>>,
+    authorities: Vec<Arc<Ledger>>,
     /// The names of the config's certificates, by ledger and id.
     described: Option<BTreeMap<(Arc<str>, String), String>>,
 }
@@ -72,10 +93,21 @@ impl PlaceFlags {
 impl ScopeFlags {
     pub fn open(&self) -> Result<Scope, Failure> {
         let mut workshop = self.place.workshop();
+        let (namespace, authority) = (self.place.access.namespace.clone(), self.authority.clone());
+        let names_a_place = self.config.is_some() || self.ca_secret.is_some() || self.place.state.is_some();
+        if !names_a_place && (namespace.is_some() || authority.is_some() || self.all_namespaces) {
+            let name = namespace.as_ref().map_or("the cluster".into(), |name| format!("namespace {name}"));
+            let (cluster, is_everywhere) = (workshop.cluster.clone(), namespace.is_none());
+            let shelf = OfObjects { cluster, namespace: namespace.unwrap_or_default(), authority: authority.clone() };
+            let objects =
+                Some(Objects { ledger: Arc::new(Ledger::new(&name, Box::new(shelf))), authority, is_everywhere });
+            return Ok(Scope { objects, workshop, authorities: Vec::new(), described: None });
+        }
         let Some(path) = &self.config else {
             let in_secret = |name: &String| Home::in_secret(secret::object(workshop.cluster.default_namespace(), name));
             let home = self.ca_secret.as_ref().map_or(Home::StateFolder, in_secret);
             return Ok(Scope {
+                objects: None,
                 authorities: vec![workshop.ledger(home).map_err(Failure::usage)?],
                 workshop,
                 described: None,
@@ -92,7 +124,7 @@ impl ScopeFlags {
                 authorities.push(ledger);
             }
         }
-        Ok(Scope { workshop, authorities, described: Some(described) })
+        Ok(Scope { objects: None, workshop, authorities, described: Some(described) })
     }
 }
 
@@ -101,7 +133,8 @@ impl Scope {
     pub async fn certificates(&self) -> Result<Vec<Found>, Problem> {
         let named = |name: &str| Record { about: About { name: name.into(), ..About::default() }, ..Record::default() };
         let mut all: Vec<Found> = Vec::new();
-        for (_, ledger) in &self.workshop.ledgers {
+        let of_objects = self.objects.iter().map(|objects| &objects.ledger);
+        for ledger in self.workshop.ledgers.iter().map(|(_, ledger)| ledger).chain(of_objects) {
             let mut records: BTreeMap<String, Result<Record, Problem>> =
                 ledger.consumers().await?.into_iter().map(|Consumer { id, record }| (id, record)).collect();
             records.retain(|_, record| !record.as_ref().is_ok_and(|record| record.retired));
@@ -119,8 +152,12 @@ impl Scope {
             }));
         }
         all.sort_by(|a, b| a.name().cmp(b.name()));
-        match self.authorities.first() {
-            Some(ledger) if all.is_empty() => Err(not_here("are no certificates", ledger)),
+        match (self.authorities.first(), &self.objects) {
+            (Some(ledger), _) if all.is_empty() => Err(not_here("are no certificates", ledger)),
+            (_, Some(Objects { ledger, is_everywhere: false, .. })) if all.is_empty() => Err(Problem::new(
+                format!("there are no such certificates in {}", ledger.name()),
+                "use -A for every namespace, or --config for those of `certwheel run`",
+            )),
             _ => Ok(all),
         }
     }
@@ -129,7 +166,12 @@ impl Scope {
     pub async fn select(&self, wanted: Option<&str>) -> Result<Vec<Found>, Failure> {
         let mut chosen = self.certificates().await?;
         let names: Vec<String> = chosen.iter().take(10).map(|found| quote(found.name())).collect();
-        chosen.retain(|found| wanted.is_none_or(|wanted| found.name() == wanted || found.id == wanted));
+        let is_in_one_namespace = self.objects.as_ref().is_some_and(|objects| !objects.is_everywhere);
+        let is_named = |found: &Found, wanted: &str| {
+            let short = found.id.split_once('/').map(|(_, name)| name).filter(|_| is_in_one_namespace);
+            found.name() == wanted || found.id == wanted || short == Some(wanted)
+        };
+        chosen.retain(|found| wanted.is_none_or(|wanted| is_named(found, wanted)));
         if chosen.is_empty() {
             let cause = format!("there is no certificate {}", quote(wanted.unwrap_or_default()));
             return Err(Failure::usage(Problem::new(cause, format!("choose from {}", names.join(", ")))));
@@ -137,10 +179,35 @@ impl Scope {
         chosen.iter().find_map(|found| found.unreadable.clone()).map_or(Ok(chosen), |problem| Err(problem.into()))
     }
 
-    /// For the commands that change a CA.
-    pub fn only_authority(&self) -> Result<&Ledger, Failure> {
+    /// The CAs that `status` shows. A namespace's user may not be allowed to see any Authority.
+    pub async fn statuses(&self) -> Result<Vec<CaStatus>, Problem> {
+        let mut all: Vec<CaStatus> =
+            join_all(self.authorities.iter().map(|ledger| kept_status(ledger))).await.into_iter().flatten().collect();
+        match &self.objects {
+            Some(Objects { authority: Some(name), .. }) => {
+                all.push(Ca::Authority(self.workshop.cluster.clone(), name.clone()).status().await?);
+            }
+            Some(Objects { is_everywhere: true, .. }) => {
+                let add = |found: &Value| {
+                    all.push(CaStatus::of_authority(&id_of(found), api::read(&found["status"]).unwrap_or_default()))
+                };
+                self.workshop.cluster.each(&Query::whole(Kind::AUTHORITY.everywhere()), add).await?;
+            }
+            _ => {}
+        }
+        Ok(all)
+    }
+
+    /// For the commands that are about one CA.
+    pub fn only_authority(&self) -> Result<Ca, Failure> {
+        if let Some(Objects { authority, .. }) = &self.objects {
+            return Ok(Ca::Authority(
+                self.workshop.cluster.clone(),
+                authority.as_deref().unwrap_or(DEFAULT_AUTHORITY).into(),
+            ));
+        }
         match &self.authorities[..] {
-            [ledger] => Ok(ledger),
+            [ledger] => Ok(Ca::Kept(ledger.clone())),
             [] => Err(Failure::usage(Problem::new(
                 "this config does not use the built-in CA",
                 "rotate the CA where its certificates come from",
@@ -190,6 +257,12 @@ impl Found {
     }
 
     pub fn not_running(&self) -> Problem {
+        if self.record.about.generation.is_some() {
+            return Problem::new(
+                format!("the controller has not seen {} yet", quote(self.name())),
+                "check that it is running",
+            );
+        }
         Problem::new(
             format!("no `certwheel run` is running for {}", quote(self.name())),
             "start it, or run it with --once",
@@ -205,6 +278,6 @@ impl Found {
 pub fn not_here(lack: &str, ledger: &Ledger) -> Problem {
     Problem::new(
         format!("there {lack} in {}", ledger.name()),
-        "give the --state or --config that `certwheel run` uses, as the same user; or --ca-secret",
+        "give the --state or --config that `certwheel run` uses, as the same user; or --ca-secret; or for the controller -n or -A",
     )
 }

@@ -8,7 +8,7 @@ use certwheel_core::time::{Timestamp, TimestampExt, human, relative};
 use serde::Serialize;
 
 use super::Outcome;
-use super::ca::CaStatus;
+use super::ca_status::CaStatus;
 use super::output::{Tone, bar, paint, say, say_json, say_problem, say_table};
 use super::scope::{Content, Found, Scope, ScopeFlags};
 
@@ -57,7 +57,7 @@ pub async fn run(args: Args) -> Outcome {
     for consumer in scope.certificates().await? {
         certificates.push(Entry::new(&scope, consumer, now).await);
     }
-    let authorities: Vec<CaStatus> = CaStatus::read_all(&scope, now).await;
+    let authorities: Vec<CaStatus> = scope.statuses().await?;
     let status = Status {
         ok: certificates.iter().all(|entry| entry.ok) && authorities.iter().all(CaStatus::is_well),
         certificates,
@@ -160,8 +160,11 @@ async fn store_mismatch(scope: &Scope, found: &Found) -> Option<Problem> {
     let record = &found.record;
     let known = [record.stored.as_ref().map(|stored| stored.leaf), record.issued.as_ref().map(|issued| issued.leaf)];
     // The folder of a record in a cluster may be on any machine.
-    let is_in_reach =
-        |place: &&Place| !place.is_supplied() && (found.is_kept().is_some() || matches!(place, Place::Secret { .. }));
+    let is_in_reach = |place: &&Place| {
+        !place.is_supplied()
+            && record.about.generation.is_none()
+            && (found.is_kept().is_some() || matches!(place, Place::Secret { .. }))
+    };
     for place in record.about.stores.iter().filter(is_in_reach) {
         let cause = match scope.read(place, Content::Chain).await {
             Ok(chain) if known.contains(&Some(chain[0].fingerprint())) => continue,

@@ -3,7 +3,9 @@
 //! Objects stay untyped, so that fields which this version does not know survive a write, and so
 //! that no `Debug` of a Secret exists to be logged.
 
+mod cached;
 mod connect;
+mod follow;
 mod object;
 pub mod secret;
 mod watch;
@@ -16,9 +18,11 @@ use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::{Method, Request, Response, StatusCode};
 use kube::client::Body;
 use serde_json::Value;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
+pub use self::cached::Cached;
 pub use self::connect::Access;
+pub use self::follow::{Follower, News};
 use self::object::escape;
 pub use self::object::{Kind, Object, Right, parse_name};
 use crate::engine::Written;
@@ -26,12 +30,50 @@ use crate::os::command::last_words;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const PAGE: usize = 100;
+/// Watches do not count.
+const REQUESTS_AT_ONCE: usize = 24;
+const WHOLE: &str = "application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 /// It connects at its first use, so a config with no Kubernetes object needs no cluster.
 pub struct Cluster {
     access: Access,
     client: OnceCell<kube::Client>,
     namespace: OnceLock<String>,
+    turns: Semaphore,
+}
+
+/// Which objects to list or watch, and how much of each.
+#[derive(Clone)]
+pub struct Query {
+    pub all: Object,
+    pub labels: String,
+    pub fields: String,
+    pub is_metadata_only: bool,
+}
+
+impl Query {
+    pub fn whole(all: Object) -> Self {
+        Self { all, labels: String::new(), fields: String::new(), is_metadata_only: false }
+    }
+
+    pub fn metadata(all: Object) -> Self {
+        Self { is_metadata_only: true, ..Self::whole(all) }
+    }
+
+    pub fn labelled(self, labels: &str) -> Self {
+        Self { labels: labels.into(), ..self }
+    }
+
+    fn path(&self, more: &str) -> String {
+        format!(
+            "{}?labelSelector={}&fieldSelector={}&{more}",
+            self.all.path(),
+            escape(&self.labels),
+            escape(&self.fields)
+        )
+    }
 }
 
 struct Call<'a> {
@@ -41,6 +83,7 @@ struct Call<'a> {
     method: Method,
     path: String,
     body: Option<(&'static str, &'a Value)>,
+    accept: &'static str,
 }
 
 enum Answer {
@@ -60,7 +103,12 @@ pub enum Existence {
 
 impl Cluster {
     pub fn new(access: Access) -> Self {
-        Self { access, client: OnceCell::new(), namespace: OnceLock::new() }
+        Self { access, client: OnceCell::new(), namespace: OnceLock::new(), turns: Semaphore::new(REQUESTS_AT_ONCE) }
+    }
+
+    /// The same cluster, for requests that must not queue behind this one's.
+    pub fn side_door(&self) -> Self {
+        Self { client: OnceCell::new_with(self.client.get().cloned()), ..Self::new(self.access.clone()) }
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -87,7 +135,7 @@ impl Cluster {
     }
 
     pub async fn existence(&self, object: &Object) -> Existence {
-        let status = tokio::time::timeout(TIMEOUT, self.send(&Call::get(object), "application/json")).await;
+        let status = tokio::time::timeout(TIMEOUT, self.send(&Call::get(object))).await;
         match status.ok().and_then(Result::ok).map(|response| response.status()) {
             Some(StatusCode::OK) => Existence::Present,
             Some(StatusCode::NOT_FOUND) => Existence::Absent,
@@ -98,17 +146,42 @@ impl Cluster {
 
     /// Creates `content`, or if it has a resource version replaces the object at that version.
     pub async fn write(&self, object: &Object, content: &Value) -> Result<Written, Problem> {
+        Ok(self.put(object, content).await?.map_or(Written::Conflict, |_| Written::Yes))
+    }
+
+    /// As [`Self::write`], but gives what was stored. `None` is a conflict.
+    pub async fn put(&self, object: &Object, content: &Value) -> Result<Option<Value>, Problem> {
         let (is_new, all) = (content["metadata"]["resourceVersion"].is_null(), object.all(object.kind));
         let (verb, method, path) =
             if is_new { ("create", Method::POST, all.path()) } else { ("update", Method::PUT, object.path()) };
-        match self.call(Call { object, verb, method, path, body: Some(("application/json", content)) }).await? {
-            Answer::Done(_) => Ok(Written::Yes),
+        match self.call(Call { verb, method, path, body: Some((WHOLE, content)), ..Call::get(object) }).await? {
+            Answer::Done(stored) => Ok(Some(stored)),
             Answer::NotFound if is_new => Err(Problem::new(
-                format!("cannot create {object}: its namespace does not exist"),
+                format!("cannot create {object}: its namespace or its kind does not exist"),
                 "create the namespace, or correct its name",
             )),
-            Answer::NotFound | Answer::Conflict => Ok(Written::Conflict),
+            Answer::NotFound | Answer::Conflict => Ok(None),
         }
+    }
+
+    /// Replaces a subresource, such as `status`. Gives the new resource version, or `None` for a conflict.
+    pub async fn put_part(&self, object: &Object, part: &str, content: &Value) -> Result<Option<String>, Problem> {
+        let (path, body) = (format!("{}/{part}", object.path()), Some((WHOLE, content)));
+        let call = Call { object, verb: "update", method: Method::PUT, path, body, accept: METADATA };
+        Ok(if let Answer::Done(stored) = self.call(call).await? { Some(version(&stored).into()) } else { None })
+    }
+
+    /// For a custom resource, where the rest of the object may be left out.
+    pub async fn put_status(&self, object: &Object, at: &str, status: &Value) -> Result<Option<String>, Problem> {
+        let mut content = object.blank();
+        (content["metadata"]["resourceVersion"], content["status"]) = (at.into(), status.clone());
+        self.put_part(object, "status", &content).await
+    }
+
+    /// It is an error if the object is not there.
+    pub async fn annotate(&self, object: &Object, key: &str, value: &str) -> Result<(), Problem> {
+        let patched = self.patch(object, &serde_json::json!({"metadata": {"annotations": {key: value}}})).await?;
+        if patched == Written::Yes { Ok(()) } else { Err(secret::missing(object)) }
     }
 
     /// A list is a JSON patch, and a map is a merge patch.
@@ -127,29 +200,33 @@ impl Cluster {
         labels: &str,
         pick: impl Fn(&Value) -> Option<T>,
     ) -> Result<Vec<T>, Problem> {
-        let (pods, mut picked, mut next) = (beside.all(&Kind::POD), Vec::new(), String::new());
+        let query = Query { fields: "status.phase=Running".into(), ..Query::whole(beside.all(&Kind::POD)) };
+        let mut picked: Vec<T> = Vec::new();
+        self.each(&query.labelled(labels), |pod| picked.extend(pick(pod))).await?;
+        Ok(picked)
+    }
+
+    /// Only one page is held at a time. Gives the resource version of the list.
+    pub async fn each(&self, query: &Query, mut visit: impl FnMut(&Value)) -> Result<String, Problem> {
+        let (accept, mut next) = (if query.is_metadata_only { METADATA_LIST } else { WHOLE }, String::new());
         loop {
-            let query = format!(
-                "limit={PAGE}&fieldSelector=status.phase%3DRunning&labelSelector={}&continue={}",
-                escape(labels),
-                escape(&next)
-            );
-            let Answer::Done(page) =
-                self.call(Call { verb: "list", path: format!("{}?{query}", pods.path()), ..Call::get(&pods) }).await?
+            let path = query.path(&format!("limit={PAGE}&continue={}", escape(&next)));
+            let Answer::Done(page) = self.call(Call { verb: "list", path, accept, ..Call::get(&query.all) }).await?
             else {
-                return Ok(picked);
+                return Err(not_installed(query.all.kind));
             };
-            picked.extend(items(&page["items"]).filter_map(&pick));
+            items(&page["items"]).for_each(&mut visit);
             next = text(&page["metadata"]["continue"]).into();
             if next.is_empty() {
-                return Ok(picked);
+                return Ok(version(&page).into());
             }
         }
     }
 
     async fn call(&self, call: Call<'_>) -> Result<Answer, Problem> {
+        let _turn = self.turns.acquire().await;
         let exchange = async {
-            let response = self.send(&call, "application/json").await?;
+            let response = self.send(&call).await?;
             Ok((response.status(), response.into_body().collect_bytes().await.map_err(|error| unreachable(&error))?))
         };
         let silent =
@@ -159,20 +236,22 @@ impl Cluster {
             (_, Some(value)) if status.is_success() => Ok(Answer::Done(value)),
             // A proxy's 404 must not pass for a Secret that is gone.
             (StatusCode::NOT_FOUND, Some(value)) if value["reason"] == "NotFound" => Ok(Answer::NotFound),
+            (StatusCode::NOT_FOUND, None) if call.object.kind.group.contains('.') => {
+                Err(not_installed(call.object.kind))
+            }
             (StatusCode::CONFLICT, _) => Ok(Answer::Conflict),
             (_, value) => Err(call.refusal(status, text(&value.unwrap_or_default()["message"]))),
         }
     }
 
-    async fn send(&self, call: &Call<'_>, accept: &str) -> Result<Response<Body>, Problem> {
-        let (format, body) =
-            call.body.map_or(("application/json", Vec::new()), |(format, body)| (format, body.to_string().into()));
+    async fn send(&self, call: &Call<'_>) -> Result<Response<Body>, Problem> {
+        let (format, body) = call.body.map_or((WHOLE, Vec::new()), |(format, body)| (format, body.to_string().into()));
         let query = if call.body.is_some() { "?fieldManager=certwheel" } else { "" };
         let request = Request::builder()
             .method(&call.method)
             .uri(format!("{}{query}", call.path))
             .header(CONTENT_TYPE, format)
-            .header(ACCEPT, accept);
+            .header(ACCEPT, call.accept);
         let request = request
             .header("user-agent", concat!("certwheel/", env!("CARGO_PKG_VERSION")))
             .body(body.into())
@@ -187,7 +266,7 @@ impl Cluster {
 
 impl<'a> Call<'a> {
     fn get(object: &'a Object) -> Self {
-        Self { object, verb: "get", method: Method::GET, path: object.path(), body: None }
+        Self { object, verb: "get", method: Method::GET, path: object.path(), body: None, accept: WHOLE }
     }
 
     fn refusal(&self, status: StatusCode, message: &str) -> Problem {
@@ -201,6 +280,8 @@ impl<'a> Call<'a> {
                 } else {
                     format!("in namespace {}", object.namespace)
                 };
+                let is_ours = *group == Kind::AUTHORITY.group;
+                let hint = if is_ours { "" } else { "; for a config, `certwheel manifests` prints every right needed" };
                 let who = message
                     .split("User ")
                     .nth(1)
@@ -208,7 +289,7 @@ impl<'a> Call<'a> {
                     .unwrap_or("this account");
                 Problem::new(
                     format!("{who} may not {verb} {object}"),
-                    format!("grant `{verb}` on `{resource}` {place}; `certwheel manifests` prints every right needed"),
+                    format!("grant `{verb}` on `{resource}` {place}{hint}"),
                 )
             }
             StatusCode::UNAUTHORIZED => {
@@ -242,6 +323,29 @@ fn unreachable(error: &kube::Error) -> Problem {
         format!("the API server cannot be reached: {cause}"),
         "check the cluster, and that kubectl works from here",
     )
+}
+
+fn not_installed(kind: &Kind) -> Problem {
+    Problem::new(
+        format!("the cluster does not know the kind {} of {}", kind.name, kind.api_version()),
+        "install its CustomResourceDefinition; certwheel's own come with its chart",
+    )
+}
+
+pub fn version(object: &Value) -> &str {
+    text(&object["metadata"]["resourceVersion"])
+}
+
+pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
+    text(&object["metadata"]["annotations"][key])
+}
+
+/// `NAMESPACE/NAME`, or `NAME` for a cluster-wide object.
+pub fn id_of(object: &Value) -> String {
+    match ["namespace", "name"].map(|field| text(&object["metadata"][field])) {
+        ["", name] => name.into(),
+        parts => parts.join("/"),
+    }
 }
 
 /// Empty for anything but a string.

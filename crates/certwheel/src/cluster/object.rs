@@ -14,10 +14,11 @@ pub struct Kind {
     pub name: &'static str,
     pub group: &'static str,
     pub resource: &'static str,
+    pub version: &'static str,
 }
 
 const fn kind(name: &'static str, group: &'static str, resource: &'static str) -> Kind {
-    Kind { name, group, resource }
+    Kind { name, group, resource, version: "v1" }
 }
 
 impl Kind {
@@ -36,8 +37,26 @@ impl Kind {
     pub const API_SERVICE: Self = kind("APIService", "apiregistration.k8s.io", "apiservices");
     pub const CRD: Self = kind("CustomResourceDefinition", "apiextensions.k8s.io", "customresourcedefinitions");
 
+    pub const NAMESPACE: Self = kind("Namespace", "", "namespaces");
+    pub const LEASE: Self = kind("Lease", "coordination.k8s.io", "leases");
+    pub const CSR: Self = kind("CertificateSigningRequest", "certificates.k8s.io", "certificatesigningrequests");
+    pub const AUTHORITY: Self = Self { version: "v1alpha1", ..kind("Authority", "certwheel.dev", "authorities") };
+    pub const CERTIFICATE: Self =
+        Self { version: "v1alpha1", ..kind("RotatingCertificate", "certwheel.dev", "rotatingcertificates") };
+
     pub fn api_version(&self) -> String {
-        if self.group.is_empty() { "v1".into() } else { format!("{}/v1", self.group) }
+        if self.group.is_empty() { self.version.into() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    /// All objects of this kind, in every namespace.
+    pub fn everywhere(&'static self) -> Object {
+        Object::new(self, "", "")
+    }
+
+    /// From `NAMESPACE/NAME`, or `NAME` for a cluster-wide kind.
+    pub fn with_id(&'static self, id: &str) -> Object {
+        let (namespace, name) = id.split_once('/').unwrap_or(("", id));
+        Object::new(self, namespace, name)
     }
 }
 
@@ -114,6 +133,7 @@ pub fn parse_name(text: &str) -> Result<String, Problem> {
 impl fmt::Display for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&printable(&match (&*self.namespace, &*self.name) {
+            ("", "") => self.kind.resource.into(),
             (namespace, "") => format!("{} in namespace {namespace}", self.kind.resource),
             ("", name) => format!("{} {name}", self.kind.name),
             (namespace, name) => format!("{} {namespace}/{name}", self.kind.name),

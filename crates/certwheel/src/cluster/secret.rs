@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Cluster, Kind, Object, Right, items, text};
 
-const RENEW: &str = "certwheel.dev/renew";
+pub const RENEW: &str = "certwheel.dev/renew";
 
 /// What a Secret that certwheel writes should carry besides its data.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use certwheel_core::Problem;
 use http_body_util::BodyExt;
+use hyper::StatusCode;
+use kube::client::Body;
 use tracing::warn;
 
-use super::{Call, Cluster, Object, TIMEOUT, escape, text};
+use super::{Call, Cluster, METADATA, Object, Query, TIMEOUT, WHOLE, text};
 
-const METADATA_ONLY: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 /// The server ends a watch after this long, so one that stays longer has gone dead.
-const LIFE: Duration = Duration::from_secs(300);
-const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+pub(super) const LIFE: Duration = Duration::from_secs(300);
+pub(super) const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 impl Cluster {
@@ -35,24 +36,36 @@ impl Cluster {
 
     /// `Some` if the watch is not allowed.
     async fn watch_once(&self, object: &Object, wake: &impl Fn()) -> Result<Option<Problem>, Problem> {
-        let query = format!(
-            "watch=true&timeoutSeconds={}&fieldSelector=metadata.name%3D{}",
-            LIFE.as_secs(),
-            escape(&object.name)
-        );
-        let call =
-            Call { verb: "watch", path: format!("{}?{query}", object.all(object.kind).path()), ..Call::get(object) };
-        let (head, mut body) = self.send(&call, METADATA_ONLY).await?.into_parts();
-        if !head.status.is_success() {
-            let answer: serde_json::Value =
-                serde_json::from_slice(&body.collect_bytes().await.unwrap_or_default()).unwrap_or_default();
-            let refusal = call.refusal(head.status, text(&answer["message"]));
-            return if head.status == hyper::StatusCode::FORBIDDEN { Ok(Some(refusal)) } else { Err(refusal) };
-        }
+        let query =
+            Query { fields: format!("metadata.name={}", object.name), ..Query::metadata(object.all(object.kind)) };
+        let mut body = match self.open_watch(object, &query, "").await? {
+            Ok(body) => body,
+            Err((StatusCode::FORBIDDEN, refusal)) => return Ok(Some(refusal)),
+            Err((_, refusal)) => return Err(refusal),
+        };
         wake();
         while let Some(Ok(_)) = body.frame().await {
             wake();
         }
         Ok(None)
+    }
+
+    /// The inner error is the server's refusal. Messages name `object`.
+    pub(super) async fn open_watch(
+        &self,
+        object: &Object,
+        query: &Query,
+        more: &str,
+    ) -> Result<Result<Body, (StatusCode, Problem)>, Problem> {
+        let path = query.path(&format!("watch=true&timeoutSeconds={}&{more}", LIFE.as_secs()));
+        let accept = if query.is_metadata_only { METADATA } else { WHOLE };
+        let call = Call { verb: "watch", path, accept, ..Call::get(object) };
+        let (head, body) = self.send(&call).await?.into_parts();
+        if head.status.is_success() {
+            return Ok(Ok(body));
+        }
+        let answer: serde_json::Value =
+            serde_json::from_slice(&body.collect_bytes().await.unwrap_or_default()).unwrap_or_default();
+        Ok(Err((head.status, call.refusal(head.status, text(&answer["message"])))))
     }
 }

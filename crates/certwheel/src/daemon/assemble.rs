@@ -14,7 +14,7 @@ use crate::cluster::{Cluster, Object};
 use crate::config::{Config, Description, Home, ReloadKind, SourceKind, StoreKind, TrustKind};
 use crate::engine::{Certificate, Hook, Reload, Source, Store, Trust, Verify};
 use crate::os::command::Context;
-use crate::os::files::resolve;
+use crate::os::files::{resolve, shown};
 use crate::os::hooks::Moment;
 use crate::os::signal::Signal;
 use crate::os::users::Owner;
@@ -103,9 +103,7 @@ impl Workshop {
         let hook = |hooks: &_| {
             Box::new(source::hooks::Before { hooks: Clone::clone(hooks), context: context.clone() }) as Box<dyn Hook>
         };
-        let probe = |target: &_| {
-            Box::new(Probe { target: Clone::clone(target), cluster: self.cluster.clone() }) as Box<dyn Verify>
-        };
+        let probe = |target: &_| Box::new(Probe::new(Clone::clone(target), self.cluster.clone())) as Box<dyn Verify>;
         Ok(Certificate {
             spec: spec(config, description, repeats),
             source: self.source(&id, description, &context, &ledger)?,
@@ -132,7 +130,10 @@ impl Workshop {
             SourceKind::BuiltIn { bridge, .. } => {
                 Box::new(source::built_in::BuiltIn { ledger: ledger.clone(), bridge })
             }
-            SourceKind::OwnCa(paths) => Box::new(source::own_ca::OwnCa(paths)),
+            SourceKind::OwnCa(paths) => Box::new(source::own_ca::OwnCa {
+                place: shown(&paths.cert),
+                supplier: Box::new(source::files::Files(paths)),
+            }),
             SourceKind::Files(paths) => Box::new(source::files::Files(paths)),
             SourceKind::Secret { secret, .. } => {
                 Box::new(source::secret::Supplier { cluster: self.cluster.clone(), secret })
@@ -154,7 +155,7 @@ impl Workshop {
         match kind.clone() {
             TrustKind::File(path) => Box::new(trust::file::TrustFile(path)),
             TrustKind::CaBundle { object, is_optional } => {
-                Box::new(trust::ca_bundle::CaBundle { cluster, object, is_optional })
+                Box::new(trust::ca_bundle::CaBundle { cluster, object, is_optional, opt_in: None })
             }
             TrustKind::ConfigMap { object, key, .. } => Box::new(trust::config_map::ConfigMap { cluster, object, key }),
         }
@@ -244,6 +245,7 @@ fn spec(config: &Config, description: &Description, reloads: Vec<Repeat>) -> Spe
         verify: description.verify.clone(),
         min_proof: description.min_proof,
         ca: if let SourceKind::BuiltIn { policy, .. } = description.source { policy } else { Policy::default() },
+        generation: None,
     };
     Spec {
         about,

@@ -20,19 +20,24 @@ use crate::config::Description;
 use crate::engine::{Certificate, Event, Report, Standing};
 use crate::state::Ledger;
 
+const LOGGED_BLOCKERS: usize = 20;
+
 pub struct Board {
     entries: Mutex<Entries>,
     cluster: Arc<Cluster>,
     sending: Mutex<JoinSet<()>>,
     /// Fires after each pass.
     pub changed: Notify,
+    /// It is the controller's: the log names each CA, and counts of no failure are left out.
+    pub is_large: bool,
 }
 
 #[derive(Default)]
 pub struct Entries {
     /// By the id of their record.
-    pub certificates: BTreeMap<String, Summary>,
+    pub certificates: BTreeMap<String, Box<Summary>>,
     pub authorities: BTreeMap<Arc<str>, Result<CaSummary, Problem>>,
+    pub is_leading: bool,
 }
 
 #[derive(Default)]
@@ -62,7 +67,17 @@ pub struct CaSummary {
 
 impl Board {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        Self { entries: Mutex::default(), cluster, sending: Mutex::default(), changed: Notify::new() }
+        Self { entries: Mutex::default(), cluster, sending: Mutex::default(), changed: Notify::new(), is_large: false }
+    }
+
+    pub fn large(cluster: Arc<Cluster>) -> Self {
+        Self { is_large: true, ..Self::new(cluster) }
+    }
+
+    /// Adds a certificate, unless it is known.
+    pub fn admit(&self, id: &str, namespace: &str, name: &str) {
+        let summary = || Summary { name: name.into(), namespace: Some(namespace.into()), ..Summary::default() };
+        self.entries().certificates.entry(id.into()).or_insert_with(|| Box::new(summary()));
     }
 
     pub fn entries(&self) -> MutexGuard<'_, Entries> {
@@ -79,12 +94,12 @@ impl Board {
             });
             entries.certificates.insert(
                 id.clone(),
-                Summary {
+                Box::new(Summary {
                     name: name.clone(),
                     namespace,
                     events: events.clone(),
-                    ..before.remove(id).unwrap_or_default()
-                },
+                    ..*before.remove(id).unwrap_or_default()
+                }),
             );
         }
     }
@@ -95,6 +110,7 @@ impl Board {
         let unwell = entries
             .certificates
             .values()
+            .map(|summary| &**summary)
             .filter(|summary| !matches!(summary.condition, Some(Condition::Ok | Condition::Waiting)));
         let explain = |Summary { name, condition, .. }: &&Summary| {
             let condition = condition.unwrap_or(Condition::Failing).name();
@@ -108,7 +124,7 @@ impl Board {
         sending.join_all().await;
     }
 
-    fn send(&self, notice: Notice) {
+    pub fn send(&self, notice: Notice) {
         let (mut sending, cluster) =
             (self.sending.lock().unwrap_or_else(PoisonError::into_inner), self.cluster.clone());
         while sending.try_join_next().is_some() {}
@@ -118,7 +134,7 @@ impl Board {
     /// The first certificate that is not stored and valid, by the clock as it is now.
     pub fn unready(&self) -> Option<String> {
         let now = Timestamp::now();
-        let is_ready = |summary: &&Summary| summary.is_stored && summary.not_after.is_some_and(|end| now < end);
+        let is_ready = |summary: &Summary| summary.is_stored && summary.not_after.is_some_and(|end| now < end);
         self.entries().certificates.values().find(|summary| !is_ready(summary)).map(|summary| summary.name.clone())
     }
 }
@@ -161,14 +177,15 @@ impl Report for Board {
             logged_blockers: standing
                 .blockers
                 .iter()
-                .filter(|_| has_lasted(standing))
+                .take(if has_lasted(standing) { LOGGED_BLOCKERS } else { 0 })
                 .map(|blocker| blocker.id.clone())
                 .collect(),
         });
+        let ca = if self.is_large { format!("the CA {}", ledger.name()) } else { "the CA".into() };
         match standing {
-            Ok(standing) => log_standing(standing, before.and_then(|before| before.as_ref().ok())),
+            Ok(standing) => log_standing(&ca, standing, before.and_then(|before| before.as_ref().ok())),
             Err(problem) if before.and_then(|before| before.as_ref().err()) == Some(problem) => {}
-            Err(problem) => warn!(event = "ca-failed", fix = %problem.fix, "the CA cannot move: {}", problem.cause),
+            Err(problem) => warn!(event = "ca-failed", fix = %problem.fix, "{ca} cannot move: {}", problem.cause),
         }
         entries.authorities.insert(ledger.name().clone(), summary);
     }
@@ -179,19 +196,19 @@ fn has_lasted(standing: &Standing) -> bool {
     Timestamp::now() > standing.authority.since.plus(certwheel_core::time::SECOND * 3)
 }
 
-fn log_standing(standing: &Standing, before: Option<&CaSummary>) {
+fn log_standing(ca: &str, standing: &Standing, before: Option<&CaSummary>) {
     let stage = standing.authority.stage;
     for blocker in &standing.overruled {
-        warn!(name = %blocker.name, event = "ca-overruled", "time ran out, and the CA moved on although this lacks {}", blocker.lacks);
+        warn!(name = %blocker.name, event = "ca-overruled", "{ca} moved on, by force or because time ran out, although this lacks {}", blocker.lacks);
     }
     if before.map_or(Stage::Steady, |before| before.stage) != stage {
-        info!(event = "ca-stage", stage = stage.name(), "the CA is {}: {}", stage.name(), stage.meaning());
+        info!(event = "ca-stage", stage = stage.name(), "{ca} is {}: {}", stage.name(), stage.meaning());
     }
     let is_news = |id: &String| {
         has_lasted(standing)
             && before.is_none_or(|before| before.stage != stage || !before.logged_blockers.contains(id))
     };
-    for blocker in standing.blockers.iter().filter(|blocker| is_news(&blocker.id)) {
-        warn!(name = %blocker.name, event = "ca-blocked", "holds the CA in {} until {} at most: it lacks {}", stage.name(), blocker.until.whole(), blocker.lacks);
+    for blocker in standing.blockers.iter().take(LOGGED_BLOCKERS).filter(|blocker| is_news(&blocker.id)) {
+        warn!(name = %blocker.name, event = "ca-blocked", "holds {ca} in {} until {} at most: it lacks {}", stage.name(), blocker.until.whole(), blocker.lacks);
     }
 }

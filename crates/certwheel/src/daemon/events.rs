@@ -1,10 +1,11 @@
 //! `events`: telling a cluster's users what happened, where `kubectl describe` shows it.
 
+use certwheel_core::record::Part;
 use certwheel_core::time::{Timestamp, TimestampExt};
 use serde_json::json;
 use tracing::warn;
 
-use crate::cluster::{Cluster, Kind, Object, Right};
+use crate::cluster::{Cluster, Kind, Object, Right, text};
 use crate::engine::Event;
 
 const MAX_MESSAGE: usize = 1_000;
@@ -19,13 +20,19 @@ pub struct Events {
 }
 
 pub struct Notice {
-    object: Object,
-    is_warning: bool,
-    reason: String,
-    message: String,
+    pub object: Object,
+    /// Of the object. If it is not known, it is looked up.
+    pub uid: Option<String>,
+    pub is_warning: bool,
+    pub reason: String,
+    pub message: String,
 }
 
 impl Events {
+    pub fn on(object: Object) -> Self {
+        Self { object, reason: None, on_bootstrap: None, on_rotation: None, on_failure: None }
+    }
+
     pub fn rights(&self) -> Vec<Right> {
         [self.object.rights(&["get"]), self.object.all(&Kind::EVENT).rights(&["create"])].concat()
     }
@@ -50,13 +57,17 @@ impl Events {
                 let lead = self.on_failure.clone().unwrap_or_else(|| format!("{name}: {} failed:", fault.part.stage()));
                 ("CertificateFailed", format!("{lead} {}", fault.problem))
             }
+            Event::Reloaded { part: Part::Escalate(_), reason } => {
+                ("CertificateEscalated", format!("{name}: escalated, since {reason}"))
+            }
             _ => return None,
         };
         Some(Notice {
             object: self.object.clone(),
+            uid: None,
             is_warning: matches!(event, Event::Failed(_)),
             reason: self.reason.clone().unwrap_or_else(|| reason.into()),
-            message: message.chars().take(MAX_MESSAGE).collect(),
+            message,
         })
     }
 }
@@ -65,19 +76,24 @@ impl Notice {
     /// An Event that cannot be sent is only logged: it must not hold a rotation up.
     pub async fn send(self, cluster: &Cluster) {
         let (Self { object, reason, message, .. }, now) = (&self, Timestamp::now());
-        let uid = cluster.get(object).await.ok().flatten().map(|found| found["metadata"]["uid"].clone());
+        let uid = match self.uid.clone() {
+            None => cluster.get(object).await.ok().flatten().map(|found| text(&found["metadata"]["uid"]).into()),
+            known => known,
+        };
+        // That is where kubectl looks for the Events of a cluster-wide object.
+        let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
         let event = json!({
             "metadata": {"generateName": "certwheel-"},
             "involvedObject": {"apiVersion": object.kind.api_version(), "kind": object.kind.name, "namespace": object.namespace, "name": object.name, "uid": uid},
             "type": if self.is_warning { "Warning" } else { "Normal" },
             "reason": reason,
-            "message": message,
+            "message": message.chars().take(MAX_MESSAGE).collect::<String>(),
             "source": {"component": "certwheel"},
             "firstTimestamp": now.whole(),
             "lastTimestamp": now.whole(),
             "count": 1,
         });
-        if let Err(problem) = cluster.write(&object.all(&Kind::EVENT), &event).await {
+        if let Err(problem) = cluster.write(&Object::new(&Kind::EVENT, namespace, ""), &event).await {
             warn!(event = "warning", fix = %problem.fix, "an Event was not sent: {}", problem.cause);
         }
     }

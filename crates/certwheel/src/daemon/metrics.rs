@@ -20,13 +20,14 @@ use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
+use tracing::info;
 
 use super::board::{Board, Summary};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 /// `:9090` listens on every address, as in Go programs.
-pub async fn listen(address: &str) -> Result<TcpListener, Problem> {
+pub async fn listen(flag: &str, address: &str) -> Result<TcpListener, Problem> {
     let bound = match address.strip_prefix(':').and_then(|port| port.parse::<u16>().ok()) {
         Some(port) => {
             TcpListener::bind(
@@ -37,24 +38,27 @@ pub async fn listen(address: &str) -> Result<TcpListener, Problem> {
         None => TcpListener::bind(address).await,
     };
     let refuse = |error: std::io::Error| {
-        format!("--metrics: cannot listen on {}: {}", quote(address), crate::os::net::describe(&error))
+        format!("{flag}: cannot listen on {}: {}", quote(address), crate::os::net::describe(&error))
     };
     bound.map_err(|error| Problem::new(refuse(error), "give a free HOST:PORT of this machine, such as 127.0.0.1:9090"))
 }
 
-pub async fn serve(listener: TcpListener, board: Arc<Board>) {
+/// Says why the process is not ready, if it is not.
+pub type Unready = Arc<dyn Fn() -> Option<String> + Send + Sync>;
+
+pub async fn start(address: &str, board: Arc<Board>, unready: Unready) -> Result<(), Problem> {
+    let listener = listen("--metrics", address).await?;
+    listener.local_addr().iter().for_each(|address| info!(event = "listening", "serving metrics on {address}"));
+    let ready = async move || match unready() {
+        None => (StatusCode::OK, "ok\n".into()),
+        Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
+    };
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready));
-    axum::serve(listener, routes.with_state(board)).await.ok();
-}
-
-async fn ready(State(board): State<Arc<Board>>) -> (StatusCode, String) {
-    match board.unready() {
-        None => (StatusCode::OK, "ok\n".into()),
-        Some(name) => (StatusCode::SERVICE_UNAVAILABLE, format!("{name} has no valid certificate stored\n")),
-    }
+    tokio::spawn(axum::serve(listener, routes.with_state(board)).into_future());
+    Ok(())
 }
 
 async fn metrics(State(board): State<Arc<Board>>) -> impl IntoResponse {
@@ -78,7 +82,7 @@ impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
         use MetricType::{Counter, Gauge};
         let entries = self.0.entries();
-        let certificates = || entries.certificates.values();
+        let certificates = || entries.certificates.values().map(|summary| &**summary);
         let authorities =
             || entries.authorities.iter().filter_map(|(name, summary)| Some(((&**name, None), summary.as_ref().ok()?)));
         let times = |time: fn(&Summary) -> Option<Timestamp>| {
@@ -130,6 +134,7 @@ impl Collector for Metrics {
                         Part::STAGES
                             .into_iter()
                             .zip(one.failures)
+                            .filter(|(_, count)| *count > 0 || !self.0.is_large)
                             .map(|(stage, count)| (one.identity(), Some(("stage", stage)), count.cast_signed()))
                     })
                     .collect(),
@@ -171,6 +176,11 @@ impl Collector for Metrics {
                     _ => sample.encode_gauge(&value)?,
                 }
             }
+        }
+        if self.0.is_large {
+            encoder
+                .encode_descriptor("leader", "1 on the replica that holds the Lease.", None, Gauge)?
+                .encode_gauge(&i64::from(entries.is_leading))?;
         }
         Ok(())
     }

@@ -2,10 +2,10 @@
 //! reports to the log, the metrics and Events.
 
 pub mod assemble;
-mod board;
+pub mod board;
 pub mod events;
 pub mod log;
-mod metrics;
+pub mod metrics;
 pub mod signals;
 mod watch;
 mod watch_objects;
@@ -71,9 +71,9 @@ struct Daemon {
 pub async fn run(config: Config, workshop: Workshop, options: Options, mut signals: Signals) -> Result<u8, Failure> {
     let board = Arc::new(Board::new(workshop.cluster.clone()));
     if let Some(address) = &options.metrics {
-        let listener = metrics::listen(address).await.map_err(Failure::usage)?;
-        listener.local_addr().iter().for_each(|address| info!(event = "listening", "serving metrics on {address}"));
-        tokio::spawn(metrics::serve(listener, board.clone()));
+        let asked = board.clone();
+        let unready = move || asked.unready().map(|name| format!("{name} has no valid certificate stored"));
+        metrics::start(address, board.clone(), Arc::new(unready)).await.map_err(Failure::usage)?;
     }
     if rustix::process::getpid().is_init() {
         tokio::spawn(children::reap_orphans());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Blocker, Consumer, Move, Outlook, Policy, Stage, outlook};
+use certwheel_core::authority::{Authority, Blocker, Consumer, Gate, Lineage, Move, Outlook, Policy, Stage};
 use certwheel_core::pki::{Fingerprint, KeyType};
 use certwheel_core::time::Timestamp;
 
@@ -37,15 +37,20 @@ pub enum Push {
 pub async fn survey(ledger: &Ledger, now: Timestamp) -> Result<Option<(Arc<Authority>, Revision, Outlook)>, Problem> {
     let mut refusal: Option<(Revision, Problem)> = None;
     loop {
+        ledger.refresh().await?;
         let Some((authority, revision)) = ledger.authority().await? else { return Ok(None) };
-        if let Some((_, problem)) = refusal.filter(|(refused, _)| *refused == revision) {
+        if let Some((_, problem)) = refusal.take().filter(|(refused, _)| *refused == revision) {
             return Err(problem);
         }
-        let consumers = ledger.consumers().await?;
-        match check_lineage(&authority, &consumers, now) {
-            Ok(()) => return Ok(Some((authority.clone(), revision, outlook(&authority, &consumers, now)))),
+        let (mut gate, lineage) = (Gate::new(&authority, ledger.policy(), now), authority.offer(false, now).lineage);
+        let mut add = |consumer: Consumer| {
+            gate.add(&consumer);
             // A consumer may simply have seen a move that was made after the CA was read.
-            Err(problem) => refusal = Some((revision, problem)),
+            refusal = refusal.take().or_else(|| Some((revision, refusal_by(&consumer, lineage.as_ref()?)?)));
+        };
+        ledger.each_consumer(Some(&authority), &mut add).await?;
+        if refusal.is_none() {
+            return Ok(Some((authority.clone(), revision, gate.outlook())));
         }
     }
 }
@@ -70,7 +75,9 @@ pub async fn advance(ledger: &Ledger, host: &dyn Host, mut push: Push) -> Result
         };
         let next = match push {
             Push::Begin if authority.stage == Stage::Steady => Move::Begin,
-            Push::Force(generation) if generation == authority.generation => Move::Advance,
+            Push::Force(generation) if generation == authority.generation && authority.stage != Stage::Steady => {
+                Move::Advance
+            }
             _ => next,
         };
         if authority.stage != Stage::Steady && push == Push::Begin {
@@ -111,10 +118,7 @@ async fn begin(authority: &Authority, policy: Policy, host: &dyn Host) -> Result
 }
 
 /// A CA that went back in time must not move: it could come to look current.
-fn check_lineage(authority: &Authority, consumers: &[Consumer], now: Timestamp) -> Result<(), Problem> {
-    let Some(lineage) = authority.offer(false, now).lineage else { return Ok(()) };
-    let records = consumers.iter().filter_map(|consumer| consumer.record.as_ref().ok());
-    records.filter(|record| !record.retired).try_for_each(|record| {
-        lineage.admits(record.authority.as_ref(), &[]).map_err(|problem| problem.at(&record.about.name))
-    })
+fn refusal_by(consumer: &Consumer, lineage: &Lineage) -> Option<Problem> {
+    let record = consumer.record.as_ref().ok().filter(|record| !record.retired)?;
+    lineage.admits(record.authority.as_ref(), &[]).err().map(|problem| problem.at(&record.about.name))
 }

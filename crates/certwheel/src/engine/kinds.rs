@@ -48,6 +48,11 @@ pub trait Host: Send + Sync {
 pub trait Source: Send + Sync {
     async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem>;
 
+    /// The last look before something is published, which no cache may answer.
+    async fn confirm(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        self.observe(record, now).await
+    }
+
     /// Follows [`Offer::NoAuthority`].
     async fn create_authority(&self, _key: PrivateKey, _policy: Policy, _now: Timestamp) -> Result<Written, Problem> {
         Err(Problem::internal("this source has no CA to create"))
@@ -109,6 +114,11 @@ pub struct Change<'a> {
 #[async_trait]
 pub trait Reload: Send + Sync {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem>;
+
+    /// Whether nothing can have read what was stored before.
+    fn is_needless(&self, _delivery: &Delivery) -> bool {
+        false
+    }
 }
 
 #[async_trait]

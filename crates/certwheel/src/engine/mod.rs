@@ -4,6 +4,7 @@
 //! [`Report`]. Time comes from a [`Host`] and no task is spawned, so a test can step it by hand.
 
 mod authority;
+mod errand;
 mod kinds;
 mod pass;
 mod queue;
@@ -24,9 +25,11 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::authority::{Push, Standing, advance, survey};
+pub use self::errand::{Again, Errands};
 pub use self::kinds::{Certificate, Change, Hook, Host, Occasion, Reload, Source, Store, Trust, Verify, Written};
-use self::pass::{Memory, Passed};
+pub use self::pass::{Memory, Passed, run as pass};
 use self::queue::Queue;
+pub use self::queue::Urgency;
 pub use self::report::{Event, Report, differences};
 use crate::state::Ledger;
 
@@ -45,10 +48,14 @@ pub enum Key {
     Certificate(Arc<str>),
     /// By the name of its ledger.
     Authority(Arc<str>),
+    /// The ConfigMap of roots with this id.
+    Bundle(Arc<str>),
+    /// The CertificateSigningRequest of this name.
+    Request(Arc<str>),
 }
 
 enum Message {
-    Wake(Key),
+    Wake(Key, Urgency),
     Keep(Vec<Certificate>, oneshot::Sender<()>),
     Stop,
 }
@@ -59,7 +66,11 @@ pub struct Handle(mpsc::UnboundedSender<Message>);
 /// An engine that has ended needs no telling, so a failed send is no error.
 impl Handle {
     pub fn wake(&self, key: Key) {
-        self.0.send(Message::Wake(key)).ok();
+        self.wake_as(key, Urgency::FIRST);
+    }
+
+    pub fn wake_as(&self, key: Key, urgency: Urgency) {
+        self.0.send(Message::Wake(key, urgency)).ok();
     }
 
     /// Replaces the set of certificates. The answer comes once no pass of a dropped one is left.
@@ -92,6 +103,7 @@ pub enum Until {
 enum Job {
     Certificate(Arc<Certificate>, Memory),
     Authority(Arc<Ledger>, Option<Mark>),
+    Errand(Arc<dyn Errands>, Memory),
 }
 
 struct Row {
@@ -101,16 +113,27 @@ struct Row {
     /// Something changed since its last pass began.
     is_woken: bool,
     is_busy: bool,
+    urgency: Urgency,
+}
+
+impl Row {
+    fn new(job: Job, now: Timestamp, urgency: Urgency) -> Self {
+        Self { job, not_before: now, is_woken: true, is_busy: false, urgency }
+    }
 }
 
 enum Outcome {
     Certificate(Passed),
     Authority(Result<Option<Standing>, Problem>),
+    Errand(Option<Again>),
 }
 
 pub struct Engine {
     host: Arc<dyn Host>,
     report: Arc<dyn Report>,
+    /// Takes the keys that are no certificate of the engine's own.
+    errands: Option<Arc<dyn Errands>>,
+    slots: usize,
     rows: BTreeMap<Key, Row>,
     queue: Queue<Key>,
     /// When each pass under way began.
@@ -124,6 +147,8 @@ impl Engine {
         let mut engine = Self {
             host,
             report,
+            errands: None,
+            slots: SLOTS,
             rows: BTreeMap::new(),
             queue: Queue::new(),
             running: BTreeMap::new(),
@@ -132,6 +157,11 @@ impl Engine {
         };
         engine.keep(certificates);
         engine
+    }
+
+    /// Errands mostly wait for the network, so `slots` of them run at once.
+    pub fn with_errands(self, errands: Arc<dyn Errands>, slots: usize) -> Self {
+        Self { errands: Some(errands), slots, ..self }
     }
 
     pub async fn run(mut self, mut inbox: Inbox, until: Until) {
@@ -156,7 +186,7 @@ impl Engine {
                 biased;
                 Some((key, outcome)) = self.passes.next() => self.finish(key, outcome),
                 Some(message) = inbox.0.recv() => match message {
-                    Message::Wake(key) => self.wake(&key),
+                    Message::Wake(key, urgency) => self.wake_as(&key, urgency),
                     Message::Keep(certificates, answer) => {
                         self.keep(certificates);
                         answers.push(answer);
@@ -170,18 +200,30 @@ impl Engine {
 
     fn keep(&mut self, certificates: Vec<Certificate>) {
         let now = self.host.now();
-        let row = |job: Job| Row { job, not_before: now, is_woken: true, is_busy: false };
+        let row = |job: Job| Row::new(job, now, Urgency::FIRST);
         self.rows.clear();
         self.queue = Queue::new();
         for certificate in certificates {
             let ledger = certificate.ledger.clone();
             self.rows.entry(Key::Authority(ledger.name().clone())).or_insert_with(|| row(Job::Authority(ledger, None)));
-            let memory = Memory { started: now, has_reported: false, state_fault: None };
-            self.rows.insert(certificate.key(), row(Job::Certificate(Arc::new(certificate), memory)));
+
+            self.rows.insert(certificate.key(), row(Job::Certificate(Arc::new(certificate), Memory::new(now))));
         }
         for key in self.rows.keys().filter(|key| !self.running.contains_key(key)) {
             self.queue.schedule(key.clone(), now);
         }
+    }
+
+    fn wake_as(&mut self, key: &Key, urgency: Urgency) {
+        let now = self.host.now();
+        match (self.rows.get_mut(key), &self.errands) {
+            (Some(row), _) => row.urgency = if row.is_woken { row.urgency.min(urgency) } else { urgency },
+            (None, Some(errands)) => {
+                self.rows.insert(key.clone(), Row::new(Job::Errand(errands.clone(), Memory::new(now)), now, urgency));
+            }
+            (None, None) => {}
+        }
+        self.wake(key);
     }
 
     fn wake(&mut self, key: &Key) {
@@ -202,10 +244,13 @@ impl Engine {
     fn start_due_passes(&mut self, now: Timestamp) -> Timestamp {
         while !self.is_stopping && self.running.len() < MAX_PASSES {
             let slots_end = || self.running.values().map(|began| began.plus(SLOT_TIME)).filter(|end| *end > now);
-            if slots_end().count() >= SLOTS {
+            if slots_end().count() >= self.slots {
                 return slots_end().min().unwrap_or(now);
             }
-            let Some(key) = self.queue.pop_due(now) else { return self.queue.first().unwrap_or(Timestamp::MAX) };
+            let urgency = |key: &Key| self.rows.get(key).map_or(Urgency::FIRST, |row| row.urgency);
+            let Some(key) = self.queue.pop_due(now, urgency) else {
+                return self.queue.first().unwrap_or(Timestamp::MAX);
+            };
             self.start(key, now);
         }
         Timestamp::MAX
@@ -227,6 +272,13 @@ impl Engine {
                 let ledger = ledger.clone();
                 Box::pin(async move { (key, Outcome::Authority(advance(&ledger, &*host, Push::None).await)) })
             }
+            Job::Errand(errands, memory) => {
+                let (errands, memory) = (errands.clone(), memory.clone());
+                Box::pin(async move {
+                    let again = errands.run(&key, memory).await;
+                    (key, Outcome::Errand(again))
+                })
+            }
         });
     }
 
@@ -236,11 +288,13 @@ impl Engine {
         let Some(row) = self.rows.get_mut(&key) else { return };
         let mut to_wake: Vec<Key> = if row.is_woken { vec![key.clone()] } else { Vec::new() };
         let mut moved: Option<Arc<Ledger>> = None;
-        row.not_before = now.plus(SPACING);
+        // A gate reads every record, so it gets at most a fifth of the time.
+        row.not_before =
+            now.plus(if matches!(key, Key::Authority(_)) { (took * 4).clamp(SPACING, MINUTE) } else { SPACING });
         let until = match (&mut row.job, outcome) {
             (Job::Certificate(certificate, memory), Outcome::Certificate(passed)) => {
                 to_wake.extend(passed.saved.then(|| Key::Authority(certificate.ledger.name().clone())));
-                *memory = Memory { started: memory.started, ..passed.memory };
+                *memory = passed.memory.restarted_as(memory);
                 row.is_busy = passed.wait.busy || passed.wait.until <= now;
                 passed.wait.until
             }
@@ -255,14 +309,18 @@ impl Engine {
                 let mark = standing.as_ref().map(|standing| standing.authority.mark());
                 moved = (*seen != mark).then(|| ledger.clone());
                 *seen = mark;
-                // A gate reads every record, so it gets at most a fifth of the time.
-                row.not_before = now.plus((took * 4).clamp(SPACING, MINUTE));
                 let rotating = standing.as_ref().filter(|standing| standing.authority.stage != Stage::Steady);
                 row.is_busy = rotating
                     .is_some_and(|standing| standing.blockers.is_empty() && standing.until <= now.plus(LONGEST_STAY));
                 let poll = now.plus(if rotating.is_some() { SECOND * 5 } else { MINUTE });
                 standing.map_or(poll, |standing| standing.until.min(poll))
             }
+            (Job::Errand(_, memory), Outcome::Errand(Some(again))) => {
+                *memory = again.memory;
+                row.urgency = if row.is_woken { row.urgency } else { again.urgency };
+                again.at.max(row.not_before)
+            }
+            (Job::Errand(..), _) if !row.is_woken => return drop(self.rows.remove(&key)),
             _ => now,
         };
         self.queue.schedule(key, until);

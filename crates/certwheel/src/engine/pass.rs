@@ -20,14 +20,37 @@ const AFTER_CONFLICT: SignedDuration = SignedDuration::from_millis(40);
 
 /// What the engine remembers of a certificate besides its record.
 #[derive(Clone)]
-pub(super) struct Memory {
-    pub started: Timestamp,
-    pub has_reported: bool,
+pub struct Memory {
+    started: Timestamp,
+    has_reported: bool,
     /// A fault of the record itself has no record to stand in.
-    pub state_fault: Option<Box<Fault>>,
+    state_fault: Option<Box<Fault>>,
 }
 
-pub(super) struct Passed {
+impl Memory {
+    pub fn new(started: Timestamp) -> Self {
+        Self { started, has_reported: false, state_fault: None }
+    }
+
+    /// A pass may outlast the row that it was started from.
+    pub(super) fn restarted_as(self, row: &Self) -> Self {
+        Self { started: row.started, ..self }
+    }
+
+    /// Notes a failure that no stored record can hold, and says when to try again.
+    pub fn fail(&mut self, record: &mut Record, problem: Problem, now: Timestamp) -> Timestamp {
+        record.faults.extend(self.state_fault.take().map(|fault| *fault));
+        record.fail(Part::State, problem, now);
+        self.state_fault = record.fault(Part::State).cloned().map(Box::new);
+        self.state_fault.as_ref().and_then(|fault| fault.retry_at).unwrap_or(now).min(now.plus(MINUTE))
+    }
+
+    pub fn succeed(&mut self) -> bool {
+        self.state_fault.take().is_some()
+    }
+}
+
+pub struct Passed {
     pub wait: Wait,
     pub saved: bool,
     pub memory: Memory,
@@ -51,7 +74,7 @@ struct Pass<'a> {
     facts: Facts,
 }
 
-pub(super) async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report, mut memory: Memory) -> Passed {
+pub async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report, mut memory: Memory) -> Passed {
     let facts = Facts::new(memory.started, Vec::new(), Vec::new(), Ok(Offer::OnRequest));
     let mut pass = Pass {
         certificate,
@@ -67,13 +90,15 @@ pub(super) async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn
     let (now, is_stored) = (host.now(), pass.is_stored());
     let mut record = pass.saved;
     record.about = certificate.spec.about.clone();
-    let state_fault = memory.state_fault.take();
     let wait = match outcome {
         Ok(wait) => {
-            state_fault.iter().for_each(|_| report.event(certificate, Event::Recovered(Part::State)));
+            if memory.succeed() {
+                report.event(certificate, Event::Recovered(Part::State));
+            }
             wait
         }
         Err(Halt::Conflict) => {
+            memory.succeed();
             // Rivals that always came back together would never let each other finish.
             let jitter =
                 Fingerprint::of_parts([now, memory.started].map(|moment| moment.as_nanosecond().to_be_bytes()))
@@ -81,12 +106,9 @@ pub(super) async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn
             Wait { until: now.plus(AFTER_CONFLICT.mul_f64(1.0 + 3.0 * jitter)), reason: Reason::Retry, busy: true }
         }
         Err(Halt::State(problem)) => {
-            record.faults.extend(state_fault.map(|fault| *fault));
-            record.fail(Part::State, problem, now);
-            memory.state_fault = record.fault(Part::State).cloned().map(Box::new);
+            let until = memory.fail(&mut record, problem, now);
             memory.state_fault.iter().for_each(|fault| report.event(certificate, Event::Failed(fault)));
-            let retry_at = memory.state_fault.as_ref().and_then(|fault| fault.retry_at);
-            Wait { until: retry_at.unwrap_or(now).min(now.plus(MINUTE)), reason: Reason::Retry, busy: false }
+            Wait { until, reason: Reason::Retry, busy: false }
         }
     };
     // A record that could not even be read says nothing against the certificate that is in use.
@@ -151,10 +173,7 @@ impl Pass<'_> {
                 self.save().await?;
                 self.publish(store, &set, mark.as_ref(), reason).await?;
             }
-            Action::Reload(part) => {
-                self.save().await?;
-                self.reload(part, reason).await?;
-            }
+            Action::Reload(part) => self.reload(part, reason).await?,
             Action::Verify { handshakes, .. } => {
                 self.save().await?;
                 self.verify(handshakes).await;
@@ -283,7 +302,7 @@ impl Pass<'_> {
 
     /// With the record saved, an unchanged source means that every later gate will see its claims.
     async fn confirm_source(&self) -> Result<(), Halt> {
-        let offer = self.certificate.source.observe(&self.record, self.host.now()).await;
+        let offer = self.certificate.source.confirm(&self.record, self.host.now()).await;
         if offer.ok().as_ref() == self.facts.offer.as_ref().ok() { Ok(()) } else { Err(Halt::Conflict) }
     }
 
@@ -298,6 +317,11 @@ impl Pass<'_> {
         ) else {
             return Ok(());
         };
+        if kind.is_needless(&delivery) {
+            self.record.reloaded(part, &delivery.contents, Ok(Reloaded::Skipped), self.host.now());
+            return Ok(());
+        }
+        self.save().await?;
         let outcome = kind.reload(Change { reason, delivery: &delivery, bundle: self.bundle() }).await;
         let now = self.host.now();
         match &outcome {

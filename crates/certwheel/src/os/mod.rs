@@ -14,6 +14,8 @@ use certwheel_core::Problem;
 use certwheel_core::pki::{KeyType, PrivateKey};
 use certwheel_core::time::{SignedDuration, Timestamp};
 
+use tokio::sync::Semaphore;
+
 use crate::engine::Host;
 
 pub struct System;
@@ -29,6 +31,12 @@ impl Host for System {
     }
 
     async fn generate_key(&self, key_type: KeyType) -> Result<PrivateKey, Problem> {
+        /// Each takes a core for up to seconds.
+        static RSA_AT_ONCE: Semaphore = Semaphore::const_new(2);
+        if !key_type.name().starts_with("rsa") {
+            return PrivateKey::generate(key_type);
+        }
+        let _turn = RSA_AT_ONCE.acquire().await;
         tokio::task::spawn_blocking(move || PrivateKey::generate(key_type)).await.map_err(Problem::internal)?
     }
 }

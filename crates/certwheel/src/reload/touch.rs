@@ -24,7 +24,14 @@ pub struct Touch {
 impl Reload for Touch {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
         // The same for every replica, and new for each repeat.
-        let value = change.delivery.since.to_string();
+        let or_leave_it = |Problem { cause, fix }| Problem::new(cause, format!("{fix}; or set `touchPods: false`"));
+        self.touch(&change.delivery.since.to_string()).await.map(|()| Reloaded::Nudged).map_err(or_leave_it)
+    }
+}
+
+impl Touch {
+    /// Pods that have been touched with this `value` are passed over.
+    pub async fn touch(&self, value: &str) -> Result<(), Problem> {
         let is_due = |pod: &&Value| self.is_mounted_by(pod) && pod["metadata"]["annotations"][TOUCHED] != value;
         let to_touch = |pod: &Value| {
             Some(pod)
@@ -32,20 +39,14 @@ impl Reload for Touch {
                 .map(|pod| Object::new(&Kind::POD, &self.mounted.namespace, text(&pod["metadata"]["name"])))
         };
         let patch = &json!({"metadata": {"annotations": {TOUCHED: value}}});
-        let touch = async {
-            let pods = self.cluster.running_pods(&self.mounted, "", to_touch).await?;
-            stream::iter(pods)
-                .map(|pod| async move { self.cluster.patch(&pod, patch).await })
-                .buffer_unordered(AT_ONCE)
-                .try_collect::<Vec<_>>()
-                .await
-        };
-        let or_leave_it = |Problem { cause, fix }| Problem::new(cause, format!("{fix}; or set `touchPods: false`"));
-        touch.await.map(|_| Reloaded::Nudged).map_err(or_leave_it)
+        let pods = self.cluster.running_pods(&self.mounted, "", to_touch).await?;
+        stream::iter(pods)
+            .map(|pod| async move { self.cluster.patch(&pod, patch).await.map(drop) })
+            .buffer_unordered(AT_ONCE)
+            .try_collect()
+            .await
     }
-}
 
-impl Touch {
     fn is_mounted_by(&self, pod: &Value) -> bool {
         let (field, key) =
             if *self.mounted.kind == Kind::SECRET { ("secret", "secretName") } else { ("configMap", "name") };

@@ -41,13 +41,26 @@ pub struct Instead {
     pub source: Box<dyn Source>,
 }
 
+impl Instead {
+    async fn own_offer(&self, record: &Record, now: Timestamp) -> Option<Offer> {
+        let staged = self.staging.good(now).await.map(|set| Offer::Supplied { set, renewable: true });
+        staged.or_else(|| self.hooks.has(Moment::Instead, record.stored.is_none()).then_some(Offer::OnRequest))
+    }
+}
+
 #[async_trait]
 impl Source for Instead {
     async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        match self.staging.good(now).await {
-            Some(set) => Ok(Offer::Supplied { set, renewable: true }),
-            None if self.hooks.has(Moment::Instead, record.stored.is_none()) => Ok(Offer::OnRequest),
+        match self.own_offer(record, now).await {
+            Some(offer) => Ok(offer),
             None => self.source.observe(record, now).await,
+        }
+    }
+
+    async fn confirm(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        match self.own_offer(record, now).await {
+            Some(offer) => Ok(offer),
+            None => self.source.confirm(record, now).await,
         }
     }
 

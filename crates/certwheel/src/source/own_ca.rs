@@ -7,19 +7,21 @@ use certwheel_core::pki::{Cert, CertSet, Csr, Rejection, Request, Signer, valida
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 
-use super::files;
 use crate::engine::Source;
-use crate::os::command::Paths;
-use crate::os::files::shown;
 
-pub struct OwnCa(pub Paths);
+pub struct OwnCa {
+    /// Supplies the CA's own pair.
+    pub supplier: Box<dyn Source>,
+    /// Where that is, for messages.
+    pub place: String,
+}
 
 impl OwnCa {
-    async fn load(&self, now: Timestamp) -> Result<CertSet, Problem> {
-        let mut set = files::load(&self.0, now).await?;
+    fn check(&self, offer: Offer) -> Result<CertSet, Problem> {
+        let Offer::Supplied { mut set, .. } = offer else { return Err(Problem::internal("a CA needs a supplier")) };
         if !set.pair.leaf().is_ca() {
             let cause = format!("{} may not sign certificates", set.pair.leaf().title());
-            return Err(Problem::new(cause, "give a certificate with CA:TRUE and keyCertSign").at(shown(&self.0.cert)));
+            return Err(Problem::new(cause, "give a certificate with CA:TRUE and keyCertSign").at(&self.place));
         }
         if set.bundle.is_empty() {
             set.bundle.extend(set.pair.chain().last().cloned());
@@ -28,22 +30,29 @@ impl OwnCa {
     }
 }
 
+fn signer(set: CertSet) -> Offer {
+    Offer::Signer(Box::new(Signing {
+        issuer: set.pair.leaf().clone(),
+        chain: set.pair.chain().iter().filter(|cert| !cert.is_self_signed()).cloned().collect(),
+        root: set.root().unwrap_or(set.pair.leaf()).clone(),
+        not_after: set.window().not_after,
+        bundle: set.bundle,
+        lineage: None,
+    }))
+}
+
 #[async_trait]
 impl Source for OwnCa {
-    async fn observe(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        let set = self.load(now).await?;
-        Ok(Offer::Signer(Box::new(Signing {
-            issuer: set.pair.leaf().clone(),
-            chain: set.pair.chain().iter().filter(|cert| !cert.is_self_signed()).cloned().collect(),
-            root: set.root().unwrap_or(set.pair.leaf()).clone(),
-            not_after: set.window().not_after,
-            bundle: set.bundle,
-            lineage: None,
-        })))
+    async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        self.check(self.supplier.observe(record, now).await?).map(signer)
+    }
+
+    async fn confirm(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        self.check(self.supplier.confirm(record, now).await?).map(signer)
     }
 
     async fn sign(&self, csr: &Csr, request: &Request, now: Timestamp) -> Result<Cert, Problem> {
-        let set = self.load(now).await?;
+        let set = self.check(self.supplier.observe(&Record::default(), now).await?)?;
         let leaf = Signer { cert: set.pair.leaf(), key: set.pair.key(), not_after: set.window().not_after }
             .sign(csr, request, now)?;
         // Other rejections can be webpki's own limits, such as a SHA-1 signature further up.

@@ -10,7 +10,7 @@ use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Object, secret};
+use crate::cluster::{Cached, Cluster, Object, secret};
 use crate::engine::Source;
 
 pub struct Supplier {
@@ -21,9 +21,24 @@ pub struct Supplier {
 #[async_trait]
 impl Source for Supplier {
     async fn observe(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        let content = self.cluster.get(&self.secret).await?.ok_or_else(|| secret::missing(&self.secret))?;
-        Ok(Offer::Supplied { set: read(&content, now).map_err(|problem| problem.at(&self.secret))?, renewable: false })
+        offer(&self.secret, self.cluster.get(&self.secret).await?.as_ref(), now)
     }
+}
+
+#[async_trait]
+impl Source for Arc<Cached> {
+    async fn observe(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        offer(&self.object, self.get().await?.as_deref(), now)
+    }
+
+    async fn confirm(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        offer(&self.object, self.afresh().await?.as_deref(), now)
+    }
+}
+
+fn offer(secret: &Object, content: Option<&Value>, now: Timestamp) -> Result<Offer, Problem> {
+    let set = read(content.ok_or_else(|| secret::missing(secret))?, now).map_err(|problem| problem.at(secret))?;
+    Ok(Offer::Supplied { set, renewable: false })
 }
 
 fn read(content: &Value, now: Timestamp) -> Result<CertSet, Problem> {

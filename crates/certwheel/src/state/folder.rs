@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 
-use super::{CA_DOCUMENT, Revision, Shelf};
+use super::{CA_DOCUMENT, Documents, Revision, Shelf};
 use crate::os::files::{self, blocking, problem};
 
 const DRAFT_PREFIX: &str = ".draft-";
@@ -70,10 +70,7 @@ impl Shelf for Folder {
         blocking(&self.0, write).await
     }
 
-    async fn list(
-        &self,
-        wanted: for<'a> fn(&'a str) -> bool,
-    ) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem> {
+    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
         let folder = self.0.clone();
         let list = move || {
             let mut names: Vec<String> = match files::names_in(&folder) {

@@ -11,9 +11,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::{self, Authority, Consumer};
-use certwheel_core::pki::Fingerprint;
+use certwheel_core::authority::{self, Authority, Consumer, Policy};
+use certwheel_core::pki::{Fingerprint, PrivateKey};
 use certwheel_core::record::{self, Record};
+use certwheel_core::time::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -34,10 +35,7 @@ pub trait Shelf: Send + Sync {
     /// Replaces a document, or removes it, if it is still as `expected`. Durable once it says so.
     async fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem>;
     /// Every document whose name is `wanted`, read afresh.
-    async fn list(
-        &self,
-        wanted: for<'a> fn(&'a str) -> bool,
-    ) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem>;
+    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem>;
 
     /// Whether a keeper is running, if this kind of shelf can tell.
     fn is_alive(&self, _keeper: &str) -> Option<bool> {
@@ -48,7 +46,31 @@ pub trait Shelf: Send + Sync {
     async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {
         Ok(None)
     }
+
+    /// Makes the next read of the CA at least as new as this call, where reads are cached.
+    async fn refresh(&self) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// What is set for the CA apart from its consumers.
+    fn policy(&self) -> Policy {
+        Policy::default()
+    }
+
+    /// The consumers that have no document here, listed afresh. `gate` is the CA that asks.
+    async fn each_elsewhere(&self, _gate: Option<&Authority>, _visit: Visit<'_>) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Asks for a renewal without writing the record, if that is the way here.
+    async fn request_renewal(&self, _id: &str) -> Result<bool, Problem> {
+        Ok(false)
+    }
 }
+
+/// By name, with what could be read of each.
+pub type Documents = Vec<(String, Result<Vec<u8>, Problem>)>;
+pub type Visit<'a> = &'a mut (dyn FnMut(Consumer) + Send);
 
 pub struct Ledger {
     name: Arc<str>,
@@ -90,6 +112,23 @@ impl Ledger {
         self.shelf.rotation_request().await
     }
 
+    pub async fn refresh(&self) -> Result<(), Problem> {
+        self.shelf.refresh().await
+    }
+
+    pub fn policy(&self) -> Policy {
+        self.shelf.policy()
+    }
+
+    /// Returns the record as it is once the request is counted.
+    pub async fn request_renewal(&self, id: &str) -> Result<Record, Problem> {
+        let (before, _) = self.record(id).await?;
+        if self.shelf.request_renewal(id).await? {
+            return Ok(Record { renewals_asked: before.renewals_asked + 1, ..before });
+        }
+        self.update_record(id, |record| record.renewals_asked += 1).await
+    }
+
     /// A record that does not exist is empty, and a damaged one is empty but for `lost`.
     pub async fn record(&self, id: &str) -> Result<(Record, Option<Revision>), Problem> {
         let name = record_document(id);
@@ -109,7 +148,7 @@ impl Ledger {
         record: &Record,
         expected: Option<&Revision>,
     ) -> Result<Option<Revision>, Problem> {
-        let bytes = encode(record, record::VERSION)?;
+        let bytes = encode_record(record)?;
         let revision = Revision::of(&bytes);
         Ok(self.shelf.swap(&record_document(id), expected, Some(bytes)).await?.then_some(revision))
     }
@@ -131,18 +170,34 @@ impl Ledger {
     }
 
     pub async fn consumers(&self) -> Result<Vec<Consumer>, Problem> {
-        let consumer = |(name, bytes): (String, Result<Vec<u8>, Problem>)| {
-            let record = bytes.and_then(|bytes| match decode(&bytes, record::VERSION) {
-                Ok(record) => Ok(record),
-                Err(Unreadable::Newer(problem)) => Err(problem.at(self.shelf.place(&name))),
-                Err(Unreadable::Damaged) => Err(Problem::new(
-                    format!("{} is damaged", self.shelf.place(&name)),
-                    "start its `certwheel run`, which writes it anew; if there is none, delete it",
-                )),
-            });
-            Some(Consumer { id: record_id(&name)?.to_owned(), record })
+        let mut all: Vec<Consumer> = Vec::new();
+        self.each_consumer(None, &mut |consumer| all.push(consumer)).await.map(|()| all)
+    }
+
+    pub async fn each_consumer(&self, gate: Option<&Authority>, visit: Visit<'_>) -> Result<(), Problem> {
+        for (name, bytes) in self.shelf.list(|name| record_id(name).is_some()).await? {
+            let record = bytes.and_then(|bytes| decode_record(&bytes, &self.shelf.place(&name)));
+            visit(Consumer { id: record_id(&name).unwrap_or_default().to_owned(), record });
+        }
+        self.shelf.each_elsewhere(gate, visit).await
+    }
+
+    /// Makes the CA, unless a rival has. A request for a rotation that is there already is met by it.
+    pub async fn found(&self, key: PrivateKey, policy: Policy, now: Timestamp) -> Result<bool, Problem> {
+        let mut was_there = false;
+        let mut note = |consumer: Consumer| {
+            was_there |= consumer.record.is_ok_and(|record| record.authority.is_some());
         };
-        Ok(self.shelf.list(|name| record_id(name).is_some()).await?.into_iter().filter_map(consumer).collect())
+        self.each_consumer(None, &mut note).await?;
+        self.refresh().await?;
+        if self.authority().await?.is_some() {
+            return Ok(false);
+        } else if was_there {
+            return Err(authority::missing());
+        }
+        let mut first = Authority::found(key, policy, now)?;
+        first.answered = self.rotation_request().await?;
+        self.swap_authority(&first, None).await
     }
 
     pub async fn authority(&self) -> Result<Option<(Arc<Authority>, Revision)>, Problem> {
@@ -186,6 +241,20 @@ pub fn record_document(id: &str) -> String {
 
 pub fn record_id(document: &str) -> Option<&str> {
     document.strip_prefix("cert.")?.strip_suffix(".json")
+}
+
+pub fn encode_record(record: &Record) -> Result<Vec<u8>, Problem> {
+    encode(record, record::VERSION)
+}
+
+pub fn decode_record(bytes: &[u8], place: &str) -> Result<Record, Problem> {
+    decode(bytes, record::VERSION).map_err(|unreadable| match unreadable {
+        Unreadable::Newer(problem) => problem.at(place),
+        Unreadable::Damaged => Problem::new(
+            format!("{place} is damaged"),
+            "start its `certwheel run`, which writes it anew; if there is none, delete it",
+        ),
+    })
 }
 
 fn encode<T: Serialize>(content: &T, version: u32) -> Result<Vec<u8>, Problem> {

@@ -8,7 +8,7 @@ use certwheel_core::pki::Fingerprint;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::{Revision, Shelf};
+use super::{Documents, Revision, Shelf};
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Cluster, Object};
 use crate::engine::Written;
@@ -67,10 +67,7 @@ impl Shelf for InSecret {
         Ok(false)
     }
 
-    async fn list(
-        &self,
-        wanted: for<'a> fn(&'a str) -> bool,
-    ) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem> {
+    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
         let content = self.load().await?;
         let names = content["data"].as_object().into_iter().flat_map(|data| data.keys()).filter(|name| wanted(name));
         Ok(names.map(|name| (name.clone(), Ok(secret::value(&content, name).unwrap_or_default()))).collect())

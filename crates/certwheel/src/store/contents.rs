@@ -10,6 +10,7 @@ use certwheel_core::Problem;
 use certwheel_core::authority::Mark;
 use certwheel_core::facts::Held;
 use certwheel_core::pki::{Cert, CertSet, Fingerprint, Pair, PrivateKey, pem};
+use certwheel_core::time::Timestamp;
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKeyChain};
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +67,9 @@ pub(super) struct Stamp {
     mark: Option<Mark>,
     files: BTreeMap<String, Fingerprint>,
     rendering: Fingerprint,
+    /// The leaf's root and end, for a gate that finds the Secret with no keeper.
+    #[serde(default)]
+    pub leaf: Option<(Fingerprint, Timestamp)>,
 }
 
 /// Files by name.
@@ -130,9 +134,8 @@ impl Contents {
         mark: Option<&Mark>,
         password: &str,
     ) -> Result<(Rendered, Stamp), Problem> {
-        let join = |certificates: &[Cert]| certificates.iter().map(Cert::to_pem).collect::<String>();
         let (names, chain, key, has_roots) =
-            (&self.names, join(set.pair.chain()), set.pair.key().to_pem(), !set.bundle.is_empty());
+            (&self.names, pem::bundle(set.pair.chain()), set.pair.key().to_pem(), !set.bundle.is_empty());
         let p12 = |store: p12_keystore::Result<KeyStore>| {
             store.and_then(|store| store.writer(password).write()).map_err(|error| {
                 Problem::new(format!("PKCS#12 cannot hold this certificate: {error}"), "leave the format out")
@@ -142,7 +145,7 @@ impl Contents {
             (&names.combined, self.combined.then(|| format!("{chain}{key}").into_bytes())),
             (&names.cert, Some(chain.into_bytes())),
             (&names.key, Some(key.into_bytes())),
-            (&names.ca, has_roots.then(|| join(&set.bundle).into_bytes())),
+            (&names.ca, has_roots.then(|| pem::bundle(&set.bundle).into_bytes())),
             (&names.keystore, self.pkcs12.as_ref().map(|_| p12(keystore(&set.pair))).transpose()?),
             (
                 &names.truststore,
@@ -160,6 +163,7 @@ impl Contents {
                 mark: mark.cloned(),
                 files,
                 rendering: self.rendering(set.pair.key(), password),
+                leaf: set.root().map(|root| (root.fingerprint(), set.window().not_after)),
             },
         ))
     }

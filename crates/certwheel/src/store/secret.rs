@@ -7,11 +7,12 @@ use certwheel_core::Problem;
 use certwheel_core::authority::Mark;
 use certwheel_core::facts::Held;
 use certwheel_core::pki::{CertSet, Fingerprint};
+use certwheel_core::time::Timestamp;
 use serde_json::Value;
 
 use super::contents::{Contents, Rendered, Stamp};
 use crate::cluster::secret::{self, Metadata};
-use crate::cluster::{Cluster, Object, text};
+use crate::cluster::{Cluster, Object, annotation, version};
 use crate::engine::{Store, Written};
 
 const STAMP: &str = "certwheel.dev/stamp";
@@ -30,51 +31,68 @@ pub struct InSecret(pub Arc<Secret>, pub Arc<Cluster>);
 impl Store for InSecret {
     async fn observe(&self) -> Result<Held, Problem> {
         let Self(settings, cluster) = self;
-        let password = settings.contents.password(cluster).await?;
-        let Some(content) = cluster.get(&settings.object).await? else { return Ok(Held::default()) };
-        let found: Rendered = settings
-            .contents
-            .files()
-            .filter_map(|(name, _)| Some((name.to_owned(), secret::value(&content, name)?)))
-            .collect();
-        let held = settings.contents.judge(&found, self.stamp(&content)?.as_ref(), &password);
-        Ok(Held {
-            damage: held.damage.or_else(|| settings.metadata.drift(&content)),
-            rendering: held
-                .rendering
-                .map(|rendering| Fingerprint::of_parts([rendering.as_ref(), settings.object.to_string().as_bytes()])),
-            revision: revision_of(&content).into(),
-            renewal_request: secret::renewal_request(&content),
-            ..held
-        })
+        settings.judge(cluster.get(&settings.object).await?.as_ref(), cluster).await
     }
 
     async fn publish(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem> {
         let Self(settings, cluster) = self;
-        let (rendered, stamp) = settings.contents.render(set, mark, &settings.contents.password(cluster).await?)?;
-        let mut content = cluster.get(&settings.object).await?.unwrap_or_else(|| settings.object.blank());
-        if revision_of(&content) != revision {
+        let found = cluster.get(&settings.object).await?;
+        if found.as_ref().map_or("", version) != revision {
             return Ok(Written::Conflict);
-        } else if revision.is_empty() {
+        }
+        cluster.write(&settings.object, &settings.fill(found, set, mark, cluster).await?).await
+    }
+}
+
+impl Secret {
+    pub async fn judge(&self, content: Option<&Value>, cluster: &Cluster) -> Result<Held, Problem> {
+        let password = self.contents.password(cluster).await?;
+        let Some(content) = content else { return Ok(Held::default()) };
+        let found: Rendered = self
+            .contents
+            .files()
+            .filter_map(|(name, _)| Some((name.to_owned(), secret::value(content, name)?)))
+            .collect();
+        let held = self.contents.judge(&found, self.stamp(content)?.as_ref(), &password);
+        Ok(Held {
+            damage: held.damage.or_else(|| self.metadata.drift(content)),
+            rendering: held
+                .rendering
+                .map(|rendering| Fingerprint::of_parts([rendering.as_ref(), self.object.to_string().as_bytes()])),
+            revision: version(content).into(),
+            renewal_request: secret::renewal_request(content),
+            ..held
+        })
+    }
+
+    /// What is to be written over `found`.
+    pub async fn fill(
+        &self,
+        found: Option<Value>,
+        set: &CertSet,
+        mark: Option<&Mark>,
+        cluster: &Cluster,
+    ) -> Result<Value, Problem> {
+        let (rendered, stamp) = self.contents.render(set, mark, &self.contents.password(cluster).await?)?;
+        let mut content = found.unwrap_or_else(|| self.object.blank());
+        if version(&content).is_empty() {
             content["type"] = "kubernetes.io/tls".into();
         }
         let earlier = self.stamp(&content)?;
-        for name in earlier.iter().flat_map(Stamp::names).chain(settings.contents.files().map(|(name, _)| name)) {
+        for name in earlier.iter().flat_map(Stamp::names).chain(self.contents.files().map(|(name, _)| name)) {
             secret::set_value(&mut content, name, rendered.get(name).map(Vec::as_slice));
         }
-        settings.metadata.apply(&mut content, cluster).await?;
+        self.metadata.apply(&mut content, cluster).await?;
         content["metadata"]["annotations"][STAMP] = stamp.to_json()?.into();
-        cluster.write(&settings.object, &content).await
+        Ok(content)
     }
-}
 
-impl InSecret {
     fn stamp(&self, content: &Value) -> Result<Option<Stamp>, Problem> {
-        Stamp::parse(text(&content["metadata"]["annotations"][STAMP]).as_bytes())
-            .map_err(|problem| problem.at(&self.0.object))
+        Stamp::parse(annotation(content, STAMP).as_bytes()).map_err(|problem| problem.at(&self.object))
     }
 }
 
-fn revision_of(content: &Value) -> &str {
-    text(&content["metadata"]["resourceVersion"])
+/// The root and the end of the leaf that certwheel put in a Secret, from its metadata alone.
+pub fn stamped_leaf(secret: &Value) -> Option<(Fingerprint, Timestamp)> {
+    Stamp::parse(annotation(secret, STAMP).as_bytes()).ok()??.leaf
 }

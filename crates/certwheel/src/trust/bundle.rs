@@ -15,7 +15,7 @@ impl Bundle {
         let blocks = if bytes.len() > pem::MAX_BYTES { Vec::new() } else { pem::blocks(&text)? };
         let is_comment = |line: &str| line.trim().is_empty() || line.trim().starts_with('#');
         if blocks.is_empty() && (bytes.len() > pem::MAX_BYTES || !text.lines().all(is_comment)) {
-            return Self::parse(pem::certificates(bytes)?.iter().map(Cert::to_pem).collect::<String>().as_bytes());
+            return Self::parse(pem::bundle(&pem::certificates(bytes)?).as_bytes());
         } else if blocks.iter().any(|block| block.label.ends_with("PRIVATE KEY")) {
             return Err(Problem::new("it holds a private key", "give a bundle of certificates only"));
         }

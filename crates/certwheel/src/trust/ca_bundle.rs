@@ -7,7 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use certwheel_core::facts::Trusted;
-use certwheel_core::pki::{Cert, Fingerprint, fingerprints};
+use certwheel_core::pki::{Cert, Fingerprint, fingerprints, pem};
 use serde_json::{Value, json};
 
 use super::bundle::salvage;
@@ -21,12 +21,14 @@ pub struct CaBundle {
     pub object: Object,
     /// Its absence is no fault.
     pub is_optional: bool,
+    /// An annotation and its value, without which the object counts as absent.
+    pub opt_in: Option<(&'static str, String)>,
 }
 
 #[async_trait]
 impl Trust for CaBundle {
     async fn observe(&self) -> Result<Trusted, Problem> {
-        let Some(content) = self.cluster.get(&self.object).await? else {
+        let Some(content) = self.read().await? else {
             return Ok(Trusted::Absent((!self.is_optional).then(|| secret::missing(&self.object))));
         };
         let bundles: Vec<Vec<Cert>> = self.bundles(&content).into_iter().map(|(_, roots)| roots).collect();
@@ -43,7 +45,7 @@ impl Trust for CaBundle {
 
     /// Only that field is patched, and only in the entries that need it.
     async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {
-        let Some(content) = self.cluster.get(&self.object).await? else { return Ok(Written::Conflict) };
+        let Some(content) = self.read().await? else { return Ok(Written::Conflict) };
         let mut patch: Vec<Value> = vec![
             json!({"op": "replace", "path": "/metadata/resourceVersion", "value": content["metadata"]["resourceVersion"]}),
         ];
@@ -51,7 +53,7 @@ impl Trust for CaBundle {
             let kept = before.iter().filter(|root| !drop.contains(&root.fingerprint()));
             let after: Vec<Cert> = kept.chain(add.iter().filter(|root| !before.contains(root))).cloned().collect();
             if after != before {
-                patch.push(json!({"op": "add", "path": path, "value": STANDARD.encode(after.iter().map(Cert::to_pem).collect::<String>())}));
+                patch.push(json!({"op": "add", "path": path, "value": STANDARD.encode(pem::bundle(&after))}));
             }
         }
         self.cluster.patch(&self.object, &patch.into()).await
@@ -59,6 +61,15 @@ impl Trust for CaBundle {
 }
 
 impl CaBundle {
+    async fn read(&self) -> Result<Option<Value>, Problem> {
+        let has_opted_in = |content: &Value| {
+            self.opt_in
+                .as_ref()
+                .is_none_or(|(key, value)| text(&content["metadata"]["annotations"][key]).trim() == value)
+        };
+        Ok(self.cluster.get(&self.object).await?.filter(has_opted_in))
+    }
+
     /// The path of each bundle in the object, and the roots that can be read from it.
     fn bundles(&self, content: &Value) -> Vec<(String, Vec<Cert>)> {
         let parents: Vec<String> = match self.object.kind {

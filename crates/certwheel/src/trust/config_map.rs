@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::Trusted;
-use certwheel_core::pki::{Cert, Fingerprint};
+use certwheel_core::pki::{Cert, Fingerprint, pem};
 use serde_json::Value;
 
 use super::bundle::{Bundle, salvage};
@@ -26,15 +26,8 @@ impl Trust for ConfigMap {
 
     async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {
         let (mut content, bundle) = self.read().await?;
-        let whole_roots = |_| {
-            Bundle::parse(
-                salvage(text(&content["data"][&self.key]).as_bytes())
-                    .iter()
-                    .map(Cert::to_pem)
-                    .collect::<String>()
-                    .as_bytes(),
-            )
-        };
+        let whole_roots =
+            |_| Bundle::parse(pem::bundle(&salvage(text(&content["data"][&self.key]).as_bytes())).as_bytes());
         content["data"][&self.key] = bundle.or_else(whole_roots)?.changed(add, drop).into();
         self.cluster.write(&self.object, &content).await
     }

@@ -1,6 +1,6 @@
 //! Who must know a root before a leaf under it is served.
 
-mod bundle;
+pub mod bundle;
 pub mod ca_bundle;
 pub mod config_map;
 pub mod file;

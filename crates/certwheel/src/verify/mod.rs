@@ -25,14 +25,20 @@ pub type Seen = (String, io::Result<Vec<Cert>>);
 pub struct Probe {
     pub target: Target,
     pub cluster: Arc<Cluster>,
+    /// It looks on a tenant's behalf, and so must not reach a node's own ports.
+    pub spares_host_network: bool,
 }
 
 impl Probe {
+    pub fn new(target: Target, cluster: Arc<Cluster>) -> Self {
+        Self { target, cluster, spares_host_network: false }
+    }
+
     /// What each server behind the target presents.
     pub async fn chains(&self, expected: Option<&Stored>, handshakes: usize) -> Vec<Seen> {
         match &self.target {
             Target::Address(endpoint) => address::chains(endpoint, expected, handshakes).await,
-            Target::Service(service) => service::chains(&self.cluster, service, expected, handshakes).await,
+            Target::Service(service) => service::chains(self, service, expected, handshakes).await,
         }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::record::Stored;
@@ -10,7 +9,7 @@ use certwheel_core::spec::Service;
 use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
-use super::{Seen, repeat, server_name};
+use super::{Probe, Seen, repeat, server_name};
 use crate::cluster::{Cluster, Kind, Object, items, secret, text};
 
 const AT_ONCE: usize = 32;
@@ -20,27 +19,27 @@ struct Pod {
     address: SocketAddr,
     /// It is ready and not on its way out, so clients are sent to it.
     is_in_service: bool,
+    is_on_host_network: bool,
 }
 
 pub fn object(service: &Service) -> Object {
     Object::new(&Kind::SERVICE, &service.namespace, &service.name)
 }
 
-pub async fn chains(
-    cluster: &Arc<Cluster>,
-    service: &Service,
-    expected: Option<&Stored>,
-    handshakes: usize,
-) -> Vec<Seen> {
+pub async fn chains(probe: &Probe, service: &Service, expected: Option<&Stored>, handshakes: usize) -> Vec<Seen> {
     let (Service { namespace, name, starttls, .. }, object) = (service, object(service));
-    let pods = match pods(cluster, service).await {
+    let pods = match pods(&probe.cluster, service).await {
         Ok(pods) => pods,
         Err(problem) => return vec![(object.to_string(), Err(io::Error::other(problem)))],
     };
     let server_name =
         &service.server_name.clone().or_else(|| server_name(&format!("{name}.{namespace}.svc"), expected));
     let look = |pod: Pod| async move {
-        let chain = repeat(pod.address, server_name.as_deref(), *starttls, expected, handshakes).await;
+        let chain = if pod.is_on_host_network && probe.spares_host_network {
+            Err(io::Error::other("it is on the host's network, which the controller does not dial"))
+        } else {
+            repeat(pod.address, server_name.as_deref(), *starttls, expected, handshakes).await
+        };
         // A pod that is starting or stopping counts as long as it answers.
         (pod.is_in_service || chain.is_ok()).then(|| (format!("pod {namespace}/{}", pod.name), chain))
     };
@@ -85,6 +84,7 @@ impl Pod {
                 text(&pod["status"]["podIP"]).parse().ok()?,
                 target_port.as_u64().or_else(named)?.try_into().ok()?,
             ),
+            is_on_host_network: pod["spec"]["hostNetwork"] == true,
             is_in_service: is_ready && pod["metadata"]["deletionTimestamp"].is_null(),
         })
     }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Authority, Policy, Stage};
+use super::{Authority, Policy, Root, Stage};
 use crate::Problem;
 use crate::pki::Fingerprint;
 use crate::record::{Part, Record};
@@ -44,43 +44,68 @@ pub struct Outlook {
     pub policy: Policy,
 }
 
-/// `consumers` must have been listed after `authority` was read.
-pub fn outlook(authority: &Authority, consumers: &[Consumer], now: Timestamp) -> Outlook {
-    let records = consumers.iter().filter_map(|consumer| consumer.record.as_ref().ok());
-    let policy = records
-        .filter(|record| !record.retired)
-        .fold(Policy::default(), |policy, record| policy.merge(record.about.ca));
-    let Some(next) = &authority.next else {
-        let due = authority.current.rotates_at();
-        return Outlook { next: if due <= now { Move::Begin } else { Move::Wait(due) }, blockers: Vec::new(), policy };
-    };
-    let old = &authority.current.certificate;
-    let is_spreading = authority.stage == Stage::Spreading;
-    // Half of the time that is left stays for reissuing.
-    let left = old.not_after().min(next.rotates_at()).duration_since(authority.since);
-    let deadline = if is_spreading { authority.since.plus(PATIENCE.min(left / 2)) } else { old.not_after() };
-    let blocker = |consumer: &Consumer| {
-        let (name, (lacks, until)) = match &consumer.record {
-            Err(problem) => (&consumer.id, (format!("a readable record ({})", problem.cause), deadline)),
-            Ok(record) if is_spreading => {
-                (&record.about.name, lacks_root(record, next.certificate.fingerprint(), deadline, now)?)
+/// Takes the consumers one by one, so that none has to be kept. They must be listed after the CA
+/// was read.
+pub struct Gate<'a> {
+    authority: &'a Authority,
+    now: Timestamp,
+    policy: Policy,
+    blockers: Vec<Blocker>,
+}
+
+impl<'a> Gate<'a> {
+    /// The consumers' own policies are merged into `policy`.
+    pub fn new(authority: &'a Authority, policy: Policy, now: Timestamp) -> Self {
+        Self { authority, now, policy, blockers: Vec::new() }
+    }
+
+    pub fn add(&mut self, Consumer { id, record }: &Consumer) {
+        if let Ok(Record { about, retired: false, .. }) = record {
+            self.policy = self.policy.merge(about.ca);
+        }
+        let Some(next) = &self.authority.next else { return };
+        let (old, deadline) = (self.authority.current.certificate.fingerprint(), self.deadline(next));
+        let (name, lack) = match record {
+            Err(problem) => (id, Some((format!("a readable record ({})", problem.cause), deadline))),
+            Ok(record) if self.authority.stage == Stage::Spreading => {
+                (&record.about.name, lacks_root(record, next.certificate.fingerprint(), deadline, self.now))
             }
-            Ok(record) => (&record.about.name, may_present(record, old.fingerprint(), deadline, now)?),
+            Ok(record) => (&record.about.name, may_present(record, old, deadline, self.now)),
         };
-        Some(Blocker { id: consumer.id.clone(), name: name.clone(), lacks, until })
-    };
-    let blockers: Vec<Blocker> = consumers.iter().filter_map(blocker).collect();
-    let settled = |since: Timestamp| since.plus(policy.settle()).min(deadline).min(next.rotates_at());
-    let next = match (blockers.iter().map(|blocker| blocker.until).min(), authority.clear_since) {
-        _ if now >= deadline => Move::Advance,
-        (Some(_), Some(_)) => Move::Settle(None),
-        (Some(first), None) => Move::Wait(first),
-        (None, Some(since)) if since > now => Move::Settle(Some(now)),
-        (None, Some(since)) if now >= settled(since) => Move::Advance,
-        (None, Some(since)) => Move::Wait(settled(since)),
-        (None, None) => Move::Settle(Some(now)),
-    };
-    Outlook { next, blockers, policy }
+        self.blockers.extend(lack.map(|(lacks, until)| Blocker { id: id.clone(), name: name.clone(), lacks, until }));
+    }
+
+    pub fn outlook(self) -> Outlook {
+        let (due, now) = (self.authority.current.rotates_at(), self.now);
+        let next = match &self.authority.next {
+            None if due <= now => Move::Begin,
+            None => Move::Wait(due),
+            Some(next) => self.during_rotation(next),
+        };
+        Outlook { next, blockers: self.blockers, policy: self.policy }
+    }
+
+    fn during_rotation(&self, next: &Root) -> Move {
+        let (deadline, now) = (self.deadline(next), self.now);
+        let settled = |since: Timestamp| since.plus(self.policy.settle()).min(deadline).min(next.rotates_at());
+        match (self.blockers.iter().map(|blocker| blocker.until).min(), self.authority.clear_since) {
+            _ if now >= deadline => Move::Advance,
+            (Some(_), Some(_)) => Move::Settle(None),
+            (Some(first), None) => Move::Wait(first),
+            (None, Some(since)) if since > now => Move::Settle(Some(now)),
+            (None, Some(since)) if now >= settled(since) => Move::Advance,
+            (None, Some(since)) => Move::Wait(settled(since)),
+            (None, None) => Move::Settle(Some(now)),
+        }
+    }
+
+    fn deadline(&self, next: &Root) -> Timestamp {
+        let Authority { current, stage, since, .. } = self.authority;
+        let end = current.certificate.not_after();
+        // Half of the time that is left stays for reissuing.
+        let left = end.min(next.rotates_at()).duration_since(*since);
+        if *stage == Stage::Spreading { since.plus(PATIENCE.min(left / 2)) } else { end }
+    }
 }
 
 /// The gate of `Spreading`.

@@ -7,7 +7,7 @@ mod lineage;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::gate::{Blocker, Consumer, Move, Outlook, outlook};
+pub use self::gate::{Blocker, Consumer, Gate, Move, Outlook};
 pub use self::lineage::{Lineage, Mark, missing};
 use crate::Problem;
 use crate::facts::Signing;

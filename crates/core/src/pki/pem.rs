@@ -53,6 +53,20 @@ pub fn private_key(bytes: &[u8]) -> Result<PrivateKey, Problem> {
     }
 }
 
+/// The DER of the first certificate request in a file.
+pub(super) fn request(bytes: &[u8]) -> Result<Vec<u8>, Problem> {
+    let blocks = match load(bytes)? {
+        Content::Der(der) => return Ok(der.to_vec()),
+        Content::Pem(blocks) => blocks,
+    };
+    let found = blocks.iter().find(|block| block.label.ends_with("CERTIFICATE REQUEST"));
+    Ok(found.ok_or_else(|| holds_no("certificate request", &blocks))?.der()?.to_vec())
+}
+
+pub fn bundle(certificates: &[Cert]) -> String {
+    certificates.iter().map(Cert::to_pem).collect()
+}
+
 pub fn encode(label: &str, der: &[u8]) -> String {
     let mut pem = format!("{BEGIN}{label}{DASHES}\n");
     for line in der.chunks(48) {

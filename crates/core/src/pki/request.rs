@@ -1,13 +1,17 @@
 use std::collections::BTreeSet;
 
+use x509_cert::der::oid::AssociatedOid;
+use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
+use x509_cert::der::oid::db::rfc5912::ID_EXTENSION_REQ;
 use x509_cert::der::{Decode, Encode};
+use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::request::{CertReq, RequestBuilder};
 use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
 use super::cert::check_signature;
 use super::sign::{BuildResult, finish};
-use super::{Cert, KeyType, Name, PrivateKey, Subject};
+use super::{Cert, KeyType, MAX_NAMES, Name, PrivateKey, Subject};
 use crate::Problem;
 use crate::time::SignedDuration;
 
@@ -70,6 +74,37 @@ impl Csr {
         build().map(Self).map_err(Problem::internal)
     }
 
+    pub fn from_pem(bytes: &[u8]) -> Result<Self, Problem> {
+        let csr = Self(super::pem::request(bytes)?);
+        csr.proven_key().map(|_| csr)
+    }
+
+    pub fn to_pem(&self) -> String {
+        super::pem::encode("CERTIFICATE REQUEST", &self.0)
+    }
+
+    /// The alternative names and the common name that it asks for, checked as if they were typed.
+    pub fn names(&self) -> Result<(Vec<Name>, Option<Name>), Problem> {
+        let info = CertReq::from_der(&self.0).map_err(|_| damaged())?.info;
+        let asked = info.attributes.iter().filter(|attribute| attribute.oid == ID_EXTENSION_REQ);
+        let mut names: Vec<Name> = Vec::new();
+        for value in asked.flat_map(|attribute| attribute.values.iter()) {
+            let extensions: Vec<Extension> = value.decode_as().map_err(|_| damaged())?;
+            for extension in extensions.iter().filter(|extension| extension.extn_id == SubjectAltName::OID) {
+                let listed = SubjectAltName::from_der(extension.extn_value.as_bytes()).map_err(|_| damaged())?.0;
+                for name in listed.iter().filter_map(Name::from_general).take(MAX_NAMES + 1) {
+                    let name: Name = name.to_string().parse()?;
+                    names.extend((!names.contains(&name)).then_some(name));
+                }
+            }
+        }
+        if names.len() > MAX_NAMES {
+            return Err(Problem::new("the request has more than the limit of 1,000 names", "ask for fewer"));
+        }
+        let common = info.subject.iter().find(|attribute| attribute.oid == COMMON_NAME);
+        Ok((names, common.map(|attribute| String::from_utf8_lossy(attribute.value.value()).parse()).transpose()?))
+    }
+
     /// The key, once the signature has shown that the requester holds it.
     pub(super) fn proven_key(&self) -> Result<SubjectPublicKeyInfoOwned, Problem> {
         CertReq::from_der(&self.0)
@@ -78,6 +113,13 @@ impl Csr {
                 check_signature(&self.0, &csr.algorithm, csr.signature.raw_bytes(), &csr.info.public_key) == Some(true)
             })
             .map(|csr| csr.info.public_key)
-            .ok_or_else(|| Problem::new("the certificate request is damaged or wrongly signed", "make a new request"))
+            .ok_or_else(damaged)
     }
+}
+
+fn damaged() -> Problem {
+    Problem::new(
+        "the certificate request is damaged, wrongly signed, or has a weak key",
+        "make a new one, with an ECDSA or Ed25519 key, or RSA of at least 2048 bits",
+    )
 }

@@ -26,6 +26,12 @@ impl Subject {
             .unwrap_or_default()
     }
 
+    /// Nothing but this common name.
+    pub fn common(name: &Name) -> Result<Self, Problem> {
+        let escape = |c: char| if ",+\"\\<>;=#".contains(c) { format!("\\{c}") } else { c.into() };
+        format!("CN={}", name.to_string().chars().map(escape).collect::<String>()).parse()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -10,7 +10,7 @@ use certwheel_core::time::Timestamp;
 
 use super::world::{OnReload, Site, World};
 use crate::engine::{Change, Reload, Source, Store, Trust, Verify, Written};
-use crate::state::{CA_DOCUMENT, Revision, Shelf};
+use crate::state::{CA_DOCUMENT, Documents, Revision, Shelf};
 
 pub struct Shelved(pub World);
 
@@ -47,10 +47,7 @@ impl Shelf for Shelved {
     }
 
     /// One by one, as a folder is read.
-    async fn list(
-        &self,
-        wanted: for<'a> fn(&'a str) -> bool,
-    ) -> Result<Vec<(String, Result<Vec<u8>, Problem>)>, Problem> {
+    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
         let names =
             self.0.call(|state| state.documents.keys().filter(|name| wanted(name)).cloned().collect::<Vec<_>>());
         let mut found = Vec::new();

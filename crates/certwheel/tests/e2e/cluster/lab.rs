@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::{Once, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::{Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -16,8 +16,8 @@ use crate::support::{CERTWHEEL, Client, Ran, Running, Site, Traffic, wait_for};
 pub const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts");
 const API_SERVER: &str = "10.244.0.1:6443";
 
-/// Written by the test that stops the API server.
-pub static CLUSTER: RwLock<()> = RwLock::new(());
+/// Written by the tests that stop the API server or the controller.
+static CLUSTER: RwLock<()> = RwLock::new(());
 
 pub struct Lab {
     site: Site,
@@ -42,6 +42,12 @@ impl Lab {
         .ok();
         lab.load_images();
         lab
+    }
+
+    /// No other test runs in the cluster until the result is dropped.
+    pub fn have_to_itself(&mut self) -> RwLockWriteGuard<'static, ()> {
+        self.turn = None;
+        CLUSTER.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// With the example's webhook applied, and its config made quick and harsh.
@@ -178,6 +184,27 @@ impl Lab {
         self.apply(&json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": webhooks}).to_string());
     }
 
+    /// Gives their names for kubectl.
+    pub fn add_every_kind_of_target(&self) -> [String; 4] {
+        ["Mutating", "Validating"].iter().for_each(|kind| self.add_webhooks(kind, "demo"));
+        let service = json!({"name": "hook", "namespace": "demo"});
+        let crd = json!({
+            "group": "demo.test", "scope": "Cluster", "names": {"kind": "Thing", "plural": "things"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
+            "conversion": {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}},
+        });
+        self.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "things.demo.test"}, "spec": crd}).to_string());
+        let api = json!({"group": "api.demo.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": service});
+        self.apply(&json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.api.demo.test"}, "spec": api}).to_string());
+        [
+            "mutatingwebhookconfiguration/demo",
+            "validatingwebhookconfiguration/demo",
+            "crd/things.demo.test",
+            "apiservice/v1.api.demo.test",
+        ]
+        .map(|name| name.replace("demo", &self.name))
+    }
+
     /// Writes `hook-tls` as Consul's tool does, under a new CA that is in no Secret.
     pub fn write_foreign_secret(&self, lifetime: SignedDuration) -> CertSet {
         let (new_key, now) = (|| PrivateKey::generate(KeyType::default()).unwrap(), Timestamp::now());
@@ -214,8 +241,12 @@ impl Lab {
 
     /// What the account `certwheel` has asked of the API server, from its audit log.
     pub fn requests(&self) -> Vec<Value> {
+        self.requests_from(&self.name)
+    }
+
+    pub fn requests_from(&self, namespace: &str) -> Vec<Value> {
         let (log, user) =
-            (std::fs::read_to_string(home().join("log/audit.log")).unwrap(), format!(":{}:certwheel\"", self.name));
+            (std::fs::read_to_string(home().join("log/audit.log")).unwrap(), format!(":{namespace}:certwheel\""));
         log.lines()
             .filter(|line| line.contains(&user) && !line.contains("kubectl/"))
             .filter_map(|line| serde_json::from_str(line).ok())
@@ -246,7 +277,7 @@ impl Deref for Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.sh("kubectl get pods,events; kubectl logs -l 'app in (manager, hook)'; kubectl logs -l app.kubernetes.io/name").stdout);
+            eprintln!("{}", self.sh("kubectl get pods,events; kubectl get rcert -o wide; kubectl -n certwheel logs -l app.kubernetes.io/name --tail 30; kubectl logs -l 'app in (manager, hook)'; kubectl logs -l app.kubernetes.io/name").stdout);
         }
         self.sh("kubectl delete deployments --all --wait=false");
     }

@@ -1,8 +1,11 @@
 //! Against the cluster that `scripts/test` starts. Each test has namespaces of its own, and
-//! certwheel has only the rights that `certwheel manifests` prints for the test's config.
+//! certwheel has only the rights that `certwheel manifests` prints for the test's config, or
+//! those of its chart.
 
 mod consul;
+mod controller;
 mod lab;
 mod objects;
 mod webhook;
 mod while_away;
+mod with_faults;

@@ -24,16 +24,7 @@ fn with_webhooks() -> Lab {
 #[test]
 fn every_kind_of_trust_target_goes_through_the_stages() {
     let lab = Lab::new();
-    ["Mutating", "Validating"].iter().for_each(|kind| lab.add_webhooks(kind, "demo"));
-    let service = json!({"name": "hook", "namespace": "demo"});
-    let crd = json!({
-        "group": "demo.test", "scope": "Cluster", "names": {"kind": "Thing", "plural": "things"},
-        "versions": [{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}}],
-        "conversion": {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": {"service": service}}},
-    });
-    lab.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "things.demo.test"}, "spec": crd}).to_string());
-    let api = json!({"group": "api.demo.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1, "service": service});
-    lab.apply(&json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.api.demo.test"}, "spec": api}).to_string());
+    let targets = lab.add_every_kind_of_target();
     lab.kubectl("create configmap roots --from-literal other=kept --from-literal ca.crt=junk");
     let more = ", {caBundle: {kind: CustomResourceDefinition, name: things.demo.test}}, {caBundle: {kind: APIService, name: v1.api.demo.test}}, {configMap: {name: roots}}]";
     lab.describe(&[STORE, &BOTH_WEBHOOKS.replace(']', more), "reload: [{http: {url: 'http://127.0.0.1:1/'}}]"]);
@@ -46,9 +37,7 @@ fn every_kind_of_trust_target_goes_through_the_stages() {
         wait_for("a good run", || lab.keep_once().code == Some(0));
         let mut roots = lab.stored("hook-tls", "ca.crt");
         let map = lab.get("configmap/roots")["data"].take();
-        let mut bundles = [WEBHOOKS[0], WEBHOOKS[1], "crd/things.demo.test", "apiservice/v1.api.demo.test"]
-            .map(|object| lab.bundles(object))
-            .concat();
+        let mut bundles = targets.each_ref().map(|object| lab.bundles(object)).concat();
         bundles.push(certwheel_core::pki::pem::certificates(map["ca.crt"].as_str().unwrap().as_bytes()).unwrap());
         bundles.iter_mut().chain([&mut roots]).for_each(|bundle| bundle.sort_by_key(|root| root.fingerprint()));
         assert!(

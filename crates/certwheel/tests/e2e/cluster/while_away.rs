@@ -1,15 +1,12 @@
 //! An outage of the API server. It has the cluster to itself, and its name makes it start last.
 
-use std::sync::PoisonError;
-
-use super::lab::{CLUSTER, Lab, SCRIPTS};
+use super::lab::{Lab, SCRIPTS};
 use crate::support::{free_port, wait_for};
 
 #[test]
 fn an_outage_loses_nothing_and_the_watches_come_back() {
     let (mut lab, port) = (Lab::new(), free_port());
-    lab.turn = None;
-    let _alone = CLUSTER.write().unwrap_or_else(PoisonError::into_inner);
+    let _alone = lab.have_to_itself();
     lab.add_webhooks("Mutating", "demo");
     lab.describe(&[
         "store: [{secret: {name: hook-tls}}]",

@@ -117,8 +117,9 @@ impl Site {
     }
 
     pub fn start(&self, line: &str) -> Running {
+        // Under nohup a shell could not trap HUP.
         let log = self.path(&format!("{}.log", self.logs.fetch_add(1, Ordering::Relaxed)));
-        Running::start(self.command("sh").args(["-c", &format!("exec {line}")]), &log)
+        Running::start(self.command("sh").args(["-c", &format!("exec env --default-signal {line}")]), &log)
     }
 
     /// Starts `certwheel run`, and waits until it has stored a certificate.

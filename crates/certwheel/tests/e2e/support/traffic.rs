@@ -163,7 +163,7 @@ impl Traffic {
     }
 
     #[track_caller]
-    pub fn assert_none_failed(self, at_least: usize) {
+    pub fn assert_none_failed(&self, at_least: usize) {
         self.wait_for_more(10);
         let Tally { made, failures, .. } = self.tally();
         assert!(failures.is_empty(), "{} of {made} handshakes failed, first: {}", failures.len(), failures[0]);

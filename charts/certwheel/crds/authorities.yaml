@@ -1,0 +1,322 @@
+# Generated from crates/certwheel/src/controller/api.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: authorities.certwheel.dev
+spec:
+  group: certwheel.dev
+  names:
+    categories:
+    - certwheel
+    kind: Authority
+    plural: authorities
+    singular: authority
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      priority: 0
+      type: string
+    - jsonPath: .status.stage
+      name: Stage
+      priority: 0
+      type: string
+    - jsonPath: .status.blockerCount
+      name: Blockers
+      priority: 0
+      type: string
+    - jsonPath: .status.movesAt
+      name: Moves at
+      priority: 0
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      priority: 0
+      type: date
+    - jsonPath: .status.conditions[?(@.status=="False")].message
+      name: Message
+      priority: 1
+      type: string
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A CA, and who may have which names from it.
+        properties:
+          metadata:
+            properties:
+              name:
+                maxLength: 63
+                type: string
+            type: object
+          spec:
+            description: A CA, and who may have which names from it.
+            properties:
+              allowedNames:
+                description: >-
+                  Patterns of the names that it signs. * is one label, and ** is one or more.
+                  {namespace} and {clusterDomain} are filled in, and for pods {serviceAccount}, {pod}
+                  and {podIP}. The default allows a namespace its own Service names, and a pod its
+                  address and SPIFFE id.
+                items:
+                  maxLength: 2048
+                  minLength: 1
+                  type: string
+                maxItems: 256
+                type: array
+              configMap:
+                description: >-
+                  Keeps the trusted roots under the key ca.crt of a ConfigMap, for pods that only
+                  need trust.
+                properties:
+                  name:
+                    description: Its name in each namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                  namespaceSelector:
+                    description: The namespaces that get it. The default is all.
+                    properties:
+                      matchExpressions:
+                        description: Requirements that must all be met.
+                        items:
+                          properties:
+                            key:
+                              description: The label.
+                              type: string
+                            operator:
+                              description: How the label must relate to the values.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              type: string
+                            values:
+                              description: For In and NotIn.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: Labels that must all be there.
+                        type: object
+                    type: object
+                required:
+                - name
+                type: object
+              maxLifetime:
+                description: The longest lifetime that may be asked for. The default is 90d.
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w|y))+)$
+                type: string
+              minLifetime:
+                description: The shortest lifetime that may be asked for. The default is 5m.
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w|y))+)$
+                type: string
+              namespaceSelector:
+                description: The namespaces that may use it. The default is all.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all be met.
+                    items:
+                      properties:
+                        key:
+                          description: The label.
+                          type: string
+                        operator:
+                          description: How the label must relate to the values.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          type: string
+                        values:
+                          description: For In and NotIn.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be there.
+                    type: object
+                type: object
+              source:
+                description: What signs. The default is the built-in CA.
+                maxProperties: 1
+                properties:
+                  ca:
+                    description: The built-in CA, or with secretName your own.
+                    properties:
+                      bridge:
+                        description: Whether chains carry the new root signed by the old one. The default is true.
+                        type: boolean
+                      lifetime:
+                        description: >-
+                          How long each root lasts. It is replaced at two thirds of that. The default is
+                          10y.
+                        pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w|y))+)$
+                        type: string
+                      secretName:
+                        description: "A Secret in the controller's namespace with your own CA: tls.crt, tls.key and optionally ca.crt."
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      settle:
+                        description: How long a stage of a rotation waits once nothing blocks it. The default is 2m.
+                        pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w|y))+)$
+                        type: string
+                    type: object
+                    x-kubernetes-validations:
+                    - message: >-
+                        lifetime and bridge are settings of the built-in CA, and secretName names your
+                        own
+                      rule: "!has(self.secretName) || (!has(self.lifetime) && !has(self.bridge))"
+                type: object
+            type: object
+          status:
+            description: Where the CA stands.
+            properties:
+              answered:
+                description: The last value of the annotation certwheel.dev/renew that was met.
+                type: string
+              blockerCount:
+                description: How many consumers hold the stage.
+                format: int64
+                minimum: 0
+                type: integer
+              blockers:
+                description: The first 50 consumers that hold the stage.
+                items:
+                  properties:
+                    id:
+                      description: Names its record.
+                      type: string
+                    lacks:
+                      description: What the stage waits for.
+                      type: string
+                    name:
+                      description: The consumer.
+                      type: string
+                    until:
+                      description: When it stops mattering.
+                      format: date-time
+                      type: string
+                  required:
+                  - id
+                  - name
+                  - lacks
+                  - until
+                  type: object
+                type: array
+              conditions:
+                description: "Ready: it can sign. Blocked: a consumer holds a rotation up."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause and, for a fault, its fix.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this is about.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: One word for the cause.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: What it is about.
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              longestLifetimeSeconds:
+                description: The longest maxLifetime that it has had. No tenant holds an old root for longer.
+                format: int64
+                type: integer
+              movesAt:
+                description: When the stage ends, if nothing blocks it.
+                format: date-time
+                type: string
+              observedGeneration:
+                description: The generation of the spec that this is about.
+                format: int64
+                minimum: 0
+                type: integer
+              roots:
+                description: The trusted roots, oldest first.
+                items:
+                  properties:
+                    bridgedUntil:
+                      description: Until when clients that know only the root before it still work.
+                      format: date-time
+                      type: string
+                    fingerprint:
+                      description: SHA-256, in hexadecimal.
+                      type: string
+                    notAfter:
+                      description: When it ends.
+                      format: date-time
+                      type: string
+                    signs:
+                      description: Whether new leaves lead to it.
+                      type: boolean
+                    subject:
+                      description: Its distinguished name.
+                      type: string
+                  required:
+                  - fingerprint
+                  - subject
+                  - notAfter
+                  - signs
+                  type: object
+                type: array
+              secret:
+                description: NAMESPACE/NAME of the Secret that holds the CA. Back it up.
+                type: string
+              since:
+                description: When the stage began.
+                format: date-time
+                type: string
+              stage:
+                description: Steady, Spreading or Reissuing. Only the built-in CA has stages.
+                type: string
+              step:
+                description: Counts the changes of stage.
+                format: int64
+                minimum: 0
+                type: integer
+            type: object
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

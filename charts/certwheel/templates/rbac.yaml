@@ -1,0 +1,70 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata: {{- include "certwheel.metadata" . | nindent 2 }}
+---
+# docs/security.md says what each right is for. None lets it delete anything.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: certwheel
+  labels: {{- include "certwheel.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [certwheel.dev], resources: [authorities], verbs: [list, watch]}
+  - {apiGroups: [certwheel.dev], resources: [rotatingcertificates], verbs: [get, list, watch]}
+  - {apiGroups: [certwheel.dev], resources: [authorities/status, rotatingcertificates/status], verbs: [update]}
+  - {apiGroups: [""], resources: [secrets, configmaps], verbs: [get, list, watch, create, update]}
+  - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
+  - {apiGroups: [""], resources: [services], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, patch]}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [get, list, watch, patch]
+  - {apiGroups: [apiregistration.k8s.io], resources: [apiservices], verbs: [get, list, watch, patch]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, list, watch, patch]}
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [get, list, watch]}
+  - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/status], verbs: [update]}
+  - {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: ["certwheel.dev/*"], verbs: [sign]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: certwheel
+  labels: {{- include "certwheel.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: certwheel}
+subjects: [{kind: ServiceAccount, name: certwheel, namespace: {{ .Release.Namespace | quote }}}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {{- include "certwheel.metadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [certwheel], verbs: [get, update]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {{- include "certwheel.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certwheel}
+subjects: [{kind: ServiceAccount, name: certwheel, namespace: {{ .Release.Namespace | quote }}}]
+{{- if .Values.aggregateRoles }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: certwheel-view
+  labels: {{- include "certwheel.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - {apiGroups: [certwheel.dev], resources: [rotatingcertificates], verbs: [get, list, watch]}
+---
+# The status is left out: a CA's gates rely on it.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: certwheel-edit
+  labels: {{- include "certwheel.labels" . | nindent 4 }}
+    rbac.authorization.k8s.io/aggregate-to-edit: "true"
+rules:
+  - {apiGroups: [certwheel.dev], resources: [rotatingcertificates], verbs: [create, update, patch, delete, deletecollection]}
+{{- end }}

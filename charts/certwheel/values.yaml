@@ -1,0 +1,49 @@
+image:
+  # No image is published. Build the Dockerfile, push it, and name it here.
+  repository: certwheel
+  # The default is the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# One leads, and the others stand by.
+replicaCount: 2
+# How long a silent leader is waited for.
+leaseDuration: 15s
+clusterDomain: cluster.local
+# text or json
+logFormat: text
+
+# The Authority `default`. It and its CA stay when the chart is uninstalled.
+defaultAuthority:
+  create: true
+  spec:
+    source:
+      ca: {}
+
+# Also honour cert-manager.io/inject-ca-from. Leave this off where cert-manager's injector runs:
+# the two would fight.
+certManagerAnnotation: false
+
+# Lets the cluster's admin and edit roles write RotatingCertificates, and view read them.
+aggregateRoles: true
+
+podDisruptionBudget:
+  enabled: true
+# Both need the Prometheus Operator's CRDs.
+serviceMonitor:
+  enabled: false
+  labels: {}
+alertRules:
+  enabled: false
+  labels: {}
+
+resources:
+  requests: {cpu: 10m, memory: 32Mi}
+  limits: {memory: 256Mi}
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

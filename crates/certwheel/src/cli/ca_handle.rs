@@ -1,0 +1,127 @@
+//! Reaching a CA: through its state, or through an Authority's object, which shows no key.
+
+use std::sync::Arc;
+
+use certwheel_core::Problem;
+use certwheel_core::authority::{Move, missing};
+use certwheel_core::record::Record;
+use certwheel_core::time::{MINUTE, Timestamp, TimestampExt};
+
+use super::ca_status::CaStatus;
+use super::scope::{LOOK_EVERY, not_here};
+use crate::cluster::secret::{self, RENEW};
+use crate::cluster::{Cached, Cluster, Kind};
+use crate::controller::api;
+use crate::controller::api::authority::{FORCE, Status};
+use crate::controller::shelf::{OfAuthority, keeper};
+use crate::engine::{Push, Standing, advance, survey};
+use crate::os::System;
+use crate::state::Ledger;
+
+pub enum Ca {
+    Kept(Arc<Ledger>),
+    Authority(Arc<Cluster>, String),
+}
+
+impl Ca {
+    pub fn signs(&self, record: &Record) -> bool {
+        let is_its_keeper = match self {
+            Self::Kept(_) => true,
+            Self::Authority(_, name) => record.about.keeper == keeper(Some(name)),
+        };
+        is_its_keeper && record.authority.is_some()
+    }
+
+    pub async fn status(&self) -> Result<CaStatus, Problem> {
+        match self {
+            Self::Kept(ledger) => kept_status(ledger).await.ok_or_else(|| none_in(ledger)),
+            Self::Authority(cluster, name) => Ok(CaStatus::of_authority(name, read(cluster, name).await?)),
+        }
+    }
+
+    /// As [`Self::status`], but it is an error if the CA cannot rotate.
+    pub async fn rotatable(&self) -> Result<CaStatus, Problem> {
+        let status = self.status().await?;
+        let not_ours = || {
+            let cause = format!("the Authority {} does not use the built-in CA", status.name);
+            status.stage.is_none().then(|| Problem::new(cause, "rotate the CA where it comes from"))
+        };
+        status.faults.first().cloned().or_else(not_ours).map_or(Ok(status), Err)
+    }
+
+    /// Returns once the push has had its effect.
+    pub async fn push(&self, push: Push) -> Result<CaStatus, Problem> {
+        let (cluster, name) = match self {
+            Self::Kept(ledger) => {
+                let standing = advance(ledger, &System, push).await?.ok_or_else(|| none_in(ledger))?;
+                return Ok(CaStatus::of_standing(ledger.name(), &standing));
+            }
+            Self::Authority(cluster, name) => (cluster, name),
+        };
+        let (object, began, before) = (Kind::AUTHORITY.with_id(name), Timestamp::now(), read(cluster, name).await?);
+        match push {
+            Push::None => return Ok(CaStatus::of_authority(name, before)),
+            Push::Begin => cluster.annotate(&object, RENEW, &began.to_string()).await?,
+            Push::Force(step) => cluster.annotate(&object, FORCE, &step.to_string()).await?,
+        }
+        while Timestamp::now() < began.plus(MINUTE * 2) {
+            let status = read(cluster, name).await?;
+            if push == Push::Begin && status.answered != before.answered {
+                return Ok(CaStatus::of_authority(name, status));
+            } else if push != Push::Begin && status.step != before.step {
+                let mut forced = CaStatus::of_authority(name, status);
+                forced.overruled = before.blockers;
+                return Ok(forced);
+            }
+            tokio::time::sleep(LOOK_EVERY * 2).await;
+        }
+        Err(Problem::new("the controller has not answered within 2m; the request stands", "check that it is running"))
+    }
+
+    /// For an Authority this takes the right to read and write its Secret.
+    pub async fn ledger(&self) -> Result<Arc<Ledger>, Problem> {
+        let (cluster, name) = match self {
+            Self::Kept(ledger) => return Ok(ledger.clone()),
+            Self::Authority(cluster, name) => (cluster, name),
+        };
+        let (object, status) = (Kind::AUTHORITY.with_id(name), read(cluster, name).await?);
+        let is_own =
+            cluster.get(&object).await?.is_some_and(|found| found["spec"]["source"]["ca"]["secretName"].is_string());
+        let nothing = || Problem::new(format!("{object} has no built-in CA to recover"), "read its Ready condition");
+        let secret = Kind::SECRET.with_id(&status.secret.filter(|_| !is_own).ok_or_else(nothing)?);
+        let shelf = OfAuthority::new(cluster.clone(), name, Arc::new(Cached::new(cluster.clone(), secret)));
+        Ok(Arc::new(Ledger::new(name, Box::new(shelf))))
+    }
+}
+
+async fn read(cluster: &Cluster, name: &str) -> Result<Status, Problem> {
+    let object = Kind::AUTHORITY.with_id(name);
+    api::read(&cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?["status"])
+}
+
+/// `None` if there is no CA, and no record says that there was one.
+pub async fn kept_status(ledger: &Ledger) -> Option<CaStatus> {
+    let (name, now) = (ledger.name(), Timestamp::now());
+    match survey(ledger, now).await {
+        Ok(Some((authority, _, outlook))) => {
+            let until = match outlook.next {
+                Move::Wait(until) => until,
+                Move::Settle(Some(since)) => since.plus(outlook.policy.settle()),
+                _ => now,
+            };
+            Some(CaStatus::of_standing(
+                name,
+                &Standing { authority, blockers: outlook.blockers, until, overruled: Vec::new() },
+            ))
+        }
+        Ok(None) => {
+            let mut records = ledger.consumers().await.ok()?.into_iter().filter_map(|consumer| consumer.record.ok());
+            records.any(|record| record.authority.is_some()).then(|| CaStatus::of_fault(name, missing()))
+        }
+        Err(problem) => Some(CaStatus::of_fault(name, problem)),
+    }
+}
+
+fn none_in(ledger: &Ledger) -> Problem {
+    not_here("is no built-in CA", ledger)
+}

@@ -1,0 +1,37 @@
+//! A limit on how often something is done.
+
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Copy)]
+pub struct Rate {
+    /// How many are allowed at once after a rest.
+    pub burst: u32,
+    pub then_one_every: Duration,
+}
+
+#[derive(Default)]
+pub struct Budget {
+    full_at: Option<Instant>,
+}
+
+impl Budget {
+    pub fn spend(&mut self, rate: Rate, now: Instant) -> bool {
+        let full_at = self.full_at.map_or(now, |at| at.max(now)) + rate.then_one_every;
+        let is_allowed = full_at <= now + rate.then_one_every * rate.burst;
+        self.full_at = Some(full_at).filter(|_| is_allowed).or(self.full_at);
+        is_allowed
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn allows_a_burst_and_then_the_rate() {
+        let (mut budget, rate, start) =
+            (Budget::default(), Rate { burst: 3, then_one_every: Duration::from_secs(10) }, Instant::now());
+        let mut spent = |second| (0..9).filter(|_| budget.spend(rate, start + Duration::from_secs(second))).count();
+        assert_eq!([0, 9, 10, 30, 1_000].map(&mut spent), [3, 0, 1, 2, 3]);
+    }
+}

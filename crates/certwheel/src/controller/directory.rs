@@ -1,0 +1,127 @@
+//! What every replica knows: the Authorities, and the labels of the namespaces.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use certwheel_core::Problem;
+use certwheel_core::grant::Holder;
+use certwheel_core::text::quote;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::broadcast;
+use tokio::task::JoinSet;
+
+use super::api::Labels;
+use super::issuer::Issuer;
+use super::{Options, lock};
+use crate::cluster::{Cached, Cluster, Follower, Kind, News, Query, secret};
+
+#[derive(Clone)]
+pub enum Change {
+    /// Its object or its Secret.
+    Authority(Arc<str>),
+    Namespace(Arc<str>),
+}
+
+pub struct Directory {
+    pub cluster: Arc<Cluster>,
+    pub options: Options,
+    pub changes: broadcast::Sender<Change>,
+    issuers: Mutex<BTreeMap<Arc<str>, Arc<Issuer>>>,
+    /// Without those that are being deleted.
+    namespaces: Mutex<BTreeMap<String, Labels>>,
+    /// The Secrets of the controller's own namespace that Authorities use.
+    secrets: Mutex<BTreeMap<String, Weak<Cached>>>,
+}
+
+impl Directory {
+    pub fn new(cluster: Arc<Cluster>, options: Options) -> Self {
+        let (issuers, namespaces, secrets) = Default::default();
+        Self { cluster, options, changes: broadcast::Sender::new(1024), issuers, namespaces, secrets }
+    }
+
+    /// Returns once it has read everything. The watches end when the result is dropped.
+    pub async fn follow(self: &Arc<Self>) -> JoinSet<()> {
+        let own_secrets = secret::object(self.cluster.default_namespace(), "");
+        let mut watches = JoinSet::new();
+        for (query, note) in [
+            (Query::metadata(own_secrets), Self::note_secret as fn(&Self, &str, Option<&Value>)),
+            (Query::metadata(Kind::NAMESPACE.everywhere()), Self::note_namespace),
+            (Query::whole(Kind::AUTHORITY.everywhere()), Self::note_authority),
+        ] {
+            let directory = self.clone();
+            let tell =
+                move |news: News<'_>| news.parts().into_iter().for_each(|(id, found)| note(&directory, id, found));
+            watches.spawn(Follower::new(&self.cluster, query, tell).start().await);
+        }
+        watches
+    }
+
+    pub fn issuer(&self, name: &str) -> Result<Arc<Issuer>, Problem> {
+        let missing = || Problem::new(format!("there is no Authority {}", quote(name)), "create it, or name another");
+        lock(&self.issuers).get(name).cloned().ok_or_else(missing)
+    }
+
+    pub fn issuers(&self) -> Vec<Arc<Issuer>> {
+        lock(&self.issuers).values().cloned().collect()
+    }
+
+    /// `None` if it does not exist, or is being deleted.
+    pub async fn labels(&self, namespace: &str) -> Result<Option<Labels>, Problem> {
+        if let Some(labels) = lock(&self.namespaces).get(namespace) {
+            return Ok(Some(labels.clone()));
+        }
+        // The watch may be a moment behind.
+        Ok(self.cluster.get(&Kind::NAMESPACE.with_id(namespace)).await?.as_ref().and_then(labels_of))
+    }
+
+    pub fn namespaces(&self, is_wanted: impl Fn(&str, &Labels) -> bool) -> Vec<String> {
+        let all = lock(&self.namespaces);
+        all.iter().filter(|(name, labels)| is_wanted(name, labels)).map(|(name, _)| name.clone()).collect()
+    }
+
+    pub fn holder<'a>(&'a self, namespace: &'a str) -> Holder<'a> {
+        let Options { cluster_domain, api_server, .. } = &self.options;
+        Holder { namespace, cluster_domain, api_server: *api_server, ..Holder::default() }
+    }
+
+    pub fn own_secret(&self, name: &str) -> Arc<Cached> {
+        let mut secrets = lock(&self.secrets);
+        secrets.retain(|_, secret| secret.strong_count() > 0);
+        secrets.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let object = secret::object(self.cluster.default_namespace(), name);
+            let cached = Arc::new(Cached::new(self.cluster.clone(), object));
+            secrets.insert(name.into(), Arc::downgrade(&cached));
+            cached
+        })
+    }
+
+    fn note_secret(&self, id: &str, _: Option<&Value>) {
+        let name = Kind::SECRET.with_id(id).name;
+        lock(&self.secrets).get(&name).and_then(Weak::upgrade).iter().for_each(|secret| secret.invalidate());
+        for issuer in self.issuers().iter().filter(|issuer| issuer.secret.object.name == name) {
+            self.changes.send(Change::Authority(issuer.name.clone())).ok();
+        }
+    }
+
+    fn note_namespace(&self, name: &str, found: Option<&Value>) {
+        let (mut namespaces, labels) = (lock(&self.namespaces), found.and_then(labels_of));
+        if namespaces.remove(name) != labels {
+            self.changes.send(Change::Namespace(name.into())).ok();
+        }
+        namespaces.extend(labels.map(|labels| (name.into(), labels)));
+    }
+
+    fn note_authority(&self, name: &str, found: Option<&Value>) {
+        match found.map(|object| Issuer::new(self, object)) {
+            Some(issuer) => lock(&self.issuers).insert(issuer.name.clone(), Arc::new(issuer)),
+            None => lock(&self.issuers).remove(name),
+        };
+        self.changes.send(Change::Authority(name.into())).ok();
+    }
+}
+
+fn labels_of(namespace: &Value) -> Option<Labels> {
+    let metadata = &namespace["metadata"];
+    metadata["deletionTimestamp"].is_null().then(|| Labels::deserialize(&metadata["labels"]).unwrap_or_default())
+}

@@ -1,0 +1,176 @@
+//! One version of an Authority's object: what signs for it, and what it allows.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::Policy;
+use certwheel_core::facts::Offer;
+use certwheel_core::grant::{DEFAULT_PATTERNS, Holder, check_pattern};
+use certwheel_core::pki::{Cert, Csr, Fingerprint, Name, Request, Subject};
+use certwheel_core::record::Record;
+use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, human};
+use serde_json::Value;
+
+use super::api::authority::{FORCE, Spec, Status};
+use super::api::{self, duration};
+use super::directory::Directory;
+use super::shelf::OfAuthority;
+use crate::cluster::secret::RENEW;
+use crate::cluster::{Cached, annotation, text, version};
+use crate::engine::Source;
+use crate::source::built_in::BuiltIn;
+use crate::source::own_ca::OwnCa;
+use crate::state::Ledger;
+
+pub struct Issuer {
+    pub name: Arc<str>,
+    pub uid: String,
+    pub version: String,
+    pub generation: u64,
+    pub spec: Spec,
+    pub status: Status,
+    /// The values of its two annotations.
+    pub renew: Option<String>,
+    pub force: Option<u64>,
+    /// The longest `maxLifetime` that it has had, in seconds.
+    pub longest: i64,
+    /// The built-in CA's state, or the user's own CA.
+    pub secret: Arc<Cached>,
+    /// Of the built-in CA.
+    pub ledger: Arc<Ledger>,
+    pub rules: Result<Rules, Problem>,
+    source: Box<dyn Source>,
+}
+
+pub struct Rules {
+    pub policy: Policy,
+    patterns: Vec<String>,
+    shortest: SignedDuration,
+    longest: SignedDuration,
+}
+
+/// What a tenant asks to have in a leaf.
+pub struct Wish {
+    pub names: Vec<Name>,
+    pub common_name: Option<Name>,
+    pub lifetime: Option<SignedDuration>,
+    pub default_lifetime: SignedDuration,
+}
+
+impl Issuer {
+    pub fn new(directory: &Directory, object: &Value) -> Self {
+        let name: Arc<str> = text(&object["metadata"]["name"]).into();
+        let read: Result<Spec, Problem> = api::read(&object["spec"]);
+        let rules = read.as_ref().map_err(Clone::clone).and_then(Rules::read);
+        let (spec, status) = (read.unwrap_or_default(), api::read::<Status>(&object["status"]).unwrap_or_default());
+        let renew = Some(annotation(object, RENEW)).filter(|value| !value.is_empty()).map(str::to_owned);
+        let own = spec.source.ca.secret_name.as_deref();
+        let secret = directory.own_secret(own.unwrap_or(&format!("certwheel-authority-{name}")));
+        let longest = rules.as_ref().map_or(0, |rules| rules.longest.as_secs()).max(status.longest_lifetime_seconds);
+
+        let shelf = OfAuthority {
+            request: renew.as_ref().map(|value| Fingerprint::of(value.as_bytes())),
+            policy: rules.as_ref().map(|rules| rules.policy).unwrap_or_default(),
+            longest: SignedDuration::from_secs(longest),
+            ..OfAuthority::new(directory.cluster.clone(), &name, secret.clone())
+        };
+        let ledger = Arc::new(Ledger::new(&name, Box::new(shelf)));
+        let source: Box<dyn Source> = match own {
+            Some(_) => Box::new(OwnCa { supplier: Box::new(secret.clone()), place: secret.object.to_string() }),
+            None => Box::new(BuiltIn { ledger: ledger.clone(), bridge: spec.source.ca.bridge.unwrap_or(true) }),
+        };
+        Self {
+            uid: text(&object["metadata"]["uid"]).into(),
+            version: version(object).into(),
+            generation: object["metadata"]["generation"].as_u64().unwrap_or_default(),
+            force: annotation(object, FORCE).trim().parse().ok(),
+            name,
+            spec,
+            status,
+            longest,
+            renew,
+            secret,
+            ledger,
+            rules,
+            source,
+        }
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        self.spec.source.ca.secret_name.is_none()
+    }
+
+    pub async fn check_namespace(&self, directory: &Directory, namespace: &str) -> Result<(), Problem> {
+        if self.spec.namespace_selector.selects(&directory.labels(namespace).await?.unwrap_or_default()) {
+            return Ok(());
+        }
+        Err(Problem::new(
+            format!("the Authority {} does not select namespace {namespace}", self.name),
+            "name another Authority, or have the namespace labelled to match its `namespaceSelector`",
+        ))
+    }
+
+    /// The subject is certwheel's own making: a common name that is allowed as a name, and no more.
+    pub fn grant(&self, holder: &Holder<'_>, wish: Wish) -> Result<Request, Problem> {
+        let Rules { patterns, shortest, longest, .. } = self.rules.as_ref().map_err(|problem| self.about(problem))?;
+        wish.names.iter().chain(&wish.common_name).try_for_each(|name| holder.may_have(name, patterns))?;
+        let lifetime = wish.lifetime.unwrap_or(wish.default_lifetime.clamp(*shortest, *longest));
+        if !(shortest..=longest).contains(&&lifetime) {
+            let (from, to) = (human(*shortest), human(*longest));
+            let cause = format!("the Authority {} does not allow a lifetime of {}", self.name, human(lifetime));
+            return Err(Problem::new(cause, format!("ask for {from} to {to}")));
+        }
+        let subject = wish.common_name.as_ref().map_or_else(|| Ok(Subject::for_names(&wish.names)), Subject::common)?;
+        let names = if wish.names.is_empty() { wish.common_name.into_iter().collect() } else { wish.names };
+        if names.is_empty() {
+            return Err(Problem::new("no name is asked for", "give at least one"));
+        }
+        Ok(Request { names, subject, usages: Default::default(), key_type: Default::default(), lifetime })
+    }
+
+    fn about(&self, problem: &Problem) -> Problem {
+        problem.clone().at(format!("Authority {}", self.name))
+    }
+
+    /// Only the Authority's own errand makes its CA.
+    fn checked(&self, offer: Result<Offer, Problem>) -> Result<Offer, Problem> {
+        match self.rules.as_ref().map_err(Clone::clone).and(offer) {
+            Ok(Offer::NoAuthority) => Err(Problem::new("it has no CA yet", "read its Ready condition")),
+            offer => offer,
+        }
+        .map_err(|problem| self.about(&problem))
+    }
+}
+
+#[async_trait]
+impl Source for Arc<Issuer> {
+    async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        self.checked(self.source.observe(record, now).await)
+    }
+
+    async fn confirm(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        self.checked(self.source.confirm(record, now).await)
+    }
+
+    async fn sign(&self, csr: &Csr, request: &Request, now: Timestamp) -> Result<Cert, Problem> {
+        self.source.sign(csr, request, now).await
+    }
+}
+
+impl Rules {
+    fn read(spec: &Spec) -> Result<Self, Problem> {
+        let patterns = spec.allowed_names.clone().unwrap_or_else(|| DEFAULT_PATTERNS.map(str::to_owned).into());
+        patterns.iter().try_for_each(|pattern| check_pattern(pattern)).map_err(|problem| problem.at("allowedNames"))?;
+        let longest = duration("maxLifetime", spec.max_lifetime.as_ref(), SECOND * 5)?.unwrap_or(DAY * 90);
+        let shortest = duration("minLifetime", spec.min_lifetime.as_ref(), SECOND * 5)?;
+        if shortest.is_some_and(|shortest| shortest > longest) {
+            return Err(Problem::new("minLifetime is longer than maxLifetime", "correct one of them"));
+        }
+        let policy = Policy {
+            lifetime: duration("source.ca.lifetime", spec.source.ca.lifetime.as_ref(), SECOND * 15)?,
+            settle: duration("source.ca.settle", spec.source.ca.settle.as_ref(), SignedDuration::ZERO)?,
+        };
+        Ok(Self { policy, patterns, shortest: shortest.unwrap_or(longest.min(MINUTE * 5)), longest })
+    }
+}

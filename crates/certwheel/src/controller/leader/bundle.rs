@@ -1,0 +1,104 @@
+//! The ConfigMaps that hold an Authority's roots, for namespaces that only need trust.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use certwheel_core::Problem;
+use certwheel_core::facts::Offer;
+use certwheel_core::pki::{Fingerprint, pem};
+use certwheel_core::record::Record;
+use certwheel_core::time::{SECOND, Timestamp, TimestampExt};
+use serde_json::Value;
+
+use super::{Leader, Next};
+use crate::cluster::{Kind, News, Object, annotation, text};
+use crate::controller::{AUTHORITY_LABEL, lock};
+use crate::engine::{Key, Source, Urgency, Written};
+use crate::reload::touch::Touch;
+
+/// A digest of the roots for which the pods that mount it have been touched.
+const DELIVERED: &str = "certwheel.dev/delivered";
+const KEY: &str = "ca.crt";
+
+pub fn is_delivered(config_map: &Value) -> bool {
+    annotation(config_map, DELIVERED) == digest(text(&config_map["data"][KEY]))
+}
+
+impl Leader {
+    pub(super) fn note_bundle(&self, news: News<'_>) {
+        let Some((id, found)) = news.parts() else { return };
+        match found {
+            Some(_) => lock(&self.bundles).insert(id.into()),
+            None => lock(&self.bundles).remove(id),
+        };
+        self.engine.wake_as(Key::Bundle(id.into()), Urgency { is_routine: true, ..Urgency::FIRST });
+    }
+
+    /// Those that exist and those that should, in one namespace or all.
+    pub(super) fn wake_bundles(&self, only: Option<&str>) {
+        let is_meant = |namespace: &str| only.is_none_or(|only| only == namespace);
+        let mut ids: BTreeSet<Arc<str>> = lock(&self.bundles)
+            .iter()
+            .filter(|id| is_meant(id.split('/').next().unwrap_or_default()))
+            .cloned()
+            .collect();
+        for wanted in self.directory.issuers().iter().filter_map(|issuer| issuer.spec.config_map.as_ref()) {
+            let selected =
+                self.directory.namespaces(|name, labels| is_meant(name) && wanted.namespace_selector.selects(labels));
+            ids.extend(selected.iter().map(|namespace| format!("{namespace}/{}", wanted.name).into()));
+        }
+        ids.into_iter()
+            .for_each(|id| self.engine.wake_as(Key::Bundle(id), Urgency { is_routine: true, ..Urgency::FIRST }));
+    }
+
+    /// One that carries the label stays current even where it is no longer asked for: pods may mount it.
+    pub(super) async fn keep_bundle(&self, id: &str) -> Result<Next, Problem> {
+        let (cluster, object) = (&self.directory.cluster, Kind::CONFIG_MAP.with_id(id));
+        let Some(labels) = self.directory.labels(&object.namespace).await? else { return Ok(None) };
+        let found = cluster.get(&object).await?;
+        let owner = found.as_ref().map_or("", |found| text(&found["metadata"]["labels"][AUTHORITY_LABEL]));
+        let asking = self.directory.issuers().into_iter().find(|issuer| {
+            let wanted = issuer.spec.config_map.as_ref();
+            wanted.is_some_and(|wanted| wanted.name == object.name && wanted.namespace_selector.selects(&labels))
+        });
+        let Some(issuer) = asking.or_else(|| self.directory.issuer(owner).ok()) else { return Ok(None) };
+        if found.is_some() && owner.is_empty() {
+            return Err(Problem::new(
+                format!("{object} exists, and certwheel did not create it"),
+                format!("delete it, or label it {AUTHORITY_LABEL}={} to have its {KEY} overwritten", issuer.name),
+            ));
+        }
+        // The CA is read after the ConfigMap, so a stale leader cannot put older roots over newer ones.
+        let Ok(Offer::Signer(signing)) = issuer.confirm(&Record::default(), Timestamp::now()).await else {
+            return Ok(None);
+        };
+        self.write_bundle(&object, found, &pem::bundle(&signing.bundle), (AUTHORITY_LABEL, &issuer.name)).await
+    }
+
+    /// One step: the roots, or else the touch of the pods and the note of it. The watch brings the next.
+    async fn write_bundle(
+        &self,
+        object: &Object,
+        found: Option<Value>,
+        roots: &str,
+        (key, value): (&str, &str),
+    ) -> Result<Next, Problem> {
+        let (cluster, is_new) = (&self.directory.cluster, found.is_none());
+        let mut content = found.unwrap_or_else(|| object.blank());
+        let holds_roots = content["data"][KEY] == roots && content["metadata"]["labels"][key] == value;
+        if holds_roots && is_delivered(&content) {
+            return Ok(None);
+        } else if holds_roots {
+            Touch { cluster: cluster.clone(), mounted: object.clone() }.touch(&Timestamp::now().to_string()).await?;
+        }
+        (content["data"][KEY], content["metadata"]["labels"][key]) = (roots.into(), value.into());
+        content["metadata"]["annotations"][DELIVERED] =
+            if holds_roots || is_new { digest(roots) } else { String::new() }.into();
+        let has_lost = cluster.write(object, &content).await? == Written::Conflict;
+        Ok(has_lost.then(|| (Timestamp::now().plus(SECOND), Urgency::FIRST)))
+    }
+}
+
+fn digest(roots: &str) -> String {
+    Fingerprint::of(roots.as_bytes()).short()
+}

@@ -1,0 +1,96 @@
+//! The work of the replica that leads: four kinds of errand on one engine.
+
+mod authority;
+pub mod bundle;
+mod certificate;
+mod conditions;
+mod describe;
+mod owned;
+mod request;
+mod roster;
+mod visit;
+mod watches;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::pki::Fingerprint;
+use certwheel_core::record::Record;
+use certwheel_core::time::Timestamp;
+use tracing::warn;
+
+use self::roster::Roster;
+use super::budget::{Budget, Rate};
+use super::directory::Directory;
+use super::lock;
+use crate::daemon::board::Board;
+use crate::daemon::events::Notice;
+use crate::engine::{self, Again, Engine, Errands, Handle, Key, Memory, Until};
+use crate::os::System;
+
+const AT_ONCE: usize = 32;
+/// For normal Events, and again for warnings. Those beyond it are only logged.
+const EVENTS: Rate = Rate { burst: 25, then_one_every: Duration::from_secs(1) };
+
+struct Leader {
+    directory: Arc<Directory>,
+    board: Arc<Board>,
+    engine: Handle,
+    roster: Mutex<Roster>,
+    /// A digest of what each Authority last offered its consumers.
+    offers: Mutex<BTreeMap<Arc<str>, Fingerprint>>,
+    /// The ids of the ConfigMaps that carry an Authority's label.
+    bundles: Mutex<BTreeSet<Arc<str>>>,
+    event_budgets: Mutex<[Budget; 2]>,
+}
+
+/// Runs until it is dropped.
+pub async fn lead(directory: Arc<Directory>, board: Arc<Board>) {
+    let ((engine, inbox), (roster, offers, bundles, event_budgets)) = (engine::channel(), Default::default());
+    let leader = Arc::new(Leader { directory, board: board.clone(), engine, roster, offers, bundles, event_budgets });
+    let _watches = leader.watch().await;
+    Engine::new(Arc::new(System), board, Vec::new()).with_errands(leader, AT_ONCE).run(inbox, Until::Stopped).await;
+}
+
+#[async_trait]
+impl Errands for Leader {
+    async fn run(&self, key: &Key, mut memory: Memory) -> Option<Again> {
+        let (name, outcome) = match key {
+            Key::Certificate(id) => (id, self.keep_certificate(id, &mut memory).await),
+            Key::Authority(name) => (name, self.keep_authority(name).await),
+            Key::Bundle(id) => (id, self.keep_bundle(id).await),
+            Key::Request(name) => (name, self.answer_request(name).await),
+        };
+        match outcome {
+            Ok(next) => {
+                // A certificate's pass keeps its own count.
+                if !matches!(key, Key::Certificate(_)) {
+                    memory.succeed();
+                }
+                next.map(|(at, urgency)| Again { at, urgency, memory })
+            }
+            Err(problem) => Some(Again::at(retry(name, problem, &mut memory), memory)),
+        }
+    }
+}
+
+/// When an errand is next due, if it is.
+type Next = Option<(Timestamp, engine::Urgency)>;
+
+impl Leader {
+    fn announce(&self, notice: Notice) {
+        if lock(&self.event_budgets)[usize::from(notice.is_warning)].spend(EVENTS, Instant::now()) {
+            self.board.send(notice);
+        }
+    }
+}
+
+fn retry(name: &str, problem: Problem, memory: &mut Memory) -> Timestamp {
+    warn!(name, event = "failed", stage = "state", fix = %problem.fix, "{}", problem.cause);
+    let mut record = Record::default();
+    record.about.name = name.into();
+    memory.fail(&mut record, problem, Timestamp::now())
+}

@@ -1,0 +1,128 @@
+//! A RotatingCertificate's own Secret for the length of one pass. It is read at most once, and
+//! written only if it is the controller's to write.
+
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::Mark;
+use certwheel_core::facts::{Held, Reloaded};
+use certwheel_core::pki::{CertSet, Fingerprint};
+use certwheel_core::reason::Reason;
+use certwheel_core::record::Delivery;
+use serde_json::Value;
+
+use crate::cluster::{Cluster, Kind, Object, annotation, version};
+use crate::controller::shelf::OWNER;
+use crate::controller::{AUTHORITY_LABEL, lock};
+use crate::engine::{Change, Reload, Store, Written};
+use crate::reload::touch::Touch;
+use crate::store::secret::Secret;
+
+const ADOPT: &str = "certwheel.dev/adopt";
+
+pub struct Owned {
+    cluster: Arc<Cluster>,
+    settings: Secret,
+    /// From the annotation on the RotatingCertificate.
+    renewal_request: Option<Fingerprint>,
+    is_unverified: bool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// `None` until it is read.
+    content: Option<Option<Value>>,
+    was_created: bool,
+    last_written: u64,
+}
+
+impl Owned {
+    /// A Secret that `is_presumed_absent` is not read. If it does exist, creating it is a conflict.
+    pub fn new(
+        cluster: Arc<Cluster>,
+        settings: Secret,
+        renewal_request: Option<Fingerprint>,
+        is_presumed_absent: bool,
+        is_unverified: bool,
+    ) -> Self {
+        let state = State { content: is_presumed_absent.then_some(None), ..State::default() }.into();
+        Self { cluster, settings, renewal_request, is_unverified, state }
+    }
+
+    pub fn last_written(&self) -> u64 {
+        lock(&self.state).last_written
+    }
+
+    async fn content(&self) -> Result<Option<Value>, Problem> {
+        if let Some(content) = lock(&self.state).content.clone() {
+            return Ok(content);
+        }
+        let found = self.cluster.get(&self.settings.object).await?;
+        if let Some(content) = &found {
+            self.check_owner(content).await?;
+        }
+        Ok(lock(&self.state).content.insert(found).clone())
+    }
+
+    async fn check_owner(&self, content: &Value) -> Result<(), Problem> {
+        let (secret, owner) = (&self.settings.object, annotation(content, OWNER));
+        if owner.is_empty() && annotation(content, ADOPT) != "true" {
+            return Err(Problem::new(
+                format!("{secret} exists, and certwheel did not create it"),
+                format!(
+                    "choose another secretName, annotate the Secret {ADOPT}=true to have it overwritten, or use source external"
+                ),
+            ));
+        } else if owner.is_empty() || Some(owner) == self.settings.metadata.annotations.get(OWNER).map(String::as_str) {
+            return Ok(());
+        }
+        let rival = Object::new(&Kind::CERTIFICATE, &secret.namespace, owner);
+        match self.cluster.get(&rival).await? {
+            Some(found) if found["spec"]["secretName"] == secret.name => {
+                Err(Problem::new(format!("{secret} belongs to {rival}"), "choose another secretName"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+#[async_trait]
+impl Store for Arc<Owned> {
+    async fn observe(&self) -> Result<Held, Problem> {
+        let content = self.content().await?;
+        let held = self.settings.judge(content.as_ref(), &self.cluster).await?;
+        // A Secret that is taken over from another CA has that one's mark.
+        let label = self.settings.metadata.labels.get(AUTHORITY_LABEL).map(String::as_str);
+        let is_ours = content.is_some_and(|content| content["metadata"]["labels"][AUTHORITY_LABEL].as_str() == label);
+        let requests: Vec<Fingerprint> = held.renewal_request.into_iter().chain(self.renewal_request).collect();
+        let renewal_request = (!requests.is_empty()).then(|| Fingerprint::of_parts(requests));
+        Ok(Held { mark: held.mark.filter(|_| is_ours), renewal_request, ..held })
+    }
+
+    async fn publish(&self, set: &CertSet, mark: Option<&Mark>, _: &str) -> Result<Written, Problem> {
+        let found = self.content().await?;
+        let is_new = found.is_none();
+        let content = self.settings.fill(found, set, mark, &self.cluster).await?;
+        let Some(stored) = self.cluster.put(&self.settings.object, &content).await? else {
+            return Ok(Written::Conflict);
+        };
+        let last_written = version(&stored).parse().unwrap_or_default();
+        *lock(&self.state) = State { content: Some(Some(stored)), was_created: is_new, last_written };
+        Ok(Written::Yes)
+    }
+}
+
+#[async_trait]
+impl Reload for Arc<Owned> {
+    async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
+        let touch = Touch { cluster: self.cluster.clone(), mounted: self.settings.object.clone() };
+        touch.touch(&change.delivery.since.to_string()).await.map(|()| Reloaded::Nudged)
+    }
+
+    /// With `verify`, pods that outlived an earlier Secret of this name are worth a list.
+    fn is_needless(&self, delivery: &Delivery) -> bool {
+        self.is_unverified && delivery.reason == Reason::Bootstrap && lock(&self.state).was_created
+    }
+}

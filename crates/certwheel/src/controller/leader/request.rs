@@ -1,0 +1,116 @@
+//! Signing approved CertificateSigningRequests for `certwheel.dev/AUTHORITY`.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use certwheel_core::Problem;
+use certwheel_core::facts::Offer;
+use certwheel_core::grant::Holder;
+use certwheel_core::pki::{Csr, Request, Usages, pem};
+use certwheel_core::record::Record;
+use certwheel_core::text::quote;
+use certwheel_core::time::{DAY, SignedDuration, Timestamp, TimestampExt};
+use serde_json::{Value, json};
+use std::sync::Arc;
+use tracing::{info, warn};
+
+use super::{Leader, Next};
+use crate::cluster::{Kind, News, items, text};
+use crate::controller::issuer::{Issuer, Wish};
+use crate::engine::{Key, Source, Urgency};
+
+/// The one record of all leaves that were signed this way. Nothing tracks them, so they are waited out.
+const RECORD: &str = "requests";
+
+impl Leader {
+    pub(super) fn note_request(&self, news: News<'_>) {
+        if let Some((name, Some(_))) = news.parts().map(|(name, found)| (name, found.and_then(signer_to_answer))) {
+            self.engine.wake(Key::Request(name.into()));
+        }
+    }
+
+    pub(super) async fn answer_request(&self, name: &str) -> Result<Next, Problem> {
+        let (cluster, object) = (&self.directory.cluster, Kind::CSR.with_id(name));
+        let Some(mut content) = cluster.get(&object).await? else { return Ok(None) };
+        let Some(issuer) = signer_to_answer(&content).map(|name| self.directory.issuer(name)).transpose()? else {
+            return Ok(None);
+        };
+        // A fault of the Authority may pass, and so must not fail the request for good.
+        issuer.observe(&Record::default(), Timestamp::now()).await?;
+        match self.judge(&issuer, &content["spec"]).await {
+            Ok((csr, request)) => {
+                let Some(chain) = sign(&issuer, &csr, &request).await? else { return Ok(again()) };
+                content["status"]["certificate"] = STANDARD.encode(chain).into();
+                info!(name, event = "signed", "signed this request with the Authority {}", issuer.name);
+            }
+            Err(problem) => {
+                warn!(name, event = "refused", fix = %problem.fix, "refused this request: {}", problem.cause);
+                let failed =
+                    json!({"type": "Failed", "status": "True", "reason": "Refused", "message": problem.to_string()});
+                content["status"]["conditions"] =
+                    items(&content["status"]["conditions"]).cloned().chain([failed]).collect();
+            }
+        }
+        Ok(cluster.put_part(&object, "status", &content).await?.map_or_else(again, |_| None))
+    }
+
+    /// A service account asks for its own namespace. Anyone else's names rest on the approval.
+    async fn judge(&self, issuer: &Issuer, spec: &Value) -> Result<(Csr, Request), Problem> {
+        let csr = Csr::from_pem(&STANDARD.decode(text(&spec["request"])).unwrap_or_default())?;
+        let account =
+            text(&spec["username"]).strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+        if let Some((namespace, _)) = account {
+            issuer.check_namespace(&self.directory, namespace).await?;
+        }
+        let (namespace, service_account) = account.unzip();
+        let holder = Holder { service_account, ..self.directory.holder(namespace.unwrap_or("*")) };
+        let (names, common_name) = csr.names()?;
+        let wish = Wish {
+            names,
+            common_name,
+            lifetime: None,
+            default_lifetime: spec["expirationSeconds"].as_i64().map_or(DAY * 30, SignedDuration::from_secs),
+        };
+        Ok((csr, Request { usages: usages(&spec["usages"])?, ..issuer.grant(&holder, wish)? }))
+    }
+}
+
+/// The chain, or `None` if the CA moved meanwhile.
+async fn sign(issuer: &Arc<Issuer>, csr: &Csr, request: &Request) -> Result<Option<String>, Problem> {
+    let (nobody, now) = (Record::default(), Timestamp::now());
+    let offer = issuer.observe(&nobody, now).await?;
+    let Offer::Signer(signing) = &offer else { return Ok(None) };
+    let leaf = issuer.sign(csr, request, now).await?;
+    if issuer.is_built_in() {
+        let claim = |record: &mut Record| {
+            (record.retired, record.about.name) = (true, "signed CertificateSigningRequests".into());
+            record.claims.retain(|claim| claim.until > now);
+            record.claim(signing.root.fingerprint(), leaf.not_after());
+        };
+        issuer.ledger.update_record(RECORD, claim).await?;
+    }
+    let is_sound = leaf.is_issued_by(&signing.issuer) && issuer.confirm(&nobody, now).await? == offer;
+    Ok(is_sound.then(|| leaf.to_pem() + &pem::bundle(&signing.chain)))
+}
+
+fn usages(asked: &Value) -> Result<Usages, Problem> {
+    const KNOWN: [&str; 4] = ["server auth", "client auth", "digital signature", "key encipherment"];
+    let has = |usage: &str| items(asked).any(|one| one == usage);
+    let fix = format!("ask for server auth, client auth or both, and for nothing but {}", KNOWN.join(", "));
+    match items(asked).map(text).find(|usage| !KNOWN.contains(usage)) {
+        Some(other) => Err(Problem::new(format!("the usage {} is not signed", quote(other)), fix)),
+        None if !has(KNOWN[0]) && !has(KNOWN[1]) => Err(Problem::new("it asks for no use in TLS", fix)),
+        None => Ok(Usages { server: has(KNOWN[0]), client: has(KNOWN[1]) }),
+    }
+}
+
+/// The Authority's name, if the request is ours, approved, and not answered yet.
+fn signer_to_answer(request: &Value) -> Option<&str> {
+    let has =
+        |kind: &str| items(&request["status"]["conditions"]).any(|one| one["type"] == kind && one["status"] == "True");
+    let is_open = has("Approved") && !has("Denied") && !has("Failed") && request["status"]["certificate"].is_null();
+    text(&request["spec"]["signerName"]).strip_prefix("certwheel.dev/").filter(|_| is_open)
+}
+
+fn again() -> Next {
+    Some((Timestamp::now().plus(SignedDuration::from_millis(100)), Urgency::FIRST))
+}

@@ -1,0 +1,83 @@
+//! The leader's watches, one for each kind. They only wake errands.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::task::JoinSet;
+
+use super::Leader;
+use crate::cluster::{Follower, Kind, News, Query, annotation};
+use crate::controller::directory::Change;
+use crate::controller::{AUTHORITY_LABEL, lock};
+use crate::engine::Key;
+use crate::trust::ca_bundle;
+
+const INJECT: &str = "certwheel.dev/inject-ca-from";
+const INJECT_FOR_CERT_MANAGER: &str = "cert-manager.io/inject-ca-from";
+
+impl Leader {
+    /// Returns once everything has been listed. The watches end when the result is dropped.
+    pub(super) async fn watch(self: &Arc<Self>) -> JoinSet<()> {
+        let mut watches = JoinSet::new();
+        watches.spawn(self.clone().follow_directory());
+        let everywhere = |kind: &'static Kind| Query::metadata(kind.everywhere());
+        let mut followers: Vec<Follower> = Vec::new();
+        for kind in ca_bundle::KINDS {
+            followers.push(self.follower(everywhere(kind), move |leader, news| leader.note_target(kind, news)));
+        }
+        followers.extend([
+            // An external Secret has no label of ours, so all are watched. None is listed or kept.
+            self.follower(everywhere(&Kind::SECRET), |leader, news| {
+                lock(&leader.roster).note_secret(news, &leader.engine)
+            })
+            .without_list(),
+            self.follower(Query::whole(Kind::CERTIFICATE.everywhere()), |leader, news| {
+                lock(&leader.roster).note_certificate(news, &leader.engine);
+            }),
+            self.follower(everywhere(&Kind::CONFIG_MAP).labelled(AUTHORITY_LABEL), Self::note_bundle),
+            self.follower(Query::whole(Kind::CSR.everywhere()), Self::note_request),
+        ]);
+        for follower in followers {
+            watches.spawn(follower.start().await);
+        }
+        watches
+    }
+
+    fn follower(self: &Arc<Self>, query: Query, note: impl Fn(&Self, News<'_>) + Send + Sync + 'static) -> Follower {
+        let leader = self.clone();
+        Follower::new(&self.directory.cluster, query, move |news| note(&leader, news))
+    }
+
+    async fn follow_directory(self: Arc<Self>) {
+        let mut changes = self.directory.changes.subscribe();
+        let mut change: Result<Change, RecvError> = Err(RecvError::Lagged(0));
+        loop {
+            match change {
+                Ok(Change::Authority(name)) => self.engine.wake(Key::Authority(name)),
+                Ok(Change::Namespace(name)) => {
+                    lock(&self.roster).wake_namespace(&name, &self.engine);
+                    self.wake_bundles(Some(&name));
+                }
+                Err(_) => {
+                    let mut names: Vec<Arc<str>> = std::mem::take(&mut *lock(&self.offers)).into_keys().collect();
+                    names.extend(self.directory.issuers().iter().map(|issuer| issuer.name.clone()));
+                    names.into_iter().for_each(|name| self.engine.wake(Key::Authority(name)));
+                }
+            }
+            change = changes.recv().await;
+        }
+    }
+
+    fn note_target(&self, kind: &'static Kind, news: News<'_>) {
+        let Some((name, found)) = news.parts() else { return };
+        let keys = [INJECT, INJECT_FOR_CERT_MANAGER];
+        let keys = &keys[..1 + usize::from(self.directory.options.cert_manager_annotation)];
+        let opt_in = |target: &Value| {
+            let (key, id) =
+                keys.iter().map(|key| (*key, annotation(target, key).trim())).find(|(_, id)| !id.is_empty())?;
+            Some((key, id.to_owned()))
+        };
+        lock(&self.roster).note_target(kind.with_id(name), found.and_then(opt_in), &self.engine);
+    }
+}

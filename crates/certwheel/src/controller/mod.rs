@@ -1,0 +1,93 @@
+//! The mode behind `certwheel controller`: descriptions from Kubernetes objects, wakes from one
+//! watch for each kind, and reports to the objects' status.
+//!
+//! Every replica keeps a [`Directory`]. The one that holds the Lease also runs the engine.
+
+pub mod api;
+mod budget;
+mod directory;
+mod issuer;
+mod leader;
+mod lease;
+pub mod shelf;
+
+use std::net::IpAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use certwheel_core::time::parse_duration;
+use tracing::{info, warn};
+
+use self::directory::Directory;
+use self::lease::Lease;
+use crate::cli::Failure;
+use crate::cluster::{Cluster, parse_name};
+use crate::daemon::board::Board;
+use crate::daemon::metrics;
+use crate::daemon::signals::Signals;
+
+/// On what the controller writes for an Authority.
+pub const AUTHORITY_LABEL: &str = "certwheel.dev/authority";
+
+#[derive(Clone, clap::Args)]
+pub struct Options {
+    /// Serve /metrics, /healthz and /readyz here
+    #[arg(long, value_name = "ADDR")]
+    metrics: Option<String>,
+    /// What {clusterDomain} stands for
+    #[arg(long, default_value = "cluster.local", value_parser = parse_name, value_name = "DOMAIN")]
+    cluster_domain: String,
+    /// How long a leader may be silent before another replica takes over
+    #[arg(long, default_value = "15s", value_parser = parse_lease, value_name = "DURATION")]
+    lease_duration: Duration,
+    /// Also honour cert-manager.io/inject-ca-from. Only for clusters without cert-manager's injector
+    #[arg(long)]
+    cert_manager_annotation: bool,
+    #[arg(skip = std::env::var("KUBERNETES_SERVICE_HOST").ok().and_then(|host| host.parse::<IpAddr>().ok()))]
+    api_server: Option<IpAddr>,
+}
+
+/// Runs until it is told to stop.
+pub async fn run(cluster: Arc<Cluster>, options: Options, mut signals: Signals) -> Result<u8, Failure> {
+    cluster.connect().await.map_err(Failure::usage)?;
+    let (board, is_informed) = (Arc::new(Board::large(cluster.clone())), Arc::new(AtomicBool::new(false)));
+    if let Some(address) = &options.metrics {
+        let is_informed = is_informed.clone();
+        let unready = move || (!is_informed.load(Ordering::Relaxed)).then(|| "the Authorities are not read yet".into());
+        metrics::start(address, board.clone(), Arc::new(unready)).await.map_err(Failure::usage)?;
+    }
+    let mut lease = Lease::new(cluster.side_door(), options.lease_duration);
+    let directory = Arc::new(Directory::new(cluster, options));
+    let work = async {
+        let _watches = directory.follow().await;
+        is_informed.store(true, Ordering::Relaxed);
+        loop {
+            lease.acquire().await;
+            board.entries().is_leading = true;
+            info!(event = "leading", "this replica leads");
+            tokio::select! {
+                () = leader::lead(directory.clone(), board.clone()) => {}
+                () = lease.hold() => {}
+            }
+            warn!(event = "following", "this replica has lost the Lease, and stands by");
+            *board.entries() = Default::default();
+        }
+    };
+    tokio::select! {
+        () = work => {}
+        () = signals.stop() => {}
+    }
+    lease.release().await;
+    Ok(0)
+}
+
+fn parse_lease(text: &str) -> Result<Duration, certwheel_core::Problem> {
+    let seconds = parse_duration(text)?.as_secs().unsigned_abs();
+    let refusal = || certwheel_core::Problem::new("it is out of range", "use 2s to 1h");
+    (2..=3_600).contains(&seconds).then(|| Duration::from_secs(seconds)).ok_or_else(refusal)
+}
+
+fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
+    shared.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,69 @@
+//! The controller's records as the command line sees them. It reads no Secret and writes no status.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::{Authority, Consumer};
+use certwheel_core::record::Record;
+use certwheel_core::spec::About;
+use certwheel_core::time::Timestamp;
+use serde_json::Value;
+
+use super::{keeper, record_of};
+use crate::cluster::secret::{self, RENEW};
+use crate::cluster::{Cluster, Kind, Object, Query, id_of, text};
+use crate::controller::api::{self, certificate};
+use crate::state::{Documents, Revision, Shelf, Visit, record_id};
+
+pub struct OfObjects {
+    pub cluster: Arc<Cluster>,
+    /// Empty for all.
+    pub namespace: String,
+    pub authority: Option<String>,
+}
+
+#[async_trait]
+impl Shelf for OfObjects {
+    fn place(&self, name: &str) -> String {
+        object(record_id(name).unwrap_or(name)).to_string()
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
+        let Some(object) = record_id(name).map(object) else { return Ok(None) };
+        let found = self.cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?;
+        Ok(Some(text(&found["status"]["record"]).into()))
+    }
+
+    async fn swap(&self, name: &str, _: Option<&Revision>, _: Option<Vec<u8>>) -> Result<bool, Problem> {
+        Err(Problem::new(format!("the controller keeps {}", self.place(name)), "delete it with kubectl"))
+    }
+
+    async fn list(&self, _: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
+        Ok(Vec::new())
+    }
+
+    async fn each_elsewhere(&self, _: Option<&Authority>, visit: Visit<'_>) -> Result<(), Problem> {
+        let add = |found: &Value| {
+            let (id, spec) = (id_of(found), api::read::<certificate::Spec>(&found["spec"]).unwrap_or_default());
+            if self.authority.as_deref().is_none_or(|wanted| spec.authority() == Some(wanted)) {
+                let about = About {
+                    name: id.clone(),
+                    keeper: keeper(spec.authority()),
+                    generation: Some(0),
+                    ..About::default()
+                };
+                visit(Consumer { id, record: record_of(found).unwrap_or(Ok(Record { about, ..Record::default() })) });
+            }
+        };
+        self.cluster.each(&Query::whole(Object::new(&Kind::CERTIFICATE, &self.namespace, "")), add).await.map(drop)
+    }
+
+    async fn request_renewal(&self, id: &str) -> Result<bool, Problem> {
+        self.cluster.annotate(&object(id), RENEW, &Timestamp::now().to_string()).await.map(|()| true)
+    }
+}
+
+fn object(id: &str) -> Object {
+    Kind::CERTIFICATE.with_id(id)
+}

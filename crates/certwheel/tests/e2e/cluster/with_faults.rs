@@ -1,0 +1,181 @@
+//! The controller under faults. Each test has the cluster to itself, and the name makes them start last.
+
+use serde_json::json;
+
+use super::controller::{CHART, QUICK};
+use super::lab::{Lab, SCRIPTS};
+use crate::support::{Traffic, wait_for};
+
+const WEBHOOK: &str = "validatingwebhookconfiguration/demo";
+
+/// The name of the leader's pod.
+fn leader(lab: &Lab) -> String {
+    let holder =
+        || lab.get("-n certwheel lease/certwheel")["spec"]["holderIdentity"].as_str().unwrap_or("-").replace("_1", "");
+    let mut name = String::new();
+    wait_for("a leader", || {
+        name = holder();
+        let pod = lab.get(&format!("-n certwheel pod/{name}"));
+        pod["status"]["phase"] == "Running" && pod["metadata"]["deletionTimestamp"].is_null()
+    });
+    name
+}
+
+fn signal(lab: &Lab, pod: &str, signal: &str) {
+    let status = lab.get(&format!("-n certwheel pod/{pod}"))["status"]["containerStatuses"][0].take();
+    let id = status["containerID"].as_str().unwrap().trim_start_matches("containerd://");
+    lab.sh(&format!("{SCRIPTS}/lab run ctr -n k8s.io tasks kill -s {signal} {id}")).ok();
+}
+
+/// The pod goes too, or else its restart would take the Lease back at once.
+fn kill_leader(lab: &Lab) {
+    let pod = leader(lab);
+    signal(lab, &pod, "KILL");
+    lab.kubectl(&format!("-n certwheel delete pod {pod} --wait=false"));
+}
+
+/// A webhook and a pair in mutual TLS, under an Authority of their own.
+struct Workloads {
+    lab: Lab,
+    admissions: Traffic,
+    /// The client's lines from before the server was up.
+    early: usize,
+}
+
+impl Workloads {
+    fn start(lab: Lab) -> Self {
+        lab.apply_example("controller/mutual-tls.yaml");
+        lab.add_webhook();
+        wait_for("the client's first call", || {
+            lab.sh("kubectl logs deployment/client").stdout.ends_with("ok\nok\nok\n")
+        });
+        Self {
+            admissions: lab.admission_traffic(),
+            early: lab.kubectl("logs deployment/client").stdout.lines().count(),
+            lab,
+        }
+    }
+
+    fn wait_for_rest(&self, step: u64) {
+        let lab = &self.lab;
+        lab.wait_for_stage("Steady", step);
+        wait_for("one root everywhere", || {
+            let roots = lab.stored("hook-tls", "ca.crt");
+            roots.len() == 1 && lab.bundles(WEBHOOK) == [roots.clone()] && lab.stored("client-tls", "ca.crt") == roots
+        });
+        wait_for("all to be well", || lab.ask_authority("status").code == Some(0));
+    }
+
+    fn failed_calls(&self) -> (usize, Vec<String>) {
+        let log = self.lab.kubectl("logs deployment/client").stdout;
+        let lines = || log.lines().skip(self.early);
+        (lines().count(), lines().filter(|line| *line != "ok").map(Into::into).collect())
+    }
+}
+
+#[test]
+fn r20_r22_no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_chart_is_upgraded() {
+    let mut labs = [true, false].map(|bridge| {
+        let mut lab = Lab::with_controller(&format!("source: {{ca: {{settle: 4s, bridge: {bridge}}}}}"));
+        lab.turn = None;
+        lab
+    });
+    let _alone = labs[0].have_to_itself();
+    let both = labs.map(Workloads::start);
+    let first_roots = both.each_ref().map(|one| one.lab.stored("hook-tls", "ca.crt"));
+    for Workloads { lab, .. } in &both {
+        lab.certwheel(&format!("drill -n {} --timeout 2m", lab.name)).ok().says(" 0 failed");
+    }
+
+    kill_leader(&both[0].lab);
+    both.iter()
+        .for_each(|one| drop(one.lab.kubectl(&format!("annotate authority {} certwheel.dev/renew=1", one.lab.name))));
+    for (stage, step) in [("Spreading", 1), ("Reissuing", 2)] {
+        both[1].lab.wait_for_stage(stage, step);
+        kill_leader(&both[0].lab);
+    }
+    both.iter().for_each(|one| one.wait_for_rest(3));
+
+    both.iter().for_each(|one| drop(one.lab.ask_authority("ca rotate").ok()));
+    both[0].lab.install("--set logFormat=json");
+    both.iter().for_each(|one| one.admissions.assert_none_failed(200));
+    both[0].lab.sh(&format!("{SCRIPTS}/lab stop kube-apiserver && {SCRIPTS}/lab start kube-apiserver")).ok();
+    wait_for("the API server", || both[0].lab.sh("kubectl get --raw /readyz").code == Some(0));
+
+    both.iter().for_each(|one| one.wait_for_rest(6));
+
+    both[1].lab.ask_authority("drill --ca --timeout 2m").ok().says("the CA is Reissuing").says(" 0 failed");
+    for (one, first_roots) in both.into_iter().zip(first_roots) {
+        assert_ne!(one.lab.stored("hook-tls", "ca.crt"), first_roots);
+        let (calls, failures) = one.failed_calls();
+        assert!(failures.is_empty() && calls >= 100, "of {calls} calls these failed: {failures:?}");
+        // Calls fail while there is no API server, but none for the webhook's sake.
+        let failures = one.admissions.tally().failures;
+        assert_eq!(failures.iter().find(|failure| failure.contains("webhook")), None);
+    }
+}
+
+#[test]
+fn control_a_client_that_skips_the_stages_fails_its_calls() {
+    let lab = Lab::with_controller(QUICK);
+    let workloads = Workloads::start(lab);
+    let moved = json!({"spec": {"source": {"authority": {"name": "default"}}}});
+    workloads.lab.patch("rcert/client", moved);
+    wait_for("a failed call", || !workloads.failed_calls().1.is_empty());
+}
+
+#[test]
+fn r5_r45_a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
+    let mut lab = Lab::with_controller(QUICK);
+    let _alone = lab.have_to_itself();
+    lab.kubectl("create deployment app --image lab.local/pause:1 --replicas 0");
+    lab.certificate(
+        "web",
+        "names: [web.demo.svc], minProof: assumed, reload: [{restart: {kind: Deployment, name: app, interval: 0s}}]",
+    );
+    lab.wait_for_condition("rcert/web", "Ready", "");
+
+    let stale = leader(&lab);
+    signal(&lab, &stale, "STOP");
+    lab.ask_authority("ca rotate --wait --timeout 2m").ok();
+    wait_for("rest", || lab.stored("web-tls", "ca.crt").len() == 1 && lab.ask_authority("status").code == Some(0));
+    let state = || {
+        ["secret/web-tls", "rcert/web", "deployment/app", "-n certwheel secret/certwheel-authority-demo"].map(|name| {
+            let object = lab.get(name);
+            json!([object["data"], object["spec"], object["status"]["record"]])
+        })
+    };
+    let before = state();
+    signal(&lab, &stale, "CONT");
+    wait_for("it to stand by", || lab.kubectl(&format!("-n certwheel logs {stale}")).has("lost the Lease"));
+
+    lab.helm("uninstall certwheel --wait").ok();
+    lab.kubectl(&format!("get authority default && kubectl apply -f {CHART}/crds"));
+    let earlier = lab.controller_requests().len();
+    lab.add_webhooks("Mutating", "demo");
+    lab.kubectl(&format!(
+        "annotate mutatingwebhookconfiguration/{0} cert-manager.io/inject-ca-from={0}/late",
+        lab.name
+    ));
+    lab.install("--set certManagerAnnotation=true");
+    let address = lab.get(&format!("-n certwheel pod/{}", leader(&lab)))["status"]["podIP"].take();
+    let metrics = || lab.sh(&format!("curl -s {}:9090/metrics", address.as_str().unwrap()));
+    wait_for("its pass", || {
+        metrics().has(&format!("proof{{name=\"web\",namespace=\"{}\",proof=\"acknowledged\"}} 1", lab.name))
+    });
+    metrics()
+        .says("certwheel_leader 1")
+        .says(&format!("certwheel_ca_stage{{name=\"{}\",stage=\"Steady\"}} 1", lab.name));
+    assert_eq!(state(), before);
+    assert!(lab.controller_requests()[earlier..].iter().all(|request| request.starts_with("get")));
+
+    lab.certificate("late", "names: [late.demo.svc]");
+    wait_for("cert-manager's annotation to be honoured", || {
+        !lab.bundles("mutatingwebhookconfiguration/demo")[0].is_empty()
+    });
+    lab.install("");
+    let is_unfiltered = |uri: &str| uri.starts_with("/api/v1/secrets?labelSelector=&") && !uri.contains("watch=true");
+    assert!(
+        !lab.requests_from("certwheel").iter().any(|request| is_unfiltered(request["requestURI"].as_str().unwrap()))
+    );
+}
