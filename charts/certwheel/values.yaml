@@ -25,6 +25,20 @@ defaultAuthority:
 # the two would fight.
 certManagerAnnotation: false
 
+# Certificates for annotated pods, in namespaces labelled certwheel.dev/inject=enabled.
+pods:
+  enabled: true
+  # Also honour autocert's namespace label and annotations.
+  autocert: false
+  # Of each sidecar.
+  resources:
+    requests: {cpu: 5m, memory: 10Mi}
+  # A Secret in this namespace, such as cert-manager's, with a certificate for
+  # certwheel.NAMESPACE.svc. Without one, the controller has a CA of its own for that.
+  servingSecret: ""
+  # How long a new root of that certificate spreads before it is used.
+  servingSettle: 2m
+
 # Lets the cluster's admin and edit roles write RotatingCertificates, and view read them.
 aggregateRoles: true
 

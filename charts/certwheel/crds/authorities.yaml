@@ -34,7 +34,7 @@ spec:
       name: Age
       priority: 0
       type: date
-    - jsonPath: .status.conditions[?(@.status=="False")].message
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
       name: Message
       priority: 1
       type: string
@@ -258,6 +258,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              gate:
+                description: "During a rotation: the value for the annotation certwheel.dev/force that passes this stage's gate."
+                type: string
               longestLifetimeSeconds:
                 description: The longest maxLifetime that it has had. No tenant holds an old root for longer.
                 format: int64

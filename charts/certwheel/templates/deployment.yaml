@@ -40,7 +40,24 @@ spec:
             {{- if .Values.certManagerAnnotation }}
             - --cert-manager-annotation
             {{- end }}
+            {{- with .Values.pods }}
+            {{- if .enabled }}
+            - {{ printf "--sidecar-image=%s" (include "certwheel.image" $) | quote }}
+            - {{ printf "--sidecar-resources=%s" (toJson .resources) | quote }}
+            - --serving-settle={{ .servingSettle }}
+            {{- if .servingSecret }}
+            - {{ printf "--serving-secret=%s" .servingSecret | quote }}
+            {{- end }}
+            {{- if .autocert }}
+            - --autocert
+            {{- end }}
+            {{- end }}
+            {{- end }}
+          # Admission calls go on arriving for a moment after a pod is told to stop.
+          lifecycle:
+            preStop: {sleep: {seconds: 3}}
           ports:
+            - {name: https, containerPort: 8443}
             - {name: metrics, containerPort: 9090}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -61,6 +78,7 @@ metadata: {{- include "certwheel.metadata" . | nindent 2 }}
 spec:
   selector: {{- include "certwheel.selector" . | nindent 4 }}
   ports:
+    - {name: https, port: 443, targetPort: https}
     - {name: metrics, port: 9090, targetPort: metrics}
 {{- if and .Values.podDisruptionBudget.enabled (gt (int .Values.replicaCount) 1) }}
 ---

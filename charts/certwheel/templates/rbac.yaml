@@ -16,6 +16,10 @@ rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+  {{- if .Values.pods.enabled }}
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, patch]}
   - apiGroups: [admissionregistration.k8s.io]

@@ -3,7 +3,8 @@
 //!
 //! `cli` reads the command line, and `config` turns it or a file into descriptions. `daemon` plugs
 //! the kinds (`source`, `trust`, `store`, `reload`, `verify`) into the `engine`, which keeps its
-//! memory in `state`; `controller` does so for Kubernetes objects. The kinds share `os` and `cluster`, and do not know each other.
+//! memory in `state`. `controller` does so for Kubernetes objects, and `inject` for a pod's
+//! annotations. The kinds share `os` and `cluster`, and do not know each other.
 
 mod cli;
 mod cluster;
@@ -11,6 +12,7 @@ mod config;
 mod controller;
 mod daemon;
 mod engine;
+mod inject;
 mod os;
 mod reload;
 mod source;

@@ -3,6 +3,8 @@
 //! They must be gathered in this order: record, stores, trust targets, source. Then nothing that
 //! a rival wrote can be newer than the CA state that it is judged by.
 
+use serde::{Deserialize, Serialize};
+
 use crate::Problem;
 use crate::authority::{Lineage, Mark};
 use crate::pki::{Cert, CertSet, Fingerprint, Pair};
@@ -110,7 +112,9 @@ pub enum Offer {
     NoAuthority,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// Sidecars of earlier releases read this, so fields may only be added.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Signing {
     pub issuer: Cert,
     /// What follows a leaf in its chain.

@@ -54,7 +54,15 @@ pub struct About {
 impl About {
     /// What keeps it, in a message.
     pub fn keeper_title(&self) -> &'static str {
-        if self.generation.is_some() { "the controller" } else { "its `certwheel run`" }
+        match self.generation {
+            Some(_) if self.is_sidecar() => "its sidecar",
+            Some(_) => "the controller",
+            None => "its `certwheel run`",
+        }
+    }
+
+    pub fn is_sidecar(&self) -> bool {
+        self.source == "sidecar"
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Consumer, Policy, Stage};
+use certwheel_core::authority::{Authority, Consumer, Stage};
 use certwheel_core::pki::KeyType;
 use certwheel_core::record::Part;
 use certwheel_core::text::printable;
@@ -140,7 +140,7 @@ async fn recover(ledger: &Ledger) -> Outcome {
         Some((authority, _)) => Authority::clone(authority),
         None => {
             let records = ledger.consumers().await?.into_iter().filter_map(|consumer| consumer.record.ok());
-            let policy = records.fold(Policy::default(), |policy, record| policy.merge(record.about.ca));
+            let policy = records.fold(ledger.policy(), |policy, record| policy.merge(record.about.ca));
             Authority::found(System.generate_key(KeyType::default()).await?, policy, now)?
         }
     };

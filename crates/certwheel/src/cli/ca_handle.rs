@@ -12,7 +12,7 @@ use super::scope::{LOOK_EVERY, not_here};
 use crate::cluster::secret::{self, RENEW};
 use crate::cluster::{Cached, Cluster, Kind};
 use crate::controller::api;
-use crate::controller::api::authority::{FORCE, Status};
+use crate::controller::api::authority::{FORCE, Spec, Status};
 use crate::controller::shelf::{OfAuthority, keeper};
 use crate::engine::{Push, Standing, advance, survey};
 use crate::os::System;
@@ -62,7 +62,8 @@ impl Ca {
         match push {
             Push::None => return Ok(CaStatus::of_authority(name, before)),
             Push::Begin => cluster.annotate(&object, RENEW, &began.to_string()).await?,
-            Push::Force(step) => cluster.annotate(&object, FORCE, &step.to_string()).await?,
+            Push::Force(step) if before.step != Some(step) => return Ok(CaStatus::of_authority(name, before)),
+            Push::Force(_) => cluster.annotate(&object, FORCE, before.gate.as_deref().unwrap_or_default()).await?,
         }
         while Timestamp::now() < began.plus(MINUTE * 2) {
             let status = read(cluster, name).await?;
@@ -85,12 +86,12 @@ impl Ca {
             Self::Authority(cluster, name) => (cluster, name),
         };
         let (object, status) = (Kind::AUTHORITY.with_id(name), read(cluster, name).await?);
-        let is_own =
-            cluster.get(&object).await?.is_some_and(|found| found["spec"]["source"]["ca"]["secretName"].is_string());
+        let spec: Spec = api::read(&cluster.get(&object).await?.unwrap_or_default()["spec"])?;
+        let (is_own, policy) = (spec.source.ca.secret_name.is_some(), spec.source.ca.policy()?);
         let nothing = || Problem::new(format!("{object} has no built-in CA to recover"), "read its Ready condition");
         let secret = Kind::SECRET.with_id(&status.secret.filter(|_| !is_own).ok_or_else(nothing)?);
         let shelf = OfAuthority::new(cluster.clone(), name, Arc::new(Cached::new(cluster.clone(), secret)));
-        Ok(Arc::new(Ledger::new(name, Box::new(shelf))))
+        Ok(Arc::new(Ledger::new(name, Box::new(OfAuthority { policy, ..shelf }))))
     }
 }
 

@@ -76,6 +76,8 @@ struct Drill<'a> {
 pub async fn run(args: Args) -> Outcome {
     let scope = args.scope.open()?;
     let mut records = scope.select(args.certificate.as_deref()).await?;
+    // A sidecar verifies its own loopback, which means another server here.
+    records.retain(|found| !found.record.about.is_sidecar());
     let authority = args.ca.then(|| scope.only_authority()).transpose()?;
     records.retain(|found| {
         !found.record.about.verify.is_empty() && authority.as_ref().is_none_or(|ca| ca.signs(&found.record))

@@ -21,6 +21,7 @@ use certwheel_core::Problem;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Faults;
+use crate::inject::sidecar;
 
 /// Rotates TLS certificates and their CA, reloads the application, and proves that the new one is served.
 #[derive(Parser)]
@@ -59,6 +60,8 @@ enum Command {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         flags: Vec<String>,
     },
+    #[command(subcommand, hide = true)]
+    Sidecar(sidecar::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -102,6 +105,7 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Forget(args) => renew::forget(args).await,
         Command::Manifests(args) => manifests::run(&args),
         Command::Controller(args) => controller::run(args).await,
+        Command::Sidecar(command) => sidecar::run(command).await,
         // As they were typed: clap drops a leading `--`, which means something to Go.
         Command::WebhookCertManager { .. } => consul::run(&std::env::args().skip(2).collect::<Vec<String>>()).await,
         Command::Completions { shell } => {

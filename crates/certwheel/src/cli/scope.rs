@@ -200,7 +200,9 @@ impl Scope {
 
     /// For the commands that are about one CA.
     pub fn only_authority(&self) -> Result<Ca, Failure> {
-        if let Some(Objects { authority, .. }) = &self.objects {
+        if let Some(Objects { authority: None, is_everywhere: false, .. }) = &self.objects {
+            return Err(Failure::usage(Problem::new("a namespace has no CA of its own", "name one with --authority")));
+        } else if let Some(Objects { authority, .. }) = &self.objects {
             return Ok(Ca::Authority(
                 self.workshop.cluster.clone(),
                 authority.as_deref().unwrap_or(DEFAULT_AUTHORITY).into(),
@@ -259,7 +261,7 @@ impl Found {
     pub fn not_running(&self) -> Problem {
         if self.record.about.generation.is_some() {
             return Problem::new(
-                format!("the controller has not seen {} yet", quote(self.name())),
+                format!("{} has not reported on {} yet", self.record.about.keeper_title(), quote(self.name())),
                 "check that it is running",
             );
         }

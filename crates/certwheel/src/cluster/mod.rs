@@ -4,9 +4,12 @@
 //! that no `Debug` of a Secret exists to be logged.
 
 mod cached;
+mod call;
 mod connect;
 mod follow;
+mod json;
 mod object;
+mod page;
 pub mod secret;
 mod watch;
 
@@ -14,6 +17,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use certwheel_core::Problem;
+use hyper::body::Bytes;
 use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::{Method, Request, Response, StatusCode};
 use kube::client::Body;
@@ -21,15 +25,16 @@ use serde_json::Value;
 use tokio::sync::{OnceCell, Semaphore};
 
 pub use self::cached::Cached;
+use self::call::{Answer, Call, not_installed};
 pub use self::connect::Access;
 pub use self::follow::{Follower, News};
+pub use self::json::{annotation, id_of, items, service_account, text, version};
 use self::object::escape;
 pub use self::object::{Kind, Object, Right, parse_name};
 use crate::engine::Written;
-use crate::os::command::last_words;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-const PAGE: usize = 100;
+const PAGE: usize = 200;
 /// Watches do not count.
 const REQUESTS_AT_ONCE: usize = 24;
 const WHOLE: &str = "application/json";
@@ -74,22 +79,6 @@ impl Query {
             escape(&self.fields)
         )
     }
-}
-
-struct Call<'a> {
-    object: &'a Object,
-    /// As RBAC names it.
-    verb: &'static str,
-    method: Method,
-    path: String,
-    body: Option<(&'static str, &'a Value)>,
-    accept: &'static str,
-}
-
-enum Answer {
-    Done(Value),
-    NotFound,
-    Conflict,
 }
 
 /// Whether an object is there, for those who may not be allowed to know.
@@ -211,11 +200,12 @@ impl Cluster {
         let (accept, mut next) = (if query.is_metadata_only { METADATA_LIST } else { WHOLE }, String::new());
         loop {
             let path = query.path(&format!("limit={PAGE}&continue={}", escape(&next)));
-            let Answer::Done(page) = self.call(Call { verb: "list", path, accept, ..Call::get(&query.all) }).await?
-            else {
-                return Err(not_installed(query.all.kind));
-            };
-            items(&page["items"]).for_each(&mut visit);
+            let call = Call { verb: "list", path, accept, ..Call::get(&query.all) };
+            let (status, body) = self.exchange(&call).await?;
+            if !status.is_success() {
+                return Err(call.answer(status, &body).err().unwrap_or_else(|| not_installed(query.all.kind)));
+            }
+            let page = page::read(&body, &mut visit).map_err(|_| call.refusal(status, "the answer is no list"))?;
             next = text(&page["metadata"]["continue"]).into();
             if next.is_empty() {
                 return Ok(version(&page).into());
@@ -224,24 +214,19 @@ impl Cluster {
     }
 
     async fn call(&self, call: Call<'_>) -> Result<Answer, Problem> {
+        let (status, body) = self.exchange(&call).await?;
+        call.answer(status, &body)
+    }
+
+    async fn exchange(&self, call: &Call<'_>) -> Result<(StatusCode, Bytes), Problem> {
         let _turn = self.turns.acquire().await;
         let exchange = async {
-            let response = self.send(&call).await?;
+            let response = self.send(call).await?;
             Ok((response.status(), response.into_body().collect_bytes().await.map_err(|error| unreachable(&error))?))
         };
         let silent =
             |_| Problem::new("the API server gave no answer within 15s", "check the cluster, and the network to it");
-        let (status, body) = tokio::time::timeout(TIMEOUT, exchange).await.map_err(silent)??;
-        match (status, serde_json::from_slice::<Value>(&body).ok().filter(Value::is_object)) {
-            (_, Some(value)) if status.is_success() => Ok(Answer::Done(value)),
-            // A proxy's 404 must not pass for a Secret that is gone.
-            (StatusCode::NOT_FOUND, Some(value)) if value["reason"] == "NotFound" => Ok(Answer::NotFound),
-            (StatusCode::NOT_FOUND, None) if call.object.kind.group.contains('.') => {
-                Err(not_installed(call.object.kind))
-            }
-            (StatusCode::CONFLICT, _) => Ok(Answer::Conflict),
-            (_, value) => Err(call.refusal(status, text(&value.unwrap_or_default()["message"]))),
-        }
+        tokio::time::timeout(TIMEOUT, exchange).await.map_err(silent)?
     }
 
     async fn send(&self, call: &Call<'_>) -> Result<Response<Body>, Problem> {
@@ -264,46 +249,6 @@ impl Cluster {
     }
 }
 
-impl<'a> Call<'a> {
-    fn get(object: &'a Object) -> Self {
-        Self { object, verb: "get", method: Method::GET, path: object.path(), body: None, accept: WHOLE }
-    }
-
-    fn refusal(&self, status: StatusCode, message: &str) -> Problem {
-        let Self { verb, object, .. } = self;
-        let Kind { group, resource, .. } = object.kind;
-        match status {
-            StatusCode::FORBIDDEN if message.contains(" cannot ") && message.contains("API group") => {
-                let resource = if group.is_empty() { (*resource).into() } else { format!("{resource}.{group}") };
-                let place = if object.namespace.is_empty() {
-                    "in a ClusterRole".into()
-                } else {
-                    format!("in namespace {}", object.namespace)
-                };
-                let is_ours = *group == Kind::AUTHORITY.group;
-                let hint = if is_ours { "" } else { "; for a config, `certwheel manifests` prints every right needed" };
-                let who = message
-                    .split("User ")
-                    .nth(1)
-                    .and_then(|rest| rest.split(" cannot ").next())
-                    .unwrap_or("this account");
-                Problem::new(
-                    format!("{who} may not {verb} {object}"),
-                    format!("grant `{verb}` on `{resource}` {place}{hint}"),
-                )
-            }
-            StatusCode::UNAUTHORIZED => {
-                Problem::new("the API server refuses these credentials", "renew the kubeconfig or the token")
-            }
-            _ => {
-                let fix =
-                    if status.is_client_error() { "correct the object or the config" } else { "check the API server" };
-                Problem::new(format!("cannot {verb} {object} ({status}){}", last_words(message.as_bytes())), fix)
-            }
-        }
-    }
-}
-
 /// The engine has its own backoff, so the client's retries are off.
 fn build(mut config: kube::Config) -> Result<kube::Client, Problem> {
     config.default_retry = false;
@@ -323,36 +268,4 @@ fn unreachable(error: &kube::Error) -> Problem {
         format!("the API server cannot be reached: {cause}"),
         "check the cluster, and that kubectl works from here",
     )
-}
-
-fn not_installed(kind: &Kind) -> Problem {
-    Problem::new(
-        format!("the cluster does not know the kind {} of {}", kind.name, kind.api_version()),
-        "install its CustomResourceDefinition; certwheel's own come with its chart",
-    )
-}
-
-pub fn version(object: &Value) -> &str {
-    text(&object["metadata"]["resourceVersion"])
-}
-
-pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
-    text(&object["metadata"]["annotations"][key])
-}
-
-/// `NAMESPACE/NAME`, or `NAME` for a cluster-wide object.
-pub fn id_of(object: &Value) -> String {
-    match ["namespace", "name"].map(|field| text(&object["metadata"][field])) {
-        ["", name] => name.into(),
-        parts => parts.join("/"),
-    }
-}
-
-/// Empty for anything but a string.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }

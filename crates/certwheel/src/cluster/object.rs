@@ -38,6 +38,7 @@ impl Kind {
     pub const CRD: Self = kind("CustomResourceDefinition", "apiextensions.k8s.io", "customresourcedefinitions");
 
     pub const NAMESPACE: Self = kind("Namespace", "", "namespaces");
+    pub const TOKEN_REVIEW: Self = kind("TokenReview", "authentication.k8s.io", "tokenreviews");
     pub const LEASE: Self = kind("Lease", "coordination.k8s.io", "leases");
     pub const CSR: Self = kind("CertificateSigningRequest", "certificates.k8s.io", "certificatesigningrequests");
     pub const AUTHORITY: Self = Self { version: "v1alpha1", ..kind("Authority", "certwheel.dev", "authorities") };

@@ -17,6 +17,7 @@ use crate::os::command::{Paths, Program};
 use crate::os::hooks::Hooks;
 use crate::reload::http::Http;
 use crate::reload::signal::Signaller;
+use crate::source::controller::Link;
 use crate::store::files::Folder;
 use crate::store::secret::Secret;
 use crate::store::{Contents, Password};
@@ -42,11 +43,20 @@ pub struct Description {
 
 #[derive(Clone, Debug)]
 pub enum SourceKind {
-    BuiltIn { policy: Policy, bridge: bool, home: Home },
+    BuiltIn {
+        policy: Policy,
+        bridge: bool,
+        home: Home,
+    },
     OwnCa(Paths),
     Files(Paths),
-    Secret { secret: Object, touch_pods: bool },
+    Secret {
+        secret: Object,
+        touch_pods: bool,
+    },
     Exec(Program, Duration),
+    /// For a sidecar.
+    Controller(Arc<Link>),
 }
 
 /// Where a certificate's record is kept, and the built-in CA with it.
@@ -100,7 +110,10 @@ impl Description {
             SourceKind::OwnCa(paths) | SourceKind::Files(paths) => {
                 [&paths.cert, &paths.key].into_iter().chain(&paths.ca).collect()
             }
-            SourceKind::BuiltIn { .. } | SourceKind::Secret { .. } | SourceKind::Exec(..) => Vec::new(),
+            SourceKind::BuiltIn { .. }
+            | SourceKind::Secret { .. }
+            | SourceKind::Exec(..)
+            | SourceKind::Controller(_) => Vec::new(),
         }
     }
 
@@ -201,6 +214,7 @@ impl SourceKind {
             Self::Files(_) => "files",
             Self::Secret { .. } => "secret",
             Self::Exec(..) => "exec",
+            Self::Controller(_) => "sidecar",
         }
     }
 

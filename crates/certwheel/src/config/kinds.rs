@@ -23,8 +23,6 @@ use crate::reload::signal::{Signaller, Target, parse_pid};
 use crate::store::files::Folder;
 use crate::store::{Contents, FileNames, Password};
 
-const HTTP_TIMEOUT: Duration = Duration::from_secs(10);
-
 /// With its `settle`.
 pub fn source(setting: Setting<'_>) -> Option<(SourceKind, Option<SignedDuration>)> {
     let kind = setting.kind(&["ca", "files", "secret", "exec"])?;
@@ -82,7 +80,13 @@ pub fn store(setting: Setting<'_>) -> Option<StoreKind> {
     let owner = fields.get("owner").and_then(Setting::parse).unwrap_or_default();
     let mode = fields.get("mode").and_then(|mode| mode.with(parse_mode)).unwrap_or(0o600);
     let contents = contents(&fields);
-    Some(StoreKind::Files(Arc::new(Folder { path: fields.require("dir", "tls")?.path()?, owner, mode, contents })))
+    Some(StoreKind::Files(Arc::new(Folder {
+        path: fields.require("dir", "tls")?.path()?,
+        owner,
+        mode,
+        contents,
+        renewal_request: None,
+    })))
 }
 
 pub fn reload(setting: Setting<'_>) -> Option<ReloadKind> {
@@ -177,7 +181,7 @@ fn parse_file_name(text: &str) -> Result<Cow<'static, str>, Problem> {
     Ok(text.to_owned().into())
 }
 
-fn parse_mode(text: &str) -> Result<u32, Problem> {
+pub fn parse_mode(text: &str) -> Result<u32, Problem> {
     let digits = text.trim().trim_start_matches("0o");
     // This also refuses the decimal modes of Kubernetes manifests, such as 420, if they let others write.
     let is_sound = |mode: &u32| {
@@ -221,14 +225,12 @@ fn command(fields: &Fields<'_>) -> Option<(Program, Duration)> {
 }
 
 fn http(fields: &Fields<'_>) -> Option<Http> {
-    const METHODS: [&Method; 6] =
-        [&Method::POST, &Method::GET, &Method::PUT, &Method::PATCH, &Method::DELETE, &Method::HEAD];
     let method = fields
         .get("method")
-        .and_then(|method| method.one_of(&METHODS.map(|method| (method.as_str(), method))))
+        .and_then(|method| method.one_of(&Http::METHODS.map(|method| (method.as_str(), method))))
         .unwrap_or(&Method::POST)
         .clone();
-    let timeout = timeout(fields).unwrap_or(HTTP_TIMEOUT);
+    let timeout = timeout(fields).unwrap_or(Http::TIMEOUT);
     Some(Http { url: fields.require("url", "http://127.0.0.1:9090/-/reload")?.with(parse_url)?, method, timeout })
 }
 

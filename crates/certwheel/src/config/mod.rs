@@ -20,6 +20,7 @@ use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 
 pub use self::description::{Description, Home, ReloadKind, SourceKind, StoreKind, TrustKind};
+pub use self::kinds::parse_mode;
 pub use self::node::Node;
 use self::node::Place;
 use self::reader::{Reader, Setting};

@@ -15,6 +15,10 @@ pub struct Budget {
 }
 
 impl Budget {
+    pub fn is_full(&self, now: Instant) -> bool {
+        self.full_at.is_none_or(|at| at <= now)
+    }
+
     pub fn spend(&mut self, rate: Rate, now: Instant) -> bool {
         let full_at = self.full_at.map_or(now, |at| at.max(now)) + rate.then_one_every;
         let is_allowed = full_at <= now + rate.then_one_every * rate.burst;

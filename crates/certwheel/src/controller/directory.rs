@@ -14,13 +14,15 @@ use tokio::task::JoinSet;
 use super::api::Labels;
 use super::issuer::Issuer;
 use super::{Options, lock};
-use crate::cluster::{Cached, Cluster, Follower, Kind, News, Query, secret};
+use crate::cluster::{Cached, Cluster, Follower, Kind, News, Object, Query, secret};
+use crate::inject::{AUTOCERT_LABEL, NAMESPACE_LABEL};
 
 #[derive(Clone)]
 pub enum Change {
     /// Its object or its Secret.
     Authority(Arc<str>),
     Namespace(Arc<str>),
+    ServingRoots,
 }
 
 pub struct Directory {
@@ -32,12 +34,14 @@ pub struct Directory {
     namespaces: Mutex<BTreeMap<String, Labels>>,
     /// The Secrets of the controller's own namespace that Authorities use.
     secrets: Mutex<BTreeMap<String, Weak<Cached>>>,
+    /// Of the controller's own certificate, in PEM.
+    serving_roots: Mutex<String>,
 }
 
 impl Directory {
     pub fn new(cluster: Arc<Cluster>, options: Options) -> Self {
-        let (issuers, namespaces, secrets) = Default::default();
-        Self { cluster, options, changes: broadcast::Sender::new(1024), issuers, namespaces, secrets }
+        let (issuers, namespaces, secrets, serving_roots) = Default::default();
+        Self { cluster, options, changes: broadcast::Sender::new(1024), issuers, namespaces, secrets, serving_roots }
     }
 
     /// Returns once it has read everything. The watches end when the result is dropped.
@@ -72,7 +76,29 @@ impl Directory {
             return Ok(Some(labels.clone()));
         }
         // The watch may be a moment behind.
-        Ok(self.cluster.get(&Kind::NAMESPACE.with_id(namespace)).await?.as_ref().and_then(labels_of))
+        self.labels_afresh(&self.cluster, namespace).await
+    }
+
+    pub async fn labels_afresh(&self, cluster: &Cluster, namespace: &str) -> Result<Option<Labels>, Problem> {
+        Ok(cluster.get(&Object::new(&Kind::NAMESPACE, "", namespace)).await?.as_ref().and_then(labels_of))
+    }
+
+    /// Never in the controller's own namespace, whose pods must start without it.
+    pub fn injects(&self, namespace: &str, labels: &Labels) -> bool {
+        let (is_enabled, pods) =
+            (|key: &str| labels.get(key).is_some_and(|value| value == "enabled"), &self.options.pods);
+        let has_opted_in = is_enabled(NAMESPACE_LABEL) || (pods.autocert && is_enabled(AUTOCERT_LABEL));
+        has_opted_in && pods.sidecar_image.is_some() && namespace != self.cluster.default_namespace()
+    }
+
+    pub fn serving_roots(&self) -> String {
+        lock(&self.serving_roots).clone()
+    }
+
+    pub fn set_serving_roots(&self, roots: String) {
+        if std::mem::replace(&mut *lock(&self.serving_roots), roots.clone()) != roots {
+            self.changes.send(Change::ServingRoots).ok();
+        }
     }
 
     pub fn namespaces(&self, is_wanted: impl Fn(&str, &Labels) -> bool) -> Vec<String> {

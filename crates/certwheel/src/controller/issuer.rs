@@ -13,12 +13,13 @@ use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, human
 use serde_json::Value;
 
 use super::api::authority::{FORCE, Spec, Status};
-use super::api::{self, duration};
+use super::api::{self, Labels, duration};
 use super::directory::Directory;
 use super::shelf::OfAuthority;
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Cached, annotation, text, version};
 use crate::engine::Source;
+use crate::inject::CONTROLLER_ROOTS;
 use crate::source::built_in::BuiltIn;
 use crate::source::own_ca::OwnCa;
 use crate::state::Ledger;
@@ -32,7 +33,7 @@ pub struct Issuer {
     pub status: Status,
     /// The values of its two annotations.
     pub renew: Option<String>,
-    pub force: Option<u64>,
+    pub force: String,
     /// The longest `maxLifetime` that it has had, in seconds.
     pub longest: i64,
     /// The built-in CA's state, or the user's own CA.
@@ -84,7 +85,7 @@ impl Issuer {
             uid: text(&object["metadata"]["uid"]).into(),
             version: version(object).into(),
             generation: object["metadata"]["generation"].as_u64().unwrap_or_default(),
-            force: annotation(object, FORCE).trim().parse().ok(),
+            force: annotation(object, FORCE).trim().into(),
             name,
             spec,
             status,
@@ -101,8 +102,8 @@ impl Issuer {
         self.spec.source.ca.secret_name.is_none()
     }
 
-    pub async fn check_namespace(&self, directory: &Directory, namespace: &str) -> Result<(), Problem> {
-        if self.spec.namespace_selector.selects(&directory.labels(namespace).await?.unwrap_or_default()) {
+    pub fn check_namespace(&self, namespace: &str, labels: &Labels) -> Result<(), Problem> {
+        if self.spec.namespace_selector.selects(labels) {
             return Ok(());
         }
         Err(Problem::new(
@@ -162,15 +163,18 @@ impl Rules {
     fn read(spec: &Spec) -> Result<Self, Problem> {
         let patterns = spec.allowed_names.clone().unwrap_or_else(|| DEFAULT_PATTERNS.map(str::to_owned).into());
         patterns.iter().try_for_each(|pattern| check_pattern(pattern)).map_err(|problem| problem.at("allowedNames"))?;
+        if spec.config_map.as_ref().is_some_and(|wanted| wanted.name == CONTROLLER_ROOTS) {
+            return Err(Problem::new(
+                format!("configMap: {CONTROLLER_ROOTS} holds the controller's own roots"),
+                "choose another name",
+            ));
+        }
         let longest = duration("maxLifetime", spec.max_lifetime.as_ref(), SECOND * 5)?.unwrap_or(DAY * 90);
         let shortest = duration("minLifetime", spec.min_lifetime.as_ref(), SECOND * 5)?;
         if shortest.is_some_and(|shortest| shortest > longest) {
             return Err(Problem::new("minLifetime is longer than maxLifetime", "correct one of them"));
         }
-        let policy = Policy {
-            lifetime: duration("source.ca.lifetime", spec.source.ca.lifetime.as_ref(), SECOND * 15)?,
-            settle: duration("source.ca.settle", spec.source.ca.settle.as_ref(), SignedDuration::ZERO)?,
-        };
+        let policy = spec.source.ca.policy()?;
         Ok(Self { policy, patterns, shortest: shortest.unwrap_or(longest.min(MINUTE * 5)), longest })
     }
 }

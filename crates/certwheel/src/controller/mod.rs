@@ -9,6 +9,7 @@ mod directory;
 mod issuer;
 mod leader;
 mod lease;
+mod pods;
 pub mod shelf;
 
 use std::net::IpAddr;
@@ -21,6 +22,7 @@ use tracing::{info, warn};
 
 use self::directory::Directory;
 use self::lease::Lease;
+use self::pods::Serving;
 use crate::cli::Failure;
 use crate::cluster::{Cluster, parse_name};
 use crate::daemon::board::Board;
@@ -46,21 +48,38 @@ pub struct Options {
     cert_manager_annotation: bool,
     #[arg(skip = std::env::var("KUBERNETES_SERVICE_HOST").ok().and_then(|host| host.parse::<IpAddr>().ok()))]
     api_server: Option<IpAddr>,
+    #[command(flatten)]
+    pods: pods::Options,
 }
 
 /// Runs until it is told to stop.
 pub async fn run(cluster: Arc<Cluster>, options: Options, mut signals: Signals) -> Result<u8, Failure> {
     cluster.connect().await.map_err(Failure::usage)?;
     let (board, is_informed) = (Arc::new(Board::large(cluster.clone())), Arc::new(AtomicBool::new(false)));
+    let (listener, serving) = match options.pods.sidecar_image {
+        Some(_) => (
+            Some(metrics::listen("--listen", &options.pods.listen).await.map_err(Failure::usage)?),
+            Some(Arc::<Serving>::default()),
+        ),
+        None => (None, None),
+    };
     if let Some(address) = &options.metrics {
-        let is_informed = is_informed.clone();
-        let unready = move || (!is_informed.load(Ordering::Relaxed)).then(|| "the Authorities are not read yet".into());
+        let (is_informed, serving) = (is_informed.clone(), serving.clone());
+        let unready = move || match &serving {
+            _ if !is_informed.load(Ordering::Relaxed) => Some("the Authorities are not read yet".into()),
+            Some(serving) if !serving.is_valid() => Some("there is no valid certificate to serve".into()),
+            _ => None,
+        };
         metrics::start(address, board.clone(), Arc::new(unready)).await.map_err(Failure::usage)?;
     }
     let mut lease = Lease::new(cluster.side_door(), options.lease_duration);
     let directory = Arc::new(Directory::new(cluster, options));
     let work = async {
         let _watches = directory.follow().await;
+        let _server = match listener.zip(serving) {
+            Some((listener, serving)) => Some(pods::serve(directory.clone(), board.clone(), serving, listener).await),
+            None => None,
+        };
         is_informed.store(true, Ordering::Relaxed);
         loop {
             lease.acquire().await;
@@ -71,7 +90,11 @@ pub async fn run(cluster: Arc<Cluster>, options: Options, mut signals: Signals) 
                 () = lease.hold() => {}
             }
             warn!(event = "following", "this replica has lost the Lease, and stands by");
-            *board.entries() = Default::default();
+            // What is left is the controller's own certificate and CA.
+            let mut entries = board.entries();
+            entries.certificates.retain(|id, _| !id.contains('/'));
+            entries.authorities.retain(|name, _| name.contains('/'));
+            entries.is_leading = false;
         }
     };
     tokio::select! {

@@ -134,6 +134,7 @@ impl Workshop {
                 place: shown(&paths.cert),
                 supplier: Box::new(source::files::Files(paths)),
             }),
+            SourceKind::Controller(link) => Box::new(link),
             SourceKind::Files(paths) => Box::new(source::files::Files(paths)),
             SourceKind::Secret { secret, .. } => {
                 Box::new(source::secret::Supplier { cluster: self.cluster.clone(), secret })
@@ -200,7 +201,10 @@ impl Workshop {
         };
         let mut reloads: Vec<(Box<dyn Reload>, Repeat)> =
             description.mounted().into_iter().map(|mounted| (touch(mounted), Repeat::WhileStale)).collect();
-        reloads.extend(description.reload.iter().map(|kind| self.reload(id, kind, context)));
+        let starts_later = matches!(description.source, SourceKind::Controller(_));
+        reloads.extend(description.reload.iter().map(|kind| self.reload(id, kind, context)).map(|(reload, repeat)| {
+            (if starts_later { Box::new(reload::NotAtFirst(reload)) } else { reload }, repeat)
+        }));
         let reloads_itself = !description.reload.is_empty()
             || description.hooks.as_ref().is_some_and(|hooks| hooks.has(Moment::After, false));
         if let Some(application) =

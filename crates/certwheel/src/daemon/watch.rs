@@ -70,6 +70,7 @@ impl Watch {
                     .into_iter()
                     .chain(description.trust_files())
                     .chain(passwords)
+                    .chain(description.folders().filter_map(|folder| folder.renewal_request.as_ref()))
                     .map(|path| (key.clone(), path.clone())),
             );
         }

@@ -1,4 +1,4 @@
-//! Waking certificates when their Kubernetes objects change: one watch for each, by name.
+//! Waking certificates when their source or their Kubernetes objects change: one watch for each, by name.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -16,7 +16,10 @@ pub fn start<'a>(
     certificates: impl Iterator<Item = (&'a Certificate, &'a Description)>,
 ) -> JoinSet<()> {
     let mut wanted: BTreeMap<Object, BTreeSet<Key>> = BTreeMap::new();
+    let mut watches = JoinSet::new();
     for (certificate, description) in certificates {
+        let (waker, key) = (engine.clone(), certificate.key());
+        watches.extend(certificate.source.watch(Box::new(move || waker.wake(key.clone()))));
         for Right(object, _) in description.rights().into_iter().filter(|Right(_, verb)| *verb == "watch") {
             wanted.entry(object).or_default().insert(certificate.key());
         }
@@ -28,5 +31,6 @@ pub fn start<'a>(
         let (cluster, engine) = (cluster.clone(), engine.clone());
         async move { cluster.watch(&object, || keys.iter().for_each(|key| engine.wake(key.clone()))).await }
     };
-    wanted.into_iter().map(watch).collect()
+    watches.extend(wanted.into_iter().map(watch));
+    watches
 }

@@ -13,6 +13,8 @@ use certwheel_core::record::{Delivery, Record, Stored};
 use certwheel_core::spec::Spec;
 use certwheel_core::time::{SignedDuration, Timestamp};
 
+use futures_util::future::BoxFuture;
+
 use crate::state::Ledger;
 
 /// One certificate, with a kind plugged into each stage.
@@ -44,6 +46,8 @@ pub trait Host: Send + Sync {
     async fn generate_key(&self, key_type: KeyType) -> Result<PrivateKey, Problem>;
 }
 
+pub type Wake = Box<dyn Fn() + Send + Sync>;
+
 #[async_trait]
 pub trait Source: Send + Sync {
     async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem>;
@@ -52,6 +56,14 @@ pub trait Source: Send + Sync {
     async fn confirm(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
         self.observe(record, now).await
     }
+
+    /// Calls `wake` when the offer may have changed, until it is dropped.
+    fn watch(&self, _wake: Wake) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+
+    /// Is shown the saved record after each pass.
+    fn passed(&self, _record: &Record) {}
 
     /// Follows [`Offer::NoAuthority`].
     async fn create_authority(&self, _key: PrivateKey, _policy: Policy, _now: Timestamp) -> Result<Written, Problem> {
@@ -114,6 +126,11 @@ pub struct Change<'a> {
 #[async_trait]
 pub trait Reload: Send + Sync {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem>;
+
+    /// Whether it may as well run twice, so that the record need not be saved around it.
+    fn is_harmless(&self) -> bool {
+        false
+    }
 
     /// Whether nothing can have read what was stored before.
     fn is_needless(&self, _delivery: &Delivery) -> bool {

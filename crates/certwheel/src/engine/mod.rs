@@ -26,7 +26,7 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use self::authority::{Push, Standing, advance, survey};
 pub use self::errand::{Again, Errands};
-pub use self::kinds::{Certificate, Change, Hook, Host, Occasion, Reload, Source, Store, Trust, Verify, Written};
+pub use self::kinds::{Certificate, Change, Hook, Host, Occasion, Reload, Source, Store, Trust, Verify, Wake, Written};
 pub use self::pass::{Memory, Passed, run as pass};
 use self::queue::Queue;
 pub use self::queue::Urgency;
@@ -134,6 +134,7 @@ pub struct Engine {
     /// Takes the keys that are no certificate of the engine's own.
     errands: Option<Arc<dyn Errands>>,
     slots: usize,
+    slot_time: SignedDuration,
     rows: BTreeMap<Key, Row>,
     queue: Queue<Key>,
     /// When each pass under way began.
@@ -149,6 +150,7 @@ impl Engine {
             report,
             errands: None,
             slots: SLOTS,
+            slot_time: SLOT_TIME,
             rows: BTreeMap::new(),
             queue: Queue::new(),
             running: BTreeMap::new(),
@@ -159,9 +161,9 @@ impl Engine {
         engine
     }
 
-    /// Errands mostly wait for the network, so `slots` of them run at once.
-    pub fn with_errands(self, errands: Arc<dyn Errands>, slots: usize) -> Self {
-        Self { errands: Some(errands), slots, ..self }
+    /// Errands mostly wait for one server. So more run at once, and its being slow starts no further ones.
+    pub fn with_errands(self, errands: Arc<dyn Errands>) -> Self {
+        Self { errands: Some(errands), slots: SLOTS * 3, slot_time: SLOT_TIME * 4, ..self }
     }
 
     pub async fn run(mut self, mut inbox: Inbox, until: Until) {
@@ -243,7 +245,7 @@ impl Engine {
     /// Returns when another pass could next start.
     fn start_due_passes(&mut self, now: Timestamp) -> Timestamp {
         while !self.is_stopping && self.running.len() < MAX_PASSES {
-            let slots_end = || self.running.values().map(|began| began.plus(SLOT_TIME)).filter(|end| *end > now);
+            let slots_end = || self.running.values().map(|began| began.plus(self.slot_time)).filter(|end| *end > now);
             if slots_end().count() >= self.slots {
                 return slots_end().min().unwrap_or(now);
             }

@@ -114,6 +114,7 @@ pub async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report
     // A record that could not even be read says nothing against the certificate that is in use.
     if !pass.facts.stores.is_empty() || pass.revision.is_some() || memory.state_fault.is_none() {
         report.certificate(certificate, &record, is_stored);
+        certificate.source.passed(&record);
     }
     Passed { wait, saved: pass.has_written, memory }
 }
@@ -320,8 +321,9 @@ impl Pass<'_> {
         if kind.is_needless(&delivery) {
             self.record.reloaded(part, &delivery.contents, Ok(Reloaded::Skipped), self.host.now());
             return Ok(());
+        } else if !kind.is_harmless() {
+            self.save().await?;
         }
-        self.save().await?;
         let outcome = kind.reload(Change { reason, delivery: &delivery, bundle: self.bundle() }).await;
         let now = self.host.now();
         match &outcome {
@@ -338,7 +340,7 @@ impl Pass<'_> {
             _ => {}
         }
         self.record.reloaded(part, &delivery.contents, outcome.clone(), now);
-        let saved = self.save().await;
+        let saved = if kind.is_harmless() { Ok(()) } else { self.save().await };
         if let Err(Halt::Conflict) = saved {
             // Or else a `renew` at this moment would cause a second reload.
             let note = |record: &mut Record| record.reloaded(part, &delivery.contents, outcome.clone(), now);

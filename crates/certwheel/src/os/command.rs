@@ -154,6 +154,25 @@ async fn collect(pipe: &mut Receiver, output: &mut Vec<u8>) {
 
 /// The end of a command's output, without anything that could be a key or a token.
 pub fn last_words(output: &[u8]) -> String {
+    let said = harmless(output);
+    match said.len().checked_sub(SHOWN_OUTPUT) {
+        Some(cut) => format!(": ...{}", printable(&String::from_iter(&said[cut..]))),
+        None => first_words(output),
+    }
+}
+
+/// As [`last_words`], for a server's message, which has the cause at its start.
+pub fn first_words(message: &[u8]) -> String {
+    let said = harmless(message);
+    let more = if said.len() > SHOWN_OUTPUT { "..." } else { "" };
+    if said.is_empty() {
+        String::new()
+    } else {
+        format!(": {}{more}", printable(&String::from_iter(said.iter().take(SHOWN_OUTPUT))))
+    }
+}
+
+fn harmless(output: &[u8]) -> Vec<char> {
     let text = String::from_utf8_lossy(output);
     let text = match text.rsplit_once("PRIVATE KEY-----") {
         Some((before, after)) if before.rsplit("-----").next().is_some_and(|marker| marker.starts_with("END")) => after,
@@ -171,12 +190,7 @@ pub fn last_words(output: &[u8]) -> String {
     };
     let words: Vec<&str> =
         text.split_whitespace().map(|word| if looks_secret(word) { "[hidden]" } else { word }).collect();
-    let said: Vec<char> = words.join(" ").chars().collect();
-    match said.len().checked_sub(SHOWN_OUTPUT) {
-        _ if said.is_empty() => String::new(),
-        Some(cut) => format!(": ...{}", printable(&String::from_iter(&said[cut..]))),
-        None => format!(": {}", printable(&String::from_iter(said))),
-    }
+    words.join(" ").chars().collect()
 }
 
 #[cfg(test)]

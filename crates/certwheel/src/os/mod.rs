@@ -4,6 +4,7 @@ pub mod children;
 pub mod command;
 pub mod files;
 pub mod hooks;
+pub mod http;
 pub mod net;
 pub mod processes;
 pub mod signal;

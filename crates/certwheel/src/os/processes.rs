@@ -57,7 +57,8 @@ impl Process {
         family.split_off(1)
     }
 
-    fn all() -> impl Iterator<Item = Self> {
+    /// But this one.
+    pub fn all() -> impl Iterator<Item = Self> {
         let entries = super::files::names_in(Path::new("/proc")).unwrap_or_default();
         entries
             .into_iter()

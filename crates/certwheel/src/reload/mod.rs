@@ -3,6 +3,9 @@
 pub mod child;
 pub mod exec;
 pub mod http;
+mod not_at_first;
 pub mod restart;
 pub mod signal;
 pub mod touch;
+
+pub use self::not_at_first::NotAtFirst;

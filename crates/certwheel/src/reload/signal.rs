@@ -38,6 +38,8 @@ pub struct Signaller {
 pub enum Target {
     Process(String),
     PidFile(PathBuf),
+    /// A pid file in another container of this pod, which has the same image.
+    PidFileInPod(PathBuf),
     Pid(Pid),
 }
 
@@ -61,6 +63,17 @@ impl Signaller {
                 Ok(Process::with_id(*pid).ok_or_else(|| absent(format!("process {pid} is not running"))))
             }
             Target::PidFile(path) => self.read_pid_file(path),
+            Target::PidFileInPod(path) => {
+                // A link such as /var/run would lead back into this container, so it is followed here.
+                let within = files::resolve(path);
+                let through = |process: &Process| {
+                    let root = PathBuf::from(format!("/proc/{}/root", process.pid));
+                    self.read_pid_file(&root.join(within.strip_prefix("/").ok()?)).ok()?.ok()
+                };
+                let found =
+                    Process::all().find(|process| through(process).is_some_and(|named| named.pid == process.pid));
+                found.map_or_else(|| self.read_pid_file(path), |process| Ok(Ok(process)))
+            }
             Target::Process(name) => match Process::leaders_named(name) {
                 several if several.len() > 1 => {
                     let pids: Vec<String> = several.iter().take(5).map(|process| process.pid.to_string()).collect();

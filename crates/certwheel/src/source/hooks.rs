@@ -10,8 +10,10 @@ use certwheel_core::pki::{Cert, Csr, PrivateKey, Request};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 
+use futures_util::future::BoxFuture;
+
 use super::Staging;
-use crate::engine::{Hook, Occasion, Source, Written};
+use crate::engine::{Hook, Occasion, Source, Wake, Written};
 use crate::os::command::{self, Context, DEFAULT_TIMEOUT};
 use crate::os::hooks::{Hooks, Moment};
 
@@ -62,6 +64,14 @@ impl Source for Instead {
             Some(offer) => Ok(offer),
             None => self.source.confirm(record, now).await,
         }
+    }
+
+    fn watch(&self, wake: Wake) -> Option<BoxFuture<'static, ()>> {
+        self.source.watch(wake)
+    }
+
+    fn passed(&self, record: &Record) {
+        self.source.passed(record);
     }
 
     async fn create_authority(&self, key: PrivateKey, policy: Policy, now: Timestamp) -> Result<Written, Problem> {

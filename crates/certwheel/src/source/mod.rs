@@ -1,6 +1,7 @@
 //! Where a certificate comes from.
 
 pub mod built_in;
+pub mod controller;
 pub mod exec;
 pub mod files;
 pub mod hooks;

@@ -31,6 +31,8 @@ pub struct Folder {
     /// Of the files that hold the key.
     pub mode: u32,
     pub contents: Contents,
+    /// A file in which each new value asks for one renewal.
+    pub renewal_request: Option<PathBuf>,
 }
 
 /// The cluster is for a password that is kept in a Secret.
@@ -101,7 +103,8 @@ impl Folder {
         let rendering = held
             .rendering
             .map(|rendering| Fingerprint::of_parts([rendering.as_ref(), self.path.as_os_str().as_encoded_bytes()]));
-        Ok(Held { damage, rendering, ..held })
+        let request = self.renewal_request.clone().and_then(read).filter(|value| !value.is_empty());
+        Ok(Held { damage, rendering, renewal_request: request.map(|value| Fingerprint::of(&value)), ..held })
     }
 
     fn misplacement(&self, name: &str, has_key: bool) -> Option<String> {

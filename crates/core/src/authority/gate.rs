@@ -12,6 +12,9 @@ use crate::time::{SignedDuration, Timestamp, TimestampExt};
 /// How long `Spreading` waits for a consumer that lags.
 const PATIENCE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
+/// It quotes the consumer's own words.
+const MAX_LACKS: usize = 600;
+
 pub struct Consumer {
     pub id: String,
     pub record: Result<Record, Problem>,
@@ -72,7 +75,13 @@ impl<'a> Gate<'a> {
             }
             Ok(record) => (&record.about.name, may_present(record, old, deadline, self.now)),
         };
-        self.blockers.extend(lack.map(|(lacks, until)| Blocker { id: id.clone(), name: name.clone(), lacks, until }));
+        let blocker = |(lacks, until): (String, Timestamp)| Blocker {
+            id: id.clone(),
+            name: name.clone(),
+            lacks: lacks.chars().take(MAX_LACKS).collect(),
+            until,
+        };
+        self.blockers.extend(lack.map(blocker));
     }
 
     pub fn outlook(self) -> Outlook {

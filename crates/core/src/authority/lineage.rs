@@ -17,7 +17,7 @@ pub struct Mark {
     pub newest_root: Fingerprint,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lineage {
     pub mark: Mark,
     pub recovered: bool,

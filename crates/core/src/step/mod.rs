@@ -115,6 +115,8 @@ impl<'a> Pass<'a> {
                 self.record.serving = None;
                 self.record.clear(Part::Verify);
             }
+            // A new spec may be the cure, so it is tried at once.
+            self.record.faults.iter_mut().for_each(|fault| fault.retry_at = fault.retry_at.map(|_| self.now));
             self.record.about = spec.about.clone();
         }
         self.record.retired = false;

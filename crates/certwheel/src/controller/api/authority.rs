@@ -1,14 +1,15 @@
 //! `Authority`.
 
-use certwheel_core::authority::{self, Authority, Root, Stage};
+use certwheel_core::Problem;
+use certwheel_core::authority::{self, Authority, Policy, Root, Stage};
 use certwheel_core::pki::{Cert, Fingerprint};
-use certwheel_core::time::{Timestamp, TimestampExt};
+use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, DURATION, NAME, Selector, Time};
+use super::{Condition, DURATION, NAME, Selector, Time, duration};
 
-/// Its value is the `status.step` whose gate is to be passed, so it is safe to leave in place.
+/// Its value is a `status.gate`, which no later gate has. So it is safe to leave in place.
 pub const FORCE: &str = "certwheel.dev/force";
 
 /// A CA, and who may have which names from it.
@@ -87,6 +88,8 @@ pub struct Status {
     pub stage: Option<Stage>,
     /// Counts the changes of stage.
     pub step: Option<u64>,
+    /// During a rotation: the value for the annotation certwheel.dev/force that passes this stage's gate.
+    pub gate: Option<String>,
     /// When the stage began.
     #[schemars(with = "Option<Time>")]
     pub since: Option<Timestamp>,
@@ -138,6 +141,15 @@ pub struct Blocker {
     pub until: Timestamp,
 }
 
+impl Ca {
+    pub fn policy(&self) -> Result<Policy, Problem> {
+        Ok(Policy {
+            lifetime: duration("source.ca.lifetime", self.lifetime.as_ref(), SECOND * 15)?,
+            settle: duration("source.ca.settle", self.settle.as_ref(), SignedDuration::ZERO)?,
+        })
+    }
+}
+
 impl RootStatus {
     pub fn of(root: &Cert, signs: bool) -> Self {
         let (fingerprint, subject, not_after) = (root.fingerprint(), root.title(), root.not_after());
@@ -157,4 +169,8 @@ impl From<&authority::Blocker> for Blocker {
     fn from(authority::Blocker { id, name, lacks, until }: &authority::Blocker) -> Self {
         Self { id: id.clone(), name: name.clone(), lacks: lacks.clone(), until: until.whole() }
     }
+}
+
+pub fn gate_of(authority: &Authority) -> Option<String> {
+    authority.next.as_ref().map(|next| format!("{}-{}", authority.stage.name(), next.certificate.fingerprint().short()))
 }

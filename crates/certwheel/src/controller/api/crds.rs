@@ -64,7 +64,7 @@ fn definition<Spec: JsonSchema, Status: JsonSchema>(kind: &Kind, columns: &[(&st
 #[test]
 fn the_charts_crds_are_those_of_the_types() {
     const AGE: (&str, &str, u8) = ("Age", ".metadata.creationTimestamp", 0);
-    const MESSAGE: (&str, &str, u8) = ("Message", ".status.conditions[?(@.status==\"False\")].message", 1);
+
     let mut authorities = definition::<authority::Spec, authority::Status>(
         &Kind::AUTHORITY,
         &[
@@ -73,7 +73,7 @@ fn the_charts_crds_are_those_of_the_types() {
             ("Blockers", ".status.blockerCount", 0),
             ("Moves at", ".status.movesAt", 0),
             AGE,
-            MESSAGE,
+            ("Message", ".status.conditions[?(@.type==\"Ready\")].message", 1),
         ],
     );
     // Its name is the value of a label.
@@ -90,7 +90,7 @@ fn the_charts_crds_are_those_of_the_types() {
             ("Renews", ".status.renewAt", 1),
             ("Proof", ".status.proof", 1),
             AGE,
-            MESSAGE,
+            ("Message", ".status.conditions[?(@.status==\"False\")].message", 1),
         ],
     );
     certificates["spec"]["names"]["shortNames"] = json!(["rcert"]);

@@ -11,7 +11,7 @@ use certwheel_core::time::{MINUTE, SECOND, Timestamp, TimestampExt};
 
 use super::{Leader, Next};
 use crate::cluster::Kind;
-use crate::controller::api::authority::{RootStatus, Status};
+use crate::controller::api::authority::{RootStatus, Status, gate_of};
 use crate::controller::api::{Condition, Finding};
 use crate::controller::issuer::Issuer;
 use crate::controller::lock;
@@ -88,7 +88,8 @@ async fn move_on(issuer: &Issuer) -> Result<Option<Standing>, Problem> {
         }
         ledger.found(System.generate_key(KeyType::default()).await?, rules.policy, Timestamp::now()).await?;
     }
-    advance(ledger, &System, issuer.force.map_or(Push::None, Push::Force)).await
+    let forced = ledger.authority().await?.filter(|(authority, _)| gate_of(authority).as_ref() == Some(&issuer.force));
+    advance(ledger, &System, forced.map_or(Push::None, |(authority, _)| Push::Force(authority.generation))).await
 }
 
 /// What could not be found out stays as it was.
@@ -98,6 +99,7 @@ fn status(issuer: &Issuer, standing: Option<&Standing>, signing: Option<&Signing
         (Some(Standing { authority, blockers, until, .. }), _) => Status {
             stage: Some(authority.stage),
             step: Some(authority.generation),
+            gate: gate_of(authority),
             since: Some(authority.since.whole()),
             moves_at: blockers.is_empty().then(|| until.whole()),
             roots: RootStatus::all(authority, Timestamp::now()),

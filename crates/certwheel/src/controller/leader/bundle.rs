@@ -1,4 +1,4 @@
-//! The ConfigMaps that hold an Authority's roots, for namespaces that only need trust.
+//! The ConfigMaps of roots: an Authority's for pods that only need trust, and the controller's for sidecars.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,18 +7,23 @@ use certwheel_core::Problem;
 use certwheel_core::facts::Offer;
 use certwheel_core::pki::{Fingerprint, pem};
 use certwheel_core::record::Record;
-use certwheel_core::time::{SECOND, Timestamp, TimestampExt};
+use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use serde_json::Value;
 
 use super::{Leader, Next};
 use crate::cluster::{Kind, News, Object, annotation, text};
 use crate::controller::{AUTHORITY_LABEL, lock};
 use crate::engine::{Key, Source, Urgency, Written};
+use crate::inject::CONTROLLER_ROOTS;
 use crate::reload::touch::Touch;
 
 /// A digest of the roots for which the pods that mount it have been touched.
 const DELIVERED: &str = "certwheel.dev/delivered";
 const KEY: &str = "ca.crt";
+/// In place of an Authority's name, which has no underscore.
+const SERVING: &str = "certwheel_serving";
+const POLL: SignedDuration = SignedDuration::from_hours(1);
+const ROUTINE: Urgency = Urgency { is_routine: true, ..Urgency::FIRST };
 
 pub fn is_delivered(config_map: &Value) -> bool {
     annotation(config_map, DELIVERED) == digest(text(&config_map["data"][KEY]))
@@ -31,7 +36,7 @@ impl Leader {
             Some(_) => lock(&self.bundles).insert(id.into()),
             None => lock(&self.bundles).remove(id),
         };
-        self.engine.wake_as(Key::Bundle(id.into()), Urgency { is_routine: true, ..Urgency::FIRST });
+        self.engine.wake_as(Key::Bundle(id.into()), ROUTINE);
     }
 
     /// Those that exist and those that should, in one namespace or all.
@@ -47,8 +52,9 @@ impl Leader {
                 self.directory.namespaces(|name, labels| is_meant(name) && wanted.namespace_selector.selects(labels));
             ids.extend(selected.iter().map(|namespace| format!("{namespace}/{}", wanted.name).into()));
         }
-        ids.into_iter()
-            .for_each(|id| self.engine.wake_as(Key::Bundle(id), Urgency { is_routine: true, ..Urgency::FIRST }));
+        let injected = self.directory.namespaces(|name, labels| is_meant(name) && self.directory.injects(name, labels));
+        ids.extend(injected.iter().map(|namespace| format!("{namespace}/{CONTROLLER_ROOTS}").into()));
+        ids.into_iter().for_each(|id| self.engine.wake_as(Key::Bundle(id), ROUTINE));
     }
 
     /// One that carries the label stays current even where it is no longer asked for: pods may mount it.
@@ -57,22 +63,38 @@ impl Leader {
         let Some(labels) = self.directory.labels(&object.namespace).await? else { return Ok(None) };
         let found = cluster.get(&object).await?;
         let owner = found.as_ref().map_or("", |found| text(&found["metadata"]["labels"][AUTHORITY_LABEL]));
-        let asking = self.directory.issuers().into_iter().find(|issuer| {
+        let asking = self.directory.issuers().into_iter().filter(|issuer| {
             let wanted = issuer.spec.config_map.as_ref();
             wanted.is_some_and(|wanted| wanted.name == object.name && wanted.namespace_selector.selects(&labels))
         });
-        let Some(issuer) = asking.or_else(|| self.directory.issuer(owner).ok()) else { return Ok(None) };
+        let is_for_sidecars = object.name == CONTROLLER_ROOTS;
+        // Of several that ask, the one that has it keeps it.
+        let issuer = asking
+            .min_by_key(|issuer| *issuer.name != *owner)
+            .or_else(|| self.directory.issuer(owner).ok())
+            .filter(|_| !is_for_sidecars);
+        let label = match &issuer {
+            Some(issuer) => &*issuer.name,
+            None if is_for_sidecars && (owner == SERVING || self.directory.injects(&object.namespace, &labels)) => {
+                SERVING
+            }
+            None => return Ok(None),
+        };
         if found.is_some() && owner.is_empty() {
             return Err(Problem::new(
                 format!("{object} exists, and certwheel did not create it"),
-                format!("delete it, or label it {AUTHORITY_LABEL}={} to have its {KEY} overwritten", issuer.name),
+                format!("delete it, or label it {AUTHORITY_LABEL}={label} to have its {KEY} overwritten"),
             ));
         }
         // The CA is read after the ConfigMap, so a stale leader cannot put older roots over newer ones.
-        let Ok(Offer::Signer(signing)) = issuer.confirm(&Record::default(), Timestamp::now()).await else {
-            return Ok(None);
+        let roots = match &issuer {
+            None => self.directory.serving_roots(),
+            Some(issuer) => match issuer.confirm(&Record::default(), Timestamp::now()).await {
+                Ok(Offer::Signer(signing)) => pem::bundle(&signing.bundle),
+                _ => String::new(),
+            },
         };
-        self.write_bundle(&object, found, &pem::bundle(&signing.bundle), (AUTHORITY_LABEL, &issuer.name)).await
+        if roots.is_empty() { Ok(routine(MINUTE)) } else { self.write_bundle(&object, found, &roots, label).await }
     }
 
     /// One step: the roots, or else the touch of the pods and the note of it. The watch brings the next.
@@ -81,24 +103,28 @@ impl Leader {
         object: &Object,
         found: Option<Value>,
         roots: &str,
-        (key, value): (&str, &str),
+        label: &str,
     ) -> Result<Next, Problem> {
         let (cluster, is_new) = (&self.directory.cluster, found.is_none());
         let mut content = found.unwrap_or_else(|| object.blank());
-        let holds_roots = content["data"][KEY] == roots && content["metadata"]["labels"][key] == value;
+        let holds_roots = content["data"][KEY] == roots && content["metadata"]["labels"][AUTHORITY_LABEL] == label;
         if holds_roots && is_delivered(&content) {
-            return Ok(None);
+            return Ok(routine(POLL));
         } else if holds_roots {
             Touch { cluster: cluster.clone(), mounted: object.clone() }.touch(&Timestamp::now().to_string()).await?;
         }
-        (content["data"][KEY], content["metadata"]["labels"][key]) = (roots.into(), value.into());
+        (content["data"][KEY], content["metadata"]["labels"][AUTHORITY_LABEL]) = (roots.into(), label.into());
         content["metadata"]["annotations"][DELIVERED] =
             if holds_roots || is_new { digest(roots) } else { String::new() }.into();
         let has_lost = cluster.write(object, &content).await? == Written::Conflict;
-        Ok(has_lost.then(|| (Timestamp::now().plus(SECOND), Urgency::FIRST)))
+        Ok(routine(if has_lost { SECOND } else { POLL }))
     }
 }
 
 fn digest(roots: &str) -> String {
     Fingerprint::of(roots.as_bytes()).short()
+}
+
+fn routine(pause: SignedDuration) -> Next {
+    Some((Timestamp::now().plus(pause), ROUTINE))
 }

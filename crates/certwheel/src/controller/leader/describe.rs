@@ -42,10 +42,9 @@ pub async fn wanted(directory: &Directory, namespace: &str, spec: &Spec) -> Resu
     let (wish, key_type) = (wish(spec).map_err(invalid)?, field("keyType", spec.key_type.as_ref(), str::parse));
     let issuer = directory.issuer(name).map_err(|problem| ("NoAuthority", problem))?;
     issuer.rules.as_ref().map_err(|problem| ("NoAuthority", problem.clone().at(format!("Authority {name}"))))?;
-    let granted = issuer
-        .check_namespace(directory, namespace)
-        .await
-        .and_then(|()| issuer.grant(&directory.holder(namespace), wish));
+    let labels = directory.labels(namespace).await.map_err(|problem| ("Failed", problem))?.unwrap_or_default();
+    let granted =
+        issuer.check_namespace(namespace, &labels).and_then(|()| issuer.grant(&directory.holder(namespace), wish));
     let has = |usage: Usage| spec.usages.is_empty() || spec.usages.contains(&usage);
     let request = Request {
         usages: Usages { server: has(Usage::Server), client: has(Usage::Client) },

@@ -31,7 +31,6 @@ use crate::daemon::events::Notice;
 use crate::engine::{self, Again, Engine, Errands, Handle, Key, Memory, Until};
 use crate::os::System;
 
-const AT_ONCE: usize = 32;
 /// For normal Events, and again for warnings. Those beyond it are only logged.
 const EVENTS: Rate = Rate { burst: 25, then_one_every: Duration::from_secs(1) };
 
@@ -52,7 +51,7 @@ pub async fn lead(directory: Arc<Directory>, board: Arc<Board>) {
     let ((engine, inbox), (roster, offers, bundles, event_budgets)) = (engine::channel(), Default::default());
     let leader = Arc::new(Leader { directory, board: board.clone(), engine, roster, offers, bundles, event_budgets });
     let _watches = leader.watch().await;
-    Engine::new(Arc::new(System), board, Vec::new()).with_errands(leader, AT_ONCE).run(inbox, Until::Stopped).await;
+    Engine::new(Arc::new(System), board, Vec::new()).with_errands(leader).run(inbox, Until::Stopped).await;
 }
 
 #[async_trait]

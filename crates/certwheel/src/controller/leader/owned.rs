@@ -121,6 +121,10 @@ impl Reload for Arc<Owned> {
         touch.touch(&change.delivery.since.to_string()).await.map(|()| Reloaded::Nudged)
     }
 
+    fn is_harmless(&self) -> bool {
+        true
+    }
+
     /// With `verify`, pods that outlived an earlier Secret of this name are worth a list.
     fn is_needless(&self, delivery: &Delivery) -> bool {
         self.is_unverified && delivery.reason == Reason::Bootstrap && lock(&self.state).was_created

@@ -14,7 +14,8 @@ use std::sync::Arc;
 use tracing::{info, warn};
 
 use super::{Leader, Next};
-use crate::cluster::{Kind, News, items, text};
+use crate::cluster::{Kind, News, items, service_account, text};
+use crate::controller::api::Labels;
 use crate::controller::issuer::{Issuer, Wish};
 use crate::engine::{Key, Source, Urgency};
 
@@ -36,7 +37,9 @@ impl Leader {
         };
         // A fault of the Authority may pass, and so must not fail the request for good.
         issuer.observe(&Record::default(), Timestamp::now()).await?;
-        match self.judge(&issuer, &content["spec"]).await {
+        let account = service_account(text(&content["spec"]["username"]));
+        let labels = if let Some((namespace, _)) = account { self.directory.labels(namespace).await? } else { None };
+        match self.judge(&issuer, &content["spec"], &labels.unwrap_or_default()) {
             Ok((csr, request)) => {
                 let Some(chain) = sign(&issuer, &csr, &request).await? else { return Ok(again()) };
                 content["status"]["certificate"] = STANDARD.encode(chain).into();
@@ -54,12 +57,11 @@ impl Leader {
     }
 
     /// A service account asks for its own namespace. Anyone else's names rest on the approval.
-    async fn judge(&self, issuer: &Issuer, spec: &Value) -> Result<(Csr, Request), Problem> {
+    fn judge(&self, issuer: &Issuer, spec: &Value, labels: &Labels) -> Result<(Csr, Request), Problem> {
         let csr = Csr::from_pem(&STANDARD.decode(text(&spec["request"])).unwrap_or_default())?;
-        let account =
-            text(&spec["username"]).strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+        let account = service_account(text(&spec["username"]));
         if let Some((namespace, _)) = account {
-            issuer.check_namespace(&self.directory, namespace).await?;
+            issuer.check_namespace(namespace, labels)?;
         }
         let (namespace, service_account) = account.unzip();
         let holder = Holder { service_account, ..self.directory.holder(namespace.unwrap_or("*")) };

@@ -59,7 +59,9 @@ impl Leader {
                     lock(&self.roster).wake_namespace(&name, &self.engine);
                     self.wake_bundles(Some(&name));
                 }
+                Ok(Change::ServingRoots) => self.wake_bundles(None),
                 Err(_) => {
+                    self.wake_bundles(None);
                     let mut names: Vec<Arc<str>> = std::mem::take(&mut *lock(&self.offers)).into_keys().collect();
                     names.extend(self.directory.issuers().iter().map(|issuer| issuer.name.clone()));
                     names.into_iter().for_each(|name| self.engine.wake(Key::Authority(name)));

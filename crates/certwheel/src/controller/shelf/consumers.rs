@@ -12,7 +12,7 @@ use certwheel_core::spec::About;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use serde_json::Value;
 
-use super::{OWNER, keeper, record_of};
+use super::{OWNER, keeper, of_pod, record_of};
 use crate::cluster::{Cluster, Kind, Query, annotation, id_of, text};
 use crate::controller::AUTHORITY_LABEL;
 use crate::controller::api::certificate::DEFAULT_AUTHORITY;
@@ -36,6 +36,9 @@ impl Census<'_> {
         cluster
             .each(&Query::whole(Kind::CERTIFICATE.everywhere()), |object| self.certificate(object, &mut kept))
             .await?;
+        if let Some(gate) = self.gate.filter(|gate| gate.stage != Stage::Steady) {
+            cluster.each(&of_pod::injected("", Some(self.authority)), |pod| self.pod(pod, gate)).await?;
+        }
         match self.gate.map(|gate| gate.stage) {
             Some(Stage::Spreading) => {
                 let bundles = Query::whole(Kind::CONFIG_MAP.everywhere()).labelled(&label);
@@ -66,6 +69,18 @@ impl Census<'_> {
                 (self.visit)(Consumer { id, record: Err(problem) });
             }
             _ => {}
+        }
+    }
+
+    /// Its own sidecar refuses a CA that went back in time, so a pod gets no say in that here.
+    fn pod(&mut self, pod: &Value, gate: &Authority) {
+        let (mut record, is_readable) = of_pod::record_of(pod);
+        record.authority = (record.authority.is_some() || !is_readable).then(|| gate.mark());
+        if !is_readable {
+            record.claim(gate.current.certificate.fingerprint(), Timestamp::MAX);
+        }
+        if record.retired || !is_stillborn(&record) {
+            self.add(record.about.name.clone(), record);
         }
     }
 

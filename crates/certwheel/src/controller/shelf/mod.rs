@@ -1,8 +1,9 @@
-//! Where the controller's records are: in the status of their objects, and for an Authority in a Secret.
+//! Where the controller's records are: in an object's status, a pod's annotation, or an Authority's Secret.
 
 mod consumers;
 mod of_authority;
 mod of_objects;
+mod of_pod;
 
 use certwheel_core::Problem;
 use certwheel_core::record::Record;

@@ -10,11 +10,11 @@ use certwheel_core::spec::About;
 use certwheel_core::time::Timestamp;
 use serde_json::Value;
 
-use super::{keeper, record_of};
+use super::{keeper, of_pod, record_of};
 use crate::cluster::secret::{self, RENEW};
 use crate::cluster::{Cluster, Kind, Object, Query, id_of, text};
 use crate::controller::api::{self, certificate};
-use crate::state::{Documents, Revision, Shelf, Visit, record_id};
+use crate::state::{Documents, Revision, Shelf, Visit, encode_record, record_id};
 
 pub struct OfObjects {
     pub cluster: Arc<Cluster>,
@@ -32,6 +32,9 @@ impl Shelf for OfObjects {
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
         let Some(object) = record_id(name).map(object) else { return Ok(None) };
         let found = self.cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?;
+        if *object.kind == Kind::POD {
+            return encode_record(&of_pod::record_of(&found).0).map(Some);
+        }
         Ok(Some(text(&found["status"]["record"]).into()))
     }
 
@@ -56,7 +59,12 @@ impl Shelf for OfObjects {
                 visit(Consumer { id, record: record_of(found).unwrap_or(Ok(Record { about, ..Record::default() })) });
             }
         };
-        self.cluster.each(&Query::whole(Object::new(&Kind::CERTIFICATE, &self.namespace, "")), add).await.map(drop)
+        self.cluster.each(&Query::whole(Object::new(&Kind::CERTIFICATE, &self.namespace, "")), add).await?;
+        let add = |pod: &Value| {
+            let (record, _) = of_pod::record_of(pod);
+            visit(Consumer { id: record.about.name.clone(), record: Ok(record) });
+        };
+        self.cluster.each(&of_pod::injected(&self.namespace, self.authority.as_deref()), add).await.map(drop)
     }
 
     async fn request_renewal(&self, id: &str) -> Result<bool, Problem> {
@@ -65,5 +73,5 @@ impl Shelf for OfObjects {
 }
 
 fn object(id: &str) -> Object {
-    Kind::CERTIFICATE.with_id(id)
+    of_pod::pod_with_id(id).unwrap_or_else(|| Kind::CERTIFICATE.with_id(id))
 }

@@ -228,10 +228,14 @@ impl Lab {
         self.apply(&json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls", "metadata": {"name": name}, "data": data}).to_string());
     }
 
+    pub fn api_client(&self, path: &str, body: &str) -> Client {
+        Client::for_api(API_SERVER, &home().join("pki"), path, body)
+    }
+
     /// One admission call for each call, once the example's webhook answers.
     pub fn admission_traffic(&self) -> Traffic {
         let path = format!("/api/v1/namespaces/{}-guarded/configmaps?dryRun=All", self.name);
-        let client = Client::for_api(API_SERVER, &home().join("pki"), &path, r#"{"metadata": {"name": "a"}}"#);
+        let client = self.api_client(&path, r#"{"metadata": {"name": "a"}}"#);
         self.kubectl("rollout status deployment/hook --timeout 2m");
         wait_for("the webhook to answer", || (0..10).all(|_| client.call().is_ok()));
         // A kept connection would hide a wrong certificate.
@@ -277,8 +281,10 @@ impl Deref for Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.sh("kubectl get pods,events; kubectl get rcert -o wide; kubectl -n certwheel logs -l app.kubernetes.io/name --tail 30; kubectl logs -l 'app in (manager, hook)'; kubectl logs -l app.kubernetes.io/name").stdout);
+            eprintln!("{}", self.sh("kubectl get pods,events; kubectl get rcert -o wide; kubectl logs -l certwheel.dev/authority --all-containers --prefix; kubectl -n certwheel logs -l app.kubernetes.io/name --tail 30; kubectl logs -l 'app in (manager, hook)'; kubectl logs -l app.kubernetes.io/name").stdout);
         }
-        self.sh("kubectl delete deployments --all --wait=false");
+        self.sh(
+            "kubectl delete deployments,statefulsets,pods --all --wait=false; kubectl delete rcert --all --wait=false",
+        );
     }
 }

@@ -6,6 +6,7 @@ mod consul;
 mod controller;
 mod lab;
 mod objects;
+mod pods;
 mod webhook;
 mod while_away;
 mod with_faults;

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::controller::{CHART, QUICK};
 use super::lab::{Lab, SCRIPTS};
+use super::pods::{IDLE, pod};
 use crate::support::{Traffic, wait_for};
 
 const WEBHOOK: &str = "validatingwebhookconfiguration/demo";
@@ -22,9 +23,7 @@ fn leader(lab: &Lab) -> String {
 }
 
 fn signal(lab: &Lab, pod: &str, signal: &str) {
-    let status = lab.get(&format!("-n certwheel pod/{pod}"))["status"]["containerStatuses"][0].take();
-    let id = status["containerID"].as_str().unwrap().trim_start_matches("containerd://");
-    lab.sh(&format!("{SCRIPTS}/lab run ctr -n k8s.io tasks kill -s {signal} {id}")).ok();
+    lab.signal_container(&lab.get(&format!("-n certwheel pod/{pod}"))["status"]["containerStatuses"][0], signal);
 }
 
 /// The pod goes too, or else its restart would take the Lease back at once.
@@ -178,4 +177,54 @@ fn r5_r45_a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
     assert!(
         !lab.requests_from("certwheel").iter().any(|request| is_unfiltered(request["requestURI"].as_str().unwrap()))
     );
+}
+
+#[test]
+fn r14_pods_outlast_the_controller_and_follow_its_own_certificate() {
+    let mut lab = Lab::with_injection();
+    let _alone = lab.have_to_itself();
+    lab.apply(&pod("brief", json!({"lifetime": "8s"}), IDLE).to_string());
+    lab.apply(&pod("lasting", json!({}), IDLE).to_string());
+    ["brief", "lasting"].iter().for_each(|name| lab.wait_for_pod(name));
+    let (leaf, lasting) = (|name| lab.pod_file(name, "tls.crt").remove(0), lab.pod_file("lasting", "tls.crt"));
+
+    lab.install("--set replicaCount=0");
+    wait_for("the expiry", || leaf("brief").not_after() < certwheel_core::time::Timestamp::now());
+    wait_for("its complaint", || lab.sidecar_log("brief").contains("cannot be reached"));
+    lab.dry_run(&pod("new", json!({}), IDLE)).exits(1).says("pods.certwheel.dev");
+    lab.dry_run(&pod("other", json!({"names": null, "authority": null}), IDLE)).ok();
+    let expired = leaf("brief");
+    // As after a very long outage, the controller comes back to no certificate of its own.
+    lab.kubectl("-n certwheel delete secret certwheel-serving");
+    lab.install("");
+    wait_for("it to catch up", || leaf("brief") != expired);
+    assert_eq!(lab.pod_file("lasting", "tls.crt"), lasting);
+    lab.kubectl("delete pod brief --wait=false");
+
+    let (path, body) =
+        (format!("/api/v1/namespaces/{}/pods?dryRun=All", lab.name), pod("new", json!({}), IDLE).to_string());
+    let admissions = lab.api_client(&path, &body.replace("demo", &lab.name)).keep_calling();
+    let roots = || lab.bundles("mutatingwebhookconfiguration/certwheel").remove(0);
+    let first = roots();
+    lab.certwheel("ca rotate --wait --timeout 2m --ca-secret certwheel-serving-ca -n certwheel").ok();
+    wait_for("the new root alone", || roots().len() == 1 && roots() != first);
+    lab.ask_namespace("renew pod/lasting --wait --timeout 2m").ok();
+
+    let supply = || {
+        let names = "-addext subjectAltName=DNS:certwheel.certwheel.svc";
+        lab.sh(&format!("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=given {names} -keyout key -out crt")).ok();
+        let files = "--from-file tls.crt=crt --from-file tls.key=key --from-file ca.crt=crt";
+        lab.kubectl(&format!(
+            "-n certwheel create secret generic given {files} --dry-run=client -o yaml | kubectl apply -f -"
+        ));
+    };
+    supply();
+    lab.install("--set pods.servingSecret=given");
+    wait_for("the given root alone", || roots() == lab.certificates("crt"));
+    supply();
+    wait_for("its successor alone", || roots() == lab.certificates("crt"));
+    lab.ask_namespace("renew pod/lasting --wait --timeout 2m").ok();
+    lab.install("");
+    wait_for("the own root alone", || roots().len() == 1 && roots() != lab.certificates("crt"));
+    admissions.assert_none_failed(200);
 }

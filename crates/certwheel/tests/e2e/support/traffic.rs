@@ -62,6 +62,10 @@ impl Client {
         }
     }
 
+    pub fn to(self, address: &str, server_name: &str) -> Self {
+        Self { address: address.into(), server_name: server_name.into(), pause: Duration::from_millis(30), ..self }
+    }
+
     pub fn with_identity(self, combined: PathBuf) -> Self {
         Self { identity: Some(combined), ..self }
     }

@@ -1,0 +1,87 @@
+//! One request, and what its answer means.
+
+use certwheel_core::Problem;
+use hyper::{Method, StatusCode};
+use serde_json::Value;
+
+use super::{Kind, Object, WHOLE, text};
+use crate::os::command::first_words;
+
+pub(super) struct Call<'a> {
+    pub object: &'a Object,
+    /// As RBAC names it.
+    pub verb: &'static str,
+    pub method: Method,
+    pub path: String,
+    pub body: Option<(&'static str, &'a Value)>,
+    pub accept: &'static str,
+}
+
+pub(super) enum Answer {
+    Done(Value),
+    NotFound,
+    Conflict,
+}
+
+impl<'a> Call<'a> {
+    pub fn get(object: &'a Object) -> Self {
+        Self { object, verb: "get", method: Method::GET, path: object.path(), body: None, accept: WHOLE }
+    }
+
+    pub fn answer(&self, status: StatusCode, body: &[u8]) -> Result<Answer, Problem> {
+        match (status, serde_json::from_slice::<Value>(body).ok().filter(Value::is_object)) {
+            (_, Some(value)) if status.is_success() => Ok(Answer::Done(value)),
+            // A proxy's 404 must not pass for a Secret that is gone.
+            (StatusCode::NOT_FOUND, Some(value)) if value["reason"] == "NotFound" => Ok(Answer::NotFound),
+            (StatusCode::NOT_FOUND, None) if self.object.kind.group.contains('.') => {
+                Err(not_installed(self.object.kind))
+            }
+            (StatusCode::CONFLICT, _) => Ok(Answer::Conflict),
+            (_, value) => Err(self.refusal(status, text(&value.unwrap_or_default()["message"]))),
+        }
+    }
+
+    pub fn refusal(&self, status: StatusCode, message: &str) -> Problem {
+        let Self { verb, object, .. } = self;
+        let Kind { group, resource, .. } = object.kind;
+        match status {
+            StatusCode::FORBIDDEN if message.contains(" cannot ") && message.contains("API group") => {
+                let resource = if group.is_empty() { (*resource).into() } else { format!("{resource}.{group}") };
+                let place = if object.namespace.is_empty() {
+                    "in a ClusterRole".into()
+                } else {
+                    format!("in namespace {}", object.namespace)
+                };
+                let is_ours = *group == Kind::AUTHORITY.group;
+                let hint = if is_ours { "" } else { "; for a config, `certwheel manifests` prints every right needed" };
+                let who = message
+                    .split("User ")
+                    .nth(1)
+                    .and_then(|rest| rest.split(" cannot ").next())
+                    .unwrap_or("this account");
+                Problem::new(
+                    format!("{who} may not {verb} {object}"),
+                    format!("grant `{verb}` on `{resource}` {place}{hint}"),
+                )
+            }
+            StatusCode::UNAUTHORIZED => {
+                Problem::new("the API server refuses these credentials", "renew the kubeconfig or the token")
+            }
+            _ => {
+                let fix = if status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS {
+                    "correct the object or the config"
+                } else {
+                    "check the API server"
+                };
+                Problem::new(format!("cannot {verb} {object} ({status}){}", first_words(message.as_bytes())), fix)
+            }
+        }
+    }
+}
+
+pub(super) fn not_installed(kind: &Kind) -> Problem {
+    Problem::new(
+        format!("the cluster does not know the kind {} of {}", kind.name, kind.api_version()),
+        "install its CustomResourceDefinition; certwheel's own come with its chart",
+    )
+}

@@ -1,0 +1,83 @@
+//! The admission webhook. It writes nothing, so a dry run is the same as a real one.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use certwheel_core::Problem;
+use serde_json::{Value, json};
+
+use super::caller::{Identity, wish};
+use super::{Refusal, Server, malformed};
+use crate::cluster::{items, text};
+use crate::inject::mutation::{Template, inject};
+use crate::inject::sidecar::Orders;
+
+/// All that injection can change.
+const CHANGED: [&str; 6] = [
+    "/metadata/labels",
+    "/metadata/annotations",
+    "/spec/initContainers",
+    "/spec/containers",
+    "/spec/volumes",
+    "/spec/shareProcessNamespace",
+];
+
+impl Server {
+    pub(super) async fn review(&self, review: &Value) -> Result<Value, Refusal> {
+        let request = &review["request"];
+        if !is_pod(&request["object"]) {
+            return Err(malformed("AdmissionReview of a pod"));
+        }
+        let mut response = match self.patch(text(&request["namespace"]), &request["object"]).await {
+            Ok(patch) if patch.is_empty() => json!({"allowed": true}),
+            Ok(patch) => {
+                json!({"allowed": true, "patchType": "JSONPatch", "patch": STANDARD.encode(json!(patch).to_string())})
+            }
+            Err(problem) => json!({"allowed": false, "status": {"code": 403, "message": problem.to_string()}}),
+        };
+        response["uid"] = request["uid"].clone();
+        Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+    }
+
+    async fn patch(&self, namespace: &str, pod: &Value) -> Result<Vec<Value>, Problem> {
+        let Some((settings, issuer)) = self.settings(namespace, pod).await? else { return Ok(Vec::new()) };
+        // Neither may be known yet. Signing checks the real ones.
+        let name = pod["metadata"]["name"]
+            .as_str()
+            .map_or_else(|| format!("{:.58}xxxxx", text(&pod["metadata"]["generateName"])), str::to_owned);
+        let identity = Identity::of(pod, &name, "192.0.2.1");
+        let holder = identity.holder(&self.directory, namespace);
+        let (names, common_name) = settings.names(&holder)?;
+        let granted = issuer.grant(&holder, wish(&settings, names, common_name))?;
+        let orders = Orders {
+            annotations: settings.given.clone(),
+            controller: self.address.clone(),
+            lifetime: granted.lifetime,
+            namespace: namespace.into(),
+            service_account: identity.service_account.into(),
+            cluster_domain: holder.cluster_domain.into(),
+        };
+        let (options, mut changed) = (&self.directory.options.pods, pod.clone());
+        let template = Template {
+            image: options.sidecar_image.as_deref().unwrap_or_default(),
+            resources: &options.sidecar_resources,
+        };
+        inject(&mut changed, &settings, &orders, &template)?;
+        let change = |path: &&str| {
+            let value = changed.pointer(path).filter(|value| pod.pointer(path) != Some(value))?;
+            Some(json!({"op": "add", "path": path, "value": value}))
+        };
+        Ok(CHANGED.iter().filter_map(change).collect())
+    }
+}
+
+/// Anyone may call, so whatever injection writes into must have the type that it expects.
+fn is_pod(pod: &Value) -> bool {
+    let is_map = |value: &Value| value.is_object() || value.is_null();
+    let has_maps = |container: &Value| container.is_object() && is_map(&container["securityContext"]);
+    let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
+    metadata.is_object()
+        && is_map(&metadata["labels"])
+        && is_map(&metadata["annotations"])
+        && spec.is_object()
+        && items(&spec["containers"]).chain(items(&spec["initContainers"])).all(has_maps)
+}

@@ -1,0 +1,134 @@
+//! Who a call is from, and what that pod may have. All of it is found out anew for each call.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use certwheel_core::Problem;
+use certwheel_core::grant::Holder;
+use certwheel_core::pki::Name;
+use certwheel_core::time::DAY;
+use hyper::StatusCode;
+use serde_json::{Value, json};
+
+use super::{MAX_PENDING, Refusal, Server, forbidden, unavailable};
+use crate::cluster::{Kind, Object, items, service_account, text};
+use crate::controller::budget::Rate;
+use crate::controller::directory::Directory;
+use crate::controller::issuer::{Issuer, Wish};
+use crate::controller::{AUTHORITY_LABEL, lock};
+use crate::inject::protocol::AUDIENCE;
+use crate::inject::{NAMESPACE_LABEL, Settings};
+
+/// For each pod, on each replica. A rotation takes about ten.
+const CALLS: Rate = Rate { burst: 60, then_one_every: Duration::from_millis(250) };
+
+pub struct Caller {
+    pub object: Object,
+    pub pod: Value,
+    pub settings: Settings,
+    pub issuer: Arc<Issuer>,
+}
+
+pub struct Identity<'a> {
+    name: &'a str,
+    pub service_account: &'a str,
+    /// A node's address is not its pods' to claim.
+    ip: Option<&'a str>,
+}
+
+impl<'a> Identity<'a> {
+    pub fn of(pod: &'a Value, name: &'a str, ip: &'a str) -> Self {
+        let service_account = pod["spec"]["serviceAccountName"].as_str().unwrap_or("default");
+        Self { name, service_account, ip: Some(ip).filter(|_| pod["spec"]["hostNetwork"] != true) }
+    }
+
+    pub fn holder(&self, directory: &'a Directory, namespace: &'a str) -> Holder<'a> {
+        Holder {
+            service_account: Some(self.service_account),
+            pod: Some(self.name),
+            pod_ip: self.ip,
+            ..directory.holder(namespace)
+        }
+    }
+}
+
+pub fn wish(settings: &Settings, names: Vec<Name>, common_name: Option<Name>) -> Wish {
+    Wish { names, common_name, lifetime: settings.lifetime, default_lifetime: DAY }
+}
+
+impl Server {
+    pub(super) async fn identify(&self, token: &str) -> Result<Caller, Refusal> {
+        let (object, uid) = self.review_token(token).await?;
+        self.charge(&uid)?;
+        let is_running = |pod: &Value| {
+            pod["metadata"]["uid"] == uid && !["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]))
+        };
+        let gone = || forbidden(Problem::new(format!("{object} has ended"), "only a running pod gets a certificate"));
+        let pod = self.cluster.get(&object).await.map_err(unavailable)?.filter(is_running).ok_or_else(gone)?;
+        // Without the label no gate would find it.
+        let is_labelled =
+            |(settings, _): &(Settings, _)| pod["metadata"]["labels"][AUTHORITY_LABEL] == settings.authority;
+        let stranger = || {
+            let fix = format!(
+                "annotate it with certwheel.dev/names in a namespace labelled {NAMESPACE_LABEL}=enabled, and create it anew"
+            );
+            forbidden(Problem::new(format!("{object} was not injected, or has been changed since"), fix))
+        };
+        let found = self.settings(&object.namespace, &pod).await.map_err(forbidden)?;
+        let (settings, issuer) = found.filter(is_labelled).ok_or_else(stranger)?;
+        Ok(Caller { object, pod, settings, issuer })
+    }
+
+    /// `None` if the pod asks for nothing, or its namespace has not opted in.
+    pub(super) async fn settings(
+        &self,
+        namespace: &str,
+        pod: &Value,
+    ) -> Result<Option<(Settings, Arc<Issuer>)>, Problem> {
+        let directory = &self.directory;
+        let mut labels = directory.labels(namespace).await?.unwrap_or_default();
+        if !directory.injects(namespace, &labels) {
+            // The API server may have seen the label before this replica's watch has.
+            labels = directory.labels_afresh(&self.cluster, namespace).await?.unwrap_or_default();
+        }
+        if !directory.injects(namespace, &labels) {
+            return Ok(None);
+        }
+        let Some(settings) = Settings::of_pod(pod, directory.options.pods.autocert)? else { return Ok(None) };
+        let issuer = directory.issuer(&settings.authority)?;
+        issuer.check_namespace(namespace, &labels)?;
+        Ok(Some((settings, issuer)))
+    }
+
+    /// The pod that the token is bound to, and its uid.
+    async fn review_token(&self, token: &str) -> Result<(Object, String), Refusal> {
+        let (reviews, fix) =
+            (Kind::TOKEN_REVIEW.everywhere(), format!("send a pod's projected token for the audience {AUDIENCE}"));
+        let refuse = |cause: &str| (StatusCode::UNAUTHORIZED, Problem::new(cause, &fix));
+        if token.is_empty() {
+            return Err(refuse("the call has no token"));
+        }
+        let review = json!({"spec": {"token": token, "audiences": [AUDIENCE]}});
+        let status =
+            self.cluster.put(&reviews, &review).await.map_err(unavailable)?.unwrap_or_default()["status"].take();
+        if status["authenticated"] != true || items(&status["audiences"]).all(|audience| audience != AUDIENCE) {
+            return Err(refuse("the API server does not accept the token for certwheel"));
+        }
+        let extra = |key: &str| status["user"]["extra"][format!("authentication.kubernetes.io/{key}")][0].as_str();
+        let account = service_account(text(&status["user"]["username"]));
+        match (account, extra("pod-name"), extra("pod-uid")) {
+            (Some((namespace, _)), Some(name), Some(uid)) => Ok((Object::new(&Kind::POD, namespace, name), uid.into())),
+            _ => Err(refuse("the token is not bound to a pod")),
+        }
+    }
+
+    fn charge(&self, uid: &str) -> Result<(), Refusal> {
+        let (mut budgets, now) = (lock(&self.budgets), Instant::now());
+        if budgets.len() >= MAX_PENDING {
+            budgets.retain(|_, budget| !budget.is_full(now));
+        }
+        let too_often =
+            || (StatusCode::TOO_MANY_REQUESTS, Problem::new("this pod calls too often", "wait, and try again"));
+        budgets.entry(uid.into()).or_default().spend(CALLS, now).then_some(()).ok_or_else(too_often)
+    }
+}

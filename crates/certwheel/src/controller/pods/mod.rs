@@ -1,0 +1,100 @@
+//! What every replica serves for pods: admission, and the sidecars' calls.
+
+mod admission;
+mod caller;
+mod listener;
+mod serving;
+mod signing;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use certwheel_core::Problem;
+use certwheel_core::time::{SignedDuration, parse_duration};
+use hyper::StatusCode;
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+
+pub use self::serving::Serving;
+use super::budget::Budget;
+use super::directory::Directory;
+use crate::cluster::{Cluster, Kind, Object, parse_name};
+use crate::daemon::board::Board;
+use crate::source::controller::Address;
+
+/// Of the chart's Service and MutatingWebhookConfiguration.
+const NAME: &str = "certwheel";
+/// Calls that wait for the API server. More are refused, and their sidecars come again.
+const MAX_PENDING: usize = 2_048;
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Pods")]
+#[group(id = "pods")]
+pub struct Options {
+    /// Inject pods, with this image for the sidecar
+    #[arg(long, value_name = "IMAGE")]
+    pub sidecar_image: Option<String>,
+    /// The sidecar's `resources`
+    #[arg(long, default_value = "{}", value_parser = parse_json, value_name = "JSON")]
+    sidecar_resources: Value,
+    /// Where admission and signing are served
+    #[arg(long, default_value = ":8443", value_name = "ADDR")]
+    pub listen: String,
+    /// Serve the certificate in this Secret, and not one from the controller's own CA
+    #[arg(long, value_parser = parse_name, value_name = "NAME")]
+    serving_secret: Option<String>,
+    /// How long a new root of that certificate spreads before it is used
+    #[arg(long, default_value = "2m", value_parser = parse_duration, value_name = "DURATION")]
+    serving_settle: SignedDuration,
+    /// Also honour autocert's namespace label and annotations
+    #[arg(long)]
+    pub autocert: bool,
+}
+
+struct Server {
+    directory: Arc<Directory>,
+    /// So that callers cannot hold up the leader's requests.
+    cluster: Cluster,
+    address: Address,
+    pending: Semaphore,
+    /// By the pod's uid.
+    budgets: Mutex<BTreeMap<String, Budget>>,
+}
+
+type Refusal = (StatusCode, Problem);
+
+/// The work ends when the result is dropped.
+pub async fn serve(
+    directory: Arc<Directory>,
+    board: Arc<Board>,
+    serving: Arc<Serving>,
+    listener: TcpListener,
+) -> JoinSet<()> {
+    let (cluster, namespace) = (directory.cluster.side_door(), directory.cluster.default_namespace());
+    let service = cluster.get(&Object::new(&Kind::SERVICE, namespace, NAME)).await.ok().flatten();
+    let ip = service.and_then(|service| Some(service["spec"]["clusterIP"].as_str()?.to_owned()));
+    let address = Address { host: format!("{NAME}.{namespace}.svc"), ip };
+    let mut work = serving.keep(&directory, board, &address.host);
+    let server =
+        Server { directory, cluster, address, pending: Semaphore::new(MAX_PENDING), budgets: Mutex::default() };
+    work.spawn(Arc::new(server).listen(listener, serving));
+    work
+}
+
+fn parse_json(text: &str) -> Result<Value, serde_json::Error> {
+    serde_json::from_str::<serde_json::Map<String, Value>>(text).map(Value::Object)
+}
+
+fn unavailable(problem: Problem) -> Refusal {
+    (StatusCode::SERVICE_UNAVAILABLE, problem)
+}
+
+fn forbidden(problem: Problem) -> Refusal {
+    (StatusCode::FORBIDDEN, problem)
+}
+
+fn malformed(what: &str) -> Refusal {
+    (StatusCode::BAD_REQUEST, Problem::new(format!("the call holds no {what}"), "send what this route takes"))
+}

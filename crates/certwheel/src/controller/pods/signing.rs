@@ -1,0 +1,99 @@
+//! Answering a sidecar: recording its report, telling it of a new bundle, and signing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use certwheel_core::Problem;
+use certwheel_core::facts::Offer;
+use certwheel_core::pki::{Cert, Csr, Fingerprint};
+use certwheel_core::record::Record;
+use certwheel_core::text::quote;
+use certwheel_core::time::Timestamp;
+use hyper::StatusCode;
+use serde_json::json;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::caller::{Caller, Identity, wish};
+use super::{Refusal, Server, forbidden, malformed, unavailable};
+use crate::cluster::{annotation, text};
+use crate::controller::directory::Change;
+use crate::engine::{Source, Written};
+use crate::inject::RECORD;
+use crate::inject::protocol::{Answer, LONGEST_WAIT, Question, SIGN, WAIT};
+
+/// The kubelet tells the API server of a pod's address only after its first container has started.
+const FOR_ADDRESS: Duration = Duration::from_secs(10);
+
+impl Server {
+    pub(super) async fn answer(&self, route: &str, token: &str, question: Question) -> Result<Answer, Refusal> {
+        let busy = |_| (StatusCode::TOO_MANY_REQUESTS, Problem::new("the controller is busy", "wait, and try again"));
+        let pending = self.pending.try_acquire().map_err(busy)?;
+        let (mut caller, nobody) = (Box::pin(self.identify(token)).await?, Record::default());
+        match route {
+            WAIT => {
+                let name = caller.issuer.name.clone();
+                drop((pending, caller));
+                self.wait(&name, question.known).await
+            }
+            SIGN => {
+                let leaf = self.sign(&mut caller, &question.request.unwrap_or_default()).await?;
+                answer(caller.issuer.observe(&nobody, Timestamp::now()).await, Some(leaf))
+            }
+            _ => {
+                if let Some(record) = question.record.filter(|record| record != annotation(&caller.pod, RECORD)) {
+                    let patch =
+                        json!({"metadata": {"uid": caller.pod["metadata"]["uid"], "annotations": {RECORD: record}}});
+                    if self.cluster.patch(&caller.object, &patch).await.map_err(unavailable)? == Written::Conflict {
+                        return Err(unavailable(crate::cluster::secret::missing(&caller.object)));
+                    }
+                }
+                answer(caller.issuer.confirm(&nobody, Timestamp::now()).await, None)
+            }
+        }
+    }
+
+    async fn wait(&self, authority: &Arc<str>, known: Option<Fingerprint>) -> Result<Answer, Refusal> {
+        let (mut changes, deadline) = (self.directory.changes.subscribe(), Instant::now() + LONGEST_WAIT);
+        loop {
+            let issuer = self.directory.issuer(authority).map_err(unavailable)?;
+            let present = answer(issuer.observe(&Record::default(), Timestamp::now()).await, None)?;
+            if Some(present.digest) != known || Instant::now() >= deadline {
+                return Ok(present);
+            }
+            drop((issuer, present));
+            let is_other = |change: &Change| !matches!(change, Change::Authority(name) if name == authority);
+            while timeout_at(deadline, changes.recv()).await.is_ok_and(|change| change.as_ref().is_ok_and(is_other)) {}
+        }
+    }
+
+    /// The request may leave names out, so a sidecar goes on when one is added to its running pod.
+    async fn sign(&self, caller: &mut Caller, request: &str) -> Result<Cert, Refusal> {
+        let csr = Csr::from_pem(request.as_bytes()).map_err(|_| malformed("sound certificate request"))?;
+        let (needs_address, deadline) =
+            (caller.settings.given.values().any(|value| value.contains("{podIP}")), Instant::now() + FOR_ADDRESS);
+        while needs_address && caller.pod["status"]["podIP"].is_null() && Instant::now() < deadline {
+            sleep(Duration::from_millis(200)).await;
+            caller.pod["status"] =
+                self.cluster.get(&caller.object).await.map_err(unavailable)?.unwrap_or_default()["status"].take();
+        }
+        let Caller { object, pod, settings, issuer } = caller;
+        let holder =
+            Identity::of(pod, &object.name, text(&pod["status"]["podIP"])).holder(&self.directory, &object.namespace);
+        let ((own, own_common), (names, common_name)) =
+            (settings.names(&holder).map_err(forbidden)?, csr.names().map_err(forbidden)?);
+        let foreign_common = common_name.iter().filter(|name| own_common.as_ref() != Some(name));
+        if let Some(name) = names.iter().chain(foreign_common).find(|name| !own.contains(name)) {
+            let cause = format!("{} is not among the names of {object}", quote(&name.to_string()));
+            return Err(forbidden(Problem::new(cause, "after a change of its annotations, create the pod anew")));
+        }
+        let request = issuer.grant(&holder, wish(settings, names, common_name)).map_err(forbidden)?;
+        issuer.sign(&csr, &request, Timestamp::now()).await.map_err(unavailable)
+    }
+}
+
+fn answer(offer: Result<Offer, Problem>, leaf: Option<Cert>) -> Result<Answer, Refusal> {
+    let Offer::Signer(offer) = offer.map_err(unavailable)? else {
+        return Err(unavailable(Problem::internal("the Authority does not sign")));
+    };
+    Ok(Answer { digest: Fingerprint::of(json!(offer).to_string().as_bytes()), offer: *offer, leaf })
+}

@@ -1,0 +1,40 @@
+//! A sidecar's record, as its pod's annotation has it. The pod's owner can write anything there.
+
+use certwheel_core::authority::Policy;
+use certwheel_core::record::Record;
+use certwheel_core::spec::About;
+use serde_json::Value;
+
+use super::keeper;
+use crate::cluster::{Kind, Object, Query, annotation, text};
+use crate::controller::AUTHORITY_LABEL;
+use crate::inject::{INJECTED, RECORD};
+use crate::state::decode_record;
+
+/// The injected pods that have not ended, in one namespace or with "" in all.
+pub fn injected(namespace: &str, authority: Option<&str>) -> Query {
+    let labels = authority.map_or(AUTHORITY_LABEL.into(), |name| format!("{AUTHORITY_LABEL}={name}"));
+    let fields = "status.phase!=Succeeded,status.phase!=Failed".into();
+    Query { labels, fields, ..Query::metadata(Object::new(&Kind::POD, namespace, "")) }
+}
+
+/// From the id `NAMESPACE/pod/NAME`.
+pub fn pod_with_id(id: &str) -> Option<Object> {
+    id.split_once("/pod/").map(|(namespace, name)| Object::new(&Kind::POD, namespace, name))
+}
+
+/// What it says of itself is taken from the pod. The flag says whether the report could be read.
+pub fn record_of(pod: &Value) -> (Record, bool) {
+    let (metadata, report) = (&pod["metadata"], annotation(pod, RECORD));
+    let read = if report.is_empty() { Some(Record::default()) } else { decode_record(report.as_bytes(), "").ok() };
+    let (is_readable, record) = (read.is_some(), read.unwrap_or_default());
+    let about = About {
+        name: format!("{}/pod/{}", text(&metadata["namespace"]), text(&metadata["name"])),
+        keeper: keeper(metadata["labels"][AUTHORITY_LABEL].as_str()),
+        source: "sidecar".into(),
+        ca: Policy::default(),
+        generation: Some(0),
+        ..record.about.clone()
+    };
+    (Record { about, retired: annotation(pod, INJECTED).starts_with("once"), lost: false, ..record }, is_readable)
+}

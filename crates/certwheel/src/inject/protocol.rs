@@ -1,0 +1,34 @@
+//! What a sidecar and the controller say to each other: JSON, by POST, with the pod's token.
+//!
+//! Sidecars outlive upgrades. Fields may be added with defaults; anything else needs new routes.
+//! A refusal is a [`certwheel_core::Problem`].
+
+use certwheel_core::facts::Signing;
+use certwheel_core::pki::{Cert, Fingerprint};
+use serde::{Deserialize, Serialize};
+
+pub const AUDIENCE: &str = "certwheel.dev";
+/// Records a report, and then reads the CA.
+pub const REPORT: &str = "/v1/report";
+/// Answers when the offer is no longer the known one, or after [`LONGEST_WAIT`].
+pub const WAIT: &str = "/v1/wait";
+pub const SIGN: &str = "/v1/sign";
+pub const LONGEST_WAIT: std::time::Duration = std::time::Duration::from_secs(300);
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Question {
+    /// In its stored format.
+    pub record: Option<String>,
+    /// The digest of the last answer.
+    pub known: Option<Fingerprint>,
+    /// In PEM.
+    pub request: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Answer {
+    pub offer: Signing,
+    pub digest: Fingerprint,
+    pub leaf: Option<Cert>,
+}

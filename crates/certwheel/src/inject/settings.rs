@@ -1,0 +1,299 @@
+//! A pod's annotations, checked. Admission, signing and the sidecar all read them here.
+
+use std::collections::BTreeMap;
+use std::path::{Component, Path, PathBuf};
+
+use certwheel_core::Problem;
+use certwheel_core::grant::Holder;
+use certwheel_core::pki::{KeyType, Name};
+use certwheel_core::spec::{Endpoint, Proof, Starttls};
+use certwheel_core::text::quote;
+use certwheel_core::time::{SignedDuration, parse_duration};
+use hyper::Method;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{INJECTED, autocert, folders};
+use crate::cluster::parse_name;
+use crate::config::{ReloadKind, parse_mode};
+use crate::controller::api::certificate::DEFAULT_AUTHORITY;
+use crate::os::command::{DEFAULT_TIMEOUT, Program};
+use crate::os::signal::Signal;
+use crate::os::users::Owner;
+use crate::reload::http::{Http, parse_url};
+use crate::reload::signal::{Signaller, Target};
+use crate::store::{Contents, Password};
+
+pub type Annotations = BTreeMap<String, String>;
+
+const PREFIX: &str = "certwheel.dev/";
+const KEYS: [&str; 23] = [
+    "names",
+    "authority",
+    "common-name",
+    "lifetime",
+    "key-type",
+    "mount-path",
+    "owner",
+    "mode",
+    "formats",
+    "keystore-password-secret",
+    "container",
+    "reload-process",
+    "reload-pid-file",
+    "reload-signal",
+    "reload-exec",
+    "reload-http",
+    "hooks-configmap",
+    "hooks-volume",
+    "share-process-namespace",
+    "verify-port",
+    "verify-starttls",
+    "min-proof",
+    "once",
+];
+/// What certwheel itself puts on pods and their templates. The chart's webhook skips these too.
+const OWN_KEYS: [&str; 6] = ["renew", "record", "injected", "touched", "restarted-at", "config"];
+/// No annotation: it is set for a pod that asked autocert.
+pub(super) const LAYOUT: &str = "layout";
+const MAX_NAMES: usize = 100;
+
+pub struct Settings {
+    /// By their key without the prefix.
+    pub given: Annotations,
+    pub authority: String,
+    pub lifetime: Option<SignedDuration>,
+    pub key_type: KeyType,
+    pub mount_path: PathBuf,
+    pub owner: Owner,
+    pub mode: u32,
+    pub contents: Contents,
+    /// A Secret and the key in it.
+    pub password: Option<(String, String)>,
+    pub reloads: Vec<ReloadKind>,
+    pub shares_processes: Option<bool>,
+    pub verify: Option<Endpoint>,
+    pub min_proof: Proof,
+    pub is_once: bool,
+}
+
+impl Settings {
+    /// `None` if the pod asks for nothing.
+    pub fn of_pod(pod: &Value, honours_autocert: bool) -> Result<Option<Self>, Problem> {
+        let all = Annotations::deserialize(&pod["metadata"]["annotations"]).unwrap_or_default();
+        let is_autocerts =
+            all.get(autocert::STATUS).is_some_and(|status| status == "injected") && !all.contains_key(INJECTED);
+        let mut given = if honours_autocert && !is_autocerts { autocert::translate(&all)? } else { Annotations::new() };
+        for (key, value) in all.iter().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value))) {
+            if KEYS.contains(&key) {
+                given.insert(key.into(), value.trim().into());
+            } else if !OWN_KEYS.contains(&key) && !key.starts_with("content-") {
+                let nearest = KEYS.iter().min_by_key(|known| strsim::damerau_levenshtein(known, &key.to_lowercase()));
+                let fix = format!("use {PREFIX}{}, or see docs/pods.md for all", nearest.unwrap_or(&KEYS[0]));
+                return Err(Problem::new(
+                    format!("the annotation {} is not known", quote(&format!("{PREFIX}{key}"))),
+                    fix,
+                ));
+            }
+        }
+        if given.is_empty() { Ok(None) } else { Self::read(given).map(Some) }
+    }
+
+    pub fn read(given: Annotations) -> Result<Self, Problem> {
+        let read = Reader(&given);
+        for (key, needs) in [
+            ("reload-signal", &["reload-process", "reload-pid-file"][..]),
+            ("verify-starttls", &["verify-port"]),
+            ("keystore-password-secret", &["formats"]),
+        ]
+        .into_iter()
+        .chain(KEYS.map(|key| (key, &["names"][..])))
+        {
+            if given.contains_key(key) && !needs.iter().any(|other| given.contains_key(*other)) {
+                return Err(refusal(key, "it does nothing alone", &format!("add {PREFIX}{}", needs.join(" or "))));
+            }
+        }
+        let is_once = read.get("once", parse_switch)?.unwrap_or_default();
+        let idle =
+            ["reload-process", "reload-pid-file", "reload-exec", "reload-http", "verify-port"].map(|key| (key, "once"));
+        let rivals = [("reload-process", "reload-pid-file"), ("hooks-configmap", "hooks-volume")];
+        for (key, other) in rivals.into_iter().chain(idle.into_iter().filter(|_| is_once)) {
+            if given.contains_key(key) && given.contains_key(other) {
+                return Err(refusal(key, &format!("{PREFIX}{other} is given too"), "keep one of them"));
+            }
+        }
+        read.get("hooks-configmap", parse_name)?;
+        let password = read.get("keystore-password-secret", parse_secret_key)?;
+        let starttls = read.get("verify-starttls", |text| one_of(text, &[("postgres", Starttls::Postgres)]))?;
+        let verify = |port: u16| Endpoint { host: "127.0.0.1".into(), port, server_name: None, starttls };
+        Ok(Self {
+            authority: read.get("authority", parse_name)?.unwrap_or_else(|| DEFAULT_AUTHORITY.into()),
+            lifetime: read.get("lifetime", parse_duration)?,
+            key_type: read.get("key-type", str::parse)?.unwrap_or_default(),
+            mount_path: read.get("mount-path", parse_mount_path)?.unwrap_or_else(|| "/var/run/certwheel".into()),
+            owner: read.get("owner", parse_owner)?.unwrap_or_default(),
+            mode: read.get("mode", parse_mode)?.unwrap_or(0o644),
+            contents: read.contents(password.is_some())?,
+            reloads: read.reloads()?,
+            shares_processes: read.get("share-process-namespace", parse_switch)?,
+            verify: read.get("verify-port", parse_port)?.map(verify),
+            min_proof: read
+                .get("min-proof", |text| one_of(text, &Proof::ALL.map(|proof| (proof.name(), proof))))?
+                .unwrap_or_default(),
+            password,
+            is_once,
+            given,
+        })
+    }
+
+    /// The names and the common name, for this holder.
+    pub fn names(&self, holder: &Holder<'_>) -> Result<(Vec<Name>, Option<Name>), Problem> {
+        let parse = |text: &str| -> Result<Name, Problem> {
+            let no_address = || Problem::new("{podIP} has no value for a pod on the host's network", "leave it out");
+            let name = holder.expand(text).ok_or_else(no_address)?;
+            let unknown = || {
+                Problem::new(
+                    format!("{} has an unknown placeholder", quote(text)),
+                    "use {pod}, {namespace}, {podIP}, {serviceAccount} or {clusterDomain}",
+                )
+            };
+            if name.contains('{') { Err(unknown()) } else { name.parse() }
+        };
+        let list = |text: &str| {
+            let mut names: Vec<Name> = Vec::new();
+            for name in words(text).take(MAX_NAMES + 1).map(parse) {
+                let name = name?;
+                names.extend((!names.contains(&name)).then_some(name));
+            }
+            let refusal =
+                || Problem::new("it lists no name, or more than 100", "give 1 to 100, with commas between them");
+            (1..=MAX_NAMES).contains(&words(text).count()).then_some(names).ok_or_else(refusal)
+        };
+        let read = Reader(&self.given);
+        Ok((read.get("names", list)?.unwrap_or_default(), read.get("common-name", parse)?))
+    }
+
+    pub fn has_hooks(&self) -> bool {
+        self.given.contains_key("hooks-configmap") || self.given.contains_key("hooks-volume")
+    }
+
+    pub fn signals(&self) -> bool {
+        self.reloads.iter().any(|kind| matches!(kind, ReloadKind::Signal(_)))
+    }
+
+    pub fn runs_commands(&self) -> bool {
+        self.has_hooks() || self.given.contains_key("reload-exec")
+    }
+}
+
+pub(super) fn refusal(key: &str, cause: &str, fix: &str) -> Problem {
+    Problem::new(cause, fix).at(format!("{PREFIX}{key}"))
+}
+
+struct Reader<'a>(&'a Annotations);
+
+impl Reader<'_> {
+    fn get<T>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T, Problem>) -> Result<Option<T>, Problem> {
+        let checked = |text: &String| match text.as_str() {
+            text if text.is_empty() || text.contains('\0') => {
+                Err(Problem::new("it is empty, or holds a NUL", "give a value"))
+            }
+            text => parse(text),
+        };
+        self.0.get(key).map(checked).transpose().map_err(|Problem { cause, fix }| refusal(key, &cause, &fix))
+    }
+
+    fn contents(&self, has_password: bool) -> Result<Contents, Problem> {
+        let is_pkcs12 = |word: &str| one_of(word, &[("combined", false), ("pkcs12", true)]);
+        let formats: Vec<bool> = self.get("formats", |text| words(text).map(is_pkcs12).collect())?.unwrap_or_default();
+        let password =
+            if has_password { Password::File(Path::new(folders::GIVEN).join("password")) } else { Password::Default };
+        Ok(Contents {
+            names: self.0.get(LAYOUT).map(|_| autocert::file_names()).unwrap_or_default(),
+            combined: formats.contains(&false),
+            pkcs12: formats.contains(&true).then_some(password),
+        })
+    }
+
+    fn reloads(&self) -> Result<Vec<ReloadKind>, Problem> {
+        let signal = self.get("reload-signal", str::parse)?.unwrap_or(Signal::HUP);
+        let by_name = self.get("reload-process", |name| Ok(Target::Process(name.into())))?;
+        let target = by_name.or(self.get("reload-pid-file", parse_absolute)?.map(Target::PidFileInPod));
+        let reloads = [
+            target.map(|target| ReloadKind::Signal(Signaller { signal, target })),
+            self.get("reload-exec", parse_command)?.map(|program| ReloadKind::Exec(program, DEFAULT_TIMEOUT)),
+            self.get("reload-http", parse_call)?.map(ReloadKind::Http),
+        ];
+        Ok(reloads.into_iter().flatten().collect())
+    }
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
+}
+
+fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Problem> {
+    let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+    let unknown = || Problem::new(format!("{} is not known", quote(text)), format!("use one of: {}", names.join(", ")));
+    choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, value)| *value).ok_or_else(unknown)
+}
+
+fn parse_switch(text: &str) -> Result<bool, Problem> {
+    one_of(text, &[("true", true), ("false", false)])
+}
+
+fn parse_port(text: &str) -> Result<u16, Problem> {
+    let refusal = || Problem::new(format!("{} is not a port", quote(text)), "give the container's port as a number");
+    text.parse().ok().filter(|port| *port > 0).ok_or_else(refusal)
+}
+
+/// A name would be looked up in the controller's own files.
+fn parse_owner(text: &str) -> Result<Owner, Problem> {
+    let is_numeric = text.split(':').all(|id| id.is_empty() || id.parse::<i32>().is_ok_and(|id| id >= 0));
+    if is_numeric {
+        text.parse()
+    } else {
+        Err(Problem::new(format!("{} is not numeric", quote(text)), "write UID or UID:GID"))
+    }
+}
+
+fn parse_absolute(text: &str) -> Result<PathBuf, Problem> {
+    let path = Path::new(text);
+    if path.is_absolute() && path.file_name().is_some() && path.components().all(|part| part != Component::ParentDir) {
+        return Ok(path.components().collect());
+    }
+    Err(Problem::new(format!("{} is not a plain absolute path", quote(text)), "start it with /, and leave out .."))
+}
+
+fn parse_mount_path(text: &str) -> Result<PathBuf, Problem> {
+    let taken = || Problem::new(format!("{} is the sidecar's own", folders::ALL), "choose another path");
+    Some(parse_absolute(text)?).filter(|path| !path.starts_with(folders::ALL)).ok_or_else(taken)
+}
+
+/// `NAME` or `NAME/KEY`.
+fn parse_secret_key(text: &str) -> Result<(String, String), Problem> {
+    let (name, key) = text.split_once('/').unwrap_or((text, "password"));
+    Ok((parse_name(name)?, key.into()))
+}
+
+/// A JSON list runs with no shell.
+fn parse_command(text: &str) -> Result<Program, Problem> {
+    if !text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['"', ']'])) {
+        return Ok(Program::Shell(text.into()));
+    }
+    let words = serde_json::from_str::<Vec<String>>(text).ok().filter(|words| !words.is_empty());
+    words
+        .map(Program::Direct)
+        .ok_or_else(|| Problem::new("it is no JSON list of words", r#"write it like ["nginx", "-s", "reload"]"#))
+}
+
+/// `URL` or `METHOD URL`.
+fn parse_call(text: &str) -> Result<Http, Problem> {
+    let (method, url) = text.split_once(' ').unwrap_or((Method::POST.as_str(), text));
+    let url = parse_url(url)?;
+    Ok(Http {
+        method: one_of(method, &Http::METHODS.map(|method| (method.as_str(), method)))?.clone(),
+        url,
+        timeout: Http::TIMEOUT,
+    })
+}

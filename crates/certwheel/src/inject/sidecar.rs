@@ -1,0 +1,142 @@
+//! What runs in the pod: `certwheel run`, with the controller as its source.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use certwheel_core::Problem;
+use certwheel_core::grant::Holder;
+use certwheel_core::pki::{Fingerprint, Request, Subject, Usages};
+use certwheel_core::reason::Reason;
+use certwheel_core::record::Record;
+use certwheel_core::schedule::Renewal;
+use certwheel_core::spec::Target;
+use certwheel_core::time::{MINUTE, SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use tracing::level_filters::LevelFilter;
+
+use super::{Annotations, Settings, folders};
+use crate::cli::Failure;
+use crate::cluster::{Access, Cluster};
+use crate::config::{Config, Description, SourceKind, StoreKind};
+use crate::daemon::assemble::Workshop;
+use crate::daemon::signals::Signals;
+use crate::daemon::{self, Options, log};
+use crate::os::files::problem;
+use crate::os::hooks::Hooks;
+use crate::source::controller::{Address, Link};
+use crate::state::Ledger;
+use crate::store::files::Folder;
+
+/// Well within the probe's timeout.
+const PROBE_STAYS: Duration = Duration::from_secs(5);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Run {
+        orders: String,
+        #[arg(long, env = "CERTWHEEL_POD")]
+        pod: String,
+        #[arg(long, env = "CERTWHEEL_POD_IP", default_value = "")]
+        pod_ip: String,
+    },
+    /// Exits 0 once the application may start
+    Ready,
+    /// Copies this program to where the application's image can run it
+    Install,
+}
+
+/// What admission tells the sidecar.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Orders {
+    pub annotations: Annotations,
+    pub controller: Address,
+    pub lifetime: SignedDuration,
+    pub namespace: String,
+    pub service_account: String,
+    pub cluster_domain: String,
+}
+
+pub async fn run(command: Command) -> Result<u8, Failure> {
+    match command {
+        Command::Run { orders, pod, pod_ip } => {
+            let orders: Orders = serde_json::from_str(&orders).map_err(Problem::internal)?;
+            let (signals, settings) = (Signals::catch(false)?, Settings::read(orders.annotations.clone())?);
+            log::install(log::Format::Text, LevelFilter::INFO);
+            let options =
+                Options { config_file: None, once: settings.is_once, metrics: None, grace: Duration::from_millis(500) };
+            let config = Config {
+                keeper: "sidecar".into(),
+                version: Fingerprint::of(b""),
+                folder: std::env::current_dir().unwrap_or_else(|_| "/".into()).into(),
+                certificates: vec![describe(settings, &orders, &pod, &pod_ip)?],
+            };
+            let workshop = Workshop::new(Ok(folders::STATE.into()), Arc::new(Cluster::new(Access::default())));
+            daemon::run(config, workshop, options, signals).await
+        }
+        Command::Ready => ready().await.map(|()| 0).map_err(Into::into),
+        Command::Install => {
+            let place = Path::new(folders::PROGRAM).join("certwheel");
+            std::fs::remove_file(&place).ok();
+            std::fs::copy("/proc/self/exe", &place).map(|_| 0).map_err(|error| problem("write", &place, &error).into())
+        }
+    }
+}
+
+fn describe(settings: Settings, orders: &Orders, pod: &str, pod_ip: &str) -> Result<Description, Problem> {
+    let holder = Holder {
+        namespace: &orders.namespace,
+        cluster_domain: &orders.cluster_domain,
+        service_account: Some(&orders.service_account),
+        pod: Some(pod),
+        pod_ip: Some(pod_ip),
+        api_server: None,
+    };
+    let (names, common_name) = settings.names(&holder)?;
+    let subject = common_name.as_ref().map_or_else(|| Ok(Subject::for_names(&names)), Subject::common)?;
+    let (given, hooks) = (Path::new(folders::GIVEN), settings.has_hooks().then(|| Hooks(folders::HOOKS.into())));
+    let Settings { key_type, mount_path: path, owner, mode, contents, reloads, verify, min_proof, .. } = settings;
+    Ok(Description {
+        name: pod.into(),
+        request: Some(Request { names, subject, usages: Usages::default(), key_type, lifetime: orders.lifetime }),
+        renewal: Renewal::default(),
+        source: SourceKind::Controller(Arc::new(Link::new(orders.controller.clone(), given))),
+        settle: None,
+        trust: Vec::new(),
+        store: vec![StoreKind::Files(Arc::new(Folder {
+            path,
+            owner,
+            mode,
+            contents,
+            renewal_request: Some(given.join("renew")),
+        }))],
+        reload: reloads,
+        escalate: Vec::new(),
+        verify: verify.map(Target::Address).into_iter().collect(),
+        hooks,
+        events: None,
+        verify_timeout: MINUTE * 2,
+        min_proof,
+    })
+}
+
+/// It stays a while, so that the kubelet need not come again. Its error shows in the pod's Events.
+async fn ready() -> Result<(), Problem> {
+    let (ledger, began) = (Ledger::in_folder(Path::new(folders::STATE)), Instant::now());
+    loop {
+        let record: Record =
+            ledger.consumers().await?.pop().and_then(|consumer| consumer.record.ok()).unwrap_or_default();
+        let awaits_hook = record
+            .delivery
+            .as_ref()
+            .is_none_or(|delivery| delivery.reason == Reason::Bootstrap && !record.reloads_done());
+        if record.stored.as_ref().is_some_and(|stored| Timestamp::now() < stored.not_after) && !awaits_hook {
+            return Ok(());
+        } else if began.elapsed() > PROBE_STAYS {
+            let none_yet = || Problem::new("there is no valid certificate yet", "read the log of container certwheel");
+            return Err(record.faults.first().map_or_else(none_yet, |fault| fault.problem.clone()));
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+}
