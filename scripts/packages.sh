@@ -6,6 +6,7 @@ PATH=$PATH:/usr/sbin:/sbin
 has() {
     case $1 in
     postgres) compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null ;;
+    /*) [ -e "$1" ] ;;
     *) command -v "$1" >/dev/null ;;
     esac
 }

@@ -31,6 +31,8 @@ def doing_nothing(asking: Any) -> Any:
     spec = Api().call("POST", f"{PODS}?dryRun=All", asking)["spec"]
     for container in spec["initContainers"]:
         container["image"] = "lab.local/tools:1"
+        if container.get("securityContext", {}).get("runAsNonRoot"):
+            container["securityContext"]["runAsUser"] = 65532
         container["command"] = ["sleep", "100000"] if "restartPolicy" in container else ["true"]
         if "startupProbe" in container:
             container["startupProbe"]["exec"]["command"] = ["true"]

@@ -30,6 +30,7 @@ rules:
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests], verbs: [get, list, watch]}
   - {apiGroups: [certificates.k8s.io], resources: [certificatesigningrequests/status], verbs: [update]}
   - {apiGroups: [certificates.k8s.io], resources: [signers], resourceNames: ["certwheel.dev/*"], verbs: [sign]}
+  - {apiGroups: [cert-manager.io], resources: [clusterissuers], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -45,6 +46,8 @@ metadata: {{- include "certwheel.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [certwheel], verbs: [get, update]}
+  - {apiGroups: [cert-manager.io], resources: [certificaterequests], verbs: [get, create, delete]}
+  - {apiGroups: [cert-manager.io], resources: [issuers], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

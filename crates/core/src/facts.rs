@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Problem;
 use crate::authority::{Lineage, Mark};
-use crate::pki::{Cert, CertSet, Fingerprint, Pair};
-use crate::record::Part;
+use crate::pki::{Cert, CertSet, Fingerprint, Pair, Request};
+use crate::record::{Part, Record};
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug)]
@@ -26,6 +26,8 @@ pub struct Facts {
     /// Reloads that asked in this pass to be tried later.
     pub postponed: Vec<(Part, Timestamp)>,
     pub checked: bool,
+    /// Set where the source is an outside issuer. See [`Self::take_offer`].
+    pub issuer: Option<Issuing>,
 }
 
 impl Facts {
@@ -45,7 +47,52 @@ impl Facts {
             hook_ran: false,
             postponed: Vec::new(),
             checked: false,
+            issuer: None,
         }
+    }
+
+    /// Whose root a leaf has is known only once an outside issuer has `granted` it. So its leaves
+    /// are treated as supplied pairs: the granted one, or else the one in the stores.
+    pub fn take_offer(
+        &mut self,
+        offer: Result<Offer, Problem>,
+        record: &Record,
+        granted: Option<&CertSet>,
+        now: Timestamp,
+    ) {
+        (self.issuer, self.offer) = match offer {
+            Ok(Offer::Issuer(issuing)) => {
+                let set = granted
+                    .cloned()
+                    .or_else(|| self.stored_set(record, &issuing.roots))
+                    .filter(|set| set.window().contains(now));
+                (Some(issuing), Ok(set.map_or(Offer::OnRequest, |set| Offer::Supplied { set, renewable: true })))
+            }
+            other => (None, other),
+        };
+    }
+
+    fn stored_set(&self, record: &Record, roots: &[Cert]) -> Option<CertSet> {
+        let issued = |pair: &Pair| record.issued.as_ref().filter(|issued| issued.leaf == pair.leaf().fingerprint());
+        let is_recorded =
+            |pair: &Pair| record.stored.as_ref().is_some_and(|stored| stored.leaf == pair.leaf().fingerprint());
+        let held = self.stores.iter().flatten().filter_map(|held| Some((held, held.pair.as_ref()?)));
+        let (held, pair) = held
+            .filter(|(held, pair)| held.is_credential || is_recorded(pair) || issued(pair).is_some())
+            .max_by_key(|(_, pair)| issued(pair).is_some())?;
+        let (stored, claimed) =
+            (held.bundle.iter().flatten(), record.claims.iter().filter_map(|claim| claim.certificate.as_ref()));
+        let bundle: Vec<Cert> = match issued(pair) {
+            _ if !roots.is_empty() => roots.into(),
+            Some(issued) if issued.order.is_some() => {
+                let find = |wanted: &Fingerprint| {
+                    stored.clone().chain(claimed.clone()).find(|root| root.fingerprint() == *wanted).cloned()
+                };
+                issued.roots.iter().filter_map(find).collect()
+            }
+            _ => stored.cloned().collect(),
+        };
+        Some(CertSet { pair: pair.clone(), bundle })
     }
 }
 
@@ -97,6 +144,10 @@ pub struct Held {
     pub revision: String,
     /// Each new value asks for one renewal.
     pub renewal_request: Option<Fingerprint>,
+    /// It asks for a renewal until the next write.
+    pub wants_renewal: bool,
+    /// The store tries each pair with its server before it takes it. Others may renew it too.
+    pub is_credential: bool,
 }
 
 /// What the source has.
@@ -106,10 +157,48 @@ pub enum Offer {
     Signer(Box<Signing>),
     /// A finished pair. If `renewable`, the source can be asked for a newer one.
     Supplied { set: CertSet, renewable: bool },
+    /// An outside issuer, which takes a request and may answer later.
+    Issuer(Issuing),
     /// Nothing until it is asked.
     OnRequest,
     /// The built-in CA has not been made yet.
     NoAuthority,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Issuing {
+    /// Differs for another issuer.
+    pub id: Fingerprint,
+    /// Empty if they come only with a leaf, or not at all.
+    pub roots: Vec<Cert>,
+}
+
+impl Offer {
+    /// As far as they are known before a leaf is asked for.
+    pub fn roots(&self) -> &[Cert] {
+        match self {
+            Self::Signer(signing) => &signing.bundle,
+            Self::Supplied { set, .. } => &set.bundle,
+            Self::Issuer(issuing) => &issuing.roots,
+            Self::OnRequest | Self::NoAuthority => &[],
+        }
+    }
+}
+
+impl Issuing {
+    /// Stands for asking this issuer for this.
+    pub fn order(&self, request: &Request) -> Fingerprint {
+        let Request { names, subject, usages, key_type, lifetime } = request;
+        let settings = format!(
+            "{} {subject} {} {} {} {}",
+            self.id,
+            usages.server,
+            usages.client,
+            key_type.name(),
+            lifetime.as_secs()
+        );
+        Fingerprint::of_parts(names.iter().map(ToString::to_string).chain([settings]))
+    }
 }
 
 /// Sidecars of earlier releases read this, so fields may only be added.

@@ -71,9 +71,11 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
         false => &format!("renew it at its source, and check that {} is running", record.about.keeper_title()),
     };
     let lagging = record.serving.as_ref().map(|serving| serving.lagging.join(", and ")).unwrap_or_default();
+    let awaiting = record.pending.as_ref().and_then(|pending| pending.awaiting.as_ref());
+    awaiting.iter().for_each(|what| find("source", format!("waiting for {what}"), "see to that, or wait"));
     let condition = match &record.stored {
         None => {
-            if !is_failing {
+            if !is_failing && awaiting.is_none() {
                 find("store", "no certificate has been stored yet".into(), &check_keeper);
             }
             Condition::Missing
@@ -89,6 +91,7 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
             Condition::Stale
         }
         Some(_) if is_failing => Condition::Failing,
+        Some(_) if awaiting.is_some() => Condition::Rotating,
         Some(stored) => {
             let grace = (stored.not_after.duration_since(stored.issued_at) / 10).clamp(SECOND, MINUTE * 60);
             let unreachable = record.verdict() == Some(Verdict::Unreachable);

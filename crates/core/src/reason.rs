@@ -16,6 +16,8 @@ pub enum Reason {
     /// With what was wrong.
     Repair(String),
     NewSigner,
+    /// An outside issuer is to be asked for something else than last time.
+    Reordered,
     /// A leaf that goes out with a new root, so that seeing it served shows that both were loaded.
     Witness,
     Supplied,
@@ -36,7 +38,7 @@ impl Reason {
             Self::Due => "due",
             Self::Expired | Self::NotYetValid => "expired",
             Self::Requested => "requested",
-            Self::Changed(_) => "changed",
+            Self::Changed(_) | Self::Reordered => "changed",
             Self::Repair(_) => "repair",
             Self::NewSigner => "signer",
             Self::Witness | Self::Bundle => "bundle",
@@ -61,6 +63,7 @@ impl fmt::Display for Reason {
             Self::Expired => "the certificate has expired",
             Self::NotYetValid => "the certificate is not valid yet by this clock",
             Self::Requested => "renewal was requested",
+            Self::Reordered => "the request or the issuer changed",
             Self::NewSigner => "another CA signs now",
             Self::Witness => "a new root is spreading",
             Self::Supplied => "the source has a new certificate",

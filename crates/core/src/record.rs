@@ -35,6 +35,9 @@ pub struct Record {
     pub renewal_requests: Vec<Option<Fingerprint>>,
     /// The latest issuance, noted before it is stored.
     pub issued: Option<Issued>,
+    /// The request that an outside issuer has, noted before it is sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
     /// When the recent unscheduled issuances began, and how many there were.
     pub burst: Option<(Timestamp, u32)>,
     pub stored: Option<Stored>,
@@ -61,6 +64,23 @@ pub struct Issued {
     /// The value of `renewals_asked` that this issuance answers.
     pub answers: u64,
     pub reason: Reason,
+    /// What an outside issuer was asked for. It may have granted something else.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub order: Option<Fingerprint>,
+    /// The roots that it gave with the leaf.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub roots: Vec<Fingerprint>,
+}
+
+/// Its key is only in the memory of the process that sent it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pending {
+    pub ticket: String,
+    pub since: Timestamp,
+    pub until: Timestamp,
+    /// What the issuer last said that it waits for.
+    pub awaiting: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -79,6 +99,9 @@ pub struct Stored {
     /// `None` if someone else renews it, or if a new leaf would last no longer.
     pub renew_at: Option<Timestamp>,
     pub warning: Option<Problem>,
+    /// Its server accepted it before it was stored.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_tried: bool,
 }
 
 /// A leaf under `root` may be presented until `until`.
@@ -206,11 +229,16 @@ pub struct Fault {
 
 impl Record {
     pub fn proof(&self) -> Option<Proof> {
-        self.stored.as_ref().map(|_| match self.verdict() {
+        self.stored.as_ref().map(|stored| match self.verdict() {
             Some(Verdict::Verified) => Proof::Verified,
+            None if stored.is_tried && self.about.verify.is_empty() => Proof::Verified,
             _ if self.delivery.as_ref().is_some_and(|delivery| delivery.acknowledged) => Proof::Acknowledged,
             _ => Proof::Assumed,
         })
+    }
+
+    pub fn not_after(&self) -> Option<Timestamp> {
+        self.stored.as_ref().map(|stored| stored.not_after)
     }
 
     /// The verdict on the leaf that is stored now.
@@ -244,7 +272,7 @@ impl Record {
     /// Notes a failed attempt, and when the next may be made.
     pub fn fail(&mut self, part: Part, problem: Problem, now: Timestamp) {
         let (count, since) = self.fault(part).map_or((1, now), |fault| (fault.count.saturating_add(1), fault.since));
-        let pause = backoff(count, &self.about.name, self.stored.as_ref().map(|stored| stored.not_after), now);
+        let pause = backoff(count, &self.about.name, self.not_after(), now);
         self.clear(part);
         self.faults.push(Fault { part, problem, count, since, last: now, retry_at: now.checked_add(pause).ok() });
     }

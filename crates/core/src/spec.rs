@@ -76,6 +76,8 @@ pub enum Place {
     Supplied { cert: String, ca: Option<String> },
     #[serde(rename_all = "camelCase")]
     Secret { namespace: String, name: String, is_supplied: bool },
+    /// With where it is, in words.
+    Kubeconfig(String),
 }
 
 impl Place {
@@ -96,7 +98,9 @@ impl Place {
 impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Files { dir: path, .. } | Self::Supplied { cert: path, .. } => f.write_str(path),
+            Self::Files { dir: path, .. } | Self::Supplied { cert: path, .. } | Self::Kubeconfig(path) => {
+                f.write_str(path)
+            }
             Self::Secret { namespace, name, .. } => write!(f, "Secret {namespace}/{name}"),
         }
     }

@@ -87,7 +87,7 @@ impl Ca {
         };
         let (object, status) = (Kind::AUTHORITY.with_id(name), read(cluster, name).await?);
         let spec: Spec = api::read(&cluster.get(&object).await?.unwrap_or_default()["spec"])?;
-        let (is_own, policy) = (spec.source.ca.secret_name.is_some(), spec.source.ca.policy()?);
+        let (is_own, policy) = (!spec.source.is_built_in(), spec.source.ca.policy()?);
         let nothing = || Problem::new(format!("{object} has no built-in CA to recover"), "read its Ready condition");
         let secret = Kind::SECRET.with_id(&status.secret.filter(|_| !is_own).ok_or_else(nothing)?);
         let shelf = OfAuthority::new(cluster.clone(), name, Arc::new(Cached::new(cluster.clone(), secret)));

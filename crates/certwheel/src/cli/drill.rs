@@ -222,7 +222,7 @@ impl Drill<'_> {
             let text = match event {
                 Event::Rotated { stored, .. } => format!("stored {}", stored.leaf.short()),
                 Event::Verified { leaf } => format!("verified {}", leaf.short()),
-                Event::Failed(fault) => format!("{} failed: {}", fault.part.stage(), fault.problem.cause),
+                Event::Failed(fault, _) => format!("{} failed: {}", fault.part.stage(), fault.problem.cause),
                 _ => return,
             };
             self.note(format!("{}: {text}", after.about.name));

@@ -231,6 +231,7 @@ impl Scope {
             (Place::Supplied { ca, .. }, Content::Roots) => {
                 ca.as_ref().map_or(Ok(Vec::new()), |ca| read_file(Path::new(ca)))
             }
+            (Place::Kubeconfig(_), _) => Ok(Vec::new()),
             (Place::Secret { namespace, name, .. }, _) => {
                 let (object, key) =
                     (secret::object(namespace, name), if what == Content::Chain { "tls.crt" } else { "ca.crt" });

@@ -167,7 +167,7 @@ async fn store_mismatch(scope: &Scope, found: &Found) -> Option<Problem> {
     };
     for place in record.about.stores.iter().filter(is_in_reach) {
         let cause = match scope.read(place, Content::Chain).await {
-            Ok(chain) if known.contains(&Some(chain[0].fingerprint())) => continue,
+            Ok(chain) if chain.first().is_none_or(|leaf| known.contains(&Some(leaf.fingerprint()))) => continue,
             Ok(_) => format!("{place} holds another certificate than the recorded one"),
             Err(problem) => problem.cause,
         };

@@ -63,3 +63,10 @@ impl Cached {
         self.tickets.fetch_add(1, SeqCst) + 1
     }
 }
+
+/// It holds keys.
+impl std::fmt::Debug for Cached {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.object)
+    }
+}

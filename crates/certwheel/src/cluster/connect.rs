@@ -21,6 +21,9 @@ pub struct Access {
     /// The namespace of objects that name none [default: the context's, or the pod's own]
     #[arg(long, short, value_name = "NAME", value_parser = super::parse_name)]
     pub namespace: Option<String>,
+    /// A kubeconfig in place of any file.
+    #[arg(skip)]
+    pub given: Option<Box<Kubeconfig>>,
 }
 
 impl Access {
@@ -44,6 +47,9 @@ impl Access {
 
     /// `None` if none was asked for and there is none in the usual place.
     fn read_kubeconfig(&self) -> Result<Option<Kubeconfig>, Problem> {
+        if let Some(given) = &self.given {
+            return Ok(Some(Kubeconfig::clone(given)));
+        }
         let listed: Vec<PathBuf> = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()).map_or_else(
             || std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
             |list| std::env::split_paths(&list).collect(),

@@ -1,5 +1,7 @@
 //! Reading an object's JSON.
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
 
 pub fn version(object: &Value) -> &str {
@@ -21,6 +23,16 @@ pub fn id_of(object: &Value) -> String {
 /// Its namespace and name, if the user is one.
 pub fn service_account(user: &str) -> Option<(&str, &str)> {
     user.strip_prefix("system:serviceaccount:")?.split_once(':')
+}
+
+/// Empty for anything but base64.
+pub fn bytes(value: &Value) -> Vec<u8> {
+    STANDARD.decode(text(value)).unwrap_or_default()
+}
+
+/// The condition of this type in an object's status.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    items(&object["status"]["conditions"]).find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
 
 /// Empty for anything but a string.

@@ -8,6 +8,7 @@ mod call;
 mod connect;
 mod follow;
 mod json;
+pub mod kubeconfig;
 mod object;
 mod page;
 pub mod secret;
@@ -22,15 +23,14 @@ use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::{Method, Request, Response, StatusCode};
 use kube::client::Body;
 use serde_json::Value;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{Mutex, Semaphore};
 
 pub use self::cached::Cached;
 use self::call::{Answer, Call, not_installed};
 pub use self::connect::Access;
 pub use self::follow::{Follower, News};
-pub use self::json::{annotation, id_of, items, service_account, text, version};
-use self::object::escape;
-pub use self::object::{Kind, Object, Right, parse_name};
+pub use self::json::{annotation, bytes, condition, id_of, items, service_account, text, version};
+pub use self::object::{Kind, Object, Right, escape, parse_name};
 use crate::engine::Written;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -44,7 +44,7 @@ const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=met
 /// It connects at its first use, so a config with no Kubernetes object needs no cluster.
 pub struct Cluster {
     access: Access,
-    client: OnceCell<kube::Client>,
+    client: Mutex<Option<kube::Client>>,
     namespace: OnceLock<String>,
     turns: Semaphore,
 }
@@ -92,12 +92,15 @@ pub enum Existence {
 
 impl Cluster {
     pub fn new(access: Access) -> Self {
-        Self { access, client: OnceCell::new(), namespace: OnceLock::new(), turns: Semaphore::new(REQUESTS_AT_ONCE) }
+        Self { access, client: Mutex::new(None), namespace: OnceLock::new(), turns: Semaphore::new(REQUESTS_AT_ONCE) }
     }
 
     /// The same cluster, for requests that must not queue behind this one's.
     pub fn side_door(&self) -> Self {
-        Self { client: OnceCell::new_with(self.client.get().cloned()), ..Self::new(self.access.clone()) }
+        Self {
+            client: Mutex::new(self.client.try_lock().ok().and_then(|client| client.clone())),
+            ..Self::new(self.access.clone())
+        }
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -111,9 +114,9 @@ impl Cluster {
 
     /// As [`Self::connect`], but a pod's own account stands in for a kubeconfig that does not load.
     pub async fn connect_or_use_own_account(&self) -> Result<(), Problem> {
-        let connect =
-            async || build(self.access.config().await.or_else(|problem| connect::in_cluster().map_err(|_| problem))?);
-        self.client.get_or_try_init(connect).await.map(drop)
+        let config = self.access.config().await.or_else(|problem| connect::in_cluster().map_err(|_| problem))?;
+        *self.client.lock().await = Some(build(config)?);
+        Ok(())
     }
 
     pub async fn get(&self, object: &Object) -> Result<Option<Value>, Problem> {
@@ -165,6 +168,17 @@ impl Cluster {
         let mut content = object.blank();
         (content["metadata"]["resourceVersion"], content["status"]) = (at.into(), status.clone());
         self.put_part(object, "status", &content).await
+    }
+
+    /// One that is not there is no error.
+    pub async fn delete(&self, object: &Object) -> Result<(), Problem> {
+        self.call(Call { verb: "delete", method: Method::DELETE, ..Call::get(object) }).await.map(drop)
+    }
+
+    /// The name under which the API server knows these credentials.
+    pub async fn user(&self) -> Result<String, Problem> {
+        let review = self.put(&Kind::SELF_REVIEW.everywhere(), &serde_json::json!({})).await?;
+        Ok(text(&review.unwrap_or_default()["status"]["userInfo"]["username"]).into())
     }
 
     /// It is an error if the object is not there.
@@ -221,7 +235,11 @@ impl Cluster {
     async fn exchange(&self, call: &Call<'_>) -> Result<(StatusCode, Bytes), Problem> {
         let _turn = self.turns.acquire().await;
         let exchange = async {
-            let response = self.send(call).await?;
+            let mut response = self.send(call).await?;
+            if response.status() == StatusCode::UNAUTHORIZED {
+                self.reconnect().await;
+                response = self.send(call).await?;
+            }
             Ok((response.status(), response.into_body().collect_bytes().await.map_err(|error| unreachable(&error))?))
         };
         let silent =
@@ -244,8 +262,19 @@ impl Cluster {
         self.client().await?.send(request).await.map_err(|error| unreachable(&error))
     }
 
-    async fn client(&self) -> Result<&kube::Client, Problem> {
-        self.client.get_or_try_init(async || build(self.access.config().await?)).await
+    async fn client(&self) -> Result<kube::Client, Problem> {
+        let mut client = self.client.lock().await;
+        match &*client {
+            Some(client) => Ok(client.clone()),
+            None => Ok(client.insert(build(self.access.config().await?)?).clone()),
+        }
+    }
+
+    /// A client keeps the certificate that it was made with, though its kubeconfig may have a new one.
+    async fn reconnect(&self) {
+        if let Ok(client) = self.access.config().await.and_then(build) {
+            *self.client.lock().await = Some(client);
+        }
     }
 }
 

@@ -41,6 +41,16 @@ impl Kind {
     pub const TOKEN_REVIEW: Self = kind("TokenReview", "authentication.k8s.io", "tokenreviews");
     pub const LEASE: Self = kind("Lease", "coordination.k8s.io", "leases");
     pub const CSR: Self = kind("CertificateSigningRequest", "certificates.k8s.io", "certificatesigningrequests");
+    pub const CSR_APPROVAL: Self = Self { resource: "certificatesigningrequests/approval", ..Self::CSR };
+    pub const SIGNER: Self = Self { resource: "signers", ..Self::CSR };
+    pub const SELF_REVIEW: Self = kind("SelfSubjectReview", "authentication.k8s.io", "selfsubjectreviews");
+    pub const SERVICE_ACCOUNT: Self = kind("ServiceAccount", "", "serviceaccounts");
+    pub const CLUSTER_ROLE_BINDING: Self =
+        kind("ClusterRoleBinding", "rbac.authorization.k8s.io", "clusterrolebindings");
+    pub const CERTIFICATE_REQUEST: Self = kind("CertificateRequest", "cert-manager.io", "certificaterequests");
+    pub const ISSUER: Self = kind("Issuer", "cert-manager.io", "issuers");
+    pub const CLUSTER_ISSUER: Self = kind("ClusterIssuer", "cert-manager.io", "clusterissuers");
+    pub const SEED: Self = Self { version: "v1beta1", ..kind("Seed", "core.gardener.cloud", "seeds") };
     pub const AUTHORITY: Self = Self { version: "v1alpha1", ..kind("Authority", "certwheel.dev", "authorities") };
     pub const CERTIFICATE: Self =
         Self { version: "v1alpha1", ..kind("RotatingCertificate", "certwheel.dev", "rotatingcertificates") };
@@ -112,7 +122,7 @@ impl Object {
     }
 }
 
-pub(super) fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     utf8_percent_encode(text, IN_URL).to_string()
 }
 

@@ -35,20 +35,39 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
         setting.refuse::<()>("this is no usable name for a certificate", "use 1 to 253 bytes of plain text");
     }
     let fields = setting.fields(&[&REQUEST_KEYS[..], &OTHER_KEYS].concat());
+    let kubeconfig = kubeconfig(&fields);
     let source = fields.get("source").map_or(
         Some((SourceKind::BuiltIn { policy: Policy::default(), bridge: true, home: Home::StateFolder }, None)),
-        kinds::source,
+        |source| kinds::source(source, kubeconfig),
     );
+    let credential =
+        if let Some((SourceKind::Csr(settings), _)) = &source { settings.credential.clone() } else { None };
     let request = match &source {
         Some((source, _)) if !source.signs() => {
             fields.forbid(&REQUEST_KEYS, &format!("source `{}` decides this itself", source.name()));
             None
         }
         None if fields.get("names").is_none() => None,
-        _ => request(&fields),
+        _ => request(&fields, credential.is_some()),
     };
+    if let (Some((SourceKind::Csr(_), _)), Some(lifetime)) = (&source, fields.get("lifetime"))
+        && request.as_ref().is_some_and(|request| request.lifetime < MINUTE * 10)
+    {
+        lifetime.refuse::<()>("Kubernetes takes no request for less than 10m", "use at least that");
+    }
     let renewal = renewal(&fields, request.as_ref());
-    let (trust, store) = (stage(&fields, "trust", kinds::trust), stage(&fields, "store", kinds::store));
+    let trust = stage(&fields, "trust", kinds::trust);
+    let store = match &credential {
+        Some(credential) => {
+            fields.forbid(
+                &["trust", "verify", "escalate"],
+                "a kubeconfig's certificate is tried with its API server instead",
+            );
+            vec![StoreKind::Kubeconfig(credential.clone())]
+        }
+        None if kubeconfig.is_some() && source.is_none() => Vec::new(),
+        None => stage(&fields, "store", kinds::store),
+    };
     let (reload, escalate) = (stage(&fields, "reload", kinds::reload), stage(&fields, "escalate", kinds::reload));
     let verify = stage(&fields, "verify", kinds::verify);
     let hooks = fields.get("hooks").and_then(hooks);
@@ -65,13 +84,14 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
         );
     }
     let (source, settle) = source?;
-    let stored_in =
-        store.iter().find_map(|kind| if let StoreKind::Secret(secret) = kind { Some(&secret.object) } else { None });
+    let stored_in = store.iter().find_map(StoreKind::secret);
     let supplied_in = if let SourceKind::Secret { secret, .. } = &source { Some(secret) } else { None };
-    let events = fields.get("events").and_then(|events| objects::events(events, stored_in.or(supplied_in)));
+    let events =
+        fields.get("events").and_then(|events| objects::events(events, stored_in.or(supplied_in), credential.as_ref()));
     if source.is_supplied() {
         fields.forbid(&["renewAt", "renewBefore"], "certwheel does not renew a supplied pair");
-    } else if fields.items("store").is_empty() {
+    }
+    if fields.items("store").is_empty() && !matches!(source, SourceKind::Files(_) | SourceKind::Secret { .. }) {
         fields
             .require("store", "[{files: {dir: tls}}]")?
             .refuse::<()>("it is empty", "add a store, as in `[{files: {dir: tls}}]`");
@@ -104,14 +124,21 @@ fn stage<T>(fields: &Fields<'_>, key: &str, read: fn(Setting<'_>) -> Option<T>) 
     items.into_iter().filter_map(read).collect()
 }
 
-fn request(fields: &Fields<'_>) -> Option<Request> {
+/// The store `kubeconfig`, if it is the only one.
+fn kubeconfig<'a>(fields: &Fields<'a>) -> Option<Setting<'a>> {
+    let [only] = fields.items("store")[..] else { return None };
+    only.sole_entry().filter(|kind| kind.key() == "kubeconfig")
+}
+
+/// A kubeconfig keeps what it does not state, and takes the signer's lifetime.
+fn request(fields: &Fields<'_>, is_kubeconfig: bool) -> Option<Request> {
     let listed = fields.items("names");
     let mut names: Vec<Name> = Vec::new();
     if listed.len() > MAX_NAMES {
         fields
             .get("names")?
             .refuse::<()>("it has more than the limit of 1,000 names", "split it into several certificates");
-    } else if listed.is_empty() && fields.get("subject").is_none() {
+    } else if listed.is_empty() && fields.get("subject").is_none() && !is_kubeconfig {
         fields
             .require("names", "[web.example.test]")
             .and_then(|names| names.refuse::<()>("it is empty", "give a name, or a `subject`"));
@@ -121,11 +148,17 @@ fn request(fields: &Fields<'_>) -> Option<Request> {
         }
     }
     Some(Request {
-        subject: fields.get("subject").and_then(Setting::parse).unwrap_or_else(|| Subject::for_names(&names)),
+        subject: fields
+            .get("subject")
+            .and_then(Setting::parse)
+            .unwrap_or_else(|| Subject::for_names(if is_kubeconfig { &[] } else { &names })),
         names,
-        usages: fields.get("usages").and_then(usages).unwrap_or_default(),
+        usages: fields.get("usages").and_then(usages).unwrap_or(Usages { server: !is_kubeconfig, client: true }),
         key_type: fields.get("keyType").and_then(Setting::parse).unwrap_or_default(),
-        lifetime: fields.get("lifetime").and_then(|lifetime| lifetime.duration(SECOND * 5)).unwrap_or(DAY),
+        lifetime: fields
+            .get("lifetime")
+            .and_then(|lifetime| lifetime.duration(SECOND * 5))
+            .unwrap_or(if is_kubeconfig { SignedDuration::ZERO } else { DAY }),
     })
 }
 
@@ -141,7 +174,7 @@ fn usages(setting: Setting<'_>) -> Option<Usages> {
 fn renewal(fields: &Fields<'_>, request: Option<&Request>) -> Renewal {
     let before = |setting: Setting<'_>| {
         let margin: SignedDuration = setting.duration(SECOND)?;
-        match request.filter(|request| !Renewal::Before(margin).fits(request.lifetime)) {
+        match request.filter(|request| !request.lifetime.is_zero() && !Renewal::Before(margin).fits(request.lifetime)) {
             Some(request) => setting.refuse(
                 format!("{} leaves too little of the {} lifetime", human(margin), human(request.lifetime)),
                 "use at most nine tenths of it",

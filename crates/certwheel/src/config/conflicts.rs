@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use certwheel_core::Problem;
 
-use super::description::{Description, Home, SourceKind, TrustKind};
+use super::description::{Description, Home, SourceKind, StoreKind, TrustKind};
 use super::node::Place;
 use crate::cluster::Object;
 use crate::os::files::{resolve, shown};
@@ -84,7 +84,7 @@ fn in_cluster(certificates: &[(Place, Description)]) -> Vec<(Place, Problem)> {
     for (place, description) in certificates {
         let mut refuse =
             |cause: String, fix: &str| faults.push((*place, Problem::new(cause, fix).at(&description.name)));
-        for object in description.secrets().map(|secret| &secret.object) {
+        for object in description.store.iter().filter_map(StoreKind::secret) {
             if let Some(other) = writers.insert(object, description) {
                 refuse(format!("{object} is also a store of {}", other.name), "give each its own Secret");
             } else if homes.contains(object) {

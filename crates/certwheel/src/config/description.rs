@@ -10,6 +10,7 @@ use certwheel_core::schedule::Renewal;
 use certwheel_core::spec::{Proof, Target};
 use certwheel_core::time::SignedDuration;
 
+use crate::cluster::kubeconfig::{Credential, Location};
 use crate::cluster::secret::Metadata;
 use crate::cluster::{Kind, Object, Right};
 use crate::daemon::events::Events;
@@ -18,6 +19,7 @@ use crate::os::hooks::Hooks;
 use crate::reload::http::Http;
 use crate::reload::signal::Signaller;
 use crate::source::controller::Link;
+use crate::source::{cert_manager, csr, etcd, step_ca};
 use crate::store::files::Folder;
 use crate::store::secret::Secret;
 use crate::store::{Contents, Password};
@@ -55,6 +57,10 @@ pub enum SourceKind {
         touch_pods: bool,
     },
     Exec(Program, Duration),
+    Etcd(etcd::Settings),
+    Csr(csr::Settings),
+    CertManager(cert_manager::Settings),
+    StepCa(step_ca::Settings),
     /// For a sidecar.
     Controller(Arc<Link>),
 }
@@ -77,6 +83,7 @@ pub enum TrustKind {
 pub enum StoreKind {
     Files(Arc<Folder>),
     Secret(Arc<Secret>),
+    Kubeconfig(Arc<Credential>),
 }
 
 #[derive(Clone, Debug)]
@@ -110,11 +117,36 @@ impl Description {
             SourceKind::OwnCa(paths) | SourceKind::Files(paths) => {
                 [&paths.cert, &paths.key].into_iter().chain(&paths.ca).collect()
             }
-            SourceKind::BuiltIn { .. }
-            | SourceKind::Secret { .. }
-            | SourceKind::Exec(..)
-            | SourceKind::Controller(_) => Vec::new(),
+            SourceKind::Etcd(settings) => settings.files().collect(),
+            SourceKind::Csr(settings) => {
+                let kubeconfigs = self
+                    .kubeconfigs()
+                    .filter_map(|location| if let Location::File(path) = location { Some(path) } else { None });
+                settings.ca.iter().chain(kubeconfigs).collect()
+            }
+            SourceKind::StepCa(step_ca::Settings {
+                login: step_ca::Login::Token(path) | step_ca::Login::Provisioner(_, step_ca::Password::File(path)),
+                ..
+            }) => vec![path],
+            _ => Vec::new(),
         }
+    }
+
+    pub fn credential(&self) -> Option<&Arc<Credential>> {
+        self.store
+            .iter()
+            .find_map(|kind| if let StoreKind::Kubeconfig(credential) = kind { Some(credential) } else { None })
+    }
+
+    /// The Secret that its first store is, or is in.
+    pub fn first_secret(&self) -> Option<&Object> {
+        self.store.first()?.secret()
+    }
+
+    fn kubeconfigs(&self) -> impl Iterator<Item = &Location> {
+        self.credential().into_iter().flat_map(|credential| {
+            [&credential.location].into_iter().chain(&credential.fallback).chain(&credential.bootstrap)
+        })
     }
 
     /// Where the application finds the certificate.
@@ -126,13 +158,15 @@ impl Description {
         }
     }
 
-    /// A supplied Secret's record lives beside it, unless this machine's files are involved.
+    /// With no built-in CA to live with, a record lives beside the certificate's Secret.
     pub fn home(&self) -> Home {
         match &self.source {
             SourceKind::BuiltIn { home, .. } => home.clone(),
             SourceKind::Secret { secret, .. } if !self.uses_this_machine() => {
-                let beside = self.secrets().next().map_or(secret, |store| &store.object);
-                Home::in_secret(Object { name: format!("{}-certwheel", beside.name), ..beside.clone() })
+                Home::beside(self.first_secret().unwrap_or(secret))
+            }
+            SourceKind::Etcd(_) | SourceKind::Csr(_) | SourceKind::CertManager(_) | SourceKind::StepCa(_) => {
+                self.first_secret().map_or(Home::StateFolder, Home::beside)
             }
             _ => Home::StateFolder,
         }
@@ -175,9 +209,17 @@ impl Description {
         if let Home::Secret(home) = self.home() {
             rights.push(home.1.rights(&home.0));
         }
-        if let SourceKind::Secret { secret, .. } = &self.source {
-            rights.push(secret.rights(READ));
-        }
+        rights.push(match &self.source {
+            SourceKind::Secret { secret, .. } => secret.rights(READ),
+            SourceKind::Csr(settings) => settings.rights(),
+            SourceKind::CertManager(settings) => settings.rights(),
+            SourceKind::StepCa(step_ca::Settings {
+                login: step_ca::Login::Provisioner(_, step_ca::Password::Secret(secret, _)),
+                ..
+            }) => secret.object.rights(&["get"]),
+            _ => Vec::new(),
+        });
+        rights.extend(self.credential().map(|credential| credential.rights()));
         rights.extend(self.trust.iter().map(|kind| match kind {
             TrustKind::File(_) => Vec::new(),
             TrustKind::CaBundle { object, .. } => object.rights(&["get", "watch", "patch"]),
@@ -214,22 +256,46 @@ impl SourceKind {
             Self::Files(_) => "files",
             Self::Secret { .. } => "secret",
             Self::Exec(..) => "exec",
+            Self::Etcd(_) => "etcd",
+            Self::Csr(_) => "csr",
+            Self::CertManager(_) => "certManager",
+            Self::StepCa(_) => "stepCa",
             Self::Controller(_) => "sidecar",
         }
     }
 
     /// Whether certwheel makes the key and says what the leaf holds.
     pub fn signs(&self) -> bool {
-        matches!(self, Self::BuiltIn { .. } | Self::OwnCa(_))
+        !self.is_supplied() && !matches!(self, Self::Exec(..))
     }
 
     /// Whether someone else renews it.
     pub fn is_supplied(&self) -> bool {
-        matches!(self, Self::Files(_) | Self::Secret { .. })
+        matches!(self, Self::Files(_) | Self::Secret { .. } | Self::Etcd(_))
+    }
+}
+
+impl StoreKind {
+    pub fn secret(&self) -> Option<&Object> {
+        match self {
+            Self::Secret(secret) => Some(&secret.object),
+            Self::Kubeconfig(credential) => {
+                if let Location::Secret(object) = &credential.location {
+                    Some(object)
+                } else {
+                    None
+                }
+            }
+            Self::Files(_) => None,
+        }
     }
 }
 
 impl Home {
+    fn beside(secret: &Object) -> Self {
+        Self::in_secret(Object { name: format!("{}-certwheel", secret.name), ..secret.clone() })
+    }
+
     pub fn in_secret(secret: Object) -> Self {
         Self::Secret(Box::new((secret, Metadata::default())))
     }

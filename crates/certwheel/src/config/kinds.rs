@@ -13,23 +13,28 @@ use certwheel_core::time::{SECOND, SignedDuration};
 use hyper::Method;
 
 use super::description::{Home, ReloadKind, SourceKind, StoreKind, TrustKind};
-use super::objects;
 use super::reader::{Fields, Setting};
+use super::{objects, outside};
 use crate::cluster::Kind;
 use crate::os::command::{DEFAULT_TIMEOUT, Paths, Program};
+use crate::os::http::parse_url;
 use crate::os::signal::Signal;
-use crate::reload::http::{Http, parse_url};
+use crate::reload::http::Http;
 use crate::reload::signal::{Signaller, Target, parse_pid};
 use crate::store::files::Folder;
 use crate::store::{Contents, FileNames, Password};
 
-/// With its `settle`.
-pub fn source(setting: Setting<'_>) -> Option<(SourceKind, Option<SignedDuration>)> {
-    let kind = setting.kind(&["ca", "files", "secret", "exec"])?;
+/// With its `settle`. `kubeconfig` is the store of that kind, which the source shares.
+pub fn source(setting: Setting<'_>, kubeconfig: Option<Setting<'_>>) -> Option<(SourceKind, Option<SignedDuration>)> {
+    let kind = setting.kind(&["ca", "files", "secret", "exec", "etcd", "csr", "certManager", "stepCa"])?;
     let fields = kind.fields(match kind.key() {
         "ca" => &["lifetime", "settle", "bridge", "secret", "cert", "key", "ca"],
         "secret" => &["namespace", "name", "settle", "touchPods"],
         "files" => &["cert", "key", "ca", "settle"],
+        "etcd" => &["endpoints", "api", "cert", "key", "ca", "tls", "username", "passwordFile", "settle"],
+        "csr" => &["signerName", "approve", "timeout", "ca", "profile", "bootstrap", "fallback", "settle"],
+        "certManager" => &["namespace", "issuerRef", "settle"],
+        "stepCa" => &["url", "fingerprint", "provisioner", "passwordFile", "passwordSecret", "tokenFile", "settle"],
         _ => &["command", "timeout", "settle"],
     });
     let settle = fields.get("settle").and_then(|settle| settle.duration(SignedDuration::ZERO));
@@ -57,6 +62,10 @@ pub fn source(setting: Setting<'_>) -> Option<(SourceKind, Option<SignedDuration
             secret: objects::named(&fields, &Kind::SECRET)?,
         },
         "files" => SourceKind::Files(paths(&fields)?),
+        "etcd" => outside::etcd(&fields)?,
+        "csr" => outside::csr(&fields, kubeconfig)?,
+        "certManager" => outside::cert_manager(&fields)?,
+        "stepCa" => outside::step_ca(&fields)?,
         _ => command(&fields).map(|(program, timeout)| SourceKind::Exec(program, timeout))?,
     };
     Some((source, settle))
@@ -72,9 +81,13 @@ pub fn trust(setting: Setting<'_>) -> Option<TrustKind> {
 }
 
 pub fn store(setting: Setting<'_>) -> Option<StoreKind> {
-    let kind = setting.kind(&["files", "secret"])?;
-    if kind.key() == "secret" {
-        return objects::secret_store(kind);
+    let kind = setting.kind(&["files", "secret", "kubeconfig"])?;
+    match kind.key() {
+        "secret" => return objects::secret_store(kind),
+        "kubeconfig" => {
+            return kind.refuse("it must be the only store, and needs source `csr`", "write `source: {csr: {}}`");
+        }
+        _ => {}
     }
     let fields = kind.fields(&["dir", "owner", "mode", "fileNames", "formats"]);
     let owner = fields.get("owner").and_then(Setting::parse).unwrap_or_default();
@@ -162,7 +175,7 @@ fn password(setting: Setting<'_>) -> Option<Password> {
     match (fields.get("passwordFile"), fields.get("passwordSecret")) {
         (Some(_), Some(second)) => second.refuse("`passwordFile` is given too", "keep one of them"),
         (Some(file), None) => file.path().map(Password::File),
-        (None, Some(secret)) => objects::password(secret),
+        (None, Some(secret)) => objects::secret_key(secret).map(|(object, key)| Password::Secret(object, key)),
         (None, None) => Some(Password::Default),
     }
 }

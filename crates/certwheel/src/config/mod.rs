@@ -6,6 +6,7 @@ mod description;
 mod kinds;
 mod node;
 mod objects;
+mod outside;
 mod reader;
 #[cfg(test)]
 mod tests;

@@ -10,11 +10,12 @@ use certwheel_core::time::{MINUTE, SignedDuration};
 
 use super::description::{ReloadKind, StoreKind, TrustKind};
 use super::reader::{Fields, Setting};
+use crate::cluster::kubeconfig::Credential;
 use crate::cluster::secret::Metadata;
 use crate::cluster::{Kind, Object, parse_name};
 use crate::daemon::events::Events;
 use crate::reload::restart;
-use crate::store::Password;
+
 use crate::store::secret::Secret;
 use crate::trust::ca_bundle;
 
@@ -31,10 +32,14 @@ const SUBJECTS: [&Kind; 7] = [
 
 /// From the keys `namespace` and `name`.
 pub fn named(fields: &Fields<'_>, kind: &'static Kind) -> Option<Object> {
-    let namespace = fields
+    let namespace = namespace(fields);
+    Some(Object { kind, name: name(fields)?, namespace: if *kind == Kind::SEED { String::new() } else { namespace? } })
+}
+
+pub fn namespace(fields: &Fields<'_>) -> Option<String> {
+    fields
         .get("namespace")
-        .map_or_else(|| Some(fields.whole.default_namespace().into()), |namespace| namespace.with(parse_name));
-    Some(Object { kind, name: name(fields)?, namespace: namespace? })
+        .map_or_else(|| Some(fields.whole.cluster().default_namespace().into()), |namespace| namespace.with(parse_name))
 }
 
 pub fn touch_pods(fields: &Fields<'_>) -> bool {
@@ -72,10 +77,10 @@ pub fn secret_store(setting: Setting<'_>) -> Option<StoreKind> {
     })))
 }
 
-pub fn password(setting: Setting<'_>) -> Option<Password> {
+pub fn secret_key(setting: Setting<'_>) -> Option<(Object, String)> {
     let fields = setting.fields(&["namespace", "name", "key"]);
     let key = fields.get("key").and_then(|key| key.with(parse_key)).unwrap_or_else(|| "password".into());
-    Some(Password::Secret(named(&fields, &Kind::SECRET)?, key))
+    Some((named(&fields, &Kind::SECRET)?, key))
 }
 
 pub fn restart(setting: Setting<'_>) -> Option<ReloadKind> {
@@ -98,21 +103,27 @@ pub fn service(setting: Setting<'_>, server_name: Option<String>, starttls: Opti
 }
 
 /// `own` is the certificate's Secret, if it has one.
-pub fn events(setting: Setting<'_>, own: Option<&Object>) -> Option<Arc<Events>> {
-    let fields = setting.fields(&["object", "reason", "messages"]);
+pub fn events(setting: Setting<'_>, own: Option<&Object>, credential: Option<&Arc<Credential>>) -> Option<Arc<Events>> {
+    let fields = setting.fields(&["object", "reason", "messages", "component", "cluster"]);
+    let component = fields.get("component").and_then(|component| component.with(parse_key));
+    let remote =
+        fields.get("cluster").filter(|cluster| cluster.one_of(&[("local", false), ("remote", true)]) == Some(true));
+    let remote = remote.and_then(|cluster| {
+        credential.cloned().or_else(|| cluster.refuse("only a kubeconfig leads to a remote cluster", "leave it out"))
+    });
     let reason = fields.get("reason").and_then(|reason| reason.with(parse_key));
     let messages = fields.get("messages").map(|messages| messages.fields(&["bootstrap", "rotated", "failed"]));
     let [on_bootstrap, on_rotation, on_failure] =
         ["bootstrap", "rotated", "failed"].map(|key| Some(messages.as_ref()?.get(key)?.text()?.into()));
-    let object = match own.filter(|_| fields.get("object").is_none()) {
+    let object = match own.filter(|_| fields.get("object").is_none() && remote.is_none()) {
         Some(own) => own.clone(),
         None => {
             let object =
                 fields.require("object", "{kind: Deployment, name: web}")?.fields(&["kind", "namespace", "name"]);
-            named(&object, kind(&object, &SUBJECTS)?)?
+            named(&object, kind(&object, &[&SUBJECTS[..], &[&Kind::SEED]].concat())?)?
         }
     };
-    Some(Arc::new(Events { object, reason, on_bootstrap, on_rotation, on_failure }))
+    Some(Arc::new(Events { object, reason, on_bootstrap, on_rotation, on_failure, component, remote }))
 }
 
 fn name(fields: &Fields<'_>) -> Option<String> {

@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::text::quote;
@@ -44,7 +45,7 @@ const SYNONYMS: [(&str, &str); 24] = [
 pub struct Reader<'a> {
     /// Where relative paths start.
     base: &'a Path,
-    cluster: &'a Cluster,
+    cluster: &'a Arc<Cluster>,
     faults: RefCell<Vec<(Place, Problem)>>,
 }
 
@@ -63,7 +64,7 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(base: &'a Path, cluster: &'a Cluster) -> Self {
+    pub fn new(base: &'a Path, cluster: &'a Arc<Cluster>) -> Self {
         Self { base, cluster, faults: RefCell::default() }
     }
 
@@ -89,8 +90,8 @@ impl<'a> Setting<'a> {
         self.node.place
     }
 
-    pub fn default_namespace(self) -> &'a str {
-        self.reader.cluster.default_namespace()
+    pub fn cluster(self) -> &'a Arc<Cluster> {
+        self.reader.cluster
     }
 
     pub fn is_list(self) -> bool {
@@ -171,6 +172,13 @@ impl<'a> Setting<'a> {
             Value::List(items) => items.iter().map(|node| Self { node, ..self }).collect(),
             Value::Text(_) | Value::Map(_) => vec![self],
         }
+    }
+
+    /// Of a map with one key. It notes no fault.
+    pub fn sole_entry(self) -> Option<Self> {
+        let Value::Map(map) = &self.node.value else { return None };
+        let [(key, node)] = &map[..] else { return None };
+        Some(Self { key: key.as_text()?, node, ..self })
     }
 
     /// The values of a map whose keys are the user's own.

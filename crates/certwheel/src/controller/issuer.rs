@@ -1,6 +1,7 @@
 //! One version of an Authority's object: what signs for it, and what it allows.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
@@ -12,17 +13,22 @@ use certwheel_core::record::Record;
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, human};
 use serde_json::Value;
 
-use super::api::authority::{FORCE, Spec, Status};
+use super::api::authority::{FORCE, IssuerRef, Spec, Status};
 use super::api::{self, Labels, duration};
 use super::directory::Directory;
 use super::shelf::OfAuthority;
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Cached, annotation, text, version};
-use crate::engine::Source;
+use crate::engine::{Order, Outside, Reply, Source};
 use crate::inject::CONTROLLER_ROOTS;
 use crate::source::built_in::BuiltIn;
+use crate::source::cert_manager::{self, CertManager};
 use crate::source::own_ca::OwnCa;
+use crate::source::step_ca::{self, Login, Password, StepCa};
 use crate::state::Ledger;
+
+/// Less than a sidecar waits for its answer.
+const RELAY_WAITS: Duration = Duration::from_secs(10);
 
 pub struct Issuer {
     pub name: Arc<str>,
@@ -36,7 +42,7 @@ pub struct Issuer {
     pub force: String,
     /// The longest `maxLifetime` that it has had, in seconds.
     pub longest: i64,
-    /// The built-in CA's state, or the user's own CA.
+    /// The built-in CA's state, the user's own CA, or step-ca's password.
     pub secret: Arc<Cached>,
     /// Of the built-in CA.
     pub ledger: Arc<Ledger>,
@@ -66,7 +72,8 @@ impl Issuer {
         let rules = read.as_ref().map_err(Clone::clone).and_then(Rules::read);
         let (spec, status) = (read.unwrap_or_default(), api::read::<Status>(&object["status"]).unwrap_or_default());
         let renew = Some(annotation(object, RENEW)).filter(|value| !value.is_empty()).map(str::to_owned);
-        let own = spec.source.ca.secret_name.as_deref();
+        let password = spec.source.step_ca.as_ref().map(|step_ca| &step_ca.password_secret.name);
+        let own = spec.source.ca.secret_name.as_ref().or(password);
         let secret = directory.own_secret(own.unwrap_or(&format!("certwheel-authority-{name}")));
         let longest = rules.as_ref().map_or(0, |rules| rules.longest.as_secs()).max(status.longest_lifetime_seconds);
 
@@ -77,9 +84,13 @@ impl Issuer {
             ..OfAuthority::new(directory.cluster.clone(), &name, secret.clone())
         };
         let ledger = Arc::new(Ledger::new(&name, Box::new(shelf)));
-        let source: Box<dyn Source> = match own {
-            Some(_) => Box::new(OwnCa { supplier: Box::new(secret.clone()), place: secret.object.to_string() }),
-            None => Box::new(BuiltIn { ledger: ledger.clone(), bridge: spec.source.ca.bridge.unwrap_or(true) }),
+        let built_in = || {
+            Box::new(BuiltIn { ledger: ledger.clone(), bridge: spec.source.ca.bridge.unwrap_or(true) })
+                as Box<dyn Source>
+        };
+        let (source, rules) = match other_source(directory, &spec, &secret) {
+            Ok(source) => (source.unwrap_or_else(built_in), rules),
+            Err(problem) => (built_in(), Err(problem)),
         };
         Self {
             uid: text(&object["metadata"]["uid"]).into(),
@@ -99,7 +110,7 @@ impl Issuer {
     }
 
     pub fn is_built_in(&self) -> bool {
-        self.spec.source.ca.secret_name.is_none()
+        self.spec.source.is_built_in()
     }
 
     pub fn check_namespace(&self, namespace: &str, labels: &Labels) -> Result<(), Problem> {
@@ -130,6 +141,39 @@ impl Issuer {
         Ok(Request { names, subject, usages: Default::default(), key_type: Default::default(), lifetime })
     }
 
+    /// The chain and the roots from an outside issuer, for a caller who waits and whose request is its own.
+    pub async fn relay(self: &Arc<Self>, csr: Csr, request: Request) -> Result<Reply, Problem> {
+        if !csr.is_within(&request) {
+            let fix = "leave out every extension but the names, and all of the subject but a common name";
+            return Ok(Reply::Refused(Problem::new("the request holds more than an outside issuer may be shown", fix)));
+        }
+        let issuer = self.clone();
+        // A task of its own, so that the request is withdrawn even if the caller leaves.
+        let work = tokio::spawn(async move {
+            let outside = issuer.source.outside().ok_or_else(|| Problem::internal("this Authority signs by itself"))?;
+            let (ticket, deadline) = (outside.ticket(&csr, &request), Instant::now() + RELAY_WAITS);
+            let mut reply = outside.submit(Order { ticket: &ticket, csr: &csr, request: &request, renews: None }).await;
+            while matches!(reply, Ok(Reply::Pending(_))) && Instant::now() < deadline {
+                tokio::time::sleep(RELAY_WAITS / 50).await;
+                reply = outside.collect(&ticket).await;
+            }
+            outside.withdraw(&ticket).await;
+            match reply.map_err(|problem| issuer.about(&problem))? {
+                Reply::Pending(what) => Err(issuer.about(&Problem::new(
+                    format!("gave up waiting for {what}"),
+                    "have requests approved and signed at once",
+                ))),
+                Reply::Granted { chain, .. }
+                    if chain.first().is_none_or(|leaf| leaf.public_key_der() != csr.public_key_der()) =>
+                {
+                    Err(issuer.about(&Problem::new("the issuer's answer is for another key", "check the issuer")))
+                }
+                reply => Ok(reply),
+            }
+        });
+        work.await.map_err(Problem::internal)?
+    }
+
     fn about(&self, problem: &Problem) -> Problem {
         problem.clone().at(format!("Authority {}", self.name))
     }
@@ -154,9 +198,41 @@ impl Source for Arc<Issuer> {
         self.checked(self.source.confirm(record, now).await)
     }
 
+    fn outside(&self) -> Option<&dyn Outside> {
+        self.source.outside()
+    }
+
     async fn sign(&self, csr: &Csr, request: &Request, now: Timestamp) -> Result<Cert, Problem> {
         self.source.sign(csr, request, now).await
     }
+}
+
+/// `None` for the built-in CA.
+fn other_source(directory: &Directory, spec: &Spec, secret: &Arc<Cached>) -> Result<Option<Box<dyn Source>>, Problem> {
+    Ok(Some(match (&spec.source.step_ca, &spec.source.cert_manager) {
+        (Some(given), _) => Box::new(StepCa::new(step_ca::Settings {
+            url: step_ca::parse_url(&given.url).map_err(|problem| problem.at("url"))?,
+            fingerprint: step_ca::parse_fingerprint(&given.fingerprint)?,
+            login: Login::Provisioner(
+                given.provisioner.clone(),
+                Password::Secret(secret.clone(), given.password_secret.key()),
+            ),
+        })),
+        (_, Some(_)) if spec.config_map.is_some() => {
+            return Err(Problem::new(
+                "configMap: cert-manager tells its roots only with a certificate",
+                "leave it out, and mount a Secret's ca.crt",
+            ));
+        }
+        (_, Some(given)) => {
+            let (IssuerRef { name, kind, group }, cluster) = (&given.issuer_ref, &directory.cluster);
+            let settings =
+                cert_manager::Settings::new(cluster.default_namespace(), name, kind.as_deref(), group.as_deref())?;
+            Box::new(CertManager(settings, cluster.clone()))
+        }
+        _ if spec.source.is_built_in() => return Ok(None),
+        _ => Box::new(OwnCa { supplier: Box::new(secret.clone()), place: secret.object.to_string() }),
+    }))
 }
 
 impl Rules {

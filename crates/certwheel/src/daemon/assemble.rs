@@ -10,6 +10,7 @@ use certwheel_core::pki::Fingerprint;
 use certwheel_core::spec::{About, Place, Repeat, Spec};
 use certwheel_core::time::{MINUTE, SECOND};
 
+use crate::cluster::kubeconfig::Location;
 use crate::cluster::{Cluster, Object};
 use crate::config::{Config, Description, Home, ReloadKind, SourceKind, StoreKind, TrustKind};
 use crate::engine::{Certificate, Hook, Reload, Source, Store, Trust, Verify};
@@ -54,6 +55,14 @@ pub fn record_id(config: &Config, description: &Description) -> String {
         }
         (Some(StoreKind::Secret(secret)), _) => {
             (secret.object.name.clone(), Fingerprint::of(secret.object.to_string().as_bytes()))
+        }
+        (Some(StoreKind::Kubeconfig(credential)), _) => {
+            let place = if let Location::File(path) = &credential.location {
+                shown(&resolve(path))
+            } else {
+                credential.location.to_string()
+            };
+            ("kubeconfig".into(), Fingerprint::of_parts([place, credential.context.clone().unwrap_or_default()]))
         }
         (None, SourceKind::Secret { secret, .. }) if is_shared => {
             (secret.name.clone(), Fingerprint::of_parts([&secret.to_string(), &description.name]))
@@ -135,6 +144,12 @@ impl Workshop {
                 supplier: Box::new(source::files::Files(paths)),
             }),
             SourceKind::Controller(link) => Box::new(link),
+            SourceKind::Etcd(settings) => Box::new(Arc::new(source::etcd::Etcd::new(settings))),
+            SourceKind::Csr(settings) => Box::new(source::csr::SigningRequest::new(settings, self.cluster.clone())),
+            SourceKind::CertManager(settings) => {
+                Box::new(source::cert_manager::CertManager(settings, self.cluster.clone()))
+            }
+            SourceKind::StepCa(settings) => Box::new(source::step_ca::StepCa::new(settings)),
             SourceKind::Files(paths) => Box::new(source::files::Files(paths)),
             SourceKind::Secret { secret, .. } => {
                 Box::new(source::secret::Supplier { cluster: self.cluster.clone(), secret })
@@ -167,6 +182,9 @@ impl Workshop {
             StoreKind::Files(folder) => {
                 Box::new(store::files::InFolder(self.for_its_user(folder), self.cluster.clone()))
             }
+            StoreKind::Kubeconfig(credential) => {
+                Box::new(store::kubeconfig::InKubeconfig(credential, self.cluster.clone()))
+            }
             StoreKind::Secret(secret) => Box::new(store::secret::InSecret(secret, self.cluster.clone())),
         }
     }
@@ -193,7 +211,7 @@ impl Workshop {
         }
     }
 
-    /// In order: pods are touched, the user's reloads run, then the application's, then the hook.
+    /// In order: pods are touched or a bootstrap is cleaned up, the user's reloads run, then the application's, then the hook.
     fn reloads(&self, id: &str, description: &Description, context: &Arc<Context>) -> Vec<(Box<dyn Reload>, Repeat)> {
         let touch = |mounted: &Object| {
             Box::new(reload::touch::Touch { cluster: self.cluster.clone(), mounted: mounted.clone() })
@@ -201,6 +219,10 @@ impl Workshop {
         };
         let mut reloads: Vec<(Box<dyn Reload>, Repeat)> =
             description.mounted().into_iter().map(|mounted| (touch(mounted), Repeat::WhileStale)).collect();
+        if let Some(credential) = description.credential().filter(|credential| credential.bootstrap.is_some()) {
+            reloads
+                .push((Box::new(reload::bootstrap::CleanUp(credential.clone(), self.cluster.clone())), Repeat::Never));
+        }
         let starts_later = matches!(description.source, SourceKind::Controller(_));
         reloads.extend(description.reload.iter().map(|kind| self.reload(id, kind, context)).map(|(reload, repeat)| {
             (if starts_later { Box::new(reload::NotAtFirst(reload)) } else { reload }, repeat)
@@ -278,6 +300,11 @@ fn places(description: &Description) -> Vec<Place> {
             ca: folder.contents.names.ca.to_string(),
         },
         StoreKind::Secret(secret) => in_secret(&secret.object, false),
+        StoreKind::Kubeconfig(credential) => {
+            let context =
+                credential.context.as_ref().map(|context| format!(" (context {context})")).unwrap_or_default();
+            Place::Kubeconfig(format!("{}{context}", credential.location))
+        }
     };
     match &description.source {
         SourceKind::Files(paths) if description.store.is_empty() => {

@@ -148,7 +148,7 @@ impl Report for Board {
         }
         match (self.entries().certificates.get_mut(&certificate.id), event) {
             (Some(summary), Event::Rotated { is_first: false, .. }) => summary.rotations += 1,
-            (Some(summary), Event::Failed(fault)) => Part::STAGES
+            (Some(summary), Event::Failed(fault, _)) => Part::STAGES
                 .iter()
                 .zip(&mut summary.failures)
                 .for_each(|(stage, count)| *count += u64::from(*stage == fault.part.stage())),

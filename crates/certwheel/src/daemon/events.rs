@@ -1,26 +1,34 @@
 //! `events`: telling a cluster's users what happened, where `kubectl describe` shows it.
 
+use std::sync::Arc;
+
+use certwheel_core::Problem;
 use certwheel_core::record::Part;
-use certwheel_core::time::{Timestamp, TimestampExt};
+use certwheel_core::time::{Timestamp, TimestampExt, relative};
 use serde_json::json;
 use tracing::warn;
 
+use crate::cluster::kubeconfig::Credential;
 use crate::cluster::{Cluster, Kind, Object, Right, text};
 use crate::engine::Event;
 
 const MAX_MESSAGE: usize = 1_000;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Events {
     pub object: Object,
     pub reason: Option<String>,
     pub on_bootstrap: Option<String>,
     pub on_rotation: Option<String>,
     pub on_failure: Option<String>,
+    /// Who the Events say that they are from.
+    pub component: Option<String>,
+    /// With one, they go to the cluster that it leads to.
+    pub remote: Option<Arc<Credential>>,
 }
 
 pub struct Notice {
-    pub object: Object,
+    pub to: Events,
     /// Of the object. If it is not known, it is looked up.
     pub uid: Option<String>,
     pub is_warning: bool,
@@ -30,11 +38,28 @@ pub struct Notice {
 
 impl Events {
     pub fn on(object: Object) -> Self {
-        Self { object, reason: None, on_bootstrap: None, on_rotation: None, on_failure: None }
+        Self {
+            object,
+            reason: None,
+            on_bootstrap: None,
+            on_rotation: None,
+            on_failure: None,
+            component: None,
+            remote: None,
+        }
     }
 
     pub fn rights(&self) -> Vec<Right> {
-        [self.object.rights(&["get"]), self.object.all(&Kind::EVENT).rights(&["create"])].concat()
+        if self.remote.is_some() {
+            Vec::new()
+        } else {
+            [self.object.rights(&["get"]), self.place().rights(&["create"])].concat()
+        }
+    }
+
+    /// kubectl looks in `default` for the Events of a cluster-wide object.
+    fn place(&self) -> Object {
+        Object::new(&Kind::EVENT, if self.object.namespace.is_empty() { "default" } else { &self.object.namespace }, "")
     }
 
     /// A failure that goes on is told at its 1st, 2nd, 4th, 8th... try.
@@ -53,9 +78,12 @@ impl Events {
                     }),
                 )
             }
-            Event::Failed(fault) if fault.count.is_power_of_two() => {
+            Event::Failed(fault, not_after) if fault.count.is_power_of_two() => {
                 let lead = self.on_failure.clone().unwrap_or_else(|| format!("{name}: {} failed:", fault.part.stage()));
-                ("CertificateFailed", format!("{lead} {}", fault.problem))
+                let left = not_after
+                    .map(|end| format!("the certificate's end is {} ({end}): ", relative(end, Timestamp::now())))
+                    .unwrap_or_default();
+                ("CertificateFailed", format!("{lead} {left}{}", fault.problem))
             }
             Event::Reloaded { part: Part::Escalate(_), reason } => {
                 ("CertificateEscalated", format!("{name}: escalated, since {reason}"))
@@ -63,9 +91,9 @@ impl Events {
             _ => return None,
         };
         Some(Notice {
-            object: self.object.clone(),
+            to: self.clone(),
             uid: None,
-            is_warning: matches!(event, Event::Failed(_)),
+            is_warning: matches!(event, Event::Failed(..)),
             reason: self.reason.clone().unwrap_or_else(|| reason.into()),
             message,
         })
@@ -75,26 +103,31 @@ impl Events {
 impl Notice {
     /// An Event that cannot be sent is only logged: it must not hold a rotation up.
     pub async fn send(self, cluster: &Cluster) {
-        let (Self { object, reason, message, .. }, now) = (&self, Timestamp::now());
+        if let Err(problem) = self.try_to_send(cluster).await {
+            warn!(event = "warning", fix = %problem.fix, "an Event was not sent: {}", problem.cause);
+        }
+    }
+
+    async fn try_to_send(&self, local: &Cluster) -> Result<(), Problem> {
+        let (Self { to: Events { object, component, remote, .. }, reason, message, .. }, now) =
+            (self, Timestamp::now());
+        let remote = if let Some(credential) = remote { Some(credential.connect(local).await?.0) } else { None };
+        let cluster = remote.as_ref().unwrap_or(local);
         let uid = match self.uid.clone() {
             None => cluster.get(object).await.ok().flatten().map(|found| text(&found["metadata"]["uid"]).into()),
             known => known,
         };
-        // That is where kubectl looks for the Events of a cluster-wide object.
-        let namespace = if object.namespace.is_empty() { "default" } else { &object.namespace };
         let event = json!({
             "metadata": {"generateName": "certwheel-"},
             "involvedObject": {"apiVersion": object.kind.api_version(), "kind": object.kind.name, "namespace": object.namespace, "name": object.name, "uid": uid},
             "type": if self.is_warning { "Warning" } else { "Normal" },
             "reason": reason,
             "message": message.chars().take(MAX_MESSAGE).collect::<String>(),
-            "source": {"component": "certwheel"},
+            "source": {"component": component.as_deref().unwrap_or("certwheel")},
             "firstTimestamp": now.whole(),
             "lastTimestamp": now.whole(),
             "count": 1,
         });
-        if let Err(problem) = cluster.write(&Object::new(&Kind::EVENT, namespace, ""), &event).await {
-            warn!(event = "warning", fix = %problem.fix, "an Event was not sent: {}", problem.cause);
-        }
+        cluster.write(&self.to.place(), &event).await.map(drop)
     }
 }

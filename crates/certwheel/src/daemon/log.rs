@@ -99,7 +99,7 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
         Event::Waiting { cause } => info!(name, event = "waiting", "waiting for the application to start: {cause}"),
         Event::Verified { leaf } => info!(name, event = "verified", %leaf, "verified: {} is served", leaf.short()),
         Event::Warned(problem) => warn!(name, event = "warning", fix = %problem.fix, "{}", problem.cause),
-        Event::Failed(fault) => {
+        Event::Failed(fault, _) => {
             let stage = fault.part.stage();
             let retry = fault
                 .retry_at

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::{Mark, Policy};
 use certwheel_core::facts::{Held, Offer, Reloaded, Sighting, Trusted};
-use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, PrivateKey, Request};
+use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, Pair, PrivateKey, Request};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Delivery, Record, Stored};
 use certwheel_core::spec::Spec;
@@ -70,6 +70,11 @@ pub trait Source: Send + Sync {
         Err(Problem::internal("this source has no CA to create"))
     }
 
+    /// Follows [`Offer::Issuer`].
+    fn outside(&self) -> Option<&dyn Outside> {
+        None
+    }
+
     /// Follows [`Offer::Signer`].
     async fn sign(&self, _csr: &Csr, _request: &Request, _now: Timestamp) -> Result<Cert, Problem> {
         Err(Problem::internal("this source does not sign"))
@@ -79,6 +84,58 @@ pub trait Source: Send + Sync {
     async fn ask(&self, _occasion: Occasion<'_>) -> Result<(), Problem> {
         Err(Problem::internal("this source takes no requests"))
     }
+}
+
+/// An issuer that is not certwheel. Whatever it answers is checked before it is used.
+#[async_trait]
+pub trait Outside: Send + Sync {
+    /// Fills in what `request` leaves open.
+    async fn complete(&self, request: &Request) -> Result<Request, Problem> {
+        Ok(request.clone())
+    }
+
+    /// Names the request before it is sent, so that it can be taken back after a crash.
+    fn ticket(&self, csr: &Csr, _request: &Request) -> String {
+        plain_ticket(csr)
+    }
+
+    /// How long a request may be pending.
+    fn patience(&self) -> SignedDuration {
+        SignedDuration::from_mins(15)
+    }
+
+    async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem>;
+
+    /// An error here is a passing one, and the request stands.
+    async fn collect(&self, _ticket: &str) -> Result<Reply, Problem> {
+        Ok(Reply::Refused(Problem::internal("this issuer answers at once")))
+    }
+
+    /// Removes a request that is answered or given up, as far as it can.
+    async fn withdraw(&self, _ticket: &str) {}
+}
+
+#[derive(Clone, Copy)]
+pub struct Order<'a> {
+    pub ticket: &'a str,
+    pub csr: &'a Csr,
+    pub request: &'a Request,
+    /// The valid pair that this one is to replace, if it was asked for in the same way.
+    pub renews: Option<&'a Pair>,
+}
+
+pub fn plain_ticket(csr: &Csr) -> String {
+    format!("certwheel-{}", Fingerprint::of(&csr.public_key_der()).short())
+}
+
+pub enum Reply {
+    Granted {
+        chain: Vec<Cert>,
+        roots: Vec<Cert>,
+    },
+    /// With what it waits for.
+    Pending(String),
+    Refused(Problem),
 }
 
 /// Why a leaf is about to be issued.

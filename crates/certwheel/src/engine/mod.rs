@@ -6,6 +6,7 @@
 mod authority;
 mod errand;
 mod kinds;
+mod order;
 mod pass;
 mod queue;
 mod report;
@@ -26,7 +27,10 @@ use tokio::sync::{mpsc, oneshot};
 
 pub use self::authority::{Push, Standing, advance, survey};
 pub use self::errand::{Again, Errands};
-pub use self::kinds::{Certificate, Change, Hook, Host, Occasion, Reload, Source, Store, Trust, Verify, Wake, Written};
+pub use self::kinds::{
+    Certificate, Change, Hook, Host, Occasion, Order, Outside, Reload, Reply, Source, Store, Trust, Verify, Wake,
+    Written, plain_ticket,
+};
 pub use self::pass::{Memory, Passed, run as pass};
 use self::queue::Queue;
 pub use self::queue::Urgency;

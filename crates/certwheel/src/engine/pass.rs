@@ -11,6 +11,7 @@ use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampE
 use futures_util::future::join_all;
 
 use super::kinds::{Certificate, Change, Host, Occasion, Written};
+use super::order::Placed;
 use super::report::{Event, Report, differences};
 use crate::state::Revision;
 
@@ -25,11 +26,12 @@ pub struct Memory {
     has_reported: bool,
     /// A fault of the record itself has no record to stand in.
     state_fault: Option<Box<Fault>>,
+    order: Option<Box<Placed>>,
 }
 
 impl Memory {
     pub fn new(started: Timestamp) -> Self {
-        Self { started, has_reported: false, state_fault: None }
+        Self { started, has_reported: false, state_fault: None, order: None }
     }
 
     /// A pass may outlast the row that it was started from.
@@ -57,21 +59,24 @@ pub struct Passed {
 }
 
 /// Why a pass ends early.
-enum Halt {
+pub(super) enum Halt {
     /// A rival changed the record, a store or the CA.
     Conflict,
     State(Problem),
 }
 
-struct Pass<'a> {
-    certificate: &'a Certificate,
-    host: &'a dyn Host,
+pub(super) struct Pass<'a> {
+    pub certificate: &'a Certificate,
+    pub host: &'a dyn Host,
     report: &'a dyn Report,
-    record: Record,
+    pub record: Record,
     saved: Record,
     revision: Option<Revision>,
     has_written: bool,
-    facts: Facts,
+    pub facts: Facts,
+    /// As the source gave it.
+    offer: Option<Offer>,
+    pub order: Option<Box<Placed>>,
 }
 
 pub async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report, mut memory: Memory) -> Passed {
@@ -85,9 +90,12 @@ pub async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report
         revision: None,
         has_written: false,
         facts,
+        offer: None,
+        order: memory.order.take(),
     };
     let outcome = pass.work(&mut memory).await;
     let (now, is_stored) = (host.now(), pass.is_stored());
+    memory.order = pass.order.take().filter(|order| outcome.is_err() || order.is_open(&pass.saved));
     let mut record = pass.saved;
     record.about = certificate.spec.about.clone();
     let wait = match outcome {
@@ -107,7 +115,10 @@ pub async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report
         }
         Err(Halt::State(problem)) => {
             let until = memory.fail(&mut record, problem, now);
-            memory.state_fault.iter().for_each(|fault| report.event(certificate, Event::Failed(fault)));
+            memory
+                .state_fault
+                .iter()
+                .for_each(|fault| report.event(certificate, Event::Failed(fault, record.not_after())));
             Wait { until, reason: Reason::Retry, busy: false }
         }
     };
@@ -135,7 +146,7 @@ impl Pass<'_> {
                 Step::Wait(wait) => {
                     self.save().await?;
                     unreported.retain(|fault| self.record.faults.contains(fault));
-                    unreported.iter().for_each(|fault| self.tell(Event::Failed(fault)));
+                    unreported.iter().for_each(|fault| self.tell(Event::Failed(fault, self.record.not_after())));
                     memory.has_reported = true;
                     return Ok(wait);
                 }
@@ -146,11 +157,14 @@ impl Pass<'_> {
     }
 
     /// In the order that [`Facts`] demands.
-    async fn observe(&mut self) {
+    pub(super) async fn observe(&mut self) {
         let Certificate { stores, trust, source, .. } = self.certificate;
         self.facts.stores = join_all(stores.iter().map(|store| store.observe())).await;
         self.facts.trust = join_all(trust.iter().map(|target| target.observe())).await;
-        self.facts.offer = source.observe(&self.record, self.host.now()).await;
+        let offer = source.observe(&self.record, self.host.now()).await;
+        self.offer = offer.as_ref().ok().cloned();
+        let granted = self.order.as_ref().and_then(|order| order.granted_for(&self.record));
+        self.facts.take_offer(offer, &self.record, granted, self.host.now());
     }
 
     async fn act(&mut self, action: Action, reason: &Reason) -> Result<(), Halt> {
@@ -158,6 +172,8 @@ impl Pass<'_> {
             // These two show nothing to any application, so the record can wait for the next save.
             Action::CreateAuthority => self.create_authority().await,
             Action::Issue if matches!(self.facts.offer, Ok(Offer::Signer(_))) => self.sign(reason).await?,
+            Action::Issue if self.facts.issuer.is_some() => self.order(reason).await?,
+            Action::Withdraw => self.withdraw().await,
             Action::Issue => {
                 self.save().await?;
                 self.ask(reason).await;
@@ -227,9 +243,10 @@ impl Pass<'_> {
         }
         self.observe().await;
         let leaf = match &self.facts.offer {
+            // A hook has handed the certificate back to its issuer or signer.
+            _ if self.facts.issuer.is_some() => return self.facts.asked = false,
             Ok(Offer::Supplied { set, .. }) => set.pair.leaf().fingerprint(),
-            // A hook has handed the certificate back to its signer.
-            Ok(Offer::Signer(_) | Offer::NoAuthority) => return self.facts.asked = false,
+            Ok(Offer::Signer(_) | Offer::Issuer(_) | Offer::NoAuthority) => return self.facts.asked = false,
             Ok(Offer::OnRequest) | Err(_) => return,
         };
         if self.record.stored.as_ref().is_none_or(|stored| stored.leaf != leaf) {
@@ -304,7 +321,7 @@ impl Pass<'_> {
     /// With the record saved, an unchanged source means that every later gate will see its claims.
     async fn confirm_source(&self) -> Result<(), Halt> {
         let offer = self.certificate.source.confirm(&self.record, self.host.now()).await;
-        if offer.ok().as_ref() == self.facts.offer.as_ref().ok() { Ok(()) } else { Err(Halt::Conflict) }
+        if offer.ok() == self.offer { Ok(()) } else { Err(Halt::Conflict) }
     }
 
     async fn reload(&mut self, part: Part, reason: &Reason) -> Result<(), Halt> {
@@ -357,7 +374,7 @@ impl Pass<'_> {
         self.record.sighted(stored.leaf, &sightings, self.host.now());
     }
 
-    async fn save(&mut self) -> Result<(), Halt> {
+    pub(super) async fn save(&mut self) -> Result<(), Halt> {
         if self.record == self.saved {
             return Ok(());
         }
@@ -370,7 +387,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    fn note_issued(
+    pub(super) fn note_issued(
         &mut self,
         leaf: Fingerprint,
         at: Timestamp,
@@ -383,6 +400,8 @@ impl Pass<'_> {
             lifetime_asked,
             answers: self.record.renewals_asked,
             reason: reason.clone(),
+            order: None,
+            roots: Vec::new(),
         });
         self.facts.checked = false;
     }
@@ -409,7 +428,7 @@ impl Pass<'_> {
         self.stores().filter(|held| holds(held)).count() == self.certificate.stores.len()
     }
 
-    fn fail(&mut self, part: Part, problem: Problem) {
+    pub(super) fn fail(&mut self, part: Part, problem: Problem) {
         self.record.fail(part, problem, self.host.now());
     }
 

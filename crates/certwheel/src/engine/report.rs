@@ -5,6 +5,8 @@ use certwheel_core::pki::{CertSet, Fingerprint};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Fault, Part, Record, Stored, Verdict};
 
+use certwheel_core::time::Timestamp;
+
 use super::{Certificate, Standing};
 use crate::state::Ledger;
 
@@ -36,7 +38,8 @@ pub enum Event<'a> {
         leaf: Fingerprint,
     },
     Warned(&'a Problem),
-    Failed(&'a Fault),
+    /// With the end of the stored certificate.
+    Failed(&'a Fault, Option<Timestamp>),
     Recovered(Part),
 }
 
@@ -66,7 +69,7 @@ pub fn differences(before: &Record, after: &Record, mut tell: impl FnMut(Event<'
     for fault in after.faults.iter().filter(|fault| {
         before.fault(fault.part).is_none_or(|old| old.count != fault.count || old.problem != fault.problem)
     }) {
-        tell(Event::Failed(fault));
+        tell(Event::Failed(fault, after.not_after()));
     }
     for fault in before.faults.iter().filter(|fault| after.fault(fault.part).is_none()) {
         tell(Event::Recovered(fault.part));

@@ -97,7 +97,9 @@ fn containers(
     let user =
         application["securityContext"]["runAsUser"].as_u64().or(pod["spec"]["securityContext"]["runAsUser"].as_u64());
     // A signal needs the application's user, a script its tools, and a closed key its owner.
-    let is_closed = owner.user.map_or(owner.group.is_some() || settings.mode & 0o004 == 0, |user| user == 0);
+    let is_closed = owner
+        .user
+        .map_or(owner.group.is_some() || settings.mode & 0o004 == 0, |user| user == 0 || owner.group == Some(0));
     let is_twin = settings.signals() || settings.runs_commands() || is_closed;
     if let Some((user, _)) =
         user.zip(owner.user).filter(|(user, owner)| is_twin && *user != 0 && *user != u64::from(*owner))
@@ -111,9 +113,12 @@ fn containers(
     let mut own = json!({"image": template.image, "securityContext": confined(pod, application, user), "resources": template.resources});
     let mut sidecar = own.clone();
     if is_twin {
-        for field in ["image", "imagePullPolicy", "securityContext", "env", "envFrom", "volumeMounts", "workingDir"] {
+        for field in ["image", "imagePullPolicy", "securityContext", "env", "envFrom", "workingDir"] {
             sidecar[field] = application[field].clone();
         }
+        // The kubelet would make a folder of a subPath that a later init container is to write as a file.
+        let is_whole = |mount: &&Value| mount["subPath"].is_null() && mount["subPathExpr"].is_null();
+        sidecar["volumeMounts"] = items(&application["volumeMounts"]).filter(is_whole).cloned().collect();
     } else if let Some(user) = owner.user {
         let context = &mut sidecar["securityContext"];
         (context["runAsUser"], context["runAsGroup"]) =

@@ -3,7 +3,7 @@
 //! Sidecars outlive upgrades. Fields may be added with defaults; anything else needs new routes.
 //! A refusal is a [`certwheel_core::Problem`].
 
-use certwheel_core::facts::Signing;
+use certwheel_core::facts::{Issuing, Signing};
 use certwheel_core::pki::{Cert, Fingerprint};
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +28,16 @@ pub struct Question {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Answer {
-    pub offer: Signing,
+    pub offer: Offered,
     pub digest: Fingerprint,
-    pub leaf: Option<Cert>,
+    /// For a request: its leaf first, and from an outside issuer the rest of its chain and its roots.
+    pub chain: Vec<Cert>,
+    pub roots: Vec<Cert>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Offered {
+    Signer(Box<Signing>),
+    Issuer(Issuing),
 }

@@ -18,9 +18,10 @@ use crate::cluster::parse_name;
 use crate::config::{ReloadKind, parse_mode};
 use crate::controller::api::certificate::DEFAULT_AUTHORITY;
 use crate::os::command::{DEFAULT_TIMEOUT, Program};
+use crate::os::http::parse_url;
 use crate::os::signal::Signal;
 use crate::os::users::Owner;
-use crate::reload::http::{Http, parse_url};
+use crate::reload::http::Http;
 use crate::reload::signal::{Signaller, Target};
 use crate::store::{Contents, Password};
 
@@ -83,6 +84,9 @@ impl Settings {
         let all = Annotations::deserialize(&pod["metadata"]["annotations"]).unwrap_or_default();
         let is_autocerts =
             all.get(autocert::STATUS).is_some_and(|status| status == "injected") && !all.contains_key(INJECTED);
+        if is_autocerts && !all.contains_key(&format!("{PREFIX}names")) {
+            return Ok(None);
+        }
         let mut given = if honours_autocert && !is_autocerts { autocert::translate(&all)? } else { Annotations::new() };
         for (key, value) in all.iter().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value))) {
             if KEYS.contains(&key) {

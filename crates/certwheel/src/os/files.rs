@@ -1,8 +1,8 @@
 //! File access that cannot hang the event loop, with errors that say what to do.
 
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -12,6 +12,7 @@ use certwheel_core::text::printable;
 use rustix::fs::OFlags;
 
 const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_WORD: usize = 16 << 10;
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Runs file work on another thread, since a dead network mount blocks for ever.
@@ -48,6 +49,15 @@ pub fn read_pem<T>(path: &Path, parse: fn(&[u8]) -> Result<T, Problem>) -> Resul
     parse(&bytes).map_err(|problem| problem.at(shown(path)))
 }
 
+/// A password or a token, without the white space round it.
+pub fn read_word(path: &Path) -> Result<String, Problem> {
+    let bytes = read(path, MAX_WORD).map_err(|error| problem("read", path, &error))?;
+    let word = certwheel_core::text::decode(&bytes).trim().to_owned();
+    let refusal =
+        || Problem::new("it is empty, or larger than 16 KiB", "put only the password or token in it").at(shown(path));
+    (!word.is_empty() && bytes.len() <= MAX_WORD).then_some(word).ok_or_else(refusal)
+}
+
 pub fn names_in(folder: &Path) -> io::Result<Vec<String>> {
     fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
 }
@@ -66,6 +76,23 @@ pub fn create_folder(path: &Path, mode: u32) -> io::Result<()> {
         Err(error) => return Err(error),
     }
     parent.and_then(|parent| File::open(parent).ok()).map_or(Ok(()), |parent| parent.sync_all())
+}
+
+/// In one rename. A file that is there keeps its owner and mode, and a new one gets `mode`.
+pub fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
+    // Hidden and without the usual ending, so that nothing takes it for a bundle.
+    let mut draft = tempfile::Builder::new()
+        .prefix(".certwheel-")
+        .tempfile_in(path.parent().unwrap_or(path))
+        .map_err(without_path)?;
+    let before = fs::metadata(path).ok();
+    if let Some(before) = &before {
+        fchown(draft.as_file(), Some(before.uid()), Some(before.gid())).ok();
+    }
+    set_mode(draft.as_file(), before.map_or(mode, |before| before.mode() & 0o777))?;
+    draft.as_file_mut().write_all(text.as_bytes())?;
+    draft.as_file().sync_all()?;
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
 pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {

@@ -1,17 +1,21 @@
-//! One HTTP request on a connection of its own. The caller sets the deadline.
+//! One HTTP request on a connection of its own.
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
+use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Pair};
 use certwheel_core::time::Timestamp;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{HOST, USER_AGENT};
+use hyper::http::response::Parts;
 use hyper::{Method, Request, Response, Uri};
 use hyper_util::rt::TokioIo;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WebPkiServerVerifier};
+use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
@@ -21,6 +25,7 @@ use tokio_rustls::TlsConnector;
 
 use super::net;
 
+const TO_CONNECT: Duration = Duration::from_secs(4);
 const MAX_ANSWER: usize = 4 << 20;
 
 #[derive(Default)]
@@ -28,6 +33,8 @@ pub struct Client<'a> {
     /// What an `https` server is checked against.
     pub roots: &'a [Cert],
     pub identity: Option<&'a Pair>,
+    /// Takes any server, for an answer that is checked by its digest.
+    pub is_unverified: bool,
     /// Dialled in place of the URL's host.
     pub address: Option<&'a str>,
     pub headers: &'a [(&'a str, &'a str)],
@@ -45,7 +52,10 @@ impl Client<'_> {
             .header(USER_AGENT, "certwheel");
         let request = self.headers.iter().fold(head, |head, (name, value)| head.header(*name, *value));
         let request = request.body(body).map_err(io::Error::other)?;
-        let stream = TcpStream::connect(&*net::resolve(self.address.unwrap_or(host), port).await?).await?;
+        let addresses = net::resolve(self.address.unwrap_or(host), port).await?;
+        let stream = tokio::time::timeout(TO_CONNECT, TcpStream::connect(&*addresses))
+            .await
+            .map_err(|_| io::ErrorKind::TimedOut)??;
         stream.set_nodelay(true)?;
         if !is_tls {
             return exchange(stream, request).await;
@@ -55,10 +65,21 @@ impl Client<'_> {
             .await
     }
 
+    /// The whole answer, within `limit`.
+    pub async fn fetch(&self, method: &Method, url: &Uri, body: String, limit: Duration) -> io::Result<(Parts, Bytes)> {
+        let exchange = async {
+            let (head, body) = self.send(method, url, body).await?.into_parts();
+            Ok((head, Limited::new(body, MAX_ANSWER).collect().await.map_err(io::Error::other)?.to_bytes()))
+        };
+        tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+    }
+
     fn config(&self) -> Result<Arc<ClientConfig>, Box<dyn std::error::Error + Send + Sync>> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(self.roots.iter().map(|root| root.der().into()));
-        let chains = WebPkiServerVerifier::builder_with_provider(Arc::new(store), net::provider()).build()?;
+        let chains = (!self.is_unverified)
+            .then(|| WebPkiServerVerifier::builder_with_provider(Arc::new(store), net::provider()).build())
+            .transpose()?;
         let builder = ClientConfig::builder_with_provider(net::provider()).with_safe_default_protocol_versions()?;
         let builder = builder
             .dangerous()
@@ -78,13 +99,27 @@ pub fn certified(pair: &Pair) -> Result<CertifiedKey, Error> {
     Ok(CertifiedKey::new(pair.chain().iter().map(|cert| cert.der().to_vec().into()).collect(), key))
 }
 
+/// The text is never quoted back, since it may hold a password.
+pub fn parse_url(text: &str) -> Result<Uri, Problem> {
+    let has_good_port = |url: &Uri| {
+        url.port().is_some()
+            || url.authority().zip(url.host()).is_some_and(|(authority, host)| authority.as_str().ends_with(host))
+    };
+    let is_whole = |url: &Uri| {
+        matches!(url.scheme_str(), Some("http" | "https"))
+            && url.host().is_some_and(|host| !host.is_empty())
+            && has_good_port(url)
+    };
+    text.trim()
+        .parse()
+        .ok()
+        .filter(is_whole)
+        .ok_or_else(|| Problem::new("it is not an HTTP URL", "write http://HOST:PORT/PATH, and percent-encode spaces"))
+}
+
 /// Host and port, without a login.
 pub fn authority(url: &Uri) -> &str {
     url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default()
-}
-
-pub async fn read(body: Incoming) -> io::Result<Bytes> {
-    Ok(Limited::new(body, MAX_ANSWER).collect().await.map_err(io::Error::other)?.to_bytes())
 }
 
 /// The connection ends when the answer is dropped.
@@ -101,7 +136,7 @@ async fn exchange(
 /// webpki, and beside it a leaf that is itself among the roots: webpki refuses one with CA:TRUE.
 #[derive(Debug)]
 struct Verifier {
-    chains: Arc<WebPkiServerVerifier>,
+    chains: Option<Arc<WebPkiServerVerifier>>,
     roots: Vec<Cert>,
 }
 
@@ -119,10 +154,10 @@ impl ServerCertVerifier for Verifier {
                 && (root.not_before()..root.not_after()).contains(&Timestamp::now())
                 && root.names().iter().any(|own| own.covers(&name.to_str()))
         };
-        if self.roots.iter().any(is_pinned) {
-            return Ok(ServerCertVerified::assertion());
-        }
-        self.chains.verify_server_cert(leaf, issuers, name, ocsp, now)
+        let chains = self.chains.as_ref().filter(|_| !self.roots.iter().any(is_pinned));
+        chains.map_or(Ok(ServerCertVerified::assertion()), |chains| {
+            chains.verify_server_cert(leaf, issuers, name, ocsp, now)
+        })
     }
 
     fn verify_tls12_signature(
@@ -131,7 +166,7 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls12_signature(message, leaf, signed)
+        verify_tls12_signature(message, leaf, signed, &net::provider().signature_verification_algorithms)
     }
 
     fn verify_tls13_signature(
@@ -140,10 +175,10 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.chains.verify_tls13_signature(message, leaf, signed)
+        verify_tls13_signature(message, leaf, signed, &net::provider().signature_verification_algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
+        net::provider().signature_verification_algorithms.supported_schemes()
     }
 }

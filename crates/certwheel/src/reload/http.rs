@@ -23,24 +23,6 @@ pub struct Http {
     pub timeout: Duration,
 }
 
-/// The text is never quoted back, since it may hold a password.
-pub fn parse_url(text: &str) -> Result<Uri, Problem> {
-    let has_good_port = |url: &Uri| {
-        url.port().is_some()
-            || url.authority().zip(url.host()).is_some_and(|(authority, host)| authority.as_str().ends_with(host))
-    };
-    let is_whole = |url: &Uri| {
-        matches!(url.scheme_str(), Some("http" | "https"))
-            && url.host().is_some_and(|host| !host.is_empty())
-            && has_good_port(url)
-    };
-    text.trim()
-        .parse()
-        .ok()
-        .filter(is_whole)
-        .ok_or_else(|| Problem::new("it is not an HTTP URL", "write http://HOST:PORT/PATH, and percent-encode spaces"))
-}
-
 #[async_trait]
 impl Reload for Http {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {

@@ -1,5 +1,6 @@
 //! How an application learns of a new certificate.
 
+pub mod bootstrap;
 pub mod child;
 pub mod exec;
 pub mod http;

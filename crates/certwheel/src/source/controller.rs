@@ -1,9 +1,9 @@
 //! A sidecar's source: the controller, which signs for the pod and hears how it fares.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
@@ -16,17 +16,17 @@ use futures_util::future::BoxFuture;
 use hyper::{Method, Uri};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
-use crate::engine::{Source, Wake};
-use crate::inject::protocol::{Answer, LONGEST_WAIT, Question, REPORT, SIGN, WAIT};
-use crate::os::files::{self, problem, read_pem};
-use crate::os::http::{self, Client};
+use crate::engine::{Order, Outside, Reply, Source, Wake};
+use crate::inject::protocol::{Answer, LONGEST_WAIT, Offered, Question, REPORT, SIGN, WAIT};
+use crate::os::files::{read_pem, read_word};
+use crate::os::http::Client;
 use crate::os::net;
 use crate::state::encode_record;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
-const MAX_TOKEN: usize = 16 << 10;
+
 /// A rotation changes the record several times in a row.
 const REPORT_AFTER: Duration = Duration::from_millis(250);
 
@@ -67,6 +67,12 @@ impl Link {
         Ok(offer(known.answer.insert(answer)))
     }
 
+    async fn ask_to_sign(&self, csr: &Csr) -> Result<Answer, Problem> {
+        let mut known = self.known.lock().await;
+        let answer = self.call(SIGN, &Question { request: Some(csr.to_pem()), ..Question::default() }, TIMEOUT).await?;
+        Ok(known.answer.insert(answer).clone())
+    }
+
     /// Returns after a change of the offer or of the record, or the longest wait.
     async fn follow(&self, wake: &Wake) -> Result<(), Problem> {
         let (mut records, mut known) = (self.record.subscribe(), self.known.lock().await);
@@ -92,21 +98,16 @@ impl Link {
     }
 
     async fn call(&self, route: &str, question: &Question, limit: Duration) -> Result<Answer, Problem> {
-        let (roots, path) = (read_pem(&self.folder.join("ca.crt"), pem::certificates)?, self.folder.join("token"));
-        let token = files::read(&path, MAX_TOKEN).map_err(|error| problem("read", &path, &error))?;
+        let roots = read_pem(&self.folder.join("ca.crt"), pem::certificates)?;
         let (login, url) = (
-            format!("Bearer {}", String::from_utf8_lossy(&token).trim()),
+            format!("Bearer {}", read_word(&self.folder.join("token"))?),
             format!("https://{}{route}", self.address.host),
         );
         let (url, body): (Uri, String) =
             (url.parse().map_err(Problem::internal)?, serde_json::to_string(question).map_err(Problem::internal)?);
         let send = async |address: Option<&str>| {
-            let client = Client { roots: &roots, identity: None, address, headers: &[("authorization", &login)] };
-            let exchange = async {
-                let (head, body) = client.send(&Method::POST, &url, body.clone()).await?.into_parts();
-                Ok((head.status, http::read(body).await?))
-            };
-            timeout(limit, exchange).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+            let client = Client { roots: &roots, address, headers: &[("authorization", &login)], ..Client::default() };
+            client.fetch(&Method::POST, &url, body.clone(), limit).await.map(|(head, body)| (head.status, body))
         };
         // The Service may have been made anew, with another address.
         let outcome = match send(self.address.ip.as_deref()).await {
@@ -125,7 +126,10 @@ impl Link {
 }
 
 fn offer(answer: &Answer) -> Offer {
-    Offer::Signer(Box::new(answer.offer.clone()))
+    match answer.offer.clone() {
+        Offered::Signer(signing) => Offer::Signer(signing),
+        Offered::Issuer(issuing) => Offer::Issuer(issuing),
+    }
 }
 
 #[async_trait]
@@ -145,9 +149,11 @@ impl Source for Arc<Link> {
     }
 
     async fn sign(&self, csr: &Csr, _: &Request, _: Timestamp) -> Result<Cert, Problem> {
-        let mut known = self.known.lock().await;
-        let answer = self.call(SIGN, &Question { request: Some(csr.to_pem()), ..Question::default() }, TIMEOUT).await?;
-        known.answer.insert(answer).leaf.take().ok_or_else(|| Problem::internal("the controller sent no certificate"))
+        self.ask_to_sign(csr).await?.chain.pop().ok_or_else(|| Problem::internal("the controller sent no certificate"))
+    }
+
+    fn outside(&self) -> Option<&dyn Outside> {
+        Some(&**self)
     }
 
     fn passed(&self, record: &Record) {
@@ -168,6 +174,13 @@ impl Source for Arc<Link> {
                 }
             }
         }))
+    }
+}
+
+#[async_trait]
+impl Outside for Link {
+    async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
+        self.ask_to_sign(order.csr).await.map(|Answer { chain, roots, .. }| Reply::Granted { chain, roots })
     }
 }
 

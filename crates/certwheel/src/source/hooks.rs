@@ -13,7 +13,7 @@ use certwheel_core::time::Timestamp;
 use futures_util::future::BoxFuture;
 
 use super::Staging;
-use crate::engine::{Hook, Occasion, Source, Wake, Written};
+use crate::engine::{Hook, Occasion, Outside, Source, Wake, Written};
 use crate::os::command::{self, Context, DEFAULT_TIMEOUT};
 use crate::os::hooks::{Hooks, Moment};
 
@@ -68,6 +68,10 @@ impl Source for Instead {
 
     fn watch(&self, wake: Wake) -> Option<BoxFuture<'static, ()>> {
         self.source.watch(wake)
+    }
+
+    fn outside(&self) -> Option<&dyn Outside> {
+        self.source.outside()
     }
 
     fn passed(&self, record: &Record) {

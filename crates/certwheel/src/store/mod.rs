@@ -2,6 +2,7 @@
 
 mod contents;
 pub mod files;
+pub mod kubeconfig;
 mod layout;
 pub mod secret;
 

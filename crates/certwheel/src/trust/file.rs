@@ -1,8 +1,7 @@
 //! Trust `file`: a PEM bundle that clients read.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::fs::File;
+use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
@@ -31,7 +30,7 @@ impl Trust for TrustFile {
             let folder = path.parent().unwrap_or(&path);
             let lock = files::create_folder(folder, 0o755).and_then(|()| File::open(folder)).map_err(cannot_write)?;
             files::lock(&lock).map_err(cannot_write)?;
-            replace(folder, &path, &read(&path)?.changed(&add, &drop))
+            files::replace(&path, &read(&path)?.changed(&add, &drop), 0o644)
                 .and_then(|()| lock.sync_all())
                 .map_err(cannot_write)?;
             Ok(Written::Yes)
@@ -46,17 +45,4 @@ fn read(path: &Path) -> Result<Bundle, Problem> {
         other => other.map_err(|error| problem("read", path, &error))?,
     };
     Bundle::parse(&bytes).map_err(|problem| problem.at(shown(path)))
-}
-
-fn replace(folder: &Path, path: &Path, text: &str) -> io::Result<()> {
-    // Hidden and without the usual ending, so that nothing takes it for a bundle.
-    let mut draft = tempfile::Builder::new().prefix(".certwheel-").tempfile_in(folder).map_err(files::without_path)?;
-    let before = fs::metadata(path).ok();
-    if let Some(before) = &before {
-        fchown(draft.as_file(), Some(before.uid()), Some(before.gid())).ok();
-    }
-    files::set_mode(draft.as_file(), before.map_or(0o644, |before| before.mode() & 0o777))?;
-    draft.as_file_mut().write_all(text.as_bytes())?;
-    draft.as_file().sync_all()?;
-    draft.persist(path).map(drop).map_err(|failure| failure.error)
 }

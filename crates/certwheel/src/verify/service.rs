@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
 use super::{Probe, Seen, repeat, server_name};
-use crate::cluster::{Cluster, Kind, Object, items, secret, text};
+use crate::cluster::{Cluster, Kind, Object, condition, items, secret, text};
 
 const AT_ONCE: usize = 32;
 
@@ -76,8 +76,7 @@ impl Pod {
         let named = || {
             containers.flat_map(|container| items(&container["ports"])).find(|port| port["name"] == *target_port)?["containerPort"].as_u64()
         };
-        let is_ready = items(&pod["status"]["conditions"])
-            .any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+        let is_ready = condition(pod, "Ready")["status"] == "True";
         Some(Self {
             name: text(&pod["metadata"]["name"]).into(),
             address: SocketAddr::new(

@@ -6,6 +6,7 @@ use x509_cert::der::oid::db::rfc5912::ID_EXTENSION_REQ;
 use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::SubjectAltName;
+use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::request::{CertReq, RequestBuilder};
 use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
@@ -34,6 +35,7 @@ pub struct Request {
     pub subject: Subject,
     pub usages: Usages,
     pub key_type: KeyType,
+    /// Zero leaves it to an outside issuer.
     pub lifetime: SignedDuration,
 }
 
@@ -51,6 +53,22 @@ impl Request {
         } else {
             None
         }
+    }
+
+    /// As Kubernetes and cert-manager spell them.
+    pub fn usage_names(&self) -> Vec<&'static str> {
+        let all = [
+            ("digital signature", true),
+            ("key encipherment", self.key_type.name().starts_with("rsa")),
+            ("server auth", self.usages.server),
+            ("client auth", self.usages.client),
+        ];
+        all.into_iter().filter_map(|(name, is_wanted)| is_wanted.then_some(name)).collect()
+    }
+
+    pub fn missing_name(&self, leaf: &Cert) -> Option<&Name> {
+        let granted: BTreeSet<Name> = leaf.names().into_iter().collect();
+        self.names.iter().find(|name| !granted.contains(name))
     }
 
     pub(super) fn alternative_names(&self) -> x509_cert::der::Result<Option<SubjectAltName>> {
@@ -81,6 +99,27 @@ impl Csr {
 
     pub fn to_pem(&self) -> String {
         super::pem::encode("CERTIFICATE REQUEST", &self.0)
+    }
+
+    /// The DER of its subject public key info.
+    pub fn public_key_der(&self) -> Vec<u8> {
+        CertReq::from_der(&self.0).and_then(|csr| csr.info.public_key.to_der()).unwrap_or_default()
+    }
+
+    /// Whether it asks for nothing beyond `request`. An outside issuer may copy whatever else it holds.
+    pub fn is_within(&self, request: &Request) -> bool {
+        let Ok(CertReq { info, .. }) = CertReq::from_der(&self.0) else { return false };
+        let is_asked = |name: &GeneralName| Name::from_general(name).is_some_and(|name| request.names.contains(&name));
+        let is_plain = |extension: &Extension| {
+            extension.extn_id == SubjectAltName::OID
+                && SubjectAltName::from_der(extension.extn_value.as_bytes())
+                    .is_ok_and(|names| names.0.iter().all(is_asked))
+        };
+        let mut values = info.attributes.iter().flat_map(|attribute| attribute.values.iter());
+        (info.subject.is_empty() || info.subject.to_string() == request.subject.to_string())
+            && values.all(|value| {
+                value.decode_as::<Vec<Extension>>().is_ok_and(|extensions| extensions.iter().all(is_plain))
+            })
     }
 
     /// The alternative names and the common name that it asks for, checked as if they were typed.

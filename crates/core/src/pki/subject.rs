@@ -2,7 +2,8 @@ use std::fmt;
 use std::str::FromStr;
 
 use x509_cert::attr::AttributeTypeAndValue;
-use x509_cert::der::oid::db::rfc4519::{COMMON_NAME, COUNTRY_NAME};
+use x509_cert::der::oid::ObjectIdentifier;
+use x509_cert::der::oid::db::rfc4519::{COMMON_NAME, COUNTRY_NAME, ORGANIZATION_NAME};
 use x509_cert::der::{Tag, Tagged};
 use x509_cert::name::Name as X509Name;
 
@@ -30,6 +31,19 @@ impl Subject {
     pub fn common(name: &Name) -> Result<Self, Problem> {
         let escape = |c: char| if ",+\"\\<>;=#".contains(c) { format!("\\{c}") } else { c.into() };
         format!("CN={}", name.to_string().chars().map(escape).collect::<String>()).parse()
+    }
+
+    pub fn common_name(&self) -> Option<String> {
+        self.values(COMMON_NAME).next()
+    }
+
+    pub fn organizations(&self) -> impl Iterator<Item = String> {
+        self.values(ORGANIZATION_NAME)
+    }
+
+    fn values(&self, kind: ObjectIdentifier) -> impl Iterator<Item = String> {
+        let attributes = self.0.iter().filter(move |attribute| attribute.oid == kind);
+        attributes.map(|attribute| String::from_utf8_lossy(attribute.value.value()).into_owned())
     }
 
     pub fn is_empty(&self) -> bool {

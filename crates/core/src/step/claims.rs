@@ -12,7 +12,7 @@ impl Pass<'_> {
         let (offered, owned): (&[Cert], &[Fingerprint]) = match offer {
             Offer::Signer(signing) => (&signing.bundle, signing.lineage.as_ref().map_or(&[], |lineage| &lineage.roots)),
             Offer::Supplied { set, .. } => (&set.bundle, &[]),
-            Offer::OnRequest | Offer::NoAuthority => (&[], &[]),
+            Offer::Issuer(_) | Offer::OnRequest | Offer::NoAuthority => (&[], &[]),
         };
         let stored_roots = self.stores().flat_map(|held| held.bundle.iter().flatten());
         let kept_roots = self.record.claims.iter().filter_map(|claim| claim.certificate.as_ref());
@@ -80,7 +80,7 @@ impl Pass<'_> {
         let coming: Option<&Cert> = match offer {
             Offer::Signer(signing) => Some(&signing.root),
             Offer::Supplied { set, .. } => set.root(),
-            Offer::OnRequest | Offer::NoAuthority => None,
+            Offer::Issuer(_) | Offer::OnRequest | Offer::NoAuthority => None,
         };
         let in_use: Vec<Fingerprint> = set.root().into_iter().chain(coming).map(Cert::fingerprint).collect();
         let settle = if self.facts.trust.is_empty() { SignedDuration::ZERO } else { self.spec.settle };

@@ -41,6 +41,8 @@ pub enum Action {
     },
     PreHook,
     Issue,
+    /// Take back the pending request, which is no longer needed.
+    Withdraw,
     /// The source must be read again after the record is saved, and found unchanged, before this
     /// is done: that order, not a lock, is what stops a stale signer.
     Publish {

@@ -61,7 +61,7 @@ impl<'a> Pass<'a> {
         match offer {
             Some(Offer::Signer(signing)) => self.choose_signed(signing, held, bundle),
             Some(Offer::Supplied { set, renewable }) => self.choose_supplied(set, *renewable, held, bundle),
-            Some(Offer::OnRequest) => {
+            Some(Offer::OnRequest | Offer::Issuer(_)) => {
                 let need = match held {
                     Some((pair, store)) => self.why_renew(pair, store.bundle.as_deref().unwrap_or_default(), None),
                     None => Some(self.why_missing()),
@@ -138,7 +138,7 @@ impl<'a> Pass<'a> {
             self.renew(need, held)?;
         }
         let bundle = self.spread_part(bundle, held);
-        if set.root().is_none() && !self.facts.trust.is_empty() {
+        if set.root().is_none() && !self.facts.trust.is_empty() && !self.needs_leaf {
             let problem =
                 Problem::new("the source gives no root to put in the trust targets", "give it a CA bundle with `ca`");
             self.stand(Part::Issuance, problem);
@@ -215,10 +215,14 @@ impl<'a> Pass<'a> {
             return Some(Reason::Expired);
         } else if self.now < window.not_before {
             return Some(Reason::NotYetValid);
-        } else if self.record.renewals_asked > self.record.renewals_done.max(answered) {
+        } else if self.record.renewals_asked > self.record.renewals_done.max(answered)
+            || self.stores().any(|held| held.wants_renewal)
+        {
             return Some(Reason::Requested);
         } else if signing.is_some_and(|signing| !leaf.is_issued_by(&signing.issuer)) {
             return Some(Reason::NewSigner);
+        } else if let Some(reason) = self.why_order_again(pair) {
+            return Some(reason);
         } else if let Some(setting) = request.and_then(|request| request.unmet_by(leaf)) {
             return Some(Reason::Changed(setting.into()));
         } else if request.zip(lifetime_asked).is_some_and(|(request, asked)| request.lifetime != asked) {
@@ -229,6 +233,21 @@ impl<'a> Pass<'a> {
             due => self.wake(due.unwrap_or(window.not_after), Reason::Due),
         }
         None
+    }
+
+    /// Goes by what was asked, where that is known: asking again for what an issuer left out would be a loop.
+    fn why_order_again(&self, pair: &Pair) -> Option<Reason> {
+        let (issuer, request, leaf) = (self.facts.issuer.as_ref()?, self.spec.request.as_ref()?, pair.leaf());
+        let has_other_subject =
+            || !request.subject.is_empty() && request.subject.to_string() != leaf.subject().to_string();
+        let has_changed = match self.record.issued.as_ref().filter(|issued| issued.leaf == leaf.fingerprint()) {
+            Some(issued) => issued.order != Some(issuer.order(request)),
+            None => request.missing_name(leaf).is_some() || has_other_subject(),
+        };
+        if !issuer.roots.is_empty() && pair.root(&issuer.roots).is_none() {
+            return Some(Reason::NewSigner);
+        }
+        has_changed.then_some(Reason::Reordered)
     }
 
     /// `None` where the leaf already ends with its signer: renewing at two thirds of what is left,
@@ -249,6 +268,9 @@ impl<'a> Pass<'a> {
     fn renew(&mut self, need: Option<Reason>, held: Option<(&Pair, &Held)>) -> Decision {
         self.needs_leaf = need.is_some();
         let Some(reason) = need else {
+            if self.record.pending.is_some() {
+                return Break((Action::Withdraw, Reason::AtRest));
+            }
             self.record.clear(Part::Hook);
             if self.facts.trust.is_empty()
                 || !matches!(&self.facts.offer, Ok(Offer::Supplied { set, .. }) if set.root().is_none())
@@ -257,6 +279,7 @@ impl<'a> Pass<'a> {
             }
             return Continue(());
         };
+        self.wait.busy |= self.record.pending.is_some();
         if !self.may_try(Part::Issuance) || !self.some_store_is_writable() || !self.may_swap() {
             return Continue(());
         }
@@ -276,7 +299,7 @@ impl<'a> Pass<'a> {
             self.stand(Part::Issuance, problem);
             return Continue(());
         }
-        if self.spec.has_hooks {
+        if self.spec.has_hooks && self.record.pending.is_none() {
             if !self.facts.hook_ran && self.may_try(Part::Hook) {
                 return Break((Action::PreHook, reason));
             }

@@ -121,7 +121,8 @@ impl Pass<'_> {
         let renewable = self.spec.about.renewable && !matches!(offer, Some(Offer::Supplied { renewable: false, .. }));
         let life = not_after.duration_since(issued_at);
         let warning = match lifetime_asked {
-            Some(asked) if life + SECOND * 2 < asked => Some(Problem::new(
+            // Some issuers count their backdating in the lifetime.
+            Some(asked) if life + (asked / 50).max(SECOND * 2) < asked => Some(Problem::new(
                 format!(
                     "it lasts {} of the {} asked, because its issuer ends sooner or grants less",
                     human(life),
@@ -146,6 +147,8 @@ impl Pass<'_> {
             not_after,
             renew_at: self.renewal_point(leaf, issued_at, not_after, signing).filter(|_| renewable),
             warning,
+            is_tried: self.stores().any(|held| held.is_credential)
+                && self.record.issued.as_ref().is_some_and(|issued| issued.leaf == leaf.fingerprint()),
         });
     }
 }

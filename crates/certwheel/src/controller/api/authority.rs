@@ -7,6 +7,7 @@ use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::certificate::SecretKey;
 use super::{Condition, DURATION, NAME, Selector, Time, duration};
 
 /// Its value is a `status.gate`, which no later gate has. So it is safe to leave in place.
@@ -41,6 +42,43 @@ pub struct Spec {
 pub struct Source {
     /// The built-in CA, or with secretName your own.
     pub ca: Ca,
+    /// Smallstep's CA.
+    pub step_ca: Option<StepCa>,
+    /// One of cert-manager's issuers. The requests are made in the controller's namespace.
+    pub cert_manager: Option<CertManager>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct StepCa {
+    /// Its address, such as https://ca.step.svc.cluster.local.
+    #[schemars(regex(pattern = "^https://"), length(max = 2048))]
+    pub url: String,
+    /// SHA-256 of its root, in hexadecimal.
+    #[schemars(length(min = 64, max = 95))]
+    pub fingerprint: String,
+    /// The name of a JWK provisioner.
+    pub provisioner: String,
+    /// A Secret in the controller's namespace with that provisioner's password.
+    pub password_secret: SecretKey,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CertManager {
+    /// A ClusterIssuer, or an Issuer in the controller's namespace.
+    pub issuer_ref: IssuerRef,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+pub struct IssuerRef {
+    /// The issuer's name.
+    #[schemars(regex(pattern = NAME), length(max = 253))]
+    pub name: String,
+    /// The default is Issuer.
+    pub kind: Option<String>,
+    /// The default is cert-manager.io.
+    pub group: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -139,6 +177,12 @@ pub struct Blocker {
     /// When it stops mattering.
     #[schemars(with = "Time")]
     pub until: Timestamp,
+}
+
+impl Source {
+    pub fn is_built_in(&self) -> bool {
+        self.ca.secret_name.is_none() && self.step_ca.is_none() && self.cert_manager.is_none()
+    }
 }
 
 impl Ca {

@@ -121,7 +121,7 @@ pub struct Pkcs12 {
     pub password_secret: Option<SecretKey>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct SecretKey {
     /// The Secret's name.
     #[schemars(regex(pattern = NAME), length(max = 253))]
@@ -207,6 +207,12 @@ pub struct Status {
     pub renew_at: Option<Timestamp>,
     /// The controller's memory of this certificate. It holds no key. Do not read or change it.
     pub record: Option<String>,
+}
+
+impl SecretKey {
+    pub fn key(&self) -> String {
+        self.key.as_deref().unwrap_or("password").into()
+    }
 }
 
 impl Spec {

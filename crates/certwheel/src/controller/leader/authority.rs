@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::{Stage, missing};
-use certwheel_core::facts::{Offer, Signing};
-use certwheel_core::pki::{Fingerprint, KeyType};
+use certwheel_core::facts::Offer;
+use certwheel_core::pki::{Cert, Fingerprint, KeyType};
 use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, SECOND, Timestamp, TimestampExt};
 
@@ -15,7 +15,7 @@ use crate::controller::api::authority::{RootStatus, Status, gate_of};
 use crate::controller::api::{Condition, Finding};
 use crate::controller::issuer::Issuer;
 use crate::controller::lock;
-use crate::daemon::events::Notice;
+use crate::daemon::events::{Events, Notice};
 use crate::engine::{Host, Push, Report, Source, Standing, Urgency, advance};
 use crate::os::System;
 
@@ -37,14 +37,14 @@ impl Leader {
             .for_each(|standing| self.board.authority(&issuer.ledger, standing));
         let now = Timestamp::now();
         let offer = issuer.observe(&Record::default(), now).await;
-        let signing = if let Ok(Offer::Signer(signing)) = &offer { Some(&**signing) } else { None };
+
         self.note_offer(
             name,
             Some(Fingerprint::of(format!("{} {} {offer:?}", issuer.uid, issuer.generation).as_bytes())),
         );
 
         let standing = moved.as_ref().ok().and_then(Option::as_ref);
-        let status = status(&issuer, standing, signing, moved.as_ref().err().or(offer.as_ref().err()));
+        let status = status(&issuer, standing, offer.as_ref().ok(), moved.as_ref().err().or(offer.as_ref().err()));
         let (object, content) =
             (Kind::AUTHORITY.with_id(name), serde_json::to_value(&status).map_err(Problem::internal)?);
         if status != issuer.status
@@ -52,7 +52,7 @@ impl Leader {
         {
             for (is_warning, reason, message) in news(&issuer.status, &status) {
                 self.announce(Notice {
-                    object: object.clone(),
+                    to: Events::on(object.clone()),
                     uid: Some(issuer.uid.clone()),
                     is_warning,
                     reason,
@@ -93,9 +93,9 @@ async fn move_on(issuer: &Issuer) -> Result<Option<Standing>, Problem> {
 }
 
 /// What could not be found out stays as it was.
-fn status(issuer: &Issuer, standing: Option<&Standing>, signing: Option<&Signing>, fault: Option<&Problem>) -> Status {
+fn status(issuer: &Arc<Issuer>, standing: Option<&Standing>, offer: Option<&Offer>, fault: Option<&Problem>) -> Status {
     let (before, place) = (&issuer.status, &issuer.secret.object);
-    let mut status = match (standing, signing) {
+    let mut status = match (standing, offer) {
         (Some(Standing { authority, blockers, until, .. }), _) => Status {
             stage: Some(authority.stage),
             step: Some(authority.generation),
@@ -108,8 +108,12 @@ fn status(issuer: &Issuer, standing: Option<&Standing>, signing: Option<&Signing
             answered: issuer.renew.clone(),
             ..Status::default()
         },
-        (None, Some(Signing { bundle, root, lineage: None, .. })) => {
-            Status { roots: bundle.iter().map(|one| RootStatus::of(one, one == root)).collect(), ..Status::default() }
+        (None, Some(offer)) if !issuer.is_built_in() => {
+            let signs = |root: &Cert| if let Offer::Signer(signing) = offer { signing.root == *root } else { true };
+            Status {
+                roots: offer.roots().iter().map(|root| RootStatus::of(root, signs(root))).collect(),
+                ..Status::default()
+            }
         }
         _ => before.clone(),
     };
@@ -129,7 +133,7 @@ fn status(issuer: &Issuer, standing: Option<&Standing>, signing: Option<&Signing
     let condition =
         |(kind, finding): (&str, Finding)| Condition::new(kind, finding, issuer.generation, &before.conditions);
     status.conditions = [("Ready", ready), ("Blocked", blocked)].map(condition).into();
-    status.secret = Some(format!("{}/{}", place.namespace, place.name));
+    status.secret = issuer.outside().is_none().then(|| format!("{}/{}", place.namespace, place.name));
     (status.observed_generation, status.longest_lifetime_seconds) = (issuer.generation, issuer.longest);
     status
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::facts::Offer;
+
 use certwheel_core::pki::{Fingerprint, pem};
 use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
@@ -89,10 +89,11 @@ impl Leader {
         // The CA is read after the ConfigMap, so a stale leader cannot put older roots over newer ones.
         let roots = match &issuer {
             None => self.directory.serving_roots(),
-            Some(issuer) => match issuer.confirm(&Record::default(), Timestamp::now()).await {
-                Ok(Offer::Signer(signing)) => pem::bundle(&signing.bundle),
-                _ => String::new(),
-            },
+            Some(issuer) => issuer
+                .confirm(&Record::default(), Timestamp::now())
+                .await
+                .map(|offer| pem::bundle(offer.roots()))
+                .unwrap_or_default(),
         };
         if roots.is_empty() { Ok(routine(MINUTE)) } else { self.write_bundle(&object, found, &roots, label).await }
     }

@@ -41,17 +41,20 @@ fn ready(record: &Record, wanted: &Result<Wanted, Refusal>) -> Finding {
             (Some(true), "Stored", "a valid certificate is in the Secret".into())
         }
         (.., Some(fault)) => not("Failed", fault.problem.to_string()),
-        _ => not("Issuing", "a certificate for this spec is on its way".into()),
+        _ => match record.pending.as_ref().and_then(|pending| pending.awaiting.as_ref()) {
+            Some(what) => not("Issuing", format!("waiting for {what}")),
+            None => not("Issuing", "a certificate for this spec is on its way".into()),
+        },
     }
 }
 
 fn is_current(record: &Record, stored: &Stored, request: Option<&Request>) -> bool {
     let is_replaced = record.issued.as_ref().is_some_and(|issued| {
-        issued.leaf != stored.leaf && matches!(issued.reason, Reason::Changed(_) | Reason::Repair(_))
+        issued.leaf != stored.leaf
+            && matches!(issued.reason, Reason::Changed(_) | Reason::Reordered | Reason::Repair(_))
     });
     request.is_none_or(|Request { names, key_type, .. }| {
-        let has_names =
-            names.len() == stored.names.len() && names.iter().all(|name| stored.names.contains(&name.to_string()));
+        let has_names = names.iter().all(|name| stored.names.contains(&name.to_string()));
         has_names && key_type.name() == stored.key_kind && !is_replaced
     })
 }

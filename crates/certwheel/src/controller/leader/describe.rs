@@ -66,10 +66,7 @@ pub fn store(object: &Object, spec: &Spec, authority: &str) -> Secret {
     labels.insert(AUTHORITY_LABEL.into(), authority.into());
     annotations.insert(OWNER.into(), object.name.clone());
     let password = spec.password_secret().map_or(Password::Default, |given| {
-        Password::Secret(
-            secret::object(&object.namespace, &given.name),
-            given.key.as_deref().unwrap_or("password").into(),
-        )
+        Password::Secret(secret::object(&object.namespace, &given.name), given.key())
     });
     let pkcs12 = spec.formats.pkcs12.as_ref().map(|_| password);
     Secret {

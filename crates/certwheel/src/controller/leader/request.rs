@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use certwheel_core::facts::Offer;
 use certwheel_core::grant::Holder;
-use certwheel_core::pki::{Csr, Request, Usages, pem};
+use certwheel_core::pki::{Csr, Request, Usages, order_chain, pem};
 use certwheel_core::record::Record;
 use certwheel_core::text::quote;
 use certwheel_core::time::{DAY, SignedDuration, Timestamp, TimestampExt};
@@ -14,10 +14,10 @@ use std::sync::Arc;
 use tracing::{info, warn};
 
 use super::{Leader, Next};
-use crate::cluster::{Kind, News, items, service_account, text};
+use crate::cluster::{Kind, News, bytes, condition, items, service_account, text};
 use crate::controller::api::Labels;
 use crate::controller::issuer::{Issuer, Wish};
-use crate::engine::{Key, Source, Urgency};
+use crate::engine::{Key, Reply, Source, Urgency};
 
 /// The one record of all leaves that were signed this way. Nothing tracks them, so they are waited out.
 const RECORD: &str = "requests";
@@ -39,13 +39,18 @@ impl Leader {
         issuer.observe(&Record::default(), Timestamp::now()).await?;
         let account = service_account(text(&content["spec"]["username"]));
         let labels = if let Some((namespace, _)) = account { self.directory.labels(namespace).await? } else { None };
-        match self.judge(&issuer, &content["spec"], &labels.unwrap_or_default()) {
-            Ok((csr, request)) => {
-                let Some(chain) = sign(&issuer, &csr, &request).await? else { return Ok(again()) };
-                content["status"]["certificate"] = STANDARD.encode(chain).into();
+        let reply = match self.judge(&issuer, &content["spec"], &labels.unwrap_or_default()) {
+            Ok((csr, request)) if issuer.outside().is_some() => issuer.relay(csr, request).await?,
+            Ok((csr, request)) => sign(&issuer, &csr, &request).await?,
+            Err(problem) => Reply::Refused(problem),
+        };
+        match reply {
+            Reply::Pending(_) => return Ok(again()),
+            Reply::Granted { chain, .. } => {
+                content["status"]["certificate"] = STANDARD.encode(pem::bundle(&order_chain(&chain[0], &chain))).into();
                 info!(name, event = "signed", "signed this request with the Authority {}", issuer.name);
             }
-            Err(problem) => {
+            Reply::Refused(problem) => {
                 warn!(name, event = "refused", fix = %problem.fix, "refused this request: {}", problem.cause);
                 let failed =
                     json!({"type": "Failed", "status": "True", "reason": "Refused", "message": problem.to_string()});
@@ -58,7 +63,7 @@ impl Leader {
 
     /// A service account asks for its own namespace. Anyone else's names rest on the approval.
     fn judge(&self, issuer: &Issuer, spec: &Value, labels: &Labels) -> Result<(Csr, Request), Problem> {
-        let csr = Csr::from_pem(&STANDARD.decode(text(&spec["request"])).unwrap_or_default())?;
+        let csr = Csr::from_pem(&bytes(&spec["request"]))?;
         let account = service_account(text(&spec["username"]));
         if let Some((namespace, _)) = account {
             issuer.check_namespace(namespace, labels)?;
@@ -76,11 +81,11 @@ impl Leader {
     }
 }
 
-/// The chain, or `None` if the CA moved meanwhile.
-async fn sign(issuer: &Arc<Issuer>, csr: &Csr, request: &Request) -> Result<Option<String>, Problem> {
+/// It stays pending if the CA moved meanwhile.
+async fn sign(issuer: &Arc<Issuer>, csr: &Csr, request: &Request) -> Result<Reply, Problem> {
     let (nobody, now) = (Record::default(), Timestamp::now());
     let offer = issuer.observe(&nobody, now).await?;
-    let Offer::Signer(signing) = &offer else { return Ok(None) };
+    let Offer::Signer(signing) = &offer else { return Err(Problem::internal("this Authority does not sign")) };
     let leaf = issuer.sign(csr, request, now).await?;
     if issuer.is_built_in() {
         let claim = |record: &mut Record| {
@@ -91,7 +96,8 @@ async fn sign(issuer: &Arc<Issuer>, csr: &Csr, request: &Request) -> Result<Opti
         issuer.ledger.update_record(RECORD, claim).await?;
     }
     let is_sound = leaf.is_issued_by(&signing.issuer) && issuer.confirm(&nobody, now).await? == offer;
-    Ok(is_sound.then(|| leaf.to_pem() + &pem::bundle(&signing.chain)))
+    let chain = [&[leaf], &signing.chain[..]].concat();
+    Ok(if is_sound { Reply::Granted { chain, roots: Vec::new() } } else { Reply::Pending(String::new()) })
 }
 
 fn usages(asked: &Value) -> Result<Usages, Problem> {
@@ -107,8 +113,7 @@ fn usages(asked: &Value) -> Result<Usages, Problem> {
 
 /// The Authority's name, if the request is ours, approved, and not answered yet.
 fn signer_to_answer(request: &Value) -> Option<&str> {
-    let has =
-        |kind: &str| items(&request["status"]["conditions"]).any(|one| one["type"] == kind && one["status"] == "True");
+    let has = |kind: &str| condition(request, kind)["status"] == "True";
     let is_open = has("Approved") && !has("Denied") && !has("Failed") && request["status"]["certificate"].is_null();
     text(&request["spec"]["signerName"]).strip_prefix("certwheel.dev/").filter(|_| is_open)
 }

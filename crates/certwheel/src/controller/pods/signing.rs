@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use certwheel_core::Problem;
 use certwheel_core::facts::Offer;
-use certwheel_core::pki::{Cert, Csr, Fingerprint};
+use certwheel_core::pki::{Cert, Csr, Fingerprint, Request};
 use certwheel_core::record::Record;
 use certwheel_core::text::quote;
 use certwheel_core::time::Timestamp;
@@ -17,9 +17,9 @@ use super::caller::{Caller, Identity, wish};
 use super::{Refusal, Server, forbidden, malformed, unavailable};
 use crate::cluster::{annotation, text};
 use crate::controller::directory::Change;
-use crate::engine::{Source, Written};
+use crate::engine::{Reply, Source, Written};
 use crate::inject::RECORD;
-use crate::inject::protocol::{Answer, LONGEST_WAIT, Question, SIGN, WAIT};
+use crate::inject::protocol::{Answer, LONGEST_WAIT, Offered, Question, SIGN, WAIT};
 
 /// The kubelet tells the API server of a pod's address only after its first container has started.
 const FOR_ADDRESS: Duration = Duration::from_secs(10);
@@ -36,8 +36,8 @@ impl Server {
                 self.wait(&name, question.known).await
             }
             SIGN => {
-                let leaf = self.sign(&mut caller, &question.request.unwrap_or_default()).await?;
-                answer(caller.issuer.observe(&nobody, Timestamp::now()).await, Some(leaf))
+                let (chain, roots) = self.sign(&mut caller, &question.request.unwrap_or_default()).await?;
+                Ok(Answer { chain, roots, ..answer(caller.issuer.observe(&nobody, Timestamp::now()).await)? })
             }
             _ => {
                 if let Some(record) = question.record.filter(|record| record != annotation(&caller.pod, RECORD)) {
@@ -47,7 +47,7 @@ impl Server {
                         return Err(unavailable(crate::cluster::secret::missing(&caller.object)));
                     }
                 }
-                answer(caller.issuer.confirm(&nobody, Timestamp::now()).await, None)
+                answer(caller.issuer.confirm(&nobody, Timestamp::now()).await)
             }
         }
     }
@@ -56,7 +56,7 @@ impl Server {
         let (mut changes, deadline) = (self.directory.changes.subscribe(), Instant::now() + LONGEST_WAIT);
         loop {
             let issuer = self.directory.issuer(authority).map_err(unavailable)?;
-            let present = answer(issuer.observe(&Record::default(), Timestamp::now()).await, None)?;
+            let present = answer(issuer.observe(&Record::default(), Timestamp::now()).await)?;
             if Some(present.digest) != known || Instant::now() >= deadline {
                 return Ok(present);
             }
@@ -67,7 +67,7 @@ impl Server {
     }
 
     /// The request may leave names out, so a sidecar goes on when one is added to its running pod.
-    async fn sign(&self, caller: &mut Caller, request: &str) -> Result<Cert, Refusal> {
+    async fn sign(&self, caller: &mut Caller, request: &str) -> Result<(Vec<Cert>, Vec<Cert>), Refusal> {
         let csr = Csr::from_pem(request.as_bytes()).map_err(|_| malformed("sound certificate request"))?;
         let (needs_address, deadline) =
             (caller.settings.given.values().any(|value| value.contains("{podIP}")), Instant::now() + FOR_ADDRESS);
@@ -87,13 +87,27 @@ impl Server {
             return Err(forbidden(Problem::new(cause, "after a change of its annotations, create the pod anew")));
         }
         let request = issuer.grant(&holder, wish(settings, names, common_name)).map_err(forbidden)?;
-        issuer.sign(&csr, &request, Timestamp::now()).await.map_err(unavailable)
+        if issuer.outside().is_none() {
+            return Ok((vec![issuer.sign(&csr, &request, Timestamp::now()).await.map_err(unavailable)?], Vec::new()));
+        }
+        match issuer.relay(csr, Request { key_type: settings.key_type, ..request }).await.map_err(unavailable)? {
+            Reply::Granted { chain, roots } => Ok((chain, roots)),
+            Reply::Refused(problem) => Err(forbidden(problem)),
+            Reply::Pending(what) => Err(unavailable(Problem::internal(what))),
+        }
     }
 }
 
-fn answer(offer: Result<Offer, Problem>, leaf: Option<Cert>) -> Result<Answer, Refusal> {
-    let Offer::Signer(offer) = offer.map_err(unavailable)? else {
-        return Err(unavailable(Problem::internal("the Authority does not sign")));
+fn answer(offer: Result<Offer, Problem>) -> Result<Answer, Refusal> {
+    let offer = match offer.map_err(unavailable)? {
+        Offer::Signer(signing) => Offered::Signer(signing),
+        Offer::Issuer(issuing) => Offered::Issuer(issuing),
+        _ => return Err(unavailable(Problem::internal("the Authority does not sign"))),
     };
-    Ok(Answer { digest: Fingerprint::of(json!(offer).to_string().as_bytes()), offer: *offer, leaf })
+    Ok(Answer {
+        digest: Fingerprint::of(json!(offer).to_string().as_bytes()),
+        offer,
+        chain: Vec::new(),
+        roots: Vec::new(),
+    })
 }

@@ -26,7 +26,7 @@ pub struct Lab {
     pub turn: Option<RwLockReadGuard<'static, ()>>,
 }
 
-fn home() -> PathBuf {
+pub fn home() -> PathBuf {
     std::env::var_os("LAB_HOME").expect("these tests need the cluster that scripts/test starts").into()
 }
 
@@ -126,7 +126,7 @@ impl Lab {
         self.sh(&format!("cp admin account && {config} set-credentials own --token $(kubectl create token certwheel) && {config} set-context --current --user own")).ok();
         wait_for("the rights to hold", || {
             let rights = self.kubectl("--kubeconfig account auth can-i --list");
-            ["secrets", "webhookconfigurations"]
+            ["secrets", "webhookconfigurations", "certificatesigningrequests"]
                 .iter()
                 .all(|resource| rights.has(resource) || !manifests.contains(resource))
         });

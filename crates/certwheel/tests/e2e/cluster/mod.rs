@@ -4,6 +4,9 @@
 
 mod consul;
 mod controller;
+mod etcd;
+mod issuers;
+mod kubeconfig;
 mod lab;
 mod objects;
 mod pods;

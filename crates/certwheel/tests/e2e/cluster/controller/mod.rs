@@ -42,7 +42,7 @@ impl Lab {
     pub fn authority(&self, name: &str, spec: &str) {
         self.apply(&object("Authority", name, &format!("minLifetime: 5s, {spec}")));
         self.kubectl(&format!(
-            "wait authority/{} --for jsonpath={{.status.secret}} --timeout 2m",
+            "wait authority/{} --for jsonpath={{.status.observedGeneration}} --timeout 2m",
             name.replace("demo", &self.name)
         ));
     }

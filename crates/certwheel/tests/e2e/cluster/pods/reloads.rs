@@ -146,3 +146,31 @@ fn r22_a_pod_that_does_not_reload_is_named_and_holds_the_stage_until_it_goes() {
     lab.kubectl("delete pod nginx");
     lab.wait_for_stage("Steady", 3);
 }
+
+#[test]
+fn r2_a_second_containers_server_is_found_again_after_it_restarts_during_a_renewal() {
+    let lab = Lab::with_injection();
+    lab.apply_pod_example("haproxy", |pod| {
+        pod["metadata"]["annotations"]["certwheel.dev/container"] = "app".into();
+        pod["spec"]["containers"].as_array_mut().unwrap().insert(0, json!({"name": "a", "image": "lab.local/pause:1"}));
+    });
+    lab.wait_for_pod("haproxy");
+    wait_for("its proof", || lab.ask_namespace("status").has("verified"));
+    lab.signal_container(&lab.get("pod/haproxy")["status"]["containerStatuses"][1], "KILL");
+    for _ in 0..2 {
+        lab.ask_namespace("renew --wait --timeout 2m").ok().says("(verified)");
+    }
+    assert_eq!(lab.get("pod/haproxy")["status"]["containerStatuses"][1]["restartCount"], 1);
+}
+
+#[test]
+fn the_sidecar_needs_no_shell_or_library_in_the_applications_image() {
+    let lab = Lab::with_injection();
+    let mut bare = pod("bare", json!({"reload-process": "pause", "reload-signal": "WINCH"}), "");
+    bare["spec"]["containers"] = json!([{"name": "app", "image": "lab.local/pause:1"}]);
+    restrict(&mut bare);
+    lab.apply(&bare.to_string());
+    lab.wait_for_pod("bare");
+    wait_for("its report", || lab.ask_namespace("status").code == Some(0));
+    lab.ask_namespace("renew --wait --timeout 2m").ok().says("(acknowledged)");
+}

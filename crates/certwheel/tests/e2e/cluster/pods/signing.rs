@@ -45,7 +45,7 @@ fn only_a_living_pods_own_token_gets_that_pods_own_names() {
     let own = bound("a", "certwheel.dev");
     let answer: serde_json::Value =
         serde_json::from_str(sign(&lab, &own, "a").stdout.strip_suffix(" 200").unwrap()).unwrap();
-    let leaf = certwheel_core::pki::Cert::try_from(answer["leaf"].as_str().unwrap().to_owned()).unwrap();
+    let leaf = certwheel_core::pki::Cert::try_from(answer["chain"][0].as_str().unwrap().to_owned()).unwrap();
     assert_eq!(leaf.title(), format!("CN=a.{}.svc", lab.name));
 
     sign(&lab, &own, "b").says("is not among the names of Pod").says(" 403");

@@ -1,0 +1,199 @@
+//! Source `csr`: a CertificateSigningRequest, to this cluster or to the one that a kubeconfig leads to.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use async_trait::async_trait;
+use aws_lc_rs::digest::{SHA512_256, digest};
+use base64::Engine;
+use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
+use certwheel_core::Problem;
+use certwheel_core::facts::{Issuing, Offer};
+use certwheel_core::pki::{Cert, Csr, Fingerprint, Name, Request, pem};
+use certwheel_core::record::Record;
+use certwheel_core::time::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+
+use crate::cluster::kubeconfig::Credential;
+use crate::cluster::{Cluster, Kind, Object, Right, bytes, condition, text};
+use crate::engine::{Order, Outside, Reply, Source, plain_ticket};
+use crate::os::command::first_words;
+use crate::os::files::read_pem;
+
+pub const API_SERVER_CLIENT: &str = "kubernetes.io/kube-apiserver-client";
+const GARDENER_USAGES: [&str; 3] = ["digital signature", "key encipherment", "client auth"];
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub signer: String,
+    pub approve: bool,
+    pub timeout: SignedDuration,
+    /// The signer's roots, which no answer holds.
+    pub ca: Option<PathBuf>,
+    /// With one, the request goes to its cluster and under its identity.
+    pub credential: Option<Arc<Credential>>,
+}
+
+pub struct SigningRequest {
+    settings: Settings,
+    cluster: Arc<Cluster>,
+    /// The ticket that is pending, and the connection that sent it.
+    sender: Mutex<Option<(String, Arc<Cluster>)>>,
+}
+
+impl Settings {
+    pub fn rights(&self) -> Vec<Right> {
+        let approving = [
+            Kind::CSR_APPROVAL.everywhere().rights(&["update"]),
+            Object::new(&Kind::SIGNER, "", &self.signer).rights(&["approve"]),
+        ];
+        let all = [
+            Kind::CSR.everywhere().rights(&["create", "get", "delete"]),
+            if self.approve { approving.concat() } else { Vec::new() },
+        ];
+        if self.credential.is_some() { Vec::new() } else { all.concat() }
+    }
+}
+
+impl SigningRequest {
+    pub fn new(settings: Settings, cluster: Arc<Cluster>) -> Self {
+        Self { settings, cluster, sender: Mutex::new(None) }
+    }
+
+    async fn sender(&self, ticket: &str) -> Result<Arc<Cluster>, Problem> {
+        let Some(credential) = &self.settings.credential else { return Ok(self.cluster.clone()) };
+        let known = || self.sender.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some((_, sender)) = known().clone().filter(|(sent, _)| sent == ticket) {
+            return Ok(sender);
+        }
+        let (remote, bootstrap_user) = credential.connect(&self.cluster).await?;
+        *credential.bootstrapped_as.lock().unwrap_or_else(PoisonError::into_inner) = bootstrap_user;
+        Ok(known().insert((ticket.into(), Arc::new(remote))).1.clone())
+    }
+
+    fn is_gardeners(&self) -> bool {
+        self.settings.credential.as_ref().is_some_and(|credential| credential.is_gardeners)
+    }
+
+    fn roots(&self) -> Result<Vec<Cert>, Problem> {
+        self.settings.ca.as_deref().map_or(Ok(Vec::new()), |path| read_pem(path, pem::certificates))
+    }
+
+    fn reply(&self, object: &Object, content: &Value) -> Result<Reply, Problem> {
+        let holds = |kind: &str| Some(condition(content, kind)).filter(|found| found["status"] == "True");
+        if let Some(found) = holds("Denied").or_else(|| holds("Failed")) {
+            let said = first_words(format!("{} {}", text(&found["reason"]), text(&found["message"])).as_bytes());
+            let cause = format!("{object} {}{said}", if found["type"] == "Denied" { "was denied" } else { "failed" });
+            return Ok(Reply::Refused(Problem::new(
+                cause,
+                format!("ask for what the signer {} and its approver accept", self.settings.signer),
+            )));
+        }
+        Ok(match (holds("Approved"), bytes(&content["status"]["certificate"])) {
+            (None, _) => Reply::Pending(format!("the approval of {object}")),
+            (_, chain) if chain.is_empty() => Reply::Pending(format!("{} to sign {object}", self.settings.signer)),
+            (_, chain) => match pem::certificates(&chain) {
+                Ok(chain) => Reply::Granted { chain, roots: self.roots()? },
+                Err(problem) => Reply::Refused(problem.at(object)),
+            },
+        })
+    }
+}
+
+#[async_trait]
+impl Source for SigningRequest {
+    async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
+        Ok(Offer::Issuer(Issuing { id: Fingerprint::of(self.settings.signer.as_bytes()), roots: self.roots()? }))
+    }
+
+    fn outside(&self) -> Option<&dyn Outside> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Outside for SigningRequest {
+    /// A kubeconfig keeps the subject and the names that it has, also after they have expired.
+    async fn complete(&self, request: &Request) -> Result<Request, Problem> {
+        let Some(credential) = &self.settings.credential else { return Ok(request.clone()) };
+        let candidates = credential.candidates(&self.cluster).await?;
+        let present = candidates
+            .iter()
+            .filter(|(_, is_bootstrap)| !is_bootstrap)
+            .find_map(|(document, _)| document.pair().ok()?);
+        let mut request = request.clone();
+        if let Some(leaf) = present.as_ref().map(|pair| pair.leaf()) {
+            request.subject = if request.subject.is_empty() { leaf.subject() } else { request.subject };
+            request.names = if request.names.is_empty() { leaf.names() } else { request.names };
+        }
+        request.names.retain(|name| !credential.is_gardeners || matches!(name, Name::Dns(_) | Name::Ip(_)));
+        let nameless = || {
+            Problem::new(
+                format!("{} has no certificate with a common name to keep", credential.location),
+                "give a `subject`, such as CN=me,O=team",
+            )
+        };
+        request.subject.common_name().map(|_| request.clone()).ok_or_else(nameless)
+    }
+
+    fn ticket(&self, csr: &Csr, request: &Request) -> String {
+        if !self.is_gardeners() {
+            return plain_ticket(csr);
+        }
+        let words = request
+            .subject
+            .common_name()
+            .into_iter()
+            .chain(request.subject.organizations())
+            .chain(GARDENER_USAGES.map(str::to_owned));
+        let all: String = [csr.public_key_der()]
+            .into_iter()
+            .chain(words.map(String::into_bytes))
+            .map(|item| URL_SAFE_NO_PAD.encode(item) + "|")
+            .collect();
+        format!("seed-csr-{}", URL_SAFE_NO_PAD.encode(digest(&SHA512_256, all.as_bytes())))
+    }
+
+    fn patience(&self) -> SignedDuration {
+        self.settings.timeout
+    }
+
+    async fn submit(&self, Order { ticket, csr, request, .. }: Order<'_>) -> Result<Reply, Problem> {
+        let (sender, object) = (self.sender(ticket).await?, Kind::CSR.with_id(ticket));
+        let mut content = object.blank();
+        content["spec"] = json!({
+            "request": STANDARD.encode(csr.to_pem()),
+            "signerName": self.settings.signer,
+            "usages": if self.is_gardeners() { GARDENER_USAGES.into() } else { request.usage_names() },
+            "expirationSeconds": Some(request.lifetime.as_secs()).filter(|seconds| *seconds > 0),
+        });
+        sender.write(&object, &content).await?;
+        self.collect(ticket).await
+    }
+
+    async fn collect(&self, ticket: &str) -> Result<Reply, Problem> {
+        let (sender, object) = (self.sender(ticket).await?, Kind::CSR.with_id(ticket));
+        let Some(mut content) = sender.get(&object).await? else {
+            return Ok(Reply::Refused(Problem::new(
+                format!("{object} was deleted"),
+                "leave the next one for its approver",
+            )));
+        };
+        if self.settings.approve && content["status"]["conditions"].is_null() {
+            content["status"] = json!({"conditions": [{"type": "Approved", "status": "True", "reason": "SelfApproved", "message": "by certwheel"}]});
+            let hint = |problem: Problem| Problem {
+                fix: format!("grant `update` on {} and `approve` on the signer", Kind::CSR_APPROVAL.resource),
+                ..problem
+            };
+            sender.put_part(&object, "approval", &content).await.map_err(hint)?;
+        }
+        self.reply(&object, &content)
+    }
+
+    /// Where that is not allowed, the cluster removes it within a day.
+    async fn withdraw(&self, ticket: &str) {
+        if let Ok(sender) = self.sender(ticket).await {
+            sender.delete(&Kind::CSR.with_id(ticket)).await.ok();
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Store `kubeconfig`: the client certificate of one context, in a file or a Secret.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::Mark;
+use certwheel_core::facts::Held;
+use certwheel_core::pki::{CertSet, Fingerprint, Pair};
+use certwheel_core::text::{decode, quote};
+use serde_json::Value;
+
+use crate::cluster::kubeconfig::{Credential, Document, KEY, Location};
+use crate::cluster::{Cluster, annotation, secret, version};
+use crate::engine::{Store, Written};
+use crate::os::files::{self, blocking, problem};
+
+const GARDENER_OPERATION: &str = "gardener.cloud/operation";
+/// A lock this old was left by a writer that died.
+const STALE_LOCK: Duration = Duration::from_secs(10);
+
+pub struct InKubeconfig(pub Arc<Credential>, pub Arc<Cluster>);
+
+#[async_trait]
+impl Store for InKubeconfig {
+    async fn observe(&self) -> Result<Held, Problem> {
+        let Self(credential, cluster) = self;
+        let (document, content) = credential.location.read(cluster, credential.context.as_deref()).await?;
+        // With another way in, a broken certificate is replaced like a missing one.
+        let pair = match document.as_ref().map_or(Ok(None), Document::pair) {
+            Err(_) if credential.bootstrap.is_some() => None,
+            pair => pair.map_err(|problem| problem.at(&credential.location))?,
+        };
+        Ok(Held {
+            pair,
+            bundle: Some(Vec::new()),
+            revision: revision(document.as_ref(), content.as_ref()),
+            renewal_request: content.as_ref().and_then(secret::renewal_request),
+            wants_renewal: content.is_some_and(|content| annotation(&content, GARDENER_OPERATION) == "renew"),
+            is_credential: true,
+            ..Held::default()
+        })
+    }
+
+    async fn publish(&self, set: &CertSet, _: Option<&Mark>, expected: &str) -> Result<Written, Problem> {
+        let Self(credential, cluster) = self;
+        let way = self.try_out(&set.pair).await?;
+        let (document, content) = credential.location.read(cluster, credential.context.as_deref()).await?;
+        if revision(document.as_ref(), content.as_ref()) != expected {
+            return Ok(Written::Conflict);
+        }
+        let before = document.unwrap_or_else(|| {
+            Document::empty(&credential.location, credential.context.as_deref().unwrap_or_default())
+        });
+        let text = before.with(&set.pair, &way, if credential.is_gardeners { "gardenlet" } else { "certwheel" })?;
+        match credential.location.clone() {
+            Location::File(path) => {
+                let place = path.clone();
+                blocking(&place, move || {
+                    write(&path, &before.text, &text).map_err(|error| problem("write", &path, &error))
+                })
+                .await
+            }
+            Location::Secret(object) => {
+                let mut content = content.unwrap_or_else(|| object.blank());
+                secret::set_value(&mut content, KEY, Some(text.as_bytes()));
+                content["metadata"]["annotations"]
+                    .as_object_mut()
+                    .map(|annotations| annotations.remove(GARDENER_OPERATION));
+                cluster.write(&object, &content).await
+            }
+        }
+    }
+}
+
+impl InKubeconfig {
+    /// Gives the kubeconfig by whose server and CA the new certificate was accepted.
+    async fn try_out(&self, pair: &Pair) -> Result<Document, Problem> {
+        let (own, mut cause) = (
+            pair.leaf().subject().common_name().unwrap_or_default(),
+            "there is no kubeconfig to try it with".to_owned(),
+        );
+        for (way, _) in self.0.candidates(&self.1).await? {
+            cause = match async { way.connect(Some(pair))?.user().await }.await {
+                Ok(user) if user == own => return Ok(way),
+                Ok(user) => format!("the API server takes it for {}", quote(&user)),
+                Err(problem) => problem.cause,
+            };
+        }
+        Err(Problem::new(
+            format!("the new certificate is not stored, since it does not work: {cause}"),
+            "use a signer whose CA the API server trusts for clients",
+        ))
+    }
+}
+
+fn revision(document: Option<&Document>, secret: Option<&Value>) -> String {
+    let digest = || document.map(|document| Fingerprint::of(document.text.as_bytes()).to_string()).unwrap_or_default();
+    secret.map_or_else(digest, |secret| version(secret).into())
+}
+
+/// Under the lock that kubectl takes, so that neither loses the other's change.
+fn write(path: &Path, before: &str, after: &str) -> io::Result<Written> {
+    let lock = path.with_added_extension("lock");
+    files::create_folder(path.parent().unwrap_or(path), 0o700)?;
+    match File::create_new(&lock) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            if lock
+                .metadata()
+                .and_then(|found| found.modified())
+                .is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE_LOCK))
+            {
+                fs::remove_file(&lock)?;
+            }
+            return Ok(Written::Conflict);
+        }
+        other => other?,
+    };
+    let is_unchanged = decode(&fs::read(path).unwrap_or_default()).trim() == before.trim();
+    let written = if is_unchanged {
+        files::replace(&files::resolve(path), after, 0o600).map(|()| Written::Yes)
+    } else {
+        Ok(Written::Conflict)
+    };
+    fs::remove_file(&lock).and(written)
+}

@@ -1,0 +1,162 @@
+//! cert-manager cannot be installed here. These tests use the real API server, with a stand-in that
+//! answers CertificateRequests the way cert-manager's API describes.
+
+use std::sync::Once;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use crate::cluster::lab::Lab;
+use crate::support::wait_for;
+
+fn install(lab: &Lab) {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| {
+        for (kind, scope) in [("CertificateRequest", "Namespaced"), ("Issuer", "Namespaced"), ("ClusterIssuer", "Cluster")] {
+            let (plural, schema) = (kind.to_lowercase() + "s", json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}));
+            let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
+            let spec = json!({"group": "cert-manager.io", "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": versions});
+            let name = format!("{plural}.cert-manager.io");
+            lab.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name}, "spec": spec}).to_string());
+            lab.kubectl(&format!("wait crd/{name} --for condition=Established"));
+        }
+    });
+    lab.openssl_ca("ca", None, 90);
+}
+
+fn requests(lab: &Lab, namespace: &str) -> Vec<Value> {
+    lab.get(&format!("-n {namespace} certificaterequests"))["items"].as_array().cloned().unwrap_or_default()
+}
+
+fn set_status(lab: &Lab, request: &Value, status: Value) {
+    let [namespace, name] = ["namespace", "name"].map(|field| request["metadata"][field].as_str().unwrap());
+    lab.write("answer", json!({"status": status}).to_string());
+    lab.sh(&format!("kubectl -n {namespace} patch certificaterequest {name} --type merge --patch-file answer"));
+}
+
+fn issued(lab: &Lab, request: &Value, ca: &str, options: &str) -> Value {
+    lab.write("csr", STANDARD.decode(request["spec"]["request"].as_str().unwrap()).unwrap());
+    let chain = lab.sh(&format!("openssl x509 -req -in csr -CA {ca}.crt -CAkey {ca}.key {options}")).ok().stdout;
+    let conditions =
+        json!([{"type": "Approved", "status": "True"}, {"type": "Ready", "status": "True", "reason": "Issued"}]);
+    json!({"conditions": conditions, "certificate": STANDARD.encode(chain), "ca": STANDARD.encode(lab.read(&format!("{ca}.crt")))})
+}
+
+#[track_caller]
+fn answer(lab: &Lab, status: impl Fn(&Value) -> Value) -> Value {
+    let open = || requests(lab, "demo").into_iter().find(|request| request["status"].is_null());
+    wait_for("a request", || open().is_some());
+    let request = open().unwrap();
+    set_status(lab, &request, status(&request));
+    request
+}
+
+#[test]
+fn r26_each_final_condition_and_bad_answer_is_told_and_a_shorter_life_is_followed() {
+    let lab = Lab::with_issuer_example("cert-manager");
+    install(&lab);
+    lab.grant();
+    let run = |status: &dyn Fn(&Value) -> Value, code: i32, said: &str| {
+        let mut keeper = lab.start("certwheel run --config certwheel.yaml --kubeconfig account --once");
+        let request = answer(&lab, status);
+        assert!(keeper.wait().code() == Some(code) && keeper.log().contains(said), "{said}: {}", keeper.log());
+        assert_eq!(requests(&lab, "demo"), [] as [Value; 0]);
+        request
+    };
+    let request = run(&|request| issued(&lab, request, "ca", "-copy_extensions copy -days 30"), 0, "of the 60d asked");
+    assert_eq!(
+        (&request["spec"]["duration"], &request["spec"]["usages"]),
+        (&json!("5184000s"), &json!(["digital signature", "server auth", "client auth"]))
+    );
+    let secret = lab.get("secret/web-tls");
+    assert_eq!(lab.stored("web-tls", "ca.crt"), lab.certificates("ca.crt"));
+    lab.keep_once().ok();
+
+    lab.ask("renew").ok();
+    for (kind, status, reason) in [
+        ("Ready", "False", "Failed"),
+        ("Ready", "False", "Denied"),
+        ("Denied", "True", "Policy"),
+        ("InvalidRequest", "True", "Bad"),
+    ] {
+        let conditions = json!([{"type": kind, "status": status, "reason": reason, "message": "its own words"}]);
+        run(
+            &|_| json!({"conditions": conditions}),
+            1,
+            &format!("ended as {}: its own words", if kind == "Ready" { reason } else { kind }),
+        );
+    }
+    lab.openssl_leaf("stranger", Some("ca"));
+    lab.sh("openssl pkey -in stranger.key -pubout -out stranger.pub").ok();
+    for (options, cause) in [
+        ("", "lacks the name"),
+        ("-copy_extensions copy -days -1", "expired"),
+        ("-copy_extensions copy -force_pubkey stranger.pub", "does not match"),
+    ] {
+        run(&|request| issued(&lab, request, "ca", options), 1, cause);
+    }
+    lab.ask("status").exits(1).says("the issuer's answer is unusable");
+    assert_eq!(lab.get("secret/web-tls"), secret);
+
+    lab.apply(r#"{"apiVersion": "cert-manager.io/v1", "kind": "Issuer", "metadata": {"name": "my-issuer"}, "spec": {"selfSigned": {}}}"#);
+    lab.keep_once().exits(1).says("is SelfSigned").says("source `secret`");
+}
+
+#[test]
+fn a_new_root_reaches_the_trust_target_before_its_leaf_is_stored() {
+    let lab = Lab::with_issuer_example("cert-manager");
+    install(&lab);
+    lab.add_webhooks("Mutating", "demo");
+    let trust = format!(
+        "    minProof: assumed\n    trust: [{{caBundle: {{kind: MutatingWebhookConfiguration, name: {}}}}}]\n",
+        lab.name
+    );
+    lab.write("certwheel.yaml", lab.read("certwheel.yaml") + &trust);
+    lab.grant();
+    let keeper = lab.keeper();
+    let pending = answer(
+        &lab,
+        |_| json!({"conditions": [{"type": "Ready", "status": "False", "reason": "Pending", "message": "no such issuer"}]}),
+    );
+    lab.wait_for_fault("no such issuer");
+    set_status(&lab, &pending, issued(&lab, &pending, "ca", "-copy_extensions copy -days 60"));
+    lab.wait_until_well();
+
+    lab.openssl_ca("next", None, 90);
+    lab.ask("renew").ok();
+    answer(&lab, |request| issued(&lab, request, "next", "-copy_extensions copy -days 60"));
+    let next = lab.certificates("next.crt");
+    wait_for("the new root alone", || {
+        lab.bundles("mutatingwebhookconfiguration/demo")[0] == next && lab.stored("web-tls", "ca.crt") == next
+    });
+    let log = keeper.log();
+    let [added, rotated, dropped] =
+        ["1 root(s) added", "is valid until", "1 dropped"].map(|line| log.rfind(line).unwrap());
+    assert!(added < rotated && rotated < dropped, "{log}");
+}
+
+#[test]
+fn it_backs_an_authority_for_objects_and_pods() {
+    let (lab, is_done) = (Lab::with_injection(), AtomicBool::new(false));
+    install(&lab);
+    let own =
+        || requests(&lab, "certwheel").into_iter().filter(|request| request["spec"]["issuerRef"]["name"] == lab.name);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            wait_for("the test's end", || {
+                for request in own().filter(|request| request["status"].is_null()) {
+                    set_status(&lab, &request, issued(&lab, &request, "ca", "-copy_extensions copy -days 1"));
+                }
+                is_done.load(Ordering::Relaxed)
+            });
+        });
+        lab.renew_an_object_and_a_pod(
+            "certManager: {issuerRef: {kind: ClusterIssuer, name: demo}}",
+            &lab.certificates("ca.crt"),
+        );
+        is_done.store(true, Ordering::Relaxed);
+    });
+    assert_eq!(own().count(), 0);
+}
