@@ -4,8 +4,9 @@
 //! `cli` reads the command line, and `config` turns it or a file into descriptions. `daemon` plugs
 //! the kinds (`source`, `trust`, `store`, `reload`, `verify`) into the `engine`, which keeps its
 //! memory in `state`. `controller` does so for Kubernetes objects, and `inject` for a pod's
-//! annotations. The kinds share `os` and `cluster`, and do not know each other.
+//! annotations. `audit` only looks. The kinds share `os` and `cluster`, and do not know each other.
 
+mod audit;
 mod cli;
 mod cluster;
 mod config;

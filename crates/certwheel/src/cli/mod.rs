@@ -1,5 +1,6 @@
 //! The command line. Exit codes: 0 good, 1 a certificate or rotation is not good, 2 usage or config.
 
+mod audit;
 mod ca;
 mod ca_handle;
 mod ca_status;
@@ -48,6 +49,8 @@ enum Command {
     Inspect(inspect::Args),
     /// Rotate now under constant handshakes, and report any that fail
     Drill(drill::Args),
+    /// Find the coming certificate outage in any cluster. It only reads
+    Audit(audit::Args),
     /// Drop the record of a certificate that nothing keeps any more
     Forget(renew::ForgetArgs),
     /// Print a Deployment that runs a config, with the least RBAC for it
@@ -102,6 +105,7 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Ca(command) => ca::run(command).await,
         Command::Inspect(args) => inspect::run(args).await,
         Command::Drill(args) => drill::run(args).await,
+        Command::Audit(args) => audit::run(args).await,
         Command::Forget(args) => renew::forget(args).await,
         Command::Manifests(args) => manifests::run(&args),
         Command::Controller(args) => controller::run(args).await,

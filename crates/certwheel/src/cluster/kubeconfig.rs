@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
-use certwheel_core::pki::{Pair, pem};
+use certwheel_core::pki::{Cert, Pair, pem};
 use certwheel_core::text::decode;
 use serde_json::{Value, json};
 
@@ -131,7 +131,7 @@ impl Credential {
 
 impl Document {
     /// The parser's own message would quote the file.
-    fn parse(location: &Location, bytes: &[u8], context: Option<&str>) -> Result<Option<Self>, Problem> {
+    pub fn parse(location: &Location, bytes: &[u8], context: Option<&str>) -> Result<Option<Self>, Problem> {
         if bytes.len() > MAX_BYTES {
             return Err(Problem::new(
                 "it is larger than the limit of 4 MiB",
@@ -160,6 +160,15 @@ impl Document {
     pub fn empty(location: &Location, context: &str) -> Self {
         let tree = json!({"apiVersion": "v1", "kind": "Config"});
         Self { location: location.clone(), text: String::new(), tree, context: context.into() }
+    }
+
+    /// What it checks its API server against.
+    pub fn roots(&self) -> Vec<Cert> {
+        pem::certificates(&super::bytes(&self.entry("cluster")["certificate-authority-data"])).unwrap_or_default()
+    }
+
+    pub fn has_embedded_certificate(&self) -> bool {
+        self.entry("user")["client-certificate-data"].is_string()
     }
 
     pub fn has_cluster(&self) -> bool {

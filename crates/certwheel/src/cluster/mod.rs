@@ -23,6 +23,7 @@ use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::{Method, Request, Response, StatusCode};
 use kube::client::Body;
 use serde_json::Value;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, Semaphore};
 
 pub use self::cached::Cached;
@@ -78,6 +79,14 @@ impl Query {
             escape(&self.labels),
             escape(&self.fields)
         )
+    }
+}
+
+pub struct Tunnel(kube::api::Portforwarder);
+
+impl Drop for Tunnel {
+    fn drop(&mut self) {
+        self.0.abort();
     }
 }
 
@@ -175,6 +184,24 @@ impl Cluster {
         self.call(Call { verb: "delete", method: Method::DELETE, ..Call::get(object) }).await.map(drop)
     }
 
+    /// A connection to a pod's port through the API server, which lasts as long as the first value.
+    pub async fn forward(
+        &self,
+        pod: &Object,
+        port: u16,
+    ) -> Result<(Tunnel, impl AsyncRead + AsyncWrite + Unpin + use<>), Problem> {
+        let pods: kube::Api<k8s_openapi::api::core::v1::Pod> =
+            kube::Api::namespaced(self.client().await?, &pod.namespace);
+        let mut forwarder = pods.portforward(&pod.name, &[port]).await.map_err(|error| match error {
+            kube::Error::UpgradeConnection(kube::client::UpgradeConnectionError::ProtocolSwitch(
+                StatusCode::FORBIDDEN,
+            )) => Problem::new("this account may not forward a port", "grant `get` and `create` on `pods/portforward`"),
+            other => unreachable(&other),
+        })?;
+        let stream = forwarder.take_stream(port).ok_or_else(|| Problem::internal("the port was not forwarded"))?;
+        Ok((Tunnel(forwarder), stream))
+    }
+
     /// The name under which the API server knows these credentials.
     pub async fn user(&self) -> Result<String, Problem> {
         let review = self.put(&Kind::SELF_REVIEW.everywhere(), &serde_json::json!({})).await?;
@@ -213,7 +240,9 @@ impl Cluster {
     pub async fn each(&self, query: &Query, mut visit: impl FnMut(&Value)) -> Result<String, Problem> {
         let (accept, mut next) = (if query.is_metadata_only { METADATA_LIST } else { WHOLE }, String::new());
         loop {
-            let path = query.path(&format!("limit={PAGE}&continue={}", escape(&next)));
+            // A definition can be a megabyte.
+            let limit = if *query.all.kind == Kind::CRD && !query.is_metadata_only { PAGE / 10 } else { PAGE };
+            let path = query.path(&format!("limit={limit}&continue={}", escape(&next)));
             let call = Call { verb: "list", path, accept, ..Call::get(&query.all) };
             let (status, body) = self.exchange(&call).await?;
             if !status.is_success() {

@@ -11,7 +11,7 @@ use certwheel_core::pki::{Cert, Fingerprint, fingerprints, pem};
 use serde_json::{Value, json};
 
 use super::bundle::salvage;
-use crate::cluster::{Cluster, Kind, Object, items, secret, text};
+use crate::cluster::{Cluster, Kind, Object, bytes, items, secret, text};
 use crate::engine::{Trust, Written};
 
 pub const KINDS: [&Kind; 4] = [&Kind::MUTATING, &Kind::VALIDATING, &Kind::API_SERVICE, &Kind::CRD];
@@ -72,17 +72,19 @@ impl CaBundle {
 
     /// The path of each bundle in the object, and the roots that can be read from it.
     fn bundles(&self, content: &Value) -> Vec<(String, Vec<Cert>)> {
-        let parents: Vec<String> = match self.object.kind {
-            kind if *kind == Kind::API_SERVICE => vec!["/spec".into()],
-            kind if *kind == Kind::CRD => vec!["/spec/conversion/webhook/clientConfig".into()],
-            _ => (0..items(&content["webhooks"]).count())
-                .map(|index| format!("/webhooks/{index}/clientConfig"))
-                .collect(),
-        };
         let bundle = |parent: String| {
-            let bytes = STANDARD.decode(text(&content.pointer(&parent)?["caBundle"])).unwrap_or_default();
-            Some((parent + "/caBundle", salvage(&bytes)))
+            let roots = salvage(&bytes(&content.pointer(&parent)?["caBundle"]));
+            Some((parent + "/caBundle", roots))
         };
-        parents.into_iter().filter_map(bundle).collect()
+        client_configs(self.object.kind, content).into_iter().filter_map(bundle).collect()
+    }
+}
+
+/// The JSON pointers of the parts that may have a `caBundle` and a `service`.
+pub fn client_configs(kind: &Kind, content: &Value) -> Vec<String> {
+    match kind {
+        kind if *kind == Kind::API_SERVICE => vec!["/spec".into()],
+        kind if *kind == Kind::CRD => vec!["/spec/conversion/webhook/clientConfig".into()],
+        _ => (0..items(&content["webhooks"]).count()).map(|index| format!("/webhooks/{index}/clientConfig")).collect(),
     }
 }

@@ -4,7 +4,7 @@
 //! seen even if the server then demands a client certificate, and whoever signed it.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
 use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
@@ -30,16 +30,28 @@ pub async fn served_chain(
     starttls: Option<Starttls>,
     key_kind: Option<&str>,
 ) -> io::Result<Vec<Cert>> {
+    let connect =
+        async { TcpStream::connect(address).await.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) };
+    chain_over(connect, address.ip(), server_name, starttls, key_kind).await
+}
+
+/// The time limit covers `connect` too.
+pub async fn chain_over<S: AsyncRead + AsyncWrite + Unpin>(
+    connect: impl Future<Output = io::Result<S>>,
+    address: IpAddr,
+    server_name: Option<&str>,
+    starttls: Option<Starttls>,
+    key_kind: Option<&str>,
+) -> io::Result<Vec<Cert>> {
     let algorithms = net::provider().signature_verification_algorithms;
     let mut schemes = algorithms.supported_schemes();
     schemes.retain(|scheme| {
         key_kind.is_none_or(|kind| scheme.as_str().is_some_and(|name| name.to_lowercase().starts_with(family(kind))))
     });
     let witness = Arc::new(Witness { algorithms, schemes, chain: OnceLock::new(), is_proven: OnceLock::new() });
-    let name = server_name.and_then(|name| ServerName::try_from(name.to_owned()).ok()).unwrap_or(address.ip().into());
+    let name = server_name.and_then(|name| ServerName::try_from(name.to_owned()).ok()).unwrap_or(address.into());
     let connect = async {
-        let mut stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
+        let mut stream = connect.await?;
         if starttls == Some(Starttls::Postgres) {
             stream.write_all(&POSTGRES_SSL_REQUEST).await?;
             if stream.read_u8().await? != b'S' {

@@ -1,7 +1,7 @@
 //! Finding out what is really served.
 
 pub mod address;
-mod handshake;
+pub mod handshake;
 pub mod service;
 
 use std::io;

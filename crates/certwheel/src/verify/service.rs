@@ -72,19 +72,23 @@ async fn pods(cluster: &Cluster, service: &Service) -> Result<Vec<Pod>, Problem>
 
 impl Pod {
     fn read(pod: &Value, target_port: &Value) -> Option<Self> {
-        let containers = items(&pod["spec"]["containers"]).chain(items(&pod["spec"]["initContainers"]));
-        let named = || {
-            containers.flat_map(|container| items(&container["ports"])).find(|port| port["name"] == *target_port)?["containerPort"].as_u64()
-        };
         let is_ready = condition(pod, "Ready")["status"] == "True";
         Some(Self {
             name: text(&pod["metadata"]["name"]).into(),
-            address: SocketAddr::new(
-                text(&pod["status"]["podIP"]).parse().ok()?,
-                target_port.as_u64().or_else(named)?.try_into().ok()?,
-            ),
+            address: SocketAddr::new(text(&pod["status"]["podIP"]).parse().ok()?, port_of(pod, target_port)?),
             is_on_host_network: pod["spec"]["hostNetwork"] == true,
             is_in_service: is_ready && pod["metadata"]["deletionTimestamp"].is_null(),
         })
     }
+}
+
+pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
+    items(&pod["spec"]["containers"]).chain(items(&pod["spec"]["initContainers"]))
+}
+
+/// A Service's `targetPort` is a number, or the name of a container's port.
+pub fn port_of(pod: &Value, target_port: &Value) -> Option<u16> {
+    let named =
+        || containers(pod).flat_map(|container| items(&container["ports"])).find(|port| port["name"] == *target_port);
+    target_port.as_u64().or_else(|| named()?["containerPort"].as_u64())?.try_into().ok()
 }

@@ -229,7 +229,7 @@ impl Outside for StepCa {
             },
         };
         let chain = certificates(items(&answer["certChain"]).chain([&answer["crt"], &answer["ca"]]))?;
-        Ok(Reply::Granted { chain, roots })
+        Ok(Reply::Granted { chain, roots: roots.clone() })
     }
 }
 

@@ -1,0 +1,122 @@
+//! What an audit can find.
+
+use certwheel_core::pki::Window;
+use certwheel_core::schedule::last_tenth;
+use certwheel_core::text::printable;
+use certwheel_core::time::{Timestamp, relative};
+use serde::Serialize;
+
+/// Worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Fault {
+    UntrustedByCaBundle,
+    Expired,
+    NotYetValid,
+    KeyMismatch,
+    Unreadable,
+    BrokenChain,
+    StalePod,
+    Overdue,
+    OutlivesCa,
+    FrozenMount,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Severity {
+    /// Handshakes fail now, or at the next restart.
+    Failing,
+    /// They will, unless something changes.
+    Coming,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Finding {
+    pub fault: Fault,
+    pub severity: Severity,
+    pub object: String,
+    pub evidence: String,
+    pub fix: String,
+    /// When it turns into an outage, if that is known.
+    pub not_after: Option<Timestamp>,
+    /// YAML that would have certwheel keep it right.
+    pub cure: Option<String>,
+}
+
+#[derive(PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Expiry {
+    pub object: String,
+    pub subject: String,
+    pub not_before: Timestamp,
+    pub not_after: Timestamp,
+}
+
+impl Fault {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::UntrustedByCaBundle => "caBundle refuses what is served",
+            Self::Expired => "expired",
+            Self::NotYetValid => "not valid yet",
+            Self::KeyMismatch => "key does not match",
+            Self::Unreadable => "unreadable",
+            Self::BrokenChain => "broken chain",
+            Self::StalePod => "serves an old certificate",
+            Self::Overdue => "overdue for renewal",
+            Self::OutlivesCa => "outlives its CA",
+            Self::FrozenMount => "mount never updates",
+        }
+    }
+}
+
+impl Finding {
+    pub fn new(fault: Fault, object: impl ToString, evidence: &str, fix: &str) -> Self {
+        let severity = if fault < Fault::StalePod { Severity::Failing } else { Severity::Coming };
+        Self {
+            fault,
+            severity,
+            object: object.to_string(),
+            evidence: printable(evidence),
+            fix: fix.into(),
+            not_after: None,
+            cure: None,
+        }
+    }
+
+    pub fn ending(self, not_after: Timestamp) -> Self {
+        Self { not_after: Some(not_after), ..self }
+    }
+
+    /// Every common tool renews before the last tenth of a life.
+    pub fn of_dates(
+        object: impl ToString,
+        what: &str,
+        Window { not_before, not_after }: Window,
+        now: Timestamp,
+    ) -> Option<Self> {
+        let ends = format!("{} ({not_after})", relative(not_after, now));
+        let (fault, evidence, fix) = match now {
+            _ if now >= not_after => {
+                (Fault::Expired, format!("{what} expired {ends}"), "renew it, and find out why nothing did")
+            }
+            _ if now < not_before => {
+                (Fault::NotYetValid, format!("{what} is valid only from {not_before}"), "check the clock of its issuer")
+            }
+            _ if now >= last_tenth(not_before, not_after) => (
+                Fault::Overdue,
+                format!("{what} is in the last tenth of its life, and ends {ends}"),
+                "renew it, and find out why nothing has",
+            ),
+            _ => return None,
+        };
+        Some(Self::new(fault, object, &evidence, fix).ending(not_after))
+    }
+}
+
+impl Expiry {
+    pub fn new(object: impl ToString, subject: String, Window { not_before, not_after }: Window) -> Self {
+        Self { object: object.to_string(), subject, not_before, not_after }
+    }
+}

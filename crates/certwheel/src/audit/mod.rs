@@ -1,0 +1,149 @@
+//! A read-only look at a cluster's certificates: what is stored, what is trusted and what is served.
+
+mod bundles;
+mod cure;
+mod finding;
+pub mod page;
+mod pods;
+mod reach;
+mod secrets;
+mod served;
+
+use std::collections::BTreeMap;
+
+use certwheel_core::Problem;
+use certwheel_core::time::{Timestamp, TimestampExt};
+use serde::Serialize;
+use serde_json::Value;
+
+pub use self::finding::{Expiry, Finding, Severity};
+pub use self::reach::Reach;
+use crate::cluster::{Cluster, Kind, Object, Query};
+use crate::trust::ca_bundle;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    pub ok: bool,
+    pub at: Timestamp,
+    /// `None` for all.
+    pub namespace: Option<String>,
+    /// Worst first.
+    pub findings: Vec<Finding>,
+    /// What could not be looked at.
+    pub unseen: Vec<Problem>,
+    pub counts: Counts,
+    /// Soonest first.
+    pub expiries: Vec<Expiry>,
+}
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Counts {
+    pub secrets: usize,
+    pub ca_bundles: usize,
+    pub handshakes: usize,
+}
+
+/// Is told what is being read, and how many of those are done.
+pub type Progress<'a> = &'a dyn Fn(&str, usize);
+
+struct Audit<'a> {
+    cluster: &'a Cluster,
+    progress: Progress<'a>,
+    report: Report,
+    /// Whether any list was allowed.
+    has_seen: bool,
+}
+
+/// It is an error if the cluster fails, or shows nothing at all: that must not pass for a clean result.
+pub async fn run(
+    cluster: &Cluster,
+    namespace: Option<String>,
+    reach: Reach,
+    progress: Progress<'_>,
+) -> Result<Report, Problem> {
+    let (findings, unseen, counts, expiries) = Default::default();
+    let report = Report { ok: true, at: Timestamp::now().whole(), namespace, findings, unseen, counts, expiries };
+    let mut audit = Audit { cluster, progress, report, has_seen: false };
+    let stored = audit.read_secrets().await?;
+    let mut callers: Vec<bundles::Caller> = Vec::new();
+    for kind in ca_bundle::KINDS {
+        audit.list(Query::whole(kind.everywhere()), |object| callers.extend(bundles::callers(kind, object))).await?;
+    }
+    callers.retain(|caller| {
+        audit
+            .report
+            .namespace
+            .as_ref()
+            .is_none_or(|only| caller.service.as_ref().is_some_and(|(service, _)| service.namespace == *only))
+    });
+    callers.iter().for_each(|caller| caller.check(&mut audit.report));
+
+    let mut services: BTreeMap<String, Vec<pods::Service>> = BTreeMap::new();
+    audit.list(audit.all(&Kind::SERVICE), |service| pods::note_service(&mut services, service)).await?;
+    let (running, mut holders) = (Query { fields: "status.phase=Running".into(), ..audit.all(&Kind::POD) }, Vec::new());
+    audit.list(running, |pod| holders.extend(pods::Pod::read(pod, &stored, &services, &callers))).await?;
+    holders.iter().for_each(|pod| pod.check_mounts(&stored, &mut audit.report));
+    audit.check_served(&holders, &stored, &callers, reach).await;
+    audit.finish()
+}
+
+impl Report {
+    pub fn verdict(&self) -> String {
+        match self.findings.len() {
+            0 => "no fault found".into(),
+            1 => "1 fault".into(),
+            count => format!("{count} faults"),
+        }
+    }
+
+    pub fn extent(&self) -> String {
+        let Counts { secrets, ca_bundles, handshakes } = self.counts;
+        format!("Checked {secrets} Secret(s), {ca_bundles} caBundle(s) and {handshakes} handshake(s).")
+    }
+}
+
+impl Audit<'_> {
+    fn all(&self, kind: &'static Kind) -> Query {
+        Query::whole(Object::new(kind, self.report.namespace.as_deref().unwrap_or_default(), ""))
+    }
+
+    async fn list(&mut self, query: Query, mut visit: impl FnMut(&Value)) -> Result<(), Problem> {
+        let (mut count, what) = (0, query.all.kind.resource);
+        let counting = |object: &Value| {
+            visit(object);
+            count += 1;
+            (self.progress)(what, count);
+        };
+        match self.cluster.each(&query, counting).await {
+            Ok(_) => self.has_seen = true,
+            Err(problem) if problem.cause.contains(" may not list ") => {
+                let fix = if query.all.namespace.is_empty() && query.all.kind.group.is_empty() {
+                    ", or look at one namespace with -n"
+                } else {
+                    ""
+                };
+                self.report.unseen.push(Problem::new(problem.cause, format!("grant `list` on `{what}`{fix}")));
+            }
+            Err(problem) => return Err(problem),
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Result<Report, Problem> {
+        let mut report = self.report;
+        if let Some(first) = report.unseen.first().filter(|_| !self.has_seen) {
+            return Err(first.clone().at("nothing could be read"));
+        }
+        report.findings.sort_by(|a, b| {
+            (a.fault, a.not_after, &a.object, &a.evidence).cmp(&(b.fault, b.not_after, &b.object, &b.evidence))
+        });
+        report.findings.dedup();
+        report.expiries.sort_by(|a, b| (a.not_after, &a.object).cmp(&(b.not_after, &b.object)));
+        report.expiries.dedup();
+        report.unseen.sort_by(|a, b| a.cause.cmp(&b.cause));
+        report.unseen.dedup();
+        Ok(Report { ok: report.findings.is_empty(), ..report })
+    }
+}

@@ -1,0 +1,108 @@
+//! `certwheel audit`.
+
+use std::cell::RefCell;
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use certwheel_core::text::printable;
+use certwheel_core::time::relative;
+
+use super::output::{Tone, paint, say, say_json, say_problem, say_table};
+use super::{Failure, Outcome};
+use crate::audit::{self, Finding, Reach, Report, Severity, page};
+use crate::cluster::{Access, Cluster};
+use crate::os::files::problem;
+
+/// The rest is in the JSON and on the page.
+const MAX_EXPLAINED: usize = 20;
+
+#[derive(clap::Args)]
+#[command(mut_arg("namespace", |flag| flag.help("Only this namespace, and the caBundles that call into it [default: all]")))]
+pub struct Args {
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    /// Also write the report as one self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// How to get to the pods
+    #[arg(long, value_enum, default_value_t = Reach::Auto, value_name = "WAY")]
+    reach: Reach,
+    #[command(flatten)]
+    access: Access,
+}
+
+pub async fn run(args: Args) -> Outcome {
+    let (namespace, cluster) = (args.access.namespace.clone(), Cluster::new(args.access));
+    let (is_terminal, phase) = (std::io::stderr().is_terminal(), RefCell::new(String::new()));
+    let progress = |what: &str, count: usize| {
+        let is_new = *phase.borrow() != what;
+        if is_terminal && (is_new || count.is_multiple_of(50) || count < 50) {
+            write!(std::io::stderr(), "\r\x1b[Kchecking {what}: {count}").ok();
+        } else if is_new {
+            writeln!(std::io::stderr(), "checking {what}").ok();
+        }
+        what.clone_into(&mut phase.borrow_mut());
+    };
+    let outcome = audit::run(&cluster, namespace, args.reach, &progress).await;
+    if is_terminal {
+        write!(std::io::stderr(), "\r\x1b[K").ok();
+    }
+    let report = outcome.map_err(Failure::usage)?;
+    if args.json {
+        say_json(&report);
+    } else {
+        show(&report);
+    }
+    if let Some(path) = &args.html {
+        std::fs::write(path, page::render(&report)).map_err(|error| Failure::usage(problem("write", path, &error)))?;
+    }
+    Ok(u8::from(!report.ok))
+}
+
+fn show(report: &Report) {
+    let tone = |finding: &Finding| if finding.severity == Severity::Failing { Tone::Bad } else { Tone::Caution };
+    let row = |(finding, number): (&Finding, usize)| {
+        let ends = finding.not_after.map_or("-".into(), |end| relative(end, report.at));
+        vec![
+            (Tone::Plain, number.to_string()),
+            (tone(finding), finding.fault.title().into()),
+            (Tone::Plain, finding.object.clone()),
+            (Tone::Plain, ends),
+        ]
+    };
+    if !report.ok {
+        say_table(&["#", "FAULT", "WHERE", "ENDS"], &report.findings.iter().zip(1..).map(row).collect::<Vec<_>>());
+    }
+    for (finding, number) in report.findings.iter().zip(1..).take(MAX_EXPLAINED) {
+        say(format!(
+            "\n{} {}\n  fix: {}",
+            paint(tone(finding), &format!("{number}. {}:", finding.object)),
+            finding.evidence,
+            printable(&finding.fix)
+        ));
+        if let Some(cure) = &finding.cure {
+            say("  with certwheel:");
+            cure.lines().for_each(|line| say(format!("    {}", paint(Tone::Faint, line))));
+        }
+    }
+    if report.findings.len() > MAX_EXPLAINED {
+        say("\n--json and --html explain the others too.");
+    }
+    if !report.ok {
+        say("");
+    }
+    report.unseen.iter().take(MAX_EXPLAINED).for_each(|problem| say_problem(Tone::Caution, "not seen", problem));
+    if let Some(more) = report.unseen.len().checked_sub(MAX_EXPLAINED).filter(|more| *more > 0) {
+        say(format!("{more} more were not seen."));
+    }
+    let next = report.expiries.iter().find(|expiry| expiry.not_after > report.at);
+    next.iter().for_each(|next| {
+        say(format!("The next end is that of {}, {}.", next.object, relative(next.not_after, report.at)))
+    });
+    say(format!(
+        "{} {}",
+        report.extent(),
+        paint(if report.ok { Tone::Good } else { Tone::Bad }, &format!("Result: {}.", report.verdict()))
+    ));
+}
