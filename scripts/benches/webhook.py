@@ -125,7 +125,7 @@ def main() -> None:
     repairs()
     with ThreadPoolExecutor(4) as pool:
         # Both mostly wait.
-        for job in [pool.submit(renewals, "alone", False, 3), pool.submit(rest, "touched", "no other Secrets")]:
+        for job in [pool.submit(renewals, "alone", False, 2), pool.submit(rest, "touched", "no other Secrets")]:
             job.result()
     add_other_secrets("touched")
     rest("touched", "20,000 other Secrets")

@@ -184,6 +184,69 @@ spec:
                         lifetime and bridge are settings of the built-in CA, and secretName names your
                         own
                       rule: "!has(self.secretName) || (!has(self.lifetime) && !has(self.bridge))"
+                  certManager:
+                    description: >-
+                      One of cert-manager's issuers. The requests are made in the controller's
+                      namespace.
+                    properties:
+                      issuerRef:
+                        description: A ClusterIssuer, or an Issuer in the controller's namespace.
+                        properties:
+                          group:
+                            description: The default is cert-manager.io.
+                            type: string
+                          kind:
+                            description: The default is Issuer.
+                            type: string
+                          name:
+                            description: The issuer's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                    required:
+                    - issuerRef
+                    type: object
+                  stepCa:
+                    description: Smallstep's CA.
+                    properties:
+                      fingerprint:
+                        description: SHA-256 of its root, in hexadecimal.
+                        maxLength: 95
+                        minLength: 64
+                        type: string
+                      passwordSecret:
+                        description: A Secret in the controller's namespace with that provisioner's password.
+                        properties:
+                          key:
+                            description: The key in it. The default is password.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      provisioner:
+                        description: The name of a JWK provisioner.
+                        type: string
+                      url:
+                        description: Its address, such as https://ca.step.svc.cluster.local.
+                        maxLength: 2048
+                        pattern: ^https://
+                        type: string
+                    required:
+                    - url
+                    - fingerprint
+                    - provisioner
+                    - passwordSecret
+                    type: object
                 type: object
             type: object
           status:

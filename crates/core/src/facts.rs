@@ -171,6 +171,8 @@ pub struct Issuing {
     pub id: Fingerprint,
     /// Empty if they come only with a leaf, or not at all.
     pub roots: Vec<Cert>,
+    /// The root that the config pins, through which these were learnt.
+    pub pin: Option<Fingerprint>,
 }
 
 impl Offer {

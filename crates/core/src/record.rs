@@ -70,6 +70,9 @@ pub struct Issued {
     /// The roots that it gave with the leaf.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub roots: Vec<Fingerprint>,
+    /// The pinned root that vouched for them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pin: Option<Fingerprint>,
 }
 
 /// Its key is only in the memory of the process that sent it.

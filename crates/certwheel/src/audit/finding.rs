@@ -22,7 +22,7 @@ pub enum Fault {
     FrozenMount,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Severity {
     /// Handshakes fail now, or at the next restart.

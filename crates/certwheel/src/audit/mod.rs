@@ -18,7 +18,7 @@ use serde_json::Value;
 
 pub use self::finding::{Expiry, Finding, Severity};
 pub use self::reach::Reach;
-use crate::cluster::{Cluster, Kind, Object, Query};
+use crate::cluster::{Cluster, Existence, Kind, Object, Query, secret};
 use crate::trust::ca_bundle;
 
 #[derive(Serialize)]
@@ -52,11 +52,9 @@ struct Audit<'a> {
     cluster: &'a Cluster,
     progress: Progress<'a>,
     report: Report,
-    /// Whether any list was allowed.
-    has_seen: bool,
 }
 
-/// It is an error if the cluster fails, or shows nothing at all: that must not pass for a clean result.
+/// It is an error if the cluster fails, or shows no Secrets and no fault: that must not pass for a clean result.
 pub async fn run(
     cluster: &Cluster,
     namespace: Option<String>,
@@ -65,8 +63,14 @@ pub async fn run(
 ) -> Result<Report, Problem> {
     let (findings, unseen, counts, expiries) = Default::default();
     let report = Report { ok: true, at: Timestamp::now().whole(), namespace, findings, unseen, counts, expiries };
-    let mut audit = Audit { cluster, progress, report, has_seen: false };
+    let mut audit = Audit { cluster, progress, report };
+    if let Some(namespace) = audit.report.namespace.as_deref().map(|name| Kind::NAMESPACE.with_id(name))
+        && cluster.existence(&namespace).await == Existence::Absent
+    {
+        return Err(secret::missing(&namespace));
+    }
     let stored = audit.read_secrets().await?;
+    let closed = audit.report.unseen.first().cloned();
     let mut callers: Vec<bundles::Caller> = Vec::new();
     for kind in ca_bundle::KINDS {
         audit.list(Query::whole(kind.everywhere()), |object| callers.extend(bundles::callers(kind, object))).await?;
@@ -86,7 +90,10 @@ pub async fn run(
     audit.list(running, |pod| holders.extend(pods::Pod::read(pod, &stored, &services, &callers))).await?;
     holders.iter().for_each(|pod| pod.check_mounts(&stored, &mut audit.report));
     audit.check_served(&holders, &stored, &callers, reach).await;
-    audit.finish()
+    match closed.filter(|_| audit.report.findings.is_empty()) {
+        Some(problem) => Err(problem.at("no Secret could be checked")),
+        None => Ok(audit.finish()),
+    }
 }
 
 impl Report {
@@ -117,7 +124,7 @@ impl Audit<'_> {
             (self.progress)(what, count);
         };
         match self.cluster.each(&query, counting).await {
-            Ok(_) => self.has_seen = true,
+            Ok(_) => {}
             Err(problem) if problem.cause.contains(" may not list ") => {
                 let fix = if query.all.namespace.is_empty() && query.all.kind.group.is_empty() {
                     ", or look at one namespace with -n"
@@ -131,19 +138,16 @@ impl Audit<'_> {
         Ok(())
     }
 
-    fn finish(self) -> Result<Report, Problem> {
+    fn finish(self) -> Report {
         let mut report = self.report;
-        if let Some(first) = report.unseen.first().filter(|_| !self.has_seen) {
-            return Err(first.clone().at("nothing could be read"));
-        }
-        report.findings.sort_by(|a, b| {
-            (a.fault, a.not_after, &a.object, &a.evidence).cmp(&(b.fault, b.not_after, &b.object, &b.evidence))
+        report.findings.sort_by_cached_key(|one| {
+            (one.severity, one.fault, one.not_after, one.object.clone(), one.evidence.clone())
         });
         report.findings.dedup();
         report.expiries.sort_by(|a, b| (a.not_after, &a.object).cmp(&(b.not_after, &b.object)));
         report.expiries.dedup();
         report.unseen.sort_by(|a, b| a.cause.cmp(&b.cause));
         report.unseen.dedup();
-        Ok(Report { ok: report.findings.is_empty(), ..report })
+        Report { ok: report.findings.is_empty(), ..report }
     }
 }

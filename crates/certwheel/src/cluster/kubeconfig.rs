@@ -107,8 +107,13 @@ impl Credential {
 
     /// Connects with the first that the API server accepts. An expired certificate is never presented.
     pub async fn connect(&self, cluster: &Cluster) -> Result<(Cluster, Option<String>), Problem> {
-        let mut first: Option<Problem> = None;
+        let (mut first, mut away): (Option<Problem>, Option<Value>) = (None, None);
         for (document, is_bootstrap) in self.candidates(cluster).await? {
+            // A server that merely failed to answer is no reason to spend the bootstrap token on it.
+            let server = Some(document.entry("cluster")["server"].clone());
+            if away == server {
+                break;
+            }
             let attempt = async {
                 if let Some(pair) = document.pair()? {
                     pair.check_valid(&[], certwheel_core::time::Timestamp::now())?;
@@ -118,7 +123,14 @@ impl Credential {
             };
             match attempt.await {
                 Ok((user, remote)) => return Ok((remote, is_bootstrap.then_some(user))),
-                Err(problem) => first = first.or(Some(problem.at(&document.location))),
+                Err(problem) => {
+                    away = server.filter(|_| {
+                        !["certificate", "credentials", "client-key", "does not match"]
+                            .iter()
+                            .any(|word| problem.cause.contains(word))
+                    });
+                    first = first.or(Some(problem.at(&document.location)));
+                }
             }
         }
         let cause = first.map_or_else(|| format!("{} holds no kubeconfig yet", self.location), |problem| problem.cause);

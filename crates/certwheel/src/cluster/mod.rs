@@ -193,9 +193,9 @@ impl Cluster {
         let pods: kube::Api<k8s_openapi::api::core::v1::Pod> =
             kube::Api::namespaced(self.client().await?, &pod.namespace);
         let mut forwarder = pods.portforward(&pod.name, &[port]).await.map_err(|error| match error {
-            kube::Error::UpgradeConnection(kube::client::UpgradeConnectionError::ProtocolSwitch(
-                StatusCode::FORBIDDEN,
-            )) => Problem::new("this account may not forward a port", "grant `get` and `create` on `pods/portforward`"),
+            kube::Error::Api(status) if status.code == StatusCode::FORBIDDEN => {
+                Problem::new("this account may not forward a port", "grant `get` and `create` on `pods/portforward`")
+            }
             other => unreachable(&other),
         })?;
         let stream = forwarder.take_stream(port).ok_or_else(|| Problem::internal("the port was not forwarded"))?;

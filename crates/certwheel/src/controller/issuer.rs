@@ -88,14 +88,22 @@ impl Issuer {
             Box::new(BuiltIn { ledger: ledger.clone(), bridge: spec.source.ca.bridge.unwrap_or(true) })
                 as Box<dyn Source>
         };
-        let (source, rules) = match other_source(directory, &spec, &secret) {
+        let generation = object["metadata"]["generation"].as_u64().unwrap_or_default();
+        // A new spec may pin another root, for which the earlier ones must not stand in.
+        let vouched = status
+            .roots
+            .iter()
+            .filter(|_| status.observed_generation == generation)
+            .map(|root| root.fingerprint)
+            .collect();
+        let (source, rules) = match other_source(directory, &spec, &secret, vouched) {
             Ok(source) => (source.unwrap_or_else(built_in), rules),
             Err(problem) => (built_in(), Err(problem)),
         };
         Self {
             uid: text(&object["metadata"]["uid"]).into(),
             version: version(object).into(),
-            generation: object["metadata"]["generation"].as_u64().unwrap_or_default(),
+            generation,
             force: annotation(object, FORCE).trim().into(),
             name,
             spec,
@@ -158,15 +166,21 @@ impl Issuer {
                 reply = outside.collect(&ticket).await;
             }
             outside.withdraw(&ticket).await;
+            let is_as_asked = |leaf: &Cert| {
+                leaf.public_key_der() == csr.public_key_der()
+                    && request.missing_name(leaf).is_none()
+                    && Timestamp::now() < leaf.not_after()
+            };
             match reply.map_err(|problem| issuer.about(&problem))? {
                 Reply::Pending(what) => Err(issuer.about(&Problem::new(
                     format!("gave up waiting for {what}"),
                     "have requests approved and signed at once",
                 ))),
-                Reply::Granted { chain, .. }
-                    if chain.first().is_none_or(|leaf| leaf.public_key_der() != csr.public_key_der()) =>
-                {
-                    Err(issuer.about(&Problem::new("the issuer's answer is for another key", "check the issuer")))
+                Reply::Granted { chain, .. } if !chain.first().is_some_and(is_as_asked) => {
+                    Err(issuer.about(&Problem::new(
+                        "the issuer's answer has another key, lacks a name, or has expired",
+                        "check the issuer",
+                    )))
                 }
                 reply => Ok(reply),
             }
@@ -208,16 +222,24 @@ impl Source for Arc<Issuer> {
 }
 
 /// `None` for the built-in CA.
-fn other_source(directory: &Directory, spec: &Spec, secret: &Arc<Cached>) -> Result<Option<Box<dyn Source>>, Problem> {
+fn other_source(
+    directory: &Directory,
+    spec: &Spec,
+    secret: &Arc<Cached>,
+    vouched: Vec<Fingerprint>,
+) -> Result<Option<Box<dyn Source>>, Problem> {
     Ok(Some(match (&spec.source.step_ca, &spec.source.cert_manager) {
-        (Some(given), _) => Box::new(StepCa::new(step_ca::Settings {
-            url: step_ca::parse_url(&given.url).map_err(|problem| problem.at("url"))?,
-            fingerprint: step_ca::parse_fingerprint(&given.fingerprint)?,
-            login: Login::Provisioner(
-                given.provisioner.clone(),
-                Password::Secret(secret.clone(), given.password_secret.key()),
-            ),
-        })),
+        (Some(given), _) => Box::new(StepCa::new(
+            step_ca::Settings {
+                url: step_ca::parse_url(&given.url).map_err(|problem| problem.at("url"))?,
+                fingerprint: step_ca::parse_fingerprint(&given.fingerprint)?,
+                login: Login::Provisioner(
+                    given.provisioner.clone(),
+                    Password::Secret(secret.clone(), given.password_secret.key()),
+                ),
+            },
+            vouched,
+        )),
         (_, Some(_)) if spec.config_map.is_some() => {
             return Err(Problem::new(
                 "configMap: cert-manager tells its roots only with a certificate",

@@ -149,7 +149,7 @@ impl Workshop {
             SourceKind::CertManager(settings) => {
                 Box::new(source::cert_manager::CertManager(settings, self.cluster.clone()))
             }
-            SourceKind::StepCa(settings) => Box::new(source::step_ca::StepCa::new(settings)),
+            SourceKind::StepCa(settings) => Box::new(source::step_ca::StepCa::new(settings, Vec::new())),
             SourceKind::Files(paths) => Box::new(source::files::Files(paths)),
             SourceKind::Secret { secret, .. } => {
                 Box::new(source::secret::Supplier { cluster: self.cluster.clone(), secret })

@@ -402,6 +402,7 @@ impl Pass<'_> {
             reason: reason.clone(),
             order: None,
             roots: Vec::new(),
+            pin: self.facts.issuer.as_ref().and_then(|issuer| issuer.pin),
         });
         self.facts.checked = false;
     }

@@ -64,7 +64,11 @@ impl Settings {
 impl Source for CertManager {
     async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
         let Settings { namespace, name, kind, group } = &self.0;
-        Ok(Offer::Issuer(Issuing { id: Fingerprint::of_parts([namespace, name, kind, group]), roots: Vec::new() }))
+        Ok(Offer::Issuer(Issuing {
+            id: Fingerprint::of_parts([namespace, name, kind, group]),
+            roots: Vec::new(),
+            pin: None,
+        }))
     }
 
     fn outside(&self) -> Option<&dyn Outside> {

@@ -103,7 +103,11 @@ impl SigningRequest {
 #[async_trait]
 impl Source for SigningRequest {
     async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
-        Ok(Offer::Issuer(Issuing { id: Fingerprint::of(self.settings.signer.as_bytes()), roots: self.roots()? }))
+        Ok(Offer::Issuer(Issuing {
+            id: Fingerprint::of(self.settings.signer.as_bytes()),
+            roots: self.roots()?,
+            pin: None,
+        }))
     }
 
     fn outside(&self) -> Option<&dyn Outside> {

@@ -115,6 +115,7 @@ fn status(issuer: &Arc<Issuer>, standing: Option<&Standing>, offer: Option<&Offe
                 ..Status::default()
             }
         }
+        _ if before.observed_generation != issuer.generation && !issuer.is_built_in() => Status::default(),
         _ => before.clone(),
     };
     let ready: Finding = match fault {

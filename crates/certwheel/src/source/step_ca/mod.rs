@@ -54,6 +54,8 @@ pub enum Password {
 
 pub struct StepCa {
     settings: Settings,
+    /// The roots that were last learnt through this pin, where no record has them.
+    vouched: Vec<Fingerprint>,
     roots: Mutex<Option<(Instant, Vec<Cert>)>>,
     /// With a digest of what it was opened from, since that takes a while.
     key: Mutex<Option<(Fingerprint, Arc<ProvisionerKey>)>>,
@@ -75,8 +77,8 @@ pub fn parse_fingerprint(text: &str) -> Result<Fingerprint, Problem> {
 }
 
 impl StepCa {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings, roots: Mutex::new(None), key: Mutex::new(None) }
+    pub fn new(settings: Settings, vouched: Vec<Fingerprint>) -> Self {
+        Self { settings, vouched, roots: Mutex::new(None), key: Mutex::new(None) }
     }
 
     /// The pinned root vouches for the CA's list of roots, and so do those that were on that list last.
@@ -202,8 +204,13 @@ impl StepCa {
 #[async_trait]
 impl Source for StepCa {
     async fn observe(&self, record: &Record, _: Timestamp) -> Result<Offer, Problem> {
-        let roots = self.roots(record.issued.as_ref().map_or(&[], |issued| &issued.roots)).await?;
-        Ok(Offer::Issuer(Issuing { id: Fingerprint::of(self.address("").as_bytes()), roots }))
+        let pin = Some(self.settings.fingerprint);
+        let roots = self
+            .roots(
+                record.issued.as_ref().filter(|issued| issued.pin == pin).map_or(&self.vouched, |issued| &issued.roots),
+            )
+            .await?;
+        Ok(Offer::Issuer(Issuing { id: Fingerprint::of(self.address("").as_bytes()), roots, pin }))
     }
 
     fn outside(&self) -> Option<&dyn Outside> {
@@ -214,7 +221,7 @@ impl Source for StepCa {
 #[async_trait]
 impl Outside for StepCa {
     async fn submit(&self, Order { csr, request, renews, .. }: Order<'_>) -> Result<Reply, Problem> {
-        let (roots, csr) = (self.roots(&[]).await?, csr.to_pem());
+        let (roots, csr) = (self.roots(&self.vouched).await?, csr.to_pem());
         let sign = async {
             let client = Client { roots: &roots, ..Client::default() };
             let body = json!({"csr": csr, "ott": self.token(&client, request).await?, "notAfter": format!("{}s", request.lifetime.as_secs())});

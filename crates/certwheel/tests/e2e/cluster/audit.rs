@@ -156,7 +156,7 @@ fn every_fault_is_found_worst_first_no_twin_is_flagged_and_nothing_is_written() 
     seed(&lab);
     lab.kubectl("create serviceaccount certwheel");
     lab.log_in("");
-    audit(&lab, "").exits(2).says("nothing could be read");
+    audit(&lab, "").exits(2).says("no Secret could be checked");
     grant(&lab, "role", "list", "secrets,services,pods");
     wait_for("the role", || audit(&lab, "--reach forward").has("may not forward a port"));
     audit(&lab, "--reach forward").exits(1).says("not seen").says("may not list validatingwebhookconfigurations");
@@ -235,6 +235,7 @@ fn a_hanging_pod_is_named_a_clean_namespace_passes_and_no_namespace_means_all() 
         .says("gave no handshake on port 8443: timed out")
         .says("no fault found");
 
+    lab.certwheel("audit -n no-such-namespace").exits(2).says("does not exist");
     apply_all(&lab, vec![secret("late", &issue(&lab, &ca, "late", 99))]);
     lab.sh("kubectl config set-context --current --namespace default").ok();
     lab.certwheel("audit --reach direct").exits(1).says(&format!("Secret {}/late", lab.name));

@@ -248,7 +248,7 @@ fn what_cannot_be_renewed_is_named() {
     for (text, cause) in [
         (String::new(), "give a `subject`"),
         ("users: 1".into(), "no valid kubeconfig"),
-        (good.replace("client-certificate-data: ", "client-certificate-data: AAAA"), "client-certificate: "),
+        (good.replace("client-certificate-data: ", "client-certificate-data: AAAA # "), "client-certificate: "),
         (good.replace("    client-key-data", "    exec: {command: id}\n    client-key-data"), "its user has `exec`"),
         (lab.kubeconfig("O=nameless", -SECOND), "common name"),
     ] {

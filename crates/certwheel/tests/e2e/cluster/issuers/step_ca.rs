@@ -65,8 +65,8 @@ fn a_provisioner_signs_each_refusal_is_told_and_a_new_root_is_followed() {
         lab.write("certwheel.yaml", config.replace(from, to));
         assert!(!lab.once().exits(1).says(cause).has("s3cret"));
     }
-    lab.write("certwheel.yaml", config.replace(&ca.fingerprint(), &"1".repeat(64)).replace("dir: tls", "dir: other"));
-    lab.certwheel("run --config certwheel.yaml --once --state other-state").exits(1).says("`fingerprint`");
+    lab.write("certwheel.yaml", config.replace(&ca.fingerprint(), &"1".repeat(64)));
+    lab.once().exits(1).says("`fingerprint`");
     lab.write("certwheel.yaml", &config);
     ca.process = None;
     lab.once().exits(1);
