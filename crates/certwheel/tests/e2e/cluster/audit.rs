@@ -241,3 +241,23 @@ fn a_hanging_pod_is_named_a_clean_namespace_passes_and_no_namespace_means_all() 
     lab.certwheel("audit --reach direct").exits(1).says(&format!("Secret {}/late", lab.name));
     lab.sh(&format!("kubectl config set-context --current --namespace {}", lab.name)).ok();
 }
+
+#[test]
+fn the_bundle_of_every_kind_of_caller_is_read() {
+    let lab = Lab::new();
+    let (targets, ended) = (lab.add_every_kind_of_target(), STANDARD.encode(root(DAY * 99).certificate.to_pem()));
+    let paths =
+        ["/webhooks/1/clientConfig", "/webhooks/0/clientConfig", "/spec/conversion/webhook/clientConfig", "/spec"];
+    for (target, path) in targets.iter().zip(paths) {
+        lab.patch(target, json!([{"op": "add", "path": format!("{path}/caBundle"), "value": ended}]));
+    }
+    apply_all(&lab, vec![secret("early", &issue(&lab, &root(YEAR), "early", -1))]);
+    let report = lab.certwheel(&format!("audit --json -n {}", lab.name)).exits(1).json();
+    lab.kubectl(&format!("delete {} --wait=false", targets.join(" ")));
+    let found: Vec<String> = faults(&lab, &report).iter().map(|fault| fault.replace(&lab.name, "demo")).collect();
+    assert_eq!(
+        found,
+        ["expired v1.api.demo.test", "expired things.demo.test", "expired demo", "expired demo", "notYetValid early"]
+    );
+    assert!(report["unseen"].to_string().contains("behind which no ready pod was found"));
+}

@@ -327,3 +327,29 @@ fn the_gardener_example_bootstraps_across_clusters_cleans_up_and_renews_on_its_a
         (json!({"certwheel.dev/renew": "1"}), 0)
     );
 }
+
+#[test]
+fn a_service_account_that_bootstraps_is_deleted_only_under_gardeners_profile() {
+    let lab = Lab::new();
+    let binding = "clusterrolebinding gardener.cloud:system:seed-bootstrapper:default:demo";
+    lab.remote("create serviceaccount demo").ok();
+    lab.allow_requests("--user nobody", "create,get");
+    lab.remote(&format!("create {binding} --clusterrole demo --serviceaccount default:demo")).ok();
+    lab.remote("create clusterrolebinding demo-own --clusterrole cluster-admin --user demo").ok();
+    let kubeconfig = lab.kubeconfig("CN=unused", DAY).replace("current-context: robot", "current-context: other");
+    lab.write("bootstrap", kubeconfig.replace("keep-me", lab.remote("create token demo").ok().stdout.trim()));
+    for (profile, is_deleted) in [("", false), (", profile: gardener", true)] {
+        let (source, store) = (
+            format!("source: {{csr: {{bootstrap: {{path: bootstrap}}{profile}}}}}"),
+            format!("store: [{{kubeconfig: {{path: {is_deleted}.kubeconfig}}}}]"),
+        );
+        lab.config(&[&format!("subject: CN={}", lab.name), &source, &store]);
+        let mut keeper = lab.start("certwheel run --config certwheel.yaml --once");
+        lab.decide("approve");
+        assert!(keeper.wait().success());
+        assert_eq!(
+            ["serviceaccount demo", binding].map(|object| lab.remote(&format!("get {object}")).has("NotFound")),
+            [is_deleted; 2]
+        );
+    }
+}

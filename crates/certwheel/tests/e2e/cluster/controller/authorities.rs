@@ -16,7 +16,7 @@ fn roots_in(lab: &Lab, name: &str) -> Vec<Cert> {
 }
 
 /// Asks as the namespace's own account.
-fn request(lab: &Lab, name: &str, options: &str, usage: &str) -> String {
+pub fn request(lab: &Lab, name: &str, options: &str, usage: &str) -> String {
     let (name, account) = (format!("{}-{name}", lab.name), format!("system:serviceaccount:{}:default", lab.name));
     let key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key";
     let csr = lab.sh(&format!("openssl req -new {key} {}", options.replace("demo", &lab.name))).ok().stdout;
@@ -26,7 +26,7 @@ fn request(lab: &Lab, name: &str, options: &str, usage: &str) -> String {
     format!("csr/{name}")
 }
 
-fn approve(lab: &Lab, request: &str) -> Value {
+pub fn approve(lab: &Lab, request: &str) -> Value {
     lab.kubectl(&format!("certificate approve {request}"));
     let status = || lab.get(request)["status"].take();
     wait_for("an answer", || status()["certificate"].is_string() || status()["conditions"][1].is_object());

@@ -1,6 +1,6 @@
 //! The controller, installed once by the real `helm`. Each test has an Authority of its own.
 
-mod authorities;
+pub mod authorities;
 mod certificates;
 mod chart;
 mod tenants;
@@ -30,7 +30,7 @@ impl Lab {
     }
 
     pub fn install(&self, values: &str) {
-        let image = "image.repository=lab.local/certwheel,image.tag=plain,leaseDuration=5s,pods.autocert=true,pods.servingSettle=3s";
+        let image = "image.repository=lab.local/certwheel,image.tag=plain,leaseDuration=7s,pods.autocert=true,pods.servingSettle=3s";
         self.helm(&format!("upgrade --install certwheel {CHART} --reset-values --set {image} {values}")).ok();
         self.kubectl("-n certwheel rollout status deployment/certwheel --timeout 2m");
     }

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::cluster::controller::authorities::{approve, request};
 use crate::cluster::lab::Lab;
 use crate::support::{Running, wait_for};
 
@@ -109,5 +110,10 @@ fn it_backs_an_authority_for_objects_and_pods() {
     );
     lab.renew_an_object_and_a_pod(&source, &lab.certificates("root.crt"));
     lab.ask_authority("ca status").ok().says("CN=root");
+    let plain = "-subj /CN=a.demo.svc -addext subjectAltName=DNS:a.demo.svc";
+    assert!(approve(&lab, &request(&lab, "plain", plain, "server auth"))["certificate"].is_string());
+    let refused =
+        approve(&lab, &request(&lab, "ca", &format!("{plain} -addext basicConstraints=CA:TRUE"), "server auth"));
+    assert!(refused["certificate"].is_null() && refused.to_string().contains("holds more than"), "{refused}");
     lab.kubectl(&format!("delete authority {}", lab.name));
 }

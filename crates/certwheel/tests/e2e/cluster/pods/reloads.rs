@@ -166,8 +166,9 @@ fn r2_a_second_containers_server_is_found_again_after_it_restarts_during_a_renew
 #[test]
 fn the_sidecar_needs_no_shell_or_library_in_the_applications_image() {
     let lab = Lab::with_injection();
-    let mut bare = pod("bare", json!({"reload-process": "pause", "reload-signal": "WINCH"}), "");
-    bare["spec"]["containers"] = json!([{"name": "app", "image": "lab.local/pause:1"}]);
+    let mut bare = pod("bare", json!({"reload-process": "webhook", "reload-signal": "WINCH"}), "");
+    bare["spec"]["containers"] =
+        json!([{"name": "app", "image": "lab.local/webhook:1", "args": ["/var/run/certwheel"]}]);
     restrict(&mut bare);
     lab.apply(&bare.to_string());
     lab.wait_for_pod("bare");
