@@ -1,4 +1,4 @@
-"""What the cluster benchmarks share. They run on the lab's network, in a folder of their own."""
+"""What the cluster benchmarks and the soak share. They run on the lab's network, in a folder of their own."""
 
 import base64
 import http.client
@@ -8,6 +8,8 @@ import ssl
 import statistics
 import subprocess
 import time
+import urllib.parse
+import urllib.request
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,14 +22,14 @@ os.chdir(LAB)
 
 
 class Api:
-    """One connection to the API server, with a token or as its administrator."""
+    """One connection to the API server, with a token, or else with the key and certificate in `login`."""
 
-    def __init__(self, token: str = "") -> None:
+    def __init__(self, token: str = "", login: Path = LAB / "pki/admin.pem", timeout: float | None = None) -> None:
         context = ssl.create_default_context(cafile=LAB / "pki/ca.crt")
         if not token:
-            context.load_cert_chain(LAB / "pki/admin.pem")
+            context.load_cert_chain(login)
         self.login = {"Authorization": f"Bearer {token}"} if token else {}
-        self.connection = http.client.HTTPSConnection("10.244.0.1", 6443, context=context)
+        self.connection = http.client.HTTPSConnection("10.244.0.1", 6443, context=context, timeout=timeout)
 
     def call(self, method: str, path: str, body: Any = None) -> Any:
         patch = "application/json-patch+json" if isinstance(body, list) else "application/merge-patch+json"
@@ -69,11 +71,20 @@ def add_other_secrets(namespace: str) -> None:
     in_parallel(20_000, lambda api, number: api.call("POST", path, {"metadata": {"name": f"other-{number}"}, "data": data}))
 
 
+def etcd_put(url: str, api: str, key: str, value: str) -> None:
+    if api == "v2":
+        call = urllib.request.Request(f"{url}/v2/keys{key}", urllib.parse.urlencode({"value": value}).encode(), method="PUT")
+    else:
+        fields = {"key": base64.b64encode(key.encode()).decode(), "value": base64.b64encode(value.encode()).decode()}
+        call = urllib.request.Request(f"{url}/v3/kv/put", json.dumps(fields).encode())
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(call, timeout=15).close()
+
+
 def log_in(namespace: str) -> str:
     """Writes a kubeconfig for the namespace's account `certwheel`, and gives its path."""
     path = f"{namespace}.kubeconfig"
     shell(f"cp $KUBECONFIG {path} && kubectl --kubeconfig {path} config set-context --current --user own --namespace {namespace}")
-    shell(f"kubectl --kubeconfig {path} config set-credentials own --token $(kubectl -n {namespace} create token certwheel)")
+    shell(f"kubectl --kubeconfig {path} config set-credentials own --token $(kubectl -n {namespace} create token certwheel --duration 24h)")
     return path
 
 

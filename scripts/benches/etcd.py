@@ -1,35 +1,23 @@
 """From a write in etcd to the Secret written, beside a bare client's read and write of a Secret."""
 
-import base64
 import json
 import subprocess
 import time
-import urllib.parse
-import urllib.request
 from pathlib import Path
 
-from common import CERTWHEEL, Api, report, shell, wait_for
+from common import CERTWHEEL, Api, etcd_put, report, shell, wait_for
 
 ETCD: str = "http://127.0.0.1:12379"
 SECRETS: str = "/api/v1/namespaces/default/secrets"
 ROUNDS: int = 30
 
 
-def put(api: str, key: str, value: str) -> None:
-    if api == "v2":
-        call = urllib.request.Request(f"{ETCD}/v2/keys{key}", urllib.parse.urlencode({"value": value}).encode(), method="PUT")
-    else:
-        fields = {"key": base64.b64encode(key.encode()).decode(), "value": base64.b64encode(value.encode()).decode()}
-        call = urllib.request.Request(f"{ETCD}/v3/kv/put", json.dumps(fields).encode())
-    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(call).close()
-
-
 def write_pair(api: str) -> float:
     """Gives the time at which the pair's last write began."""
     chain = shell("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=a -keyout key 2>/dev/null")
-    put(api, "/cert", chain)
+    etcd_put(ETCD, api, "/cert", chain)
     began = time.monotonic()
-    put(api, "/key", Path("key").read_text())
+    etcd_put(ETCD, api, "/key", Path("key").read_text())
     return began
 
 

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from common import CERTWHEEL, PROJECT, Api, in_parallel, install_chart, memory, shell, wait_for
+from common import Api, in_parallel, install_chart, memory, shell, wait_for
 
 PODS: str = "/api/v1/namespaces/bench/pods"
 STARTS: int = 10
@@ -118,8 +118,6 @@ def signing() -> None:
 
 
 def main() -> None:
-    scripts = PROJECT / "scripts"
-    shell(f"{scripts}/image-root {CERTWHEEL} image && {scripts}/lab image lab.local/certwheel:1 image /usr/local/bin/certwheel 65532:65532")
     install_chart("image.repository=lab.local/certwheel,image.tag=1,replicaCount=1")
     shell("kubectl create namespace bench && kubectl label namespace bench certwheel.dev/inject=enabled")
     shell("kubectl -n certwheel rollout status deployment/certwheel && kubectl wait authority/default --for condition=Ready")

@@ -7,7 +7,7 @@ use crate::support::{Client, Site, wait_for};
 const APPLICATION: &str = r#"for name in HUP USR1 QUIT; do trap "echo $name >>events" $name; done
 trap 'echo TERM >>events; exit 42' TERM
 test -s "$CERTWHEEL_KEY" && echo start >>events
-while sleep 0.05; do :; done"#;
+while test -e app; do sleep 0.05; done"#;
 
 fn wait_for_events(site: &Site, events: &str) {
     wait_for(events, || site.read("events").split_whitespace().collect::<Vec<_>>().join(" ") == events);
