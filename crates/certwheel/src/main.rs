@@ -3,7 +3,8 @@
 //!
 //! `cli` reads the command line, and `config` turns it or a file into descriptions. `daemon` plugs
 //! the kinds (`source`, `trust`, `store`, `reload`, `verify`) into the `engine`, which keeps its
-//! memory in `state`. `controller` does so for Kubernetes objects, and `inject` for a pod's
+//! memory in `state` and tells of its work through `report`.
+//! `controller` does so for Kubernetes objects, and `inject` for a pod's
 //! annotations. `audit` only looks. The kinds share `os` and `cluster`, and do not know each other.
 
 mod audit;
@@ -13,9 +14,13 @@ mod config;
 mod controller;
 mod daemon;
 mod engine;
+mod failure;
 mod inject;
+mod json;
+mod lock;
 mod os;
 mod reload;
+mod report;
 mod source;
 mod state;
 mod store;

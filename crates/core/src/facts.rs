@@ -31,17 +31,13 @@ pub struct Facts {
 }
 
 impl Facts {
-    pub fn new(
-        started: Timestamp,
-        stores: Vec<Result<Held, Problem>>,
-        trust: Vec<Result<Trusted, Problem>>,
-        offer: Result<Offer, Problem>,
-    ) -> Self {
+    /// Before anything is observed.
+    pub fn new(started: Timestamp) -> Self {
         Self {
             started,
-            stores,
-            trust,
-            offer,
+            stores: Vec::new(),
+            trust: Vec::new(),
+            offer: Ok(Offer::OnRequest),
             asked: false,
             fresh: None,
             hook_ran: false,
@@ -120,7 +116,7 @@ impl Trusted {
         matches!(self, Self::Roots { held, .. } if !held.contains(root))
     }
 
-    pub fn mentions(&self, root: &Fingerprint) -> bool {
+    pub(crate) fn mentions(&self, root: &Fingerprint) -> bool {
         matches!(self, Self::Roots { held, found } if held.contains(root) || found.iter().any(|cert| cert.fingerprint() == *root))
     }
 

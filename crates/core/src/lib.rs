@@ -14,6 +14,7 @@ pub mod pki;
 mod problem;
 pub mod reason;
 pub mod record;
+pub mod redact;
 pub mod schedule;
 pub mod spec;
 pub mod step;

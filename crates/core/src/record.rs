@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::Problem;
 use crate::authority::Mark;
 use crate::facts::{Reloaded, Sighting};
-use crate::pki::{Cert, Fingerprint};
+use crate::pki::{Cert, CertSet, Fingerprint, fingerprints};
 use crate::reason::Reason;
 use crate::schedule::backoff;
 use crate::spec::{About, Proof};
@@ -16,7 +16,7 @@ use crate::time::{MINUTE, SignedDuration, Timestamp};
 pub const VERSION: u32 = 1;
 
 /// Old workers can answer for about 100 ms after the first new one, so proof takes two rounds.
-pub const CONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(150);
+pub(crate) const CONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(150);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -244,6 +244,14 @@ impl Record {
         self.stored.as_ref().map(|stored| stored.not_after)
     }
 
+    /// Whether its leaf and its roots are the stored ones.
+    pub fn has_stored(&self, set: &CertSet) -> bool {
+        let is_same = |stored: &Stored| {
+            stored.leaf == set.pair.leaf().fingerprint() && stored.bundle == fingerprints(&set.bundle)
+        };
+        self.stored.as_ref().is_some_and(is_same)
+    }
+
     /// The verdict on the leaf that is stored now.
     pub fn verdict(&self) -> Option<Verdict> {
         let leaf = self.stored.as_ref()?.leaf;
@@ -281,7 +289,7 @@ impl Record {
     }
 
     /// Notes a bad condition. Seeing the same one again changes nothing, so it causes no write.
-    pub fn stand(&mut self, part: Part, problem: Problem, now: Timestamp) {
+    pub(crate) fn stand(&mut self, part: Part, problem: Problem, now: Timestamp) {
         let known = self.fault(part);
         if known.is_none_or(|fault| fault.problem != problem) {
             let since = known.map_or(now, |fault| fault.since);

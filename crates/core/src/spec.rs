@@ -7,6 +7,8 @@ use crate::pki::Request;
 use crate::schedule::Renewal;
 use crate::time::SignedDuration;
 
+pub const DEFAULT_VERIFY_TIMEOUT: SignedDuration = SignedDuration::from_mins(2);
+
 #[derive(Clone, Debug)]
 pub struct Spec {
     pub about: About,

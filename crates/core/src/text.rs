@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use crate::Problem;
+
 /// Decodes UTF-8, or UTF-16 as Windows tools write it. Byte-order marks are dropped, also those
 /// that joining files leaves in the middle, and every kind of line end becomes LF.
 pub fn decode(bytes: &[u8]) -> String {
@@ -40,6 +42,13 @@ pub fn quote(text: &str) -> String {
     let head: String = text.chars().take(80).collect();
     let more = if head.len() < text.len() { "..." } else { "" };
     format!("\"{}{more}\"", printable(&head))
+}
+
+/// The value of the choice that `text` names, in any case.
+pub fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Problem> {
+    let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
+    let unknown = || Problem::new(format!("{} is not known", quote(text)), format!("use one of: {}", names.join(", ")));
+    choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim())).map(|(_, value)| *value).ok_or_else(unknown)
 }
 
 #[cfg(test)]

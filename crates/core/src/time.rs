@@ -70,6 +70,15 @@ pub fn parse_duration(text: &str) -> Result<SignedDuration, Problem> {
     Ok(SignedDuration::from_millis(millis.round() as i64))
 }
 
+pub fn parse_at_least(text: &str, least: SignedDuration) -> Result<SignedDuration, Problem> {
+    match parse_duration(text)? {
+        short if short < least => {
+            Err(Problem::new(format!("{} is too short", human(short)), format!("use at least {}", human(least))))
+        }
+        duration => Ok(duration),
+    }
+}
+
 fn split_while(text: &str, wanted: impl Fn(char) -> bool) -> (&str, &str) {
     text.split_at(text.find(|c| !wanted(c)).unwrap_or(text.len()))
 }

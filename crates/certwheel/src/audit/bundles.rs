@@ -8,7 +8,8 @@ use serde_json::Value;
 use super::Report;
 use super::finding::{Expiry, Fault, Finding};
 use super::secrets::SYSTEM_ROOTS;
-use crate::cluster::{Kind, Object, bytes, text};
+use crate::cluster::{Kind, Object};
+use crate::json::{bytes, text};
 use crate::trust::bundle::salvage;
 use crate::trust::ca_bundle::client_configs;
 

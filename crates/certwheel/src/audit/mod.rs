@@ -18,7 +18,7 @@ use serde_json::Value;
 
 pub use self::finding::{Expiry, Finding, Severity};
 pub use self::reach::Reach;
-use crate::cluster::{Cluster, Existence, Kind, Object, Query, secret};
+use crate::cluster::{Cluster, Existence, Kind, Object, Query};
 use crate::trust::ca_bundle;
 
 #[derive(Serialize)]
@@ -67,7 +67,7 @@ pub async fn run(
     if let Some(namespace) = audit.report.namespace.as_deref().map(|name| Kind::NAMESPACE.with_id(name))
         && cluster.existence(&namespace).await == Existence::Absent
     {
-        return Err(secret::missing(&namespace));
+        return Err(namespace.missing());
     }
     let stored = audit.read_secrets().await?;
     let closed = audit.report.unseen.first().cloned();

@@ -9,7 +9,9 @@ use super::bundles::Caller;
 use super::finding::{Fault, Finding};
 use super::secrets::Stored;
 use super::{Report, cure};
-use crate::cluster::{Kind, Object, condition, id_of, items, secret, text};
+use crate::cluster::holding;
+use crate::cluster::{Kind, Object, id_of, secret};
+use crate::json::{items, text};
 use crate::reload::restart;
 use crate::verify::service::{containers, port_of};
 
@@ -67,7 +69,7 @@ impl Pod {
                 !selector.is_empty() && selector.iter().all(|(key, value)| labels[key] == *value)
             })
         };
-        let (mut ports, is_in_service) = (BTreeMap::<u16, Port>::new(), condition(pod, "Ready")["status"] == "True");
+        let (mut ports, is_in_service) = (BTreeMap::<u16, Port>::new(), holding(pod, "Ready").is_some());
         for service in services.get(&object.namespace).into_iter().flatten().filter(selects) {
             for (own, number) in service.ports.iter().filter_map(|(own, target)| Some((*own, port_of(pod, target)?))) {
                 let (port, way_in) = (

@@ -11,7 +11,8 @@ use serde_json::Value;
 use super::finding::{Expiry, Fault, Finding};
 use super::{Audit, cure};
 use crate::cluster::kubeconfig::{Document, KEY, Location};
-use crate::cluster::{Kind, Object, Query, annotation, bytes, id_of};
+use crate::cluster::{Kind, Object, Query, annotation, id_of};
+use crate::json::bytes;
 use crate::os::net;
 
 /// The two large kinds that hold neither.

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use certwheel_core::text::printable;
 use certwheel_core::time::relative;
 
+use super::Outcome;
 use super::output::{Tone, paint, say, say_json, say_problem, say_table};
-use super::{Failure, Outcome};
 use crate::audit::{self, Finding, Reach, Report, Severity, page};
 use crate::cluster::{Access, Cluster};
+use crate::failure::Failure;
 use crate::os::files::problem;
 
 /// The rest is in the JSON and on the page.

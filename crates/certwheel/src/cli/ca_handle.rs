@@ -9,7 +9,7 @@ use certwheel_core::time::{MINUTE, Timestamp, TimestampExt};
 
 use super::ca_status::CaStatus;
 use super::scope::{LOOK_EVERY, not_here};
-use crate::cluster::secret::{self, RENEW};
+use crate::cluster::secret::RENEW;
 use crate::cluster::{Cached, Cluster, Kind};
 use crate::controller::api;
 use crate::controller::api::authority::{FORCE, Spec, Status};
@@ -97,7 +97,7 @@ impl Ca {
 
 async fn read(cluster: &Cluster, name: &str) -> Result<Status, Problem> {
     let object = Kind::AUTHORITY.with_id(name);
-    api::read(&cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?["status"])
+    api::read(&cluster.require(&object).await?["status"])
 }
 
 /// `None` if there is no CA, and no record says that there was one.

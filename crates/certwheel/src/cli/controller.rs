@@ -7,8 +7,8 @@ use tracing::level_filters::LevelFilter;
 use super::Outcome;
 use crate::cluster::{Access, Cluster};
 use crate::controller::{self, Options};
-use crate::daemon::log;
-use crate::daemon::signals::Signals;
+use crate::os::own_signals::Signals;
+use crate::report::log;
 
 #[derive(clap::Args)]
 pub struct Args {

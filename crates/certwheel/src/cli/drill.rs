@@ -16,8 +16,9 @@ use serde::Serialize;
 use super::ca_handle::Ca;
 use super::output::{Tone, paint, say, say_json, say_problem};
 use super::scope::{Content, Found, LOOK_EVERY, Scope, ScopeFlags};
-use super::{Failure, Outcome, renew};
+use super::{Outcome, renew};
 use crate::engine::{Event, Push, differences};
+use crate::failure::Failure;
 use crate::os::net;
 
 use crate::verify::Probe;

@@ -11,9 +11,10 @@ use certwheel_core::text::{decode, printable};
 use certwheel_core::time::Timestamp;
 use serde::Serialize;
 
+use super::Outcome;
 use super::output::{Tone, moment, paint, say, say_json, say_problem};
-use super::{Failure, Outcome};
 use crate::cluster::{Access, Cluster, parse_name, secret};
+use crate::failure::Failure;
 use crate::os::files::{problem, read_pem, read_up_to, shown};
 use crate::os::net;
 use crate::verify::address;
@@ -130,7 +131,7 @@ fn read(args: &Args) -> Result<Found, Problem> {
 async fn fetch(args: &Args, name: &str) -> Result<Found, Problem> {
     let cluster = Cluster::new(args.access.clone());
     let object = secret::object(cluster.default_namespace(), name);
-    let content = cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?;
+    let content = cluster.require(&object).await?;
     let bytes = |key: &str| secret::value(&content, key).filter(|bytes| !bytes.is_empty());
     let place = |key: &str| format!("{object}: {key}");
     let certificates =

@@ -7,11 +7,12 @@ use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 use serde_json::{Value, json};
 
+use super::Outcome;
 use super::output::say;
 use super::scope::PlaceFlags;
-use super::{Failure, Outcome};
 use crate::cluster::{Object, Right, parse_name};
 use crate::config::{Config, Description};
+use crate::failure::Failure;
 
 const PORT: u16 = 9090;
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -37,7 +38,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     let workshop = args.place.workshop();
     let text = Config::read_text(&args.config)?;
-    let config = Config::parse(&text, &args.config, &workshop)?;
+    let config = Config::parse(&text, &args.config, workshop.surroundings())?;
     config.certificates.iter().try_for_each(check_fits_in_a_pod).map_err(Failure::usage)?;
     let (name, namespace) = (&args.name, workshop.cluster.default_namespace());
     let mut objects: Vec<Value> = vec![object("v1", "ServiceAccount", namespace, name, json!({}))];

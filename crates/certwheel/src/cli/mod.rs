@@ -21,7 +21,7 @@ use std::io::Write;
 use certwheel_core::Problem;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::Faults;
+use crate::failure::Failure;
 use crate::inject::sidecar;
 
 /// Rotates TLS certificates and their CA, reloads the application, and proves that the new one is served.
@@ -45,7 +45,7 @@ enum Command {
     /// Show, rotate or recover the built-in CA
     #[command(subcommand)]
     Ca(ca::Command),
-    /// Explain a PEM file, or what an address serves
+    /// Explain a PEM file, a Secret, or what an address serves
     Inspect(inspect::Args),
     /// Rotate now under constant handshakes, and report any that fail
     Drill(drill::Args),
@@ -67,12 +67,6 @@ enum Command {
     Sidecar(sidecar::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
-}
-
-/// Why a command ends early.
-pub struct Failure {
-    code: u8,
-    faults: Faults,
 }
 
 /// The exit code.
@@ -118,27 +112,5 @@ async fn dispatch(command: Command) -> Outcome {
             output::say(String::from_utf8_lossy(&script).trim_end());
             Ok(0)
         }
-    }
-}
-
-impl Failure {
-    pub fn usage(problem: Problem) -> Self {
-        Self::with_code(2, problem)
-    }
-
-    pub fn with_code(code: u8, problem: Problem) -> Self {
-        Self { code, faults: problem.into() }
-    }
-}
-
-impl From<Problem> for Failure {
-    fn from(problem: Problem) -> Self {
-        Self::with_code(1, problem)
-    }
-}
-
-impl From<Faults> for Failure {
-    fn from(faults: Faults) -> Self {
-        Self { code: 2, faults }
     }
 }

@@ -6,10 +6,11 @@ use certwheel_core::record::Record;
 use certwheel_core::text::{printable, quote};
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
 
+use super::Outcome;
 use super::output::say;
 use super::scope::{Found, LOOK_EVERY, ScopeFlags};
-use super::{Failure, Outcome};
 use crate::daemon::assemble::remove_staging;
+use crate::failure::Failure;
 use crate::state::keeper;
 
 #[derive(clap::Args)]

@@ -8,14 +8,16 @@ use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 use tracing::level_filters::LevelFilter;
 
+use super::Outcome;
 use super::scope::PlaceFlags;
-use super::{Failure, Outcome};
 use crate::config::{Config, Faults, Node};
 use crate::daemon::assemble::Workshop;
-use crate::daemon::signals::Signals;
-use crate::daemon::{self, Options, log};
+use crate::daemon::{self, Options};
+use crate::failure::Failure;
 use crate::os::command::Program;
+use crate::os::own_signals::Signals;
 use crate::reload::child::Application;
+use crate::report::log;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -101,7 +103,7 @@ pub async fn run(args: Args) -> Outcome {
     }
     let signals = Signals::catch(!args.command.is_empty())?;
     let config = match &args.config {
-        Some(path) => Config::load(path, &workshop)?,
+        Some(path) => Config::load(path, workshop.surroundings())?,
         None => flags.config(has_target, &workshop)?,
     };
     log::install(args.log_format, LevelFilter::INFO);
@@ -152,7 +154,7 @@ impl CertificateFlags {
             .map_or("certificate", |name| name.trim())
             .into();
         let mut config =
-            Config::from_flags(one("--out", &name, Node::map("--out", settings)), String::new(), workshop)?;
+            Config::from_flags(one("--out", &name, Node::map("--out", settings)), workshop.surroundings())?;
         // The same flags are one keeper, however many copies run. Other flags for the folder are a rival.
         let digest = Fingerprint::of(format!("{:?}", config.certificates).as_bytes());
         config.keeper = format!("run {name} #{}", digest.short());

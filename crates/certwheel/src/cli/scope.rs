@@ -1,5 +1,5 @@
-//! Which certificates a command is about: all in a state folder or a CA's Secret, or those that
-//! a config names.
+//! Which certificates a command is about: all in a state folder or a CA's Secret, those that a
+//! config names, or the controller's objects.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -15,15 +15,15 @@ use certwheel_core::text::quote;
 use futures_util::future::join_all;
 use serde_json::Value;
 
-use super::Failure;
 use super::ca_handle::{Ca, kept_status};
 use super::ca_status::CaStatus;
 use crate::cluster::{Access, Cluster, Kind, Query, id_of, parse_name, secret};
 use crate::config::{Config, Home, SourceKind};
 use crate::controller::api;
-use crate::controller::api::certificate::DEFAULT_AUTHORITY;
 use crate::controller::shelf::OfObjects;
 use crate::daemon::assemble::{Workshop, record_id};
+use crate::failure::Failure;
+use crate::inject::DEFAULT_AUTHORITY;
 use crate::os::files::{read_pem, resolve};
 use crate::state::{Folder, Ledger};
 
@@ -113,7 +113,7 @@ impl ScopeFlags {
                 described: None,
             });
         };
-        let config = Config::load(path, &workshop)?;
+        let config = Config::load(path, workshop.surroundings())?;
         let (mut authorities, mut described) = (Vec::<Arc<Ledger>>::new(), BTreeMap::new());
         for description in &config.certificates {
             let ledger = workshop.ledger(description.home()).map_err(Failure::usage)?;
@@ -235,7 +235,7 @@ impl Scope {
             (Place::Secret { namespace, name, .. }, _) => {
                 let (object, key) =
                     (secret::object(namespace, name), if what == Content::Chain { "tls.crt" } else { "ca.crt" });
-                let content = self.workshop.cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?;
+                let content = self.workshop.cluster.require(&object).await?;
                 pem::certificates(&secret::value(&content, key).unwrap_or_default())
                     .map_err(|problem| problem.at(format!("{object}: {key}")))
             }

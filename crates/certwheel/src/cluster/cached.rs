@@ -1,13 +1,14 @@
 //! One object that very many passes read. Those who need it afresh at one time share a request.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
 use serde_json::Value;
 
 use super::{Cluster, Object};
+use crate::lock::lock;
 
 /// Backs the watch up.
 const LONGEST_AGE: Duration = Duration::from_secs(300);
@@ -49,12 +50,12 @@ impl Cached {
         }
         let began = self.tickets.load(SeqCst);
         let content = self.cluster.get(&self.object).await.map(|found| found.map(Arc::new));
-        *self.last.lock().unwrap_or_else(PoisonError::into_inner) = Some((began, Instant::now(), content.clone()));
+        *lock(&self.last) = Some((began, Instant::now(), content.clone()));
         content
     }
 
     fn serving(&self, ticket: u64) -> Option<Content> {
-        let last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let last = lock(&self.last);
         let (began, read_at, content) = last.as_ref()?;
         (*began >= ticket && read_at.elapsed() < LONGEST_AGE).then(|| content.clone())
     }

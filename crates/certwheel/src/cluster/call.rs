@@ -1,11 +1,12 @@
 //! One request, and what its answer means.
 
 use certwheel_core::Problem;
+use certwheel_core::redact::first_words;
 use hyper::{Method, StatusCode};
 use serde_json::Value;
 
-use super::{Kind, Object, WHOLE, text};
-use crate::os::command::first_words;
+use super::{Kind, Object, WHOLE};
+use crate::json::text;
 
 pub(super) struct Call<'a> {
     pub object: &'a Object,

@@ -79,7 +79,7 @@ pub(super) fn in_cluster() -> Result<kube::Config, Problem> {
 fn unusable(error: &KubeconfigError) -> Problem {
     let cause = match error {
         KubeconfigError::Parse(_) => "it is not valid".into(),
-        other => crate::os::command::last_words(other.to_string().as_bytes()).trim_start_matches(": ").to_owned(),
+        other => certwheel_core::redact::last_words(other.to_string().as_bytes()).trim_start_matches(": ").to_owned(),
     };
     Problem::new(format!("the kubeconfig cannot be used: {cause}"), "check it with `kubectl config view`")
 }

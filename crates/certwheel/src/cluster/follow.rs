@@ -12,7 +12,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tracing::warn;
 
 use super::watch::{LIFE, SHORTEST_PAUSE};
-use super::{Cluster, Query, TIMEOUT, escape, id_of, text, version};
+use super::{Cluster, Query, TIMEOUT, id_of, version};
+use crate::json::text;
+use crate::os::http::escape;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 

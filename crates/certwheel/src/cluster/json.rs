@@ -1,8 +1,8 @@
 //! Reading an object's JSON.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use serde_json::Value;
+
+use crate::json::{items, text};
 
 pub fn version(object: &Value) -> &str {
     text(&object["metadata"]["resourceVersion"])
@@ -25,21 +25,12 @@ pub fn service_account(user: &str) -> Option<(&str, &str)> {
     user.strip_prefix("system:serviceaccount:")?.split_once(':')
 }
 
-/// Empty for anything but base64.
-pub fn bytes(value: &Value) -> Vec<u8> {
-    STANDARD.decode(text(value)).unwrap_or_default()
-}
-
 /// The condition of this type in an object's status.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
     items(&object["status"]["conditions"]).find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
 }
 
-/// Empty for anything but a string.
-pub fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+/// That condition, if its status is `True`.
+pub fn holding<'a>(object: &'a Value, kind: &str) -> Option<&'a Value> {
+    Some(condition(object, kind)).filter(|found| found["status"] == "True")
 }

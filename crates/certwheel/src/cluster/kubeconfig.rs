@@ -12,7 +12,9 @@ use certwheel_core::pki::{Cert, Pair, pem};
 use certwheel_core::text::decode;
 use serde_json::{Value, json};
 
-use super::{Access, Cluster, Object, Right, items, secret, text};
+use super::{Access, Cluster, Object, Right, secret};
+use crate::json::bytes;
+use crate::json::{items, text};
 use crate::os::files::{self, blocking, problem, shown};
 
 /// In a Secret.
@@ -176,7 +178,7 @@ impl Document {
 
     /// What it checks its API server against.
     pub fn roots(&self) -> Vec<Cert> {
-        pem::certificates(&super::bytes(&self.entry("cluster")["certificate-authority-data"])).unwrap_or_default()
+        pem::certificates(&bytes(&self.entry("cluster")["certificate-authority-data"])).unwrap_or_default()
     }
 
     pub fn has_embedded_certificate(&self) -> bool {

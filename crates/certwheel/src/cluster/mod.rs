@@ -30,9 +30,11 @@ pub use self::cached::Cached;
 use self::call::{Answer, Call, not_installed};
 pub use self::connect::Access;
 pub use self::follow::{Follower, News};
-pub use self::json::{annotation, bytes, condition, id_of, items, service_account, text, version};
-pub use self::object::{Kind, Object, Right, escape, parse_name};
+pub use self::json::{annotation, condition, holding, id_of, service_account, version};
+pub use self::object::{Kind, Object, Right, parse_name};
 use crate::engine::Written;
+use crate::json::text;
+use crate::os::http::escape;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const PAGE: usize = 200;
@@ -135,6 +137,11 @@ impl Cluster {
         })
     }
 
+    /// It is an error if the object is not there.
+    pub async fn require(&self, object: &Object) -> Result<Value, Problem> {
+        self.get(object).await?.ok_or_else(|| object.missing())
+    }
+
     pub async fn existence(&self, object: &Object) -> Existence {
         let status = tokio::time::timeout(TIMEOUT, self.send(&Call::get(object))).await;
         match status.ok().and_then(Result::ok).map(|response| response.status()) {
@@ -211,7 +218,7 @@ impl Cluster {
     /// It is an error if the object is not there.
     pub async fn annotate(&self, object: &Object, key: &str, value: &str) -> Result<(), Problem> {
         let patched = self.patch(object, &serde_json::json!({"metadata": {"annotations": {key: value}}})).await?;
-        if patched == Written::Yes { Ok(()) } else { Err(secret::missing(object)) }
+        if patched == Written::Yes { Ok(()) } else { Err(object.missing()) }
     }
 
     /// A list is a JSON patch, and a map is a merge patch.

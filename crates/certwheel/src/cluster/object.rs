@@ -4,10 +4,10 @@ use std::fmt;
 
 use certwheel_core::Problem;
 use certwheel_core::text::{printable, quote};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
 use serde_json::{Value, json};
 
-const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+use crate::os::http::escape;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {
@@ -102,6 +102,10 @@ impl Object {
             .collect()
     }
 
+    pub fn missing(&self) -> Problem {
+        Problem::new(format!("{self} does not exist"), "create it, or correct its name or namespace")
+    }
+
     /// What a new object starts from.
     pub fn blank(&self) -> Value {
         json!({"apiVersion": self.kind.api_version(), "kind": self.kind.name, "metadata": {"namespace": self.namespace, "name": self.name}})
@@ -120,10 +124,6 @@ impl Object {
             part("", &self.name)
         )
     }
-}
-
-pub fn escape(text: &str) -> String {
-    utf8_percent_encode(text, IN_URL).to_string()
 }
 
 pub fn parse_name(text: &str) -> Result<String, Problem> {

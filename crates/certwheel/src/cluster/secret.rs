@@ -8,7 +8,8 @@ use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 use serde_json::{Value, json};
 
-use super::{Cluster, Kind, Object, Right, items, text};
+use super::{Cluster, Kind, Object, Right};
+use crate::json::{items, text};
 
 pub const RENEW: &str = "certwheel.dev/renew";
 
@@ -35,10 +36,6 @@ pub fn renewal_request(secret: &Value) -> Option<Fingerprint> {
     secret["metadata"]["annotations"][RENEW].as_str().map(|value| Fingerprint::of(value.as_bytes()))
 }
 
-pub fn missing(secret: &Object) -> Problem {
-    Problem::new(format!("{secret} does not exist"), "create it, or correct its name or namespace")
-}
-
 impl Metadata {
     /// What `secret` lacks of this.
     pub fn drift(&self, secret: &Value) -> Option<String> {
@@ -56,7 +53,7 @@ impl Metadata {
             secret["metadata"][field][key] = value.as_str().into();
         }
         let Some(owner) = &self.owner else { return Ok(()) };
-        let found = cluster.get(owner).await?.ok_or_else(|| missing(owner).at("its owner"))?;
+        let found = cluster.get(owner).await?.ok_or_else(|| owner.missing().at("its owner"))?;
         let reference = json!({"apiVersion": owner.kind.api_version(), "kind": owner.kind.name, "name": owner.name, "uid": found["metadata"]["uid"]});
         let mut owners: Vec<Value> = items(&secret["metadata"]["ownerReferences"]).cloned().collect();
         if owners.iter().all(|entry| entry["uid"] != reference["uid"]) {

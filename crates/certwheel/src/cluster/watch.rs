@@ -8,7 +8,8 @@ use hyper::StatusCode;
 use kube::client::Body;
 use tracing::warn;
 
-use super::{Call, Cluster, METADATA, Object, Query, TIMEOUT, WHOLE, text};
+use super::{Call, Cluster, METADATA, Object, Query, TIMEOUT, WHOLE};
+use crate::json::text;
 
 /// The server ends a watch after this long, so one that stays longer has gone dead.
 pub(super) const LIFE: Duration = Duration::from_secs(300);

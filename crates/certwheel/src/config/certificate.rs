@@ -3,6 +3,7 @@
 use certwheel_core::authority::Policy;
 use certwheel_core::pki::{MAX_NAMES, Name, Request, Subject, Usages};
 use certwheel_core::schedule::Renewal;
+use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
 use certwheel_core::spec::Proof;
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, human};
 
@@ -72,7 +73,7 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
     let verify = stage(&fields, "verify", kinds::verify);
     let hooks = fields.get("hooks").and_then(hooks);
     let verify_timeout =
-        fields.get("verifyTimeout").and_then(|timeout| timeout.duration(SECOND / 10)).unwrap_or(MINUTE * 2);
+        fields.get("verifyTimeout").and_then(|timeout| timeout.duration(SECOND / 10)).unwrap_or(DEFAULT_VERIFY_TIMEOUT);
     let min_proof = fields
         .get("minProof")
         .and_then(|proof| proof.one_of(&Proof::ALL.map(|proof| (proof.name(), proof))))

@@ -1,4 +1,4 @@
-//! A certificate as the user described it, checked but not yet connected to anything.
+//! A certificate as the user described it, checked but not yet plugged into the engine.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,11 +13,11 @@ use certwheel_core::time::SignedDuration;
 use crate::cluster::kubeconfig::{Credential, Location};
 use crate::cluster::secret::Metadata;
 use crate::cluster::{Kind, Object, Right};
-use crate::daemon::events::Events;
 use crate::os::command::{Paths, Program};
 use crate::os::hooks::Hooks;
 use crate::reload::http::Http;
 use crate::reload::signal::Signaller;
+use crate::report::events::Events;
 use crate::source::controller::Link;
 use crate::source::{cert_manager, csr, etcd, step_ca};
 use crate::store::files::Folder;

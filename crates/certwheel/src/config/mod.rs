@@ -25,7 +25,7 @@ pub use self::kinds::parse_mode;
 pub use self::node::Node;
 use self::node::Place;
 use self::reader::{Reader, Setting};
-use crate::daemon::assemble::Workshop;
+use crate::cluster::Cluster;
 use crate::os::files::{self, problem, shown};
 
 const VERSION: &str = "1";
@@ -43,13 +43,20 @@ pub struct Config {
     pub certificates: Vec<Description>,
 }
 
+/// What a config's defaults come from, and what it must not collide with.
+#[derive(Clone, Copy)]
+pub struct Surroundings<'a> {
+    pub cluster: &'a Arc<Cluster>,
+    pub state: Option<&'a Path>,
+}
+
 /// Everything that is wrong with a config, each problem naming its place.
 #[derive(Debug)]
 pub struct Faults(pub Vec<Problem>);
 
 impl Config {
-    pub fn load(path: &Path, workshop: &Workshop) -> Result<Self, Faults> {
-        Self::parse(&Self::read_text(path)?, path, workshop)
+    pub fn load(path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
+        Self::parse(&Self::read_text(path)?, path, around)
     }
 
     pub fn read_text(path: &Path) -> Result<String, Problem> {
@@ -64,31 +71,36 @@ impl Config {
         Ok(certwheel_core::text::decode(&bytes))
     }
 
-    pub fn parse(text: &str, path: &Path, workshop: &Workshop) -> Result<Self, Faults> {
+    pub fn parse(text: &str, path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
         // Only the folder is resolved: in a ConfigMap volume the file is a link that keeps changing.
         let absolute = std::path::absolute(path).map_err(|error| problem("find", path, &error))?;
         let folder = files::resolve(absolute.parent().unwrap_or(&absolute));
         let keeper = shown(&folder.join(absolute.file_name().unwrap_or_default()));
         // Text that was copied from a web page has no-break spaces in place of plain ones.
         let root = yaml::parse(&text.replace('\u{a0}', " ")).map_err(|fault| Faults::at(&shown(path), vec![fault]))?;
-        let config = Self::read(&root, keeper, &folder, workshop).map_err(|faults| Faults::at(&shown(path), faults))?;
+        let config = Self::read(&root, keeper, &folder, around).map_err(|faults| Faults::at(&shown(path), faults))?;
         Ok(Self { version: Fingerprint::of(text.as_bytes()), ..config })
     }
 
-    /// `certificates` is what stands under that key in a file.
-    pub fn from_flags(certificates: Node, keeper: String, workshop: &Workshop) -> Result<Self, Faults> {
+    /// `certificates` is what stands under that key in a file. The caller names the keeper.
+    pub fn from_flags(certificates: Node, around: Surroundings<'_>) -> Result<Self, Faults> {
         let folder =
             std::env::current_dir().map_err(|error| problem("use", Path::new("the working folder"), &error))?;
         let root =
             Node::map("run", [("version", Some(Node::text("run", VERSION))), ("certificates", Some(certificates))]);
-        Self::read(&root, keeper, &folder, workshop).map_err(|faults| Faults::at("", faults))
+        Self::read(&root, String::new(), &folder, around).map_err(|faults| Faults::at("", faults))
     }
 
-    fn read(root: &Node, keeper: String, folder: &Path, workshop: &Workshop) -> Result<Self, Vec<(Place, Problem)>> {
-        let reader = Reader::new(folder, &workshop.cluster);
+    fn read(
+        root: &Node,
+        keeper: String,
+        folder: &Path,
+        around: Surroundings<'_>,
+    ) -> Result<Self, Vec<(Place, Problem)>> {
+        let reader = Reader::new(folder, around.cluster);
         let certificates = read_certificates(reader.root(root));
         let mut faults = reader.into_faults();
-        faults.extend(conflicts::find(&certificates, workshop.state.as_deref().ok()));
+        faults.extend(conflicts::find(&certificates, around.state));
         if !faults.is_empty() {
             return Err(faults);
         }

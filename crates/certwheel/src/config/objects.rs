@@ -13,8 +13,8 @@ use super::reader::{Fields, Setting};
 use crate::cluster::kubeconfig::Credential;
 use crate::cluster::secret::Metadata;
 use crate::cluster::{Kind, Object, parse_name};
-use crate::daemon::events::Events;
 use crate::reload::restart;
+use crate::report::events::Events;
 
 use crate::store::secret::Secret;
 use crate::trust::ca_bundle;

@@ -8,8 +8,10 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
+use certwheel_core::text::one_of;
 use certwheel_core::text::quote;
-use certwheel_core::time::{SignedDuration, human, parse_duration};
+use certwheel_core::time::SignedDuration;
+use certwheel_core::time::parse_at_least;
 
 use super::node::{Node, Place, Value};
 use crate::cluster::Cluster;
@@ -130,12 +132,7 @@ impl<'a> Setting<'a> {
     }
 
     pub fn one_of<T: Copy>(self, choices: &[(&str, T)]) -> Option<T> {
-        let text = self.text()?;
-        let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
-        let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-        found.map(|(_, value)| *value).or_else(|| {
-            self.refuse(format!("{} is not known", quote(text)), format!("use one of: {}", names.join(", ")))
-        })
+        self.with(|text| one_of(text, choices))
     }
 
     pub fn boolean(self) -> Option<bool> {
@@ -143,12 +140,7 @@ impl<'a> Setting<'a> {
     }
 
     pub fn duration(self, least: SignedDuration) -> Option<SignedDuration> {
-        match self.with(parse_duration)? {
-            duration if duration < least => {
-                self.refuse(format!("{} is too short", human(duration)), format!("use at least {}", human(least)))
-            }
-            duration => Some(duration),
-        }
+        self.with(|text| parse_at_least(text, least))
     }
 
     pub fn path(self) -> Option<PathBuf> {

@@ -9,11 +9,9 @@ fn load(bytes: impl AsRef<[u8]>) -> Result<Config, String> {
     let path = folder.path().join("c.yaml");
     fs::write(&path, bytes).unwrap();
     let hide = |text: String| text.replace(&format!("{}/", folder.path().display()), "");
-    Config::load(
-        &path,
-        &Workshop::new(Ok(folder.path().join("state")), Arc::new(crate::cluster::Cluster::new(Default::default()))),
-    )
-    .map_err(|faults| hide(faults.to_string()))
+    let (cluster, state) = (Arc::new(Cluster::new(Default::default())), folder.path().join("state"));
+    Config::load(&path, Surroundings { cluster: &cluster, state: Some(&state) })
+        .map_err(|faults| hide(faults.to_string()))
 }
 
 fn faults(text: &str) -> String {
@@ -142,7 +140,7 @@ fn input_past_a_limit_is_refused() {
 
 #[test]
 fn a_mangled_config_never_panics() {
-    let text = include_str!("../../../../examples/nginx/certwheel.yaml").as_bytes();
+    let text = fs::read(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/nginx/certwheel.yaml")).unwrap();
     let (mut rng, mut refused) = (fastrand::Rng::with_seed(1), 0);
     for _ in 0..2_000 {
         let mut bytes = text.to_vec();

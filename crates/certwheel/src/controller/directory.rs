@@ -11,11 +11,12 @@ use serde_json::Value;
 use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 
+use super::Options;
 use super::api::Labels;
 use super::issuer::Issuer;
-use super::{Options, lock};
 use crate::cluster::{Cached, Cluster, Follower, Kind, News, Object, Query, secret};
 use crate::inject::{AUTOCERT_LABEL, NAMESPACE_LABEL};
+use crate::lock::lock;
 
 #[derive(Clone)]
 pub enum Change {

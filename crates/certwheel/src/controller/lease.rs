@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
-use crate::cluster::{Cluster, Kind, Object, text};
+use crate::cluster::{Cluster, Kind, Object};
+use crate::json::text;
 
 pub struct Lease {
     cluster: Cluster,

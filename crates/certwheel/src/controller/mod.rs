@@ -1,7 +1,8 @@
 //! The mode behind `certwheel controller`: descriptions from Kubernetes objects, wakes from one
 //! watch for each kind, and reports to the objects' status.
 //!
-//! Every replica keeps a [`Directory`]. The one that holds the Lease also runs the engine.
+//! Every replica keeps a [`Directory`], and admits and signs for pods. The one
+//! that holds the Lease also runs the engine.
 
 pub mod api;
 mod budget;
@@ -13,8 +14,8 @@ mod pods;
 pub mod shelf;
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use certwheel_core::time::parse_duration;
@@ -23,14 +24,11 @@ use tracing::{info, warn};
 use self::directory::Directory;
 use self::lease::Lease;
 use self::pods::Serving;
-use crate::cli::Failure;
 use crate::cluster::{Cluster, parse_name};
-use crate::daemon::board::Board;
-use crate::daemon::metrics;
-use crate::daemon::signals::Signals;
-
-/// On what the controller writes for an Authority.
-pub const AUTHORITY_LABEL: &str = "certwheel.dev/authority";
+use crate::failure::Failure;
+use crate::os::own_signals::Signals;
+use crate::report::board::Board;
+use crate::report::metrics;
 
 #[derive(Clone, clap::Args)]
 pub struct Options {
@@ -109,8 +107,4 @@ fn parse_lease(text: &str) -> Result<Duration, certwheel_core::Problem> {
     let seconds = parse_duration(text)?.as_secs().unsigned_abs();
     let refusal = || certwheel_core::Problem::new("it is out of range", "use 2s to 1h");
     (2..=3_600).contains(&seconds).then(|| Duration::from_secs(seconds)).ok_or_else(refusal)
-}
-
-fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

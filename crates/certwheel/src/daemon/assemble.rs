@@ -12,7 +12,7 @@ use certwheel_core::time::{MINUTE, SECOND};
 
 use crate::cluster::kubeconfig::Location;
 use crate::cluster::{Cluster, Object};
-use crate::config::{Config, Description, Home, ReloadKind, SourceKind, StoreKind, TrustKind};
+use crate::config::{Config, Description, Home, ReloadKind, SourceKind, StoreKind, Surroundings, TrustKind};
 use crate::engine::{Certificate, Hook, Reload, Source, Store, Trust, Verify};
 use crate::os::command::Context;
 use crate::os::files::{resolve, shown};
@@ -88,6 +88,10 @@ pub fn remove_staging(state: &Path, id: &str) {
 impl Workshop {
     pub fn new(state: Result<PathBuf, Problem>, cluster: Arc<Cluster>) -> Self {
         Self { state, cluster, application: None, application_signal: None, ledgers: Vec::new() }
+    }
+
+    pub fn surroundings(&self) -> Surroundings<'_> {
+        Surroundings { cluster: &self.cluster, state: self.state.as_deref().ok() }
     }
 
     pub fn ledger(&mut self, home: Home) -> Result<Arc<Ledger>, Problem> {

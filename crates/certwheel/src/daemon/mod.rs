@@ -1,12 +1,7 @@
-//! The mode behind `certwheel run`: descriptions from a config, wakes from watches and signals,
-//! reports to the log, the metrics and Events.
+//! The mode behind `run`, the sidecar and Consul's command: descriptions from a config, and wakes
+//! from watches and signals.
 
 pub mod assemble;
-pub mod board;
-pub mod events;
-pub mod log;
-pub mod metrics;
-pub mod signals;
 mod watch;
 mod watch_objects;
 
@@ -26,10 +21,12 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{info, warn};
 
 use self::assemble::Workshop;
-use self::board::Board;
-use self::signals::Signals;
+use crate::failure::Failure;
+use crate::os::own_signals::Signals;
+use crate::report::board::Board;
+use crate::report::metrics;
+
 use self::watch::Watch;
-use crate::cli::Failure;
 use crate::config::{Config, Description, Home};
 use crate::engine::{self, Certificate, Engine, Handle, Key, Until};
 use crate::os::command::Context;
@@ -228,7 +225,7 @@ impl Daemon {
 
     async fn reread(&mut self) {
         let Some(path) = &self.options.config_file else { return };
-        let outcome = match Config::load(path, &self.workshop) {
+        let outcome = match Config::load(path, self.workshop.surroundings()) {
             Ok(config) => self.take_on(config).await.map_err(|problem| vec![problem]),
             Err(faults) => Err(faults.0),
         };

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use notify::{EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use crate::config::Description;
 use crate::engine::{Handle, Key};
+use crate::lock::lock;
 use crate::state::{CA_DOCUMENT, record_id};
 
 pub struct Watch {
@@ -154,8 +155,4 @@ fn dispatch(folders: &mut Folders, event: &notify::Event, engine: &Handle) {
             }
         }
     }
-}
-
-fn lock(folders: &Mutex<Folders>) -> MutexGuard<'_, Folders> {
-    folders.lock().unwrap_or_else(PoisonError::into_inner)
 }

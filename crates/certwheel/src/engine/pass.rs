@@ -3,7 +3,7 @@
 use certwheel_core::Problem;
 use certwheel_core::authority::Mark;
 use certwheel_core::facts::{Facts, Held, Offer, Reloaded, Signing};
-use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, Pair, fingerprints};
+use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, Pair};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Fault, Issued, Part, Record};
 use certwheel_core::step::{Action, Step, Wait, step};
@@ -80,7 +80,7 @@ pub(super) struct Pass<'a> {
 }
 
 pub async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report, mut memory: Memory) -> Passed {
-    let facts = Facts::new(memory.started, Vec::new(), Vec::new(), Ok(Offer::OnRequest));
+    let facts = Facts::new(memory.started);
     let mut pass = Pass {
         certificate,
         host,
@@ -191,7 +191,7 @@ impl Pass<'_> {
                 self.publish(store, &set, mark.as_ref(), reason).await?;
             }
             Action::Reload(part) => self.reload(part, reason).await?,
-            Action::Verify { handshakes, .. } => {
+            Action::Verify { handshakes } => {
                 self.save().await?;
                 self.verify(handshakes).await;
             }
@@ -291,9 +291,7 @@ impl Pass<'_> {
         match self.certificate.stores[store].publish(set, mark, revision).await {
             Ok(Written::Conflict) => return Err(Halt::Conflict),
             Ok(Written::Yes) => {
-                if self.record.stored.as_ref().is_some_and(|stored| {
-                    stored.leaf == set.pair.leaf().fingerprint() && stored.bundle == fingerprints(&set.bundle)
-                }) {
+                if self.record.has_stored(set) {
                     self.record.note_repair(Part::Store(store), self.host.now());
                 }
                 self.tell(Event::Stored { store, set, reason });

@@ -11,6 +11,9 @@ pub use self::settings::{Annotations, Settings};
 
 /// With the value `enabled`, on a namespace.
 pub const NAMESPACE_LABEL: &str = "certwheel.dev/inject";
+/// On injected pods, and on what the controller writes for an Authority.
+pub const AUTHORITY_LABEL: &str = "certwheel.dev/authority";
+pub const DEFAULT_AUTHORITY: &str = "default";
 /// The ConfigMap with the roots of the controller's own certificate.
 pub const CONTROLLER_ROOTS: &str = "certwheel-ca";
 /// On a pod: `sidecar` or `once`, a space, and a digest of the settings that were injected.

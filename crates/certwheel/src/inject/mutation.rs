@@ -5,13 +5,14 @@ use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::quote;
 use serde_json::{Value, json};
 
+use super::AUTHORITY_LABEL;
 use super::protocol::AUDIENCE;
 use super::settings::{LAYOUT, Settings, refusal};
 use super::sidecar::Orders;
 use super::{CONTROLLER_ROOTS, INJECTED, RECORD, autocert, folders};
+use crate::cluster::annotation;
 use crate::cluster::secret::RENEW;
-use crate::cluster::{annotation, items, text};
-use crate::controller::AUTHORITY_LABEL;
+use crate::json::{items, text};
 
 const SIDECAR: &str = "certwheel";
 const INSTALLER: &str = "certwheel-install";

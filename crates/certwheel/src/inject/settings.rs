@@ -7,16 +7,16 @@ use certwheel_core::Problem;
 use certwheel_core::grant::Holder;
 use certwheel_core::pki::{KeyType, Name};
 use certwheel_core::spec::{Endpoint, Proof, Starttls};
-use certwheel_core::text::quote;
+use certwheel_core::text::{one_of, quote};
 use certwheel_core::time::{SignedDuration, parse_duration};
 use hyper::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::DEFAULT_AUTHORITY;
 use super::{INJECTED, autocert, folders};
 use crate::cluster::parse_name;
 use crate::config::{ReloadKind, parse_mode};
-use crate::controller::api::certificate::DEFAULT_AUTHORITY;
 use crate::os::command::{DEFAULT_TIMEOUT, Program};
 use crate::os::http::parse_url;
 use crate::os::signal::Signal;
@@ -234,12 +234,6 @@ impl Reader<'_> {
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
-}
-
-fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Problem> {
-    let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-    let unknown = || Problem::new(format!("{} is not known", quote(text)), format!("use one of: {}", names.join(", ")));
-    choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text)).map(|(_, value)| *value).ok_or_else(unknown)
 }
 
 fn parse_switch(text: &str) -> Result<bool, Problem> {

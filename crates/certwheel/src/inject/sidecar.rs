@@ -10,20 +10,22 @@ use certwheel_core::pki::{Fingerprint, Request, Subject, Usages};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::Record;
 use certwheel_core::schedule::Renewal;
+use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
 use certwheel_core::spec::Target;
-use certwheel_core::time::{MINUTE, SignedDuration, Timestamp};
+use certwheel_core::time::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use super::{Annotations, Settings, folders};
-use crate::cli::Failure;
 use crate::cluster::{Access, Cluster};
 use crate::config::{Config, Description, SourceKind, StoreKind};
 use crate::daemon::assemble::Workshop;
-use crate::daemon::signals::Signals;
-use crate::daemon::{self, Options, log};
+use crate::daemon::{self, Options};
+use crate::failure::Failure;
 use crate::os::files::problem;
 use crate::os::hooks::Hooks;
+use crate::os::own_signals::Signals;
+use crate::report::log;
 use crate::source::controller::{Address, Link};
 use crate::state::Ledger;
 use crate::store::files::Folder;
@@ -116,7 +118,7 @@ fn describe(settings: Settings, orders: &Orders, pod: &str, pod_ip: &str) -> Res
         verify: verify.map(Target::Address).into_iter().collect(),
         hooks,
         events: None,
-        verify_timeout: MINUTE * 2,
+        verify_timeout: DEFAULT_VERIFY_TIMEOUT,
         min_proof,
     })
 }

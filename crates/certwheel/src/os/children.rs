@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use rustix::process::{Pid, WaitOptions, getpid, wait, waitpid};
 use tokio::signal::unix::{SignalKind, signal};
+
+use crate::lock::lock;
 
 /// Our children, each with its status once it has ended.
 static CHILDREN: Mutex<BTreeMap<i32, Option<ExitStatus>>> = Mutex::new(BTreeMap::new());
@@ -72,5 +74,5 @@ fn reap() {
 }
 
 fn children() -> MutexGuard<'static, BTreeMap<i32, Option<ExitStatus>>> {
-    CHILDREN.lock().unwrap_or_else(PoisonError::into_inner)
+    lock(&CHILDREN)
 }

@@ -13,11 +13,11 @@ use hyper::header::{HOST, USER_AGENT};
 use hyper::http::response::Parts;
 use hyper::{Method, Request, Response, Uri};
 use hyper_util::rt::TokioIo;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{Resumption, WebPkiServerVerifier};
 use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer, ServerName, UnixTime};
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
@@ -80,23 +80,14 @@ impl Client<'_> {
         let chains = (!self.is_unverified)
             .then(|| WebPkiServerVerifier::builder_with_provider(Arc::new(store), net::provider()).build())
             .transpose()?;
-        let builder = ClientConfig::builder_with_provider(net::provider()).with_safe_default_protocol_versions()?;
-        let builder = builder
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(Verifier { chains, roots: self.roots.into() }));
-        let mut config = match self.identity {
-            Some(pair) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified(pair)?))),
-            None => builder.with_no_client_auth(),
-        };
-        config.resumption = Resumption::disabled();
-        Ok(Arc::new(config))
+        Ok(net::client_config(Arc::new(Verifier { chains, roots: self.roots.into() }), self.identity)?)
     }
 }
 
-pub fn certified(pair: &Pair) -> Result<CertifiedKey, Error> {
-    let key =
-        net::provider().key_provider.load_private_key(PrivatePkcs8KeyDer::from(pair.key().pkcs8().to_vec()).into())?;
-    Ok(CertifiedKey::new(pair.chain().iter().map(|cert| cert.der().to_vec().into()).collect(), key))
+/// For one part of a URL's path or query.
+pub fn escape(text: &str) -> String {
+    const IN_URL: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+    utf8_percent_encode(text, IN_URL).to_string()
 }
 
 /// The text is never quoted back, since it may hold a password.

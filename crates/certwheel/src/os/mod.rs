@@ -1,4 +1,4 @@
-//! What the kinds share of the operating system: files, processes, users and the clock.
+//! What the kinds share of the operating system: files, processes, hooks, users, connections and the clock.
 
 pub mod children;
 pub mod command;
@@ -6,6 +6,7 @@ pub mod files;
 pub mod hooks;
 pub mod http;
 pub mod net;
+pub mod own_signals;
 pub mod processes;
 pub mod signal;
 pub mod users;

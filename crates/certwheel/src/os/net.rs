@@ -4,11 +4,13 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 
-use certwheel_core::pki::Cert;
-use rustls::ClientConfig;
+use certwheel_core::pki::{Cert, Pair};
 use rustls::client::Resumption;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{ClientConfig, Error};
 
 const MAX_ADDRESSES: usize = 64;
 
@@ -17,13 +19,23 @@ pub fn provider() -> Arc<CryptoProvider> {
 }
 
 /// A client that never resumes, so that every handshake shows a certificate.
-pub fn client_config(verifier: Arc<dyn ServerCertVerifier>) -> io::Result<Arc<ClientConfig>> {
-    let builder = ClientConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()
-        .map_err(io::Error::other)?;
-    let mut config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+pub fn client_config(
+    verifier: Arc<dyn ServerCertVerifier>,
+    identity: Option<&Pair>,
+) -> Result<Arc<ClientConfig>, Error> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
+    let mut config = match identity {
+        Some(pair) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified(pair)?))),
+        None => builder.with_no_client_auth(),
+    };
     config.resumption = Resumption::disabled();
     Ok(Arc::new(config))
+}
+
+pub fn certified(pair: &Pair) -> Result<CertifiedKey, Error> {
+    let key = provider().key_provider.load_private_key(PrivatePkcs8KeyDer::from(pair.key().pkcs8().to_vec()).into())?;
+    Ok(CertifiedKey::new(pair.chain().iter().map(|cert| cert.der().to_vec().into()).collect(), key))
 }
 
 pub fn system_roots() -> Vec<Cert> {

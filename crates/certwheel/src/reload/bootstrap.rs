@@ -1,6 +1,6 @@
 //! Removing a bootstrap credential, once the certificate that it was used for is stored.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
@@ -10,6 +10,7 @@ use tracing::warn;
 use crate::cluster::kubeconfig::{Credential, Location};
 use crate::cluster::{Cluster, Kind, Object, secret, service_account};
 use crate::engine::{Change, Reload};
+use crate::lock::lock;
 
 pub struct CleanUp(pub Arc<Credential>, pub Arc<Cluster>);
 
@@ -17,7 +18,7 @@ pub struct CleanUp(pub Arc<Credential>, pub Arc<Cluster>);
 impl Reload for CleanUp {
     async fn reload(&self, _: Change<'_>) -> Result<Reloaded, Problem> {
         let Self(credential, cluster) = self;
-        let used = || credential.bootstrapped_as.lock().unwrap_or_else(PoisonError::into_inner);
+        let used = || lock(&credential.bootstrapped_as);
         let Some(user) = used().clone() else { return Ok(Reloaded::Skipped) };
         let (remote, _) = credential.connect(cluster).await?;
         for object in self.behind(&user) {

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
 use std::process::ExitStatus;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,6 +16,7 @@ use rustix::process::Pid;
 use tokio::sync::Notify;
 
 use crate::engine::{Change, Reload};
+use crate::lock::lock;
 use crate::os::children::{self, Child};
 use crate::os::command::{Context, Program, cannot_run};
 use crate::os::processes::Process;
@@ -139,7 +140,7 @@ impl Application {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

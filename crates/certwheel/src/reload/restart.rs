@@ -9,8 +9,9 @@ use certwheel_core::pki::Fingerprint;
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
 use serde_json::json;
 
-use crate::cluster::{Cluster, Kind, Object, secret, text};
+use crate::cluster::{Cluster, Kind, Object};
 use crate::engine::{Change, Reload, Written};
+use crate::json::text;
 
 pub const KINDS: [&Kind; 3] = [&Kind::DEPLOYMENT, &Kind::STATEFUL_SET, &Kind::DAEMON_SET];
 const RESTARTED_AT: &str = "certwheel.dev/restarted-at";
@@ -30,7 +31,7 @@ impl Reload for Restart {
     /// a crash before the record is saved causes a second rollout.
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
         let Some(content) = self.cluster.get(&self.workload).await? else {
-            return Ok(Reloaded::Absent(secret::missing(&self.workload)));
+            return Ok(Reloaded::Absent(self.workload.missing()));
         };
         let key = format!("certwheel.dev/content-{}", Fingerprint::of(self.id.as_bytes()).short());
         let (digest, now) = (Fingerprint::of_parts(&change.delivery.contents).short(), Timestamp::now());

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,6 +14,7 @@ use certwheel_core::time::{MINUTE, SignedDuration, Timestamp, TimestampExt};
 use rustix::process::Pid;
 
 use crate::engine::{Change, Reload};
+use crate::lock::lock;
 use crate::os::files::{self, blocking, problem, shown};
 use crate::os::processes::Process;
 use crate::os::signal::Signal;
@@ -128,7 +129,7 @@ pub(super) async fn send(signal: Signal, process: &Process, change: Change<'_>) 
     {
         return Ok(Reloaded::Later(now.plus(SPACING)));
     }
-    let last_sent = || LAST_SENT.lock().unwrap_or_else(PoisonError::into_inner);
+    let last_sent = || lock(&LAST_SENT);
     let key = (pid.as_raw_pid(), signal);
     last_sent().retain(|_, sent| *sent <= now && now < sent.plus(MINUTE));
     match last_sent().get(&key).copied() {

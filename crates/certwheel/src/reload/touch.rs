@@ -9,8 +9,9 @@ use certwheel_core::facts::Reloaded;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Kind, Object, items, text};
+use crate::cluster::{Cluster, Kind, Object};
 use crate::engine::{Change, Reload};
+use crate::json::{items, text};
 
 const TOUCHED: &str = "certwheel.dev/touched";
 const AT_ONCE: usize = 8;

@@ -9,12 +9,14 @@ use certwheel_core::Problem;
 use certwheel_core::facts::{Issuing, Offer};
 use certwheel_core::pki::{Fingerprint, pem};
 use certwheel_core::record::Record;
+use certwheel_core::redact::first_words;
 use certwheel_core::time::Timestamp;
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Kind, Object, Right, bytes, condition, text};
+use crate::cluster::holding;
+use crate::cluster::{Cluster, Kind, Object, Right, condition};
 use crate::engine::{Order, Outside, Reply, Source};
-use crate::os::command::first_words;
+use crate::json::{bytes, text};
 
 #[derive(Clone, Debug)]
 pub struct Settings {
@@ -112,7 +114,7 @@ impl Outside for CertManager {
 
 fn reply(object: &Object, content: &Value) -> Reply {
     let (ready, said) = (condition(content, "Ready"), |found: &Value| first_words(text(&found["message"]).as_bytes()));
-    let holds = |kind: &str| Some(condition(content, kind)).filter(|found| found["status"] == "True");
+    let holds = |kind: &str| holding(content, kind);
     let has_ended = ready["status"] == "False" && ["Failed", "Denied"].contains(&text(&ready["reason"]));
     if let Some(found) = holds("Denied").or_else(|| holds("InvalidRequest")).or(has_ended.then_some(ready)) {
         let verdict = text(if found["type"] == "Ready" { &found["reason"] } else { &found["type"] });

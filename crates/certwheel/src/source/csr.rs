@@ -1,7 +1,7 @@
 //! Source `csr`: a CertificateSigningRequest, to this cluster or to the one that a kubeconfig leads to.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use aws_lc_rs::digest::{SHA512_256, digest};
@@ -11,13 +11,16 @@ use certwheel_core::Problem;
 use certwheel_core::facts::{Issuing, Offer};
 use certwheel_core::pki::{Cert, Csr, Fingerprint, Name, Request, pem};
 use certwheel_core::record::Record;
+use certwheel_core::redact::first_words;
 use certwheel_core::time::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use crate::cluster::holding;
 use crate::cluster::kubeconfig::Credential;
-use crate::cluster::{Cluster, Kind, Object, Right, bytes, condition, text};
+use crate::cluster::{Cluster, Kind, Object, Right};
 use crate::engine::{Order, Outside, Reply, Source, plain_ticket};
-use crate::os::command::first_words;
+use crate::json::{bytes, text};
+use crate::lock::lock;
 use crate::os::files::read_pem;
 
 pub const API_SERVER_CLIENT: &str = "kubernetes.io/kube-apiserver-client";
@@ -62,12 +65,12 @@ impl SigningRequest {
 
     async fn sender(&self, ticket: &str) -> Result<Arc<Cluster>, Problem> {
         let Some(credential) = &self.settings.credential else { return Ok(self.cluster.clone()) };
-        let known = || self.sender.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || lock(&self.sender);
         if let Some((_, sender)) = known().clone().filter(|(sent, _)| sent == ticket) {
             return Ok(sender);
         }
         let (remote, bootstrap_user) = credential.connect(&self.cluster).await?;
-        *credential.bootstrapped_as.lock().unwrap_or_else(PoisonError::into_inner) = bootstrap_user;
+        *lock(&credential.bootstrapped_as) = bootstrap_user;
         Ok(known().insert((ticket.into(), Arc::new(remote))).1.clone())
     }
 
@@ -80,7 +83,7 @@ impl SigningRequest {
     }
 
     fn reply(&self, object: &Object, content: &Value) -> Result<Reply, Problem> {
-        let holds = |kind: &str| Some(condition(content, kind)).filter(|found| found["status"] == "True");
+        let holds = |kind: &str| holding(content, kind);
         if let Some(found) = holds("Denied").or_else(|| holds("Failed")) {
             let said = first_words(format!("{} {}", text(&found["reason"]), text(&found["message"])).as_bytes());
             let cause = format!("{object} {}{said}", if found["type"] == "Denied" { "was denied" } else { "failed" });

@@ -37,7 +37,7 @@ impl Source for Arc<Cached> {
 }
 
 fn offer(secret: &Object, content: Option<&Value>, now: Timestamp) -> Result<Offer, Problem> {
-    let set = read(content.ok_or_else(|| secret::missing(secret))?, now).map_err(|problem| problem.at(secret))?;
+    let set = read(content.ok_or_else(|| secret.missing())?, now).map_err(|problem| problem.at(secret))?;
     Ok(Offer::Supplied { set, renewable: false })
 }
 

@@ -7,7 +7,7 @@ pub mod keeper;
 mod secret;
 
 use std::borrow::Cow;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
@@ -17,6 +17,8 @@ use certwheel_core::record::{self, Record};
 use certwheel_core::time::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::lock::lock;
 
 pub use self::folder::Folder;
 pub use self::secret::InSecret;
@@ -203,7 +205,7 @@ impl Ledger {
     pub async fn authority(&self) -> Result<Option<(Arc<Authority>, Revision)>, Problem> {
         let Some(bytes) = self.shelf.read(CA_DOCUMENT).await? else { return Ok(None) };
         let revision = Revision::of(&bytes);
-        let mut parsed = self.parsed.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut parsed = lock(&self.parsed);
         if parsed.as_ref().is_none_or(|(_, known)| *known != revision) {
             *parsed = Some(match decode_authority(&bytes) {
                 Ok(authority) => (Arc::new(authority), revision),

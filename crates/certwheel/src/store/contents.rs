@@ -106,7 +106,7 @@ impl Contents {
                 )
             }
             Some(Password::Secret(object, key)) => {
-                let content = cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?;
+                let content = cluster.require(&object).await?;
                 (secret::value(&content, &key).unwrap_or_default(), format!("key {key} of {object}"))
             }
         };

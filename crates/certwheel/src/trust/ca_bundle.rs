@@ -11,8 +11,9 @@ use certwheel_core::pki::{Cert, Fingerprint, fingerprints, pem};
 use serde_json::{Value, json};
 
 use super::bundle::salvage;
-use crate::cluster::{Cluster, Kind, Object, bytes, items, secret, text};
+use crate::cluster::{Cluster, Kind, Object};
 use crate::engine::{Trust, Written};
+use crate::json::{bytes, items, text};
 
 pub const KINDS: [&Kind; 4] = [&Kind::MUTATING, &Kind::VALIDATING, &Kind::API_SERVICE, &Kind::CRD];
 
@@ -29,7 +30,7 @@ pub struct CaBundle {
 impl Trust for CaBundle {
     async fn observe(&self) -> Result<Trusted, Problem> {
         let Some(content) = self.read().await? else {
-            return Ok(Trusted::Absent((!self.is_optional).then(|| secret::missing(&self.object))));
+            return Ok(Trusted::Absent((!self.is_optional).then(|| self.object.missing())));
         };
         let bundles: Vec<Vec<Cert>> = self.bundles(&content).into_iter().map(|(_, roots)| roots).collect();
         if bundles.is_empty() {

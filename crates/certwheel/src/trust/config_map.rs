@@ -9,8 +9,9 @@ use certwheel_core::pki::{Cert, Fingerprint, pem};
 use serde_json::Value;
 
 use super::bundle::{Bundle, salvage};
-use crate::cluster::{Cluster, Object, text};
+use crate::cluster::{Cluster, Object};
 use crate::engine::{Trust, Written};
+use crate::json::text;
 
 pub struct ConfigMap {
     pub cluster: Arc<Cluster>,

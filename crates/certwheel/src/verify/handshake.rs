@@ -58,7 +58,11 @@ pub async fn chain_over<S: AsyncRead + AsyncWrite + Unpin>(
                 return Err(io::Error::other("it declines TLS"));
             }
         }
-        TlsConnector::from(net::client_config(witness.clone())?).connect(name, stream).await?.shutdown().await
+        TlsConnector::from(net::client_config(witness.clone(), None).map_err(io::Error::other)?)
+            .connect(name, stream)
+            .await?
+            .shutdown()
+            .await
     };
     let outcome = tokio::time::timeout(TIMEOUT, connect).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
     match witness.is_proven.get().and(witness.chain.get()) {

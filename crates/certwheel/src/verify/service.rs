@@ -10,7 +10,9 @@ use futures_util::{StreamExt, stream};
 use serde_json::Value;
 
 use super::{Probe, Seen, repeat, server_name};
-use crate::cluster::{Cluster, Kind, Object, condition, items, secret, text};
+use crate::cluster::holding;
+use crate::cluster::{Cluster, Kind, Object};
+use crate::json::{items, text};
 
 const AT_ONCE: usize = 32;
 
@@ -49,7 +51,7 @@ pub async fn chains(probe: &Probe, service: &Service, expected: Option<&Stored>,
 
 async fn pods(cluster: &Cluster, service: &Service) -> Result<Vec<Pod>, Problem> {
     let object = object(service);
-    let content = cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?;
+    let content = cluster.require(&object).await?;
     let selector = content["spec"]["selector"].as_object().filter(|selector| !selector.is_empty());
     let selector = selector.ok_or_else(|| Problem::new("it selects no pods", "verify by `address` instead"))?;
     let labels: Vec<String> = selector.iter().map(|(key, value)| format!("{key}={}", text(value))).collect();
@@ -72,7 +74,7 @@ async fn pods(cluster: &Cluster, service: &Service) -> Result<Vec<Pod>, Problem>
 
 impl Pod {
     fn read(pod: &Value, target_port: &Value) -> Option<Self> {
-        let is_ready = condition(pod, "Ready")["status"] == "True";
+        let is_ready = holding(pod, "Ready").is_some();
         Some(Self {
             name: text(&pod["metadata"]["name"]).into(),
             address: SocketAddr::new(text(&pod["status"]["podIP"]).parse().ok()?, port_of(pod, target_port)?),

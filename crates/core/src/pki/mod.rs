@@ -18,6 +18,7 @@ pub use key::{KeyType, PrivateKey};
 pub use name::{MAX_NAMES, Name};
 pub use pair::{CertSet, Pair, Window, fingerprints, order_chain};
 pub use request::{Csr, Request, Usages};
-pub use sign::{BACKDATE, Signer, make_bridge, make_root};
+pub use sign::Signer;
+pub(crate) use sign::{BACKDATE, make_bridge, make_root};
 pub use subject::Subject;
 pub use validate::{Rejection, validate};

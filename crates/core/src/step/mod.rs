@@ -53,7 +53,6 @@ pub enum Action {
     /// A reload or an escalation.
     Reload(Part),
     Verify {
-        leaf: Fingerprint,
         handshakes: usize,
     },
 }

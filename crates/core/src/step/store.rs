@@ -43,9 +43,7 @@ impl Pass<'_> {
                 }
                 contents.push(Fingerprint::of_parts(std::iter::once(digest).chain(held.rendering)));
             } else if !is_fought_over && self.may_try(part) && self.may_swap() {
-                let is_news = self.record.stored.as_ref().is_none_or(|stored| {
-                    stored.leaf != set.pair.leaf().fingerprint() || stored.bundle != fingerprints(&set.bundle)
-                });
+                let is_news = !self.record.has_stored(set);
                 let reason = held
                     .damage
                     .clone()
@@ -59,9 +57,7 @@ impl Pass<'_> {
             contents.push(digest);
         }
         if !contents.is_empty() {
-            let is_same_set = self.record.stored.as_ref().is_some_and(|stored| {
-                stored.leaf == set.pair.leaf().fingerprint() && stored.bundle == fingerprints(&set.bundle)
-            });
+            let is_same_set = self.record.has_stored(set);
             self.note_stored(set, offer);
             self.open_delivery(contents, if is_same_set { Reason::Changed("store".into()) } else { reason.clone() });
         }

@@ -30,7 +30,7 @@ impl Pass<'_> {
             } else {
                 (HANDSHAKES_PER_ROUND, Reason::Unproven)
             };
-            return Break((Action::Verify { leaf: stored.leaf, handshakes }, reason));
+            return Break((Action::Verify { handshakes }, reason));
         }
         let Some(serving) = self.record.serving.clone().filter(|serving| serving.leaf == stored.leaf) else {
             self.stay_until(self.now.plus(QUICKEST_LOOK), Reason::Unproven);

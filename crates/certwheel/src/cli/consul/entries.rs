@@ -5,8 +5,9 @@ use std::sync::Arc;
 use certwheel_core::authority::Policy;
 use certwheel_core::pki::{KeyType, MAX_NAMES, Name, Request, Usages};
 use certwheel_core::schedule::Renewal;
+use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
 use certwheel_core::spec::Proof;
-use certwheel_core::time::{DAY, MINUTE, SECOND};
+use certwheel_core::time::{DAY, SECOND};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -124,7 +125,7 @@ impl Entry {
             verify: Vec::new(),
             hooks: None,
             events: None,
-            verify_timeout: MINUTE * 2,
+            verify_timeout: DEFAULT_VERIFY_TIMEOUT,
             min_proof: Proof::Verified,
         })
     }

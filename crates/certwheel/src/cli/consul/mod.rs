@@ -19,8 +19,9 @@ use super::output::say;
 use crate::cluster::{Access, Cluster, Kind, Object};
 use crate::config::{Config, Description};
 use crate::daemon::assemble::Workshop;
-use crate::daemon::signals::Signals;
-use crate::daemon::{self, Options, log};
+use crate::daemon::{self, Options};
+use crate::os::own_signals::Signals;
+use crate::report::log;
 
 pub const COMMAND: &str = "webhook-cert-manager";
 /// Consul's tool is gone within a second of a signal.

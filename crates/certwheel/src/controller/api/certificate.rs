@@ -5,8 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, DURATION, Labels, NAME, Time};
-
-pub const DEFAULT_AUTHORITY: &str = "default";
+use crate::inject::DEFAULT_AUTHORITY;
 
 /// A certificate in a Secret that is renewed, delivered, and checked to be served.
 #[derive(Default, Deserialize, JsonSchema)]

@@ -8,7 +8,8 @@ mod crds;
 use std::collections::BTreeMap;
 
 use certwheel_core::Problem;
-use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
+use certwheel_core::time::parse_at_least;
+use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -106,12 +107,7 @@ pub fn field<T>(
 }
 
 pub fn duration(name: &str, text: Option<&String>, least: SignedDuration) -> Result<Option<SignedDuration>, Problem> {
-    field(name, text, |text| match parse_duration(text)? {
-        short if short < least => {
-            Err(Problem::new(format!("{} is too short", human(short)), format!("use at least {}", human(least))))
-        }
-        duration => Ok(duration),
-    })
+    field(name, text, |text| parse_at_least(text, least))
 }
 
 pub fn read<T: serde::de::DeserializeOwned + Default>(part: &serde_json::Value) -> Result<T, Problem> {

@@ -14,10 +14,10 @@ use crate::cluster::Kind;
 use crate::controller::api::authority::{RootStatus, Status, gate_of};
 use crate::controller::api::{Condition, Finding};
 use crate::controller::issuer::Issuer;
-use crate::controller::lock;
-use crate::daemon::events::{Events, Notice};
 use crate::engine::{Host, Push, Report, Source, Standing, Urgency, advance};
+use crate::lock::lock;
 use crate::os::System;
+use crate::report::events::{Events, Notice};
 
 const LISTED_BLOCKERS: usize = 50;
 

@@ -11,10 +11,12 @@ use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampE
 use serde_json::Value;
 
 use super::{Leader, Next};
-use crate::cluster::{Kind, News, Object, annotation, text};
-use crate::controller::{AUTHORITY_LABEL, lock};
+use crate::cluster::{Kind, News, Object, annotation};
 use crate::engine::{Key, Source, Urgency, Written};
+use crate::inject::AUTHORITY_LABEL;
 use crate::inject::CONTROLLER_ROOTS;
+use crate::json::text;
+use crate::lock::lock;
 use crate::reload::touch::Touch;
 
 /// A digest of the roots for which the pods that mount it have been touched.

@@ -11,10 +11,10 @@ use super::roster::Versions;
 use super::visit::Visit;
 use super::{Leader, Next};
 use crate::cluster::Kind;
-use crate::controller::lock;
-use crate::daemon::events::{Events, Notice};
 use crate::engine::{self, Certificate, Event, Key, Memory, Report, Standing, Urgency};
+use crate::lock::lock;
 use crate::os::System;
+use crate::report::events::{Events, Notice};
 use crate::state::Ledger;
 
 impl Leader {

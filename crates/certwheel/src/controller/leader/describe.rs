@@ -6,18 +6,19 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 use certwheel_core::pki::{Name, Request, Usages};
 use certwheel_core::schedule::Renewal;
+use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
 use certwheel_core::spec::{Proof, Service, Starttls, Target};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration};
 use serde_json::Value;
 
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Kind, Object};
-use crate::controller::AUTHORITY_LABEL;
 use crate::controller::api::certificate::{Reload, Spec, Usage, Verify};
 use crate::controller::api::{duration, field};
 use crate::controller::directory::Directory;
 use crate::controller::issuer::{Issuer, Wish};
 use crate::controller::shelf::OWNER;
+use crate::inject::AUTHORITY_LABEL;
 use crate::reload::restart;
 use crate::store::secret::Secret;
 use crate::store::{Contents, Password};
@@ -129,6 +130,7 @@ fn settings(namespace: &str, spec: &Spec) -> Result<Wanted, Problem> {
         renewal: field("renewAt", spec.renew_at.as_ref(), Renewal::parse_share)?.or(before).unwrap_or_default(),
         reloads: spec.reload.iter().map(restart).collect::<Result<_, Problem>>()?,
         escalations: spec.escalate.iter().map(restart).collect::<Result<_, Problem>>()?,
-        verify_timeout: duration("verifyTimeout", spec.verify_timeout.as_ref(), SECOND / 10)?.unwrap_or(MINUTE * 2),
+        verify_timeout: duration("verifyTimeout", spec.verify_timeout.as_ref(), SECOND / 10)?
+            .unwrap_or(DEFAULT_VERIFY_TIMEOUT),
     })
 }

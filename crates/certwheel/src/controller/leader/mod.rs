@@ -25,11 +25,11 @@ use tracing::warn;
 use self::roster::Roster;
 use super::budget::{Budget, Rate};
 use super::directory::Directory;
-use super::lock;
-use crate::daemon::board::Board;
-use crate::daemon::events::Notice;
 use crate::engine::{self, Again, Engine, Errands, Handle, Key, Memory, Until};
+use crate::lock::lock;
 use crate::os::System;
+use crate::report::board::Board;
+use crate::report::events::Notice;
 
 /// For normal Events, and again for warnings. Those beyond it are only logged.
 const EVENTS: Rate = Rate { burst: 25, then_one_every: Duration::from_secs(1) };

@@ -14,8 +14,9 @@ use serde_json::Value;
 
 use crate::cluster::{Cluster, Kind, Object, annotation, version};
 use crate::controller::shelf::OWNER;
-use crate::controller::{AUTHORITY_LABEL, lock};
 use crate::engine::{Change, Reload, Store, Written};
+use crate::inject::AUTHORITY_LABEL;
+use crate::lock::lock;
 use crate::reload::touch::Touch;
 use crate::store::secret::Secret;
 

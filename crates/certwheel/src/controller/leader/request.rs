@@ -14,10 +14,12 @@ use std::sync::Arc;
 use tracing::{info, warn};
 
 use super::{Leader, Next};
-use crate::cluster::{Kind, News, bytes, condition, items, service_account, text};
+use crate::cluster::holding;
+use crate::cluster::{Kind, News, service_account};
 use crate::controller::api::Labels;
 use crate::controller::issuer::{Issuer, Wish};
 use crate::engine::{Key, Reply, Source, Urgency};
+use crate::json::{bytes, items, text};
 
 /// The one record of all leaves that were signed this way. Nothing tracks them, so they are waited out.
 const RECORD: &str = "requests";
@@ -113,7 +115,7 @@ fn usages(asked: &Value) -> Result<Usages, Problem> {
 
 /// The Authority's name, if the request is ours, approved, and not answered yet.
 fn signer_to_answer(request: &Value) -> Option<&str> {
-    let has = |kind: &str| condition(request, kind)["status"] == "True";
+    let has = |kind: &str| holding(request, kind).is_some();
     let is_open = has("Approved") && !has("Denied") && !has("Failed") && request["status"]["certificate"].is_null();
     text(&request["spec"]["signerName"]).strip_prefix("certwheel.dev/").filter(|_| is_open)
 }

@@ -9,9 +9,10 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use crate::cluster::secret::RENEW;
-use crate::cluster::{News, Object, text, version};
+use crate::cluster::{News, Object, version};
 use crate::controller::api::{self, certificate};
 use crate::engine::{Handle, Key, Urgency};
+use crate::json::text;
 
 /// An annotation's key, and the id that it names.
 pub type OptIn = (&'static str, String);

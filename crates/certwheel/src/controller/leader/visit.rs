@@ -7,6 +7,7 @@ use certwheel_core::Problem;
 use certwheel_core::facts::Offer;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
+use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
 use certwheel_core::spec::{About, Place, Repeat, Spec};
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp};
 use serde_json::Value;
@@ -15,11 +16,13 @@ use super::describe::{self, Refusal, Wanted};
 use super::owned::Owned;
 use super::roster::Versions;
 use super::{Leader, conditions};
-use crate::cluster::{Cluster, Object, secret, text, version};
+use crate::cluster::{Cluster, Object, secret, version};
+use crate::controller::api;
 use crate::controller::api::certificate::{self, Status};
 use crate::controller::shelf::keeper;
-use crate::controller::{api, lock};
 use crate::engine::{Certificate, Reload, Source, Store, Trust, Verify};
+use crate::json::text;
+use crate::lock::lock;
 use crate::reload::restart::Restart;
 use crate::reload::touch::Touch;
 use crate::source::secret::Supplier;
@@ -140,7 +143,7 @@ impl Visit {
             has_hooks: false,
             reloads: std::iter::once(Repeat::WhileStale).chain(wanted.reloads.iter().map(|_| Repeat::Never)).collect(),
             escalations: wanted.escalations.len(),
-            verify_timeout: if self.wanted.is_ok() { wanted.verify_timeout } else { MINUTE * 2 },
+            verify_timeout: if self.wanted.is_ok() { wanted.verify_timeout } else { DEFAULT_VERIFY_TIMEOUT },
             poll: poll.mul_f64(0.5 + Fingerprint::of(self.about.name.as_bytes()).fraction() / 2.0),
         }
     }
@@ -192,7 +195,7 @@ impl Shelf for Arc<Visit> {
 
     async fn read(&self, _: &str) -> Result<Option<Vec<u8>>, Problem> {
         if lock(&self.status).is_none() {
-            let content = self.cluster.get(&self.object).await?.ok_or_else(|| secret::missing(&self.object))?;
+            let content = self.cluster.require(&self.object).await?;
             *lock(&self.status) = Some(status_of(&content));
         }
         let Some(text) = lock(&self.status).as_ref().and_then(|(_, status)| status.record.clone()) else {

@@ -9,8 +9,9 @@ use tokio::task::JoinSet;
 use super::Leader;
 use crate::cluster::{Follower, Kind, News, Query, annotation};
 use crate::controller::directory::Change;
-use crate::controller::{AUTHORITY_LABEL, lock};
 use crate::engine::Key;
+use crate::inject::AUTHORITY_LABEL;
+use crate::lock::lock;
 use crate::trust::ca_bundle;
 
 const INJECT: &str = "certwheel.dev/inject-ca-from";

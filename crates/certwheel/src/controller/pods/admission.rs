@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 
 use super::caller::{Identity, wish};
 use super::{Refusal, Server, malformed};
-use crate::cluster::{items, text};
 use crate::inject::mutation::{Template, inject};
 use crate::inject::sidecar::Orders;
+use crate::json::{items, text};
 
 /// All that injection can change.
 const CHANGED: [&str; 6] = [

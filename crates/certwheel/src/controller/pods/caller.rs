@@ -11,13 +11,15 @@ use hyper::StatusCode;
 use serde_json::{Value, json};
 
 use super::{MAX_PENDING, Refusal, Server, forbidden, unavailable};
-use crate::cluster::{Kind, Object, items, service_account, text};
+use crate::cluster::{Kind, Object, service_account};
 use crate::controller::budget::Rate;
 use crate::controller::directory::Directory;
 use crate::controller::issuer::{Issuer, Wish};
-use crate::controller::{AUTHORITY_LABEL, lock};
+use crate::inject::AUTHORITY_LABEL;
 use crate::inject::protocol::AUDIENCE;
 use crate::inject::{NAMESPACE_LABEL, Settings};
+use crate::json::{items, text};
+use crate::lock::lock;
 
 /// For each pod, on each replica. A rotation takes about ten.
 const CALLS: Rate = Rate { burst: 60, then_one_every: Duration::from_millis(250) };

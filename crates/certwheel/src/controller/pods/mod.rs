@@ -21,7 +21,7 @@ pub use self::serving::Serving;
 use super::budget::Budget;
 use super::directory::Directory;
 use crate::cluster::{Cluster, Kind, Object, parse_name};
-use crate::daemon::board::Board;
+use crate::report::board::Board;
 use crate::source::controller::Address;
 
 /// Of the chart's Service and MutatingWebhookConfiguration.

@@ -9,6 +9,7 @@ use certwheel_core::authority::{Mark, Policy};
 use certwheel_core::facts::Held;
 use certwheel_core::pki::{CertSet, Name, Request, Subject, Usages, pem};
 use certwheel_core::schedule::Renewal;
+use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
 use certwheel_core::spec::{About, Place, Service, Spec, Target};
 use certwheel_core::time::{DAY, MINUTE, Timestamp};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -19,10 +20,11 @@ use super::NAME;
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Kind, Object};
 use crate::controller::directory::Directory;
-use crate::controller::lock;
-use crate::daemon::board::Board;
 use crate::engine::{self, Certificate, Engine, Key, Source, Store, Until, Written};
-use crate::os::{System, http};
+use crate::lock::lock;
+use crate::os::System;
+use crate::os::net;
+use crate::report::board::Board;
 use crate::source::built_in::BuiltIn;
 use crate::source::secret::Supplier;
 use crate::state::{self, Ledger};
@@ -132,7 +134,7 @@ fn spec(directory: &Directory, host: &str, stored: &Object) -> Spec {
         has_hooks: false,
         reloads: Vec::new(),
         escalations: 0,
-        verify_timeout: MINUTE * 2,
+        verify_timeout: DEFAULT_VERIFY_TIMEOUT,
         poll: MINUTE,
     }
 }
@@ -156,7 +158,7 @@ impl Store for Tap {
         let held = self.store.observe().await?;
         if let Held { pair: Some(pair), bundle: Some(roots), damage: None, .. } = &held {
             *lock(&self.serving.0) =
-                Some((Arc::new(http::certified(pair).map_err(Problem::internal)?), pair.window(roots).not_after));
+                Some((Arc::new(net::certified(pair).map_err(Problem::internal)?), pair.window(roots).not_after));
             self.directory.set_serving_roots(pem::bundle(roots));
         }
         Ok(held)

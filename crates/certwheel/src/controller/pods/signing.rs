@@ -15,11 +15,12 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::caller::{Caller, Identity, wish};
 use super::{Refusal, Server, forbidden, malformed, unavailable};
-use crate::cluster::{annotation, text};
+use crate::cluster::annotation;
 use crate::controller::directory::Change;
 use crate::engine::{Reply, Source, Written};
 use crate::inject::RECORD;
 use crate::inject::protocol::{Answer, LONGEST_WAIT, Offered, Question, SIGN, WAIT};
+use crate::json::text;
 
 /// The kubelet tells the API server of a pod's address only after its first container has started.
 const FOR_ADDRESS: Duration = Duration::from_secs(10);
@@ -44,7 +45,7 @@ impl Server {
                     let patch =
                         json!({"metadata": {"uid": caller.pod["metadata"]["uid"], "annotations": {RECORD: record}}});
                     if self.cluster.patch(&caller.object, &patch).await.map_err(unavailable)? == Written::Conflict {
-                        return Err(unavailable(crate::cluster::secret::missing(&caller.object)));
+                        return Err(unavailable(caller.object.missing()));
                     }
                 }
                 answer(caller.issuer.confirm(&nobody, Timestamp::now()).await)

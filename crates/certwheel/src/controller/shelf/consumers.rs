@@ -13,10 +13,11 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use serde_json::Value;
 
 use super::{OWNER, keeper, of_pod, record_of};
-use crate::cluster::{Cluster, Kind, Query, annotation, id_of, text};
-use crate::controller::AUTHORITY_LABEL;
-use crate::controller::api::certificate::DEFAULT_AUTHORITY;
+use crate::cluster::{Cluster, Kind, Query, annotation, id_of};
 use crate::controller::leader::bundle::is_delivered;
+use crate::inject::AUTHORITY_LABEL;
+use crate::inject::DEFAULT_AUTHORITY;
+use crate::json::text;
 use crate::state::Visit;
 use crate::store::secret::stamped_leaf;
 use crate::trust::bundle::salvage;

@@ -11,9 +11,10 @@ use certwheel_core::time::Timestamp;
 use serde_json::Value;
 
 use super::{keeper, of_pod, record_of};
-use crate::cluster::secret::{self, RENEW};
-use crate::cluster::{Cluster, Kind, Object, Query, id_of, text};
+use crate::cluster::secret::RENEW;
+use crate::cluster::{Cluster, Kind, Object, Query, id_of};
 use crate::controller::api::{self, certificate};
+use crate::json::text;
 use crate::state::{Documents, Revision, Shelf, Visit, encode_record, record_id};
 
 pub struct OfObjects {
@@ -31,7 +32,7 @@ impl Shelf for OfObjects {
 
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
         let Some(object) = record_id(name).map(object) else { return Ok(None) };
-        let found = self.cluster.get(&object).await?.ok_or_else(|| secret::missing(&object))?;
+        let found = self.cluster.require(&object).await?;
         if *object.kind == Kind::POD {
             return encode_record(&of_pod::record_of(&found).0).map(Some);
         }

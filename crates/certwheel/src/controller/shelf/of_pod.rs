@@ -6,9 +6,10 @@ use certwheel_core::spec::About;
 use serde_json::Value;
 
 use super::keeper;
-use crate::cluster::{Kind, Object, Query, annotation, text};
-use crate::controller::AUTHORITY_LABEL;
+use crate::cluster::{Kind, Object, Query, annotation};
+use crate::inject::AUTHORITY_LABEL;
 use crate::inject::{INJECTED, RECORD};
+use crate::json::text;
 use crate::state::decode_record;
 
 /// The injected pods that have not ended, in one namespace or with "" in all.

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Pair, pem};
+use certwheel_core::redact::first_words;
 use hyper::body::Incoming;
 use hyper::http::response::Parts;
 use hyper::{Method, Uri};
@@ -13,8 +14,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::Settings;
-use crate::cluster::text;
-use crate::os::command::first_words;
+use crate::json::text;
 use crate::os::files::{read_pem, read_word};
 use crate::os::{http, net};
 

@@ -5,7 +5,7 @@ mod v2;
 mod v3;
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -20,6 +20,7 @@ use tokio::time::{sleep, timeout};
 
 use self::client::Client;
 use crate::engine::{Source, Wake};
+use crate::lock::lock;
 
 /// A watch can go silent, so none is trusted for longer. Then the keys are read again.
 const LONGEST_WATCH: Duration = Duration::from_secs(10);
@@ -94,12 +95,7 @@ impl Etcd {
                 Fingerprint::of_parts(found.values.iter().map(|value| value.as_deref().unwrap_or_default()))
             });
             let has_changed = seen.replace(digest) != Some(digest);
-            let is_half_written = self
-                .last_good
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .as_ref()
-                .is_some_and(|(_, since)| since.is_some());
+            let is_half_written = lock(&self.last_good).as_ref().is_some_and(|(_, since)| since.is_some());
             if has_changed || is_half_written {
                 wake();
             }
@@ -130,7 +126,7 @@ impl Etcd {
 impl Source for Arc<Etcd> {
     async fn observe(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
         let checked = self.check(&self.read().await?, now);
-        let mut last_good = self.last_good.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_good = lock(&self.last_good);
         let (set, bad_since) = match (checked, last_good.take()) {
             (Ok(set), _) => (set, None),
             (Err(_), Some((set, since)))

@@ -8,7 +8,7 @@ use http_body_util::BodyExt;
 
 use super::Snapshot;
 use super::client::{Call, Client, refusal};
-use crate::cluster::escape;
+use crate::os::http::escape;
 
 const KEY_NOT_FOUND: u64 = 100;
 const MAX_ROUNDS: usize = 5;

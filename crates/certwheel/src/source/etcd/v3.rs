@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Snapshot;
 use super::client::{Call, Client, refusal};
-use crate::cluster::{bytes, items, text};
+use crate::json::{bytes, items, text};
 
 const AUTHENTICATION_IS_OFF: u64 = 9;
 

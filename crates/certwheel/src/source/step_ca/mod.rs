@@ -11,6 +11,7 @@ use certwheel_core::Problem;
 use certwheel_core::facts::{Issuing, Offer};
 use certwheel_core::pki::{Cert, Fingerprint, Pair, Request, pem};
 use certwheel_core::record::Record;
+use certwheel_core::redact::first_words;
 use certwheel_core::text::{decode, quote};
 use certwheel_core::time::Timestamp;
 use hyper::{Method, StatusCode, Uri};
@@ -18,10 +19,11 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
 use self::token::ProvisionerKey;
-use crate::cluster::{Cached, items, secret, text};
+use crate::cluster::{Cached, secret};
 use crate::engine::{Order, Outside, Reply, Source};
-use crate::os::command::first_words;
+use crate::json::{items, text};
 use crate::os::files::read_word;
+use crate::os::http::escape;
 use crate::os::http::{Client, authority};
 use crate::os::net;
 
@@ -117,7 +119,7 @@ impl StepCa {
             Login::Token(path) => return read_word(path),
             Login::Provisioner(name, Password::File(path)) => (name, read_word(path)?),
             Login::Provisioner(name, Password::Secret(cached, key)) => {
-                let content = cached.get().await?.ok_or_else(|| secret::missing(&cached.object))?;
+                let content = cached.get().await?.ok_or_else(|| cached.object.missing())?;
                 (name, decode(&secret::value(&content, key).unwrap_or_default()).trim().into())
             }
         };
@@ -145,9 +147,7 @@ impl StepCa {
     async fn provisioner(&self, client: &Client<'_>, name: &str) -> Result<Value, Problem> {
         let mut cursor = String::new();
         for _ in 0..MAX_PAGES {
-            let page = self
-                .call(client, &format!("/provisioners?limit=100&cursor={}", crate::cluster::escape(&cursor)), None)
-                .await?;
+            let page = self.call(client, &format!("/provisioners?limit=100&cursor={}", escape(&cursor)), None).await?;
             if let Some(found) =
                 items(&page["provisioners"]).find(|one| one["name"] == name && one["encryptedKey"].is_string())
             {

@@ -15,7 +15,7 @@ use certwheel_core::pki::{Fingerprint, Request};
 use certwheel_core::time::Timestamp;
 use serde_json::{Value, json};
 
-use crate::cluster::text;
+use crate::json::text;
 
 const WRAPPING: &str = "PBES2-HS256+A128KW";
 const MAX_ROUNDS: u64 = 5_000_000;

@@ -2,7 +2,7 @@
 //! and the exit code, and written to the log.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
@@ -18,6 +18,7 @@ use super::events::{Events, Notice};
 use crate::cluster::Cluster;
 use crate::config::Description;
 use crate::engine::{Certificate, Event, Report, Standing};
+use crate::lock::lock;
 use crate::state::Ledger;
 
 const LOGGED_BLOCKERS: usize = 20;
@@ -81,7 +82,7 @@ impl Board {
     }
 
     pub fn entries(&self) -> MutexGuard<'_, Entries> {
-        self.entries.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.entries)
     }
 
     /// Counters of certificates that stay go on.
@@ -120,13 +121,12 @@ impl Board {
     }
 
     pub async fn send_last_events(&self) {
-        let sending = std::mem::take(&mut *self.sending.lock().unwrap_or_else(PoisonError::into_inner));
+        let sending = std::mem::take(&mut *lock(&self.sending));
         sending.join_all().await;
     }
 
     pub fn send(&self, notice: Notice) {
-        let (mut sending, cluster) =
-            (self.sending.lock().unwrap_or_else(PoisonError::into_inner), self.cluster.clone());
+        let (mut sending, cluster) = (lock(&self.sending), self.cluster.clone());
         while sending.try_join_next().is_some() {}
         sending.spawn(async move { notice.send(&cluster).await });
     }

@@ -9,8 +9,9 @@ use serde_json::json;
 use tracing::warn;
 
 use crate::cluster::kubeconfig::Credential;
-use crate::cluster::{Cluster, Kind, Object, Right, text};
+use crate::cluster::{Cluster, Kind, Object, Right};
 use crate::engine::Event;
+use crate::json::text;
 
 const MAX_MESSAGE: usize = 1_000;
 
