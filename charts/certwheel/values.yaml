@@ -30,8 +30,7 @@ pods:
   enabled: true
   # Also honour autocert's namespace label and annotations.
   autocert: false
-  # Of each sidecar.
-  resources:
+  sidecarResources:
     requests: {cpu: 5m, memory: 10Mi}
   # A Secret in this namespace, such as cert-manager's, with a certificate for
   # certwheel.NAMESPACE.svc. Without one, the controller has a CA of its own for that.

@@ -253,7 +253,7 @@ spec:
             description: Where the CA stands.
             properties:
               answered:
-                description: The last value of the annotation certwheel.dev/renew that was met.
+                description: Internal. The last value of the annotation certwheel.dev/renew that was met.
                 type: string
               blockerCount:
                 description: How many consumers hold the stage.
@@ -325,7 +325,9 @@ spec:
                 description: "During a rotation: the value for the annotation certwheel.dev/force that passes this stage's gate."
                 type: string
               longestLifetimeSeconds:
-                description: The longest maxLifetime that it has had. No tenant holds an old root for longer.
+                description: >-
+                  Internal. The longest maxLifetime that it has had. No tenant holds an old root
+                  for longer.
                 format: int64
                 type: integer
               movesAt:
@@ -376,7 +378,7 @@ spec:
                 description: Steady, Spreading or Reissuing. Only the built-in CA has stages.
                 type: string
               step:
-                description: Counts the changes of stage.
+                description: Internal. Counts the changes of stage.
                 format: int64
                 minimum: 0
                 type: integer

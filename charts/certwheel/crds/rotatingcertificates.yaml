@@ -36,7 +36,7 @@ spec:
       name: Expires
       priority: 0
       type: string
-    - jsonPath: .status.renewAt
+    - jsonPath: .status.renewalTime
       name: Renews
       priority: 1
       type: string
@@ -367,7 +367,7 @@ spec:
                   The controller's memory of this certificate. It holds no key. Do not read or
                   change it.
                 type: string
-              renewAt:
+              renewalTime:
                 description: When it is due for renewal.
                 format: date-time
                 type: string

@@ -43,7 +43,7 @@ spec:
             {{- with .Values.pods }}
             {{- if .enabled }}
             - {{ printf "--sidecar-image=%s" (include "certwheel.image" $) | quote }}
-            - {{ printf "--sidecar-resources=%s" (toJson .resources) | quote }}
+            - {{ printf "--sidecar-resources=%s" (toJson .sidecarResources) | quote }}
             - --serving-settle={{ .servingSettle }}
             {{- if .servingSecret }}
             - {{ printf "--serving-secret=%s" .servingSecret | quote }}

@@ -27,8 +27,7 @@ webhooks:
       - name: annotated
         expression: >-
           has(object.metadata.annotations) && object.metadata.annotations.exists(key,
-          key.startsWith('certwheel.dev/')
-          && !key.matches('/(renew|record|injected|touched|restarted-at|config|content-.*)$'))
+          key.startsWith('certwheel.dev/') && key != 'certwheel.dev/renew')
   {{- if .Values.pods.autocert }}
   - name: autocert.certwheel.dev
     {{- include "certwheel.webhook" (dict "root" . "label" "autocert.step.sm") | nindent 4 }}

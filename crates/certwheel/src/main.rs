@@ -15,6 +15,8 @@ mod controller;
 mod daemon;
 mod engine;
 mod failure;
+#[cfg(test)]
+mod format_tests;
 mod inject;
 mod json;
 mod lock;

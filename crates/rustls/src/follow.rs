@@ -79,8 +79,11 @@ fn follow(
                 .collect();
         }
         shared.refresh();
-        let poll =
-            if shared.status().error.is_some() { shared.files.poll.min(POLL_WHILE_REFUSED) } else { shared.files.poll };
+        let poll = if shared.status().present_error.is_some() {
+            shared.files.poll.min(POLL_WHILE_REFUSED)
+        } else {
+            shared.files.poll
+        };
         nudges.recv_timeout(poll).ok();
         if is_wanted() {
             thread::sleep(DEBOUNCE);

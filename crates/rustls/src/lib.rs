@@ -82,7 +82,7 @@ pub struct Status {
     /// How often changed files were refused.
     pub errors: u64,
     /// Why the files are refused now. Meanwhile the last good ones stay in use.
-    pub error: Option<Error>,
+    pub present_error: Option<Error>,
     /// When the certificate in use ends, or its chain if that is sooner.
     pub not_after: Option<SystemTime>,
 }

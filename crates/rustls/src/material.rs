@@ -48,7 +48,7 @@ impl Shared {
             Self { files, provider, key: RwLock::default(), verifiers: RwLock::default(), progress: Mutex::default() };
         shared.refresh();
         let mut progress = shared.progress.lock().unwrap_or_else(PoisonError::into_inner);
-        progress.status.error.take().map_or(Ok(()), Err)?;
+        progress.status.present_error.take().map_or(Ok(()), Err)?;
         progress.status.reloads = 0;
         drop(progress);
         Ok(shared)
@@ -80,8 +80,8 @@ impl Shared {
         let status = &mut progress.status;
         status.reloads += u64::from(took_roots == Ok(true) || took_pair == Ok(true));
         let error = took_pair.and(took_roots).err().map(Error);
-        status.errors += u64::from(error.is_some() && error != status.error);
-        status.error = error;
+        status.errors += u64::from(error.is_some() && error != status.present_error);
+        status.present_error = error;
     }
 
     fn read_pair(&self, roots: &[Cert]) -> Result<Option<(Pair, Timestamp)>, Problem> {

@@ -56,13 +56,13 @@ fn r34_a_half_written_pair_is_refused_until_it_is_whole() {
 
     fs::write(folder.path().join("tls.crt"), &new.chain).unwrap();
     wait_for("the refusal", || {
-        reloader.status().error.is_some_and(|error| error.to_string().contains("does not match"))
+        reloader.status().present_error.is_some_and(|error| error.to_string().contains("does not match"))
     });
     assert!(serves(&reloader, &ca, &old));
 
     fs::write(folder.path().join("tls.key"), &new.key).unwrap();
     wait_for("the new leaf", || serves(&reloader, &ca, &new));
-    assert_eq!(reloader.status().error, None);
+    assert_eq!(reloader.status().present_error, None);
 }
 
 #[test]
@@ -73,11 +73,11 @@ fn r10_a_folder_that_is_deleted_and_made_again_is_followed() {
     let reloader = watch(Files::dir(&folder));
     for _ in 0..2 {
         fs::remove_dir_all(&folder).unwrap();
-        wait_for("the error", || reloader.status().error.is_some());
+        wait_for("the error", || reloader.status().present_error.is_some());
         assert!(serves(&reloader, &ca, &last));
         last = ca.issue();
         last.write_into(&folder);
-        wait_for("the new leaf", || serves(&reloader, &ca, &last) && reloader.status().error.is_none());
+        wait_for("the new leaf", || serves(&reloader, &ca, &last) && reloader.status().present_error.is_none());
     }
 }
 
@@ -99,7 +99,7 @@ fn bad_files_are_named_and_the_last_good_pair_stays() {
     ];
     for (set, cause) in cases {
         set.swap_into(folder.path());
-        wait_for(cause, || reloader.status().error.is_some_and(|error| error.to_string().contains(cause)));
+        wait_for(cause, || reloader.status().present_error.is_some_and(|error| error.to_string().contains(cause)));
         assert!(serves(&reloader, &ca, &good));
         assert!(Files::dir(folder.path()).watch(default_provider()).unwrap_err().to_string().contains(cause));
     }

@@ -22,8 +22,9 @@ from .traffic import Traffic
 from .workloads import World, attempt
 
 LOGS: Path = PROJECT / "target/soak"
-# Each kind of kill comes about once in this many seconds.
-ROUND: float = 60
+# Each kind of kill comes about once in this many seconds. Kubernetes' own clients back off for
+# up to a minute after an outage, so much less would mostly measure them.
+ROUND: float = 90
 STALLED: float = 600
 
 

@@ -4,11 +4,12 @@ use certwheel_core::text::printable;
 use serde_json::{Value, json};
 
 use crate::cluster::Object;
+use crate::controller::api::certificate::ADOPT;
 
 /// certwheel takes the Secret over, and issues its certificates.
 pub fn reissue(secret: &Object, names: &[String]) -> String {
     let names = if names.is_empty() { json!([format!("NAME.{}.svc", secret.namespace)]) } else { json!(names) };
-    let adopt = format!("kubectl -n {} annotate secret {} certwheel.dev/adopt=true", secret.namespace, secret.name);
+    let adopt = format!("kubectl -n {} annotate secret {} {ADOPT}=true", secret.namespace, secret.name);
     let note = format!("Its Authority must allow these names, and its clients trust that CA. First: {adopt}");
     rotating(secret, json!({"names": names}), &note)
 }

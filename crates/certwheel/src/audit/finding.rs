@@ -34,10 +34,12 @@ pub enum Severity {
 #[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Finding {
+    #[serde(rename = "code")]
     pub fault: Fault,
     pub severity: Severity,
     pub object: String,
-    pub evidence: String,
+    /// The evidence.
+    pub cause: String,
     pub fix: String,
     /// When it turns into an outage, if that is known.
     pub not_after: Option<Timestamp>,
@@ -78,7 +80,7 @@ impl Finding {
             fault,
             severity,
             object: object.to_string(),
-            evidence: printable(evidence),
+            cause: printable(evidence),
             fix: fix.into(),
             not_after: None,
             cure: None,

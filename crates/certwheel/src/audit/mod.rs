@@ -140,9 +140,9 @@ impl Audit<'_> {
 
     fn finish(self) -> Report {
         let mut report = self.report;
-        report.findings.sort_by_cached_key(|one| {
-            (one.severity, one.fault, one.not_after, one.object.clone(), one.evidence.clone())
-        });
+        report
+            .findings
+            .sort_by_cached_key(|one| (one.severity, one.fault, one.not_after, one.object.clone(), one.cause.clone()));
         report.findings.dedup();
         report.expiries.sort_by(|a, b| (a.not_after, &a.object).cmp(&(b.not_after, &b.object)));
         report.expiries.dedup();

@@ -52,7 +52,7 @@ fn section(title: &str, body: &str) -> String {
     if body.is_empty() { String::new() } else { format!("<h2>{title}</h2>\n{body}\n") }
 }
 
-fn card(Finding { fault, severity, object, evidence, fix, cure, .. }: &Finding) -> String {
+fn card(Finding { fault, severity, object, cause, fix, cure, .. }: &Finding) -> String {
     let tone = if *severity == Severity::Failing { "failing" } else { "coming" };
     let cure = cure.as_ref().map(|cure| {
         format!(
@@ -60,9 +60,9 @@ fn card(Finding { fault, severity, object, evidence, fix, cure, .. }: &Finding) 
             cure.lines().map(escape).collect::<Vec<String>>().join("\n")
         )
     });
-    let [object, evidence, fix] = [object, evidence, fix].map(|text| escape(text));
+    let [object, cause, fix] = [object, cause, fix].map(|text| escape(text));
     format!(
-        "<article class={tone}><p><b>{}</b>: {object}</p><p>{evidence}</p><p class=faint>Fix: {fix}</p>{}</article>\n",
+        "<article class={tone}><p><b>{}</b>: {object}</p><p>{cause}</p><p class=faint>Fix: {fix}</p>{}</article>\n",
         fault.title(),
         cure.unwrap_or_default()
     )

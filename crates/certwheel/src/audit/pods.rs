@@ -123,7 +123,7 @@ impl Pod {
 /// An init container that ends reads its Secret anew at each start of the pod, so it does not count.
 fn secrets_of(pod: &Value) -> Vec<(&str, Option<String>)> {
     let annotations = pod["metadata"]["annotations"].as_object();
-    let is_restarted = annotations.into_iter().flatten().any(|(key, _)| key.starts_with("certwheel.dev/content-"));
+    let is_restarted = annotations.into_iter().flatten().any(|(key, _)| key.starts_with(restart::CONTENT));
     let sidecars = items(&pod["spec"]["initContainers"]).filter(|container| container["restartPolicy"] == "Always");
     let mut all: Vec<(&str, Option<String>)> = Vec::new();
     for container in items(&pod["spec"]["containers"]).chain(sidecars) {

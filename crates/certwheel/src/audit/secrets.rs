@@ -14,6 +14,7 @@ use crate::cluster::kubeconfig::{Document, KEY, Location};
 use crate::cluster::{Kind, Object, Query, annotation, id_of};
 use crate::json::bytes;
 use crate::os::net;
+use crate::store::secret::STAMP;
 
 /// The two large kinds that hold neither.
 const SKIPPED: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token";
@@ -110,7 +111,7 @@ impl Secret {
                 || ["client-certificate-data", "current-context"].iter().all(|word| text.contains(word));
             is_one.then(|| Content::Kubeconfig { key: key.clone(), bytes })
         };
-        let is_kept = !annotation(secret, "certwheel.dev/stamp").is_empty();
+        let is_kept = !annotation(secret, STAMP).is_empty();
         let contents = tls.into_iter().chain(data.as_object().into_iter().flatten().filter_map(kubeconfig));
         contents.map(move |content| Self { object: Kind::SECRET.with_id(&id_of(secret)), is_kept, content })
     }

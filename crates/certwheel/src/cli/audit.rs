@@ -79,7 +79,7 @@ fn show(report: &Report) {
         say(format!(
             "\n{} {}\n  fix: {}",
             paint(tone(finding), &format!("{number}. {}:", finding.object)),
-            finding.evidence,
+            finding.cause,
             printable(&finding.fix)
         ));
         if let Some(cure) = &finding.cure {

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Consumer, Stage};
+use certwheel_core::authority::{Authority, Consumer, Stage, calls_for_recovery};
 use certwheel_core::pki::KeyType;
 use certwheel_core::record::Part;
 use certwheel_core::text::printable;
-use certwheel_core::time::{SignedDuration, Timestamp, human, parse_duration};
+use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
 
 use super::Outcome;
 use super::ca_handle::Ca;
 use super::output::{Tone, paint, say, say_json};
+use super::patience::through_outages;
 use super::scope::ScopeFlags;
 use crate::engine::{Host, Push, survey};
 use crate::os::System;
@@ -44,7 +45,7 @@ pub struct RotateArgs {
     #[arg(long)]
     force: bool,
     /// How long --wait stays
-    #[arg(long, default_value = "30m", value_parser = parse_duration, value_name = "DURATION")]
+    #[arg(long, requires = "wait", default_value = "30m", value_parser = parse_duration, value_name = "DURATION")]
     timeout: SignedDuration,
     #[command(flatten)]
     scope: ScopeFlags,
@@ -59,7 +60,7 @@ pub async fn run(command: Command) -> Outcome {
             } else {
                 status.show(Timestamp::now());
             }
-            Ok(u8::from(!status.is_well()))
+            Ok(u8::from(!status.ok))
         }
         Command::Rotate(args) => rotate(&args.scope.open()?.only_authority()?, &args).await,
         Command::Recover(scope) => recover(&*scope.open()?.only_authority()?.ledger().await?).await,
@@ -113,15 +114,16 @@ async fn rotate(ca: &Ca, args: &RotateArgs) -> Outcome {
             .into());
         }
         tokio::time::sleep(LOOK_EVERY).await;
-        status = ca.push(Push::None).await?;
+        status = through_outages(began.plus(args.timeout), async || ca.push(Push::None).await).await?;
     }
 }
 
 async fn recover(ledger: &Ledger) -> Outcome {
     let is_refused = |consumer: &Consumer| {
-        consumer.record.as_ref().is_ok_and(|record| {
-            record.fault(Part::Source).is_some_and(|fault| fault.problem.fix.contains("ca recover"))
-        })
+        consumer
+            .record
+            .as_ref()
+            .is_ok_and(|record| record.fault(Part::Source).is_some_and(|fault| calls_for_recovery(&fault.problem)))
     };
     if matches!(survey(ledger, Timestamp::now()).await, Ok(Some(_)))
         && !ledger.consumers().await?.iter().any(is_refused)

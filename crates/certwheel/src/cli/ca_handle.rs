@@ -8,6 +8,7 @@ use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, Timestamp, TimestampExt};
 
 use super::ca_status::CaStatus;
+use super::patience::through_outages;
 use super::scope::{LOOK_EVERY, not_here};
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Cached, Cluster, Kind};
@@ -65,8 +66,9 @@ impl Ca {
             Push::Force(step) if before.step != Some(step) => return Ok(CaStatus::of_authority(name, before)),
             Push::Force(_) => cluster.annotate(&object, FORCE, before.gate.as_deref().unwrap_or_default()).await?,
         }
-        while Timestamp::now() < began.plus(MINUTE * 2) {
-            let status = read(cluster, name).await?;
+        let deadline = began.plus(MINUTE * 2);
+        while Timestamp::now() < deadline {
+            let status = through_outages(deadline, async || read(cluster, name).await).await?;
             if push == Push::Begin && status.answered != before.answered {
                 return Ok(CaStatus::of_authority(name, status));
             } else if push != Push::Begin && status.step != before.step {

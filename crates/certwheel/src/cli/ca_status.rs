@@ -14,6 +14,8 @@ use crate::engine::Standing;
 #[serde(rename_all = "camelCase")]
 pub struct CaStatus {
     pub name: String,
+    /// Nothing fails, and nothing blocks it.
+    pub ok: bool,
     pub stage: Option<Stage>,
     pub since: Option<Timestamp>,
     /// When it next moves, if nothing blocks it.
@@ -37,6 +39,7 @@ impl CaStatus {
     pub fn of_standing(name: &str, Standing { authority, blockers, until, overruled }: &Standing) -> Self {
         Self {
             name: name.into(),
+            ok: blockers.is_empty(),
             stage: Some(authority.stage),
             since: Some(authority.since.whole()),
             moves_at: blockers.is_empty().then(|| until.whole()),
@@ -56,9 +59,11 @@ impl CaStatus {
             None => Some(Problem::new("it has no status yet", "check that the controller is running")),
         };
         let Status { stage, step, since, moves_at, roots, blockers, blocker_count, .. } = status;
+        let ok = fault.is_none() && blockers.is_empty();
         let (name, step, faults) = (name.into(), step.unwrap_or_default(), fault.into_iter().collect());
         Self {
             name,
+            ok,
             stage,
             since,
             moves_at,
@@ -97,10 +102,6 @@ impl CaStatus {
         lines
     }
 
-    pub fn is_well(&self) -> bool {
-        self.faults.is_empty() && self.blockers.is_empty()
-    }
-
     pub fn show_briefly(&self, now: Timestamp) {
         self.faults.iter().for_each(|fault| say_problem(Tone::Bad, &format!("CA {}", self.name), fault));
         let Some(stage) = self.stage else {
@@ -117,7 +118,7 @@ impl CaStatus {
         say(format!(
             "CA {}: {}, {next}",
             self.name,
-            paint(if self.is_well() { Tone::Good } else { Tone::Caution }, stage.name())
+            paint(if self.ok { Tone::Good } else { Tone::Caution }, stage.name())
         ));
         for blocker in &self.blockers {
             say(format!("  {} lacks {}", paint(Tone::Strong, &blocker.name), printable(&blocker.lacks)));

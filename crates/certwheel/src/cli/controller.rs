@@ -12,11 +12,11 @@ use crate::report::log;
 
 #[derive(clap::Args)]
 pub struct Args {
-    #[command(flatten)]
-    options: Options,
     /// How to write the log
     #[arg(long, value_enum, default_value_t, value_name = "FORMAT")]
     log_format: log::Format,
+    #[command(flatten)]
+    options: Options,
     #[command(flatten)]
     access: Access,
 }

@@ -15,6 +15,7 @@ use serde::Serialize;
 
 use super::ca_handle::Ca;
 use super::output::{Tone, paint, say, say_json, say_problem};
+use super::patience::through_outages;
 use super::scope::{Content, Found, LOOK_EVERY, Scope, ScopeFlags};
 use super::{Outcome, renew};
 use crate::engine::{Event, Push, differences};
@@ -55,7 +56,7 @@ struct Report {
     seconds_until_served: Option<f64>,
     timeline: Vec<Moment>,
     /// Why the rotation did not finish.
-    fault: Option<Problem>,
+    faults: Vec<Problem>,
 }
 
 #[derive(Serialize)]
@@ -132,8 +133,8 @@ pub async fn run(args: Args) -> Outcome {
             "`certwheel status` shows what it waits for",
         )
     };
-    report.fault = outcome.map_or_else(|_| Some(timed_out()), Result::err);
-    report.ok = report.fault.is_none() && report.failures == 0;
+    report.faults.extend(outcome.map_or_else(|_| Some(timed_out()), Result::err));
+    report.ok = report.faults.is_empty() && report.failures == 0;
     if args.json {
         say_json(&report);
     } else {
@@ -148,7 +149,7 @@ impl Drill<'_> {
             let mut seen: Vec<Record> = records.iter().map(|found| found.record.clone()).collect();
             loop {
                 for (found, before) in records.iter().zip(&mut seen) {
-                    let record = found.reread().await?;
+                    let record = through_outages(Timestamp::MAX, async || found.reread().await).await?;
                     self.note_changes(before, &record);
                     *before = record;
                 }
@@ -173,7 +174,7 @@ impl Drill<'_> {
         self.note("asked for a renewal".into());
         for one in &asked {
             loop {
-                let record = one.0.reread().await?;
+                let record = through_outages(Timestamp::MAX, async || one.0.reread().await).await?;
                 tokio::time::sleep(LOOK_EVERY).await;
                 match one.hindrance(&record)? {
                     Some(problem) if one.is_stored(&record) && is_hopeless(&record) => return Err(problem),
@@ -203,12 +204,13 @@ impl Drill<'_> {
                     && record.reloads_done();
                 has_dropped || found.is_kept() == Some(false) || !ca.signs(record) || record.stored.is_none()
             };
-            if status.step >= before.end_of_rotation() && self.scope.certificates().await?.iter().all(is_through) {
+            let consumers = || through_outages(Timestamp::MAX, async || self.scope.certificates().await);
+            if status.step >= before.end_of_rotation() && consumers().await?.iter().all(is_through) {
                 tokio::time::sleep(LOOK_EVERY * 10).await;
                 return Ok(());
             }
             tokio::time::sleep(LOOK_EVERY).await;
-            status = ca.push(Push::None).await?;
+            status = through_outages(Timestamp::MAX, async || ca.push(Push::None).await).await?;
             // Every consumer blocks a stage for a moment, so only a wait that lasts is news.
             if status.since.is_some_and(|since| Timestamp::now().duration_since(since) > SECOND * 3) {
                 let lines: Vec<String> = status.progress().into_iter().skip(1).collect();
@@ -302,6 +304,6 @@ impl Report {
             Some(seconds) => say(format!("the new certificate was served after {seconds:.3}s")),
             None => say(paint(Tone::Bad, "no new certificate was served")),
         }
-        self.fault.iter().for_each(|fault| say_problem(Tone::Bad, "unfinished", fault));
+        self.faults.iter().for_each(|fault| say_problem(Tone::Bad, "unfinished", fault));
     }
 }

@@ -21,7 +21,7 @@ use crate::verify::address;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file of certificates or a key (- for standard input), HOST:PORT, or secret/NAME
+    /// A file of certificates or a key (- for standard input), HOST:PORT, an https:// URL, or secret/NAME
     target: String,
     /// Check the chain against these roots [default: the ca.crt beside a file, else the system's]
     #[arg(long, value_name = "FILE")]
@@ -93,12 +93,13 @@ pub async fn run(args: Args) -> Outcome {
         Inspection::new(Found { roots: roots.clone().or(found.roots), key: key.clone().or(found.key), ..found }, now)
     };
     let inspections: Vec<Inspection> = all.into_iter().map(inspect).collect();
+    let ok = inspections.iter().all(|inspection| inspection.ok);
     if args.json {
-        say_json(&inspections);
+        say_json(&serde_json::json!({"ok": ok, "chains": inspections}));
     } else {
         inspections.iter().for_each(|inspection| inspection.show(now));
     }
-    Ok(u8::from(inspections.iter().any(|inspection| !inspection.ok)))
+    Ok(u8::from(!ok))
 }
 
 fn read(args: &Args) -> Result<Found, Problem> {

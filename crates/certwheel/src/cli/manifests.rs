@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
@@ -9,9 +10,10 @@ use serde_json::{Value, json};
 
 use super::Outcome;
 use super::output::say;
-use super::scope::PlaceFlags;
+use crate::cluster::{Access, Cluster};
+
 use crate::cluster::{Object, Right, parse_name};
-use crate::config::{Config, Description};
+use crate::config::{Config, Description, Surroundings};
 use crate::failure::Failure;
 
 const PORT: u16 = 9090;
@@ -32,15 +34,15 @@ pub struct Args {
     #[arg(long, default_value_t = 1, value_name = "COUNT")]
     replicas: u16,
     #[command(flatten)]
-    place: PlaceFlags,
+    access: Access,
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let workshop = args.place.workshop();
+    let cluster = Arc::new(Cluster::new(args.access.clone()));
     let text = Config::read_text(&args.config)?;
-    let config = Config::parse(&text, &args.config, workshop.surroundings())?;
+    let config = Config::parse(&text, &args.config, Surroundings { cluster: &cluster, state: None })?;
     config.certificates.iter().try_for_each(check_fits_in_a_pod).map_err(Failure::usage)?;
-    let (name, namespace) = (&args.name, workshop.cluster.default_namespace());
+    let (name, namespace) = (&args.name, cluster.default_namespace());
     let mut objects: Vec<Value> = vec![object("v1", "ServiceAccount", namespace, name, json!({}))];
     objects.extend(roles(config.certificates.iter().flat_map(Description::rights), namespace, name));
     objects.push(object(
@@ -123,7 +125,7 @@ fn deployment(args: &Args, config: &str) -> Value {
         "strategy": {"type": "Recreate"},
         "selector": {"matchLabels": labels},
         "template": {
-            "metadata": {"labels": labels, "annotations": {"certwheel.dev/config": Fingerprint::of(config.as_bytes()).short()}},
+            "metadata": {"labels": labels, "annotations": {"internal.certwheel.dev/config": Fingerprint::of(config.as_bytes()).short()}},
             "spec": {
                 "serviceAccountName": args.name,
                 "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},

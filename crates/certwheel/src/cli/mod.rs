@@ -11,6 +11,7 @@ mod drill;
 mod inspect;
 mod manifests;
 mod output;
+mod patience;
 mod renew;
 mod run;
 mod scope;
@@ -19,7 +20,7 @@ mod status;
 use std::io::Write;
 
 use certwheel_core::Problem;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 
 use crate::failure::Failure;
 use crate::inject::sidecar;
@@ -29,7 +30,16 @@ use crate::inject::sidecar;
 #[command(name = "certwheel", version)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: AnyCommand,
+}
+
+#[derive(Subcommand)]
+enum AnyCommand {
+    #[command(flatten)]
+    Public(Box<Command>),
+    /// Only admission writes this command line.
+    #[command(subcommand, hide = true)]
+    Sidecar(sidecar::Command),
 }
 
 #[derive(Subcommand)]
@@ -63,8 +73,6 @@ enum Command {
         #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
         flags: Vec<String>,
     },
-    #[command(subcommand, hide = true)]
-    Sidecar(sidecar::Command),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -90,7 +98,11 @@ pub fn main() -> u8 {
     })
 }
 
-async fn dispatch(command: Command) -> Outcome {
+async fn dispatch(command: AnyCommand) -> Outcome {
+    let command = match command {
+        AnyCommand::Public(command) => *command,
+        AnyCommand::Sidecar(command) => return sidecar::run(command).await,
+    };
     match command {
         Command::Run(args) => run::run(*args).await,
         Command::Check(args) => check::run(&args),
@@ -103,12 +115,12 @@ async fn dispatch(command: Command) -> Outcome {
         Command::Forget(args) => renew::forget(args).await,
         Command::Manifests(args) => manifests::run(&args),
         Command::Controller(args) => controller::run(args).await,
-        Command::Sidecar(command) => sidecar::run(command).await,
         // As they were typed: clap drops a leading `--`, which means something to Go.
         Command::WebhookCertManager { .. } => consul::run(&std::env::args().skip(2).collect::<Vec<String>>()).await,
         Command::Completions { shell } => {
-            let mut script: Vec<u8> = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "certwheel", &mut script);
+            let (mut script, mut public) =
+                (Vec::<u8>::new(), Command::augment_subcommands(clap::Command::new("certwheel")));
+            clap_complete::generate(shell, &mut public, "certwheel", &mut script);
             output::say(String::from_utf8_lossy(&script).trim_end());
             Ok(0)
         }

@@ -8,6 +8,7 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse
 
 use super::Outcome;
 use super::output::say;
+use super::patience::through_outages;
 use super::scope::{Found, LOOK_EVERY, ScopeFlags};
 use crate::daemon::assemble::remove_staging;
 use crate::failure::Failure;
@@ -21,7 +22,7 @@ pub struct Args {
     #[arg(long)]
     wait: bool,
     /// How long --wait stays
-    #[arg(long, default_value = "5m", value_parser = parse_duration, value_name = "DURATION")]
+    #[arg(long, requires = "wait", default_value = "5m", value_parser = parse_duration, value_name = "DURATION")]
     timeout: SignedDuration,
     #[command(flatten)]
     scope: ScopeFlags,
@@ -53,7 +54,7 @@ pub async fn run(args: Args) -> Outcome {
             continue;
         }
         let record = loop {
-            let record = one.0.reread().await?;
+            let record = through_outages(deadline, async || one.0.reread().await).await?;
             match one.hindrance(&record)? {
                 None => break record,
                 Some(problem) if Timestamp::now() > deadline => {

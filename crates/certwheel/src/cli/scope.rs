@@ -41,7 +41,7 @@ pub struct PlaceFlags {
 
 #[derive(clap::Args)]
 pub struct ScopeFlags {
-    /// Only the certificates of this config
+    /// The certificates of this config, and their CA
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The CA that is kept in this Secret, and its certificates
@@ -172,7 +172,13 @@ impl Scope {
             found.name() == wanted || found.id == wanted || short == Some(wanted)
         };
         chosen.retain(|found| wanted.is_none_or(|wanted| is_named(found, wanted)));
-        if chosen.is_empty() {
+        if names.is_empty() {
+            return Err(Problem::new(
+                "there are no certificates in the cluster",
+                "use --config for those of `certwheel run`",
+            )
+            .into());
+        } else if chosen.is_empty() {
             let cause = format!("there is no certificate {}", quote(wanted.unwrap_or_default()));
             return Err(Failure::usage(Problem::new(cause, format!("choose from {}", names.join(", ")))));
         }

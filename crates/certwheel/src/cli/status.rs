@@ -34,7 +34,7 @@ struct Entry {
     name: String,
     id: String,
     ok: bool,
-    condition: Condition,
+    state: Condition,
     proof: Option<Proof>,
     names: Vec<String>,
     source: String,
@@ -42,7 +42,7 @@ struct Entry {
     fingerprint: Option<Fingerprint>,
     issued_at: Option<Timestamp>,
     not_after: Option<Timestamp>,
-    renew_at: Option<Timestamp>,
+    renewal_time: Option<Timestamp>,
     served_not_after: Option<Timestamp>,
     /// Unknown in a cluster.
     running: Option<bool>,
@@ -59,7 +59,7 @@ pub async fn run(args: Args) -> Outcome {
     }
     let authorities: Vec<CaStatus> = scope.statuses().await?;
     let status = Status {
-        ok: certificates.iter().all(|entry| entry.ok) && authorities.iter().all(CaStatus::is_well),
+        ok: certificates.iter().all(|entry| entry.ok) && authorities.iter().all(|authority| authority.ok),
         certificates,
         authorities,
     };
@@ -90,7 +90,7 @@ impl Entry {
             name: found.name().into(),
             id: found.id.clone(),
             ok: health.is_well(),
-            condition: health.condition,
+            state: health.condition,
             proof: record.proof().filter(|_| health.condition != Condition::Expired),
             names: stored.map(|stored| stored.names.clone()).unwrap_or_default(),
             source: record.about.source.clone(),
@@ -98,7 +98,7 @@ impl Entry {
             fingerprint: stored.map(|stored| stored.leaf),
             issued_at: stored.map(|stored| stored.issued_at.whole()),
             not_after: stored.map(|stored| stored.not_after),
-            renew_at: stored.and_then(|stored| stored.renew_at).map(TimestampExt::whole),
+            renewal_time: stored.and_then(|stored| stored.renew_at).map(TimestampExt::whole),
             served_not_after: record.serving.as_ref().and_then(|serving| serving.not_after),
             running: found.is_kept(),
             waiting_for: record.waiting_for().map(str::to_owned),
@@ -108,7 +108,7 @@ impl Entry {
     }
 
     fn row(&self, now: Timestamp) -> Vec<(Tone, String)> {
-        let tone = match self.condition {
+        let tone = match self.state {
             Condition::Ok => Tone::Good,
             Condition::Waiting | Condition::Rotating => Tone::Caution,
             _ => Tone::Bad,
@@ -130,9 +130,9 @@ impl Entry {
         let plain = |text: Option<String>| (Tone::Plain, text.unwrap_or_else(|| "-".into()));
         vec![
             plain(Some(self.name.clone())),
-            (tone, self.condition.name().into()),
+            (tone, self.state.name().into()),
             life,
-            plain(self.renew_at.map(|due| relative(due, now))),
+            plain(self.renewal_time.map(|due| relative(due, now))),
             plain(self.proof.map(|proof| proof.name().into())),
             plain(Some(self.stores.join(", ")).filter(|stores| !stores.is_empty())),
         ]

@@ -5,6 +5,7 @@ use certwheel_core::redact::first_words;
 use hyper::{Method, StatusCode};
 use serde_json::Value;
 
+use super::outage::outage;
 use super::{Kind, Object, WHOLE};
 use crate::json::text;
 
@@ -69,12 +70,12 @@ impl<'a> Call<'a> {
                 Problem::new("the API server refuses these credentials", "renew the kubeconfig or the token")
             }
             _ => {
-                let fix = if status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS {
-                    "correct the object or the config"
+                let cause = format!("cannot {verb} {object} ({status}){}", first_words(message.as_bytes()));
+                if status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS {
+                    Problem::new(cause, "correct the object or the config")
                 } else {
-                    "check the API server"
-                };
-                Problem::new(format!("cannot {verb} {object} ({status}){}", first_words(message.as_bytes())), fix)
+                    outage(cause)
+                }
             }
         }
     }

@@ -119,7 +119,9 @@ impl Follower {
 
     async fn watch(&mut self) -> Result<(), Problem> {
         let from = format!("allowWatchBookmarks=true&resourceVersion={}", escape(&self.version));
-        let mut body = match self.cluster.open_watch(&self.query.all, &self.query, &from).await? {
+        // It may come back from a backup, and would then be silent until it has reached our version again.
+        let opened = self.cluster.open_watch(&self.query.all, &self.query, &from).await;
+        let mut body = match opened.inspect_err(|_| self.version.clear())? {
             Ok(body) => body,
             Err((status, refusal)) => {
                 if matches!(status, StatusCode::GONE | StatusCode::GATEWAY_TIMEOUT) {

@@ -1,4 +1,4 @@
-//! What the Kubernetes kinds share: a thin client over JSON, with a deadline on every call.
+//! What the Kubernetes kinds share: a thin client over JSON, with a deadline on every request.
 //!
 //! Objects stay untyped, so that fields which this version does not know survive a write, and so
 //! that no `Debug` of a Secret exists to be logged.
@@ -10,6 +10,7 @@ mod follow;
 mod json;
 pub mod kubeconfig;
 mod object;
+mod outage;
 mod page;
 pub mod secret;
 mod watch;
@@ -25,6 +26,7 @@ use kube::client::Body;
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, Semaphore};
+use tracing::warn;
 
 pub use self::cached::Cached;
 use self::call::{Answer, Call, not_installed};
@@ -32,6 +34,8 @@ pub use self::connect::Access;
 pub use self::follow::{Follower, News};
 pub use self::json::{annotation, condition, holding, id_of, service_account, version};
 pub use self::object::{Kind, Object, Right, parse_name};
+pub use self::outage::is_outage;
+use self::outage::{outage, unreachable};
 use crate::engine::Written;
 use crate::json::text;
 use crate::os::http::escape;
@@ -149,6 +153,23 @@ impl Cluster {
             Some(StatusCode::NOT_FOUND) => Existence::Absent,
             Some(StatusCode::FORBIDDEN) => Existence::Forbidden,
             _ => Existence::Unknown,
+        }
+    }
+
+    /// For a choice that is made once, at the start: it waits out an outage.
+    pub async fn settled_existence(&self, object: &Object) -> Existence {
+        let (mut refusals, mut has_warned) = (0, false);
+        loop {
+            match self.existence(object).await {
+                Existence::Unknown if !std::mem::replace(&mut has_warned, true) => {
+                    warn!(event = "warning", fix = "check the cluster", "waiting for the API server, to read {object}");
+                }
+                Existence::Unknown => {}
+                // Only a server that has just been away may be refusing everyone.
+                Existence::Forbidden if has_warned && refusals < watch::BELIEVED_REFUSALS => refusals += 1,
+                known => return known,
+            }
+            tokio::time::sleep(Duration::from_secs(1)).await;
         }
     }
 
@@ -278,8 +299,7 @@ impl Cluster {
             }
             Ok((response.status(), response.into_body().collect_bytes().await.map_err(|error| unreachable(&error))?))
         };
-        let silent =
-            |_| Problem::new("the API server gave no answer within 15s", "check the cluster, and the network to it");
+        let silent = |_| outage("the API server gave no answer within 15s");
         tokio::time::timeout(TIMEOUT, exchange).await.map_err(silent)?
     }
 
@@ -320,17 +340,4 @@ fn build(mut config: kube::Config) -> Result<kube::Client, Problem> {
     config.try_into().map_err(|_| {
         Problem::new("the kubeconfig's certificates or login cannot be used", "check that kubectl works with it")
     })
-}
-
-/// Names only the root cause: the outer ones may quote a login plugin's output.
-fn unreachable(error: &kube::Error) -> Problem {
-    let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
-    let cause = match root.and_then(|root| root.downcast_ref::<std::io::Error>()) {
-        Some(error) => crate::os::net::describe(error),
-        None => "the connection or the login failed".into(),
-    };
-    Problem::new(
-        format!("the API server cannot be reached: {cause}"),
-        "check the cluster, and that kubectl works from here",
-    )
 }

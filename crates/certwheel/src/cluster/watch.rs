@@ -16,20 +16,24 @@ pub(super) const LIFE: Duration = Duration::from_secs(300);
 pub(super) const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
+/// An API server that is starting refuses everyone, until it has read its roles.
+pub(super) const BELIEVED_REFUSALS: u64 = 4;
+
 impl Cluster {
     /// Runs for ever. Each watch starts from the present, so none can be too old to resume, and
     /// `wake` at its start covers whatever happened in the gap.
     pub async fn watch(&self, object: &Object, wake: impl Fn()) {
-        let (mut pause, mut has_warned) = (SHORTEST_PAUSE, false);
+        let (mut pause, mut refusals) = (SHORTEST_PAUSE, 0);
         loop {
             let began = tokio::time::Instant::now();
             let ended = tokio::time::timeout(LIFE + TIMEOUT, self.watch_once(object, &wake)).await;
-            if let (Ok(Ok(Some(refusal))), false) = (&ended, has_warned) {
+            refusals = if matches!(ended, Ok(Ok(Some(_)))) { refusals + 1 } else { 0 };
+            if let (Ok(Ok(Some(refusal))), BELIEVED_REFUSALS) = (&ended, refusals) {
                 warn!(event = "warning", fix = %refusal.fix, "changes are noticed only within a minute: {}", refusal.cause);
-                has_warned = true;
             }
             // While the server is away, a try costs it nothing.
-            let longest = if matches!(ended, Ok(Err(_))) { LONGEST_PAUSE / 10 } else { LONGEST_PAUSE };
+            let is_away = matches!(ended, Ok(Err(_))) || (1..BELIEVED_REFUSALS).contains(&refusals);
+            let longest = if is_away { LONGEST_PAUSE / 10 } else { LONGEST_PAUSE };
             pause = if began.elapsed() > TIMEOUT { SHORTEST_PAUSE } else { (pause * 2).min(longest) };
             tokio::time::sleep(pause).await;
         }

@@ -81,7 +81,7 @@ pub async fn run(cluster: Arc<Cluster>, options: Options, mut signals: Signals) 
         is_informed.store(true, Ordering::Relaxed);
         loop {
             lease.acquire().await;
-            board.entries().is_leading = true;
+
             info!(event = "leading", "this replica leads");
             tokio::select! {
                 () = leader::lead(directory.clone(), board.clone()) => {}

@@ -5,6 +5,7 @@ pub mod assemble;
 mod watch;
 mod watch_objects;
 
+use std::collections::BTreeMap;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::pin::pin;
@@ -89,6 +90,7 @@ pub async fn run(config: Config, workshop: Workshop, options: Options, mut signa
     };
     let (certificates, superseded) = daemon.take_on(config).await.map_err(Failure::usage)?;
     daemon.retire(superseded).await;
+    tokio::spawn(sweep(daemon.kept_in_cluster.clone()));
     let mut engine = pin!(Engine::new(Arc::new(System), board.clone(), certificates).run(inbox, until));
     let code = tokio::select! {
         () = &mut engine => {
@@ -176,7 +178,7 @@ impl Daemon {
             for (ledger, id) in entries {
                 state.iter().for_each(|state| assemble::remove_staging(state, &id));
                 if let Err(problem) = keeper::retire(&ledger, &id, Timestamp::now()).await {
-                    warn!(event = "warning", fix = %problem.fix, "{}", problem.cause);
+                    warn!(event = "warning", fix = %format!("{}; then use `certwheel forget {id}`", problem.fix), "{}", problem.cause);
                 }
             }
         }
@@ -185,7 +187,7 @@ impl Daemon {
     /// Runs beside the engine until it is time to exit.
     async fn attend(&mut self, signals: &mut Signals) -> Result<u8, Failure> {
         let (application, board) = (self.workshop.application.clone(), self.board.clone());
-        let mut next_look: Option<Instant> = None;
+        let (mut next_look, mut looking): (Option<Instant>, JoinSet<(Watch, Vec<Key>)>) = (None, JoinSet::new());
         loop {
             let running = application.as_ref().filter(|application| application.has_started());
             tokio::select! {
@@ -204,9 +206,19 @@ impl Daemon {
                     next_look.get_or_insert_with(|| Instant::now() + WATCH_SPACING);
                     self.start_application()?;
                 }
-                Some(()) = async { sleep_until(next_look?).await; Some(()) } => {
+                Some(()) = async { sleep_until(next_look?).await; Some(()) }, if looking.is_empty() => {
                     next_look = None;
-                    self.file_watch.iter_mut().flat_map(Watch::renew).for_each(|key| self.engine.wake(key));
+                    // On another thread, since a dead mount would stop this one.
+                    if let Some(mut watch) = self.file_watch.take() {
+                        looking.spawn_blocking(move || {
+                            let missed = watch.renew();
+                            (watch, missed)
+                        });
+                    }
+                }
+                Some(Ok((watch, missed))) = looking.join_next() => {
+                    self.file_watch.get_or_insert(watch);
+                    missed.into_iter().for_each(|key| self.engine.wake(key));
                 }
             }
         }
@@ -242,6 +254,15 @@ impl Daemon {
                 }
             }
         }
+    }
+}
+
+/// A Secret holds 1 MiB, and each replaced machine leaves a record in it. What fails waits for the next start.
+async fn sweep(kept: Vec<Entry>) {
+    let mine: Vec<String> = kept.iter().map(|(_, id)| id.clone()).collect();
+    let ledgers: BTreeMap<&Arc<str>, &Arc<Ledger>> = kept.iter().map(|(ledger, _)| (ledger.name(), ledger)).collect();
+    for ledger in ledgers.into_values() {
+        keeper::sweep(ledger, &mine, Timestamp::now()).await.ok();
     }
 }
 

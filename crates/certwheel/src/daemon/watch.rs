@@ -84,7 +84,8 @@ impl Watch {
 
     /// Watches the folders that have appeared or were replaced, and returns who may have missed a change.
     pub fn renew(&mut self) -> Vec<Key> {
-        let mut folders = lock(&self.folders);
+        // The lock is never held over a look at a file: that may hang, and the watcher's thread needs it.
+        let mut files = Folders::new();
         for (key, path) in &self.inputs {
             // A kubelet's generations never change, and its swap shows in the folder above.
             let target = path.canonicalize().ok().filter(|target| !target.to_string_lossy().contains("/.."));
@@ -93,16 +94,17 @@ impl Watch {
                 .flatten()
                 .filter_map(|file| file.parent().zip(file.file_name()))
             {
-                add(&mut folders, folder, Interest::File(key.clone(), name.into()));
+                add(&mut files, folder, Interest::File(key.clone(), name.into()));
             }
         }
-        let inode = |path: &Path| path.metadata().ok().map(|metadata| metadata.ino());
-        let moved = folders.iter().filter_map(|(path, folder)| {
-            Some((path.clone(), inode(path).filter(|inode| Some(*inode) != folder.inode)?))
+        let left: Vec<PathBuf> = replace_file_interests(&mut lock(&self.folders), files);
+        left.iter().for_each(|path| drop(self.watcher.unwatch(path)));
+        let watched: Vec<(PathBuf, Option<u64>)> =
+            lock(&self.folders).iter().map(|(path, folder)| (path.clone(), folder.inode)).collect();
+        let moved = watched.into_iter().filter_map(|(path, known)| {
+            let inode = path.metadata().ok()?.ino();
+            (Some(inode) != known).then_some((path, inode))
         });
-        let moved: Vec<(PathBuf, u64)> = moved.collect();
-        // The watcher's own thread needs the lock to get to a request.
-        drop(folders);
         let mut missed: Vec<Key> = Vec::new();
         for (path, inode) in moved {
             self.watcher.watch(&path, RecursiveMode::NonRecursive).ok();
@@ -128,6 +130,13 @@ fn add(folders: &mut Folders, path: &Path, interest: Interest) {
         interests.reserve_exact(1);
         interests.push(interest);
     }
+}
+
+/// Returns the folders that are of no interest any more.
+fn replace_file_interests(folders: &mut Folders, files: Folders) -> Vec<PathBuf> {
+    folders.values_mut().for_each(|folder| folder.interests.retain(|interest| !matches!(interest, Interest::File(..))));
+    files.into_iter().for_each(|(path, folder)| folders.entry(path).or_default().interests.extend(folder.interests));
+    folders.extract_if(.., |_, folder| folder.interests.is_empty()).map(|(path, _)| path).collect()
 }
 
 fn dispatch(folders: &mut Folders, event: &notify::Event, engine: &Handle) {

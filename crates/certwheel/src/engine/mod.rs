@@ -207,13 +207,17 @@ impl Engine {
     fn keep(&mut self, certificates: Vec<Certificate>) {
         let now = self.host.now();
         let row = |job: Job| Row::new(job, now, Urgency::FIRST);
-        self.rows.clear();
+        let mut before = std::mem::take(&mut self.rows);
         self.queue = Queue::new();
         for certificate in certificates {
             let ledger = certificate.ledger.clone();
             self.rows.entry(Key::Authority(ledger.name().clone())).or_insert_with(|| row(Job::Authority(ledger, None)));
 
-            self.rows.insert(certificate.key(), row(Job::Certificate(Arc::new(certificate), Memory::new(now))));
+            let memory = match before.remove(&certificate.key()).map(|row| row.job) {
+                Some(Job::Certificate(_, memory)) => memory.only_its_order(now),
+                _ => Memory::new(now),
+            };
+            self.rows.insert(certificate.key(), row(Job::Certificate(Arc::new(certificate), memory)));
         }
         for key in self.rows.keys().filter(|key| !self.running.contains_key(key)) {
             self.queue.schedule(key.clone(), now);
@@ -311,14 +315,14 @@ impl Engine {
                     .transpose()
                     .into_iter()
                     .for_each(|standing| self.report.authority(ledger, standing));
-                let standing = outcome.ok().flatten();
+                let (has_failed, standing) = (outcome.is_err(), outcome.ok().flatten());
                 let mark = standing.as_ref().map(|standing| standing.authority.mark());
                 moved = (*seen != mark).then(|| ledger.clone());
                 *seen = mark;
                 let rotating = standing.as_ref().filter(|standing| standing.authority.stage != Stage::Steady);
                 row.is_busy = rotating
                     .is_some_and(|standing| standing.blockers.is_empty() && standing.until <= now.plus(LONGEST_STAY));
-                let poll = now.plus(if rotating.is_some() { SECOND * 5 } else { MINUTE });
+                let poll = now.plus(if rotating.is_some() || has_failed { SECOND * 5 } else { MINUTE });
                 standing.map_or(poll, |standing| standing.until.min(poll))
             }
             (Job::Errand(_, memory), Outcome::Errand(Some(again))) => {

@@ -20,6 +20,8 @@ pub(super) struct Placed {
     digest: Fingerprint,
     key: PrivateKey,
     request: Request,
+    /// The issuer has taken it. The record alone cannot say so, since it is saved first.
+    is_sent: bool,
     granted: Option<CertSet>,
 }
 
@@ -56,7 +58,7 @@ impl Pass<'_> {
         let own = self.order.as_ref().filter(|order| order.is_pending(&self.record));
         let is_a_rivals =
             |pending: &Pending| own.is_none() && pending.since >= self.facts.started && now < pending.until;
-        let reply = match own.filter(|order| order.digest == digest) {
+        let reply = match own.filter(|order| order.digest == digest && order.is_sent) {
             Some(order) if order.granted.is_some() => None,
             Some(order) => Some(
                 outside
@@ -110,13 +112,23 @@ impl Pass<'_> {
         let (ticket, since) = (outside.ticket(&csr, &request), self.host.now());
         self.record.pending =
             Some(Pending { ticket: ticket.clone(), since, until: since.plus(outside.patience()), awaiting: None });
-        self.order =
-            Some(Box::new(Placed { ticket: ticket.clone(), digest, key, request: request.clone(), granted: None }));
+        self.order = Some(Box::new(Placed {
+            ticket: ticket.clone(),
+            digest,
+            key,
+            request: request.clone(),
+            is_sent: false,
+            granted: None,
+        }));
         self.save().await?;
         let held = if let Ok(Offer::Supplied { set, .. }) = &self.facts.offer { Some(&set.pair) } else { None };
         let is_like_the_last = self.record.issued.as_ref().is_none_or(|issued| issued.order == Some(digest));
         let renews = held.filter(|pair| is_like_the_last && request.missing_name(pair.leaf()).is_none());
-        Ok(outside.submit(Order { ticket: &ticket, csr: &csr, request: &request, renews }).await)
+        let reply = outside.submit(Order { ticket: &ticket, csr: &csr, request: &request, renews }).await;
+        self.order
+            .iter_mut()
+            .for_each(|order| order.is_sent = matches!(reply, Ok(Reply::Pending(_) | Reply::Granted { .. })));
+        Ok(reply)
     }
 
     async fn await_answer(&mut self, awaiting: String) {

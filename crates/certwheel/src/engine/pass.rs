@@ -34,6 +34,11 @@ impl Memory {
         Self { started, has_reported: false, state_fault: None, order: None }
     }
 
+    /// For a config that was read again. A request may be waiting for a person, and its key is only here.
+    pub(super) fn only_its_order(self, started: Timestamp) -> Self {
+        Self { order: self.order, ..Self::new(started) }
+    }
+
     /// A pass may outlast the row that it was started from.
     pub(super) fn restarted_as(self, row: &Self) -> Self {
         Self { started: row.started, ..self }

@@ -17,9 +17,9 @@ pub const DEFAULT_AUTHORITY: &str = "default";
 /// The ConfigMap with the roots of the controller's own certificate.
 pub const CONTROLLER_ROOTS: &str = "certwheel-ca";
 /// On a pod: `sidecar` or `once`, a space, and a digest of the settings that were injected.
-pub const INJECTED: &str = "certwheel.dev/injected";
+pub const INJECTED: &str = "internal.certwheel.dev/injected";
 /// On a pod: its sidecar's last report.
-pub const RECORD: &str = "certwheel.dev/record";
+pub const RECORD: &str = "internal.certwheel.dev/record";
 
 /// Where the sidecar finds its volumes.
 mod folders {

@@ -34,7 +34,8 @@ pub fn inject(pod: &mut Value, settings: &Settings, orders: &Orders, template: &
     if !has_sidecar || annotation(pod, INJECTED) != stamp {
         remove_earlier(pod)?;
         share_processes(pod, settings)?;
-        let (ours, volumes) = (containers(pod, settings, orders, template)?, volumes(settings));
+        let ours = containers(pod, settings, orders, template)?;
+        let volumes = volumes(settings, ours.iter().any(|container| container["name"] == INSTALLER));
         let spec = &mut pod["spec"];
         spec["initContainers"] = ours.into_iter().chain(items(&spec["initContainers"]).cloned()).collect();
         spec["volumes"] = items(&spec["volumes"]).cloned().chain(volumes).collect();
@@ -192,7 +193,7 @@ fn mounts(pod: &Value, settings: &Settings, is_twin: bool) -> Result<Vec<Value>,
     Ok(all.into_iter().flatten().collect())
 }
 
-fn volumes(settings: &Settings) -> Vec<Value> {
+fn volumes(settings: &Settings, has_installer: bool) -> Vec<Value> {
     let mut given: Vec<Value> = vec![
         json!({"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": "token"}}),
         json!({"configMap": {"name": CONTROLLER_ROOTS}}),
@@ -208,8 +209,8 @@ fn volumes(settings: &Settings) -> Vec<Value> {
         json!({"name": FILES, "emptyDir": {"medium": "Memory"}}),
         json!({"name": VOLUMES[1], "emptyDir": {"medium": "Memory"}}),
         json!({"name": VOLUMES[2], "projected": {"sources": given}}),
-        json!({"name": VOLUMES[3], "emptyDir": {}}),
     ];
+    all.extend(has_installer.then(|| json!({"name": VOLUMES[3], "emptyDir": {}})));
     all.extend(
         settings.given.get("hooks-configmap").map(|name| json!({"name": VOLUMES[4], "configMap": {"name": name}})),
     );

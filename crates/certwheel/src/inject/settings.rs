@@ -16,6 +16,7 @@ use serde_json::Value;
 use super::DEFAULT_AUTHORITY;
 use super::{INJECTED, autocert, folders};
 use crate::cluster::parse_name;
+use crate::cluster::secret::RENEW;
 use crate::config::{ReloadKind, parse_mode};
 use crate::os::command::{DEFAULT_TIMEOUT, Program};
 use crate::os::http::parse_url;
@@ -53,8 +54,6 @@ const KEYS: [&str; 23] = [
     "min-proof",
     "once",
 ];
-/// What certwheel itself puts on pods and their templates. The chart's webhook skips these too.
-const OWN_KEYS: [&str; 6] = ["renew", "record", "injected", "touched", "restarted-at", "config"];
 /// No annotation: it is set for a pod that asked autocert.
 pub(super) const LAYOUT: &str = "layout";
 const MAX_NAMES: usize = 100;
@@ -88,10 +87,14 @@ impl Settings {
             return Ok(None);
         }
         let mut given = if honours_autocert && !is_autocerts { autocert::translate(&all)? } else { Annotations::new() };
-        for (key, value) in all.iter().filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value))) {
+        for (key, value) in all
+            .iter()
+            .filter(|(key, _)| *key != RENEW)
+            .filter_map(|(key, value)| Some((key.strip_prefix(PREFIX)?, value)))
+        {
             if KEYS.contains(&key) {
                 given.insert(key.into(), value.trim().into());
-            } else if !OWN_KEYS.contains(&key) && !key.starts_with("content-") {
+            } else {
                 let nearest = KEYS.iter().min_by_key(|known| strsim::damerau_levenshtein(known, &key.to_lowercase()));
                 let fix = format!("use {PREFIX}{}, or see docs/pods.md for all", nearest.unwrap_or(&KEYS[0]));
                 return Err(Problem::new(

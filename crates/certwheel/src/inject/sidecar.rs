@@ -48,10 +48,11 @@ pub enum Command {
     Install,
 }
 
-/// What admission tells the sidecar.
+/// What admission tells the sidecar. It stays in the pod, so a new field needs a default.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Orders {
+    pub version: u32,
     pub annotations: Annotations,
     pub controller: Address,
     pub lifetime: SignedDuration,
@@ -60,10 +61,14 @@ pub struct Orders {
     pub cluster_domain: String,
 }
 
+impl Orders {
+    pub const VERSION: u32 = 1;
+}
+
 pub async fn run(command: Command) -> Result<u8, Failure> {
     match command {
         Command::Run { orders, pod, pod_ip } => {
-            let orders: Orders = serde_json::from_str(&orders).map_err(Problem::internal)?;
+            let orders: Orders = decode_orders(&orders)?;
             let (signals, settings) = (Signals::catch(false)?, Settings::read(orders.annotations.clone())?);
             log::install(log::Format::Text, LevelFilter::INFO);
             let options =
@@ -84,6 +89,16 @@ pub async fn run(command: Command) -> Result<u8, Failure> {
             std::fs::copy("/proc/self/exe", &place).map(|_| 0).map_err(|error| problem("write", &place, &error).into())
         }
     }
+}
+
+fn decode_orders(text: &str) -> Result<Orders, Problem> {
+    let other = || {
+        Problem::new(
+            "this pod was injected by a newer controller",
+            "give the controller a --sidecar-image of its own version",
+        )
+    };
+    serde_json::from_str(text).ok().filter(|orders: &Orders| orders.version <= Orders::VERSION).ok_or_else(other)
 }
 
 fn describe(settings: Settings, orders: &Orders, pod: &str, pod_ip: &str) -> Result<Description, Problem> {

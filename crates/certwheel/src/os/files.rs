@@ -1,9 +1,11 @@
 //! File access that cannot hang the event loop, with errors that say what to do.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
@@ -20,10 +22,32 @@ pub async fn blocking<T: Send + 'static>(
     path: &Path,
     work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
 ) -> Result<T, Problem> {
-    match tokio::time::timeout(PATIENCE, tokio::task::spawn_blocking(work)).await {
-        Ok(outcome) => outcome.map_err(Problem::internal)?,
-        Err(_) => Err(Problem::new(format!("{} gave no answer for 30s", shown(path)), "check its file system")),
+    /// A thread cannot be ended, so a path gets no second one while its first is stuck.
+    static STUCK: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    let silent = || Problem::new(format!("{} gave no answer for 30s", shown(path)), "check its file system");
+    if crate::lock::lock(&STUCK).contains(path) {
+        return Err(silent());
     }
+    let mut thread = tokio::task::spawn_blocking(work);
+    if let Ok(outcome) = tokio::time::timeout(PATIENCE, &mut thread).await {
+        return outcome.map_err(Problem::internal)?;
+    }
+    let stuck = path.to_owned();
+    crate::lock::lock(&STUCK).insert(stuck.clone());
+    tokio::spawn(async move {
+        thread.await.ok();
+        crate::lock::lock(&STUCK).remove(&stuck);
+    });
+    Err(silent())
+}
+
+/// As `read`, on another thread.
+pub async fn read_apart<T: Send + 'static>(
+    path: &Path,
+    read: impl FnOnce(&Path) -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
+    let owned = path.to_owned();
+    blocking(path, move || read(&owned)).await
 }
 
 /// Reads a regular file. It stops one byte past `limit`, so that the caller can refuse it.
@@ -131,7 +155,7 @@ pub fn shown(path: &Path) -> String {
     printable(&path.to_string_lossy())
 }
 
-/// tempfile names its random draft in errors, which would make each repeat look like a new fault.
+/// tempfile names its random draft in failures, which would make each repeat look like a new fault.
 pub fn without_path(error: io::Error) -> io::Error {
     error.kind().into()
 }

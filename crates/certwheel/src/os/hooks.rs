@@ -30,7 +30,11 @@ impl Hooks {
         self.path(moment, is_bootstrap).is_some()
     }
 
-    pub fn script(&self, moment: Moment, is_bootstrap: bool) -> Result<Option<Script>, Problem> {
+    pub async fn script(&self, moment: Moment, is_bootstrap: bool) -> Result<Option<Script>, Problem> {
+        files::read_apart(&self.0, move |folder| Self(folder.into()).read(moment, is_bootstrap)).await
+    }
+
+    fn read(&self, moment: Moment, is_bootstrap: bool) -> Result<Option<Script>, Problem> {
         let Some(path) = self.path(moment, is_bootstrap) else { return Ok(None) };
         let bytes = files::read(&path, MAX_SCRIPT).map_err(|error| problem("read the hook", &path, &error))?;
         let (text, location) = (certwheel_core::text::decode(&bytes), path.to_string_lossy().into_owned());

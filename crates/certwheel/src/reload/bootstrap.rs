@@ -7,6 +7,7 @@ use certwheel_core::Problem;
 use certwheel_core::facts::Reloaded;
 use tracing::warn;
 
+use crate::cluster::is_outage;
 use crate::cluster::kubeconfig::{Credential, Location};
 use crate::cluster::{Cluster, Kind, Object, secret, service_account};
 use crate::engine::{Change, Reload};
@@ -24,6 +25,9 @@ impl Reload for CleanUp {
         for object in self.behind(&user) {
             // The new identity may never be allowed to, and a token ends by itself.
             if let Err(problem) = remote.delete(&object).await {
+                if is_outage(&problem) {
+                    return Err(problem);
+                }
                 warn!(
                     event = "warning",
                     fix = "delete it by hand",

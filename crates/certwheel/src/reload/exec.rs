@@ -34,7 +34,7 @@ pub struct After {
 #[async_trait]
 impl Reload for After {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        let Some(script) = self.hooks.script(Moment::After, change.delivery.reason == Reason::Bootstrap)? else {
+        let Some(script) = self.hooks.script(Moment::After, change.delivery.reason == Reason::Bootstrap).await? else {
             return Ok(Reloaded::Skipped);
         };
         command::run(self.context.command(&script.program, change.reason), &script.name, DEFAULT_TIMEOUT).await?;

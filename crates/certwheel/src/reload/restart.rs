@@ -14,7 +14,9 @@ use crate::engine::{Change, Reload, Written};
 use crate::json::text;
 
 pub const KINDS: [&Kind; 3] = [&Kind::DEPLOYMENT, &Kind::STATEFUL_SET, &Kind::DAEMON_SET];
-const RESTARTED_AT: &str = "certwheel.dev/restarted-at";
+/// With a digest of the certificate's id after it.
+pub const CONTENT: &str = "internal.certwheel.dev/content-";
+const RESTARTED_AT: &str = "internal.certwheel.dev/restarted-at";
 
 pub struct Restart {
     pub cluster: Arc<Cluster>,
@@ -33,7 +35,7 @@ impl Reload for Restart {
         let Some(content) = self.cluster.get(&self.workload).await? else {
             return Ok(Reloaded::Absent(self.workload.missing()));
         };
-        let key = format!("certwheel.dev/content-{}", Fingerprint::of(self.id.as_bytes()).short());
+        let key = format!("{CONTENT}{}", Fingerprint::of(self.id.as_bytes()).short());
         let (digest, now) = (Fingerprint::of_parts(&change.delivery.contents).short(), Timestamp::now());
         let annotations = &content["spec"]["template"]["metadata"]["annotations"];
         let last =

@@ -13,7 +13,7 @@ use crate::cluster::{Cluster, Kind, Object};
 use crate::engine::{Change, Reload};
 use crate::json::{items, text};
 
-const TOUCHED: &str = "certwheel.dev/touched";
+const TOUCHED: &str = "internal.certwheel.dev/touched";
 const AT_ONCE: usize = 8;
 
 pub struct Touch {

@@ -22,6 +22,8 @@ use crate::lock::lock;
 use crate::state::Ledger;
 
 const LOGGED_BLOCKERS: usize = 20;
+/// Events beyond this are only logged, so that a silent API server builds no backlog.
+const MAX_UNSENT: usize = 1_000;
 
 pub struct Board {
     entries: Mutex<Entries>,
@@ -88,6 +90,7 @@ impl Board {
     /// Counters of certificates that stay go on.
     pub fn expect(&self, certificates: &[Certificate], descriptions: &[Description]) {
         let mut entries = self.entries();
+        entries.authorities.retain(|name, _| certificates.iter().any(|certificate| certificate.ledger.name() == name));
         let mut before = std::mem::take(&mut entries.certificates);
         for (Certificate { id, spec, .. }, Description { name, events, .. }) in certificates.iter().zip(descriptions) {
             let namespace = spec.about.stores.iter().find_map(|place| {
@@ -128,7 +131,9 @@ impl Board {
     pub fn send(&self, notice: Notice) {
         let (mut sending, cluster) = (lock(&self.sending), self.cluster.clone());
         while sending.try_join_next().is_some() {}
-        sending.spawn(async move { notice.send(&cluster).await });
+        if sending.len() < MAX_UNSENT {
+            sending.spawn(async move { notice.send(&cluster).await });
+        }
     }
 
     /// The first certificate that is not stored and valid, by the clock as it is now.
@@ -181,11 +186,14 @@ impl Report for Board {
                 .map(|blocker| blocker.id.clone())
                 .collect(),
         });
-        let ca = if self.is_large { format!("the CA {}", ledger.name()) } else { "the CA".into() };
+        let (ca, title): (&str, String) =
+            (ledger.name(), if self.is_large { format!("the CA {}", ledger.name()) } else { "the CA".into() });
         match standing {
-            Ok(standing) => log_standing(&ca, standing, before.and_then(|before| before.as_ref().ok())),
+            Ok(standing) => log_standing(ca, &title, standing, before.and_then(|before| before.as_ref().ok())),
             Err(problem) if before.and_then(|before| before.as_ref().err()) == Some(problem) => {}
-            Err(problem) => warn!(event = "ca-failed", fix = %problem.fix, "{ca} cannot move: {}", problem.cause),
+            Err(problem) => {
+                warn!(event = "ca-failed", ca, fix = %problem.fix, "{title} cannot move: {}", problem.cause)
+            }
         }
         entries.authorities.insert(ledger.name().clone(), summary);
     }
@@ -196,19 +204,19 @@ fn has_lasted(standing: &Standing) -> bool {
     Timestamp::now() > standing.authority.since.plus(certwheel_core::time::SECOND * 3)
 }
 
-fn log_standing(ca: &str, standing: &Standing, before: Option<&CaSummary>) {
+fn log_standing(ca: &str, title: &str, standing: &Standing, before: Option<&CaSummary>) {
     let stage = standing.authority.stage;
     for blocker in &standing.overruled {
-        warn!(name = %blocker.name, event = "ca-overruled", "{ca} moved on, by force or because time ran out, although this lacks {}", blocker.lacks);
+        warn!(name = %blocker.name, event = "ca-overruled", ca, "{title} moved on, by force or because time ran out, although this lacks {}", blocker.lacks);
     }
     if before.map_or(Stage::Steady, |before| before.stage) != stage {
-        info!(event = "ca-stage", stage = stage.name(), "{ca} is {}: {}", stage.name(), stage.meaning());
+        info!(event = "ca-stage", ca, stage = stage.name(), "{title} is {}: {}", stage.name(), stage.meaning());
     }
     let is_news = |id: &String| {
         has_lasted(standing)
             && before.is_none_or(|before| before.stage != stage || !before.logged_blockers.contains(id))
     };
     for blocker in standing.blockers.iter().take(LOGGED_BLOCKERS).filter(|blocker| is_news(&blocker.id)) {
-        warn!(name = %blocker.name, event = "ca-blocked", "holds {ca} in {} until {} at most: it lacks {}", stage.name(), blocker.until.whole(), blocker.lacks);
+        warn!(name = %blocker.name, event = "ca-blocked", ca, "holds {title} in {} until {} at most: it lacks {}", stage.name(), blocker.until.whole(), blocker.lacks);
     }
 }

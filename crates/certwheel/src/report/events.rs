@@ -94,7 +94,7 @@ impl Events {
         Some(Notice {
             to: self.clone(),
             uid: None,
-            is_warning: matches!(event, Event::Failed(..)),
+            is_warning: !matches!(event, Event::Rotated { .. }),
             reason: self.reason.clone().unwrap_or_else(|| reason.into()),
             message,
         })

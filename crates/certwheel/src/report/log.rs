@@ -6,7 +6,7 @@ use std::fmt;
 use certwheel_core::record::Part;
 use certwheel_core::text::printable;
 use certwheel_core::time::{Timestamp, TimestampExt, relative};
-use tracing::field::{Field, Visit};
+use tracing::field::{Field, Visit, display};
 use tracing::level_filters::LevelFilter;
 use tracing::{Subscriber, info, warn};
 use tracing_subscriber::filter::Targets;
@@ -74,21 +74,31 @@ impl Visit for Fields {
 
 pub fn event(certificate: &Certificate, event: &Event<'_>) {
     let (about, now) = (&certificate.spec.about, Timestamp::now());
-    let name = tracing::field::display(&about.name);
+    let name = display(&about.name);
     match event {
-        Event::AuthorityCreated => info!(name, event = "ca-created", "made a new CA in {}", certificate.ledger.name()),
+        Event::AuthorityCreated => {
+            info!(name, event = "ca-created", ca = %certificate.ledger.name(), "made a new CA in {}", certificate.ledger.name())
+        }
         Event::TrustChanged { target, added, dropped } => {
             info!(name, event = "trusted", "trust target {}: {added} root(s) added, {dropped} dropped", target + 1)
         }
         Event::Stored { store, set, reason } => {
             let (leaf, place) =
                 (set.pair.leaf().fingerprint(), about.stores.get(*store).map(ToString::to_string).unwrap_or_default());
-            info!(name, event = "stored", reason = reason.code(), %leaf, "stored {} in {place} ({reason})", leaf.short());
+            info!(name, event = "stored", reason = reason.code(), fingerprint = %leaf, "stored {} in {place} ({reason})", leaf.short());
         }
-        Event::Rotated { stored, .. } => {
+        Event::Rotated { stored, is_first } => {
             let renewal =
                 stored.renew_at.map(|due| format!(", and will be renewed {}", relative(due, now))).unwrap_or_default();
-            info!(name, event = "rotated", leaf = %stored.leaf, "{} is valid until {}{renewal}", stored.leaf.short(), stored.not_after.whole());
+            let (fingerprint, text) = (
+                display(stored.leaf),
+                format!("{} is valid until {}{renewal}", stored.leaf.short(), stored.not_after.whole()),
+            );
+            if *is_first {
+                info!(name, event = "issued", fingerprint, "{text}");
+            } else {
+                info!(name, event = "rotated", fingerprint, "{text}");
+            }
         }
         Event::Reloaded { part: Part::Escalate(index), reason } => {
             warn!(name, event = "escalated", reason = reason.code(), "ran escalation {} ({reason})", index + 1)
@@ -97,7 +107,9 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
             info!(name, event = "reloaded", reason = reason.code(), "reloaded the application ({reason})")
         }
         Event::Waiting { cause } => info!(name, event = "waiting", "waiting for the application to start: {cause}"),
-        Event::Verified { leaf } => info!(name, event = "verified", %leaf, "verified: {} is served", leaf.short()),
+        Event::Verified { leaf } => {
+            info!(name, event = "verified", fingerprint = %leaf, "verified: {} is served", leaf.short())
+        }
         Event::Warned(problem) => warn!(name, event = "warning", fix = %problem.fix, "{}", problem.cause),
         Event::Failed(fault, _) => {
             let stage = fault.part.stage();

@@ -21,7 +21,7 @@ use crate::cluster::{Cluster, Kind, Object, Right};
 use crate::engine::{Order, Outside, Reply, Source, plain_ticket};
 use crate::json::{bytes, text};
 use crate::lock::lock;
-use crate::os::files::read_pem;
+use crate::os::files::{read_apart, read_pem};
 
 pub const API_SERVER_CLIENT: &str = "kubernetes.io/kube-apiserver-client";
 const GARDENER_USAGES: [&str; 3] = ["digital signature", "key encipherment", "client auth"];
@@ -78,11 +78,12 @@ impl SigningRequest {
         self.settings.credential.as_ref().is_some_and(|credential| credential.is_gardeners)
     }
 
-    fn roots(&self) -> Result<Vec<Cert>, Problem> {
-        self.settings.ca.as_deref().map_or(Ok(Vec::new()), |path| read_pem(path, pem::certificates))
+    async fn roots(&self) -> Result<Vec<Cert>, Problem> {
+        let Some(path) = &self.settings.ca else { return Ok(Vec::new()) };
+        read_apart(path, |path| read_pem(path, pem::certificates)).await
     }
 
-    fn reply(&self, object: &Object, content: &Value) -> Result<Reply, Problem> {
+    async fn reply(&self, object: &Object, content: &Value) -> Result<Reply, Problem> {
         let holds = |kind: &str| holding(content, kind);
         if let Some(found) = holds("Denied").or_else(|| holds("Failed")) {
             let said = first_words(format!("{} {}", text(&found["reason"]), text(&found["message"])).as_bytes());
@@ -96,7 +97,7 @@ impl SigningRequest {
             (None, _) => Reply::Pending(format!("the approval of {object}")),
             (_, chain) if chain.is_empty() => Reply::Pending(format!("{} to sign {object}", self.settings.signer)),
             (_, chain) => match pem::certificates(&chain) {
-                Ok(chain) => Reply::Granted { chain, roots: self.roots()? },
+                Ok(chain) => Reply::Granted { chain, roots: self.roots().await? },
                 Err(problem) => Reply::Refused(problem.at(object)),
             },
         })
@@ -108,7 +109,7 @@ impl Source for SigningRequest {
     async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
         Ok(Offer::Issuer(Issuing {
             id: Fingerprint::of(self.settings.signer.as_bytes()),
-            roots: self.roots()?,
+            roots: self.roots().await?,
             pin: None,
         }))
     }
@@ -194,7 +195,7 @@ impl Outside for SigningRequest {
             };
             sender.put_part(&object, "approval", &content).await.map_err(hint)?;
         }
-        self.reply(&object, &content)
+        self.reply(&object, &content).await
     }
 
     /// Where that is not allowed, the cluster removes it within a day.

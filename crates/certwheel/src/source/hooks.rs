@@ -25,7 +25,7 @@ pub struct Before {
 #[async_trait]
 impl Hook for Before {
     async fn before_issuance(&self, occasion: Occasion<'_>) -> Result<(), Problem> {
-        let Some(script) = self.hooks.script(Moment::Before, occasion.is_first)? else { return Ok(()) };
+        let Some(script) = self.hooks.script(Moment::Before, occasion.is_first).await? else { return Ok(()) };
         let ran =
             command::run(self.context.command(&script.program, occasion.reason), &script.name, DEFAULT_TIMEOUT).await;
         let limit = if occasion.is_first { "" } else { ", or until the last tenth of the certificate's life" };
@@ -46,7 +46,9 @@ pub struct Instead {
 impl Instead {
     async fn own_offer(&self, record: &Record, now: Timestamp) -> Option<Offer> {
         let staged = self.staging.good(now).await.map(|set| Offer::Supplied { set, renewable: true });
-        staged.or_else(|| self.hooks.has(Moment::Instead, record.stored.is_none()).then_some(Offer::OnRequest))
+        // A folder that cannot be read fails the issuance, which names the cause.
+        let is_absent = matches!(self.hooks.script(Moment::Instead, record.stored.is_none()).await, Ok(None));
+        staged.or((!is_absent).then_some(Offer::OnRequest))
     }
 }
 
@@ -87,7 +89,7 @@ impl Source for Instead {
     }
 
     async fn ask(&self, occasion: Occasion<'_>) -> Result<(), Problem> {
-        match self.hooks.script(Moment::Instead, occasion.is_first)? {
+        match self.hooks.script(Moment::Instead, occasion.is_first).await? {
             Some(script) => {
                 self.staging.fill(&script.program, &script.name, DEFAULT_TIMEOUT, &self.context, occasion.reason).await
             }

@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use certwheel_core::Problem;
+use certwheel_core::authority::Consumer;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
 use certwheel_core::spec::About;
@@ -76,6 +77,19 @@ pub async fn superseded(ledger: &Ledger, keeper: &str, mine: &[(&str, &About)]) 
         }
     }
     Ok(found)
+}
+
+/// Removes the records of others that nothing keeps, and that no gate would wait for.
+pub async fn sweep(ledger: &Ledger, mine: &[String], now: Timestamp) -> Result<(), Problem> {
+    let is_spent = |record: &Record| {
+        (record.retired || now >= record.abandoned_at()) && record.claims.iter().all(|claim| claim.until <= now)
+    };
+    for Consumer { id, record } in ledger.consumers().await? {
+        if !mine.contains(&id) && record.as_ref().is_ok_and(is_spent) {
+            ledger.remove_record(&id, is_spent).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Ends a certificate. Its record stays for as long as one of its leaves may be presented.

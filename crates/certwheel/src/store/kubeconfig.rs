@@ -112,7 +112,7 @@ fn write(path: &Path, before: &str, after: &str) -> io::Result<Written> {
             if lock
                 .metadata()
                 .and_then(|found| found.modified())
-                .is_ok_and(|made| made.elapsed().is_ok_and(|age| age > STALE_LOCK))
+                .is_ok_and(|made| made.elapsed().unwrap_or_else(|ahead| ahead.duration()) > STALE_LOCK)
             {
                 fs::remove_file(&lock)?;
             }

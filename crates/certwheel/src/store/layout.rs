@@ -21,6 +21,8 @@ pub const LOCK: &str = "..lock";
 const NEXT_LINK: &str = "..link";
 const GENERATION: &str = "..set-";
 const REPLACED: &str = "..replaced-";
+/// Besides the first. A rival that keeps writing must not fill the disk.
+const KEPT_REPLACED: usize = 9;
 /// How long an outdated generation stays for a reader that is in the middle of it.
 const LINGER: Duration = Duration::from_secs(10);
 
@@ -58,7 +60,21 @@ pub fn swap(folder: &Path, entries: &[Entry<'_>], owner: Owner, keep_old: bool) 
         return Err(error);
     }
     File::open(folder)?.sync_all()?;
-    for name in names_in(folder)? {
+    let mut names = names_in(folder)?;
+    names.sort();
+    // The first holds what the user had there.
+    for name in names
+        .iter()
+        .filter(|name| name.starts_with(REPLACED))
+        .skip(1)
+        .collect::<Vec<_>>()
+        .iter()
+        .rev()
+        .skip(KEPT_REPLACED)
+    {
+        fs::remove_dir_all(folder.join(name)).ok();
+    }
+    for name in names {
         let path = folder.join(&name);
         let is_young = || {
             path.metadata()

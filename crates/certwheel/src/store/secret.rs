@@ -15,7 +15,7 @@ use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Cluster, Object, annotation, version};
 use crate::engine::{Store, Written};
 
-const STAMP: &str = "certwheel.dev/stamp";
+pub const STAMP: &str = "internal.certwheel.dev/stamp";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Secret {

@@ -132,7 +132,7 @@ fn the_json_log_has_one_object_a_line() {
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!(
         lines.iter().map(|line| line["event"].as_str().unwrap()).collect::<Vec<_>>(),
-        ["ca-created", "stored", "rotated", "failed", "unfinished"]
+        ["ca-created", "stored", "issued", "failed", "unfinished"]
     );
     assert!(
         lines[3]["stage"] == "reload"

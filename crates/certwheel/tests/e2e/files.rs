@@ -163,3 +163,13 @@ fn files_that_were_there_before_are_kept_and_their_root_stays_trusted() {
     site.sh("cmp mine.key tls/..replaced-*/tls.key && grep hi tls/notes").ok();
     assert_eq!(site.whole_set("tls").bundle.len(), 2);
 }
+
+#[test]
+fn a_rivals_files_are_set_aside_but_do_not_pile_up() {
+    let site = Site::new();
+    for round in 0..13 {
+        site.sh(&format!("mkdir -p tls; rm -f tls/ca.crt; echo {round} >tls/ca.crt; certwheel run localhost --once"))
+            .ok();
+    }
+    assert_eq!(site.sh("cat tls/..replaced-*/ca.crt | xargs").stdout, "0 4 5 6 7 8 9 10 11 12\n");
+}

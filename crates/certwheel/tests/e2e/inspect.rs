@@ -30,7 +30,7 @@ fn it_explains_a_file_and_names_its_faults() {
     inspect("leaf.crt", "--server-name other.test").exits(1).says("do not cover");
     inspect("/dev/null", "").exits(1).says("it is empty");
     site.certwheel("inspect /dev/zero").exits(1).says("limit of 1 MiB");
-    assert_eq!(inspect("leaf.crt", "--json").json()[0]["certificates"][0]["keyType"], "ecdsa-p256");
+    assert_eq!(inspect("leaf.crt", "--json").json()["chains"][0]["certificates"][0]["keyType"], "ecdsa-p256");
 }
 
 #[test]

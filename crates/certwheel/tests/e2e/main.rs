@@ -18,3 +18,4 @@ mod servers;
 mod sources;
 mod state;
 mod support;
+mod surface;

@@ -77,14 +77,14 @@ fn a_server_that_never_reloads_is_stale_and_fails_a_drill() {
     site.edit("certwheel.yaml", "reload: [{signal: {pidFile: nginx.pid, signal: HUP}}]", "verifyTimeout: 1s");
     let _running = verified(&site);
     site.certwheel("drill").exits(1).says("no new certificate was served").says("add a `reload`");
-    assert_eq!((&site.status()["condition"], &site.status()["proof"]), (&"stale".into(), &"assumed".into()));
+    assert_eq!((&site.status()["state"], &site.status()["proof"]), (&"stale".into(), &"assumed".into()));
 }
 
 #[test]
 fn r2_a_missing_pid_file_is_no_error_at_first_and_a_stale_one_is_read_again() {
     let site = Site::from_example("nginx");
     let daemon = site.daemon("--config certwheel.yaml");
-    site.wait_for_status("condition", "waiting");
+    site.wait_for_status("state", "waiting");
     let mut nginx = site.nginx();
     site.wait_until_well();
     assert_eq!(daemon.count("WARN"), 0);
@@ -221,7 +221,7 @@ fn a_suppliers_new_root_reaches_the_trust_file_first_and_the_old_one_goes_after_
     let pid = site.read("nginx.pid");
     site.write("nginx.pid", "");
     supply("new");
-    site.wait_for_status("condition", "stale");
+    site.wait_for_status("state", "stale");
     assert_eq!(site.certificates("clients.crt").len(), 3);
     site.write("nginx.pid", pid);
     wait_for("the old root to go", || {

@@ -189,3 +189,65 @@ fn a_trust_file_that_cannot_take_the_root_holds_the_leaf_back() {
     site.once().exits(1).says("leaf.key: it holds a private key");
     assert_eq!((site.leaf(), site.read("leaf.key")), (None, key));
 }
+
+fn two_certificates(site: &Site, folder: &str) {
+    let supplied = format!("{{source: {{files: {{cert: {folder}/a.crt, key: {folder}/a.key}}}}, hooks: {folder}}}");
+    site.write(
+        "certwheel.yaml",
+        format!(
+            "version: 1\ncertificates: {{a: {supplied}, b: {{names: [b.test], store: [{{files: {{dir: tls}}}}]}}}}"
+        ),
+    );
+}
+
+#[test]
+fn a_link_that_moves_from_release_to_release_leaves_no_watches_behind() {
+    let site = Site::new();
+    let release = |number: u32| {
+        site.openssl_leaf("a", None);
+        site.sh(&format!(
+            "mkdir r{number} && mv a.crt a.key r{number} && ln -sfn r{number} next && mv -T next current"
+        ))
+        .ok();
+        site.certificates("current/a.crt")[0].fingerprint().short()
+    };
+    release(0);
+    two_certificates(&site, "current");
+    let daemon = site.daemon("--config certwheel.yaml");
+    let watches =
+        || site.sh(&format!("cat /proc/{}/fdinfo/* | grep -c ^inotify", daemon.pid().as_raw_nonzero())).stdout;
+    let is_watched = |folder: &str| {
+        site.sh(&format!(
+            "grep -q \"ino:$(printf %x $(stat -c %i {folder})) \" /proc/{}/fdinfo/*",
+            daemon.pid().as_raw_nonzero()
+        ))
+        .code
+            == Some(0)
+    };
+    wait_for("the first watches", || is_watched("r0") && is_watched("tls"));
+    let before = watches();
+    release(1);
+    site.certwheel("renew b --wait").ok();
+    wait_for("the watch to move", || is_watched("r1") && !is_watched("r0"));
+    assert_eq!(watches(), before);
+}
+
+#[test]
+fn as_root_a_dead_mount_holds_up_no_other_certificate() {
+    let site = Site::new();
+    site.openssl_leaf("a", None);
+    site.sh("mkdir far && mv a.crt a.key far").ok();
+    two_certificates(&site, "far");
+    // A FUSE mount whose server never answers. It exists only for this process, and ends with it.
+    let mount = "until test -e go; do sleep 0.05; done; mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 none far; touch dead; sleep 1000";
+    site.write("start", format!("({mount}) 3<>/dev/fuse &\nexec certwheel run --config certwheel.yaml"));
+    let mut daemon = site.start("unshare --mount --pid --fork --kill-child sh start");
+    wait_for("both", || daemon.count("is valid until") == 2);
+    site.write("go", "");
+    wait_for("the mount", || site.path("dead").exists());
+    for _ in 0..8 {
+        site.certwheel("renew b --wait --timeout 20s").ok();
+    }
+    site.sh(&format!("pkill -TERM -P {}", daemon.pid().as_raw_nonzero())).ok();
+    assert!(daemon.wait().success());
+}

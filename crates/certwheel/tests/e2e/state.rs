@@ -148,7 +148,7 @@ fn the_state_is_private_and_defaults_to_the_xdg_folder() {
 fn status_notices_that_nothing_keeps_a_certificate() {
     let site = Site::new();
     site.certwheel("run localhost --lifetime 5s --once").ok();
-    wait_for("the expiry", || site.status()["condition"] == "expired");
+    wait_for("the expiry", || site.status()["state"] == "expired");
     site.certwheel("status").exits(1).says("start its `certwheel run` again");
 
     // R14: no file has to be deleted by hand.

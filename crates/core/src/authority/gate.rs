@@ -117,9 +117,16 @@ impl<'a> Gate<'a> {
     }
 }
 
+impl Record {
+    /// When its leaf has been expired for so long that its keeper is taken for gone.
+    pub fn abandoned_at(&self) -> Timestamp {
+        self.not_after().map_or(Timestamp::MAX, |end| end.plus(PATIENCE))
+    }
+}
+
 /// The gate of `Spreading`.
 fn lacks_root(record: &Record, root: Fingerprint, deadline: Timestamp, now: Timestamp) -> Option<(String, Timestamp)> {
-    let abandoned = record.stored.as_ref().map_or(Timestamp::MAX, |stored| stored.not_after.plus(PATIENCE));
+    let abandoned = record.abandoned_at();
     if record.authority.is_none() || record.retired || record.in_effect.contains(&root) || now >= abandoned {
         return None;
     }

@@ -49,6 +49,11 @@ impl Lineage {
     }
 }
 
+/// Whether `ca recover` is a way out of it.
+pub fn calls_for_recovery(problem: &Problem) -> bool {
+    problem.fix.contains("`certwheel ca recover`")
+}
+
 pub fn missing() -> Problem {
     Problem::new(
         "the CA is missing, though certificates were issued from it",

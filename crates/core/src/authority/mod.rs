@@ -8,7 +8,7 @@ mod lineage;
 use serde::{Deserialize, Serialize};
 
 pub use self::gate::{Blocker, Consumer, Gate, Move, Outlook};
-pub use self::lineage::{Lineage, Mark, missing};
+pub use self::lineage::{Lineage, Mark, calls_for_recovery, missing};
 use crate::Problem;
 use crate::facts::Signing;
 use crate::pki::{BACKDATE, Cert, Fingerprint, PrivateKey, Signer, make_bridge, make_root};

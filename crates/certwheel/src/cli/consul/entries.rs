@@ -66,7 +66,7 @@ impl Entry {
 
     async fn trust(&self, cluster: &Cluster) -> Result<Vec<TrustKind>, String> {
         let [mutating, validating] = [&Kind::MUTATING, &Kind::VALIDATING].map(|kind| Object::new(kind, "", &self.name));
-        let objects = match tokio::join!(cluster.existence(&mutating), cluster.existence(&validating)) {
+        let objects = match tokio::join!(cluster.settled_existence(&mutating), cluster.settled_existence(&validating)) {
             (Existence::Absent, Existence::Absent) => {
                 return Err(format!(
                     r#"ValidatingWebhookConfiguration or MutatingWebhookConfiguration with name "{}" must exist in cluster"#,

@@ -124,7 +124,7 @@ pub struct Status {
     /// Steady, Spreading or Reissuing. Only the built-in CA has stages.
     #[schemars(with = "Option<String>")]
     pub stage: Option<Stage>,
-    /// Counts the changes of stage.
+    /// Internal. Counts the changes of stage.
     pub step: Option<u64>,
     /// During a rotation: the value for the annotation certwheel.dev/force that passes this stage's gate.
     pub gate: Option<String>,
@@ -140,11 +140,11 @@ pub struct Status {
     pub blockers: Vec<Blocker>,
     /// How many consumers hold the stage.
     pub blocker_count: usize,
-    /// The last value of the annotation certwheel.dev/renew that was met.
+    /// Internal. The last value of the annotation certwheel.dev/renew that was met.
     pub answered: Option<String>,
     /// NAMESPACE/NAME of the Secret that holds the CA. Back it up.
     pub secret: Option<String>,
-    /// The longest maxLifetime that it has had. No tenant holds an old root for longer.
+    /// Internal. The longest maxLifetime that it has had. No tenant holds an old root for longer.
     pub longest_lifetime_seconds: i64,
 }
 

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use super::{Condition, DURATION, Labels, NAME, Time};
 use crate::inject::DEFAULT_AUTHORITY;
 
+/// With the value `true`, on a Secret that certwheel did not create and may overwrite.
+pub const ADOPT: &str = "certwheel.dev/adopt";
+
 /// A certificate in a Secret that is renewed, delivered, and checked to be served.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -203,7 +206,7 @@ pub struct Status {
     pub not_after: Option<Timestamp>,
     /// When it is due for renewal.
     #[schemars(with = "Option<Time>")]
-    pub renew_at: Option<Timestamp>,
+    pub renewal_time: Option<Timestamp>,
     /// The controller's memory of this certificate. It holds no key. Do not read or change it.
     pub record: Option<String>,
 }

@@ -87,7 +87,7 @@ fn the_charts_crds_are_those_of_the_types() {
             ("Healthy", "status", 0),
             ("Secret", ".spec.secretName", 0),
             ("Expires", ".status.notAfter", 0),
-            ("Renews", ".status.renewAt", 1),
+            ("Renews", ".status.renewalTime", 1),
             ("Proof", ".status.proof", 1),
             AGE,
             ("Message", ".status.conditions[?(@.status==\"False\")].message", 1),

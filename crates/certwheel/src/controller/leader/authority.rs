@@ -11,6 +11,7 @@ use certwheel_core::time::{MINUTE, SECOND, Timestamp, TimestampExt};
 
 use super::{Leader, Next};
 use crate::cluster::Kind;
+use crate::cluster::is_outage;
 use crate::controller::api::authority::{RootStatus, Status, gate_of};
 use crate::controller::api::{Condition, Finding};
 use crate::controller::issuer::Issuer;
@@ -29,19 +30,21 @@ impl Leader {
             return Ok(None);
         };
         let moved = move_on(&issuer).await;
-        moved
-            .as_ref()
-            .map(Option::as_ref)
-            .transpose()
-            .into_iter()
-            .for_each(|standing| self.board.authority(&issuer.ledger, standing));
+        match moved.as_ref().map(Option::as_ref).transpose() {
+            Some(standing) => self.board.authority(&issuer.ledger, standing),
+            None => drop(self.board.entries().authorities.remove(name)),
+        }
         let now = Timestamp::now();
         let offer = issuer.observe(&Record::default(), now).await;
 
-        self.note_offer(
-            name,
-            Some(Fingerprint::of(format!("{} {} {offer:?}", issuer.uid, issuer.generation).as_bytes())),
+        // An outage goes through several errors, and only its start and end are news to the consumers.
+        let state = format!(
+            "{} {} {:?}",
+            issuer.uid,
+            issuer.generation,
+            offer.as_ref().map_err(|problem| is_outage(problem).then_some(()).ok_or(problem))
         );
+        self.note_offer(name, Some(Fingerprint::of(state.as_bytes())));
 
         let standing = moved.as_ref().ok().and_then(Option::as_ref);
         let status = status(&issuer, standing, offer.as_ref().ok(), moved.as_ref().err().or(offer.as_ref().err()));
@@ -147,5 +150,5 @@ fn news(before: &Status, after: &Status) -> Vec<(bool, String, String)> {
     let failed = fault(after).filter(|message| Some(message) != fault(before).as_ref());
     let moved = after.stage.filter(|_| after.step != before.step);
     let moved = moved.map(|stage| (false, stage.name().into(), stage.meaning().into()));
-    failed.map(|message| (true, "Failed".into(), message)).into_iter().chain(moved).collect()
+    failed.map(|message| (true, "AuthorityFailed".into(), message)).into_iter().chain(moved).collect()
 }

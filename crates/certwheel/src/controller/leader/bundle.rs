@@ -11,6 +11,7 @@ use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampE
 use serde_json::Value;
 
 use super::{Leader, Next};
+use crate::cluster::is_outage;
 use crate::cluster::{Kind, News, Object, annotation};
 use crate::engine::{Key, Source, Urgency, Written};
 use crate::inject::AUTHORITY_LABEL;
@@ -20,7 +21,7 @@ use crate::lock::lock;
 use crate::reload::touch::Touch;
 
 /// A digest of the roots for which the pods that mount it have been touched.
-const DELIVERED: &str = "certwheel.dev/delivered";
+const DELIVERED: &str = "internal.certwheel.dev/delivered";
 const KEY: &str = "ca.crt";
 /// In place of an Authority's name, which has no underscore.
 const SERVING: &str = "certwheel_serving";
@@ -91,11 +92,12 @@ impl Leader {
         // The CA is read after the ConfigMap, so a stale leader cannot put older roots over newer ones.
         let roots = match &issuer {
             None => self.directory.serving_roots(),
-            Some(issuer) => issuer
-                .confirm(&Record::default(), Timestamp::now())
-                .await
-                .map(|offer| pem::bundle(offer.roots()))
-                .unwrap_or_default(),
+            Some(issuer) => match issuer.confirm(&Record::default(), Timestamp::now()).await {
+                Ok(offer) => pem::bundle(offer.roots()),
+                Err(problem) if is_outage(&problem) => return Err(problem),
+                // The Authority's status says why, and its recovery wakes this.
+                Err(_) => String::new(),
+            },
         };
         if roots.is_empty() { Ok(routine(MINUTE)) } else { self.write_bundle(&object, found, &roots, label).await }
     }

@@ -20,7 +20,7 @@ pub fn status(record: &Record, wanted: &Result<Wanted, Refusal>, before: &[Condi
         proof: record.proof().map(|proof| proof.name().into()),
         fingerprint: stored.map(|stored| stored.leaf.to_string()),
         not_after: stored.map(|stored| stored.not_after),
-        renew_at: stored.and_then(|stored| stored.renew_at).map(TimestampExt::whole),
+        renewal_time: stored.and_then(|stored| stored.renew_at).map(TimestampExt::whole),
         record: None,
     }
 }
@@ -75,7 +75,7 @@ fn healthy(record: &Record) -> Finding {
     let faults: Vec<String> =
         record.faults.iter().map(|fault| format!("{}: {}", fault.part.stage(), fault.problem)).collect();
     match record.stored.as_ref().and_then(|stored| stored.warning.as_ref()) {
-        _ if !faults.is_empty() => (Some(false), "Failing", faults.join(". ")),
+        _ if !faults.is_empty() => (Some(false), "Failed", faults.join(". ")),
         Some(warning) => (Some(true), "Warning", warning.to_string()),
         None => (Some(true), "NoFault", "no step fails".into()),
     }

@@ -51,6 +51,8 @@ pub async fn lead(directory: Arc<Directory>, board: Arc<Board>) {
     let ((engine, inbox), (roster, offers, bundles, event_budgets)) = (engine::channel(), Default::default());
     let leader = Arc::new(Leader { directory, board: board.clone(), engine, roster, offers, bundles, event_budgets });
     let _watches = leader.watch().await;
+    // Only now: one that cannot list some kind does no work, and must set off the alert.
+    board.entries().is_leading = true;
     Engine::new(Arc::new(System), board, Vec::new()).with_errands(leader).run(inbox, Until::Stopped).await;
 }
 

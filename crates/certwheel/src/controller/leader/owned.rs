@@ -13,14 +13,13 @@ use certwheel_core::record::Delivery;
 use serde_json::Value;
 
 use crate::cluster::{Cluster, Kind, Object, annotation, version};
+use crate::controller::api::certificate::ADOPT;
 use crate::controller::shelf::OWNER;
 use crate::engine::{Change, Reload, Store, Written};
 use crate::inject::AUTHORITY_LABEL;
 use crate::lock::lock;
 use crate::reload::touch::Touch;
 use crate::store::secret::Secret;
-
-const ADOPT: &str = "certwheel.dev/adopt";
 
 pub struct Owned {
     cluster: Arc<Cluster>,

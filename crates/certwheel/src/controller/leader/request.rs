@@ -50,10 +50,10 @@ impl Leader {
             Reply::Pending(_) => return Ok(again()),
             Reply::Granted { chain, .. } => {
                 content["status"]["certificate"] = STANDARD.encode(pem::bundle(&order_chain(&chain[0], &chain))).into();
-                info!(name, event = "signed", "signed this request with the Authority {}", issuer.name);
+                info!(name, event = "csr-signed", "signed this request with the Authority {}", issuer.name);
             }
             Reply::Refused(problem) => {
-                warn!(name, event = "refused", fix = %problem.fix, "refused this request: {}", problem.cause);
+                warn!(name, event = "csr-refused", fix = %problem.fix, "refused this request: {}", problem.cause);
                 let failed =
                     json!({"type": "Failed", "status": "True", "reason": "Refused", "message": problem.to_string()});
                 content["status"]["conditions"] =

@@ -49,6 +49,7 @@ impl Server {
         let (names, common_name) = settings.names(&holder)?;
         let granted = issuer.grant(&holder, wish(&settings, names, common_name))?;
         let orders = Orders {
+            version: Orders::VERSION,
             annotations: settings.given.clone(),
             controller: self.address.clone(),
             lifetime: granted.lifetime,

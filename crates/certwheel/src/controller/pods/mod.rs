@@ -20,6 +20,7 @@ use tokio::task::JoinSet;
 pub use self::serving::Serving;
 use super::budget::Budget;
 use super::directory::Directory;
+use crate::cluster::Existence;
 use crate::cluster::{Cluster, Kind, Object, parse_name};
 use crate::report::board::Board;
 use crate::source::controller::Address;
@@ -73,7 +74,13 @@ pub async fn serve(
     listener: TcpListener,
 ) -> JoinSet<()> {
     let (cluster, namespace) = (directory.cluster.side_door(), directory.cluster.default_namespace());
-    let service = cluster.get(&Object::new(&Kind::SERVICE, namespace, NAME)).await.ok().flatten();
+    let object = Object::new(&Kind::SERVICE, namespace, NAME);
+    let service = loop {
+        match cluster.get(&object).await {
+            Err(_) if cluster.settled_existence(&object).await == Existence::Present => {}
+            found => break found.unwrap_or_default(),
+        }
+    };
     let ip = service.and_then(|service| Some(service["spec"]["clusterIP"].as_str()?.to_owned()));
     let address = Address { host: format!("{NAME}.{namespace}.svc"), ip };
     let mut work = serving.keep(&directory, board, &address.host);

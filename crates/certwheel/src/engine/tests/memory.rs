@@ -2,14 +2,14 @@
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::Mark;
-use certwheel_core::facts::{Held, Offer, Reloaded, Served, Sighting, Trusted};
+use certwheel_core::authority::{Mark, Root};
+use certwheel_core::facts::{Held, Issuing, Offer, Reloaded, Served, Sighting, Trusted};
 use certwheel_core::pki::{Cert, CertSet, Fingerprint, fingerprints};
 use certwheel_core::record::{Record, Stored};
 use certwheel_core::time::Timestamp;
 
 use super::world::{OnReload, Site, World};
-use crate::engine::{Change, Reload, Source, Store, Trust, Verify, Written};
+use crate::engine::{Change, Order, Outside, Reload, Reply, Source, Store, Trust, Verify, Written};
 use crate::state::{CA_DOCUMENT, Documents, Revision, Shelf};
 
 pub struct Shelved(pub World);
@@ -33,6 +33,8 @@ impl Shelf for Shelved {
     }
 
     async fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem> {
+        let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());
+        let is_lost = self.0.state().loses_answer_to.take_if(|word| text.contains(*word)).is_some();
         let swap = self.0.call(|state| {
             if state.documents.get(name).map(|bytes| Revision::of(bytes)).as_ref() != expected {
                 return false;
@@ -43,7 +45,7 @@ impl Shelf for Shelved {
             state.writes += 1;
             true
         });
-        Ok(swap.await)
+        Some(swap.await).filter(|_| !is_lost).ok_or_else(broken)
     }
 
     /// One by one, as a folder is read.
@@ -94,6 +96,28 @@ impl Source for Kind {
             site.supplied.clone().map(|set| Offer::Supplied { set, renewable: false }).ok_or_else(broken)
         })
         .await
+    }
+}
+
+/// An outside issuer that answers at once.
+pub struct Issuer(pub World, pub Root);
+
+#[async_trait]
+impl Source for Issuer {
+    async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
+        Ok(Offer::Issuer(Issuing { id: self.1.certificate.fingerprint(), roots: Vec::new(), pin: None }))
+    }
+
+    fn outside(&self) -> Option<&dyn Outside> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Outside for Issuer {
+    async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
+        let leaf = self.1.signer().sign(order.csr, order.request, self.0.now())?;
+        Ok(Reply::Granted { chain: vec![leaf], roots: vec![self.1.certificate.clone()] })
     }
 }
 

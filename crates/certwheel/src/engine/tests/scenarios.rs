@@ -8,7 +8,7 @@ use certwheel_core::schedule::Renewal;
 use certwheel_core::spec::Proof;
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, TimestampExt};
 
-use super::memory::Restart;
+use super::memory::{Issuer, Restart};
 use super::world::{OnReload, Process, World};
 use crate::engine::{Certificate, Key, Push, advance, survey};
 
@@ -301,4 +301,19 @@ fn a_suppliers_new_root_is_trusted_first_and_the_old_one_goes_only_after_proof()
     assert_eq!(seen(), (new.pair, 1));
     assert_eq!(world.state().sites[0].trusted, new.bundle);
     assert!(world.now() < old.bundle[0].not_before().plus(DAY), "it was proof, not expiry");
+}
+
+#[test]
+fn a_request_that_was_recorded_but_never_sent_is_made_anew_with_no_fault() {
+    let world = World::with_sites(1);
+    let ca =
+        Authority::found(PrivateKey::generate(KeyType::default()).unwrap(), Policy::default(), world.now()).unwrap();
+    let source = Box::new(Issuer(world.clone(), ca.current));
+    world.state().loses_answer_to = Some("ticket");
+    let mut process = world.start(vec![Certificate { source, ..world.certificate(&world.ledger(), 0) }]);
+    while world.record(0).stored.is_none() {
+        world.run(&mut process, SECOND / 20);
+        assert_eq!(world.record(0).faults, []);
+    }
+    assert_eq!(world.state().loses_answer_to, None);
 }

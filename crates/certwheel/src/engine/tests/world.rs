@@ -35,6 +35,8 @@ pub struct State {
     /// Written since the test last looked.
     pub changed: Vec<String>,
     pub writes: usize,
+    /// The next write with this in it is made, but its answer is lost.
+    pub loses_answer_to: Option<&'static str>,
     pub sites: Vec<Site>,
     /// Whether every call to a kind is a point at which a process can be paused or killed.
     pub yields: bool,

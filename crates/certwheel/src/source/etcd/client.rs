@@ -15,6 +15,7 @@ use tokio::sync::Mutex;
 
 use super::Settings;
 use crate::json::text;
+use crate::os::files::read_apart;
 use crate::os::files::{read_pem, read_word};
 use crate::os::{http, net};
 
@@ -40,13 +41,14 @@ impl Client {
         Self { settings, current: 0.into(), token: Mutex::new(None) }
     }
 
-    pub fn login(&self) -> Result<Option<(&str, String)>, Problem> {
-        self.settings.login.as_ref().map(|(user, path)| Ok((&**user, read_word(path)?))).transpose()
+    pub async fn login(&self) -> Result<Option<(&str, String)>, Problem> {
+        let Some((user, path)) = &self.settings.login else { return Ok(None) };
+        Ok(Some((user, read_apart(path, read_word).await?)))
     }
 
     /// Goes on to the next endpoint while one is away or has no leader.
     pub async fn fetch(&self, call: &Call<'_>) -> Result<(Parts, Value), Problem> {
-        let ((roots, identity), endpoints) = (self.tls()?, &self.settings.endpoints);
+        let ((roots, identity), endpoints) = (self.tls().await?, &self.settings.endpoints);
         let (headers, first, mut causes) = (call.headers(), self.current.load(Ordering::Relaxed), Vec::<String>::new());
         let client =
             http::Client { roots: &roots, identity: identity.as_ref(), headers: &headers, ..http::Client::default() };
@@ -71,7 +73,7 @@ impl Client {
 
     /// For a watch, whose body comes later.
     pub async fn open(&self, call: &Call<'_>) -> io::Result<Incoming> {
-        let ((roots, identity), headers) = (self.tls().map_err(io::Error::other)?, call.headers());
+        let ((roots, identity), headers) = (self.tls().await.map_err(io::Error::other)?, call.headers());
         let (method, url, body) =
             call.to(&self.settings.endpoints[self.current.load(Ordering::Relaxed)]).map_err(io::Error::other)?;
         let client =
@@ -81,17 +83,17 @@ impl Client {
     }
 
     /// Read for each call, since these files may be rotated too.
-    fn tls(&self) -> Result<(Vec<Cert>, Option<Pair>), Problem> {
+    async fn tls(&self) -> Result<(Vec<Cert>, Option<Pair>), Problem> {
         let Settings { endpoints, ca, identity, .. } = &self.settings;
         let roots = match ca {
-            Some(path) => read_pem(path, pem::certificates)?,
+            Some(path) => read_apart(path, |path| read_pem(path, pem::certificates)).await?,
             None if endpoints.iter().any(|url| url.scheme_str() == Some("https")) => net::system_roots(),
             None => Vec::new(),
         };
-        let pair = identity
-            .as_ref()
-            .map(|(cert, key)| Pair::assemble(read_pem(key, pem::private_key)?, &read_pem(cert, pem::certificates)?));
-        Ok((roots, pair.transpose()?))
+        let Some((cert, key)) = identity else { return Ok((roots, None)) };
+        let chain = read_apart(cert, |path| read_pem(path, pem::certificates)).await?;
+        let key = read_apart(key, |path| read_pem(path, pem::private_key)).await?;
+        Ok((roots, Some(Pair::assemble(key, &chain)?)))
     }
 }
 

@@ -34,8 +34,10 @@ pub(super) async fn read(client: &Client) -> Result<Snapshot, Problem> {
 
 /// Whether `key` has changed after `index`. `false` is a watch that failed.
 pub(super) async fn wait(client: &Client, key: &str, index: u64) -> bool {
-    let (path, login) =
-        (format!("{}?wait=true&waitIndex={}", path_of(key), index.saturating_add(1)), login(client).ok().flatten());
+    let (path, login) = (
+        format!("{}?wait=true&waitIndex={}", path_of(key), index.saturating_add(1)),
+        login(client).await.ok().flatten(),
+    );
     let Ok(mut body) = client.open(&Call { path: &path, body: None, authorization: login.as_deref() }).await else {
         return false;
     };
@@ -43,7 +45,7 @@ pub(super) async fn wait(client: &Client, key: &str, index: u64) -> bool {
 }
 
 async fn get(client: &Client, key: &str) -> Result<Entry, Problem> {
-    let (path, login) = (format!("{}?quorum=true", path_of(key)), login(client)?);
+    let (path, login) = (format!("{}?quorum=true", path_of(key)), login(client).await?);
     let (head, answer) = client.fetch(&Call { path: &path, body: None, authorization: login.as_deref() }).await?;
     let index = head.headers.get("x-etcd-index").and_then(|index| index.to_str().ok()?.parse().ok());
     let index = index
@@ -52,8 +54,8 @@ async fn get(client: &Client, key: &str) -> Result<Entry, Problem> {
     Ok((answer["node"]["value"].as_str().map(Into::into), answer["node"]["modifiedIndex"].as_u64(), index))
 }
 
-fn login(client: &Client) -> Result<Option<String>, Problem> {
-    Ok(client.login()?.map(|(user, password)| format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))))
+async fn login(client: &Client) -> Result<Option<String>, Problem> {
+    Ok(client.login().await?.map(|(user, password)| format!("Basic {}", STANDARD.encode(format!("{user}:{password}")))))
 }
 
 fn path_of(key: &str) -> String {

@@ -56,7 +56,7 @@ pub(super) async fn wait(client: &Client, key: &str, revision: u64) -> bool {
 
 async fn token(client: &Client) -> Result<Option<String>, Problem> {
     let mut token = client.token.lock().await;
-    if let (None, Some((name, password))) = (&*token, client.login()?) {
+    if let (None, Some((name, password))) = (&*token, client.login().await?) {
         let body = json!({"name": name, "password": password});
         let (head, answer) =
             client.fetch(&Call { path: "/v3/auth/authenticate", body: Some(&body), authorization: None }).await?;

@@ -22,6 +22,7 @@ use self::token::ProvisionerKey;
 use crate::cluster::{Cached, secret};
 use crate::engine::{Order, Outside, Reply, Source};
 use crate::json::{items, text};
+use crate::os::files::read_apart;
 use crate::os::files::read_word;
 use crate::os::http::escape;
 use crate::os::http::{Client, authority};
@@ -116,8 +117,8 @@ impl StepCa {
 
     async fn token(&self, client: &Client<'_>, request: &Request) -> Result<String, Problem> {
         let (name, password) = match &self.settings.login {
-            Login::Token(path) => return read_word(path),
-            Login::Provisioner(name, Password::File(path)) => (name, read_word(path)?),
+            Login::Token(path) => return read_apart(path, read_word).await,
+            Login::Provisioner(name, Password::File(path)) => (name, read_apart(path, read_word).await?),
             Login::Provisioner(name, Password::Secret(cached, key)) => {
                 let content = cached.get().await?.ok_or_else(|| cached.object.missing())?;
                 (name, decode(&secret::value(&content, key).unwrap_or_default()).trim().into())

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use super::controller::QUICK;
 use super::lab::Lab;
 use crate::support::{Ran, wait_for};
+use crate::support::{assert_pinned, shape};
 
 const HOSTILE: &str = "CN=\\<script\\>\u{202e}a";
 
@@ -145,7 +146,7 @@ fn faults(lab: &Lab, report: &Value) -> Vec<String> {
             .next()
             .unwrap()
             .replace(&format!("{}-", lab.name), "");
-        format!("{} {}", finding["fault"].as_str().unwrap(), if name.starts_with("stale-") { "stale" } else { &name })
+        format!("{} {}", finding["code"].as_str().unwrap(), if name.starts_with("stale-") { "stale" } else { &name })
     };
     report["findings"].as_array().unwrap().iter().map(short).collect()
 }
@@ -178,6 +179,16 @@ fn every_fault_is_found_worst_first_no_twin_is_flagged_and_nothing_is_written() 
         "frozenMount subpath",
     ];
     let json = audit(&lab, "--json --html page.html").exits(1).says("checking secrets");
+    assert_pinned(
+        "audit",
+        shape("audit ", &json.json()).into_iter().chain(
+            json.json()["findings"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|finding| format!("code {} is {}", finding["code"], finding["severity"])),
+        ),
+    );
     assert_eq!(faults(&lab, &json.json()), all);
     assert_eq!(faults(&lab, &audit(&lab, "--json --reach forward").json()), all);
     assert!(!faults(&lab, &audit(&lab, "--json --reach direct").json()).contains(&"stalePod stale".into()));
@@ -202,7 +213,7 @@ fn every_fault_is_found_worst_first_no_twin_is_flagged_and_nothing_is_written() 
     );
 
     let cure = |fault: &str| {
-        json.json()["findings"].as_array().unwrap().iter().find(|one| one["fault"] == fault).unwrap()["cure"]
+        json.json()["findings"].as_array().unwrap().iter().find(|one| one["code"] == fault).unwrap()["cure"]
             .as_str()
             .unwrap()
             .to_owned()

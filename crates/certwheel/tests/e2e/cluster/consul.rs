@@ -16,6 +16,10 @@ fn install(lab: &Lab, chart: &str, entries: Value) {
     lab.write("config.json", entries.to_string().replace("demo", &lab.name));
 }
 
+pub fn install_older_chart(lab: &Lab) {
+    install(lab, &CHART.replace(", validatingwebhookconfigurations", ""), json!([entry("demo", "hook-tls")]));
+}
+
 fn entry(name: &str, secret: &str) -> Value {
     json!({"name": name, "tlsAutoHosts": ["hook.demo.svc", "10.0.0.1"], "secretName": secret, "secretNamespace": "demo"})
 }
@@ -43,7 +47,7 @@ fn command(lab: &Lab) -> String {
     )
 }
 
-fn manager(lab: &Lab) -> Running {
+pub fn manager(lab: &Lab) -> Running {
     lab.start(&format!("certwheel {} -log-json", command(lab)))
 }
 
@@ -174,7 +178,7 @@ fn secrets_that_hold_junk_are_replaced_and_bundles_that_are_reset_or_blanked_are
 fn with_an_older_charts_rights_a_foreign_root_goes_when_its_leaf_expires() {
     let lab = Lab::new();
     lab.add_webhooks("Mutating", "demo");
-    install(&lab, &CHART.replace(", validatingwebhookconfigurations", ""), json!([entry("demo", "hook-tls")]));
+    install_older_chart(&lab);
     let foreign = lab.write_foreign_secret(SECOND * 20);
     lab.set_bundle(FIRST, 2, &foreign.bundle[0].to_pem());
     let manager = manager(&lab);

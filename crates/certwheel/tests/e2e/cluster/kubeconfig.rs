@@ -141,7 +141,7 @@ fn r32_r42_a_file_is_renewed_once_approved_and_the_rest_of_it_survives() {
     lab.write("robot.kubeconfig", lab.kubeconfig("CN=demo,O=team", DAY * 3));
     let replaced = lab.certificate_in("robot.kubeconfig").unwrap();
     let status = lab.wait_for_status("fingerprint", &replaced.fingerprint().to_string());
-    assert!(status["renewAt"].as_str().unwrap().parse::<Timestamp>().unwrap() > Timestamp::now() + DAY);
+    assert!(status["renewalTime"].as_str().unwrap().parse::<Timestamp>().unwrap() > Timestamp::now() + DAY);
 }
 
 #[test]
@@ -352,4 +352,18 @@ fn a_service_account_that_bootstraps_is_deleted_only_under_gardeners_profile() {
             [is_deleted; 2]
         );
     }
+}
+
+#[test]
+fn a_request_outlasts_a_reread_of_the_config_and_a_lock_from_the_future_goes_stale() {
+    let lab = Lab::with_kubeconfig_file(DAY);
+    lab.allow_requests("--user demo", "create,get,delete");
+    let keeper = lab.daemon("--config certwheel.yaml");
+    lab.sh("touch -d tomorrow robot.kubeconfig.lock && certwheel renew").ok();
+    lab.wait_for_fault("waiting for the approval");
+    let request = lab.open_requests().remove(0)["metadata"]["name"].take();
+    keeper.signal(rustix::process::Signal::HUP);
+    keeper.wait_for_log("read the config again");
+    lab.remote(&format!("certificate approve {request}")).ok();
+    lab.wait_for_status("proof", "verified");
 }

@@ -205,7 +205,7 @@ fn restart_makes_one_rollout_for_each_change_and_keeps_its_interval() {
     lab.grant();
     let rollout = || {
         let deployment = lab.get("deployment/app");
-        let time = deployment["spec"]["template"]["metadata"]["annotations"]["certwheel.dev/restarted-at"]
+        let time = deployment["spec"]["template"]["metadata"]["annotations"]["internal.certwheel.dev/restarted-at"]
             .as_str()
             .unwrap()
             .parse::<Timestamp>()
@@ -301,4 +301,18 @@ fn manifests_refuses_what_a_pod_cannot_do_and_a_bad_kubeconfig_is_not_quoted() {
             .says("kubeconfig cannot be used")
             .has("s3cret")
     );
+}
+
+#[test]
+fn a_start_removes_the_spent_records_of_others_from_the_cas_secret() {
+    let lab = Lab::new();
+    lab.describe(&["store: [{secret: {name: hook-tls}}]"]);
+    lab.ask("run --once").ok();
+    let spent = include_str!("../fixtures/v1/full-record.json");
+    let mut live: serde_json::Value = serde_json::from_str(spent).unwrap();
+    live["claims"][0]["until"] = "2999-01-01T00:00:00Z".into();
+    lab.patch("secret/ca", json!({"stringData": {"cert.spent.json": spent, "cert.live.json": live.to_string()}}));
+    let _keeper = lab.start("certwheel run --config certwheel.yaml");
+    wait_for("the sweep", || lab.get("secret/ca")["data"]["cert.spent.json"].is_null());
+    assert_eq!(lab.get("secret/ca")["data"].as_object().unwrap().len(), 3);
 }

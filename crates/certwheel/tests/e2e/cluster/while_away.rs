@@ -1,4 +1,4 @@
-//! An outage of the API server. It has the cluster to itself, and its name makes it start last.
+//! Outages of the API server. Each test has the cluster to itself, and the name makes them start last.
 
 use super::lab::{Lab, SCRIPTS};
 use crate::support::{free_port, wait_for};
@@ -37,4 +37,31 @@ fn an_outage_loses_nothing_and_the_watches_come_back() {
     lab.set_bundle("mutatingwebhookconfiguration/demo", 2, "");
     wait_for("the repair", || lab.bundles("mutatingwebhookconfiguration/demo")[1] == lab.stored("hook-tls", "ca.crt"));
     assert_eq!(lab.get("secret/hook-tls"), secret);
+    assert_eq!(keeper.count("may not watch"), 0, "a server that is starting refuses everyone");
+}
+
+#[test]
+fn commands_that_wait_and_a_start_in_consuls_place_outlast_an_outage() {
+    let mut lab = Lab::new();
+    let _alone = lab.have_to_itself();
+    lab.add_webhooks("Mutating", "demo");
+    lab.describe(&["store: [{secret: {name: own-tls}}]", "minProof: assumed"]);
+    lab.ask("run --once").ok();
+    super::consul::install_older_chart(&lab);
+    let mut waiting =
+        ["renew", "ca rotate"].map(|command| lab.start(&format!("certwheel {command} --wait --config certwheel.yaml")));
+    waiting[1].wait_for_log("web lacks the new root");
+    wait_for("the request", || {
+        lab.sh("kubectl get secret ca -o json | jq -r '.data[] | @base64d'").has(r#""renewalsAsked":1"#)
+    });
+
+    lab.sh(&format!("{SCRIPTS}/lab stop kube-apiserver")).ok();
+    let manager = super::consul::manager(&lab);
+    wait_for("all to notice", || waiting.iter().chain([&manager]).all(|one| one.count("API server") > 0));
+    lab.sh(&format!("{SCRIPTS}/lab start kube-apiserver")).ok();
+    wait_for("the API server", || lab.sh("kubectl get --raw /readyz").code == Some(0));
+
+    let _keeper = lab.start("certwheel run --config certwheel.yaml");
+    assert_eq!(waiting.each_mut().map(|one| one.wait().code()), [Some(0); 2]);
+    manager.wait_for_log("is valid until");
 }

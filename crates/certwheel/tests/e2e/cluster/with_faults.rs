@@ -163,7 +163,7 @@ fn r5_r45_a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
         metrics().has(&format!("proof{{name=\"web\",namespace=\"{}\",proof=\"acknowledged\"}} 1", lab.name))
     });
     metrics()
-        .says("certwheel_leader 1")
+        .says("\ncertwheel_leader 1")
         .says(&format!("certwheel_ca_stage{{name=\"{}\",stage=\"Steady\"}} 1", lab.name));
     assert_eq!(state(), before);
     assert!(lab.controller_requests()[earlier..].iter().all(|request| request.starts_with("get")));

@@ -1,4 +1,5 @@
 mod openssl;
+mod pinned;
 mod process;
 mod site;
 mod traffic;
@@ -7,6 +8,7 @@ use std::net::TcpListener;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
+pub use self::pinned::{assert_pinned, shape};
 pub use self::process::{Ran, Running};
 pub use self::site::Site;
 pub use self::traffic::{Client, Traffic};
