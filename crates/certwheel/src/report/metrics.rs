@@ -179,7 +179,12 @@ impl Collector for Metrics {
         }
         if self.0.is_large {
             encoder
-                .encode_descriptor("leader", "1 on the replica that holds the Lease.", None, Gauge)?
+                .encode_descriptor(
+                    "leader",
+                    "Is 1 on the replica that holds the Lease and has begun its work.",
+                    None,
+                    Gauge,
+                )?
                 .encode_gauge(&i64::from(entries.is_leading))?;
         }
         Ok(())

@@ -161,6 +161,7 @@ fn every_fault_is_found_worst_first_no_twin_is_flagged_and_nothing_is_written() 
     grant(&lab, "role", "list", "secrets,services,pods");
     wait_for("the role", || audit(&lab, "--reach forward").has("may not forward a port"));
     audit(&lab, "--reach forward").exits(1).says("not seen").says("may not list validatingwebhookconfigurations");
+    let partial = audit(&lab, "--json --reach forward").json();
 
     grant(&lab, "clusterrole", "list", "mutatingwebhookconfigurations,validatingwebhookconfigurations,apiservices,crd");
     grant(&lab, "role", "get", "pods/portforward");
@@ -179,17 +180,8 @@ fn every_fault_is_found_worst_first_no_twin_is_flagged_and_nothing_is_written() 
         "frozenMount subpath",
     ];
     let json = audit(&lab, "--json --html page.html").exits(1).says("checking secrets");
-    assert_pinned(
-        "audit",
-        shape("audit ", &json.json()).into_iter().chain(
-            json.json()["findings"]
-                .as_array()
-                .unwrap()
-                .iter()
-                .map(|finding| format!("code {} is {}", finding["code"], finding["severity"])),
-        ),
-    );
     assert_eq!(faults(&lab, &json.json()), all);
+    assert_shape_is_pinned(&json.json(), &partial);
     assert_eq!(faults(&lab, &audit(&lab, "--json --reach forward").json()), all);
     assert!(!faults(&lab, &audit(&lab, "--json --reach direct").json()).contains(&"stalePod stale".into()));
     assert_eq!(lab.writes(), 0);
@@ -271,4 +263,13 @@ fn the_bundle_of_every_kind_of_caller_is_read() {
         ["expired v1.api.demo.test", "expired things.demo.test", "expired demo", "expired demo", "notYetValid early"]
     );
     assert!(report["unseen"].to_string().contains("behind which no ready pod was found"));
+}
+
+fn assert_shape_is_pinned(report: &Value, partial: &Value) {
+    let codes = report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|finding| format!("code {} is {}", finding["code"], finding["severity"]));
+    assert_pinned("audit", [report, partial].into_iter().flat_map(|report| shape("audit ", report)).chain(codes));
 }
