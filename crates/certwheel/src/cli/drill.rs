@@ -9,7 +9,7 @@ use certwheel_core::pki::{Cert, Fingerprint, validate};
 use certwheel_core::record::{Part, Record};
 use certwheel_core::spec::Target;
 use certwheel_core::text::{printable, quote};
-use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, human, parse_duration};
+use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt, human, parse_duration};
 use futures_util::future::join_all;
 use serde::Serialize;
 
@@ -69,6 +69,7 @@ struct Drill<'a> {
     scope: &'a Scope,
     is_live: bool,
     began: Instant,
+    deadline: Timestamp,
     report: RefCell<Report>,
     /// The leaf that each target showed last.
     served: RefCell<BTreeMap<String, Fingerprint>>,
@@ -102,6 +103,7 @@ pub async fn run(args: Args) -> Outcome {
         scope: &scope,
         is_live: !args.json,
         began: Instant::now(),
+        deadline: Timestamp::now().plus(args.timeout),
         report: RefCell::default(),
         served: RefCell::default(),
         system_roots,
@@ -149,7 +151,7 @@ impl Drill<'_> {
             let mut seen: Vec<Record> = records.iter().map(|found| found.record.clone()).collect();
             loop {
                 for (found, before) in records.iter().zip(&mut seen) {
-                    let record = through_outages(Timestamp::MAX, async || found.reread().await).await?;
+                    let record = through_outages(self.deadline, async || found.reread().await).await?;
                     self.note_changes(before, &record);
                     *before = record;
                 }
@@ -174,7 +176,7 @@ impl Drill<'_> {
         self.note("asked for a renewal".into());
         for one in &asked {
             loop {
-                let record = through_outages(Timestamp::MAX, async || one.0.reread().await).await?;
+                let record = through_outages(self.deadline, async || one.0.reread().await).await?;
                 tokio::time::sleep(LOOK_EVERY).await;
                 match one.hindrance(&record)? {
                     Some(problem) if one.is_stored(&record) && is_hopeless(&record) => return Err(problem),
@@ -204,13 +206,13 @@ impl Drill<'_> {
                     && record.reloads_done();
                 has_dropped || found.is_kept() == Some(false) || !ca.signs(record) || record.stored.is_none()
             };
-            let consumers = || through_outages(Timestamp::MAX, async || self.scope.certificates().await);
+            let consumers = || through_outages(self.deadline, async || self.scope.certificates().await);
             if status.step >= before.end_of_rotation() && consumers().await?.iter().all(is_through) {
                 tokio::time::sleep(LOOK_EVERY * 10).await;
                 return Ok(());
             }
             tokio::time::sleep(LOOK_EVERY).await;
-            status = through_outages(Timestamp::MAX, async || ca.push(Push::None).await).await?;
+            status = through_outages(self.deadline, async || ca.push(Push::None).await).await?;
             // Every consumer blocks a stage for a moment, so only a wait that lasts is news.
             if status.since.is_some_and(|since| Timestamp::now().duration_since(since) > SECOND * 3) {
                 let lines: Vec<String> = status.progress().into_iter().skip(1).collect();
@@ -244,14 +246,26 @@ impl Drill<'_> {
         }
     }
 
-    /// As a client that reads the stored roots just before it connects.
+    /// As a client that reads the stored roots just before it connects. While the API server is
+    /// away, neither they nor a Service's pods are known, and no handshake is made.
     async fn handshake(&self, record: &Record, probe: &Probe) {
+        let read =
+            async |place| through_outages(self.deadline, async || self.scope.read(place, Content::Roots).await).await;
         let roots = match record.about.stores.first() {
-            Some(place) => self.scope.read(place, Content::Roots).await.ok().filter(|roots| !roots.is_empty()),
+            Some(place) => read(place).await.ok().filter(|roots| !roots.is_empty()),
             None => None,
         };
-
-        for (target, chain) in probe.chains(record.stored.as_ref(), 1).await {
+        let look = async || {
+            let seen = probe.chains(record.stored.as_ref(), 1).await;
+            let of_the_cluster = seen.iter().find_map(|(target, chain)| {
+                Some(chain.as_ref().err()?.get_ref()?.downcast_ref::<Problem>()?.clone().at(target))
+            });
+            of_the_cluster.map_or(Ok(seen), Err)
+        };
+        let seen = through_outages(self.deadline, look).await;
+        for (target, chain) in
+            seen.unwrap_or_else(|problem| vec![("the cluster".into(), Err(std::io::Error::other(problem)))])
+        {
             let verdict = chain.map_err(|error| net::describe(&error)).and_then(|chain| {
                 let leaf = chain[0].fingerprint();
                 let earlier = self.served.borrow_mut().insert(format!("{} {target}", record.about.name), leaf);

@@ -21,6 +21,11 @@ pub struct Metadata {
     pub owner: Option<Object>,
 }
 
+/// Whether a label or annotation is one that certwheel itself writes or obeys.
+pub fn is_own_key(key: &str) -> bool {
+    key.split_once('/').is_some_and(|(prefix, _)| prefix == "certwheel.dev" || prefix.ends_with(".certwheel.dev"))
+}
+
 pub fn value(secret: &Value, key: &str) -> Option<Vec<u8>> {
     STANDARD.decode(secret["data"][key].as_str()?).ok()
 }

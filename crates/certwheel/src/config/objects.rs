@@ -11,6 +11,7 @@ use certwheel_core::time::{MINUTE, SignedDuration};
 use super::description::{ReloadKind, StoreKind, TrustKind};
 use super::reader::{Fields, Setting};
 use crate::cluster::kubeconfig::Credential;
+use crate::cluster::secret;
 use crate::cluster::secret::Metadata;
 use crate::cluster::{Kind, Object, parse_name};
 use crate::reload::restart;
@@ -140,7 +141,7 @@ fn text_map(
 ) -> BTreeMap<String, String> {
     let entry = |entry: Setting<'_>| {
         let (prefix, name) = entry.key().split_once('/').unwrap_or(("a", entry.key()));
-        if prefix == "certwheel.dev" {
+        if secret::is_own_key(entry.key()) {
             return entry.refuse("certwheel.dev/ is certwheel's own prefix", "choose another");
         }
         entry.check(parse_name(prefix).and_then(|_| parse_key(name)).and_then(|name| parse_label(&name)))?;

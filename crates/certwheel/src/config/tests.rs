@@ -152,3 +152,11 @@ fn a_mangled_config_never_panics() {
     }
     assert!(refused > 500);
 }
+
+#[test]
+fn certwheels_own_labels_and_annotations_are_refused() {
+    for key in ["certwheel.dev/renew", "internal.certwheel.dev/stamp"] {
+        let store = format!("secret: {{name: a, annotations: {{{key}: x}}}}");
+        assert!(faults(&HEAD.replace("files: {dir: tls}", &store)).contains("own prefix"), "{key}");
+    }
+}

@@ -90,10 +90,11 @@ pub async fn run(config: Config, workshop: Workshop, options: Options, mut signa
     };
     let (certificates, superseded) = daemon.take_on(config).await.map_err(Failure::usage)?;
     daemon.retire(superseded).await;
-    tokio::spawn(sweep(daemon.kept_in_cluster.clone()));
+    let sweeping = tokio::spawn(sweep(daemon.kept_in_cluster.clone()));
     let mut engine = pin!(Engine::new(Arc::new(System), board.clone(), certificates).run(inbox, until));
     let code = tokio::select! {
         () = &mut engine => {
+            sweeping.await.ok();
             board.send_last_events().await;
             return Ok(board.verdict());
         }

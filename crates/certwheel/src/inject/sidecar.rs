@@ -94,7 +94,7 @@ pub async fn run(command: Command) -> Result<u8, Failure> {
 fn decode_orders(text: &str) -> Result<Orders, Problem> {
     let other = || {
         Problem::new(
-            "this pod was injected by a newer controller",
+            "this certwheel cannot read what the controller told it at admission",
             "give the controller a --sidecar-image of its own version",
         )
     };

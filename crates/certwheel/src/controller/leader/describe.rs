@@ -114,7 +114,7 @@ fn wish(spec: &Spec) -> Result<Wish, Problem> {
 
 fn settings(namespace: &str, spec: &Spec) -> Result<Wanted, Problem> {
     let template = &spec.secret_template;
-    if template.labels.keys().chain(template.annotations.keys()).any(|key| key.starts_with("certwheel.dev/")) {
+    if template.labels.keys().chain(template.annotations.keys()).any(|key| secret::is_own_key(key)) {
         return Err(Problem::new("secretTemplate: certwheel.dev/ is certwheel's own prefix", "choose another"));
     }
     let restart = |Reload { restart }: &Reload| {

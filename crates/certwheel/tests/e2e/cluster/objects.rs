@@ -312,7 +312,7 @@ fn a_start_removes_the_spent_records_of_others_from_the_cas_secret() {
     let mut live: serde_json::Value = serde_json::from_str(spent).unwrap();
     live["claims"][0]["until"] = "2999-01-01T00:00:00Z".into();
     lab.patch("secret/ca", json!({"stringData": {"cert.spent.json": spent, "cert.live.json": live.to_string()}}));
-    let _keeper = lab.start("certwheel run --config certwheel.yaml");
-    wait_for("the sweep", || lab.get("secret/ca")["data"]["cert.spent.json"].is_null());
+    lab.ask("run --once").ok();
+    assert!(lab.get("secret/ca")["data"]["cert.spent.json"].is_null());
     assert_eq!(lab.get("secret/ca")["data"].as_object().unwrap().len(), 3);
 }

@@ -65,3 +65,20 @@ fn commands_that_wait_and_a_start_in_consuls_place_outlast_an_outage() {
     assert_eq!(waiting.each_mut().map(|one| one.wait().code()), [Some(0); 2]);
     manager.wait_for_log("is valid until");
 }
+
+#[test]
+fn a_drill_blames_no_handshake_for_an_outage() {
+    let mut lab = Lab::from_example("kubernetes");
+    let _alone = lab.have_to_itself();
+    lab.ask("run --once");
+    lab.kubectl("rollout status deployment/hook --timeout 2m");
+    wait_for("the proof", || lab.ask("run --once").code == Some(0) && lab.ask("status").has("verified"));
+    let mut drill = lab.start("certwheel drill --config certwheel.yaml");
+    drill.wait_for_log("asked for a renewal");
+    lab.sh(&format!("{SCRIPTS}/lab stop kube-apiserver")).ok();
+    drill.wait_for_log("still waiting");
+    lab.sh(&format!("{SCRIPTS}/lab start kube-apiserver")).ok();
+    wait_for("the API server", || lab.sh("kubectl get --raw /readyz").code == Some(0));
+    let _keeper = lab.start("certwheel run --config certwheel.yaml");
+    assert!(drill.wait().success() && drill.count("handshakes, 0 failed") == 1);
+}

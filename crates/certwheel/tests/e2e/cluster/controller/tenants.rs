@@ -32,6 +32,7 @@ fn only_allowed_names_are_signed_and_a_bad_object_delays_no_other() {
         ("names: ['a b']", "holds a space"),
         ("names: [a.demo.svc], lifetime: 91d", "ask for 5s to 90d"),
         ("names: [a.demo.svc], secretTemplate: {labels: {certwheel.dev/authority: x}}", "own prefix"),
+        ("names: [a.demo.svc], secretTemplate: {annotations: {internal.certwheel.dev/stamp: x}}", "own prefix"),
         ("names: [a.demo.svc], secretTemplate: {labels: {a: 'b c'}}", "metadata.labels"),
         ("names: ['*.default.svc'], source: {authority: {name: demo-open}}", "a name of the API server"),
         ("names: [10.96.0.1], source: {authority: {name: demo-open}}", "a name of the API server"),
