@@ -11,7 +11,7 @@ metadata: {name: demo-guarded}
 ---
 apiVersion: v1
 kind: ConfigMap
-metadata: {name: nginx, namespace: demo}
+metadata: {name: hook, namespace: demo}
 data:
   nginx.conf: |
     pid /tmp/nginx.pid;
@@ -58,7 +58,7 @@ spec:
           readinessProbe: {tcpSocket: {port: 8443}, periodSeconds: 1}
           volumeMounts: [{name: conf, mountPath: /conf}, {name: tls, mountPath: /tls}]
       volumes:
-        - {name: conf, configMap: {name: nginx}}
+        - {name: conf, configMap: {name: hook}}
         - {name: tls, secret: {secretName: hook-tls}}
 ---
 apiVersion: v1

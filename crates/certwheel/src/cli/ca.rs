@@ -109,7 +109,7 @@ async fn rotate(ca: &Ca, args: &RotateArgs) -> Outcome {
             );
             return Err(Problem::new(
                 cause,
-                "the rotation goes on by itself; `certwheel ca status` shows what it waits for",
+                "the rotation goes on by itself; `ca status`, with the same flags, shows what it waits for",
             )
             .into());
         }
@@ -138,7 +138,7 @@ async fn recover(ledger: &Ledger) -> Outcome {
         say(format!("Kept the damaged CA as {place}."));
     }
     let (now, found) = (Timestamp::now(), ledger.authority().await?);
-    let authority = match &found {
+    let mut authority = match &found {
         Some((authority, _)) => Authority::clone(authority),
         None => {
             let records = ledger.consumers().await?.into_iter().filter_map(|consumer| consumer.record.ok());
@@ -146,6 +146,8 @@ async fn recover(ledger: &Ledger) -> Outcome {
             Authority::found(System.generate_key(KeyType::default()).await?, policy, now)?
         }
     };
+    // A request for a rotation that still stands on the object was meant for the CA before.
+    authority.answered = ledger.rotation_request().await?;
     let title = authority.signing_root().certificate.title();
     if !ledger.swap_authority(&authority.recover(now), found.as_ref().map(|(_, revision)| revision)).await? {
         return Err(Problem::new("the CA changed meanwhile", "look at `certwheel ca status`, and try again").into());

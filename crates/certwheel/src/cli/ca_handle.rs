@@ -10,6 +10,7 @@ use certwheel_core::time::{MINUTE, Timestamp, TimestampExt};
 use super::ca_status::CaStatus;
 use super::patience::through_outages;
 use super::scope::{LOOK_EVERY, not_here};
+use crate::cluster::secret;
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Cached, Cluster, Kind};
 use crate::controller::api;
@@ -88,12 +89,13 @@ impl Ca {
             Self::Authority(cluster, name) => (cluster, name),
         };
         let (object, status) = (Kind::AUTHORITY.with_id(name), read(cluster, name).await?);
-        let spec: Spec = api::read(&cluster.get(&object).await?.unwrap_or_default()["spec"])?;
+        let content = cluster.require(&object).await?;
+        let (spec, request): (Spec, _) = (api::read(&content["spec"])?, secret::renewal_request(&content));
         let (is_own, policy) = (!spec.source.is_built_in(), spec.source.ca.policy()?);
         let nothing = || Problem::new(format!("{object} has no built-in CA to recover"), "read its Ready condition");
         let secret = Kind::SECRET.with_id(&status.secret.filter(|_| !is_own).ok_or_else(nothing)?);
         let shelf = OfAuthority::new(cluster.clone(), name, Arc::new(Cached::new(cluster.clone(), secret)));
-        Ok(Arc::new(Ledger::new(name, Box::new(OfAuthority { policy, ..shelf }))))
+        Ok(Arc::new(Ledger::new(name, Box::new(OfAuthority { policy, request, ..shelf }))))
     }
 }
 

@@ -55,7 +55,8 @@ impl<'a> Call<'a> {
                     format!("in namespace {}", object.namespace)
                 };
                 let is_ours = *group == Kind::AUTHORITY.group;
-                let hint = if is_ours { "" } else { "; for a config, `certwheel manifests` prints every right needed" };
+                let hint =
+                    if is_ours { "" } else { "; `certwheel manifests` prints what a config needs in its own cluster" };
                 let who = message
                     .split("User ")
                     .nth(1)

@@ -196,7 +196,7 @@ impl Issuer {
     /// Only the Authority's own errand makes its CA.
     fn checked(&self, offer: Result<Offer, Problem>) -> Result<Offer, Problem> {
         match self.rules.as_ref().map_err(Clone::clone).and(offer) {
-            Ok(Offer::NoAuthority) => Err(Problem::new("it has no CA yet", "read its Ready condition")),
+            Ok(Offer::NoAuthority) => Err(Problem::new("it has no CA", "read its Ready condition")),
             offer => offer,
         }
         .map_err(|problem| self.about(&problem))

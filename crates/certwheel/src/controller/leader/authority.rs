@@ -123,7 +123,10 @@ fn status(issuer: &Arc<Issuer>, standing: Option<&Standing>, offer: Option<&Offe
     };
     let ready: Finding = match fault {
         Some(problem) if issuer.rules.is_err() => (Some(false), "Invalid", problem.to_string()),
-        Some(problem) => (Some(false), "Failed", problem.to_string()),
+        Some(problem) => {
+            let command = format!("ca recover --authority {}`", issuer.name);
+            (Some(false), "Failed", problem.to_string().replace("ca recover`", &command))
+        }
         None => (Some(true), "Signing", "it signs".into()),
     };
     let blocked: Finding = match status.blockers.first() {

@@ -21,6 +21,9 @@ const CHANGED: [&str; 6] = [
     "/spec/shareProcessNamespace",
 ];
 
+/// Stands for the address that the pod will get.
+const SOME_ADDRESS: &str = "192.0.2.1";
+
 impl Server {
     pub(super) async fn review(&self, review: &Value) -> Result<Value, Refusal> {
         let request = &review["request"];
@@ -44,10 +47,12 @@ impl Server {
         let name = pod["metadata"]["name"]
             .as_str()
             .map_or_else(|| format!("{:.58}xxxxx", text(&pod["metadata"]["generateName"])), str::to_owned);
-        let identity = Identity::of(pod, &name, "192.0.2.1");
+        let identity = Identity::of(pod, &name, SOME_ADDRESS);
         let holder = identity.holder(&self.directory, namespace);
         let (names, common_name) = settings.names(&holder)?;
-        let granted = issuer.grant(&holder, wish(&settings, names, common_name))?;
+        let granted = issuer.grant(&holder, wish(&settings, names, common_name));
+        let granted =
+            granted.map_err(|Problem { cause, fix }| Problem::new(cause, fix.replace(SOME_ADDRESS, "{podIP}")))?;
         let orders = Orders {
             version: Orders::VERSION,
             annotations: settings.given.clone(),

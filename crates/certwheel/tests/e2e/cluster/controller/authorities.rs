@@ -130,15 +130,18 @@ fn an_own_intermediate_signs_and_its_replacement_is_followed() {
 #[test]
 fn a_lost_ca_is_not_replaced_until_that_is_asked() {
     let lab = Lab::with_controller(QUICK);
+    lab.wait_for_condition("authority/demo", "Ready", "");
+    lab.ask_authority("ca rotate --wait --timeout 2m").ok();
     lab.certificate("web", "names: [web.demo.svc]");
     lab.wait_for_condition("rcert/web", "Ready", "");
     let before = lab.get("secret/web-tls");
     lab.kubectl(&format!("-n certwheel delete secret certwheel-authority-{}", lab.name));
-    lab.wait_for_condition("authority/demo", "Ready=False", "the CA is missing");
+    lab.wait_for_condition("authority/demo", "Ready=False", "`certwheel ca recover --authority demo`");
     lab.wait_for_condition("rcert/web", "Healthy=False", "Authority demo");
     assert_eq!(lab.get("secret/web-tls"), before);
 
     lab.ask_authority("ca recover").ok().says("Made a new CA");
     lab.wait_for_condition("rcert/web", "Healthy", "");
     wait_for("a new leaf", || lab.get("secret/web-tls")["data"]["tls.crt"] != before["data"]["tls.crt"]);
+    lab.wait_for_stage("Steady", 0);
 }
