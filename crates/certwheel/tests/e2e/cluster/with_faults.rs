@@ -108,9 +108,10 @@ fn r20_r22_no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_
         assert_ne!(one.lab.stored("hook-tls", "ca.crt"), first_roots);
         let (calls, failures) = one.failed_calls();
         assert!(failures.is_empty() && calls >= 100, "of {calls} calls these failed: {failures:?}");
-        // Calls fail while there is no API server, but none for the webhook's sake.
-        let failures = one.admissions.tally().failures;
-        assert_eq!(failures.iter().find(|failure| failure.contains("webhook")), None);
+        // Calls fail while there is no API server, and until a new one has read the Services.
+        let is_the_webhooks =
+            |failure: &&String| failure.contains("webhook") && !failure.contains(r#"\"hook\" not found"#);
+        assert_eq!(one.admissions.tally().failures.iter().find(is_the_webhooks), None);
     }
 }
 

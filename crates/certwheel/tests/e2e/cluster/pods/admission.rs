@@ -84,7 +84,9 @@ fn injection_is_least_idempotent_and_safe_in_a_dry_run() {
     let once = lab.dry_run(&edited).ok().json()["spec"]["initContainers"].take();
     assert!(names(&once) == ["certwheel", "own"] && once[0]["restartPolicy"].is_null());
 
-    let unasked = inject(json!({"names": null, "authority": null, "restarted-at": "now"}), |_| ());
+    let unasked = inject(json!({"names": null, "authority": null}), |pod| {
+        pod["metadata"]["annotations"]["internal.certwheel.dev/restarted-at"] = "now".into();
+    });
     assert_eq!(names(&unasked["spec"]["initContainers"]), ["own"]);
     assert!(
         lab.controller_requests()
