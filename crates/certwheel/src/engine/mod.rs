@@ -171,6 +171,8 @@ impl Engine {
     }
 
     pub async fn run(mut self, mut inbox: Inbox, until: Until) {
+        // A run that ends at rest has no watches, whose bursts the spacing gathers.
+        let spacing = if until == Until::AtRest { SignedDuration::ZERO } else { SPACING };
         let mut last_look = self.host.now();
         let mut answers: Vec<oneshot::Sender<()>> = Vec::new();
         loop {
@@ -190,7 +192,7 @@ impl Engine {
             let host = self.host.clone();
             tokio::select! {
                 biased;
-                Some((key, outcome)) = self.passes.next() => self.finish(key, outcome),
+                Some((key, outcome)) = self.passes.next() => self.finish(key, outcome, spacing),
                 Some(message) = inbox.0.recv() => match message {
                     Message::Wake(key, urgency) => self.wake_as(&key, urgency),
                     Message::Keep(certificates, answer) => {
@@ -292,7 +294,7 @@ impl Engine {
         });
     }
 
-    fn finish(&mut self, key: Key, outcome: Outcome) {
+    fn finish(&mut self, key: Key, outcome: Outcome, spacing: SignedDuration) {
         let now = self.host.now();
         let took = self.running.remove(&key).map_or(SignedDuration::ZERO, |began| now.duration_since(began));
         let Some(row) = self.rows.get_mut(&key) else { return };
@@ -300,7 +302,7 @@ impl Engine {
         let mut moved: Option<Arc<Ledger>> = None;
         // A gate reads every record, so it gets at most a fifth of the time.
         row.not_before =
-            now.plus(if matches!(key, Key::Authority(_)) { (took * 4).clamp(SPACING, MINUTE) } else { SPACING });
+            now.plus(if matches!(key, Key::Authority(_)) { (took * 4).clamp(spacing, MINUTE) } else { spacing });
         let until = match (&mut row.job, outcome) {
             (Job::Certificate(certificate, memory), Outcome::Certificate(passed)) => {
                 to_wake.extend(passed.saved.then(|| Key::Authority(certificate.ledger.name().clone())));
