@@ -17,6 +17,7 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
   {{- if .Values.pods.enabled }}
+  - {apiGroups: [certwheel.dev], resources: [authorities], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [get]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   {{- end }}

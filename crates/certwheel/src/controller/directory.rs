@@ -63,8 +63,12 @@ impl Directory {
     }
 
     pub fn issuer(&self, name: &str) -> Result<Arc<Issuer>, Problem> {
-        let missing = || Problem::new(format!("there is no Authority {}", quote(name)), "create it, or name another");
-        lock(&self.issuers).get(name).cloned().ok_or_else(missing)
+        lock(&self.issuers).get(name).cloned().ok_or_else(|| no_authority(name))
+    }
+
+    pub async fn issuer_afresh(&self, cluster: &Cluster, name: &str) -> Result<Arc<Issuer>, Problem> {
+        let found = cluster.get(&Object::new(&Kind::AUTHORITY, "", name)).await?;
+        found.map(|object| Arc::new(Issuer::new(self, &object))).ok_or_else(|| no_authority(name))
     }
 
     pub fn issuers(&self) -> Vec<Arc<Issuer>> {
@@ -146,6 +150,10 @@ impl Directory {
         };
         self.changes.send(Change::Authority(name.into())).ok();
     }
+}
+
+fn no_authority(name: &str) -> Problem {
+    Problem::new(format!("there is no Authority {}", quote(name)), "create it, or name another")
 }
 
 fn labels_of(namespace: &Value) -> Option<Labels> {

@@ -5,7 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use serde_json::{Value, json};
 
-use super::caller::{Identity, wish};
+use super::caller::{Identity, Reading, wish};
 use super::{Refusal, Server, malformed};
 use crate::inject::mutation::{Template, inject};
 use crate::inject::sidecar::Orders;
@@ -30,7 +30,13 @@ impl Server {
         if !is_pod(&request["object"]) {
             return Err(malformed("AdmissionReview of a pod"));
         }
-        let mut response = match self.patch(text(&request["namespace"]), &request["object"]).await {
+        let (namespace, pod) = (text(&request["namespace"]), &request["object"]);
+        let mut patch = self.patch(namespace, pod, Reading::Watched).await;
+        if patch.is_err() {
+            // A refusal is final for a bare pod, and this replica's watches may be behind.
+            patch = self.patch(namespace, pod, Reading::Afresh).await;
+        }
+        let mut response = match patch {
             Ok(patch) if patch.is_empty() => json!({"allowed": true}),
             Ok(patch) => {
                 json!({"allowed": true, "patchType": "JSONPatch", "patch": STANDARD.encode(json!(patch).to_string())})
@@ -41,8 +47,8 @@ impl Server {
         Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
     }
 
-    async fn patch(&self, namespace: &str, pod: &Value) -> Result<Vec<Value>, Problem> {
-        let Some((settings, issuer)) = self.settings(namespace, pod).await? else { return Ok(Vec::new()) };
+    async fn patch(&self, namespace: &str, pod: &Value, reading: Reading) -> Result<Vec<Value>, Problem> {
+        let Some((settings, issuer)) = self.settings(namespace, pod, reading).await? else { return Ok(Vec::new()) };
         // Neither may be known yet. Signing checks the real ones.
         let name = pod["metadata"]["name"]
             .as_str()

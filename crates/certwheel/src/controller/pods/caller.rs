@@ -24,6 +24,13 @@ use crate::lock::lock;
 /// For each pod, on each replica. A rotation takes about ten.
 const CALLS: Rate = Rate { burst: 60, then_one_every: Duration::from_millis(250) };
 
+/// Where the namespace and the Authority are looked up.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Reading {
+    Watched,
+    Afresh,
+}
+
 pub struct Caller {
     pub object: Object,
     pub pod: Value,
@@ -76,7 +83,7 @@ impl Server {
             );
             forbidden(Problem::new(format!("{object} was not injected, or has been changed since"), fix))
         };
-        let found = self.settings(&object.namespace, &pod).await.map_err(forbidden)?;
+        let found = self.settings(&object.namespace, &pod, Reading::Watched).await.map_err(forbidden)?;
         let (settings, issuer) = found.filter(is_labelled).ok_or_else(stranger)?;
         Ok(Caller { object, pod, settings, issuer })
     }
@@ -86,10 +93,11 @@ impl Server {
         &self,
         namespace: &str,
         pod: &Value,
+        reading: Reading,
     ) -> Result<Option<(Settings, Arc<Issuer>)>, Problem> {
         let directory = &self.directory;
         let mut labels = directory.labels(namespace).await?.unwrap_or_default();
-        if !directory.injects(namespace, &labels) {
+        if reading == Reading::Afresh || !directory.injects(namespace, &labels) {
             // The API server may have seen the label before this replica's watch has.
             labels = directory.labels_afresh(&self.cluster, namespace).await?.unwrap_or_default();
         }
@@ -97,7 +105,10 @@ impl Server {
             return Ok(None);
         }
         let Some(settings) = Settings::of_pod(pod, directory.options.pods.autocert)? else { return Ok(None) };
-        let issuer = directory.issuer(&settings.authority)?;
+        let issuer = match reading {
+            Reading::Watched => directory.issuer(&settings.authority)?,
+            Reading::Afresh => directory.issuer_afresh(&self.cluster, &settings.authority).await?,
+        };
         issuer.check_namespace(namespace, &labels)?;
         Ok(Some((settings, issuer)))
     }

@@ -1,8 +1,8 @@
 //! The controller under faults. Each test has the cluster to itself, and the name makes them start last.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::controller::{CHART, QUICK};
+use super::controller::{CHART, QUICK, object};
 use super::lab::{Lab, SCRIPTS};
 use super::pods::{IDLE, pod};
 use crate::support::{Traffic, wait_for};
@@ -31,6 +31,11 @@ fn kill_leader(lab: &Lab) {
     let pod = leader(lab);
     signal(lab, &pod, "KILL");
     lab.kubectl(&format!("-n certwheel delete pod {pod} --wait=false"));
+}
+
+fn restart_api_server(lab: &Lab) {
+    lab.sh(&format!("{SCRIPTS}/lab stop kube-apiserver && {SCRIPTS}/lab start kube-apiserver")).ok();
+    wait_for("the API server", || lab.sh("kubectl get --raw /readyz").code == Some(0));
 }
 
 /// A webhook and a pair in mutual TLS, under an Authority of their own.
@@ -98,8 +103,7 @@ fn r20_r22_no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_
     both.iter().for_each(|one| drop(one.lab.ask_authority("ca rotate").ok()));
     both[0].lab.install("--set logFormat=json");
     both.iter().for_each(|one| one.admissions.assert_none_failed(200));
-    both[0].lab.sh(&format!("{SCRIPTS}/lab stop kube-apiserver && {SCRIPTS}/lab start kube-apiserver")).ok();
-    wait_for("the API server", || both[0].lab.sh("kubectl get --raw /readyz").code == Some(0));
+    restart_api_server(&both[0].lab);
 
     both.iter().for_each(|one| one.wait_for_rest(6));
 
@@ -108,9 +112,10 @@ fn r20_r22_no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_
         assert_ne!(one.lab.stored("hook-tls", "ca.crt"), first_roots);
         let (calls, failures) = one.failed_calls();
         assert!(failures.is_empty() && calls >= 100, "of {calls} calls these failed: {failures:?}");
-        // Calls fail while there is no API server, and until a new one has read the Services.
-        let is_the_webhooks =
-            |failure: &&String| failure.contains("webhook") && !failure.contains(r#"\"hook\" not found"#);
+        // Calls fail while there is no API server, and until it finds the Service again. Those reach no handshake.
+        let is_unreached =
+            |failure: &str| [r#"\"hook\" not found"#, "no route to host"].iter().any(|text| failure.contains(text));
+        let is_the_webhooks = |failure: &&String| failure.contains("webhook") && !is_unreached(failure);
         assert_eq!(one.admissions.tally().failures.iter().find(is_the_webhooks), None);
     }
 }
@@ -228,4 +233,37 @@ fn r14_pods_outlast_the_controller_and_follow_its_own_certificate() {
     lab.install("");
     wait_for("the own root alone", || roots().len() == 1 && roots() != lab.certificates("crt"));
     admissions.assert_none_failed(200);
+}
+
+#[test]
+fn a_replica_whose_watch_is_behind_refuses_no_pod_for_it() {
+    let mut lab = Lab::with_injection();
+    let _alone = lab.have_to_itself();
+    let rules = lab.get("clusterrole/certwheel")["rules"].take();
+    let mut blind = rules.clone();
+    assert_eq!(blind[0]["resources"], json!(["authorities"]));
+    blind[0]["verbs"] = json!(["get"]);
+    let grant = |rules: &Value| {
+        lab.write("rules", json!({"rules": rules}).to_string());
+        lab.kubectl("patch clusterrole/certwheel --type merge --patch-file rules");
+    };
+    // Rights are checked when a watch begins, so the open ones must end.
+    grant(&blind);
+    restart_api_server(&lab);
+    wait_for("admission", || lab.dry_run(&pod("new", json!({}), IDLE)).code == Some(0));
+
+    lab.apply(&object("Authority", "demo-unseen", QUICK));
+    lab.patch("authority/demo", json!({"spec": {"maxLifetime": "200d"}}));
+    let answers = [json!({"authority": "demo-unseen"}), json!({"lifetime": "100d"}), json!({"authority": "demo-none"})]
+        .map(|annotations| lab.dry_run(&pod("new", annotations, IDLE)));
+    let status = lab.get("authority/demo-unseen")["status"].take();
+    grant(&rules);
+    lab.kubectl("-n certwheel rollout restart deployment/certwheel");
+    lab.install("");
+
+    assert_eq!(status, Value::Null, "the controller saw the Authority");
+    let [unseen, changed, missing] = answers;
+    unseen.ok();
+    changed.ok();
+    missing.exits(1).says("there is no Authority");
 }
