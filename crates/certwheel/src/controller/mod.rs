@@ -72,13 +72,20 @@ pub async fn run(cluster: Arc<Cluster>, options: Options, mut signals: Signals) 
     }
     let mut lease = Lease::new(cluster.side_door(), options.lease_duration);
     let directory = Arc::new(Directory::new(cluster, options));
-    let work = async {
-        let _watches = directory.follow().await;
-        let _server = match listener.zip(serving) {
+    let start = async {
+        let watches = directory.follow().await;
+        let server = match listener.zip(serving) {
             Some((listener, serving)) => Some(pods::serve(directory.clone(), board.clone(), serving, listener).await),
             None => None,
         };
-        is_informed.store(true, Ordering::Relaxed);
+        (watches, server)
+    };
+    let (_watches, server) = tokio::select! {
+        started = start => started,
+        () = signals.stop() => return Ok(0),
+    };
+    is_informed.store(true, Ordering::Relaxed);
+    let work = async {
         loop {
             lease.acquire().await;
 
@@ -100,6 +107,9 @@ pub async fn run(cluster: Arc<Cluster>, options: Options, mut signals: Signals) 
         () = signals.stop() => {}
     }
     lease.release().await;
+    if let Some(server) = server {
+        server.stop().await;
+    }
     Ok(0)
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use certwheel_core::Problem;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use hyper::header::{AUTHORIZATION, CONNECTION, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
@@ -55,12 +55,22 @@ impl Server {
             tokio::spawn(async move {
                 let (_place, Ok(Ok(stream))) = (place, handshake.await) else { return };
                 let service =
-                    service_fn(|request| async { Ok::<_, Infallible>(respond(Box::pin(server.route(request)).await)) });
+                    service_fn(|request| async { Ok::<_, Infallible>(Box::pin(server.handle(request)).await) });
                 let mut http = http1::Builder::new();
                 http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEAD);
                 http.serve_connection(TokioIo::new(stream), service).await.ok();
             });
         }
+    }
+
+    async fn handle(&self, request: Request<Incoming>) -> Response<String> {
+        // A sidecar calls again by itself, so its calls hold up no stop.
+        let admission = (request.uri().path() == ADMIT).then(|| self.drain.begin_call());
+        let mut response = respond(self.route(request).await);
+        if admission.is_some_and(|call| call.is_last_on_its_connection()) {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
     }
 
     async fn route(&self, request: Request<Incoming>) -> Result<Value, Refusal> {

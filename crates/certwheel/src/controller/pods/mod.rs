@@ -2,6 +2,7 @@
 
 mod admission;
 mod caller;
+mod drain;
 mod listener;
 mod serving;
 mod signing;
@@ -17,6 +18,7 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
+use self::drain::Drain;
 pub use self::serving::Serving;
 use super::budget::Budget;
 use super::directory::Directory;
@@ -62,17 +64,29 @@ struct Server {
     pending: Semaphore,
     /// By the pod's uid.
     budgets: Mutex<BTreeMap<String, Budget>>,
+    drain: Drain,
+}
+
+/// The work ends when this is dropped.
+pub struct Running {
+    server: Arc<Server>,
+    _work: JoinSet<()>,
+}
+
+impl Running {
+    pub async fn stop(self) {
+        self.server.drain.finish().await;
+    }
 }
 
 type Refusal = (StatusCode, Problem);
 
-/// The work ends when the result is dropped.
 pub async fn serve(
     directory: Arc<Directory>,
     board: Arc<Board>,
     serving: Arc<Serving>,
     listener: TcpListener,
-) -> JoinSet<()> {
+) -> Running {
     let (cluster, namespace) = (directory.cluster.side_door(), directory.cluster.default_namespace());
     let object = Object::new(&Kind::SERVICE, namespace, NAME);
     let service = loop {
@@ -84,10 +98,16 @@ pub async fn serve(
     let ip = service.and_then(|service| Some(service["spec"]["clusterIP"].as_str()?.to_owned()));
     let address = Address { host: format!("{NAME}.{namespace}.svc"), ip };
     let mut work = serving.keep(&directory, board, &address.host);
-    let server =
-        Server { directory, cluster, address, pending: Semaphore::new(MAX_PENDING), budgets: Mutex::default() };
-    work.spawn(Arc::new(server).listen(listener, serving));
-    work
+    let server = Arc::new(Server {
+        directory,
+        cluster,
+        address,
+        pending: Semaphore::new(MAX_PENDING),
+        budgets: Mutex::default(),
+        drain: Drain::default(),
+    });
+    work.spawn(server.clone().listen(listener, serving));
+    Running { server, _work: work }
 }
 
 fn parse_json(text: &str) -> Result<Value, serde_json::Error> {

@@ -267,3 +267,29 @@ fn a_replica_whose_watch_is_behind_refuses_no_pod_for_it() {
     changed.ok();
     missing.exits(1).says("there is no Authority");
 }
+
+/// The API server keeps its connections to a pod that has left the Service, and repeats no admission call.
+#[test]
+fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
+    let mut lab = Lab::with_injection();
+    let _alone = lab.have_to_itself();
+    let replica = leader(&lab);
+    let address = lab.get(&format!("-n certwheel pod/{replica}"))["status"]["podIP"].take();
+    lab.write("head", "POST /admit HTTP/1.1\r\nhost: a\r\nexpect: 100-continue\r\ncontent-length: 2\r\n\r\n");
+    lab.write("call", format!("cat head body | openssl s_client -quiet -connect {}:8443", address.as_str().unwrap()));
+    lab.sh("mkfifo body").ok();
+    let mut call = lab.start("sh call");
+    call.wait_for_log("100 Continue");
+
+    signal(&lab, &replica, "TERM");
+    wait_for("it to give up the Lease", || {
+        !lab.get("-n certwheel lease/certwheel")["spec"]["holderIdentity"].to_string().contains(&replica)
+    });
+    lab.write("body", "{}");
+    call.wait();
+    lab.kubectl(&format!("-n certwheel delete pod {replica}"));
+    lab.install("");
+
+    let answer = call.log();
+    assert!(answer.contains("400 Bad Request") && answer.contains("connection: close"), "{answer}");
+}
