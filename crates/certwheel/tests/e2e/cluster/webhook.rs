@@ -1,5 +1,6 @@
 //! A fail-closed webhook of two pods, under constant admission calls.
 
+use certwheel_core::pki::Cert;
 use certwheel_core::time::DAY;
 use serde_json::{Value, json};
 
@@ -126,33 +127,62 @@ fn pods_that_never_reload_are_named_and_one_restart_cures_them() {
     assert_eq!(lab.get("deployment/hook")["metadata"]["generation"], 2);
 }
 
+/// Returns the new leaf, which is its own root.
+fn renew_self_signed(lab: &Lab, secret: &str) -> Cert {
+    let names = format!("subjectAltName=DNS:hook.{}.svc", lab.name);
+    lab.sh(&format!("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=hook -addext {names} -keyout key -out crt && openssl rsa -traditional -in key -out key")).ok();
+    lab.write_secret(
+        secret,
+        &[("tls.crt", lab.read("crt")), ("tls.key", lab.read("key")), ("ca.crt", lab.read("crt"))],
+    );
+    lab.certificates("crt").remove(0)
+}
+
+#[test]
+fn a_mounted_copy_fails_no_call_when_a_self_signed_issuer_renews_with_certwheel_away() {
+    let lab = Lab::from_example("webhook");
+    lab.edit("certwheel.yaml", "name: hook-tls}}", "name: issued}}");
+    let store = format!("    store: [{{secret: {{namespace: {}, name: hook-tls}}}}]\n", lab.name);
+    lab.write("certwheel.yaml", lab.read("certwheel.yaml") + &store);
+    renew_self_signed(&lab, "issued");
+    lab.grant();
+    let (mut keeper, traffic) = (lab.keeper(), lab.admission_traffic());
+    lab.wait_until_well();
+    for round in 0..3 {
+        keeper.stop();
+        let leaf = renew_self_signed(&lab, "issued");
+        lab.kubectl(&format!("annotate pods --all --overwrite sync={round}"));
+        traffic.wait_for_more(20);
+        keeper = lab.keeper();
+        wait_for("the old root to go", || lab.bundles(WEBHOOK) == [[leaf.clone()]]);
+        traffic.wait_for_more(20);
+    }
+    traffic.assert_none_failed(120);
+}
+
 #[test]
 fn a_webhook_on_the_library_follows_a_self_signed_issuer_with_no_restart() {
     let lab = Lab::from_example("webhook");
-    let renew = || {
-        let names = format!("subjectAltName=DNS:hook.{}.svc", lab.name);
-        lab.sh(&format!("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=hook -addext {names} -keyout key -out crt && openssl rsa -traditional -in key -out key")).ok();
-        lab.write_secret(
-            "hook-tls",
-            &[("tls.crt", lab.read("crt")), ("tls.key", lab.read("key")), ("ca.crt", lab.read("crt"))],
-        );
-        (lab.certificates("crt"), lab.get("secret/hook-tls"))
-    };
-    renew();
+    renew_self_signed(&lab, "hook-tls");
     lab.grant();
-    let (_keeper, traffic) = (lab.keeper(), lab.admission_traffic());
+    let _keeper = lab.keeper();
+    lab.kubectl("rollout status deployment/hook --timeout 2m");
     lab.wait_until_well();
     for _ in 0..3 {
-        let (leaf, secret) = renew();
-        wait_for("the old root to go", || lab.bundles(WEBHOOK) == [leaf.clone()]);
+        let (leaf, secret) = (renew_self_signed(&lab, "hook-tls"), lab.get("secret/hook-tls"));
+        // Until then nothing holds the kubelet back, since the pods mount the issuer's own Secret.
+        wait_for("the new root", || lab.bundles(WEBHOOK)[0].contains(&leaf));
+        let traffic = lab.admission_traffic();
+        wait_for("the old root to go", || lab.bundles(WEBHOOK) == [[leaf.clone()]]);
         let status = lab.ask("status --json").ok().json()["certificates"][0].take();
-        assert_eq!((&status["proof"], &status["fingerprint"]), (&json!("verified"), &json!(leaf[0].fingerprint())));
+        assert_eq!((&status["proof"], &status["fingerprint"]), (&json!("verified"), &json!(leaf.fingerprint())));
         assert_eq!(lab.get("secret/hook-tls"), secret);
-        traffic.wait_for_more(20);
+        traffic.assert_none_failed(20);
     }
+    let traffic = lab.admission_traffic();
     lab.write_secret("hook-tls", &[("tls.crt", "junk".into()), ("tls.key", lab.read("key"))]);
     lab.wait_for_fault("hook-tls: tls.crt: ");
-    traffic.assert_none_failed(60);
+    traffic.assert_none_failed(20);
     assert_eq!(lab.kubectl("get pods -o jsonpath={..restartCount}").stdout, "0 0");
     let forbidden = format!(
         "kubectl -n {}-guarded create configmap a --dry-run=client -o yaml | kubectl label --local -f - forbidden=1 -o yaml | kubectl create -f -",
