@@ -148,7 +148,9 @@ pub async fn run(args: Args) -> Outcome {
 impl Drill<'_> {
     async fn rotate(&self, records: &[Found], authority: Option<&Ca>) -> Result<(), Problem> {
         let watch = async {
-            let mut seen: Vec<Record> = records.iter().map(|found| found.record.clone()).collect();
+            // A fault from before the drill is news too: it may be why nothing happens.
+            let mut seen: Vec<Record> =
+                records.iter().map(|found| Record { faults: Vec::new(), ..found.record.clone() }).collect();
             loop {
                 for (found, before) in records.iter().zip(&mut seen) {
                     let record = through_outages(self.deadline, async || found.reread().await).await?;

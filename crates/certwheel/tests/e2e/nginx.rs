@@ -158,6 +158,17 @@ fn a_drill_reports_its_handshakes_and_a_timeline() {
 }
 
 #[test]
+fn a_drill_names_a_fault_that_was_there_before_it() {
+    let site = Site::from_example("nginx");
+    site.once().ok();
+    let _nginx = site.nginx();
+    site.sh("rm -r $STATE_DIRECTORY").ok();
+    let _daemon = site.start("certwheel run --config certwheel.yaml");
+    wait_for("the fault in the record", || site.certwheel("status").has("the CA is missing"));
+    site.start("certwheel drill").wait_for_log("the CA is missing");
+}
+
+#[test]
 fn a_drill_fails_when_a_reload_drops_connections() {
     let site = Site::from_example("nginx");
     site.edit(
