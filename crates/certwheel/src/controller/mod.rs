@@ -19,6 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use certwheel_core::time::parse_duration;
+use futures_util::future::OptionFuture;
 use tracing::{info, warn};
 
 use self::directory::Directory;
@@ -106,10 +107,7 @@ pub async fn run(cluster: Arc<Cluster>, options: Options, mut signals: Signals) 
         () = work => {}
         () = signals.stop() => {}
     }
-    lease.release().await;
-    if let Some(server) = server {
-        server.stop().await;
-    }
+    tokio::join!(OptionFuture::from(server.map(pods::Running::stop)), lease.release());
     Ok(0)
 }
 

@@ -1,4 +1,4 @@
-//! Stopping with no failed admission call. The API server keeps its connections to a pod that has
+//! Stopping with no admission call cut off. The API server keeps its connections to a pod that has
 //! left the Service, and refuses the object if one of them breaks during a call.
 
 use std::time::Duration;
@@ -34,5 +34,28 @@ impl Drain {
 impl Call {
     pub fn is_last_on_its_connection(&self) -> bool {
         *self.0.borrow()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::time::Instant;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn it_waits_for_the_calls_in_hand_up_to_its_limit() {
+        for (call_seconds, drain_seconds) in [(0, 1), (5, 5), (60, 11)] {
+            let (drain, began) = (Drain::default(), Instant::now());
+            let call = drain.begin_call();
+            assert!(!call.is_last_on_its_connection());
+            tokio::spawn(async move {
+                sleep(Duration::from_secs(call_seconds)).await;
+                drop(call);
+            });
+            drain.finish().await;
+            assert_eq!(began.elapsed().as_secs(), drain_seconds);
+            assert!(drain.begin_call().is_last_on_its_connection());
+        }
     }
 }

@@ -64,7 +64,8 @@ impl Server {
     }
 
     async fn handle(&self, request: Request<Incoming>) -> Response<String> {
-        // A sidecar calls again by itself, so its calls hold up no stop.
+        // A sidecar calls again by itself, so its calls hold up no stop. The runtime has one thread,
+        // so the answer is written before a drain sees that the call has ended.
         let admission = (request.uri().path() == ADMIT).then(|| self.drain.begin_call());
         let mut response = respond(self.route(request).await);
         if admission.is_some_and(|call| call.is_last_on_its_connection()) {
