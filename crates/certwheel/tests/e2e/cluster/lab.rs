@@ -232,15 +232,19 @@ impl Lab {
         Client::for_api(API_SERVER, &home().join("pki"), path, body)
     }
 
-    /// One admission call for each call, once the example's webhook answers.
     pub fn admission_traffic(&self) -> Traffic {
+        self.admission_client().keep_calling()
+    }
+
+    /// One admission call for each call, once the example's webhook answers.
+    pub fn admission_client(&self) -> Client {
         let path = format!("/api/v1/namespaces/{}-guarded/configmaps?dryRun=All", self.name);
         let client = self.api_client(&path, r#"{"metadata": {"name": "a"}}"#);
         self.kubectl("rollout status deployment/hook --timeout 2m");
         wait_for("the webhook to answer", || (0..10).all(|_| client.call().is_ok()));
         // A kept connection would hide a wrong certificate.
         self.sh("curl -ski -d '{}' https://$(kubectl get service hook -o jsonpath={.spec.clusterIP}) | grep -i 'connection: close'").ok();
-        client.keep_calling()
+        client
     }
 
     /// What the account `certwheel` has asked of the API server, from its audit log.

@@ -165,21 +165,20 @@ fn a_webhook_on_the_library_follows_a_self_signed_issuer_with_no_restart() {
     let lab = Lab::from_example("webhook");
     renew_self_signed(&lab, "hook-tls");
     lab.grant();
-    let _keeper = lab.keeper();
-    lab.kubectl("rollout status deployment/hook --timeout 2m");
+    let (_keeper, client) = (lab.keeper(), lab.admission_client());
     lab.wait_until_well();
     for _ in 0..3 {
         let (leaf, secret) = (renew_self_signed(&lab, "hook-tls"), lab.get("secret/hook-tls"));
         // Until then nothing holds the kubelet back, since the pods mount the issuer's own Secret.
         wait_for("the new root", || lab.bundles(WEBHOOK)[0].contains(&leaf));
-        let traffic = lab.admission_traffic();
+        let traffic = client.keep_calling();
         wait_for("the old root to go", || lab.bundles(WEBHOOK) == [[leaf.clone()]]);
         let status = lab.ask("status --json").ok().json()["certificates"][0].take();
         assert_eq!((&status["proof"], &status["fingerprint"]), (&json!("verified"), &json!(leaf.fingerprint())));
         assert_eq!(lab.get("secret/hook-tls"), secret);
         traffic.assert_none_failed(20);
     }
-    let traffic = lab.admission_traffic();
+    let traffic = client.keep_calling();
     lab.write_secret("hook-tls", &[("tls.crt", "junk".into()), ("tls.key", lab.read("key"))]);
     lab.wait_for_fault("hook-tls: tls.crt: ");
     traffic.assert_none_failed(20);
