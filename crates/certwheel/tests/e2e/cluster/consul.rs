@@ -138,9 +138,11 @@ fn it_exits_cleanly_on_signals_even_with_nothing_to_do() {
         });
         manager.signal(signal);
         assert!(manager.wait().success());
-        let last: Value = serde_json::from_str(manager.log().lines().last().unwrap()).unwrap();
+        // A pass that has begun may still log after it.
+        let lines: Vec<Value> = manager.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let stop = lines.iter().find(|line| line["event"] == "stopping").unwrap();
         assert_eq!(
-            (&last["@message"], &last["@level"]),
+            (&stop["@message"], &stop["@level"]),
             (&json!(format!("{name} received, shutting down")), &json!("info"))
         );
         lab.write("config.json", "null");
