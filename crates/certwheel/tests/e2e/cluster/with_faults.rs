@@ -113,8 +113,7 @@ fn r20_r22_no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_
         let (calls, failures) = one.failed_calls();
         assert!(failures.is_empty() && calls >= 100, "of {calls} calls these failed: {failures:?}");
         // Calls fail while there is no API server, and until it finds the Service again. Those reach no handshake.
-        let is_unreached =
-            |failure: &str| [r#"\"hook\" not found"#, "no route to host"].iter().any(|text| failure.contains(text));
+        let is_unreached = |failure: &str| failure.contains(r#"\"hook\" not found"#);
         let is_the_webhooks = |failure: &&String| failure.contains("webhook") && !is_unreached(failure);
         assert_eq!(one.admissions.tally().failures.iter().find(is_the_webhooks), None);
     }
@@ -292,4 +291,12 @@ fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
 
     let answer = call.log();
     assert!(answer.contains("400 Bad Request") && answer.contains("connection: close"), "{answer}");
+}
+
+#[test]
+fn the_lab_keeps_no_trace_of_a_packet_that_no_service_forwards() {
+    // The API server's Service has no port 1.
+    let lab = Lab::new();
+    lab.sh("curl -sS --connect-timeout 0.2 http://10.96.0.1:1").says("(28)");
+    lab.sh("conntrack --dump --proto tcp --orig-dst 10.96.0.1 --dport 1").ok().says(" 0 flow entries");
 }
