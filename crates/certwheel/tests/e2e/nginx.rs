@@ -164,7 +164,7 @@ fn a_drill_names_a_fault_that_was_there_before_it() {
     let _nginx = site.nginx();
     site.sh("rm -r $STATE_DIRECTORY").ok();
     let _daemon = site.start("certwheel run --config certwheel.yaml");
-    wait_for("the fault in the record", || site.certwheel("status").has("the CA is missing"));
+    site.wait_for_fault("the CA is missing");
     site.start("certwheel drill").wait_for_log("the CA is missing");
 }
 

@@ -141,8 +141,9 @@ impl Site {
     }
 
     /// The first certificate of `status --json`.
+    /// Null until there is a record, so that it can be waited on.
     pub fn status(&self) -> Value {
-        self.certwheel("status --json").json()["certificates"][0].take()
+        self.certwheel("status --json").json()["certificates"][0].clone()
     }
 
     #[track_caller]
