@@ -15,7 +15,10 @@ impl Failure {
     }
 
     pub fn with_code(code: u8, problem: Problem) -> Self {
-        Self { code, faults: problem.into() }
+        Self {
+            code,
+            faults: problem.into(),
+        }
     }
 }
 

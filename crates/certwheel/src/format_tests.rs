@@ -15,7 +15,10 @@ use crate::inject::sidecar::Orders;
 use crate::state::{decode_record, encode_record};
 
 fn fixture(name: &str) -> Value {
-    let path = format!("{}/tests/e2e/fixtures/v1/{name}.json", env!("CARGO_MANIFEST_DIR"));
+    let path = format!(
+        "{}/tests/e2e/fixtures/v1/{name}.json",
+        env!("CARGO_MANIFEST_DIR")
+    );
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
 }
 
@@ -23,8 +26,13 @@ fn fixture(name: &str) -> Value {
 #[track_caller]
 fn assert_kept(before: &Value, after: &Value) {
     match before {
-        Value::Object(fields) => fields.iter().for_each(|(key, value)| assert_kept(value, &after[key])),
-        Value::Array(items) => items.iter().enumerate().for_each(|(index, item)| assert_kept(item, &after[index])),
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(key, value)| assert_kept(value, &after[key])),
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(index, item)| assert_kept(item, &after[index])),
         _ => assert_eq!(before, after),
     }
 }
@@ -40,7 +48,10 @@ fn reopen<T: Serialize + DeserializeOwned>(stored: &Value) -> T {
 fn a_record_loses_no_field_and_no_word() {
     let (stored, words) = (fixture("full-record"), fixture("words"));
     let record = decode_record(stored.to_string().as_bytes(), "the fixture").unwrap();
-    assert_kept(&stored, &serde_json::from_slice(&encode_record(&record).unwrap()).unwrap());
+    assert_kept(
+        &stored,
+        &serde_json::from_slice(&encode_record(&record).unwrap()).unwrap(),
+    );
     reopen::<Vec<Reason>>(&words["reasons"]);
     reopen::<Vec<Verdict>>(&words["verdicts"]);
     reopen::<Vec<Proof>>(&words["proofs"]);
@@ -50,8 +61,15 @@ fn a_record_loses_no_field_and_no_word() {
 #[test]
 fn a_running_pod_is_still_understood_and_answered() {
     let sidecar = fixture("sidecar");
-    assert!(Settings::read(reopen::<Orders>(&sidecar["orders"]).annotations).unwrap().signals());
-    assert_eq!((&sidecar["audience"], &sidecar["routes"]), (&json!(AUDIENCE), &json!([REPORT, WAIT, SIGN])));
+    assert!(
+        Settings::read(reopen::<Orders>(&sidecar["orders"]).annotations)
+            .unwrap()
+            .signals()
+    );
+    assert_eq!(
+        (&sidecar["audience"], &sidecar["routes"]),
+        (&json!(AUDIENCE), &json!([REPORT, WAIT, SIGN]))
+    );
     reopen::<Question>(&sidecar["question"]);
     reopen::<Vec<Answer>>(&sidecar["answers"]);
     reopen::<Problem>(&sidecar["refusal"]);

@@ -30,6 +30,8 @@ mod trust;
 mod verify;
 
 fn main() -> std::process::ExitCode {
-    rustls::crypto::aws_lc_rs::default_provider().install_default().ok();
+    rustls::crypto::aws_lc_rs::default_provider()
+        .install_default()
+        .ok();
     cli::main().into()
 }

@@ -62,33 +62,66 @@ impl Facts {
                     .cloned()
                     .or_else(|| self.stored_set(record, &issuing.roots))
                     .filter(|set| set.window().contains(now));
-                (Some(issuing), Ok(set.map_or(Offer::OnRequest, |set| Offer::Supplied { set, renewable: true })))
+                (
+                    Some(issuing),
+                    Ok(set.map_or(Offer::OnRequest, |set| Offer::Supplied {
+                        set,
+                        renewable: true,
+                    })),
+                )
             }
             other => (None, other),
         };
     }
 
     fn stored_set(&self, record: &Record, roots: &[Cert]) -> Option<CertSet> {
-        let issued = |pair: &Pair| record.issued.as_ref().filter(|issued| issued.leaf == pair.leaf().fingerprint());
-        let is_recorded =
-            |pair: &Pair| record.stored.as_ref().is_some_and(|stored| stored.leaf == pair.leaf().fingerprint());
-        let held = self.stores.iter().flatten().filter_map(|held| Some((held, held.pair.as_ref()?)));
+        let issued = |pair: &Pair| {
+            record
+                .issued
+                .as_ref()
+                .filter(|issued| issued.leaf == pair.leaf().fingerprint())
+        };
+        let is_recorded = |pair: &Pair| {
+            record
+                .stored
+                .as_ref()
+                .is_some_and(|stored| stored.leaf == pair.leaf().fingerprint())
+        };
+        let held = self
+            .stores
+            .iter()
+            .flatten()
+            .filter_map(|held| Some((held, held.pair.as_ref()?)));
         let (held, pair) = held
-            .filter(|(held, pair)| held.is_credential || is_recorded(pair) || issued(pair).is_some())
+            .filter(|(held, pair)| {
+                held.is_credential || is_recorded(pair) || issued(pair).is_some()
+            })
             .max_by_key(|(_, pair)| issued(pair).is_some())?;
-        let (stored, claimed) =
-            (held.bundle.iter().flatten(), record.claims.iter().filter_map(|claim| claim.certificate.as_ref()));
+        let (stored, claimed) = (
+            held.bundle.iter().flatten(),
+            record
+                .claims
+                .iter()
+                .filter_map(|claim| claim.certificate.as_ref()),
+        );
         let bundle: Vec<Cert> = match issued(pair) {
             _ if !roots.is_empty() => roots.into(),
             Some(issued) if issued.order.is_some() => {
                 let find = |wanted: &Fingerprint| {
-                    stored.clone().chain(claimed.clone()).find(|root| root.fingerprint() == *wanted).cloned()
+                    stored
+                        .clone()
+                        .chain(claimed.clone())
+                        .find(|root| root.fingerprint() == *wanted)
+                        .cloned()
                 };
                 issued.roots.iter().filter_map(find).collect()
             }
             _ => stored.cloned().collect(),
         };
-        Some(CertSet { pair: pair.clone(), bundle })
+        Some(CertSet {
+            pair: pair.clone(),
+            bundle,
+        })
     }
 }
 
@@ -109,7 +142,10 @@ pub enum Trusted {
 impl Trusted {
     /// A bundle that may serve others too.
     pub fn shared(held: Vec<Fingerprint>) -> Self {
-        Self::Roots { held, found: Vec::new() }
+        Self::Roots {
+            held,
+            found: Vec::new(),
+        }
     }
 
     pub fn lacks(&self, root: &Fingerprint) -> bool {
@@ -121,7 +157,11 @@ impl Trusted {
     }
 
     pub fn found(&self) -> &[Cert] {
-        if let Self::Roots { found, .. } = self { found } else { &[] }
+        if let Self::Roots { found, .. } = self {
+            found
+        } else {
+            &[]
+        }
     }
 }
 
@@ -186,7 +226,13 @@ impl Offer {
 impl Issuing {
     /// Stands for asking this issuer for this.
     pub fn order(&self, request: &Request) -> Fingerprint {
-        let Request { names, subject, usages, key_type, lifetime } = request;
+        let Request {
+            names,
+            subject,
+            usages,
+            key_type,
+            lifetime,
+        } = request;
         let settings = format!(
             "{} {subject} {} {} {} {}",
             self.id,

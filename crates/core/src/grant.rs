@@ -15,7 +15,13 @@ pub const DEFAULT_PATTERNS: [&str; 4] = [
     "{podIP}",
     "spiffe://{clusterDomain}/ns/{namespace}/sa/{serviceAccount}",
 ];
-const PLACEHOLDERS: [&str; 5] = ["{namespace}", "{clusterDomain}", "{serviceAccount}", "{pod}", "{podIP}"];
+const PLACEHOLDERS: [&str; 5] = [
+    "{namespace}",
+    "{clusterDomain}",
+    "{serviceAccount}",
+    "{pod}",
+    "{podIP}",
+];
 
 /// Who asks. A pattern with a placeholder that the holder lacks grants nothing.
 #[derive(Clone, Copy, Default)]
@@ -32,31 +38,63 @@ pub struct Holder<'a> {
 impl Holder<'_> {
     /// `None` if `text` has a placeholder with no value.
     pub fn expand(&self, text: &str) -> Option<String> {
-        let values = [Some(self.namespace), Some(self.cluster_domain), self.service_account, self.pod, self.pod_ip];
-        PLACEHOLDERS.into_iter().zip(values).try_fold(text.trim().to_owned(), |text, (placeholder, value)| {
-            if text.contains(placeholder) { Some(text.replace(placeholder, value?)) } else { Some(text) }
-        })
+        let values = [
+            Some(self.namespace),
+            Some(self.cluster_domain),
+            self.service_account,
+            self.pod,
+            self.pod_ip,
+        ];
+        PLACEHOLDERS.into_iter().zip(values).try_fold(
+            text.trim().to_owned(),
+            |text, (placeholder, value)| {
+                if text.contains(placeholder) {
+                    Some(text.replace(placeholder, value?))
+                } else {
+                    Some(text)
+                }
+            },
+        )
     }
 
     pub fn may_have(&self, name: &Name, patterns: &[String]) -> Result<(), Problem> {
         let shown = quote(&name.to_string());
         if self.is_api_server(name) {
-            return Err(Problem::new(format!("{shown} is a name of the API server"), "leave it out"));
+            return Err(Problem::new(
+                format!("{shown} is a name of the API server"),
+                "leave it out",
+            ));
         }
-        let granted: Vec<String> = patterns.iter().filter_map(|pattern| self.expand(pattern)).collect();
+        let granted: Vec<String> = patterns
+            .iter()
+            .filter_map(|pattern| self.expand(pattern))
+            .collect();
         if granted.iter().any(|pattern| matches(pattern, name)) {
             return Ok(());
         }
-        let choices = if granted.is_empty() { "(nothing)".into() } else { granted[..granted.len().min(8)].join(", ") };
+        let choices = if granted.is_empty() {
+            "(nothing)".into()
+        } else {
+            granted[..granted.len().min(8)].join(", ")
+        };
         Err(Problem::new(
             format!("the name {shown} is not allowed"),
-            format!("use a name like {choices}, or have it added to the Authority's `allowedNames`"),
+            format!(
+                "use a name like {choices}, or have it added to the Authority's `allowedNames`"
+            ),
         ))
     }
 
     fn is_api_server(&self, name: &Name) -> bool {
         let full = format!("kubernetes.default.svc.{}", self.cluster_domain);
-        ["kubernetes", "kubernetes.default", "kubernetes.default.svc", &full].iter().any(|host| name.covers(host))
+        [
+            "kubernetes",
+            "kubernetes.default",
+            "kubernetes.default.svc",
+            &full,
+        ]
+        .iter()
+        .any(|host| name.covers(host))
             || matches!(name, Name::Ip(address) if Some(address.to_canonical()) == self.api_server)
     }
 }
@@ -92,16 +130,24 @@ pub fn check_pattern(pattern: &str) -> Result<(), Problem> {
 fn matches(pattern: &str, name: &Name) -> bool {
     let is_uri = pattern.contains("://");
     match name {
-        Name::Ip(address) => range(pattern).is_some_and(|(network, bits)| is_within(*address, network, bits)),
-        Name::Dns(host) => !pattern.contains([':', '/', '@']) && matches_parts(&pattern.to_lowercase(), host, '.'),
-        Name::Email(address) => {
-            pattern.split_once('@').zip(address.split_once('@')).is_some_and(|((wanted, domain), (mailbox, host))| {
-                !is_uri && (wanted == "*" || wanted == mailbox) && matches_parts(&domain.to_lowercase(), host, '.')
-            })
+        Name::Ip(address) => {
+            range(pattern).is_some_and(|(network, bits)| is_within(*address, network, bits))
         }
+        Name::Dns(host) => {
+            !pattern.contains([':', '/', '@']) && matches_parts(&pattern.to_lowercase(), host, '.')
+        }
+        Name::Email(address) => pattern
+            .split_once('@')
+            .zip(address.split_once('@'))
+            .is_some_and(|((wanted, domain), (mailbox, host))| {
+                !is_uri
+                    && (wanted == "*" || wanted == mailbox)
+                    && matches_parts(&domain.to_lowercase(), host, '.')
+            }),
         // Readers that normalise these would see another path than the one that was checked.
         Name::Uri(uri)
-            if uri.contains(['?', '#', '%', '@']) || uri.split('/').any(|part| matches!(part, "." | "..")) =>
+            if uri.contains(['?', '#', '%', '@'])
+                || uri.split('/').any(|part| matches!(part, "." | "..")) =>
         {
             pattern == uri
         }
@@ -128,10 +174,16 @@ fn matches_parts(pattern: &str, text: &str, separator: char) -> bool {
 }
 
 fn range(pattern: &str) -> Option<(IpAddr, u32)> {
-    let (address, bits) = pattern.split_once('/').map_or((pattern, None), |(address, bits)| (address, Some(bits)));
+    let (address, bits) = pattern
+        .split_once('/')
+        .map_or((pattern, None), |(address, bits)| (address, Some(bits)));
     let address: IpAddr = address.parse().ok()?;
     let width: u32 = if address.is_ipv4() { 32 } else { 128 };
-    Some((address, bits.map_or(Some(width), |bits| bits.parse().ok()).filter(|bits| *bits <= width)?))
+    Some((
+        address,
+        bits.map_or(Some(width), |bits| bits.parse().ok())
+            .filter(|bits| *bits <= width)?,
+    ))
 }
 
 fn is_within(address: IpAddr, network: IpAddr, bits: u32) -> bool {
@@ -147,22 +199,42 @@ mod tests {
     use super::*;
 
     fn grants(holder: Holder<'_>, patterns: &[&str], name: &str) -> bool {
-        patterns.iter().for_each(|pattern| check_pattern(pattern).unwrap());
-        holder.may_have(&name.parse().unwrap(), &patterns.iter().map(ToString::to_string).collect::<Vec<_>>()).is_ok()
+        patterns
+            .iter()
+            .for_each(|pattern| check_pattern(pattern).unwrap());
+        holder
+            .may_have(
+                &name.parse().unwrap(),
+                &patterns.iter().map(ToString::to_string).collect::<Vec<_>>(),
+            )
+            .is_ok()
     }
 
     fn tenant(namespace: &str) -> Holder<'_> {
-        Holder { namespace, cluster_domain: "cluster.local", api_server: "10.96.0.1".parse().ok(), ..Holder::default() }
+        Holder {
+            namespace,
+            cluster_domain: "cluster.local",
+            api_server: "10.96.0.1".parse().ok(),
+            ..Holder::default()
+        }
     }
 
     #[test]
     fn the_default_grants_a_namespace_its_own_names_only() {
-        let pod = Holder { service_account: Some("web"), pod_ip: Some("10.0.0.7"), ..tenant("a") };
+        let pod = Holder {
+            service_account: Some("web"),
+            pod_ip: Some("10.0.0.7"),
+            ..tenant("a")
+        };
         for name in ["web.a.svc", "WEB-0.web.a.svc.cluster.local", "*.a.svc"] {
             assert!(grants(tenant("a"), &DEFAULT_PATTERNS, name), "{name}");
         }
         for name in ["10.0.0.7", "spiffe://cluster.local/ns/a/sa/web"] {
-            assert!(grants(pod, &DEFAULT_PATTERNS, name) && !grants(tenant("a"), &DEFAULT_PATTERNS, name), "{name}");
+            assert!(
+                grants(pod, &DEFAULT_PATTERNS, name)
+                    && !grants(tenant("a"), &DEFAULT_PATTERNS, name),
+                "{name}"
+            );
         }
         let others = "a.svc *.svc web.b.svc web.ba.svc web.a.svc.b.svc web.a web 10.0.0.8 x@web.a.svc \
                       https://web.a.svc spiffe://cluster.local/ns/a/sa/db spiffe://cluster.local/ns/a/sa/web/x";
@@ -179,7 +251,11 @@ mod tests {
         for name in names.split_whitespace() {
             assert!(!grants(tenant("default"), &everything, name), "{name}");
         }
-        assert!(["web.default.svc", "10.96.0.2"].iter().all(|name| grants(tenant("default"), &everything, name)));
+        assert!(["web.default.svc", "10.96.0.2"].iter().all(|name| grants(
+            tenant("default"),
+            &everything,
+            name
+        )));
     }
 
     #[test]
@@ -189,11 +265,25 @@ mod tests {
             ("**.example.test", "a.b.example.test", "example.test"),
             ("10.1.0.0/17", "10.1.127.1", "10.1.128.1"),
             ("*@example.test", "ops@example.test", "ops@a.example.test"),
-            ("spiffe://td/ns/{namespace}/**", "spiffe://td/ns/a/x/y", "spiffe://td/ns/a/../b/x"),
+            (
+                "spiffe://td/ns/{namespace}/**",
+                "spiffe://td/ns/a/x/y",
+                "spiffe://td/ns/a/../b/x",
+            ),
         ] {
-            assert!(grants(tenant("a"), &[pattern], yes) && !grants(tenant("a"), &[pattern], no), "{pattern}");
+            assert!(
+                grants(tenant("a"), &[pattern], yes) && !grants(tenant("a"), &[pattern], no),
+                "{pattern}"
+            );
         }
-        for pattern in ["", "web-*.test", "{namspace}.svc", "10.0.0.0/33", "a b", "bücher.test"] {
+        for pattern in [
+            "",
+            "web-*.test",
+            "{namspace}.svc",
+            "10.0.0.0/33",
+            "a b",
+            "bücher.test",
+        ] {
             assert!(check_pattern(pattern).is_err(), "{pattern}");
         }
     }

@@ -57,52 +57,102 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
     let mut findings: Vec<Finding> = record
         .faults
         .iter()
-        .map(|fault| Finding { stage: fault.part.stage(), problem: fault.problem.clone() })
+        .map(|fault| Finding {
+            stage: fault.part.stage(),
+            problem: fault.problem.clone(),
+        })
         .collect();
     let is_failing = !findings.is_empty();
     let mut find = |stage: &'static str, cause: String, fix: &str| {
-        findings.push(Finding { stage, problem: Problem::new(cause, fix) })
+        findings.push(Finding {
+            stage,
+            problem: Problem::new(cause, fix),
+        })
     };
-    let check_keeper = format!("check that {} is running, and read its log", record.about.keeper_title());
+    let check_keeper = format!(
+        "check that {} is running, and read its log",
+        record.about.keeper_title()
+    );
     let how_to_renew = match record.about.renewable {
         _ if is_failing => "mend the fault above",
         true if record.about.generation.is_some() => &check_keeper,
         true => "start its `certwheel run` again, or drop it with `certwheel forget`",
-        false => &format!("renew it at its source, and check that {} is running", record.about.keeper_title()),
+        false => &format!(
+            "renew it at its source, and check that {} is running",
+            record.about.keeper_title()
+        ),
     };
-    let lagging = record.serving.as_ref().map(|serving| serving.lagging.join(", and ")).unwrap_or_default();
-    let awaiting = record.pending.as_ref().and_then(|pending| pending.awaiting.as_ref());
-    awaiting.iter().for_each(|what| find("source", format!("waiting for {what}"), "see to that, or wait"));
+    let lagging = record
+        .serving
+        .as_ref()
+        .map(|serving| serving.lagging.join(", and "))
+        .unwrap_or_default();
+    let awaiting = record
+        .pending
+        .as_ref()
+        .and_then(|pending| pending.awaiting.as_ref());
+    awaiting.iter().for_each(|what| {
+        find(
+            "source",
+            format!("waiting for {what}"),
+            "see to that, or wait",
+        )
+    });
     let condition = match &record.stored {
         None => {
             if !is_failing && awaiting.is_none() {
-                find("store", "no certificate has been stored yet".into(), &check_keeper);
+                find(
+                    "store",
+                    "no certificate has been stored yet".into(),
+                    &check_keeper,
+                );
             }
             Condition::Missing
         }
         Some(stored) if now >= stored.not_after => {
-            find("source", format!("it expired {}", relative(stored.not_after, now)), how_to_renew);
+            find(
+                "source",
+                format!("it expired {}", relative(stored.not_after, now)),
+                how_to_renew,
+            );
             Condition::Expired
         }
         Some(_) if record.verdict() == Some(Verdict::Stale) => {
             if !is_failing {
-                find("verify", lagging, "if this lasts, check that the reload reaches the server");
+                find(
+                    "verify",
+                    lagging,
+                    "if this lasts, check that the reload reaches the server",
+                );
             }
             Condition::Stale
         }
         Some(_) if is_failing => Condition::Failing,
         Some(_) if awaiting.is_some() => Condition::Rotating,
         Some(stored) => {
-            let grace = (stored.not_after.duration_since(stored.issued_at) / 10).clamp(SECOND, MINUTE * 60);
+            let grace =
+                (stored.not_after.duration_since(stored.issued_at) / 10).clamp(SECOND, MINUTE * 60);
             let unreachable = record.verdict() == Some(Verdict::Unreachable);
             match stored.renew_at.filter(|due| now > due.plus(grace)) {
                 Some(due) => {
-                    find("source", format!("its renewal was due {}", relative(due, now)), how_to_renew);
+                    find(
+                        "source",
+                        format!("its renewal was due {}", relative(due, now)),
+                        how_to_renew,
+                    );
                     Condition::Overdue
                 }
                 None if unreachable => {
-                    find("verify", lagging, "start the server, or correct the address");
-                    if record.application_seen { Condition::Failing } else { Condition::Waiting }
+                    find(
+                        "verify",
+                        lagging,
+                        "start the server, or correct the address",
+                    );
+                    if record.application_seen {
+                        Condition::Failing
+                    } else {
+                        Condition::Waiting
+                    }
                 }
                 None if record.verdict() == Some(Verdict::Verified) => Condition::Ok,
                 None if !record.about.verify.is_empty() => Condition::Rotating,
@@ -112,7 +162,10 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
             }
         }
     };
-    Health { condition, findings }
+    Health {
+        condition,
+        findings,
+    }
 }
 
 impl Health {

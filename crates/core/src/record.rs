@@ -203,7 +203,9 @@ pub enum Part {
 }
 
 impl Part {
-    pub const STAGES: [&'static str; 7] = ["state", "source", "trust", "store", "reload", "verify", "escalate"];
+    pub const STAGES: [&'static str; 7] = [
+        "state", "source", "trust", "store", "reload", "verify", "escalate",
+    ];
 
     pub fn stage(self) -> &'static str {
         Self::STAGES[match self {
@@ -235,7 +237,13 @@ impl Record {
         self.stored.as_ref().map(|stored| match self.verdict() {
             Some(Verdict::Verified) => Proof::Verified,
             None if stored.is_tried && self.about.verify.is_empty() => Proof::Verified,
-            _ if self.delivery.as_ref().is_some_and(|delivery| delivery.acknowledged) => Proof::Acknowledged,
+            _ if self
+                .delivery
+                .as_ref()
+                .is_some_and(|delivery| delivery.acknowledged) =>
+            {
+                Proof::Acknowledged
+            }
             _ => Proof::Assumed,
         })
     }
@@ -247,7 +255,8 @@ impl Record {
     /// Whether its leaf and its roots are the stored ones.
     pub fn has_stored(&self, set: &CertSet) -> bool {
         let is_same = |stored: &Stored| {
-            stored.leaf == set.pair.leaf().fingerprint() && stored.bundle == fingerprints(&set.bundle)
+            stored.leaf == set.pair.leaf().fingerprint()
+                && stored.bundle == fingerprints(&set.bundle)
         };
         self.stored.as_ref().is_some_and(is_same)
     }
@@ -255,21 +264,30 @@ impl Record {
     /// The verdict on the leaf that is stored now.
     pub fn verdict(&self) -> Option<Verdict> {
         let leaf = self.stored.as_ref()?.leaf;
-        self.serving.as_ref().filter(|serving| serving.leaf == leaf).map(|serving| serving.verdict)
+        self.serving
+            .as_ref()
+            .filter(|serving| serving.leaf == leaf)
+            .map(|serving| serving.verdict)
     }
 
     pub fn reloads_done(&self) -> bool {
-        self.delivery
-            .as_ref()
-            .is_some_and(|delivery| delivery.reloads.iter().all(|progress| *progress == Progress::Done))
+        self.delivery.as_ref().is_some_and(|delivery| {
+            delivery
+                .reloads
+                .iter()
+                .all(|progress| *progress == Progress::Done)
+        })
     }
 
     /// Why a reload waits for the application's first start, if one does.
     pub fn waiting_for(&self) -> Option<&str> {
-        self.delivery.iter().flat_map(|delivery| &delivery.reloads).find_map(|progress| match progress {
-            Progress::Waiting(cause) => Some(cause.as_str()),
-            _ => None,
-        })
+        self.delivery
+            .iter()
+            .flat_map(|delivery| &delivery.reloads)
+            .find_map(|progress| match progress {
+                Progress::Waiting(cause) => Some(cause.as_str()),
+                _ => None,
+            })
     }
 
     pub fn fault(&self, part: Part) -> Option<&Fault> {
@@ -282,10 +300,19 @@ impl Record {
 
     /// Notes a failed attempt, and when the next may be made.
     pub fn fail(&mut self, part: Part, problem: Problem, now: Timestamp) {
-        let (count, since) = self.fault(part).map_or((1, now), |fault| (fault.count.saturating_add(1), fault.since));
+        let (count, since) = self.fault(part).map_or((1, now), |fault| {
+            (fault.count.saturating_add(1), fault.since)
+        });
         let pause = backoff(count, &self.about.name, self.not_after(), now);
         self.clear(part);
-        self.faults.push(Fault { part, problem, count, since, last: now, retry_at: now.checked_add(pause).ok() });
+        self.faults.push(Fault {
+            part,
+            problem,
+            count,
+            since,
+            last: now,
+            retry_at: now.checked_add(pause).ok(),
+        });
     }
 
     /// Notes a bad condition. Seeing the same one again changes nothing, so it causes no write.
@@ -294,21 +321,34 @@ impl Record {
         if known.is_none_or(|fault| fault.problem != problem) {
             let since = known.map_or(now, |fault| fault.since);
             self.clear(part);
-            self.faults.push(Fault { part, problem, count: 1, since, last: now, retry_at: None });
+            self.faults.push(Fault {
+                part,
+                problem,
+                count: 1,
+                since,
+                last: now,
+                retry_at: None,
+            });
         }
     }
 
     pub fn claim(&mut self, root: Fingerprint, until: Timestamp) {
         match self.claims.iter_mut().find(|claim| claim.root == root) {
             Some(claim) => claim.until = claim.until.max(until),
-            None => self.claims.push(Claim { root, until, certificate: None }),
+            None => self.claims.push(Claim {
+                root,
+                until,
+                certificate: None,
+            }),
         }
     }
 
     /// Notes a new leaf before anything stores it.
     pub fn note_issued(&mut self, issued: Issued) {
         if !matches!(issued.reason, Reason::Due | Reason::Requested) {
-            let recent = self.burst.filter(|(since, _)| issued.at.duration_since(*since) < MINUTE);
+            let recent = self
+                .burst
+                .filter(|(since, _)| issued.at.duration_since(*since) < MINUTE);
             self.burst = Some(recent.map_or((issued.at, 1), |(since, count)| (since, count + 1)));
         }
         self.issued = Some(issued);
@@ -317,17 +357,28 @@ impl Record {
 
     /// Notes that `roots` were added to a trust target, which is a repair if they had been there.
     pub fn note_trusted(&mut self, target: usize, roots: &[Cert], now: Timestamp) {
-        let was_there =
-            |root: &Cert| self.stored.as_ref().is_some_and(|stored| stored.bundle.contains(&root.fingerprint()));
+        let was_there = |root: &Cert| {
+            self.stored
+                .as_ref()
+                .is_some_and(|stored| stored.bundle.contains(&root.fingerprint()))
+        };
         if roots.iter().any(was_there) {
             self.note_repair(Part::Trust(target), now);
         }
     }
 
     pub fn note_repair(&mut self, part: Part, now: Timestamp) {
-        let count = self.repairs.iter().find(|repairs| repairs.part == part).map_or(0, |repairs| repairs.count);
+        let count = self
+            .repairs
+            .iter()
+            .find(|repairs| repairs.part == part)
+            .map_or(0, |repairs| repairs.count);
         self.repairs.retain(|repairs| repairs.part != part);
-        self.repairs.push(Repairs { part, count: count.saturating_add(1), last: now });
+        self.repairs.push(Repairs {
+            part,
+            count: count.saturating_add(1),
+            last: now,
+        });
     }
 
     /// Notes how a reload or an escalation for the delivery with these `contents` went.
@@ -338,7 +389,13 @@ impl Record {
         outcome: Result<Reloaded, Problem>,
         now: Timestamp,
     ) {
-        let Some(delivery) = self.delivery.as_mut().filter(|delivery| delivery.contents == contents) else { return };
+        let Some(delivery) = self
+            .delivery
+            .as_mut()
+            .filter(|delivery| delivery.contents == contents)
+        else {
+            return;
+        };
         let progress = match part {
             Part::Reload(index) => delivery.reloads.get_mut(index),
             Part::Escalate(index) => delivery.escalations.get_mut(index),
@@ -355,7 +412,9 @@ impl Record {
             Ok(Reloaded::Nudged) => (*progress, delivery.last_reload) = (Progress::Done, Some(now)),
             Ok(Reloaded::Skipped) => *progress = Progress::Done,
             Ok(Reloaded::Later(_)) => return,
-            Ok(Reloaded::Absent(problem)) if !self.application_seen => *progress = Progress::Waiting(problem.cause),
+            Ok(Reloaded::Absent(problem)) if !self.application_seen => {
+                *progress = Progress::Waiting(problem.cause)
+            }
             Ok(Reloaded::Absent(problem)) | Err(problem) => {
                 *progress = Progress::Pending;
                 return self.fail(part, problem, now);
@@ -366,32 +425,52 @@ impl Record {
 
     /// Notes a round of handshakes that expected `leaf`.
     pub fn sighted(&mut self, leaf: Fingerprint, sightings: &[Sighting], now: Timestamp) {
-        let served = || sightings.iter().filter_map(|sighting| sighting.served.as_ref().ok());
+        let served = || {
+            sightings
+                .iter()
+                .filter_map(|sighting| sighting.served.as_ref().ok())
+        };
         let lag = |sighting: &Sighting| match &sighting.served {
             Ok(served) if served.leaf == leaf => None,
-            Ok(served) => {
-                Some(format!("{} serves {}, not the stored {}", sighting.target, served.leaf.short(), leaf.short()))
-            }
+            Ok(served) => Some(format!(
+                "{} serves {}, not the stored {}",
+                sighting.target,
+                served.leaf.short(),
+                leaf.short()
+            )),
             Err(error) => Some(format!("{} gave no handshake: {error}", sighting.target)),
         };
         let lagging: Vec<String> = sightings.iter().filter_map(lag).collect();
         let before = self.serving.take();
-        let earlier = before.as_ref().filter(|before| before.leaf == leaf).map(|before| (before.verdict, before.since));
+        let earlier = before
+            .as_ref()
+            .filter(|before| before.leaf == leaf)
+            .map(|before| (before.verdict, before.since));
         let verdict = match earlier {
             _ if served().any(|served| served.leaf != leaf) => Verdict::Stale,
             _ if !lagging.is_empty() || sightings.is_empty() => Verdict::Unreachable,
             Some((Verdict::Verified, _)) => Verdict::Verified,
-            Some((Verdict::Seen, since)) if now.duration_since(since) >= CONFIRM_AFTER => Verdict::Verified,
+            Some((Verdict::Seen, since)) if now.duration_since(since) >= CONFIRM_AFTER => {
+                Verdict::Verified
+            }
             _ => Verdict::Seen,
         };
-        let goes_on = |before: &&Serving| before.verdict == verdict && (before.leaf == leaf || !lagging.is_empty());
+        let goes_on = |before: &&Serving| {
+            before.verdict == verdict && (before.leaf == leaf || !lagging.is_empty())
+        };
         self.application_seen |= served().next().is_some();
         self.serving = Some(Serving {
             leaf,
             verdict,
-            since: before.as_ref().filter(goes_on).map_or(now, |before| before.since),
+            since: before
+                .as_ref()
+                .filter(goes_on)
+                .map_or(now, |before| before.since),
             not_after: served().map(|served| served.not_after).min(),
-            escalated_at: before.as_ref().filter(|_| !lagging.is_empty()).and_then(|before| before.escalated_at),
+            escalated_at: before
+                .as_ref()
+                .filter(|_| !lagging.is_empty())
+                .and_then(|before| before.escalated_at),
             lagging,
         });
     }
@@ -400,16 +479,30 @@ impl Record {
     pub(crate) fn rewind(&mut self, now: Timestamp) {
         let rewind = |moment: &mut Timestamp| *moment = now.min(*moment);
         for fault in self.faults.iter_mut().filter(|fault| fault.last > now) {
-            (fault.since, fault.last, fault.retry_at) = (fault.since.min(now), now, fault.retry_at.map(|_| now));
+            (fault.since, fault.last, fault.retry_at) =
+                (fault.since.min(now), now, fault.retry_at.map(|_| now));
         }
-        self.repairs.iter_mut().for_each(|repairs| rewind(&mut repairs.last));
+        self.repairs
+            .iter_mut()
+            .for_each(|repairs| rewind(&mut repairs.last));
         self.burst.iter_mut().for_each(|(since, _)| rewind(since));
-        self.placed.iter_mut().filter_map(|placed| placed.everywhere_since.as_mut()).for_each(rewind);
+        self.placed
+            .iter_mut()
+            .filter_map(|placed| placed.everywhere_since.as_mut())
+            .for_each(rewind);
         if let Some(delivery) = &mut self.delivery {
-            delivery.last_reload.iter_mut().chain([&mut delivery.since]).for_each(rewind);
+            delivery
+                .last_reload
+                .iter_mut()
+                .chain([&mut delivery.since])
+                .for_each(rewind);
         }
         if let Some(serving) = &mut self.serving {
-            serving.escalated_at.iter_mut().chain([&mut serving.since]).for_each(rewind);
+            serving
+                .escalated_at
+                .iter_mut()
+                .chain([&mut serving.since])
+                .for_each(rewind);
         }
     }
 }

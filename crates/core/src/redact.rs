@@ -20,14 +20,24 @@ pub fn first_words(message: &[u8]) -> String {
     if said.is_empty() {
         String::new()
     } else {
-        format!(": {}{more}", printable(&String::from_iter(said.iter().take(SHOWN_OUTPUT))))
+        format!(
+            ": {}{more}",
+            printable(&String::from_iter(said.iter().take(SHOWN_OUTPUT)))
+        )
     }
 }
 
 fn harmless(output: &[u8]) -> Vec<char> {
     let text = String::from_utf8_lossy(output);
     let text = match text.rsplit_once("PRIVATE KEY-----") {
-        Some((before, after)) if before.rsplit("-----").next().is_some_and(|marker| marker.starts_with("END")) => after,
+        Some((before, after))
+            if before
+                .rsplit("-----")
+                .next()
+                .is_some_and(|marker| marker.starts_with("END")) =>
+        {
+            after
+        }
         Some(_) => "",
         None => &text,
     };
@@ -37,11 +47,14 @@ fn harmless(output: &[u8]) -> Vec<char> {
                 && run.contains(|c: char| c.is_ascii_digit())
                 && (run.contains(char::is_uppercase) || !run.contains('/'))
         };
-        word.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c)).any(is_encoded)
+        word.split(|c: char| !c.is_ascii_alphanumeric() && !"+/".contains(c))
+            .any(is_encoded)
             || word.matches(':').count() >= 8
     };
-    let words: Vec<&str> =
-        text.split_whitespace().map(|word| if looks_secret(word) { "[hidden]" } else { word }).collect();
+    let words: Vec<&str> = text
+        .split_whitespace()
+        .map(|word| if looks_secret(word) { "[hidden]" } else { word })
+        .collect();
     words.join(" ").chars().collect()
 }
 
@@ -58,7 +71,13 @@ mod tests {
             ": nginx: [emerg] no /etc/nginx/a.conf"
         );
         assert_eq!(last_words(&key.as_bytes()[..100]), "");
-        assert_eq!(last_words(key.lines().nth(1).unwrap().as_bytes()), ": [hidden]");
-        assert_eq!(last_words(b"bad token=0123456789abcdef0123456789abcdef\x1b"), ": bad [hidden]");
+        assert_eq!(
+            last_words(key.lines().nth(1).unwrap().as_bytes()),
+            ": [hidden]"
+        );
+        assert_eq!(
+            last_words(b"bad token=0123456789abcdef0123456789abcdef\x1b"),
+            ": bad [hidden]"
+        );
     }
 }

@@ -33,10 +33,16 @@ impl Renewal {
         let (from, to) = text.split_once(['-', '–']).unwrap_or((text, text));
         match (share(from), share(to)) {
             (Some(from), Some(to)) if from <= to && text.trim_end().ends_with('%') => {
-                Ok(Self::At { from: from / 100.0, to: to / 100.0 })
+                Ok(Self::At {
+                    from: from / 100.0,
+                    to: to / 100.0,
+                })
             }
             _ => Err(Problem::new(
-                format!("{} is not a share of the lifetime", crate::text::quote(text)),
+                format!(
+                    "{} is not a share of the lifetime",
+                    crate::text::quote(text)
+                ),
                 "write a value from 10% to 95%, or a range such as 60%-70%",
             )),
         }
@@ -49,8 +55,14 @@ impl Renewal {
 
     /// The renewal point of `leaf`. A margin that does not fit gives way to the default.
     pub fn due(&self, leaf: Fingerprint, issued_at: Timestamp, not_after: Timestamp) -> Timestamp {
-        let life = not_after.duration_since(issued_at).max(SignedDuration::ZERO);
-        let used = match if self.fits(life) { *self } else { Self::default() } {
+        let life = not_after
+            .duration_since(issued_at)
+            .max(SignedDuration::ZERO);
+        let used = match if self.fits(life) {
+            *self
+        } else {
+            Self::default()
+        } {
             Self::At { from, to } => life.mul_f64(from + (to - from) * leaf.fraction()),
             Self::Before(margin) => life - margin,
         };
@@ -65,8 +77,15 @@ pub fn last_tenth(issued_at: Timestamp, not_after: Timestamp) -> Timestamp {
 
 /// The pause after the `failures`th failure in a row. It doubles from half a second, up to a cap
 /// that is five minutes far from the expiry and ten seconds near it.
-pub fn backoff(failures: u32, seed: &str, not_after: Option<Timestamp>, now: Timestamp) -> SignedDuration {
-    let cap = not_after.map_or(MINUTE, |end| (end.duration_since(now).abs() / 10).clamp(SECOND * 10, MINUTE * 5));
+pub fn backoff(
+    failures: u32,
+    seed: &str,
+    not_after: Option<Timestamp>,
+    now: Timestamp,
+) -> SignedDuration {
+    let cap = not_after.map_or(MINUTE, |end| {
+        (end.duration_since(now).abs() / 10).clamp(SECOND * 10, MINUTE * 5)
+    });
     let pause = (SECOND / 2 * (1 << failures.saturating_sub(1).min(16))).min(cap);
     let jitter = Fingerprint::of_parts([seed.as_bytes(), &failures.to_be_bytes()]).fraction();
     pause.mul_f64(0.8 + 0.2 * jitter)

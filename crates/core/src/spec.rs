@@ -73,11 +73,19 @@ impl About {
 #[serde(rename_all = "camelCase")]
 pub enum Place {
     /// A folder that certwheel writes, and two of the names in it.
-    Files { dir: String, cert: String, ca: String },
+    Files {
+        dir: String,
+        cert: String,
+        ca: String,
+    },
     /// The source's own files.
     Supplied { cert: String, ca: Option<String> },
     #[serde(rename_all = "camelCase")]
-    Secret { namespace: String, name: String, is_supplied: bool },
+    Secret {
+        namespace: String,
+        name: String,
+        is_supplied: bool,
+    },
     /// With where it is, in words.
     Kubeconfig(String),
 }
@@ -85,7 +93,14 @@ pub enum Place {
 impl Place {
     /// Whether someone else writes it.
     pub fn is_supplied(&self) -> bool {
-        matches!(self, Self::Supplied { .. } | Self::Secret { is_supplied: true, .. })
+        matches!(
+            self,
+            Self::Supplied { .. }
+                | Self::Secret {
+                    is_supplied: true,
+                    ..
+                }
+        )
     }
 
     /// Whether writing to one would undo the other.
@@ -100,10 +115,12 @@ impl Place {
 impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Files { dir: path, .. } | Self::Supplied { cert: path, .. } | Self::Kubeconfig(path) => {
-                f.write_str(path)
-            }
-            Self::Secret { namespace, name, .. } => write!(f, "Secret {namespace}/{name}"),
+            Self::Files { dir: path, .. }
+            | Self::Supplied { cert: path, .. }
+            | Self::Kubeconfig(path) => f.write_str(path),
+            Self::Secret {
+                namespace, name, ..
+            } => write!(f, "Secret {namespace}/{name}"),
         }
     }
 }

@@ -8,7 +8,10 @@ use crate::Problem;
 /// that joining files leaves in the middle, and every kind of line end becomes LF.
 pub fn decode(bytes: &[u8]) -> String {
     let utf16 = |unit: fn([u8; 2]) -> u16| -> Cow<'_, str> {
-        let units: Vec<u16> = bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect();
+        let units: Vec<u16> = bytes
+            .chunks_exact(2)
+            .map(|pair| unit([pair[0], pair[1]]))
+            .collect();
         String::from_utf16_lossy(&units).into()
     };
     let text = match bytes {
@@ -16,7 +19,10 @@ pub fn decode(bytes: &[u8]) -> String {
         [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
         _ => String::from_utf8_lossy(bytes),
     };
-    text.trim_end_matches(['\0', '\x1a']).replace('\u{feff}', "").replace("\r\n", "\n").replace('\r', "\n")
+    text.trim_end_matches(['\0', '\x1a'])
+        .replace('\u{feff}', "")
+        .replace("\r\n", "\n")
+        .replace('\r', "\n")
 }
 
 /// Escapes what a terminal would obey rather than show.
@@ -47,8 +53,17 @@ pub fn quote(text: &str) -> String {
 /// The value of the choice that `text` names, in any case.
 pub fn one_of<T: Copy>(text: &str, choices: &[(&str, T)]) -> Result<T, Problem> {
     let names: Vec<&str> = choices.iter().map(|(name, _)| *name).collect();
-    let unknown = || Problem::new(format!("{} is not known", quote(text)), format!("use one of: {}", names.join(", ")));
-    choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text.trim())).map(|(_, value)| *value).ok_or_else(unknown)
+    let unknown = || {
+        Problem::new(
+            format!("{} is not known", quote(text)),
+            format!("use one of: {}", names.join(", ")),
+        )
+    };
+    choices
+        .iter()
+        .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()))
+        .map(|(_, value)| *value)
+        .ok_or_else(unknown)
 }
 
 #[cfg(test)]
@@ -57,8 +72,14 @@ mod tests {
 
     #[test]
     fn decodes_each_encoding_to_the_same_text() {
-        let little: Vec<u8> = "\u{feff}a: ü\r\nb".encode_utf16().flat_map(u16::to_le_bytes).collect();
-        let big: Vec<u8> = "a: ü\rb".encode_utf16().flat_map(u16::to_be_bytes).collect();
+        let little: Vec<u8> = "\u{feff}a: ü\r\nb"
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        let big: Vec<u8> = "a: ü\rb"
+            .encode_utf16()
+            .flat_map(u16::to_be_bytes)
+            .collect();
         for bytes in [&little[..], &big, "\u{feff}a: ü\r\nb".as_bytes()] {
             assert_eq!(decode(bytes), "a: ü\nb");
         }

@@ -21,7 +21,11 @@ pub trait TimestampExt {
 
 impl TimestampExt for Timestamp {
     fn plus(self, duration: SignedDuration) -> Self {
-        let limit = if duration.is_negative() { Self::MIN } else { Self::MAX };
+        let limit = if duration.is_negative() {
+            Self::MIN
+        } else {
+            Self::MAX
+        };
         self.checked_add(duration).unwrap_or(limit)
     }
 
@@ -65,16 +69,20 @@ pub fn parse_duration(text: &str) -> Result<SignedDuration, Problem> {
         }
     }
     if millis > LONGEST.as_millis_f64() {
-        return Err(Problem::new(format!("{} is too long", crate::text::quote(text)), "use at most 100y"));
+        return Err(Problem::new(
+            format!("{} is too long", crate::text::quote(text)),
+            "use at most 100y",
+        ));
     }
     Ok(SignedDuration::from_millis(millis.round() as i64))
 }
 
 pub fn parse_at_least(text: &str, least: SignedDuration) -> Result<SignedDuration, Problem> {
     match parse_duration(text)? {
-        short if short < least => {
-            Err(Problem::new(format!("{} is too short", human(short)), format!("use at least {}", human(least))))
-        }
+        short if short < least => Err(Problem::new(
+            format!("{} is too short", human(short)),
+            format!("use at least {}", human(least)),
+        )),
         duration => Ok(duration),
     }
 }
@@ -85,14 +93,23 @@ fn split_while(text: &str, wanted: impl Fn(char) -> bool) -> (&str, &str) {
 
 /// The two largest units of a duration, without its sign: `3d4h`, `12m`, `250ms`.
 pub fn human(duration: SignedDuration) -> String {
-    const UNITS: [(u64, &str); 5] = [(31_536_000, "y"), (86_400, "d"), (3_600, "h"), (60, "m"), (1, "s")];
+    const UNITS: [(u64, &str); 5] = [
+        (31_536_000, "y"),
+        (86_400, "d"),
+        (3_600, "h"),
+        (60, "m"),
+        (1, "s"),
+    ];
     let duration = duration.unsigned_abs();
     let seconds = duration.as_secs();
     let Some(first) = UNITS.iter().position(|(size, _)| seconds >= *size) else {
         return format!("{}ms", duration.as_millis());
     };
     let (size, unit) = UNITS[first];
-    match UNITS.get(first + 1).map(|(next, name)| (seconds % size / next, name)) {
+    match UNITS
+        .get(first + 1)
+        .map(|(next, name)| (seconds % size / next, name))
+    {
         Some((rest, name)) if rest > 0 => format!("{}{unit}{rest}{name}", seconds / size),
         _ => format!("{}{unit}", seconds / size),
     }
@@ -101,7 +118,11 @@ pub fn human(duration: SignedDuration) -> String {
 /// `in 3h` or `5m ago`.
 pub fn relative(moment: Timestamp, now: Timestamp) -> String {
     let distance = human(moment.duration_since(now));
-    if moment > now { format!("in {distance}") } else { format!("{distance} ago") }
+    if moment > now {
+        format!("in {distance}")
+    } else {
+        format!("{distance} ago")
+    }
 }
 
 #[cfg(test)]
@@ -124,7 +145,9 @@ mod tests {
 
     #[test]
     fn refuses_what_is_no_duration() {
-        for text in ["", "24", "h", "-1h", "1x", "1M", "1..2h", "101y", "1e999s", "1h-", "١h"] {
+        for text in [
+            "", "24", "h", "-1h", "1x", "1M", "1..2h", "101y", "1e999s", "1h-", "١h",
+        ] {
             assert!(parse_duration(text).is_err(), "{text}");
         }
     }

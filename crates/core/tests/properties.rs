@@ -1,7 +1,9 @@
 //! Seeded properties of names, the schedule and the PEM reader.
 
 use certwheel_core::authority::{Authority, Policy};
-use certwheel_core::pki::{Cert, Csr, Fingerprint, KeyType, Name, Pair, PrivateKey, Request, Subject, pem, validate};
+use certwheel_core::pki::{
+    Cert, Csr, Fingerprint, KeyType, Name, Pair, PrivateKey, Request, Subject, pem, validate,
+};
 use certwheel_core::schedule::{Renewal, backoff};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use proptest::prelude::*;
@@ -27,9 +29,15 @@ fn issue(names: Vec<Name>) -> (PrivateKey, Vec<Cert>) {
         lifetime: DAY,
     };
     let (key, next) = (new_key(), ca.next.unwrap());
-    let leaf = next.signer().sign(&Csr::new(&request, &key).unwrap(), &request, NOON).unwrap();
+    let leaf = next
+        .signer()
+        .sign(&Csr::new(&request, &key).unwrap(), &request, NOON)
+        .unwrap();
     assert_eq!(request.unmet_by(&leaf), None);
-    (key, vec![leaf, next.bridge.unwrap(), ca.current.certificate])
+    (
+        key,
+        vec![leaf, next.bridge.unwrap(), ca.current.certificate],
+    )
 }
 
 fn sample() -> (PrivateKey, Vec<Cert>, String) {
@@ -149,7 +157,11 @@ proptest! {
 #[test]
 fn r28_a_new_leaf_and_ca_are_valid_for_a_peer_thirty_seconds_behind() {
     let (_, chain, _) = sample();
-    assert!(chain.iter().all(|cert| cert.not_before() <= NOON.plus(SECOND * -30)));
+    assert!(
+        chain
+            .iter()
+            .all(|cert| cert.not_before() <= NOON.plus(SECOND * -30))
+    );
 }
 
 #[test]
@@ -159,9 +171,16 @@ fn r37_an_international_name_is_signed_in_its_ascii_form() {
         ("BÜCHER.example.", "xn--bcher-kva.example"),
         ("a@bücher.example", "a@xn--bcher-kva.example"),
     ] {
-        assert_eq!(issue(vec![text.parse().unwrap()]).1[0].names()[0].to_string(), signed);
+        assert_eq!(
+            issue(vec![text.parse().unwrap()]).1[0].names()[0].to_string(),
+            signed
+        );
     }
-    assert!(["ü@a.test", "https://bücher.example/"].iter().all(|text| text.parse::<Name>().is_err()));
+    assert!(
+        ["ü@a.test", "https://bücher.example/"]
+            .iter()
+            .all(|text| text.parse::<Name>().is_err())
+    );
 }
 
 #[test]

@@ -29,16 +29,23 @@ pub struct Follower {
 impl Follower {
     pub fn start(mut files: Files, provider: Arc<CryptoProvider>) -> Result<Self, Error> {
         // The program may change its working folder later.
-        for path in files.pair.iter_mut().flat_map(|(cert, key)| [cert, key]).chain(&mut files.roots) {
+        for path in files
+            .pair
+            .iter_mut()
+            .flat_map(|(cert, key)| [cert, key])
+            .chain(&mut files.roots)
+        {
             *path = std::path::absolute(&*path).unwrap_or_else(|_| path.clone());
         }
         let shared = Arc::new(Shared::load(files, provider)?);
         let ((nudge, nudges), alive) = (sync_channel::<()>(1), Arc::new(()));
-        let (followed, is_wanted, on_event) = (shared.clone(), Arc::downgrade(&alive), nudge.clone());
+        let (followed, is_wanted, on_event) =
+            (shared.clone(), Arc::downgrade(&alive), nudge.clone());
         let work = move || {
             // Without the mask, reading a file would itself be an event. Without a watcher, polling remains.
             let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);
-            let watcher = RecommendedWatcher::new(move |_| on_event.try_send(()).unwrap_or(()), config).ok();
+            let watcher =
+                RecommendedWatcher::new(move |_| on_event.try_send(()).unwrap_or(()), config).ok();
             follow(&followed, watcher, &nudges, || is_wanted.strong_count() > 0);
         };
         let no_thread = |error| {
@@ -47,8 +54,15 @@ impl Follower {
                 "raise the process limit",
             ))
         };
-        thread::Builder::new().name("certwheel-reload".into()).spawn(work).map_err(no_thread)?;
-        Ok(Self { shared, alive: Some(alive), nudge })
+        thread::Builder::new()
+            .name("certwheel-reload".into())
+            .spawn(work)
+            .map_err(no_thread)?;
+        Ok(Self {
+            shared,
+            alive: Some(alive),
+            nudge,
+        })
     }
 }
 
@@ -94,7 +108,14 @@ fn follow(
 
 /// The folder of each file, and of what it links to.
 fn folders(files: &Files) -> BTreeSet<PathBuf> {
-    let paths = files.pair.iter().flat_map(|(cert, key)| [cert, key]).chain(&files.roots);
-    let both = paths.flat_map(|path| [Some(path.clone()), path.canonicalize().ok()]).flatten();
-    both.filter_map(|file| file.parent().map(Path::canonicalize)?.ok()).collect()
+    let paths = files
+        .pair
+        .iter()
+        .flat_map(|(cert, key)| [cert, key])
+        .chain(&files.roots);
+    let both = paths
+        .flat_map(|path| [Some(path.clone()), path.canonicalize().ok()])
+        .flatten();
+    both.filter_map(|file| file.parent().map(Path::canonicalize)?.ok())
+        .collect()
 }

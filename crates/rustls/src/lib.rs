@@ -26,19 +26,30 @@ pub struct Files {
 }
 
 impl Files {
-    const NONE: Self = Self { pair: None, roots: None, poll: Duration::from_secs(5) };
+    const NONE: Self = Self {
+        pair: None,
+        roots: None,
+        poll: Duration::from_secs(5),
+    };
 
     /// `tls.crt`, `tls.key` and `ca.crt` in a folder, as certwheel and cert-manager name them.
     /// `ca.crt` is followed if it is there now.
     pub fn dir(folder: impl AsRef<Path>) -> Self {
         let folder = folder.as_ref();
-        let roots = Some(folder.join("ca.crt")).filter(|path| path.metadata().is_ok_and(|file| file.len() > 0));
-        Self { roots, ..Self::pair(folder.join("tls.crt"), folder.join("tls.key")) }
+        let roots = Some(folder.join("ca.crt"))
+            .filter(|path| path.metadata().is_ok_and(|file| file.len() > 0));
+        Self {
+            roots,
+            ..Self::pair(folder.join("tls.crt"), folder.join("tls.key"))
+        }
     }
 
     /// A certificate chain and its key. They may be one file.
     pub fn pair(cert: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        Self { pair: Some((cert.into(), key.into())), ..Self::NONE }
+        Self {
+            pair: Some((cert.into(), key.into())),
+            ..Self::NONE
+        }
     }
 
     /// A trust bundle alone, for a client that shows no certificate.
@@ -49,14 +60,20 @@ impl Files {
     /// The trust bundle that peers are checked against.
     #[must_use]
     pub fn with_roots(self, bundle: impl Into<PathBuf>) -> Self {
-        Self { roots: Some(bundle.into()), ..self }
+        Self {
+            roots: Some(bundle.into()),
+            ..self
+        }
     }
 
     /// How often the files are read even though no change was reported, for file systems that
     /// report none. The default is five seconds.
     #[must_use]
     pub fn with_poll_interval(self, interval: Duration) -> Self {
-        Self { poll: interval, ..self }
+        Self {
+            poll: interval,
+            ..self
+        }
     }
 
     /// Reads the files, and follows them from a thread of its own for as long as the [`Reloader`]

@@ -10,7 +10,10 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
 use rustls::server::{ClientHello, NoServerSessionStorage, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, ServerConfig,
+    SignatureScheme,
+};
 
 use crate::material::Verifiers;
 use crate::{Error, Reloader};
@@ -24,7 +27,10 @@ struct Live(Reloader);
 pub fn server(reloader: &Reloader, is_mutual: bool) -> Result<ServerConfig, Error> {
     let (shared, live) = (reloader.shared(), Arc::new(Live(reloader.clone())));
     shared.key().ok_or_else(|| {
-        Error(Problem::new("a server needs a certificate and its key", "use Files::dir or Files::pair"))
+        Error(Problem::new(
+            "a server needs a certificate and its key",
+            "use Files::dir or Files::pair",
+        ))
     })?;
     let builder = ServerConfig::builder_with_provider(shared.provider.clone())
         .with_safe_default_protocol_versions()
@@ -33,7 +39,9 @@ pub fn server(reloader: &Reloader, is_mutual: bool) -> Result<ServerConfig, Erro
         return Ok(builder.with_no_client_auth().with_cert_resolver(live));
     }
     shared.verifiers().ok_or_else(no_roots)?;
-    let mut config = builder.with_client_cert_verifier(live.clone()).with_cert_resolver(live);
+    let mut config = builder
+        .with_client_cert_verifier(live.clone())
+        .with_cert_resolver(live);
     (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
     Ok(config)
 }
@@ -44,7 +52,10 @@ pub fn client(reloader: &Reloader) -> Result<ClientConfig, Error> {
     let builder = ClientConfig::builder_with_provider(shared.provider.clone())
         .with_safe_default_protocol_versions()
         .map_err(no_protocol)?;
-    let mut config = builder.dangerous().with_custom_certificate_verifier(live.clone()).with_client_cert_resolver(live);
+    let mut config = builder
+        .dangerous()
+        .with_custom_certificate_verifier(live.clone())
+        .with_client_cert_resolver(live);
     config.resumption = Resumption::disabled();
     Ok(config)
 }
@@ -65,7 +76,10 @@ fn no_protocol(error: rustls::Error) -> Error {
 
 impl Live {
     fn verifiers(&self) -> Verdict<Verifiers> {
-        self.0.shared().verifiers().ok_or(CertificateError::UnknownIssuer.into())
+        self.0
+            .shared()
+            .verifiers()
+            .ok_or(CertificateError::UnknownIssuer.into())
     }
 
     fn algorithms(&self) -> &WebPkiSupportedAlgorithms {
@@ -125,7 +139,9 @@ impl ServerCertVerifier for Live {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Verdict<ServerCertVerified> {
-        self.verifiers()?.of_servers.verify_server_cert(leaf, issuers, name, ocsp, now)
+        self.verifiers()?
+            .of_servers
+            .verify_server_cert(leaf, issuers, name, ocsp, now)
     }
 
     check_handshake_signatures!();
@@ -144,7 +160,9 @@ impl ClientCertVerifier for Live {
         issuers: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Verdict<ClientCertVerified> {
-        self.verifiers()?.of_clients.verify_client_cert(leaf, issuers, now)
+        self.verifiers()?
+            .of_clients
+            .verify_client_cert(leaf, issuers, now)
     }
 
     check_handshake_signatures!();

@@ -33,6 +33,15 @@ fn signatures_and_traits() {
         is_an_error::<Error>,
     ];
 
-    let Status { reloads, errors, present_error, not_after, .. } = Status::default();
-    assert_eq!((reloads, errors, present_error, not_after), (0_u64, 0_u64, None::<Error>, None::<SystemTime>));
+    let Status {
+        reloads,
+        errors,
+        present_error,
+        not_after,
+        ..
+    } = Status::default();
+    assert_eq!(
+        (reloads, errors, present_error, not_after),
+        (0_u64, 0_u64, None::<Error>, None::<SystemTime>)
+    );
 }

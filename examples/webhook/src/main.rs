@@ -18,14 +18,22 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let tls = Files::dir(folder).watch(rustls::crypto::aws_lc_rs::default_provider())?;
     let config = RustlsConfig::from_config(Arc::new(tls.server_config()?));
     let app = Router::new().route("/", post(review));
-    Ok(axum_server::bind_rustls(SocketAddr::from(([0; 4], 8443)), config).serve(app.into_make_service()).await?)
+    Ok(
+        axum_server::bind_rustls(SocketAddr::from(([0; 4], 8443)), config)
+            .serve(app.into_make_service())
+            .await?,
+    )
 }
 
 async fn review(body: String) -> impl IntoResponse {
-    let request: Value = serde_json::from_str::<Value>(&body).unwrap_or_default()["request"].clone();
+    let request: Value =
+        serde_json::from_str::<Value>(&body).unwrap_or_default()["request"].clone();
     let allowed: bool = request["object"]["metadata"]["labels"]["forbidden"].is_null();
     let response = json!({"uid": request["uid"], "allowed": allowed});
     let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
     // With a handshake for each call, a wrong certificate shows at once. A busy webhook would keep its connections.
-    ([(CONTENT_TYPE, "application/json"), (CONNECTION, "close")], review.to_string())
+    (
+        [(CONTENT_TYPE, "application/json"), (CONNECTION, "close")],
+        review.to_string(),
+    )
 }

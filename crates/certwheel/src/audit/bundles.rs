@@ -24,20 +24,29 @@ pub struct Caller {
 
 pub fn callers(kind: &'static Kind, content: &Value) -> Vec<Caller> {
     let caller = |pointer: String| {
-        let config = content.pointer(&pointer).filter(|config| config["insecureSkipTLSVerify"] != true)?;
+        let config = content
+            .pointer(&pointer)
+            .filter(|config| config["insecureSkipTLSVerify"] != true)?;
         let (service, bundle) = (&config["service"], bytes(&config["caBundle"]));
         (service.is_object() || config["url"].is_string()).then(|| Caller {
             object: kind.with_id(text(&content["metadata"]["name"])),
             service: service.is_object().then(|| {
                 (
-                    Object::new(&Kind::SERVICE, text(&service["namespace"]), text(&service["name"])),
+                    Object::new(
+                        &Kind::SERVICE,
+                        text(&service["namespace"]),
+                        text(&service["name"]),
+                    ),
                     service["port"].as_u64().unwrap_or(443),
                 )
             }),
             roots: (!bundle.is_empty()).then(|| salvage(&bundle)),
         })
     };
-    client_configs(kind, content).into_iter().filter_map(caller).collect()
+    client_configs(kind, content)
+        .into_iter()
+        .filter_map(caller)
+        .collect()
 }
 
 impl Caller {
@@ -60,39 +69,57 @@ impl Caller {
             );
             return report.findings.push(finding);
         };
-        let window = Window { not_before: last.not_before(), not_after: last.not_after() };
+        let window = Window {
+            not_before: last.not_before(),
+            not_after: last.not_after(),
+        };
         report.findings.extend(Finding::of_dates(
             &self.object,
             &format!("the root {} in its caBundle", last.title()),
             window,
             report.at,
         ));
-        report.expiries.push(Expiry::new(&self.object, last.title(), window));
+        report
+            .expiries
+            .push(Expiry::new(&self.object, last.title(), window));
     }
 
     pub fn host(&self) -> Option<String> {
-        self.service.as_ref().map(|(service, _)| format!("{}.{}.svc", service.name, service.namespace))
+        self.service
+            .as_ref()
+            .map(|(service, _)| format!("{}.{}.svc", service.name, service.namespace))
     }
 
     /// Why the API server refuses `chain`, if it does. It takes some that webpki does not.
     pub fn refusal(&self, chain: &[Cert], now: Timestamp) -> Option<String> {
-        let (leaf, host, roots) = (chain.first()?, self.host()?, self.roots.as_ref().unwrap_or(&SYSTEM_ROOTS));
+        let (leaf, host, roots) = (
+            chain.first()?,
+            self.host()?,
+            self.roots.as_ref().unwrap_or(&SYSTEM_ROOTS),
+        );
         let is_linked = || {
-            order_chain(leaf, chain)
-                .iter()
-                .any(|cert| roots.iter().any(|root| now < root.not_after() && cert.is_issued_by(root)))
+            order_chain(leaf, chain).iter().any(|cert| {
+                roots
+                    .iter()
+                    .any(|root| now < root.not_after() && cert.is_issued_by(root))
+            })
         };
         match validate(chain, roots, now) {
             Err(Rejection::Untrusted | Rejection::Other(_)) if self.roots.is_none() => {
                 Some("there is no caBundle, and no public root signed it".into())
             }
-            Err(Rejection::Untrusted | Rejection::Other(_)) if !is_linked() => {
-                Some(format!("its issuer {} is not among the caBundle's valid roots", leaf.issuer()))
-            }
-            Err(rejection @ (Rejection::Expired | Rejection::NotYetValid | Rejection::Constrained)) => {
-                Some(rejection.to_string())
-            }
-            _ => leaf.names().iter().all(|name| !name.covers(&host)).then(|| format!("it lacks the name {host}")),
+            Err(Rejection::Untrusted | Rejection::Other(_)) if !is_linked() => Some(format!(
+                "its issuer {} is not among the caBundle's valid roots",
+                leaf.issuer()
+            )),
+            Err(
+                rejection @ (Rejection::Expired | Rejection::NotYetValid | Rejection::Constrained),
+            ) => Some(rejection.to_string()),
+            _ => leaf
+                .names()
+                .iter()
+                .all(|name| !name.covers(&host))
+                .then(|| format!("it lacks the name {host}")),
         }
     }
 }

@@ -8,9 +8,18 @@ use crate::controller::api::certificate::ADOPT;
 
 /// certwheel takes the Secret over, and issues its certificates.
 pub fn reissue(secret: &Object, names: &[String]) -> String {
-    let names = if names.is_empty() { json!([format!("NAME.{}.svc", secret.namespace)]) } else { json!(names) };
-    let adopt = format!("kubectl -n {} annotate secret {} {ADOPT}=true", secret.namespace, secret.name);
-    let note = format!("Its Authority must allow these names, and its clients trust that CA. First: {adopt}");
+    let names = if names.is_empty() {
+        json!([format!("NAME.{}.svc", secret.namespace)])
+    } else {
+        json!(names)
+    };
+    let adopt = format!(
+        "kubectl -n {} annotate secret {} {ADOPT}=true",
+        secret.namespace, secret.name
+    );
+    let note = format!(
+        "Its Authority must allow these names, and its clients trust that CA. First: {adopt}"
+    );
     rotating(secret, json!({"names": names}), &note)
 }
 
@@ -21,20 +30,36 @@ pub fn follow(secret: &Object, mut spec: Value, note: &str) -> String {
 }
 
 pub fn kubeconfig(secret: &Object) -> String {
-    let store = json!([{"kubeconfig": {"secret": {"namespace": secret.namespace, "name": secret.name}}}]);
+    let store =
+        json!([{"kubeconfig": {"secret": {"namespace": secret.namespace, "name": secret.name}}}]);
     let config = json!({"version": 1, "certificates": {&secret.name: {"source": {"csr": {}}, "store": store}}});
-    yaml(&config, "For `certwheel run --config`. One that has expired also needs `bootstrap`.")
+    yaml(
+        &config,
+        "For `certwheel run --config`. One that has expired also needs `bootstrap`.",
+    )
 }
 
 fn rotating(secret: &Object, mut spec: Value, note: &str) -> String {
-    let mut object = Object { kind: &crate::cluster::Kind::CERTIFICATE, ..secret.clone() }.blank();
+    let mut object = Object {
+        kind: &crate::cluster::Kind::CERTIFICATE,
+        ..secret.clone()
+    }
+    .blank();
     spec["secretName"] = secret.name.clone().into();
-    spec.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    spec.as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
     object["spec"] = spec;
     yaml(&object, note)
 }
 
 fn yaml(value: &Value, note: &str) -> String {
-    let note = if note.is_empty() { String::new() } else { format!("# {}\n", printable(note)) };
-    note + serde_saphyr::to_string(value).unwrap_or_default().trim_end()
+    let note = if note.is_empty() {
+        String::new()
+    } else {
+        format!("# {}\n", printable(note))
+    };
+    note + serde_saphyr::to_string(value)
+        .unwrap_or_default()
+        .trim_end()
 }

@@ -75,7 +75,11 @@ impl Fault {
 
 impl Finding {
     pub fn new(fault: Fault, object: impl ToString, evidence: &str, fix: &str) -> Self {
-        let severity = if fault < Fault::StalePod { Severity::Failing } else { Severity::Coming };
+        let severity = if fault < Fault::StalePod {
+            Severity::Failing
+        } else {
+            Severity::Coming
+        };
         Self {
             fault,
             severity,
@@ -88,24 +92,34 @@ impl Finding {
     }
 
     pub fn ending(self, not_after: Timestamp) -> Self {
-        Self { not_after: Some(not_after), ..self }
+        Self {
+            not_after: Some(not_after),
+            ..self
+        }
     }
 
     /// Every common tool renews before the last tenth of a life.
     pub fn of_dates(
         object: impl ToString,
         what: &str,
-        Window { not_before, not_after }: Window,
+        Window {
+            not_before,
+            not_after,
+        }: Window,
         now: Timestamp,
     ) -> Option<Self> {
         let ends = format!("{} ({not_after})", relative(not_after, now));
         let (fault, evidence, fix) = match now {
-            _ if now >= not_after => {
-                (Fault::Expired, format!("{what} expired {ends}"), "renew it, and find out why nothing did")
-            }
-            _ if now < not_before => {
-                (Fault::NotYetValid, format!("{what} is valid only from {not_before}"), "check the clock of its issuer")
-            }
+            _ if now >= not_after => (
+                Fault::Expired,
+                format!("{what} expired {ends}"),
+                "renew it, and find out why nothing did",
+            ),
+            _ if now < not_before => (
+                Fault::NotYetValid,
+                format!("{what} is valid only from {not_before}"),
+                "check the clock of its issuer",
+            ),
             _ if now >= last_tenth(not_before, not_after) => (
                 Fault::Overdue,
                 format!("{what} is in the last tenth of its life, and ends {ends}"),
@@ -118,7 +132,19 @@ impl Finding {
 }
 
 impl Expiry {
-    pub fn new(object: impl ToString, subject: String, Window { not_before, not_after }: Window) -> Self {
-        Self { object: object.to_string(), subject, not_before, not_after }
+    pub fn new(
+        object: impl ToString,
+        subject: String,
+        Window {
+            not_before,
+            not_after,
+        }: Window,
+    ) -> Self {
+        Self {
+            object: object.to_string(),
+            subject,
+            not_before,
+            not_after,
+        }
     }
 }

@@ -62,9 +62,25 @@ pub async fn run(
     progress: Progress<'_>,
 ) -> Result<Report, Problem> {
     let (findings, unseen, counts, expiries) = Default::default();
-    let report = Report { ok: true, at: Timestamp::now().whole(), namespace, findings, unseen, counts, expiries };
-    let mut audit = Audit { cluster, progress, report };
-    if let Some(namespace) = audit.report.namespace.as_deref().map(|name| Kind::NAMESPACE.with_id(name))
+    let report = Report {
+        ok: true,
+        at: Timestamp::now().whole(),
+        namespace,
+        findings,
+        unseen,
+        counts,
+        expiries,
+    };
+    let mut audit = Audit {
+        cluster,
+        progress,
+        report,
+    };
+    if let Some(namespace) = audit
+        .report
+        .namespace
+        .as_deref()
+        .map(|name| Kind::NAMESPACE.with_id(name))
         && cluster.existence(&namespace).await == Existence::Absent
     {
         return Err(namespace.missing());
@@ -73,22 +89,45 @@ pub async fn run(
     let closed = audit.report.unseen.first().cloned();
     let mut callers: Vec<bundles::Caller> = Vec::new();
     for kind in ca_bundle::KINDS {
-        audit.list(Query::whole(kind.everywhere()), |object| callers.extend(bundles::callers(kind, object))).await?;
+        audit
+            .list(Query::whole(kind.everywhere()), |object| {
+                callers.extend(bundles::callers(kind, object))
+            })
+            .await?;
     }
     callers.retain(|caller| {
-        audit
-            .report
-            .namespace
-            .as_ref()
-            .is_none_or(|only| caller.service.as_ref().is_some_and(|(service, _)| service.namespace == *only))
+        audit.report.namespace.as_ref().is_none_or(|only| {
+            caller
+                .service
+                .as_ref()
+                .is_some_and(|(service, _)| service.namespace == *only)
+        })
     });
-    callers.iter().for_each(|caller| caller.check(&mut audit.report));
+    callers
+        .iter()
+        .for_each(|caller| caller.check(&mut audit.report));
 
     let mut services: BTreeMap<String, Vec<pods::Service>> = BTreeMap::new();
-    audit.list(audit.all(&Kind::SERVICE), |service| pods::note_service(&mut services, service)).await?;
-    let (running, mut holders) = (Query { fields: "status.phase=Running".into(), ..audit.all(&Kind::POD) }, Vec::new());
-    audit.list(running, |pod| holders.extend(pods::Pod::read(pod, &stored, &services, &callers))).await?;
-    holders.iter().for_each(|pod| pod.check_mounts(&stored, &mut audit.report));
+    audit
+        .list(audit.all(&Kind::SERVICE), |service| {
+            pods::note_service(&mut services, service)
+        })
+        .await?;
+    let (running, mut holders) = (
+        Query {
+            fields: "status.phase=Running".into(),
+            ..audit.all(&Kind::POD)
+        },
+        Vec::new(),
+    );
+    audit
+        .list(running, |pod| {
+            holders.extend(pods::Pod::read(pod, &stored, &services, &callers))
+        })
+        .await?;
+    holders
+        .iter()
+        .for_each(|pod| pod.check_mounts(&stored, &mut audit.report));
     audit.check_served(&holders, &stored, &callers, reach).await;
     match closed.filter(|_| audit.report.findings.is_empty()) {
         Some(problem) => Err(problem.at("no Secret could be checked")),
@@ -106,14 +145,24 @@ impl Report {
     }
 
     pub fn extent(&self) -> String {
-        let Counts { secrets, ca_bundles, handshakes } = self.counts;
-        format!("Checked {secrets} Secret(s), {ca_bundles} caBundle(s) and {handshakes} handshake(s).")
+        let Counts {
+            secrets,
+            ca_bundles,
+            handshakes,
+        } = self.counts;
+        format!(
+            "Checked {secrets} Secret(s), {ca_bundles} caBundle(s) and {handshakes} handshake(s)."
+        )
     }
 }
 
 impl Audit<'_> {
     fn all(&self, kind: &'static Kind) -> Query {
-        Query::whole(Object::new(kind, self.report.namespace.as_deref().unwrap_or_default(), ""))
+        Query::whole(Object::new(
+            kind,
+            self.report.namespace.as_deref().unwrap_or_default(),
+            "",
+        ))
     }
 
     async fn list(&mut self, query: Query, mut visit: impl FnMut(&Value)) -> Result<(), Problem> {
@@ -131,7 +180,10 @@ impl Audit<'_> {
                 } else {
                     ""
                 };
-                self.report.unseen.push(Problem::new(problem.cause, format!("grant `list` on `{what}`{fix}")));
+                self.report.unseen.push(Problem::new(
+                    problem.cause,
+                    format!("grant `list` on `{what}`{fix}"),
+                ));
             }
             Err(problem) => return Err(problem),
         }
@@ -140,14 +192,25 @@ impl Audit<'_> {
 
     fn finish(self) -> Report {
         let mut report = self.report;
-        report
-            .findings
-            .sort_by_cached_key(|one| (one.severity, one.fault, one.not_after, one.object.clone(), one.cause.clone()));
+        report.findings.sort_by_cached_key(|one| {
+            (
+                one.severity,
+                one.fault,
+                one.not_after,
+                one.object.clone(),
+                one.cause.clone(),
+            )
+        });
         report.findings.dedup();
-        report.expiries.sort_by(|a, b| (a.not_after, &a.object).cmp(&(b.not_after, &b.object)));
+        report
+            .expiries
+            .sort_by(|a, b| (a.not_after, &a.object).cmp(&(b.not_after, &b.object)));
         report.expiries.dedup();
         report.unseen.sort_by(|a, b| a.cause.cmp(&b.cause));
         report.unseen.dedup();
-        Report { ok: report.findings.is_empty(), ..report }
+        Report {
+            ok: report.findings.is_empty(),
+            ..report
+        }
     }
 }

@@ -19,7 +19,10 @@ const MARKS: [(&str, f64); 6] = [
 const STEP: f64 = 100.0 / 7.0;
 
 pub fn render(report: &Report) -> String {
-    let failing = report.findings.iter().any(|finding| finding.severity == Severity::Failing);
+    let failing = report
+        .findings
+        .iter()
+        .any(|finding| finding.severity == Severity::Failing);
     let tone = if report.ok {
         "good"
     } else if failing {
@@ -27,11 +30,22 @@ pub fn render(report: &Report) -> String {
     } else {
         "coming"
     };
-    let scope = report.namespace.as_ref().map_or("All namespaces".into(), |name| format!("Namespace {}", escape(name)));
+    let scope = report
+        .namespace
+        .as_ref()
+        .map_or("All namespaces".into(), |name| {
+            format!("Namespace {}", escape(name))
+        });
     let unseen: String = report
         .unseen
         .iter()
-        .map(|problem| format!("<p>{} <span class=faint>({})</span></p>", escape(&problem.cause), escape(&problem.fix)))
+        .map(|problem| {
+            format!(
+                "<p>{} <span class=faint>({})</span></p>",
+                escape(&problem.cause),
+                escape(&problem.fix)
+            )
+        })
         .collect();
     format!(
         "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">\n\
@@ -42,18 +56,39 @@ pub fn render(report: &Report) -> String {
         report.verdict(),
         report.at,
         report.extent(),
-        section("Findings, worst first", &report.findings.iter().map(card).collect::<String>()),
+        section(
+            "Findings, worst first",
+            &report.findings.iter().map(card).collect::<String>()
+        ),
         section("Time left", &timeline(report)),
         section("Not seen", &unseen),
     )
 }
 
 fn section(title: &str, body: &str) -> String {
-    if body.is_empty() { String::new() } else { format!("<h2>{title}</h2>\n{body}\n") }
+    if body.is_empty() {
+        String::new()
+    } else {
+        format!("<h2>{title}</h2>\n{body}\n")
+    }
 }
 
-fn card(Finding { fault, severity, object, cause, fix, cure, .. }: &Finding) -> String {
-    let tone = if *severity == Severity::Failing { "failing" } else { "coming" };
+fn card(
+    Finding {
+        fault,
+        severity,
+        object,
+        cause,
+        fix,
+        cure,
+        ..
+    }: &Finding,
+) -> String {
+    let tone = if *severity == Severity::Failing {
+        "failing"
+    } else {
+        "coming"
+    };
     let cure = cure.as_ref().map(|cure| {
         format!(
             "<details><summary>With certwheel</summary><pre>{}</pre></details>",
@@ -75,9 +110,18 @@ fn timeline(Report { expiries, at, .. }: &Report) -> String {
     let marks: String = MARKS
         .iter()
         .zip(1..)
-        .map(|((name, _), step)| format!("<span style=left:{:.1}%>{name}</span>", STEP * f64::from(step)))
+        .map(|((name, _), step)| {
+            format!(
+                "<span style=left:{:.1}%>{name}</span>",
+                STEP * f64::from(step)
+            )
+        })
         .collect();
-    let rows: String = expiries.iter().take(MAX_ROWS).map(|expiry| row(expiry, *at)).collect();
+    let rows: String = expiries
+        .iter()
+        .take(MAX_ROWS)
+        .map(|expiry| row(expiry, *at))
+        .collect();
     let more = expiries
         .len()
         .checked_sub(MAX_ROWS)
@@ -89,14 +133,33 @@ fn timeline(Report { expiries, at, .. }: &Report) -> String {
     )
 }
 
-fn row(Expiry { object, subject, not_before, not_after }: &Expiry, now: Timestamp) -> String {
+fn row(
+    Expiry {
+        object,
+        subject,
+        not_before,
+        not_after,
+    }: &Expiry,
+    now: Timestamp,
+) -> String {
     let left = not_after.duration_since(now).as_secs_f64();
     let (tone, from, width) = match left {
         ..=0.0 => ("failing", STEP / 2.0, STEP / 2.0),
-        _ => (if now >= last_tenth(*not_before, *not_after) { "coming" } else { "good" }, STEP, distance(left)),
+        _ => (
+            if now >= last_tenth(*not_before, *not_after) {
+                "coming"
+            } else {
+                "good"
+            },
+            STEP,
+            distance(left),
+        ),
     };
     let [object, subject] = [object, subject].map(|text| escape(text));
-    let (ends, bar) = (relative(*not_after, now), format!("<i style=\"left:{from:.1}%;width:{width:.1}%\"></i>"));
+    let (ends, bar) = (
+        relative(*not_after, now),
+        format!("<i style=\"left:{from:.1}%;width:{width:.1}%\"></i>"),
+    );
     format!(
         "<tr class={tone} title=\"{object}: {not_after}\"><td>{object}<td>{subject}<td class=when>{ends}<td class=scale>{bar}\n"
     )
@@ -104,10 +167,16 @@ fn row(Expiry { object, subject, not_before, not_after }: &Expiry, now: Timestam
 
 /// From the mark `now`. It is logarithmic between two marks.
 fn distance(seconds: f64) -> f64 {
-    let share = |pair: &[(&str, f64)]| ((seconds / pair[0].1).ln() / (pair[1].1 / pair[0].1).ln()).clamp(0.0, 1.0);
+    let share = |pair: &[(&str, f64)]| {
+        ((seconds / pair[0].1).ln() / (pair[1].1 / pair[0].1).ln()).clamp(0.0, 1.0)
+    };
     MARKS.windows(2).map(share).sum::<f64>() * STEP
 }
 
 fn escape(text: &str) -> String {
-    printable(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    printable(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }

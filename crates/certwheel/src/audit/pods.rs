@@ -47,9 +47,15 @@ pub fn note_service(services: &mut BTreeMap<String, Vec<Service>>, service: &Val
     let ports = items(&spec["ports"])
         .filter(|port| port["protocol"] == "TCP")
         .filter_map(|port| Some((port["port"].as_u64()?, port["targetPort"].clone())));
-    let found =
-        Service { name: text(&metadata["name"]).into(), selector: spec["selector"].clone(), ports: ports.collect() };
-    services.entry(text(&metadata["namespace"]).into()).or_default().push(found);
+    let found = Service {
+        name: text(&metadata["name"]).into(),
+        selector: spec["selector"].clone(),
+        ports: ports.collect(),
+    };
+    services
+        .entry(text(&metadata["namespace"]).into())
+        .or_default()
+        .push(found);
 }
 
 impl Pod {
@@ -61,34 +67,59 @@ impl Pod {
         callers: &[Caller],
     ) -> Option<Self> {
         let (object, labels) = (Kind::POD.with_id(&id_of(pod)), &pod["metadata"]["labels"]);
-        let given = secrets_of(pod).into_iter().map(|(name, way)| (secret::object(&object.namespace, name), way));
-        let secrets: BTreeSet<(Object, Option<String>)> =
-            given.filter(|(secret, _)| stored.contains_key(secret)).collect();
+        let given = secrets_of(pod)
+            .into_iter()
+            .map(|(name, way)| (secret::object(&object.namespace, name), way));
+        let secrets: BTreeSet<(Object, Option<String>)> = given
+            .filter(|(secret, _)| stored.contains_key(secret))
+            .collect();
         let selects = |service: &&Service| {
             service.selector.as_object().is_some_and(|selector| {
                 !selector.is_empty() && selector.iter().all(|(key, value)| labels[key] == *value)
             })
         };
-        let (mut ports, is_in_service) = (BTreeMap::<u16, Port>::new(), holding(pod, "Ready").is_some());
-        for service in services.get(&object.namespace).into_iter().flatten().filter(selects) {
-            for (own, number) in service.ports.iter().filter_map(|(own, target)| Some((*own, port_of(pod, target)?))) {
+        let (mut ports, is_in_service) = (
+            BTreeMap::<u16, Port>::new(),
+            holding(pod, "Ready").is_some(),
+        );
+        for service in services
+            .get(&object.namespace)
+            .into_iter()
+            .flatten()
+            .filter(selects)
+        {
+            for (own, number) in service
+                .ports
+                .iter()
+                .filter_map(|(own, target)| Some((*own, port_of(pod, target)?)))
+            {
                 let (port, way_in) = (
                     ports.entry(number).or_default(),
-                    Some((Object::new(&Kind::SERVICE, &object.namespace, &service.name), own)),
+                    Some((
+                        Object::new(&Kind::SERVICE, &object.namespace, &service.name),
+                        own,
+                    )),
                 );
-                port.service.get_or_insert_with(|| (service.name.clone(), own));
-                port.callers
-                    .extend((0..callers.len()).filter(|index| is_in_service && callers[*index].service == way_in));
+                port.service
+                    .get_or_insert_with(|| (service.name.clone(), own));
+                port.callers.extend(
+                    (0..callers.len())
+                        .filter(|index| is_in_service && callers[*index].service == way_in),
+                );
             }
         }
-        let declared =
-            containers(pod).flat_map(|container| items(&container["ports"])).filter(|port| port["protocol"] == "TCP");
-        declared.take(MAX_PORTS).filter_map(|port| port_of(pod, &port["containerPort"])).for_each(|number| {
-            ports.entry(number).or_default();
-        });
+        let declared = containers(pod)
+            .flat_map(|container| items(&container["ports"]))
+            .filter(|port| port["protocol"] == "TCP");
+        declared
+            .take(MAX_PORTS)
+            .filter_map(|port| port_of(pod, &port["containerPort"]))
+            .for_each(|number| {
+                ports.entry(number).or_default();
+            });
         ports.retain(|_, port| !secrets.is_empty() || !port.callers.is_empty());
-        let is_of_interest =
-            (!secrets.is_empty() || !ports.is_empty()) && pod["metadata"]["deletionTimestamp"].is_null();
+        let is_of_interest = (!secrets.is_empty() || !ports.is_empty())
+            && pod["metadata"]["deletionTimestamp"].is_null();
         is_of_interest.then(|| Self {
             address: text(&pod["status"]["podIP"]).parse().ok(),
             workload: workload(pod, &object),
@@ -100,12 +131,21 @@ impl Pod {
 
     /// Once for each workload. One that certwheel restarts at each change is well.
     pub fn check_mounts(&self, stored: &Stored, report: &mut Report) {
-        for (secret, way) in self.secrets.iter().filter_map(|(secret, way)| Some((secret, way.as_ref()?))) {
-            let evidence =
-                format!("it gets {secret} by {way}, which keeps the first content for as long as the container runs");
+        for (secret, way) in self
+            .secrets
+            .iter()
+            .filter_map(|(secret, way)| Some((secret, way.as_ref()?)))
+        {
+            let evidence = format!(
+                "it gets {secret} by {way}, which keeps the first content for as long as the container runs"
+            );
             let fix = "mount the whole Secret as a folder, or restart the workload at each renewal";
-            let finding =
-                Finding::new(Fault::FrozenMount, self.workload.as_ref().unwrap_or(&self.object), &evidence, fix);
+            let finding = Finding::new(
+                Fault::FrozenMount,
+                self.workload.as_ref().unwrap_or(&self.object),
+                &evidence,
+                fix,
+            );
             let cure = self
                 .restart()
                 .filter(|_| !stored[secret].is_kept)
@@ -116,24 +156,35 @@ impl Pod {
 
     /// As a RotatingCertificate has it.
     pub fn restart(&self) -> Option<Value> {
-        self.workload.as_ref().map(|workload| json!([{"restart": {"kind": workload.kind.name, "name": workload.name}}]))
+        self.workload.as_ref().map(
+            |workload| json!([{"restart": {"kind": workload.kind.name, "name": workload.name}}]),
+        )
     }
 }
 
 /// An init container that ends reads its Secret anew at each start of the pod, so it does not count.
 fn secrets_of(pod: &Value) -> Vec<(&str, Option<String>)> {
     let annotations = pod["metadata"]["annotations"].as_object();
-    let is_restarted = annotations.into_iter().flatten().any(|(key, _)| key.starts_with(restart::CONTENT));
-    let sidecars = items(&pod["spec"]["initContainers"]).filter(|container| container["restartPolicy"] == "Always");
+    let is_restarted = annotations
+        .into_iter()
+        .flatten()
+        .any(|(key, _)| key.starts_with(restart::CONTENT));
+    let sidecars = items(&pod["spec"]["initContainers"])
+        .filter(|container| container["restartPolicy"] == "Always");
     let mut all: Vec<(&str, Option<String>)> = Vec::new();
     for container in items(&pod["spec"]["containers"]).chain(sidecars) {
-        let frozen = |way: &str| (!is_restarted).then(|| format!("{way} in container {}", text(&container["name"])));
+        let frozen = |way: &str| {
+            (!is_restarted).then(|| format!("{way} in container {}", text(&container["name"])))
+        };
         for mount in items(&container["volumeMounts"]) {
-            let volume =
-                items(&pod["spec"]["volumes"]).find(|volume| volume["name"] == mount["name"]).unwrap_or(&Value::Null);
-            let projected = items(&volume["projected"]["sources"]).map(|source| &source["secret"]["name"]);
-            let way = frozen("subPath")
-                .filter(|_| !text(&mount["subPath"]).is_empty() || !text(&mount["subPathExpr"]).is_empty());
+            let volume = items(&pod["spec"]["volumes"])
+                .find(|volume| volume["name"] == mount["name"])
+                .unwrap_or(&Value::Null);
+            let projected =
+                items(&volume["projected"]["sources"]).map(|source| &source["secret"]["name"]);
+            let way = frozen("subPath").filter(|_| {
+                !text(&mount["subPath"]).is_empty() || !text(&mount["subPathExpr"]).is_empty()
+            });
             all.extend(
                 projected
                     .chain([&volume["secret"]["secretName"]])
@@ -142,19 +193,34 @@ fn secrets_of(pod: &Value) -> Vec<(&str, Option<String>)> {
             );
         }
         let keyed = items(&container["env"]).map(|variable| &variable["valueFrom"]["secretKeyRef"]);
-        let keyed = keyed.filter(|source| ["tls.crt", "tls.key", "ca.crt"].contains(&text(&source["key"])));
+        let keyed =
+            keyed.filter(|source| ["tls.crt", "tls.key", "ca.crt"].contains(&text(&source["key"])));
         let sources = keyed.chain(items(&container["envFrom"]).map(|source| &source["secretRef"]));
-        all.extend(sources.filter_map(|source| source["name"].as_str()).map(|name| (name, frozen("the environment"))));
+        all.extend(
+            sources
+                .filter_map(|source| source["name"].as_str())
+                .map(|name| (name, frozen("the environment"))),
+        );
     }
     all
 }
 
 fn workload(pod: &Value, object: &Object) -> Option<Object> {
-    let owner = items(&pod["metadata"]["ownerReferences"]).find(|owner| owner["controller"] == true)?;
-    let (name, hash) = (text(&owner["name"]), &pod["metadata"]["labels"]["pod-template-hash"]);
+    let owner =
+        items(&pod["metadata"]["ownerReferences"]).find(|owner| owner["controller"] == true)?;
+    let (name, hash) = (
+        text(&owner["name"]),
+        &pod["metadata"]["labels"]["pod-template-hash"],
+    );
     let (kind, name) = match text(&owner["kind"]) {
-        "ReplicaSet" => (&Kind::DEPLOYMENT, name.strip_suffix(&format!("-{}", hash.as_str()?))?),
-        other => (restart::KINDS.into_iter().find(|kind| kind.name == other)?, name),
+        "ReplicaSet" => (
+            &Kind::DEPLOYMENT,
+            name.strip_suffix(&format!("-{}", hash.as_str()?))?,
+        ),
+        other => (
+            restart::KINDS.into_iter().find(|kind| kind.name == other)?,
+            name,
+        ),
     };
     Some(Object::new(kind, &object.namespace, name))
 }

@@ -41,21 +41,32 @@ pub async fn served_chain(
     let connect = async {
         let mut has_no_route = false;
         if let Some(address) = pod.address.filter(|_| reach.get() != Reach::Forward) {
-            let direct = tokio::time::timeout(TO_CONNECT, TcpStream::connect((address, port))).await;
+            let direct =
+                tokio::time::timeout(TO_CONNECT, TcpStream::connect((address, port))).await;
             match direct.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
                 Ok(stream) => return Ok(Box::new(stream) as Box<dyn Stream>),
                 Err(error) if reach.get() == Reach::Direct => return Err(error),
                 Err(error) => has_no_route = error.kind() != io::ErrorKind::ConnectionRefused,
             }
         }
-        let (opened, stream) = cluster.forward(&pod.object, port).await.map_err(io::Error::other)?;
+        let (opened, stream) = cluster
+            .forward(&pod.object, port)
+            .await
+            .map_err(io::Error::other)?;
         tunnel = Some(opened);
         if has_no_route {
             reach.set(Reach::Forward);
         }
         Ok(Box::new(stream) as Box<dyn Stream>)
     };
-    let chain = chain_over(connect, pod.address.unwrap_or(Ipv4Addr::LOCALHOST.into()), server_name, None, None).await;
+    let chain = chain_over(
+        connect,
+        pod.address.unwrap_or(Ipv4Addr::LOCALHOST.into()),
+        server_name,
+        None,
+        None,
+    )
+    .await;
     drop(tunnel);
     chain
 }

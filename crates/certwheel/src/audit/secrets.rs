@@ -75,15 +75,25 @@ impl Audit<'_> {
             let queue = queue.clone();
             tokio::task::spawn_blocking(move || {
                 let mut worker = Worker::default();
-                std::iter::from_fn(|| queue.lock().ok()?.recv().ok()).for_each(|secret| worker.check(secret, now));
+                std::iter::from_fn(|| queue.lock().ok()?.recv().ok())
+                    .for_each(|secret| worker.check(secret, now));
                 worker
             })
         };
-        let workers: Vec<_> =
-            (0..std::thread::available_parallelism().map_or(1, usize::from).min(MAX_WORKERS)).map(work).collect();
+        let workers: Vec<_> = (0..std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(MAX_WORKERS))
+            .map(work)
+            .collect();
         drop(queue);
-        let query = Query { fields: SKIPPED.into(), ..self.all(&Kind::SECRET) };
-        self.list(query, move |secret| Secret::all_in(secret).for_each(|one| sender.send(one).unwrap_or(()))).await?;
+        let query = Query {
+            fields: SKIPPED.into(),
+            ..self.all(&Kind::SECRET)
+        };
+        self.list(query, move |secret| {
+            Secret::all_in(secret).for_each(|one| sender.send(one).unwrap_or(()))
+        })
+        .await?;
         let mut stored = Stored::new();
         for worker in workers {
             let mut worker = worker.await.map_err(Problem::internal)?;
@@ -105,37 +115,75 @@ impl Secret {
             roots: bytes(&data["ca.crt"]),
         });
         let kubeconfig = |(key, value): (&String, &Value)| {
-            let bytes = (!["tls.crt", "tls.key", "ca.crt"].contains(&&**key)).then(|| bytes(value))?;
+            let bytes =
+                (!["tls.crt", "tls.key", "ca.crt"].contains(&&**key)).then(|| bytes(value))?;
             let text = certwheel_core::text::decode(&bytes);
             let is_one = key.ends_with(KEY)
-                || ["client-certificate-data", "current-context"].iter().all(|word| text.contains(word));
-            is_one.then(|| Content::Kubeconfig { key: key.clone(), bytes })
+                || ["client-certificate-data", "current-context"]
+                    .iter()
+                    .all(|word| text.contains(word));
+            is_one.then(|| Content::Kubeconfig {
+                key: key.clone(),
+                bytes,
+            })
         };
         let is_kept = !annotation(secret, STAMP).is_empty();
-        let contents = tls.into_iter().chain(data.as_object().into_iter().flatten().filter_map(kubeconfig));
-        contents.map(move |content| Self { object: Kind::SECRET.with_id(&id_of(secret)), is_kept, content })
+        let contents = tls.into_iter().chain(
+            data.as_object()
+                .into_iter()
+                .flatten()
+                .filter_map(kubeconfig),
+        );
+        contents.map(move |content| Self {
+            object: Kind::SECRET.with_id(&id_of(secret)),
+            is_kept,
+            content,
+        })
     }
 }
 
 impl Worker {
-    fn check(&mut self, Secret { object, is_kept, content }: Secret, now: Timestamp) {
+    fn check(
+        &mut self,
+        Secret {
+            object,
+            is_kept,
+            content,
+        }: Secret,
+        now: Timestamp,
+    ) {
         self.count += 1;
         let (first, is_tls) = (self.findings.len(), matches!(content, Content::Tls { .. }));
         let (outcome, has_usual_key) = match content {
-            Content::Tls { chain, key, roots } => {
-                (self.check_tls(&object, &chain, key.as_deref(), roots, is_kept, now), true)
-            }
-            Content::Kubeconfig { key, bytes } => {
-                (self.check_kubeconfig(&object, &bytes, now).map_err(|problem| problem.at(&key)), key == KEY)
-            }
+            Content::Tls { chain, key, roots } => (
+                self.check_tls(&object, &chain, key.as_deref(), roots, is_kept, now),
+                true,
+            ),
+            Content::Kubeconfig { key, bytes } => (
+                self.check_kubeconfig(&object, &bytes, now)
+                    .map_err(|problem| problem.at(&key)),
+                key == KEY,
+            ),
         };
         if let Err(Problem { cause, fix }) = outcome {
-            let fault = if cause.contains("does not match") { Fault::KeyMismatch } else { Fault::Unreadable };
-            self.findings.push(Finding::new(fault, &object, &cause, &fix));
+            let fault = if cause.contains("does not match") {
+                Fault::KeyMismatch
+            } else {
+                Fault::Unreadable
+            };
+            self.findings
+                .push(Finding::new(fault, &object, &cause, &fix));
         }
-        for finding in self.findings[first..].iter_mut().filter(|_| !is_kept && has_usual_key) {
+        for finding in self.findings[first..]
+            .iter_mut()
+            .filter(|_| !is_kept && has_usual_key)
+        {
             let names = self.stored.get(&object).map_or(&[][..], |leaf| &leaf.names);
-            finding.cure = Some(if is_tls { cure::reissue(&object, names) } else { cure::kubeconfig(&object) });
+            finding.cure = Some(if is_tls {
+                cure::reissue(&object, names)
+            } else {
+                cure::kubeconfig(&object)
+            });
         }
     }
 
@@ -149,7 +197,10 @@ impl Worker {
         now: Timestamp,
     ) -> Result<(), Problem> {
         let all = pem::certificates(chain).map_err(|problem| problem.at("tls.crt"))?;
-        let (first, names) = (&all[0], all[0].names().iter().map(ToString::to_string).collect());
+        let (first, names) = (
+            &all[0],
+            all[0].names().iter().map(ToString::to_string).collect(),
+        );
         let leaf = Leaf {
             fingerprint: first.fingerprint(),
             names,
@@ -162,25 +213,39 @@ impl Worker {
             self.note_dates(object, first, now);
             return Ok(());
         };
-        let pair =
-            pem::private_key(key).map_err(|problem| problem.at("tls.key")).and_then(|key| Pair::assemble(key, &all));
+        let pair = pem::private_key(key)
+            .map_err(|problem| problem.at("tls.key"))
+            .and_then(|key| Pair::assemble(key, &all));
         self.note_dates(object, pair.as_ref().map_or(first, Pair::leaf), now);
-        let (pair, roots) = (pair?, self.roots(roots).map_err(|problem| problem.at("ca.crt"))?);
+        let (pair, roots) = (
+            pair?,
+            self.roots(roots).map_err(|problem| problem.at("ca.crt"))?,
+        );
         let whole = pair.with_issuers(&[pair.chain(), &roots].concat());
         let is_anchored = whole.root(&roots).is_some()
-            || ((!roots.is_empty() || all.len() > pair.chain().len()) && validate(&all, &SYSTEM_ROOTS, now).is_ok());
+            || ((!roots.is_empty() || all.len() > pair.chain().len())
+                && validate(&all, &SYSTEM_ROOTS, now).is_ok());
         let broken = match all.iter().find(|cert| !pair.chain().contains(cert)) {
-            _ if pair.leaf() != first => Some("tls.crt does not start with the certificate of its key".into()),
-            Some(stranger) if !is_anchored => {
-                Some(format!("{} in tls.crt did not sign any of its chain", stranger.title()))
+            _ if pair.leaf() != first => {
+                Some("tls.crt does not start with the certificate of its key".into())
             }
-            _ if !is_anchored && !roots.is_empty() => {
-                whole.chain().last().map(|top| format!("the issuer {} is in neither tls.crt nor ca.crt", top.issuer()))
-            }
+            Some(stranger) if !is_anchored => Some(format!(
+                "{} in tls.crt did not sign any of its chain",
+                stranger.title()
+            )),
+            _ if !is_anchored && !roots.is_empty() => whole.chain().last().map(|top| {
+                format!(
+                    "the issuer {} is in neither tls.crt nor ca.crt",
+                    top.issuer()
+                )
+            }),
             _ => None,
         };
-        let fix = "put the leaf first in tls.crt, then each issuer in order, and its root in ca.crt";
-        self.findings.extend(broken.map(|evidence: String| Finding::new(Fault::BrokenChain, object, &evidence, fix)));
+        let fix =
+            "put the leaf first in tls.crt, then each issuer in order, and its root in ca.crt";
+        self.findings.extend(
+            broken.map(|evidence: String| Finding::new(Fault::BrokenChain, object, &evidence, fix)),
+        );
         let end = whole.window(&roots).not_after;
         if end < pair.leaf().not_after() && now < pair.leaf().not_after() {
             let evidence = format!(
@@ -188,15 +253,31 @@ impl Worker {
                 pair.leaf().not_after(),
                 relative(end, now)
             );
-            let fault = if end <= now { Fault::Expired } else { Fault::OutlivesCa };
-            self.findings.push(Finding::new(fault, object, &evidence, "renew the CA, and then the leaf").ending(end));
-            self.expiries.push(Expiry::new(object, "its CA".into(), whole.window(&roots)));
+            let fault = if end <= now {
+                Fault::Expired
+            } else {
+                Fault::OutlivesCa
+            };
+            self.findings.push(
+                Finding::new(fault, object, &evidence, "renew the CA, and then the leaf")
+                    .ending(end),
+            );
+            self.expiries
+                .push(Expiry::new(object, "its CA".into(), whole.window(&roots)));
         }
         Ok(())
     }
 
-    fn check_kubeconfig(&mut self, object: &Object, bytes: &[u8], now: Timestamp) -> Result<(), Problem> {
-        let Some(document) = Document::parse(&Location::Secret(object.clone()), bytes, None)? else { return Ok(()) };
+    fn check_kubeconfig(
+        &mut self,
+        object: &Object,
+        bytes: &[u8],
+        now: Timestamp,
+    ) -> Result<(), Problem> {
+        let Some(document) = Document::parse(&Location::Secret(object.clone()), bytes, None)?
+        else {
+            return Ok(());
+        };
         document
             .roots()
             .iter()
@@ -204,14 +285,24 @@ impl Worker {
             .into_iter()
             .for_each(|root| self.note_dates(object, root, now));
         if document.has_embedded_certificate() {
-            document.pair()?.iter().for_each(|pair| self.note_dates(object, pair.leaf(), now));
+            document
+                .pair()?
+                .iter()
+                .for_each(|pair| self.note_dates(object, pair.leaf(), now));
         }
         Ok(())
     }
 
     fn note_dates(&mut self, object: &Object, cert: &Cert, now: Timestamp) {
-        let (window, title) = (Window { not_before: cert.not_before(), not_after: cert.not_after() }, cert.title());
-        self.findings.extend(Finding::of_dates(object, &title, window, now));
+        let (window, title) = (
+            Window {
+                not_before: cert.not_before(),
+                not_after: cert.not_after(),
+            },
+            cert.title(),
+        );
+        self.findings
+            .extend(Finding::of_dates(object, &title, window, now));
         self.expiries.push(Expiry::new(object, title, window));
     }
 
@@ -221,7 +312,13 @@ impl Worker {
         }
         self.bundles
             .entry(bytes)
-            .or_insert_with_key(|bytes| if bytes.is_empty() { Ok(Vec::new()) } else { pem::certificates(bytes) })
+            .or_insert_with_key(|bytes| {
+                if bytes.is_empty() {
+                    Ok(Vec::new())
+                } else {
+                    pem::certificates(bytes)
+                }
+            })
             .clone()
     }
 }

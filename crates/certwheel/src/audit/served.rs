@@ -29,15 +29,36 @@ struct Look<'a> {
 }
 
 impl Audit<'_> {
-    pub(super) async fn check_served(&mut self, pods: &[Pod], stored: &Stored, callers: &[Caller], reach: Reach) {
+    pub(super) async fn check_served(
+        &mut self,
+        pods: &[Pod],
+        stored: &Stored,
+        callers: &[Caller],
+        reach: Reach,
+    ) {
         let (cluster, reach) = (self.cluster, &Cell::new(reach));
         let looks = pods.iter().flat_map(|pod| looks(pod, stored, callers));
         let shake = |look| async move {
             let look: Look<'_> = look;
-            (served_chain(cluster, look.pod, look.number, look.server_name.as_deref(), reach).await, look)
+            (
+                served_chain(
+                    cluster,
+                    look.pod,
+                    look.number,
+                    look.server_name.as_deref(),
+                    reach,
+                )
+                .await,
+                look,
+            )
         };
-        let (mut answers, mut reached) =
-            (stream::iter(looks).map(shake).buffer_unordered(AT_ONCE).enumerate(), BTreeSet::<usize>::new());
+        let (mut answers, mut reached) = (
+            stream::iter(looks)
+                .map(shake)
+                .buffer_unordered(AT_ONCE)
+                .enumerate(),
+            BTreeSet::<usize>::new(),
+        );
         while let Some((done, (chain, look))) = answers.next().await {
             (self.progress)("handshakes", done + 1);
             reached.extend(&look.port.callers);
@@ -56,10 +77,20 @@ impl Audit<'_> {
                 Err(error) => self.report.unseen.extend(unseen(&look, &error)),
             }
         }
-        let idle = callers.iter().enumerate().filter(|(index, _)| !reached.contains(index));
-        for (caller, (service, _)) in idle.filter_map(|(_, caller)| Some((caller, caller.service.as_ref()?))) {
-            let cause = format!("{} calls {service}, behind which no ready pod was found", caller.object);
-            self.report.unseen.push(Problem::new(cause, "check that Service and its pods"));
+        let idle = callers
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| !reached.contains(index));
+        for (caller, (service, _)) in
+            idle.filter_map(|(_, caller)| Some((caller, caller.service.as_ref()?)))
+        {
+            let cause = format!(
+                "{} calls {service}, behind which no ready pod was found",
+                caller.object
+            );
+            self.report
+                .unseen
+                .push(Problem::new(cause, "check that Service and its pods"));
         }
     }
 
@@ -67,7 +98,8 @@ impl Audit<'_> {
     fn check_age(&mut self, look: &Look<'_>, served: &Cert, stored: &Stored) {
         let names: Vec<String> = served.names().iter().map(ToString::to_string).collect();
         let is_older = |leaf: &Leaf| {
-            let is_related = leaf.names.iter().any(|name| names.contains(name)) || leaf.title == served.title();
+            let is_related =
+                leaf.names.iter().any(|name| names.contains(name)) || leaf.title == served.title();
             is_related && served.not_before() <= leaf.not_before
         };
         let Some((secret, leaf)) = held(look.pod, stored)
@@ -86,16 +118,27 @@ impl Audit<'_> {
             relative(leaf.not_before, now)
         );
         let fix = "reload or restart it. If the Secret changed in the last two minutes, the kubelet may still be delivering it";
-        let mut finding = Finding::new(Fault::StalePod, &look.pod.object, &evidence, fix).ending(end);
-        finding.severity = if end <= now { Severity::Failing } else { Severity::Coming };
+        let mut finding =
+            Finding::new(Fault::StalePod, &look.pod.object, &evidence, fix).ending(end);
+        finding.severity = if end <= now {
+            Severity::Failing
+        } else {
+            Severity::Coming
+        };
         finding.cure = (!leaf.is_kept).then(|| cure::follow(secret, look.remedy(), ""));
         self.report.findings.push(finding);
     }
 
     fn check_trust(&mut self, look: &Look<'_>, caller: &Caller, chain: &[Cert], stored: &Stored) {
-        let Some(refusal) = caller.refusal(chain, self.report.at) else { return };
-        let evidence =
-            format!("{} serves {} on port {}: {refusal}", look.pod.object, chain[0].fingerprint().short(), look.number);
+        let Some(refusal) = caller.refusal(chain, self.report.at) else {
+            return;
+        };
+        let evidence = format!(
+            "{} serves {} on port {}: {refusal}",
+            look.pod.object,
+            chain[0].fingerprint().short(),
+            look.number
+        );
         let fix = "put the root of a valid certificate for that Service in the caBundle, and have its pods serve that certificate";
         let secret = holding(look.pod, stored, &chain[0])
             .or_else(|| held(look.pod, stored).next())
@@ -107,9 +150,10 @@ impl Audit<'_> {
             );
             cure::follow(secret, look.remedy(), &note)
         });
-        self.report
-            .findings
-            .push(Finding { cure, ..Finding::new(Fault::UntrustedByCaBundle, &caller.object, &evidence, fix) });
+        self.report.findings.push(Finding {
+            cure,
+            ..Finding::new(Fault::UntrustedByCaBundle, &caller.object, &evidence, fix)
+        });
     }
 }
 
@@ -127,21 +171,43 @@ impl Look<'_> {
 
 /// A server picks its certificate by the name that is asked for, so each port is asked for one of each.
 fn looks<'a>(pod: &'a Pod, stored: &Stored, callers: &[Caller]) -> Vec<Look<'a>> {
-    let host =
-        |leaf: &Leaf| leaf.names.iter().find(|name| !name.contains([':', '@'])).map(|name| name.replace('*', "audit"));
+    let host = |leaf: &Leaf| {
+        leaf.names
+            .iter()
+            .find(|name| !name.contains([':', '@']))
+            .map(|name| name.replace('*', "audit"))
+    };
     let for_port = |(number, port): (&u16, &'a Port)| {
-        let (called, number): (BTreeSet<Option<String>>, u16) =
-            (port.callers.iter().map(|index| callers[*index].host()).collect(), *number);
-        let is_called = |leaf: &Leaf| leaf.names.iter().any(|name| called.contains(&Some(name.clone())));
-        let own: BTreeSet<Option<String>> =
-            held(pod, stored).filter(|(_, leaf)| !is_called(leaf)).map(|(_, leaf)| host(leaf)).collect();
-        (&called | &own).into_iter().map(move |server_name| Look { pod, number, port, server_name })
+        let (called, number): (BTreeSet<Option<String>>, u16) = (
+            port.callers
+                .iter()
+                .map(|index| callers[*index].host())
+                .collect(),
+            *number,
+        );
+        let is_called = |leaf: &Leaf| {
+            leaf.names
+                .iter()
+                .any(|name| called.contains(&Some(name.clone())))
+        };
+        let own: BTreeSet<Option<String>> = held(pod, stored)
+            .filter(|(_, leaf)| !is_called(leaf))
+            .map(|(_, leaf)| host(leaf))
+            .collect();
+        (&called | &own).into_iter().map(move |server_name| Look {
+            pod,
+            number,
+            port,
+            server_name,
+        })
     };
     pod.ports.iter().flat_map(for_port).collect()
 }
 
 fn held<'a>(pod: &Pod, stored: &'a Stored) -> impl Iterator<Item = (&'a Object, &'a Leaf)> {
-    pod.secrets.iter().filter_map(|(secret, _)| stored.get_key_value(secret))
+    pod.secrets
+        .iter()
+        .filter_map(|(secret, _)| stored.get_key_value(secret))
 }
 
 fn holding<'a>(pod: &Pod, stored: &'a Stored, served: &Cert) -> Option<(&'a Object, &'a Leaf)> {
@@ -152,11 +218,24 @@ fn holding<'a>(pod: &Pod, stored: &'a Stored, served: &Cert) -> Option<(&'a Obje
 fn unseen(look: &Look<'_>, error: &io::Error) -> Option<Problem> {
     let silent = || {
         Problem::new(
-            format!("{} gave no handshake on port {}: {}", look.pod.object, look.number, net::describe(error)),
+            format!(
+                "{} gave no handshake on port {}: {}",
+                look.pod.object,
+                look.number,
+                net::describe(error)
+            ),
             "check that pod",
         )
     };
-    let refusal = error.get_ref().and_then(|inner| inner.downcast_ref::<Problem>());
-    let refusal = refusal.map(|problem| problem.clone().at(format!("pods in namespace {}", look.pod.object.namespace)));
-    refusal.or_else(|| (error.kind() == io::ErrorKind::TimedOut || !look.port.callers.is_empty()).then(silent))
+    let refusal = error
+        .get_ref()
+        .and_then(|inner| inner.downcast_ref::<Problem>());
+    let refusal = refusal.map(|problem| {
+        problem
+            .clone()
+            .at(format!("pods in namespace {}", look.pod.object.namespace))
+    });
+    refusal.or_else(|| {
+        (error.kind() == io::ErrorKind::TimedOut || !look.port.callers.is_empty()).then(silent)
+    })
 }

@@ -56,15 +56,24 @@ pub async fn run(args: Args) -> Outcome {
         show(&report);
     }
     if let Some(path) = &args.html {
-        std::fs::write(path, page::render(&report)).map_err(|error| Failure::usage(problem("write", path, &error)))?;
+        std::fs::write(path, page::render(&report))
+            .map_err(|error| Failure::usage(problem("write", path, &error)))?;
     }
     Ok(u8::from(!report.ok))
 }
 
 fn show(report: &Report) {
-    let tone = |finding: &Finding| if finding.severity == Severity::Failing { Tone::Bad } else { Tone::Caution };
+    let tone = |finding: &Finding| {
+        if finding.severity == Severity::Failing {
+            Tone::Bad
+        } else {
+            Tone::Caution
+        }
+    };
     let row = |(finding, number): (&Finding, usize)| {
-        let ends = finding.not_after.map_or("-".into(), |end| relative(end, report.at));
+        let ends = finding
+            .not_after
+            .map_or("-".into(), |end| relative(end, report.at));
         vec![
             (Tone::Plain, number.to_string()),
             (tone(finding), finding.fault.title().into()),
@@ -73,7 +82,10 @@ fn show(report: &Report) {
         ]
     };
     if !report.ok {
-        say_table(&["#", "FAULT", "WHERE", "ENDS"], &report.findings.iter().zip(1..).map(row).collect::<Vec<_>>());
+        say_table(
+            &["#", "FAULT", "WHERE", "ENDS"],
+            &report.findings.iter().zip(1..).map(row).collect::<Vec<_>>(),
+        );
     }
     for (finding, number) in report.findings.iter().zip(1..).take(MAX_EXPLAINED) {
         say(format!(
@@ -84,7 +96,8 @@ fn show(report: &Report) {
         ));
         if let Some(cure) = &finding.cure {
             say("  with certwheel:");
-            cure.lines().for_each(|line| say(format!("    {}", paint(Tone::Faint, line))));
+            cure.lines()
+                .for_each(|line| say(format!("    {}", paint(Tone::Faint, line))));
         }
     }
     if report.findings.len() > MAX_EXPLAINED {
@@ -93,17 +106,36 @@ fn show(report: &Report) {
     if !report.ok {
         say("");
     }
-    report.unseen.iter().take(MAX_EXPLAINED).for_each(|problem| say_problem(Tone::Caution, "not seen", problem));
-    if let Some(more) = report.unseen.len().checked_sub(MAX_EXPLAINED).filter(|more| *more > 0) {
+    report
+        .unseen
+        .iter()
+        .take(MAX_EXPLAINED)
+        .for_each(|problem| say_problem(Tone::Caution, "not seen", problem));
+    if let Some(more) = report
+        .unseen
+        .len()
+        .checked_sub(MAX_EXPLAINED)
+        .filter(|more| *more > 0)
+    {
         say(format!("{more} more were not seen."));
     }
-    let next = report.expiries.iter().find(|expiry| expiry.not_after > report.at);
+    let next = report
+        .expiries
+        .iter()
+        .find(|expiry| expiry.not_after > report.at);
     next.iter().for_each(|next| {
-        say(format!("The next end is that of {}, {}.", next.object, relative(next.not_after, report.at)))
+        say(format!(
+            "The next end is that of {}, {}.",
+            next.object,
+            relative(next.not_after, report.at)
+        ))
     });
     say(format!(
         "{} {}",
         report.extent(),
-        paint(if report.ok { Tone::Good } else { Tone::Bad }, &format!("Result: {}.", report.verdict()))
+        paint(
+            if report.ok { Tone::Good } else { Tone::Bad },
+            &format!("Result: {}.", report.verdict())
+        )
     ));
 }

@@ -77,11 +77,17 @@ async fn rotate(ca: &Ca, args: &RotateArgs) -> Outcome {
     };
     match (under_way, args.force) {
         (None, false) => say("Began a rotation."),
-        (None, true) => say("Began a rotation. No gate was forced: --force passes one only during a rotation."),
+        (None, true) => {
+            say("Began a rotation. No gate was forced: --force passes one only during a rotation.")
+        }
         (Some(_), false) => say("Joined the rotation that is under way."),
         (Some(stage), true) => say(format!("Forced the gate of {}.", stage.name())),
     }
-    if let Some(root) = before.roots.first().filter(|root| root.bridged_until.is_some() && under_way.is_none()) {
+    if let Some(root) = before
+        .roots
+        .first()
+        .filter(|root| root.bridged_until.is_some() && under_way.is_none())
+    {
         let note = format!(
             "Clients that still trust only the root before {} have worked through the bridge. They stop once the new root signs.",
             root.subject
@@ -91,13 +97,25 @@ async fn rotate(ca: &Ca, args: &RotateArgs) -> Outcome {
     let (began, mut said) = (Timestamp::now(), Vec::<String>::new());
     loop {
         for blocker in &status.overruled {
-            say(paint(Tone::Bad, &format!("This may break {}, which lacks {}.", blocker.name, blocker.lacks)));
+            say(paint(
+                Tone::Bad,
+                &format!(
+                    "This may break {}, which lacks {}.",
+                    blocker.name, blocker.lacks
+                ),
+            ));
         }
         let (lines, elapsed) = (status.progress(), Timestamp::now().duration_since(began));
         lines
             .iter()
             .filter(|line| !said.contains(line))
-            .for_each(|line| say(format!("{:>7.1}s  {}", elapsed.as_secs_f64(), printable(line))));
+            .for_each(|line| {
+                say(format!(
+                    "{:>7.1}s  {}",
+                    elapsed.as_secs_f64(),
+                    printable(line)
+                ))
+            });
         said = lines;
         if !args.wait || status.step >= before.end_of_rotation() {
             return Ok(0);
@@ -114,16 +132,18 @@ async fn rotate(ca: &Ca, args: &RotateArgs) -> Outcome {
             .into());
         }
         tokio::time::sleep(LOOK_EVERY).await;
-        status = through_outages(began.plus(args.timeout), async || ca.push(Push::None).await).await?;
+        status =
+            through_outages(began.plus(args.timeout), async || ca.push(Push::None).await).await?;
     }
 }
 
 async fn recover(ledger: &Ledger) -> Outcome {
     let is_refused = |consumer: &Consumer| {
-        consumer
-            .record
-            .as_ref()
-            .is_ok_and(|record| record.fault(Part::Source).is_some_and(|fault| calls_for_recovery(&fault.problem)))
+        consumer.record.as_ref().is_ok_and(|record| {
+            record
+                .fault(Part::Source)
+                .is_some_and(|fault| calls_for_recovery(&fault.problem))
+        })
     };
     if matches!(survey(ledger, Timestamp::now()).await, Ok(Some(_)))
         && !ledger.consumers().await?.iter().any(is_refused)
@@ -141,19 +161,44 @@ async fn recover(ledger: &Ledger) -> Outcome {
     let mut authority = match &found {
         Some((authority, _)) => Authority::clone(authority),
         None => {
-            let records = ledger.consumers().await?.into_iter().filter_map(|consumer| consumer.record.ok());
-            let policy = records.fold(ledger.policy(), |policy, record| policy.merge(record.about.ca));
+            let records = ledger
+                .consumers()
+                .await?
+                .into_iter()
+                .filter_map(|consumer| consumer.record.ok());
+            let policy = records.fold(ledger.policy(), |policy, record| {
+                policy.merge(record.about.ca)
+            });
             Authority::found(System.generate_key(KeyType::default()).await?, policy, now)?
         }
     };
     // A request for a rotation that still stands on the object was meant for the CA before.
     authority.answered = ledger.rotation_request().await?;
     let title = authority.signing_root().certificate.title();
-    if !ledger.swap_authority(&authority.recover(now), found.as_ref().map(|(_, revision)| revision)).await? {
-        return Err(Problem::new("the CA changed meanwhile", "look at `certwheel ca status`, and try again").into());
+    if !ledger
+        .swap_authority(
+            &authority.recover(now),
+            found.as_ref().map(|(_, revision)| revision),
+        )
+        .await?
+    {
+        return Err(Problem::new(
+            "the CA changed meanwhile",
+            "look at `certwheel ca status`, and try again",
+        )
+        .into());
     }
-    say(format!("{} {title}.", if found.is_some() { "Going on with" } else { "Made a new CA," }));
-    say("Each certificate moves to it on its next pass. Clients that do not trust it yet need the new ca.crt.");
+    say(format!(
+        "{} {title}.",
+        if found.is_some() {
+            "Going on with"
+        } else {
+            "Made a new CA,"
+        }
+    ));
+    say(
+        "Each certificate moves to it on its next pass. Clients that do not trust it yet need the new ca.crt.",
+    );
     say("Take a new backup: earlier ones now count as another CA.");
     Ok(0)
 }

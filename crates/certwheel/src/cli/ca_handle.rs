@@ -37,7 +37,9 @@ impl Ca {
     pub async fn status(&self) -> Result<CaStatus, Problem> {
         match self {
             Self::Kept(ledger) => kept_status(ledger).await.ok_or_else(|| none_in(ledger)),
-            Self::Authority(cluster, name) => Ok(CaStatus::of_authority(name, read(cluster, name).await?)),
+            Self::Authority(cluster, name) => {
+                Ok(CaStatus::of_authority(name, read(cluster, name).await?))
+            }
         }
     }
 
@@ -46,26 +48,46 @@ impl Ca {
         let status = self.status().await?;
         let not_ours = || {
             let cause = format!("the Authority {} does not use the built-in CA", status.name);
-            status.stage.is_none().then(|| Problem::new(cause, "rotate the CA where it comes from"))
+            status
+                .stage
+                .is_none()
+                .then(|| Problem::new(cause, "rotate the CA where it comes from"))
         };
-        status.faults.first().cloned().or_else(not_ours).map_or(Ok(status), Err)
+        status
+            .faults
+            .first()
+            .cloned()
+            .or_else(not_ours)
+            .map_or(Ok(status), Err)
     }
 
     /// Returns once the push has had its effect.
     pub async fn push(&self, push: Push) -> Result<CaStatus, Problem> {
         let (cluster, name) = match self {
             Self::Kept(ledger) => {
-                let standing = advance(ledger, &System, push).await?.ok_or_else(|| none_in(ledger))?;
+                let standing = advance(ledger, &System, push)
+                    .await?
+                    .ok_or_else(|| none_in(ledger))?;
                 return Ok(CaStatus::of_standing(ledger.name(), &standing));
             }
             Self::Authority(cluster, name) => (cluster, name),
         };
-        let (object, began, before) = (Kind::AUTHORITY.with_id(name), Timestamp::now(), read(cluster, name).await?);
+        let (object, began, before) = (
+            Kind::AUTHORITY.with_id(name),
+            Timestamp::now(),
+            read(cluster, name).await?,
+        );
         match push {
             Push::None => return Ok(CaStatus::of_authority(name, before)),
             Push::Begin => cluster.annotate(&object, RENEW, &began.to_string()).await?,
-            Push::Force(step) if before.step != Some(step) => return Ok(CaStatus::of_authority(name, before)),
-            Push::Force(_) => cluster.annotate(&object, FORCE, before.gate.as_deref().unwrap_or_default()).await?,
+            Push::Force(step) if before.step != Some(step) => {
+                return Ok(CaStatus::of_authority(name, before));
+            }
+            Push::Force(_) => {
+                cluster
+                    .annotate(&object, FORCE, before.gate.as_deref().unwrap_or_default())
+                    .await?
+            }
         }
         let deadline = began.plus(MINUTE * 2);
         while Timestamp::now() < deadline {
@@ -79,7 +101,10 @@ impl Ca {
             }
             tokio::time::sleep(LOOK_EVERY * 2).await;
         }
-        Err(Problem::new("the controller has not answered within 2m; the request stands", "check that it is running"))
+        Err(Problem::new(
+            "the controller has not answered within 2m; the request stands",
+            "check that it is running",
+        ))
     }
 
     /// For an Authority this takes the right to read and write its Secret.
@@ -90,12 +115,31 @@ impl Ca {
         };
         let (object, status) = (Kind::AUTHORITY.with_id(name), read(cluster, name).await?);
         let content = cluster.require(&object).await?;
-        let (spec, request): (Spec, _) = (api::read(&content["spec"])?, secret::renewal_request(&content));
+        let (spec, request): (Spec, _) = (
+            api::read(&content["spec"])?,
+            secret::renewal_request(&content),
+        );
         let (is_own, policy) = (!spec.source.is_built_in(), spec.source.ca.policy()?);
-        let nothing = || Problem::new(format!("{object} has no built-in CA to recover"), "read its Ready condition");
+        let nothing = || {
+            Problem::new(
+                format!("{object} has no built-in CA to recover"),
+                "read its Ready condition",
+            )
+        };
         let secret = Kind::SECRET.with_id(&status.secret.filter(|_| !is_own).ok_or_else(nothing)?);
-        let shelf = OfAuthority::new(cluster.clone(), name, Arc::new(Cached::new(cluster.clone(), secret)));
-        Ok(Arc::new(Ledger::new(name, Box::new(OfAuthority { policy, request, ..shelf }))))
+        let shelf = OfAuthority::new(
+            cluster.clone(),
+            name,
+            Arc::new(Cached::new(cluster.clone(), secret)),
+        );
+        Ok(Arc::new(Ledger::new(
+            name,
+            Box::new(OfAuthority {
+                policy,
+                request,
+                ..shelf
+            }),
+        )))
     }
 }
 
@@ -116,12 +160,24 @@ pub async fn kept_status(ledger: &Ledger) -> Option<CaStatus> {
             };
             Some(CaStatus::of_standing(
                 name,
-                &Standing { authority, blockers: outlook.blockers, until, overruled: Vec::new() },
+                &Standing {
+                    authority,
+                    blockers: outlook.blockers,
+                    until,
+                    overruled: Vec::new(),
+                },
             ))
         }
         Ok(None) => {
-            let mut records = ledger.consumers().await.ok()?.into_iter().filter_map(|consumer| consumer.record.ok());
-            records.any(|record| record.authority.is_some()).then(|| CaStatus::of_fault(name, missing()))
+            let mut records = ledger
+                .consumers()
+                .await
+                .ok()?
+                .into_iter()
+                .filter_map(|consumer| consumer.record.ok());
+            records
+                .any(|record| record.authority.is_some())
+                .then(|| CaStatus::of_fault(name, missing()))
         }
         Err(problem) => Some(CaStatus::of_fault(name, problem)),
     }

@@ -36,7 +36,15 @@ pub struct CaStatus {
 }
 
 impl CaStatus {
-    pub fn of_standing(name: &str, Standing { authority, blockers, until, overruled }: &Standing) -> Self {
+    pub fn of_standing(
+        name: &str,
+        Standing {
+            authority,
+            blockers,
+            until,
+            overruled,
+        }: &Standing,
+    ) -> Self {
         Self {
             name: name.into(),
             ok: blockers.is_empty(),
@@ -53,14 +61,34 @@ impl CaStatus {
     }
 
     pub fn of_authority(name: &str, status: Status) -> Self {
-        let fault = match status.conditions.iter().find(|condition| condition.r#type == "Ready") {
+        let fault = match status
+            .conditions
+            .iter()
+            .find(|condition| condition.r#type == "Ready")
+        {
             Some(ready) if ready.status == "True" => None,
             Some(ready) => Some(Problem::from_sentence(&ready.message)),
-            None => Some(Problem::new("it has no status yet", "check that the controller is running")),
+            None => Some(Problem::new(
+                "it has no status yet",
+                "check that the controller is running",
+            )),
         };
-        let Status { stage, step, since, moves_at, roots, blockers, blocker_count, .. } = status;
+        let Status {
+            stage,
+            step,
+            since,
+            moves_at,
+            roots,
+            blockers,
+            blocker_count,
+            ..
+        } = status;
         let ok = fault.is_none() && blockers.is_empty();
-        let (name, step, faults) = (name.into(), step.unwrap_or_default(), fault.into_iter().collect());
+        let (name, step, faults) = (
+            name.into(),
+            step.unwrap_or_default(),
+            fault.into_iter().collect(),
+        );
         Self {
             name,
             ok,
@@ -78,7 +106,11 @@ impl CaStatus {
     }
 
     pub fn of_fault(name: &str, problem: Problem) -> Self {
-        Self { name: name.into(), faults: vec![problem], ..Self::default() }
+        Self {
+            name: name.into(),
+            faults: vec![problem],
+            ..Self::default()
+        }
     }
 
     /// The step at which the rotation that is under way, or else the next one, is over.
@@ -92,25 +124,42 @@ impl CaStatus {
     }
 
     pub fn progress(&self) -> Vec<String> {
-        let Some((stage, name)) = self.stage.map(|stage| (stage, stage.name())) else { return Vec::new() };
+        let Some((stage, name)) = self.stage.map(|stage| (stage, stage.name())) else {
+            return Vec::new();
+        };
         let mut lines: Vec<String> = vec![format!("{name}: {}", stage.meaning())];
         lines.extend(
-            self.blockers.iter().take(10).map(|blocker| format!("{name}: {} lacks {}", blocker.name, blocker.lacks)),
+            self.blockers
+                .iter()
+                .take(10)
+                .map(|blocker| format!("{name}: {} lacks {}", blocker.name, blocker.lacks)),
         );
         let settling = self.moves_at.filter(|_| stage != Stage::Steady);
-        lines.extend(settling.map(|until| format!("{name}: nothing blocks it; settling until {until}")));
+        lines.extend(
+            settling.map(|until| format!("{name}: nothing blocks it; settling until {until}")),
+        );
         lines
     }
 
     pub fn show_briefly(&self, now: Timestamp) {
-        self.faults.iter().for_each(|fault| say_problem(Tone::Bad, &format!("CA {}", self.name), fault));
+        self.faults
+            .iter()
+            .for_each(|fault| say_problem(Tone::Bad, &format!("CA {}", self.name), fault));
         let Some(stage) = self.stage else {
             let signing = self.roots.iter().filter(|root| root.signs);
-            return signing.for_each(|root| say(format!("CA {}: leads to {}", self.name, printable(&root.subject))));
+            return signing.for_each(|root| {
+                say(format!(
+                    "CA {}: leads to {}",
+                    self.name,
+                    printable(&root.subject)
+                ))
+            });
         };
         let next = match self.moves_at {
             None => format!("held by {} consumer(s)", self.blocker_count),
-            Some(at) if at <= now && self.is_authority => "moves on now, if the controller is running".into(),
+            Some(at) if at <= now && self.is_authority => {
+                "moves on now, if the controller is running".into()
+            }
             Some(at) if at <= now => "moves on with the next `certwheel run`".into(),
             Some(at) if stage == Stage::Steady => format!("rotates {}", relative(at, now)),
             Some(at) => format!("moves on {}", relative(at, now)),
@@ -118,11 +167,21 @@ impl CaStatus {
         say(format!(
             "CA {}: {}, {next}",
             self.name,
-            paint(if self.ok { Tone::Good } else { Tone::Caution }, stage.name())
+            paint(
+                if self.ok { Tone::Good } else { Tone::Caution },
+                stage.name()
+            )
         ));
         for blocker in &self.blockers {
-            say(format!("  {} lacks {}", paint(Tone::Strong, &blocker.name), printable(&blocker.lacks)));
-            say(format!("    stops mattering at {}", moment(blocker.until, now)));
+            say(format!(
+                "  {} lacks {}",
+                paint(Tone::Strong, &blocker.name),
+                printable(&blocker.lacks)
+            ));
+            say(format!(
+                "    stops mattering at {}",
+                moment(blocker.until, now)
+            ));
         }
     }
 
@@ -131,13 +190,14 @@ impl CaStatus {
         if self.roots.is_empty() {
             return;
         }
-        let meaning = self
-            .stage
-            .zip(self.since)
-            .map(|(stage, since)| format!("\nSince {}, {}.\n", moment(since, now), stage.meaning()));
+        let meaning = self.stage.zip(self.since).map(|(stage, since)| {
+            format!("\nSince {}, {}.\n", moment(since, now), stage.meaning())
+        });
         say(meaning.unwrap_or_default());
         let row = |root: &RootStatus| {
-            let bridge = root.bridged_until.map_or("-".into(), |end| format!("ends {}", relative(end, now)));
+            let bridge = root
+                .bridged_until
+                .map_or("-".into(), |end| format!("ends {}", relative(end, now)));
             [
                 root.subject.clone(),
                 if root.signs { "signs" } else { "trusted" }.into(),
@@ -147,6 +207,9 @@ impl CaStatus {
             .map(|text| (Tone::Plain, text))
             .to_vec()
         };
-        say_table(&["ROOT", "ROLE", "ENDS", "BRIDGE"], &self.roots.iter().map(row).collect::<Vec<_>>());
+        say_table(
+            &["ROOT", "ROLE", "ENDS", "BRIDGE"],
+            &self.roots.iter().map(row).collect::<Vec<_>>(),
+        );
     }
 }

@@ -19,6 +19,10 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     let config = Config::load(&args.file, args.place.workshop().surroundings())?;
     let count = config.certificates.len();
-    say(format!("{} is valid: {count} certificate{}", shown(&args.file), if count == 1 { "" } else { "s" }));
+    say(format!(
+        "{} is valid: {count} certificate{}",
+        shown(&args.file),
+        if count == 1 { "" } else { "s" }
+    ));
     Ok(0)
 }

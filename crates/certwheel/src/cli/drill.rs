@@ -9,7 +9,9 @@ use certwheel_core::pki::{Cert, Fingerprint, validate};
 use certwheel_core::record::{Part, Record};
 use certwheel_core::spec::Target;
 use certwheel_core::text::{printable, quote};
-use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt, human, parse_duration};
+use certwheel_core::time::{
+    MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt, human, parse_duration,
+};
 use futures_util::future::join_all;
 use serde::Serialize;
 
@@ -83,14 +85,21 @@ pub async fn run(args: Args) -> Outcome {
     records.retain(|found| !found.record.about.is_sidecar());
     let authority = args.ca.then(|| scope.only_authority()).transpose()?;
     records.retain(|found| {
-        !found.record.about.verify.is_empty() && authority.as_ref().is_none_or(|ca| ca.signs(&found.record))
+        !found.record.about.verify.is_empty()
+            && authority.as_ref().is_none_or(|ca| ca.signs(&found.record))
     });
     if records.is_empty() {
         let which = args
             .certificate
             .as_deref()
-            .map_or("no certificate here has".into(), |name| format!("{} does not have", quote(name)));
-        let needs = if args.ca { "both a `verify` target and the built-in CA" } else { "a `verify` target" };
+            .map_or("no certificate here has".into(), |name| {
+                format!("{} does not have", quote(name))
+            });
+        let needs = if args.ca {
+            "both a `verify` target and the built-in CA"
+        } else {
+            "a `verify` target"
+        };
         return Err(Failure::usage(Problem::new(
             format!("{which} {needs}"),
             "add `verify` (or --verify), so that there is something to watch",
@@ -111,9 +120,21 @@ pub async fn run(args: Args) -> Outcome {
     let probe = |target: &Target| Probe::new(target.clone(), scope.workshop.cluster.clone());
     let targets: Vec<(&Record, Probe)> = records
         .iter()
-        .flat_map(|Found { record, .. }| record.about.verify.iter().map(move |target| (record, probe(target))))
+        .flat_map(|Found { record, .. }| {
+            record
+                .about
+                .verify
+                .iter()
+                .map(move |target| (record, probe(target)))
+        })
         .collect();
-    let round = || join_all(targets.iter().map(|(record, target)| drill.handshake(record, target)));
+    let round = || {
+        join_all(
+            targets
+                .iter()
+                .map(|(record, target)| drill.handshake(record, target)),
+        )
+    };
     round().await;
     if let Some(cause) = drill.report.borrow().causes.keys().next() {
         return Err(Problem::new(
@@ -122,7 +143,10 @@ pub async fn run(args: Args) -> Outcome {
         )
         .into());
     }
-    let rotation = tokio::time::timeout(args.timeout.unsigned_abs(), drill.rotate(&records, authority.as_ref()));
+    let rotation = tokio::time::timeout(
+        args.timeout.unsigned_abs(),
+        drill.rotate(&records, authority.as_ref()),
+    );
     let outcome = tokio::select! {
         outcome = rotation => outcome,
         _ = join_all(targets.iter().map(|(record, target)| drill.keep_shaking(record, target))) => Ok(Ok(())),
@@ -135,7 +159,9 @@ pub async fn run(args: Args) -> Outcome {
             "`certwheel status` shows what it waits for",
         )
     };
-    report.faults.extend(outcome.map_or_else(|_| Some(timed_out()), Result::err));
+    report
+        .faults
+        .extend(outcome.map_or_else(|_| Some(timed_out()), Result::err));
     report.ok = report.faults.is_empty() && report.failures == 0;
     if args.json {
         say_json(&report);
@@ -149,11 +175,17 @@ impl Drill<'_> {
     async fn rotate(&self, records: &[Found], authority: Option<&Ca>) -> Result<(), Problem> {
         let watch = async {
             // A fault from before the drill is news too: it may be why nothing happens.
-            let mut seen: Vec<Record> =
-                records.iter().map(|found| Record { faults: Vec::new(), ..found.record.clone() }).collect();
+            let mut seen: Vec<Record> = records
+                .iter()
+                .map(|found| Record {
+                    faults: Vec::new(),
+                    ..found.record.clone()
+                })
+                .collect();
             loop {
                 for (found, before) in records.iter().zip(&mut seen) {
-                    let record = through_outages(self.deadline, async || found.reread().await).await?;
+                    let record =
+                        through_outages(self.deadline, async || found.reread().await).await?;
                     self.note_changes(before, &record);
                     *before = record;
                 }
@@ -181,7 +213,9 @@ impl Drill<'_> {
                 let record = through_outages(self.deadline, async || one.0.reread().await).await?;
                 tokio::time::sleep(LOOK_EVERY).await;
                 match one.hindrance(&record)? {
-                    Some(problem) if one.is_stored(&record) && is_hopeless(&record) => return Err(problem),
+                    Some(problem) if one.is_stored(&record) && is_hopeless(&record) => {
+                        return Err(problem);
+                    }
                     Some(_) => {}
                     None => break,
                 }
@@ -192,33 +226,48 @@ impl Drill<'_> {
 
     async fn rotate_ca(&self, ca: &Ca) -> Result<(), Problem> {
         let before = ca.rotatable().await?;
-        let (mut status, old_root) = (ca.push(Push::Begin).await?, before.roots.first().map(|root| root.fingerprint));
+        let (mut status, old_root) = (
+            ca.push(Push::Begin).await?,
+            before.roots.first().map(|root| root.fingerprint),
+        );
         let (mut noted, mut waits): (Option<u64>, Vec<String>) = (None, Vec::new());
         loop {
-            if let Some(stage) = status.stage.filter(|_| noted.replace(status.step) != Some(status.step)) {
+            if let Some(stage) = status
+                .stage
+                .filter(|_| noted.replace(status.step) != Some(status.step))
+            {
                 self.note(format!("the CA is {}", stage.name()));
             }
             // Dropping the old root is one more reload, so it is part of the drill.
             let is_through = |found: &Found| {
                 let record = &found.record;
-                let has_dropped = record
-                    .stored
-                    .as_ref()
-                    .is_some_and(|stored| old_root.is_none_or(|root| !stored.bundle.contains(&root)))
-                    && record.reloads_done();
-                has_dropped || found.is_kept() == Some(false) || !ca.signs(record) || record.stored.is_none()
+                let has_dropped = record.stored.as_ref().is_some_and(|stored| {
+                    old_root.is_none_or(|root| !stored.bundle.contains(&root))
+                }) && record.reloads_done();
+                has_dropped
+                    || found.is_kept() == Some(false)
+                    || !ca.signs(record)
+                    || record.stored.is_none()
             };
-            let consumers = || through_outages(self.deadline, async || self.scope.certificates().await);
-            if status.step >= before.end_of_rotation() && consumers().await?.iter().all(is_through) {
+            let consumers =
+                || through_outages(self.deadline, async || self.scope.certificates().await);
+            if status.step >= before.end_of_rotation() && consumers().await?.iter().all(is_through)
+            {
                 tokio::time::sleep(LOOK_EVERY * 10).await;
                 return Ok(());
             }
             tokio::time::sleep(LOOK_EVERY).await;
             status = through_outages(self.deadline, async || ca.push(Push::None).await).await?;
             // Every consumer blocks a stage for a moment, so only a wait that lasts is news.
-            if status.since.is_some_and(|since| Timestamp::now().duration_since(since) > SECOND * 3) {
+            if status
+                .since
+                .is_some_and(|since| Timestamp::now().duration_since(since) > SECOND * 3)
+            {
                 let lines: Vec<String> = status.progress().into_iter().skip(1).collect();
-                lines.iter().filter(|line| !waits.contains(line)).for_each(|line| self.note(line.clone()));
+                lines
+                    .iter()
+                    .filter(|line| !waits.contains(line))
+                    .for_each(|line| self.note(line.clone()));
                 waits = lines;
             }
         }
@@ -229,12 +278,19 @@ impl Drill<'_> {
             let text = match event {
                 Event::Rotated { stored, .. } => format!("stored {}", stored.leaf.short()),
                 Event::Verified { leaf } => format!("verified {}", leaf.short()),
-                Event::Failed(fault, _) => format!("{} failed: {}", fault.part.stage(), fault.problem.cause),
+                Event::Failed(fault, _) => {
+                    format!("{} failed: {}", fault.part.stage(), fault.problem.cause)
+                }
                 _ => return,
             };
             self.note(format!("{}: {text}", after.about.name));
         });
-        let last_reload = |record: &Record| record.delivery.as_ref().and_then(|delivery| delivery.last_reload);
+        let last_reload = |record: &Record| {
+            record
+                .delivery
+                .as_ref()
+                .and_then(|delivery| delivery.last_reload)
+        };
         if last_reload(before) != last_reload(after) {
             self.note(format!("{}: reloaded", after.about.name));
         }
@@ -244,15 +300,24 @@ impl Drill<'_> {
         loop {
             self.handshake(record, probe).await;
             // Each round with a Service also asks the API server for its pods.
-            tokio::time::sleep(if matches!(probe.target, Target::Service(_)) { PAUSE * 10 } else { PAUSE }).await;
+            tokio::time::sleep(if matches!(probe.target, Target::Service(_)) {
+                PAUSE * 10
+            } else {
+                PAUSE
+            })
+            .await;
         }
     }
 
     /// As a client that reads the stored roots just before it connects. While the API server is
     /// away, neither they nor a Service's pods are known, and no handshake is made.
     async fn handshake(&self, record: &Record, probe: &Probe) {
-        let read =
-            async |place| through_outages(self.deadline, async || self.scope.read(place, Content::Roots).await).await;
+        let read = async |place| {
+            through_outages(self.deadline, async || {
+                self.scope.read(place, Content::Roots).await
+            })
+            .await
+        };
         let roots = match record.about.stores.first() {
             Some(place) => read(place).await.ok().filter(|roots| !roots.is_empty()),
             None => None,
@@ -260,30 +325,46 @@ impl Drill<'_> {
         let look = async || {
             let seen = probe.chains(record.stored.as_ref(), 1).await;
             let of_the_cluster = seen.iter().find_map(|(target, chain)| {
-                Some(chain.as_ref().err()?.get_ref()?.downcast_ref::<Problem>()?.clone().at(target))
+                Some(
+                    chain
+                        .as_ref()
+                        .err()?
+                        .get_ref()?
+                        .downcast_ref::<Problem>()?
+                        .clone()
+                        .at(target),
+                )
             });
             of_the_cluster.map_or(Ok(seen), Err)
         };
         let seen = through_outages(self.deadline, look).await;
-        for (target, chain) in
-            seen.unwrap_or_else(|problem| vec![("the cluster".into(), Err(std::io::Error::other(problem)))])
-        {
-            let verdict = chain.map_err(|error| net::describe(&error)).and_then(|chain| {
-                let leaf = chain[0].fingerprint();
-                let earlier = self.served.borrow_mut().insert(format!("{} {target}", record.about.name), leaf);
-                if earlier.is_some_and(|earlier| earlier != leaf) {
-                    self.note(format!("{target} serves {}", leaf.short()));
-                    self.report.borrow_mut().seconds_until_served = Some(self.seconds());
-                }
-                let roots = roots.as_deref().unwrap_or_else(|| &self.system_roots);
-                validate(&chain, roots, Timestamp::now())
-                    .map_err(|rejection| format!("its certificate was refused: {rejection}"))
-            });
+        for (target, chain) in seen.unwrap_or_else(|problem| {
+            vec![("the cluster".into(), Err(std::io::Error::other(problem)))]
+        }) {
+            let verdict = chain
+                .map_err(|error| net::describe(&error))
+                .and_then(|chain| {
+                    let leaf = chain[0].fingerprint();
+                    let earlier = self
+                        .served
+                        .borrow_mut()
+                        .insert(format!("{} {target}", record.about.name), leaf);
+                    if earlier.is_some_and(|earlier| earlier != leaf) {
+                        self.note(format!("{target} serves {}", leaf.short()));
+                        self.report.borrow_mut().seconds_until_served = Some(self.seconds());
+                    }
+                    let roots = roots.as_deref().unwrap_or_else(|| &self.system_roots);
+                    validate(&chain, roots, Timestamp::now())
+                        .map_err(|rejection| format!("its certificate was refused: {rejection}"))
+                });
             let mut report = self.report.borrow_mut();
             report.handshakes += 1;
             if let Err(cause) = verdict {
                 report.failures += 1;
-                *report.causes.entry(format!("{target}: {cause}")).or_default() += 1;
+                *report
+                    .causes
+                    .entry(format!("{target}: {cause}"))
+                    .or_default() += 1;
             }
         }
     }
@@ -293,7 +374,10 @@ impl Drill<'_> {
         if self.is_live {
             say(format!("{seconds:>8.3}s  {}", printable(&event)));
         }
-        self.report.borrow_mut().timeline.push(Moment { seconds, event });
+        self.report
+            .borrow_mut()
+            .timeline
+            .push(Moment { seconds, event });
     }
 
     fn seconds(&self) -> f64 {
@@ -303,23 +387,38 @@ impl Drill<'_> {
 
 /// A server is still stale after its `verifyTimeout`, and an escalation has had two minutes to show.
 fn is_hopeless(record: &Record) -> bool {
-    let has_escalated = record.delivery.as_ref().is_some_and(|delivery| !delivery.escalations.is_empty());
+    let has_escalated = record
+        .delivery
+        .as_ref()
+        .is_some_and(|delivery| !delivery.escalations.is_empty());
     let patience = if has_escalated { MINUTE * 2 } else { SECOND };
-    record.fault(Part::Verify).is_some_and(|fault| Timestamp::now().duration_since(fault.since) > patience)
+    record
+        .fault(Part::Verify)
+        .is_some_and(|fault| Timestamp::now().duration_since(fault.since) > patience)
 }
 
 impl Report {
     fn show(&self) {
         say("");
         say(paint(
-            if self.failures == 0 { Tone::Good } else { Tone::Bad },
+            if self.failures == 0 {
+                Tone::Good
+            } else {
+                Tone::Bad
+            },
             &format!("{} handshakes, {} failed", self.handshakes, self.failures),
         ));
-        self.causes.iter().for_each(|(cause, count)| say(format!("  {count} x {}", printable(cause))));
+        self.causes
+            .iter()
+            .for_each(|(cause, count)| say(format!("  {count} x {}", printable(cause))));
         match self.seconds_until_served {
-            Some(seconds) => say(format!("the new certificate was served after {seconds:.3}s")),
+            Some(seconds) => say(format!(
+                "the new certificate was served after {seconds:.3}s"
+            )),
             None => say(paint(Tone::Bad, "no new certificate was served")),
         }
-        self.faults.iter().for_each(|fault| say_problem(Tone::Bad, "unfinished", fault));
+        self.faults
+            .iter()
+            .for_each(|fault| say_problem(Tone::Bad, "unfinished", fault));
     }
 }

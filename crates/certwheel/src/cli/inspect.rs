@@ -78,26 +78,47 @@ struct Found {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let roots = args.ca.as_deref().map(|path| read_pem(path, pem::certificates)).transpose()?;
-    let key = args.key.as_deref().map(|path| read_pem(path, pem::private_key)).transpose()?;
+    let roots = args
+        .ca
+        .as_deref()
+        .map(|path| read_pem(path, pem::certificates))
+        .transpose()?;
+    let key = args
+        .key
+        .as_deref()
+        .map(|path| read_pem(path, pem::private_key))
+        .transpose()?;
     let is_address = !Path::new(&args.target).exists()
         && args.target.contains(':')
         && (!args.target.contains('/') || args.target.starts_with("https://"));
-    let all = match args.target.strip_prefix("secret/").filter(|_| !Path::new(&args.target).exists()) {
+    let all = match args
+        .target
+        .strip_prefix("secret/")
+        .filter(|_| !Path::new(&args.target).exists())
+    {
         Some(name) => vec![fetch(&args, &parse_name(name).map_err(Failure::usage)?).await?],
         None if is_address => dial(&args).await?,
         None => vec![read(&args)?],
     };
     let now = Timestamp::now();
     let inspect = |found: Found| {
-        Inspection::new(Found { roots: roots.clone().or(found.roots), key: key.clone().or(found.key), ..found }, now)
+        Inspection::new(
+            Found {
+                roots: roots.clone().or(found.roots),
+                key: key.clone().or(found.key),
+                ..found
+            },
+            now,
+        )
     };
     let inspections: Vec<Inspection> = all.into_iter().map(inspect).collect();
     let ok = inspections.iter().all(|inspection| inspection.ok);
     if args.json {
         say_json(&serde_json::json!({"ok": ok, "chains": inspections}));
     } else {
-        inspections.iter().for_each(|inspection| inspection.show(now));
+        inspections
+            .iter()
+            .for_each(|inspection| inspection.show(now));
     }
     Ok(u8::from(!ok))
 }
@@ -111,14 +132,24 @@ fn read(args: &Args) -> Result<Found, Problem> {
     let bytes = bytes.map_err(|error| problem("read", path, &error))?;
     let (certificates, key) = match (pem::certificates(&bytes), pem::private_key(&bytes)) {
         (Ok(certificates), Ok(key)) => (certificates, Some(key)),
-        (Err(_), Ok(key)) if !decode(&bytes).contains("CERTIFICATE-----") => (Vec::new(), Some(key)),
-        (_, Err(problem)) if decode(&bytes).contains("PRIVATE KEY-----") => return Err(problem.at(shown(path))),
-        (certificates, _) => (certificates.map_err(|problem| problem.at(shown(path)))?, None),
+        (Err(_), Ok(key)) if !decode(&bytes).contains("CERTIFICATE-----") => {
+            (Vec::new(), Some(key))
+        }
+        (_, Err(problem)) if decode(&bytes).contains("PRIVATE KEY-----") => {
+            return Err(problem.at(shown(path)));
+        }
+        (certificates, _) => (
+            certificates.map_err(|problem| problem.at(shown(path)))?,
+            None,
+        ),
     };
     // A ca.crt that happens to lie beside some other certificate is no reason to call it broken.
     let beside = read_pem(&path.with_file_name("ca.crt"), pem::certificates).ok();
     let is_related = |roots: &Vec<Cert>| {
-        path.ends_with("tls.crt") || certificates.iter().any(|cert| roots.iter().any(|root| cert.is_issued_by(root)))
+        path.ends_with("tls.crt")
+            || certificates
+                .iter()
+                .any(|cert| roots.iter().any(|root| cert.is_issued_by(root)))
     };
     Ok(Found {
         target: shown(path),
@@ -135,8 +166,9 @@ async fn fetch(args: &Args, name: &str) -> Result<Found, Problem> {
     let content = cluster.require(&object).await?;
     let bytes = |key: &str| secret::value(&content, key).filter(|bytes| !bytes.is_empty());
     let place = |key: &str| format!("{object}: {key}");
-    let certificates =
-        |key: &str| pem::certificates(&bytes(key).unwrap_or_default()).map_err(|problem| problem.at(place(key)));
+    let certificates = |key: &str| {
+        pem::certificates(&bytes(key).unwrap_or_default()).map_err(|problem| problem.at(place(key)))
+    };
     Ok(Found {
         target: object.to_string(),
         certificates: certificates("tls.crt")?,
@@ -144,20 +176,32 @@ async fn fetch(args: &Args, name: &str) -> Result<Found, Problem> {
             .map(|bytes| pem::private_key(&bytes))
             .transpose()
             .map_err(|problem| problem.at(place("tls.key")))?,
-        roots: bytes("ca.crt").map(|_| certificates("ca.crt")).transpose()?,
+        roots: bytes("ca.crt")
+            .map(|_| certificates("ca.crt"))
+            .transpose()?,
         host: args.server_name.clone(),
     })
 }
 
 async fn dial(args: &Args) -> Result<Vec<Found>, Failure> {
-    let url = args.target.strip_prefix("https://").map(|rest| rest.split('/').next().unwrap_or_default());
+    let url = args
+        .target
+        .strip_prefix("https://")
+        .map(|rest| rest.split('/').next().unwrap_or_default());
     let endpoint = url.map_or_else(
         || address::parse(&args.target),
         |host| address::parse(host).or_else(|_| address::parse(&format!("{host}:443"))),
     );
     let starttls = args.starttls.as_ref().map(|_| Starttls::Postgres);
-    let endpoint = Endpoint { server_name: args.server_name.clone(), starttls, ..endpoint.map_err(Failure::usage)? };
-    let host = endpoint.server_name.clone().unwrap_or_else(|| endpoint.host.clone());
+    let endpoint = Endpoint {
+        server_name: args.server_name.clone(),
+        starttls,
+        ..endpoint.map_err(Failure::usage)?
+    };
+    let host = endpoint
+        .server_name
+        .clone()
+        .unwrap_or_else(|| endpoint.host.clone());
     let mut found: Vec<Found> = Vec::new();
     for (target, chain) in address::chains(&endpoint, None, 1).await {
         let no_handshake = |error| {
@@ -167,8 +211,17 @@ async fn dial(args: &Args) -> Result<Vec<Found>, Failure> {
             )
         };
         let certificates = chain.map_err(no_handshake)?;
-        if found.iter().all(|earlier| earlier.certificates != certificates) {
-            found.push(Found { target, certificates, key: None, roots: None, host: Some(host.clone()) });
+        if found
+            .iter()
+            .all(|earlier| earlier.certificates != certificates)
+        {
+            found.push(Found {
+                target,
+                certificates,
+                key: None,
+                roots: None,
+                host: Some(host.clone()),
+            });
         }
     }
     Ok(found)
@@ -176,7 +229,11 @@ async fn dial(args: &Args) -> Result<Vec<Found>, Failure> {
 
 impl Inspection {
     fn new(found: Found, now: Timestamp) -> Self {
-        let system_roots = if found.roots.is_none() { net::system_roots() } else { Vec::new() };
+        let system_roots = if found.roots.is_none() {
+            net::system_roots()
+        } else {
+            Vec::new()
+        };
         let case = Case {
             certificates: &found.certificates,
             key: found.key.as_ref(),
@@ -201,11 +258,25 @@ impl Inspection {
         for (details, number) in self.certificates.iter().zip(1..) {
             say(format!(
                 "\n{number}. {}",
-                paint(Tone::Strong, if details.subject.is_empty() { "(no subject)" } else { &details.subject })
+                paint(
+                    Tone::Strong,
+                    if details.subject.is_empty() {
+                        "(no subject)"
+                    } else {
+                        &details.subject
+                    }
+                )
             ));
             let lines = [
                 ("names", details.names.join(", ")),
-                ("issuer", if details.self_signed { "itself".into() } else { details.issuer.clone() }),
+                (
+                    "issuer",
+                    if details.self_signed {
+                        "itself".into()
+                    } else {
+                        details.issuer.clone()
+                    },
+                ),
                 ("from", moment(details.not_before, now)),
                 ("until", moment(details.not_after, now)),
                 ("key", details.key_type.clone()),
@@ -220,7 +291,9 @@ impl Inspection {
         }
         say("");
         self.notes.iter().for_each(|note| say(printable(note)));
-        self.faults.iter().for_each(|fault| say_problem(Tone::Bad, "fault", fault));
+        self.faults
+            .iter()
+            .for_each(|fault| say_problem(Tone::Bad, "fault", fault));
         if self.ok {
             say(paint(Tone::Good, "No faults found."));
         }
@@ -242,7 +315,10 @@ impl Details {
             not_before: cert.not_before(),
             not_after: cert.not_after(),
             key_type: cert.key_kind(),
-            usages: usages.into_iter().filter_map(|(usage, has)| has.then_some(usage)).collect(),
+            usages: usages
+                .into_iter()
+                .filter_map(|(usage, has)| has.then_some(usage))
+                .collect(),
             self_signed: cert.is_self_signed(),
             serial: cert.serial(),
             fingerprint: cert.fingerprint(),

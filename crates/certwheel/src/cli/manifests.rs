@@ -40,11 +40,26 @@ pub struct Args {
 pub fn run(args: &Args) -> Outcome {
     let cluster = Arc::new(Cluster::new(args.access.clone()));
     let text = Config::read_text(&args.config)?;
-    let config = Config::parse(&text, &args.config, Surroundings { cluster: &cluster, state: None })?;
-    config.certificates.iter().try_for_each(check_fits_in_a_pod).map_err(Failure::usage)?;
+    let config = Config::parse(
+        &text,
+        &args.config,
+        Surroundings {
+            cluster: &cluster,
+            state: None,
+        },
+    )?;
+    config
+        .certificates
+        .iter()
+        .try_for_each(check_fits_in_a_pod)
+        .map_err(Failure::usage)?;
     let (name, namespace) = (&args.name, cluster.default_namespace());
     let mut objects: Vec<Value> = vec![object("v1", "ServiceAccount", namespace, name, json!({}))];
-    objects.extend(roles(config.certificates.iter().flat_map(Description::rights), namespace, name));
+    objects.extend(roles(
+        config.certificates.iter().flat_map(Description::rights),
+        namespace,
+        name,
+    ));
     objects.push(object(
         "v1",
         "ConfigMap",
@@ -52,9 +67,20 @@ pub fn run(args: &Args) -> Outcome {
         &format!("{name}-config"),
         json!({"data": {"certwheel.yaml": text}}),
     ));
-    objects.push(object("apps/v1", "Deployment", namespace, name, json!({"spec": deployment(args, &text)})));
+    objects.push(object(
+        "apps/v1",
+        "Deployment",
+        namespace,
+        name,
+        json!({"spec": deployment(args, &text)}),
+    ));
     for object in objects {
-        say(format!("---\n{}", serde_saphyr::to_string(&object).map_err(Problem::internal)?.trim_end_matches('\n')));
+        say(format!(
+            "---\n{}",
+            serde_saphyr::to_string(&object)
+                .map_err(Problem::internal)?
+                .trim_end_matches('\n')
+        ));
     }
     Ok(0)
 }
@@ -81,17 +107,34 @@ fn roles(rights: impl Iterator<Item = Right>, home: &str, account: &str) -> Vec<
     let mut verbs: BTreeMap<Object, BTreeSet<&str>> = BTreeMap::new();
     rights.for_each(|Right(object, verb)| verbs.entry(object).or_default().extend([verb]));
     let mut rules: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
-    for (Object { kind, namespace, name }, verbs) in &verbs {
-        let mut rule = json!({"apiGroups": [kind.group], "resources": [kind.resource], "verbs": verbs});
+    for (
+        Object {
+            kind,
+            namespace,
+            name,
+        },
+        verbs,
+    ) in &verbs
+    {
+        let mut rule =
+            json!({"apiGroups": [kind.group], "resources": [kind.resource], "verbs": verbs});
         if !name.is_empty() {
             rule["resourceNames"] = json!([name]);
         }
         rules.entry(namespace).or_default().push(rule);
     }
     let role_and_binding = |(namespace, rules): (&str, Vec<Value>)| {
-        let kind = if namespace.is_empty() { "ClusterRole" } else { "Role" };
+        let kind = if namespace.is_empty() {
+            "ClusterRole"
+        } else {
+            "Role"
+        };
         // Outside its own namespace the name must not meet that of another installation.
-        let name = if namespace == home { account.into() } else { format!("{account}:{home}") };
+        let name = if namespace == home {
+            account.into()
+        } else {
+            format!("{account}:{home}")
+        };
         let binding = json!({
             "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
             "subjects": [{"kind": "ServiceAccount", "namespace": home, "name": account}],
@@ -99,14 +142,21 @@ fn roles(rights: impl Iterator<Item = Right>, home: &str, account: &str) -> Vec<
         let version = format!("{RBAC}/v1");
         [
             object(&version, kind, namespace, &name, json!({"rules": rules})),
-            object(&version, &format!("{kind}Binding"), namespace, &name, binding),
+            object(
+                &version,
+                &format!("{kind}Binding"),
+                namespace,
+                &name,
+                binding,
+            ),
         ]
     };
     rules.into_iter().flat_map(role_and_binding).collect()
 }
 
 fn deployment(args: &Args, config: &str) -> Value {
-    let labels = json!({"app.kubernetes.io/name": "certwheel", "app.kubernetes.io/instance": args.name});
+    let labels =
+        json!({"app.kubernetes.io/name": "certwheel", "app.kubernetes.io/instance": args.name});
     let probe = |path: &str| json!({"httpGet": {"path": path, "port": "metrics"}});
     let container = json!({
         "name": "certwheel",
@@ -137,7 +187,8 @@ fn deployment(args: &Args, config: &str) -> Value {
 }
 
 fn object(api_version: &str, kind: &str, namespace: &str, name: &str, mut rest: Value) -> Value {
-    (rest["apiVersion"], rest["kind"], rest["metadata"]) = (api_version.into(), kind.into(), json!({"name": name}));
+    (rest["apiVersion"], rest["kind"], rest["metadata"]) =
+        (api_version.into(), kind.into(), json!({"name": name}));
     if !namespace.is_empty() {
         rest["metadata"]["namespace"] = namespace.into();
     }

@@ -116,10 +116,14 @@ async fn dispatch(command: AnyCommand) -> Outcome {
         Command::Manifests(args) => manifests::run(&args),
         Command::Controller(args) => controller::run(args).await,
         // As they were typed: clap drops a leading `--`, which means something to Go.
-        Command::WebhookCertManager { .. } => consul::run(&std::env::args().skip(2).collect::<Vec<String>>()).await,
+        Command::WebhookCertManager { .. } => {
+            consul::run(&std::env::args().skip(2).collect::<Vec<String>>()).await
+        }
         Command::Completions { shell } => {
-            let (mut script, mut public) =
-                (Vec::<u8>::new(), Command::augment_subcommands(clap::Command::new("certwheel")));
+            let (mut script, mut public) = (
+                Vec::<u8>::new(),
+                Command::augment_subcommands(clap::Command::new("certwheel")),
+            );
             clap_complete::generate(shell, &mut public, "certwheel", &mut script);
             output::say(String::from_utf8_lossy(&script).trim_end());
             Ok(0)

@@ -33,7 +33,9 @@ pub fn say_json(value: &impl serde::Serialize) {
 pub fn paint(tone: Tone, text: &str) -> String {
     let has_colour = || {
         let variable = |name: &str| std::env::var_os(name).unwrap_or_default();
-        std::io::stdout().is_terminal() && variable("NO_COLOR").is_empty() && variable("TERM") != "dumb"
+        std::io::stdout().is_terminal()
+            && variable("NO_COLOR").is_empty()
+            && variable("TERM") != "dumb"
     };
     let code = match tone {
         Tone::Plain => None,
@@ -43,16 +45,27 @@ pub fn paint(tone: Tone, text: &str) -> String {
         Tone::Strong => Some(1),
         Tone::Faint => Some(2),
     };
-    code.filter(|_| has_colour())
-        .map_or_else(|| printable(text), |code| format!("\x1b[{code}m{}\x1b[0m", printable(text)))
+    code.filter(|_| has_colour()).map_or_else(
+        || printable(text),
+        |code| format!("\x1b[{code}m{}\x1b[0m", printable(text)),
+    )
 }
 
 pub fn say_table(header: &[&str], rows: &[Vec<(Tone, String)>]) {
-    let header: Vec<(Tone, String)> = header.iter().map(|title| (Tone::Strong, (*title).into())).collect();
+    let header: Vec<(Tone, String)> = header
+        .iter()
+        .map(|title| (Tone::Strong, (*title).into()))
+        .collect();
     let lines = || std::iter::once(&header).chain(rows);
     let width = |text: &str| printable(text).width();
-    let widths: Vec<usize> =
-        (0..header.len()).map(|column| lines().map(|line| width(&line[column].1)).max().unwrap_or(0)).collect();
+    let widths: Vec<usize> = (0..header.len())
+        .map(|column| {
+            lines()
+                .map(|line| width(&line[column].1))
+                .max()
+                .unwrap_or(0)
+        })
+        .collect();
     for line in lines() {
         let cells = line
             .iter()

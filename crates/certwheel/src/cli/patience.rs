@@ -11,7 +11,10 @@ use crate::cluster::is_outage;
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// Tries `look` until it succeeds, fails for another reason, or `deadline` has passed.
-pub async fn through_outages<T>(deadline: Timestamp, look: impl AsyncFn() -> Result<T, Problem>) -> Result<T, Problem> {
+pub async fn through_outages<T>(
+    deadline: Timestamp,
+    look: impl AsyncFn() -> Result<T, Problem>,
+) -> Result<T, Problem> {
     let mut last_away: Option<Timestamp> = None;
     loop {
         let (problem, now) = match look().await {

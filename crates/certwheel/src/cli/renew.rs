@@ -40,7 +40,12 @@ pub struct ForgetArgs {
 pub struct Asked(pub Found);
 
 pub async fn run(args: Args) -> Outcome {
-    let asked = ask(args.scope.open()?.select(args.certificate.as_deref()).await?).await?;
+    let asked = ask(args
+        .scope
+        .open()?
+        .select(args.certificate.as_deref())
+        .await?)
+    .await?;
     let deadline = Timestamp::now().plus(args.timeout);
     for one in &asked {
         let name = printable(one.0.name());
@@ -58,7 +63,9 @@ pub async fn run(args: Args) -> Outcome {
             match one.hindrance(&record)? {
                 None => break record,
                 Some(problem) if Timestamp::now() > deadline => {
-                    return Err(problem.at(format!("not renewed within {}", human(args.timeout))).into());
+                    return Err(problem
+                        .at(format!("not renewed within {}", human(args.timeout)))
+                        .into());
                 }
                 Some(_) => tokio::time::sleep(LOOK_EVERY).await,
             }
@@ -77,16 +84,24 @@ pub async fn run(args: Args) -> Outcome {
 
 /// Passes over supplied pairs, unless there is nothing else.
 pub async fn ask(records: Vec<Found>) -> Result<Vec<Asked>, Problem> {
-    let (renewable, others): (Vec<Found>, Vec<Found>) =
-        records.into_iter().partition(|found| found.record.about.renewable);
+    let (renewable, others): (Vec<Found>, Vec<Found>) = records
+        .into_iter()
+        .partition(|found| found.record.about.renewable);
     if let (true, Some(other)) = (renewable.is_empty(), others.first()) {
         let supplied = || {
             Problem::new(
-                format!("{} is a supplied pair, which certwheel cannot renew", quote(other.name())),
+                format!(
+                    "{} is a supplied pair, which certwheel cannot renew",
+                    quote(other.name())
+                ),
                 "renew it at its source",
             )
         };
-        return Err(if other.record.about.source.is_empty() { other.not_running() } else { supplied() });
+        return Err(if other.record.about.source.is_empty() {
+            other.not_running()
+        } else {
+            supplied()
+        });
     }
     let mut asked: Vec<Asked> = Vec::new();
     for found in renewable {
@@ -104,18 +119,29 @@ impl Asked {
     /// What the renewal still waits for. It is an error if waiting cannot help.
     pub fn hindrance(&self, record: &Record) -> Result<Option<Problem>, Problem> {
         let health = health(record, Timestamp::now());
-        if self.is_stored(record) && matches!(health.condition, Condition::Ok | Condition::Waiting) {
+        if self.is_stored(record) && matches!(health.condition, Condition::Ok | Condition::Waiting)
+        {
             let leaf = |record: &Record| record.stored.as_ref().map(|stored| stored.leaf);
             let same = || {
-                Problem::new("the source gave the same certificate again", "it may renew only near the end")
-                    .at(printable(self.0.name()))
+                Problem::new(
+                    "the source gave the same certificate again",
+                    "it may renew only near the end",
+                )
+                .at(printable(self.0.name()))
             };
-            return if leaf(record) == leaf(&self.0.record) { Err(same()) } else { Ok(None) };
+            return if leaf(record) == leaf(&self.0.record) {
+                Err(same())
+            } else {
+                Ok(None)
+            };
         } else if self.0.is_kept() == Some(false) {
             return Err(self.0.not_running());
         }
         let under_way = || {
-            Problem::new("the renewal is still under way", format!("read the log of {}", record.about.keeper_title()))
+            Problem::new(
+                "the renewal is still under way",
+                format!("read the log of {}", record.about.keeper_title()),
+            )
         };
         Ok(Some(
             health
@@ -130,22 +156,42 @@ impl Asked {
 
 pub async fn forget(args: ForgetArgs) -> Outcome {
     let scope = args.scope.open()?;
-    let (kept, idle): (Vec<Found>, Vec<Found>) =
-        scope.select(Some(&args.certificate)).await?.into_iter().partition(|found| found.is_kept() == Some(true));
+    let (kept, idle): (Vec<Found>, Vec<Found>) = scope
+        .select(Some(&args.certificate))
+        .await?
+        .into_iter()
+        .partition(|found| found.is_kept() == Some(true));
     match (&idle[..], kept.first()) {
-        ([Found { ledger, id, record, .. }], _) => {
+        (
+            [
+                Found {
+                    ledger, id, record, ..
+                },
+            ],
+            _,
+        ) => {
             keeper::retire(ledger, id, Timestamp::now()).await?;
-            scope.workshop.state.iter().for_each(|state| remove_staging(state, id));
+            scope
+                .workshop
+                .state
+                .iter()
+                .for_each(|state| remove_staging(state, id));
             let wait = if record.authority.is_some() {
                 ", and a CA rotation waits until its last leaf has expired"
             } else {
                 ""
             };
-            say(format!("{}: forgotten. What it stored stays{wait}.", printable(&args.certificate)));
+            say(format!(
+                "{}: forgotten. What it stored stays{wait}.",
+                printable(&args.certificate)
+            ));
             Ok(0)
         }
         ([], Some(found)) => Err(Problem::new(
-            format!("it is kept by a running certwheel ({})", found.record.about.keeper),
+            format!(
+                "it is kept by a running certwheel ({})",
+                found.record.about.keeper
+            ),
             "stop that, or take it out of its config",
         )
         .into()),

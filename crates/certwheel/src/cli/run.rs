@@ -47,7 +47,11 @@ pub struct Args {
 #[command(next_help_heading = "One certificate, in place of --config")]
 struct CertificateFlags {
     /// DNS names, IP addresses, URIs or e-mail addresses
-    #[arg(value_name = "NAME", required_unless_present = "config", help_heading = "Arguments")]
+    #[arg(
+        value_name = "NAME",
+        required_unless_present = "config",
+        help_heading = "Arguments"
+    )]
     names: Vec<String>,
     /// The folder for tls.crt, tls.key and ca.crt [default: tls]
     #[arg(long, value_name = "DIR")]
@@ -93,8 +97,14 @@ struct CertificateFlags {
 pub async fn run(args: Args) -> Outcome {
     let (mut workshop, flags) = (args.place.workshop(), &args.certificate);
     let has_target = flags.process.is_some() || flags.pid_file.is_some() || flags.pid.is_some();
-    let command_signal = flags.signal.as_ref().filter(|_| !has_target).map(|signal| signal.parse()).transpose();
-    let command_signal = command_signal.map_err(|problem: Problem| Failure::usage(problem.at("--signal")))?;
+    let command_signal = flags
+        .signal
+        .as_ref()
+        .filter(|_| !has_target)
+        .map(|signal| signal.parse())
+        .transpose();
+    let command_signal =
+        command_signal.map_err(|problem: Problem| Failure::usage(problem.at("--signal")))?;
     if command_signal.is_some() && args.command.is_empty() {
         return Err(Failure::usage(Problem::new(
             "--signal has nothing to go to",
@@ -107,23 +117,34 @@ pub async fn run(args: Args) -> Outcome {
         None => flags.config(has_target, &workshop)?,
     };
     log::install(args.log_format, LevelFilter::INFO);
-    workshop.application =
-        (!args.command.is_empty()).then(|| Arc::new(Application::new(Program::Direct(args.command))));
+    workshop.application = (!args.command.is_empty())
+        .then(|| Arc::new(Application::new(Program::Direct(args.command))));
     workshop.application_signal = command_signal;
-    let options =
-        Options { config_file: args.config, once: args.once, metrics: args.metrics, grace: Duration::from_secs(2) };
+    let options = Options {
+        config_file: args.config,
+        once: args.once,
+        metrics: args.metrics,
+        grace: Duration::from_secs(2),
+    };
     daemon::run(config, workshop, options, signals).await
 }
 
 impl CertificateFlags {
     /// Flags become the tree that a file would give, so both get the same checks.
     fn config(&self, has_target: bool, workshop: &Workshop) -> Result<Config, Faults> {
-        let text = |flag: &'static str, value: &Option<String>| value.as_deref().map(|value| Node::text(flag, value));
-        let one = |flag: &'static str, key: &str, value: Node| Node::map(flag, [(key, Some(value))]);
+        let text = |flag: &'static str, value: &Option<String>| {
+            value.as_deref().map(|value| Node::text(flag, value))
+        };
+        let one =
+            |flag: &'static str, key: &str, value: Node| Node::map(flag, [(key, Some(value))]);
         let out = Node::text("--out", self.out.as_deref().unwrap_or("tls"));
         let files = Node::map(
             "--out",
-            [("dir", Some(out)), ("owner", text("--owner", &self.owner)), ("mode", text("--mode", &self.mode))],
+            [
+                ("dir", Some(out)),
+                ("owner", text("--owner", &self.owner)),
+                ("mode", text("--mode", &self.mode)),
+            ],
         );
         let signal = [
             ("signal", text("--signal", &self.signal)),
@@ -132,17 +153,32 @@ impl CertificateFlags {
             ("pid", text("--pid", &self.pid)),
         ];
         let signal = has_target.then(|| one("--signal", "signal", Node::map("--signal", signal)));
-        let commands = self
-            .exec
+        let commands = self.exec.iter().map(|command| {
+            one(
+                "--exec",
+                "exec",
+                one("--exec", "command", Node::text("--exec", command)),
+            )
+        });
+        let addresses = self
+            .verify
             .iter()
-            .map(|command| one("--exec", "exec", one("--exec", "command", Node::text("--exec", command))));
-        let addresses = self.verify.iter().map(|address| one("--verify", "address", Node::text("--verify", address)));
+            .map(|address| one("--verify", "address", Node::text("--verify", address)));
         let settings = [
-            ("names", Some(Node::list("NAME", self.names.iter().map(|name| Node::text("NAME", name))))),
+            (
+                "names",
+                Some(Node::list(
+                    "NAME",
+                    self.names.iter().map(|name| Node::text("NAME", name)),
+                )),
+            ),
             ("lifetime", text("--lifetime", &self.lifetime)),
             ("keyType", text("--key-type", &self.key_type)),
             ("store", Some(one("--out", "files", files))),
-            ("reload", Some(Node::list("--exec", signal.into_iter().chain(commands)))),
+            (
+                "reload",
+                Some(Node::list("--exec", signal.into_iter().chain(commands))),
+            ),
             ("verify", Some(Node::list("--verify", addresses))),
             ("hooks", text("--hooks", &self.hooks)),
             ("minProof", text("--min-proof", &self.min_proof)),
@@ -153,8 +189,10 @@ impl CertificateFlags {
             .filter(|name| name.len() <= 253 && name.parse::<certwheel_core::pki::Name>().is_ok())
             .map_or("certificate", |name| name.trim())
             .into();
-        let mut config =
-            Config::from_flags(one("--out", &name, Node::map("--out", settings)), workshop.surroundings())?;
+        let mut config = Config::from_flags(
+            one("--out", &name, Node::map("--out", settings)),
+            workshop.surroundings(),
+        )?;
         // The same flags are one keeper, however many copies run. Other flags for the folder are a rival.
         let digest = Fingerprint::of(format!("{:?}", config.certificates).as_bytes());
         config.keeper = format!("run {name} #{}", digest.short());

@@ -85,7 +85,11 @@ pub struct Found {
 
 impl PlaceFlags {
     pub fn workshop(&self) -> Workshop {
-        let state = self.state.clone().map_or_else(Folder::default_path, Ok).map(|path| resolve(&path));
+        let state = self
+            .state
+            .clone()
+            .map_or_else(Folder::default_path, Ok)
+            .map(|path| resolve(&path));
         Workshop::new(state, Arc::new(Cluster::new(self.access.clone())))
     }
 }
@@ -94,17 +98,34 @@ impl ScopeFlags {
     pub fn open(&self) -> Result<Scope, Failure> {
         let mut workshop = self.place.workshop();
         let (namespace, authority) = (self.place.access.namespace.clone(), self.authority.clone());
-        let names_a_place = self.config.is_some() || self.ca_secret.is_some() || self.place.state.is_some();
+        let names_a_place =
+            self.config.is_some() || self.ca_secret.is_some() || self.place.state.is_some();
         if !names_a_place && (namespace.is_some() || authority.is_some() || self.all_namespaces) {
-            let name = namespace.as_ref().map_or("the cluster".into(), |name| format!("namespace {name}"));
+            let name = namespace
+                .as_ref()
+                .map_or("the cluster".into(), |name| format!("namespace {name}"));
             let (cluster, is_everywhere) = (workshop.cluster.clone(), namespace.is_none());
-            let shelf = OfObjects { cluster, namespace: namespace.unwrap_or_default(), authority: authority.clone() };
-            let objects =
-                Some(Objects { ledger: Arc::new(Ledger::new(&name, Box::new(shelf))), authority, is_everywhere });
-            return Ok(Scope { objects, workshop, authorities: Vec::new(), described: None });
+            let shelf = OfObjects {
+                cluster,
+                namespace: namespace.unwrap_or_default(),
+                authority: authority.clone(),
+            };
+            let objects = Some(Objects {
+                ledger: Arc::new(Ledger::new(&name, Box::new(shelf))),
+                authority,
+                is_everywhere,
+            });
+            return Ok(Scope {
+                objects,
+                workshop,
+                authorities: Vec::new(),
+                described: None,
+            });
         }
         let Some(path) = &self.config else {
-            let in_secret = |name: &String| Home::in_secret(secret::object(workshop.cluster.default_namespace(), name));
+            let in_secret = |name: &String| {
+                Home::in_secret(secret::object(workshop.cluster.default_namespace(), name))
+            };
             let home = self.ca_secret.as_ref().map_or(Home::StateFolder, in_secret);
             return Ok(Scope {
                 objects: None,
@@ -116,32 +137,65 @@ impl ScopeFlags {
         let config = Config::load(path, workshop.surroundings())?;
         let (mut authorities, mut described) = (Vec::<Arc<Ledger>>::new(), BTreeMap::new());
         for description in &config.certificates {
-            let ledger = workshop.ledger(description.home()).map_err(Failure::usage)?;
-            described.insert((ledger.name().clone(), record_id(&config, description)), description.name.clone());
+            let ledger = workshop
+                .ledger(description.home())
+                .map_err(Failure::usage)?;
+            described.insert(
+                (ledger.name().clone(), record_id(&config, description)),
+                description.name.clone(),
+            );
             if matches!(description.source, SourceKind::BuiltIn { .. })
                 && !authorities.iter().any(|known| Arc::ptr_eq(known, &ledger))
             {
                 authorities.push(ledger);
             }
         }
-        Ok(Scope { objects: None, workshop, authorities, described: Some(described) })
+        Ok(Scope {
+            objects: None,
+            workshop,
+            authorities,
+            described: Some(described),
+        })
     }
 }
 
 impl Scope {
     /// By name. One that the config names but no run has seen has an empty record.
     pub async fn certificates(&self) -> Result<Vec<Found>, Problem> {
-        let named = |name: &str| Record { about: About { name: name.into(), ..About::default() }, ..Record::default() };
+        let named = |name: &str| Record {
+            about: About {
+                name: name.into(),
+                ..About::default()
+            },
+            ..Record::default()
+        };
         let mut all: Vec<Found> = Vec::new();
         let of_objects = self.objects.iter().map(|objects| &objects.ledger);
-        for ledger in self.workshop.ledgers.iter().map(|(_, ledger)| ledger).chain(of_objects) {
-            let mut records: BTreeMap<String, Result<Record, Problem>> =
-                ledger.consumers().await?.into_iter().map(|Consumer { id, record }| (id, record)).collect();
+        for ledger in self
+            .workshop
+            .ledgers
+            .iter()
+            .map(|(_, ledger)| ledger)
+            .chain(of_objects)
+        {
+            let mut records: BTreeMap<String, Result<Record, Problem>> = ledger
+                .consumers()
+                .await?
+                .into_iter()
+                .map(|Consumer { id, record }| (id, record))
+                .collect();
             records.retain(|_, record| !record.as_ref().is_ok_and(|record| record.retired));
             if let Some(described) = &self.described {
-                let here = described.iter().filter(|((home, _), _)| home == ledger.name());
+                let here = described
+                    .iter()
+                    .filter(|((home, _), _)| home == ledger.name());
                 records = here
-                    .map(|((_, id), name)| (id.clone(), records.remove(id).unwrap_or_else(|| Ok(named(name)))))
+                    .map(|((_, id), name)| {
+                        (
+                            id.clone(),
+                            records.remove(id).unwrap_or_else(|| Ok(named(name))),
+                        )
+                    })
                     .collect();
             }
             all.extend(records.into_iter().map(|(id, record)| Found {
@@ -154,7 +208,14 @@ impl Scope {
         all.sort_by(|a, b| a.name().cmp(b.name()));
         match (self.authorities.first(), &self.objects) {
             (Some(ledger), _) if all.is_empty() => Err(not_here("are no certificates", ledger)),
-            (_, Some(Objects { ledger, is_everywhere: false, .. })) if all.is_empty() => Err(Problem::new(
+            (
+                _,
+                Some(Objects {
+                    ledger,
+                    is_everywhere: false,
+                    ..
+                }),
+            ) if all.is_empty() => Err(Problem::new(
                 format!("there are no such certificates in {}", ledger.name()),
                 "use -A for every namespace, or --config for those of `certwheel run`",
             )),
@@ -165,10 +226,21 @@ impl Scope {
     /// The records that `wanted` names, by name or by id, or else all.
     pub async fn select(&self, wanted: Option<&str>) -> Result<Vec<Found>, Failure> {
         let mut chosen = self.certificates().await?;
-        let names: Vec<String> = chosen.iter().take(10).map(|found| quote(found.name())).collect();
-        let is_in_one_namespace = self.objects.as_ref().is_some_and(|objects| !objects.is_everywhere);
+        let names: Vec<String> = chosen
+            .iter()
+            .take(10)
+            .map(|found| quote(found.name()))
+            .collect();
+        let is_in_one_namespace = self
+            .objects
+            .as_ref()
+            .is_some_and(|objects| !objects.is_everywhere);
         let is_named = |found: &Found, wanted: &str| {
-            let short = found.id.split_once('/').map(|(_, name)| name).filter(|_| is_in_one_namespace);
+            let short = found
+                .id
+                .split_once('/')
+                .map(|(_, name)| name)
+                .filter(|_| is_in_one_namespace);
             found.name() == wanted || found.id == wanted || short == Some(wanted)
         };
         chosen.retain(|found| wanted.is_none_or(|wanted| is_named(found, wanted)));
@@ -179,25 +251,54 @@ impl Scope {
             )
             .into());
         } else if chosen.is_empty() {
-            let cause = format!("there is no certificate {}", quote(wanted.unwrap_or_default()));
-            return Err(Failure::usage(Problem::new(cause, format!("choose from {}", names.join(", ")))));
+            let cause = format!(
+                "there is no certificate {}",
+                quote(wanted.unwrap_or_default())
+            );
+            return Err(Failure::usage(Problem::new(
+                cause,
+                format!("choose from {}", names.join(", ")),
+            )));
         }
-        chosen.iter().find_map(|found| found.unreadable.clone()).map_or(Ok(chosen), |problem| Err(problem.into()))
+        chosen
+            .iter()
+            .find_map(|found| found.unreadable.clone())
+            .map_or(Ok(chosen), |problem| Err(problem.into()))
     }
 
     /// The CAs that `status` shows. A namespace's user may not be allowed to see any Authority.
     pub async fn statuses(&self) -> Result<Vec<CaStatus>, Problem> {
         let mut all: Vec<CaStatus> =
-            join_all(self.authorities.iter().map(|ledger| kept_status(ledger))).await.into_iter().flatten().collect();
+            join_all(self.authorities.iter().map(|ledger| kept_status(ledger)))
+                .await
+                .into_iter()
+                .flatten()
+                .collect();
         match &self.objects {
-            Some(Objects { authority: Some(name), .. }) => {
-                all.push(Ca::Authority(self.workshop.cluster.clone(), name.clone()).status().await?);
+            Some(Objects {
+                authority: Some(name),
+                ..
+            }) => {
+                all.push(
+                    Ca::Authority(self.workshop.cluster.clone(), name.clone())
+                        .status()
+                        .await?,
+                );
             }
-            Some(Objects { is_everywhere: true, .. }) => {
+            Some(Objects {
+                is_everywhere: true,
+                ..
+            }) => {
                 let add = |found: &Value| {
-                    all.push(CaStatus::of_authority(&id_of(found), api::read(&found["status"]).unwrap_or_default()))
+                    all.push(CaStatus::of_authority(
+                        &id_of(found),
+                        api::read(&found["status"]).unwrap_or_default(),
+                    ))
                 };
-                self.workshop.cluster.each(&Query::whole(Kind::AUTHORITY.everywhere()), add).await?;
+                self.workshop
+                    .cluster
+                    .each(&Query::whole(Kind::AUTHORITY.everywhere()), add)
+                    .await?;
             }
             _ => {}
         }
@@ -206,8 +307,16 @@ impl Scope {
 
     /// For the commands that are about one CA.
     pub fn only_authority(&self) -> Result<Ca, Failure> {
-        if let Some(Objects { authority: None, is_everywhere: false, .. }) = &self.objects {
-            return Err(Failure::usage(Problem::new("a namespace has no CA of its own", "name one with --authority")));
+        if let Some(Objects {
+            authority: None,
+            is_everywhere: false,
+            ..
+        }) = &self.objects
+        {
+            return Err(Failure::usage(Problem::new(
+                "a namespace has no CA of its own",
+                "name one with --authority",
+            )));
         } else if let Some(Objects { authority, .. }) = &self.objects {
             return Ok(Ca::Authority(
                 self.workshop.cluster.clone(),
@@ -231,16 +340,34 @@ impl Scope {
     pub async fn read(&self, place: &Place, what: Content) -> Result<Vec<Cert>, Problem> {
         let read_file = |path: &Path| read_pem(path, pem::certificates);
         match (place, what) {
-            (Place::Files { dir, cert: name, .. }, Content::Chain)
-            | (Place::Files { dir, ca: name, .. }, Content::Roots) => read_file(&Path::new(dir).join(name)),
-            (Place::Supplied { cert, .. }, Content::Chain) => read_file(Path::new(cert)),
-            (Place::Supplied { ca, .. }, Content::Roots) => {
-                ca.as_ref().map_or(Ok(Vec::new()), |ca| read_file(Path::new(ca)))
+            (
+                Place::Files {
+                    dir, cert: name, ..
+                },
+                Content::Chain,
+            )
+            | (Place::Files { dir, ca: name, .. }, Content::Roots) => {
+                read_file(&Path::new(dir).join(name))
             }
+            (Place::Supplied { cert, .. }, Content::Chain) => read_file(Path::new(cert)),
+            (Place::Supplied { ca, .. }, Content::Roots) => ca
+                .as_ref()
+                .map_or(Ok(Vec::new()), |ca| read_file(Path::new(ca))),
             (Place::Kubeconfig(_), _) => Ok(Vec::new()),
-            (Place::Secret { namespace, name, .. }, _) => {
-                let (object, key) =
-                    (secret::object(namespace, name), if what == Content::Chain { "tls.crt" } else { "ca.crt" });
+            (
+                Place::Secret {
+                    namespace, name, ..
+                },
+                _,
+            ) => {
+                let (object, key) = (
+                    secret::object(namespace, name),
+                    if what == Content::Chain {
+                        "tls.crt"
+                    } else {
+                        "ca.crt"
+                    },
+                );
                 let content = self.workshop.cluster.require(&object).await?;
                 pem::certificates(&secret::value(&content, key).unwrap_or_default())
                     .map_err(|problem| problem.at(format!("{object}: {key}")))
@@ -268,7 +395,11 @@ impl Found {
     pub fn not_running(&self) -> Problem {
         if self.record.about.generation.is_some() {
             return Problem::new(
-                format!("{} has not reported on {} yet", self.record.about.keeper_title(), quote(self.name())),
+                format!(
+                    "{} has not reported on {} yet",
+                    self.record.about.keeper_title(),
+                    quote(self.name())
+                ),
                 "check that it is running",
             );
         }

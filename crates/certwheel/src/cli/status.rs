@@ -59,7 +59,8 @@ pub async fn run(args: Args) -> Outcome {
     }
     let authorities: Vec<CaStatus> = scope.statuses().await?;
     let status = Status {
-        ok: certificates.iter().all(|entry| entry.ok) && authorities.iter().all(|authority| authority.ok),
+        ok: certificates.iter().all(|entry| entry.ok)
+            && authorities.iter().all(|authority| authority.ok),
         certificates,
         authorities,
     };
@@ -78,8 +79,10 @@ impl Entry {
             findings: vec![Finding { stage, problem }],
         };
         let record = &found.record;
-        let mut health =
-            found.unreadable.clone().map_or_else(|| health(record, now), |problem| failing("state", problem));
+        let mut health = found
+            .unreadable
+            .clone()
+            .map_or_else(|| health(record, now), |problem| failing("state", problem));
         if health.is_well()
             && let Some(problem) = store_mismatch(scope, &found).await
         {
@@ -91,19 +94,36 @@ impl Entry {
             id: found.id.clone(),
             ok: health.is_well(),
             state: health.condition,
-            proof: record.proof().filter(|_| health.condition != Condition::Expired),
-            names: stored.map(|stored| stored.names.clone()).unwrap_or_default(),
+            proof: record
+                .proof()
+                .filter(|_| health.condition != Condition::Expired),
+            names: stored
+                .map(|stored| stored.names.clone())
+                .unwrap_or_default(),
             source: record.about.source.clone(),
-            stores: record.about.stores.iter().map(ToString::to_string).collect(),
+            stores: record
+                .about
+                .stores
+                .iter()
+                .map(ToString::to_string)
+                .collect(),
             fingerprint: stored.map(|stored| stored.leaf),
             issued_at: stored.map(|stored| stored.issued_at.whole()),
             not_after: stored.map(|stored| stored.not_after),
-            renewal_time: stored.and_then(|stored| stored.renew_at).map(TimestampExt::whole),
-            served_not_after: record.serving.as_ref().and_then(|serving| serving.not_after),
+            renewal_time: stored
+                .and_then(|stored| stored.renew_at)
+                .map(TimestampExt::whole),
+            served_not_after: record
+                .serving
+                .as_ref()
+                .and_then(|serving| serving.not_after),
             running: found.is_kept(),
             waiting_for: record.waiting_for().map(str::to_owned),
             faults: health.findings,
-            warnings: stored.and_then(|stored| stored.warning.clone()).into_iter().collect(),
+            warnings: stored
+                .and_then(|stored| stored.warning.clone())
+                .into_iter()
+                .collect(),
         }
     }
 
@@ -113,20 +133,28 @@ impl Entry {
             Condition::Waiting | Condition::Rotating => Tone::Caution,
             _ => Tone::Bad,
         };
-        let life = self.issued_at.zip(self.not_after).map_or((Tone::Plain, "-".into()), |(from, to)| {
-            let share = to.duration_since(now).as_secs_f64() / to.duration_since(from).as_secs_f64().max(1.0);
-            let left = if to > now { human(to.duration_since(now)) } else { "none".into() };
-            (
-                if share > 0.25 {
-                    Tone::Good
-                } else if share > 0.1 {
-                    Tone::Caution
-                } else {
-                    Tone::Bad
-                },
-                format!("{} {left}", bar(share)),
-            )
-        });
+        let life =
+            self.issued_at
+                .zip(self.not_after)
+                .map_or((Tone::Plain, "-".into()), |(from, to)| {
+                    let share = to.duration_since(now).as_secs_f64()
+                        / to.duration_since(from).as_secs_f64().max(1.0);
+                    let left = if to > now {
+                        human(to.duration_since(now))
+                    } else {
+                        "none".into()
+                    };
+                    (
+                        if share > 0.25 {
+                            Tone::Good
+                        } else if share > 0.1 {
+                            Tone::Caution
+                        } else {
+                            Tone::Bad
+                        },
+                        format!("{} {left}", bar(share)),
+                    )
+                });
         let plain = |text: Option<String>| (Tone::Plain, text.unwrap_or_else(|| "-".into()));
         vec![
             plain(Some(self.name.clone())),
@@ -141,24 +169,38 @@ impl Entry {
     fn explain(&self) {
         let title = |kind: &str| format!("{} ({kind})", self.name);
         let notes = [
-            self.waiting_for.as_ref().map(|cause| format!("waiting for the application to start: {cause}")),
-            (self.running == Some(false))
-                .then(|| "no `certwheel run` is running for it now; this is what the last one recorded".into()),
+            self.waiting_for
+                .as_ref()
+                .map(|cause| format!("waiting for the application to start: {cause}")),
+            (self.running == Some(false)).then(|| {
+                "no `certwheel run` is running for it now; this is what the last one recorded"
+                    .into()
+            }),
         ];
         if self.faults.is_empty() && self.warnings.is_empty() && notes.iter().all(Option::is_none) {
             return;
         }
         say("");
-        self.faults.iter().for_each(|fault| say_problem(Tone::Bad, &title(fault.stage), &fault.problem));
-        self.warnings.iter().for_each(|warning| say_problem(Tone::Caution, &title("warning"), warning));
-        notes.iter().flatten().for_each(|note| say(paint(Tone::Faint, &format!("{}: {note}", self.name))));
+        self.faults
+            .iter()
+            .for_each(|fault| say_problem(Tone::Bad, &title(fault.stage), &fault.problem));
+        self.warnings
+            .iter()
+            .for_each(|warning| say_problem(Tone::Caution, &title("warning"), warning));
+        notes
+            .iter()
+            .flatten()
+            .for_each(|note| say(paint(Tone::Faint, &format!("{}: {note}", self.name))));
     }
 }
 
 /// With no `run` running, the record alone would vouch for files that are long gone.
 async fn store_mismatch(scope: &Scope, found: &Found) -> Option<Problem> {
     let record = &found.record;
-    let known = [record.stored.as_ref().map(|stored| stored.leaf), record.issued.as_ref().map(|issued| issued.leaf)];
+    let known = [
+        record.stored.as_ref().map(|stored| stored.leaf),
+        record.issued.as_ref().map(|issued| issued.leaf),
+    ];
     // The folder of a record in a cluster may be on any machine.
     let is_in_reach = |place: &&Place| {
         !place.is_supplied()
@@ -167,13 +209,22 @@ async fn store_mismatch(scope: &Scope, found: &Found) -> Option<Problem> {
     };
     for place in record.about.stores.iter().filter(is_in_reach) {
         let cause = match scope.read(place, Content::Chain).await {
-            Ok(chain) if chain.first().is_none_or(|leaf| known.contains(&Some(leaf.fingerprint()))) => continue,
+            Ok(chain)
+                if chain
+                    .first()
+                    .is_none_or(|leaf| known.contains(&Some(leaf.fingerprint()))) =>
+            {
+                continue;
+            }
             Ok(_) => format!("{place} holds another certificate than the recorded one"),
             Err(problem) => problem.cause,
         };
         let is_unchanged = found.reread().await.is_ok_and(|again| again == *record);
         return is_unchanged.then(|| {
-            Problem::new(cause, "its `certwheel run` mends this; if it is no longer needed, use `certwheel forget`")
+            Problem::new(
+                cause,
+                "its `certwheel run` mends this; if it is no longer needed, use `certwheel forget`",
+            )
         });
     }
     None
@@ -181,8 +232,15 @@ async fn store_mismatch(scope: &Scope, found: &Found) -> Option<Problem> {
 
 impl Status {
     fn show(&self, now: Timestamp) {
-        let rows: Vec<_> = self.certificates.iter().map(|entry| entry.row(now)).collect();
-        say_table(&["NAME", "STATE", "LIFE LEFT", "RENEWAL", "PROOF", "STORE"], &rows);
+        let rows: Vec<_> = self
+            .certificates
+            .iter()
+            .map(|entry| entry.row(now))
+            .collect();
+        say_table(
+            &["NAME", "STATE", "LIFE LEFT", "RENEWAL", "PROOF", "STORE"],
+            &rows,
+        );
         self.certificates.iter().for_each(Entry::explain);
         for authority in &self.authorities {
             say("");

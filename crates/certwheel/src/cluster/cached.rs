@@ -27,7 +27,14 @@ pub struct Cached {
 
 impl Cached {
     pub fn new(cluster: Arc<Cluster>, object: Object) -> Self {
-        Self { object, cluster, tickets: 0.into(), changed_at: 0.into(), turn: ().into(), last: None.into() }
+        Self {
+            object,
+            cluster,
+            tickets: 0.into(),
+            changed_at: 0.into(),
+            turn: ().into(),
+            last: None.into(),
+        }
     }
 
     pub fn invalidate(&self) {
@@ -49,7 +56,11 @@ impl Cached {
             return content;
         }
         let began = self.tickets.load(SeqCst);
-        let content = self.cluster.get(&self.object).await.map(|found| found.map(Arc::new));
+        let content = self
+            .cluster
+            .get(&self.object)
+            .await
+            .map(|found| found.map(Arc::new));
         *lock(&self.last) = Some((began, Instant::now(), content.clone()));
         content
     }

@@ -27,14 +27,28 @@ pub(super) enum Answer {
 
 impl<'a> Call<'a> {
     pub fn get(object: &'a Object) -> Self {
-        Self { object, verb: "get", method: Method::GET, path: object.path(), body: None, accept: WHOLE }
+        Self {
+            object,
+            verb: "get",
+            method: Method::GET,
+            path: object.path(),
+            body: None,
+            accept: WHOLE,
+        }
     }
 
     pub fn answer(&self, status: StatusCode, body: &[u8]) -> Result<Answer, Problem> {
-        match (status, serde_json::from_slice::<Value>(body).ok().filter(Value::is_object)) {
+        match (
+            status,
+            serde_json::from_slice::<Value>(body)
+                .ok()
+                .filter(Value::is_object),
+        ) {
             (_, Some(value)) if status.is_success() => Ok(Answer::Done(value)),
             // A proxy's 404 must not pass for a Secret that is gone.
-            (StatusCode::NOT_FOUND, Some(value)) if value["reason"] == "NotFound" => Ok(Answer::NotFound),
+            (StatusCode::NOT_FOUND, Some(value)) if value["reason"] == "NotFound" => {
+                Ok(Answer::NotFound)
+            }
             (StatusCode::NOT_FOUND, None) if self.object.kind.group.contains('.') => {
                 Err(not_installed(self.object.kind))
             }
@@ -45,18 +59,29 @@ impl<'a> Call<'a> {
 
     pub fn refusal(&self, status: StatusCode, message: &str) -> Problem {
         let Self { verb, object, .. } = self;
-        let Kind { group, resource, .. } = object.kind;
+        let Kind {
+            group, resource, ..
+        } = object.kind;
         match status {
-            StatusCode::FORBIDDEN if message.contains(" cannot ") && message.contains("API group") => {
-                let resource = if group.is_empty() { (*resource).into() } else { format!("{resource}.{group}") };
+            StatusCode::FORBIDDEN
+                if message.contains(" cannot ") && message.contains("API group") =>
+            {
+                let resource = if group.is_empty() {
+                    (*resource).into()
+                } else {
+                    format!("{resource}.{group}")
+                };
                 let place = if object.namespace.is_empty() {
                     "in a ClusterRole".into()
                 } else {
                     format!("in namespace {}", object.namespace)
                 };
                 let is_ours = *group == Kind::AUTHORITY.group;
-                let hint =
-                    if is_ours { "" } else { "; `certwheel manifests` prints what a config needs in its own cluster" };
+                let hint = if is_ours {
+                    ""
+                } else {
+                    "; `certwheel manifests` prints what a config needs in its own cluster"
+                };
                 let who = message
                     .split("User ")
                     .nth(1)
@@ -67,11 +92,15 @@ impl<'a> Call<'a> {
                     format!("grant `{verb}` on `{resource}` {place}{hint}"),
                 )
             }
-            StatusCode::UNAUTHORIZED => {
-                Problem::new("the API server refuses these credentials", "renew the kubeconfig or the token")
-            }
+            StatusCode::UNAUTHORIZED => Problem::new(
+                "the API server refuses these credentials",
+                "renew the kubeconfig or the token",
+            ),
             _ => {
-                let cause = format!("cannot {verb} {object} ({status}){}", first_words(message.as_bytes()));
+                let cause = format!(
+                    "cannot {verb} {object} ({status}){}",
+                    first_words(message.as_bytes())
+                );
                 if status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS {
                     Problem::new(cause, "correct the object or the config")
                 } else {
@@ -84,7 +113,11 @@ impl<'a> Call<'a> {
 
 pub(super) fn not_installed(kind: &Kind) -> Problem {
     Problem::new(
-        format!("the cluster does not know the kind {} of {}", kind.name, kind.api_version()),
+        format!(
+            "the cluster does not know the kind {} of {}",
+            kind.name,
+            kind.api_version()
+        ),
         "install its CustomResourceDefinition; certwheel's own come with its chart",
     )
 }

@@ -30,19 +30,36 @@ impl Access {
     pub fn default_namespace(&self) -> String {
         let from_kubeconfig = |kubeconfig: Kubeconfig| {
             let wanted = self.context.clone().or(kubeconfig.current_context)?;
-            kubeconfig.contexts.into_iter().find(|context| context.name == wanted)?.context?.namespace
+            kubeconfig
+                .contexts
+                .into_iter()
+                .find(|context| context.name == wanted)?
+                .context?
+                .namespace
         };
         let found = || match self.read_kubeconfig() {
             Ok(Some(kubeconfig)) => from_kubeconfig(kubeconfig),
-            _ => std::fs::read_to_string(OWN_NAMESPACE).ok().map(|name| name.trim().into()),
+            _ => std::fs::read_to_string(OWN_NAMESPACE)
+                .ok()
+                .map(|name| name.trim().into()),
         };
-        self.namespace.clone().or_else(found).unwrap_or_else(|| "default".into())
+        self.namespace
+            .clone()
+            .or_else(found)
+            .unwrap_or_else(|| "default".into())
     }
 
     pub(super) async fn config(&self) -> Result<kube::Config, Problem> {
-        let Some(kubeconfig) = self.read_kubeconfig()? else { return in_cluster() };
-        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
-        kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| unusable(&error))
+        let Some(kubeconfig) = self.read_kubeconfig()? else {
+            return in_cluster();
+        };
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            ..KubeConfigOptions::default()
+        };
+        kube::Config::from_custom_kubeconfig(kubeconfig, &options)
+            .await
+            .map_err(|error| unusable(&error))
     }
 
     /// `None` if none was asked for and there is none in the usual place.
@@ -50,18 +67,29 @@ impl Access {
         if let Some(given) = &self.given {
             return Ok(Some(Kubeconfig::clone(given)));
         }
-        let listed: Vec<PathBuf> = std::env::var_os("KUBECONFIG").filter(|list| !list.is_empty()).map_or_else(
-            || std::env::home_dir().map(|home| home.join(".kube/config")).into_iter().collect(),
-            |list| std::env::split_paths(&list).collect(),
+        let listed: Vec<PathBuf> = std::env::var_os("KUBECONFIG")
+            .filter(|list| !list.is_empty())
+            .map_or_else(
+                || {
+                    std::env::home_dir()
+                        .map(|home| home.join(".kube/config"))
+                        .into_iter()
+                        .collect()
+                },
+                |list| std::env::split_paths(&list).collect(),
+            );
+        let paths: Vec<PathBuf> = self.kubeconfig.clone().map_or_else(
+            || listed.into_iter().filter(|path| path.is_file()).collect(),
+            |path| vec![path],
         );
-        let paths: Vec<PathBuf> = self
-            .kubeconfig
-            .clone()
-            .map_or_else(|| listed.into_iter().filter(|path| path.is_file()).collect(), |path| vec![path]);
-        paths.iter().try_fold(None, |merged: Option<Kubeconfig>, path| {
-            let next = Kubeconfig::read_from(path).and_then(|next| merged.unwrap_or_default().merge(next));
-            next.map(Some).map_err(|error| unusable(&error).at(shown(path)))
-        })
+        paths
+            .iter()
+            .try_fold(None, |merged: Option<Kubeconfig>, path| {
+                let next = Kubeconfig::read_from(path)
+                    .and_then(|next| merged.unwrap_or_default().merge(next));
+                next.map(Some)
+                    .map_err(|error| unusable(&error).at(shown(path)))
+            })
     }
 }
 
@@ -79,7 +107,12 @@ pub(super) fn in_cluster() -> Result<kube::Config, Problem> {
 fn unusable(error: &KubeconfigError) -> Problem {
     let cause = match error {
         KubeconfigError::Parse(_) => "it is not valid".into(),
-        other => certwheel_core::redact::last_words(other.to_string().as_bytes()).trim_start_matches(": ").to_owned(),
+        other => certwheel_core::redact::last_words(other.to_string().as_bytes())
+            .trim_start_matches(": ")
+            .to_owned(),
     };
-    Problem::new(format!("the kubeconfig cannot be used: {cause}"), "check it with `kubectl config view`")
+    Problem::new(
+        format!("the kubeconfig cannot be used: {cause}"),
+        "check it with `kubectl config view`",
+    )
 }

@@ -52,14 +52,28 @@ pub struct Follower {
 }
 
 impl Follower {
-    pub fn new(cluster: &Arc<Cluster>, query: Query, tell: impl Fn(News<'_>) + Send + Sync + 'static) -> Self {
+    pub fn new(
+        cluster: &Arc<Cluster>,
+        query: Query,
+        tell: impl Fn(News<'_>) + Send + Sync + 'static,
+    ) -> Self {
         let (cluster, tell) = (cluster.clone(), Box::new(tell));
-        Self { cluster, query, tell, known: Some(BTreeSet::new()), version: String::new(), warned_of: None }
+        Self {
+            cluster,
+            query,
+            tell,
+            known: Some(BTreeSet::new()),
+            version: String::new(),
+            warned_of: None,
+        }
     }
 
     /// Tells only of changes from now on, for a kind with too many objects to list.
     pub fn without_list(self) -> Self {
-        Self { known: None, ..self }
+        Self {
+            known: None,
+            ..self
+        }
     }
 
     /// Returns once every object has been told, with the watch that runs for ever.
@@ -88,7 +102,11 @@ impl Follower {
                 Ok(Err(problem)) => self.warn(problem),
                 _ => self.warned_of = None,
             }
-            pause = if began.elapsed() > TIMEOUT { SHORTEST_PAUSE } else { (pause * 2).min(LONGEST_PAUSE) };
+            pause = if began.elapsed() > TIMEOUT {
+                SHORTEST_PAUSE
+            } else {
+                (pause * 2).min(LONGEST_PAUSE)
+            };
             sleep(pause).await;
         }
     }
@@ -96,7 +114,10 @@ impl Follower {
     async fn list(&mut self) -> Result<(), Problem> {
         let Some(known) = &mut self.known else {
             // Any list says what the present version is, even one that can hold nothing.
-            let mut nothing = Query { fields: "metadata.name=-".into(), ..self.query.clone() };
+            let mut nothing = Query {
+                fields: "metadata.name=-".into(),
+                ..self.query.clone()
+            };
             nothing.all.namespace = self.cluster.default_namespace().into();
             self.version = self.cluster.each(&nothing, |_| ()).await?;
             (self.tell)(News::Gap);
@@ -118,9 +139,15 @@ impl Follower {
     }
 
     async fn watch(&mut self) -> Result<(), Problem> {
-        let from = format!("allowWatchBookmarks=true&resourceVersion={}", escape(&self.version));
+        let from = format!(
+            "allowWatchBookmarks=true&resourceVersion={}",
+            escape(&self.version)
+        );
         // It may come back from a backup, and would then be silent until it has reached our version again.
-        let opened = self.cluster.open_watch(&self.query.all, &self.query, &from).await;
+        let opened = self
+            .cluster
+            .open_watch(&self.query.all, &self.query, &from)
+            .await;
         let mut body = match opened.inspect_err(|_| self.version.clear())? {
             Ok(body) => body,
             Err((status, refusal)) => {
@@ -132,10 +159,16 @@ impl Follower {
         };
         let mut line: Vec<u8> = Vec::new();
         while let Some(Ok(frame)) = body.frame().await {
-            for piece in frame.data_ref().into_iter().flat_map(|data| data.split_inclusive(|byte| *byte == b'\n')) {
+            for piece in frame
+                .data_ref()
+                .into_iter()
+                .flat_map(|data| data.split_inclusive(|byte| *byte == b'\n'))
+            {
                 line.extend(piece);
                 if piece.ends_with(b"\n") {
-                    self.take(&serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default());
+                    self.take(
+                        &serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default(),
+                    );
                 }
                 if self.version.is_empty() {
                     return Ok(());

@@ -27,7 +27,9 @@ pub fn service_account(user: &str) -> Option<(&str, &str)> {
 
 /// The condition of this type in an object's status.
 pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+    items(&object["status"]["conditions"])
+        .find(|condition| condition["type"] == kind)
+        .unwrap_or(&Value::Null)
 }
 
 /// That condition, if its status is `True`.

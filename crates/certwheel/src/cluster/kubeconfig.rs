@@ -20,7 +20,12 @@ use crate::os::files::{self, blocking, problem, shown};
 /// In a Secret.
 pub const KEY: &str = "kubeconfig";
 const MAX_BYTES: usize = 4 << 20;
-const PATHS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
+const PATHS: [&str; 4] = [
+    "certificate-authority",
+    "client-certificate",
+    "client-key",
+    "tokenFile",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Location {
@@ -61,7 +66,13 @@ impl Location {
         let (bytes, content) = match self {
             Self::Secret(object) => {
                 let content = cluster.get(object).await?;
-                (content.as_ref().and_then(|content| secret::value(content, KEY)).unwrap_or_default(), content)
+                (
+                    content
+                        .as_ref()
+                        .and_then(|content| secret::value(content, KEY))
+                        .unwrap_or_default(),
+                    content,
+                )
             }
             Self::File(path) => {
                 let owned = path.clone();
@@ -72,7 +83,10 @@ impl Location {
                 (blocking(path, read).await?, None)
             }
         };
-        Ok((Document::parse(self, &bytes, context).map_err(|problem| problem.at(self))?, content))
+        Ok((
+            Document::parse(self, &bytes, context).map_err(|problem| problem.at(self))?,
+            content,
+        ))
     }
 }
 
@@ -80,7 +94,11 @@ impl Credential {
     /// In the cluster where its Secrets are. Those in the cluster that it leads to are its own user's.
     pub fn rights(&self) -> Vec<Right> {
         let of = |location: Option<&Location>, verbs: &[&'static str]| {
-            if let Some(Location::Secret(object)) = location { object.rights(verbs) } else { Vec::new() }
+            if let Some(Location::Secret(object)) = location {
+                object.rights(verbs)
+            } else {
+                Vec::new()
+            }
         };
         [
             of(Some(&self.location), &["get", "watch", "create", "update"]),
@@ -92,11 +110,20 @@ impl Credential {
 
     /// The kubeconfigs that may lead to its cluster, best first, each with whether it is the bootstrap one.
     pub async fn candidates(&self, cluster: &Cluster) -> Result<Vec<(Document, bool)>, Problem> {
-        let stored = self.location.read(cluster, self.context.as_deref()).await?.0.filter(Document::has_cluster);
-        let mut all: Vec<(Document, bool)> = stored.into_iter().map(|document| (document, false)).collect();
-        for (location, is_bootstrap) in
-            [(self.fallback.as_ref().filter(|_| all.is_empty()), false), (self.bootstrap.as_ref(), true)]
-        {
+        let stored = self
+            .location
+            .read(cluster, self.context.as_deref())
+            .await?
+            .0
+            .filter(Document::has_cluster);
+        let mut all: Vec<(Document, bool)> = stored
+            .into_iter()
+            .map(|document| (document, false))
+            .collect();
+        for (location, is_bootstrap) in [
+            (self.fallback.as_ref().filter(|_| all.is_empty()), false),
+            (self.bootstrap.as_ref(), true),
+        ] {
             let Some(location) = location else { continue };
             match location.read(cluster, None).await {
                 Ok((document, _)) => all.extend(document.map(|document| (document, is_bootstrap))),
@@ -135,7 +162,10 @@ impl Credential {
                 }
             }
         }
-        let cause = first.map_or_else(|| format!("{} holds no kubeconfig yet", self.location), |problem| problem.cause);
+        let cause = first.map_or_else(
+            || format!("{} holds no kubeconfig yet", self.location),
+            |problem| problem.cause,
+        );
         Err(Problem::new(
             cause,
             "check the cluster; if no credential works, give a `bootstrap` kubeconfig with a fresh token",
@@ -145,7 +175,11 @@ impl Credential {
 
 impl Document {
     /// The parser's own message would quote the file.
-    pub fn parse(location: &Location, bytes: &[u8], context: Option<&str>) -> Result<Option<Self>, Problem> {
+    pub fn parse(
+        location: &Location,
+        bytes: &[u8],
+        context: Option<&str>,
+    ) -> Result<Option<Self>, Problem> {
         if bytes.len() > MAX_BYTES {
             return Err(Problem::new(
                 "it is larger than the limit of 4 MiB",
@@ -160,25 +194,49 @@ impl Document {
             let entries_are_sound = |kind: &str| {
                 let list = &tree[format!("{kind}s")];
                 (list.is_null() || list.is_array())
-                    && items(list).all(|entry| entry.is_object() && (entry[kind].is_object() || entry[kind].is_null()))
+                    && items(list).all(|entry| {
+                        entry.is_object() && (entry[kind].is_object() || entry[kind].is_null())
+                    })
             };
-            tree.is_object() && ["cluster", "context", "user"].into_iter().all(entries_are_sound)
+            tree.is_object()
+                && ["cluster", "context", "user"]
+                    .into_iter()
+                    .all(entries_are_sound)
         };
-        let tree: Option<Value> = serde_saphyr::from_str(&text.replace('\u{a0}', " ")).ok().filter(is_sound);
-        let tree =
-            tree.ok_or_else(|| Problem::new("it is no valid kubeconfig", "check it with `kubectl config view`"))?;
-        let context = context.unwrap_or(super::text(&tree["current-context"])).to_owned();
-        Ok(Some(Self { location: location.clone(), text, tree, context }))
+        let tree: Option<Value> = serde_saphyr::from_str(&text.replace('\u{a0}', " "))
+            .ok()
+            .filter(is_sound);
+        let tree = tree.ok_or_else(|| {
+            Problem::new(
+                "it is no valid kubeconfig",
+                "check it with `kubectl config view`",
+            )
+        })?;
+        let context = context
+            .unwrap_or(super::text(&tree["current-context"]))
+            .to_owned();
+        Ok(Some(Self {
+            location: location.clone(),
+            text,
+            tree,
+            context,
+        }))
     }
 
     pub fn empty(location: &Location, context: &str) -> Self {
         let tree = json!({"apiVersion": "v1", "kind": "Config"});
-        Self { location: location.clone(), text: String::new(), tree, context: context.into() }
+        Self {
+            location: location.clone(),
+            text: String::new(),
+            tree,
+            context: context.into(),
+        }
     }
 
     /// What it checks its API server against.
     pub fn roots(&self) -> Vec<Cert> {
-        pem::certificates(&bytes(&self.entry("cluster")["certificate-authority-data"])).unwrap_or_default()
+        pem::certificates(&bytes(&self.entry("cluster")["certificate-authority-data"]))
+            .unwrap_or_default()
     }
 
     pub fn has_embedded_certificate(&self) -> bool {
@@ -192,34 +250,49 @@ impl Document {
     /// `None` if its user has no certificate.
     pub fn pair(&self) -> Result<Option<Pair>, Problem> {
         let user = self.usable("user")?;
-        let bytes = |field: &str| match (user[format!("{field}-data")].as_str(), user[field].as_str()) {
-            (Some(data), _) => Ok(STANDARD.decode(data.split_whitespace().collect::<String>()).unwrap_or_default()),
-            (None, Some(path)) => {
-                files::read(path.as_ref(), pem::MAX_BYTES).map_err(|error| problem("read", path.as_ref(), &error))
-            }
-            (None, None) => Ok(Vec::new()),
-        };
+        let bytes =
+            |field: &str| match (user[format!("{field}-data")].as_str(), user[field].as_str()) {
+                (Some(data), _) => Ok(STANDARD
+                    .decode(data.split_whitespace().collect::<String>())
+                    .unwrap_or_default()),
+                (None, Some(path)) => files::read(path.as_ref(), pem::MAX_BYTES)
+                    .map_err(|error| problem("read", path.as_ref(), &error)),
+                (None, None) => Ok(Vec::new()),
+            };
         let (chain, key) = (bytes("client-certificate")?, bytes("client-key")?);
         if user["client-certificate"].is_null() && user["client-certificate-data"].is_null() {
             return Ok(None);
         }
         let key = pem::private_key(&key).map_err(|problem| problem.at("client-key"))?;
-        Pair::assemble(key, &pem::certificates(&chain).map_err(|problem| problem.at("client-certificate"))?).map(Some)
+        Pair::assemble(
+            key,
+            &pem::certificates(&chain).map_err(|problem| problem.at("client-certificate"))?,
+        )
+        .map(Some)
     }
 
     /// A new client, as its own user or with nothing but `pair`.
     pub fn connect(&self, pair: Option<&Pair>) -> Result<Cluster, Problem> {
         let own = if pair.is_none() { self.pair()? } else { None };
-        let user = pair.or(own.as_ref()).map_or_else(|| self.usable("user"), |pair| Ok(fields_of(pair)))?;
+        let user = pair
+            .or(own.as_ref())
+            .map_or_else(|| self.usable("user"), |pair| Ok(fields_of(pair)))?;
         let tree = json!({
             "current-context": "own",
             "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
             "clusters": [{"name": "own", "cluster": self.usable("cluster")?}],
             "users": [{"name": "own", "user": user}],
         });
-        let unusable =
-            |_| Problem::new("its context has no usable cluster or user", "check it with `kubectl config view`");
-        Ok(Cluster::new(Access { given: Some(serde_json::from_value(tree).map_err(unusable)?), ..Access::default() }))
+        let unusable = |_| {
+            Problem::new(
+                "its context has no usable cluster or user",
+                "check it with `kubectl config view`",
+            )
+        };
+        Ok(Cluster::new(Access {
+            given: Some(serde_json::from_value(tree).map_err(unusable)?),
+            ..Access::default()
+        }))
     }
 
     /// The new text, with `pair` as its user's and, if that differs, the cluster as `way` has it.
@@ -229,15 +302,30 @@ impl Document {
             next.context = default_name.into();
         }
         let context = next.context.clone();
-        for (kind, name) in [("context", &*context), ("cluster", &context), ("user", &context)] {
+        for (kind, name) in [
+            ("context", &*context),
+            ("cluster", &context),
+            ("user", &context),
+        ] {
             next.ensure(kind, name);
         }
-        if next.tree["current-context"].as_str().is_none_or(str::is_empty) {
+        if next.tree["current-context"]
+            .as_str()
+            .is_none_or(str::is_empty)
+        {
             next.tree["current-context"] = context.into();
         }
-        next.replace("user", &["client-certificate", "client-key"], &fields_of(pair));
+        next.replace(
+            "user",
+            &["client-certificate", "client-key"],
+            &fields_of(pair),
+        );
         if way.location != self.location {
-            let fields = ["certificate-authority", "certificate-authority-data", "insecure-skip-tls-verify"];
+            let fields = [
+                "certificate-authority",
+                "certificate-authority-data",
+                "insecure-skip-tls-verify",
+            ];
             next.replace("cluster", &fields, &way.usable("cluster")?);
         }
         // Swapping the two values in the text keeps its comments and its order.
@@ -245,20 +333,29 @@ impl Document {
             "" => whole,
             old => whole.replacen(old, text(&next.entry("user")[field]), 1),
         };
-        let edited = ["client-certificate-data", "client-key-data"].into_iter().fold(self.text.clone(), swap);
+        let edited = ["client-certificate-data", "client-key-data"]
+            .into_iter()
+            .fold(self.text.clone(), swap);
         if serde_saphyr::from_str::<Value>(&edited).is_ok_and(|tree| tree == next.tree) {
             return Ok(edited);
         }
-        serde_saphyr::to_string(&next.tree).map_err(|_| Problem::internal("a kubeconfig cannot be written"))
+        serde_saphyr::to_string(&next.tree)
+            .map_err(|_| Problem::internal("a kubeconfig cannot be written"))
     }
 
     /// The context's cluster or user, or the context itself.
     fn entry(&self, kind: &str) -> &Value {
-        self.position(kind).map_or(&Value::Null, |index| &self.tree[format!("{kind}s")][index][kind])
+        self.position(kind).map_or(&Value::Null, |index| {
+            &self.tree[format!("{kind}s")][index][kind]
+        })
     }
 
     fn position(&self, kind: &str) -> Option<usize> {
-        let name = if kind == "context" { &self.context } else { self.entry("context")[kind].as_str()? };
+        let name = if kind == "context" {
+            &self.context
+        } else {
+            self.entry("context")[kind].as_str()?
+        };
         items(&self.tree[format!("{kind}s")]).position(|entry| entry["name"] == name)
     }
 
@@ -267,22 +364,46 @@ impl Document {
         if self.position(kind).is_some() {
             return;
         }
-        let (list, named) =
-            (format!("{kind}s"), self.entry("context")[kind].as_str().filter(|named| !named.is_empty()));
+        let (list, named) = (
+            format!("{kind}s"),
+            self.entry("context")[kind]
+                .as_str()
+                .filter(|named| !named.is_empty()),
+        );
         let is_taken = items(&self.tree[&list]).any(|entry| entry["name"] == name);
-        let name =
-            named.map_or_else(|| if is_taken { format!("{name}-certwheel") } else { name.into() }, str::to_owned);
-        self.tree[&list] = items(&self.tree[&list]).cloned().chain([json!({"name": name, kind: {}})]).collect();
+        let name = named.map_or_else(
+            || {
+                if is_taken {
+                    format!("{name}-certwheel")
+                } else {
+                    name.into()
+                }
+            },
+            str::to_owned,
+        );
+        self.tree[&list] = items(&self.tree[&list])
+            .cloned()
+            .chain([json!({"name": name, kind: {}})])
+            .collect();
         if kind != "context" {
             self.replace("context", &[], &json!({kind: name}));
         }
     }
 
     fn replace(&mut self, kind: &str, gone: &[&str], fields: &Value) {
-        let Some(index) = self.position(kind) else { return };
+        let Some(index) = self.position(kind) else {
+            return;
+        };
         let entry = &mut self.tree[format!("{kind}s")][index][kind];
-        entry.as_object_mut().into_iter().for_each(|entry| entry.retain(|field, _| !gone.contains(&&**field)));
-        fields.as_object().into_iter().flatten().for_each(|(field, value)| entry[field] = value.clone());
+        entry
+            .as_object_mut()
+            .into_iter()
+            .for_each(|entry| entry.retain(|field, _| !gone.contains(&&**field)));
+        fields
+            .as_object()
+            .into_iter()
+            .flatten()
+            .for_each(|(field, value)| entry[field] = value.clone());
     }
 
     /// With its paths made absolute. Whoever can write a Secret must not get to run or read anything here.
@@ -294,7 +415,10 @@ impl Document {
                 "use a client certificate or a token, and in a Secret no paths",
             )
         };
-        if let Some(field) = ["exec", "auth-provider", "as"].into_iter().find(|field| !entry[field].is_null()) {
+        if let Some(field) = ["exec", "auth-provider", "as"]
+            .into_iter()
+            .find(|field| !entry[field].is_null())
+        {
             return Err(refuse(field));
         }
         for field in PATHS {

@@ -45,8 +45,10 @@ const PAGE: usize = 200;
 /// Watches do not count.
 const REQUESTS_AT_ONCE: usize = 24;
 const WHOLE: &str = "application/json";
-const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
-const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 /// It connects at its first use, so a config with no Kubernetes object needs no cluster.
 pub struct Cluster {
@@ -67,15 +69,26 @@ pub struct Query {
 
 impl Query {
     pub fn whole(all: Object) -> Self {
-        Self { all, labels: String::new(), fields: String::new(), is_metadata_only: false }
+        Self {
+            all,
+            labels: String::new(),
+            fields: String::new(),
+            is_metadata_only: false,
+        }
     }
 
     pub fn metadata(all: Object) -> Self {
-        Self { is_metadata_only: true, ..Self::whole(all) }
+        Self {
+            is_metadata_only: true,
+            ..Self::whole(all)
+        }
     }
 
     pub fn labelled(self, labels: &str) -> Self {
-        Self { labels: labels.into(), ..self }
+        Self {
+            labels: labels.into(),
+            ..self
+        }
     }
 
     fn path(&self, more: &str) -> String {
@@ -107,19 +120,30 @@ pub enum Existence {
 
 impl Cluster {
     pub fn new(access: Access) -> Self {
-        Self { access, client: Mutex::new(None), namespace: OnceLock::new(), turns: Semaphore::new(REQUESTS_AT_ONCE) }
+        Self {
+            access,
+            client: Mutex::new(None),
+            namespace: OnceLock::new(),
+            turns: Semaphore::new(REQUESTS_AT_ONCE),
+        }
     }
 
     /// The same cluster, for requests that must not queue behind this one's.
     pub fn side_door(&self) -> Self {
         Self {
-            client: Mutex::new(self.client.try_lock().ok().and_then(|client| client.clone())),
+            client: Mutex::new(
+                self.client
+                    .try_lock()
+                    .ok()
+                    .and_then(|client| client.clone()),
+            ),
             ..Self::new(self.access.clone())
         }
     }
 
     pub fn default_namespace(&self) -> &str {
-        self.namespace.get_or_init(|| self.access.default_namespace())
+        self.namespace
+            .get_or_init(|| self.access.default_namespace())
     }
 
     /// Reads the credentials. No request is made.
@@ -129,7 +153,11 @@ impl Cluster {
 
     /// As [`Self::connect`], but a pod's own account stands in for a kubeconfig that does not load.
     pub async fn connect_or_use_own_account(&self) -> Result<(), Problem> {
-        let config = self.access.config().await.or_else(|problem| connect::in_cluster().map_err(|_| problem))?;
+        let config = self
+            .access
+            .config()
+            .await
+            .or_else(|problem| connect::in_cluster().map_err(|_| problem))?;
         *self.client.lock().await = Some(build(config)?);
         Ok(())
     }
@@ -148,7 +176,11 @@ impl Cluster {
 
     pub async fn existence(&self, object: &Object) -> Existence {
         let status = tokio::time::timeout(TIMEOUT, self.send(&Call::get(object))).await;
-        match status.ok().and_then(Result::ok).map(|response| response.status()) {
+        match status
+            .ok()
+            .and_then(Result::ok)
+            .map(|response| response.status())
+        {
             Some(StatusCode::OK) => Existence::Present,
             Some(StatusCode::NOT_FOUND) => Existence::Absent,
             Some(StatusCode::FORBIDDEN) => Existence::Forbidden,
@@ -162,11 +194,17 @@ impl Cluster {
         loop {
             match self.existence(object).await {
                 Existence::Unknown if !std::mem::replace(&mut has_warned, true) => {
-                    warn!(event = "warning", fix = "check the cluster", "waiting for the API server, to read {object}");
+                    warn!(
+                        event = "warning",
+                        fix = "check the cluster",
+                        "waiting for the API server, to read {object}"
+                    );
                 }
                 Existence::Unknown => {}
                 // Only a server that has just been away may be refusing everyone.
-                Existence::Forbidden if has_warned && refusals < watch::BELIEVED_REFUSALS => refusals += 1,
+                Existence::Forbidden if has_warned && refusals < watch::BELIEVED_REFUSALS => {
+                    refusals += 1
+                }
                 known => return known,
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
@@ -175,15 +213,33 @@ impl Cluster {
 
     /// Creates `content`, or if it has a resource version replaces the object at that version.
     pub async fn write(&self, object: &Object, content: &Value) -> Result<Written, Problem> {
-        Ok(self.put(object, content).await?.map_or(Written::Conflict, |_| Written::Yes))
+        Ok(self
+            .put(object, content)
+            .await?
+            .map_or(Written::Conflict, |_| Written::Yes))
     }
 
     /// As [`Self::write`], but gives what was stored. `None` is a conflict.
     pub async fn put(&self, object: &Object, content: &Value) -> Result<Option<Value>, Problem> {
-        let (is_new, all) = (content["metadata"]["resourceVersion"].is_null(), object.all(object.kind));
-        let (verb, method, path) =
-            if is_new { ("create", Method::POST, all.path()) } else { ("update", Method::PUT, object.path()) };
-        match self.call(Call { verb, method, path, body: Some((WHOLE, content)), ..Call::get(object) }).await? {
+        let (is_new, all) = (
+            content["metadata"]["resourceVersion"].is_null(),
+            object.all(object.kind),
+        );
+        let (verb, method, path) = if is_new {
+            ("create", Method::POST, all.path())
+        } else {
+            ("update", Method::PUT, object.path())
+        };
+        match self
+            .call(Call {
+                verb,
+                method,
+                path,
+                body: Some((WHOLE, content)),
+                ..Call::get(object)
+            })
+            .await?
+        {
             Answer::Done(stored) => Ok(Some(stored)),
             Answer::NotFound if is_new => Err(Problem::new(
                 format!("cannot create {object}: its namespace or its kind does not exist"),
@@ -194,14 +250,35 @@ impl Cluster {
     }
 
     /// Replaces a subresource, such as `status`. Gives the new resource version, or `None` for a conflict.
-    pub async fn put_part(&self, object: &Object, part: &str, content: &Value) -> Result<Option<String>, Problem> {
+    pub async fn put_part(
+        &self,
+        object: &Object,
+        part: &str,
+        content: &Value,
+    ) -> Result<Option<String>, Problem> {
         let (path, body) = (format!("{}/{part}", object.path()), Some((WHOLE, content)));
-        let call = Call { object, verb: "update", method: Method::PUT, path, body, accept: METADATA };
-        Ok(if let Answer::Done(stored) = self.call(call).await? { Some(version(&stored).into()) } else { None })
+        let call = Call {
+            object,
+            verb: "update",
+            method: Method::PUT,
+            path,
+            body,
+            accept: METADATA,
+        };
+        Ok(if let Answer::Done(stored) = self.call(call).await? {
+            Some(version(&stored).into())
+        } else {
+            None
+        })
     }
 
     /// For a custom resource, where the rest of the object may be left out.
-    pub async fn put_status(&self, object: &Object, at: &str, status: &Value) -> Result<Option<String>, Problem> {
+    pub async fn put_status(
+        &self,
+        object: &Object,
+        at: &str,
+        status: &Value,
+    ) -> Result<Option<String>, Problem> {
         let mut content = object.blank();
         (content["metadata"]["resourceVersion"], content["status"]) = (at.into(), status.clone());
         self.put_part(object, "status", &content).await
@@ -209,7 +286,13 @@ impl Cluster {
 
     /// One that is not there is no error.
     pub async fn delete(&self, object: &Object) -> Result<(), Problem> {
-        self.call(Call { verb: "delete", method: Method::DELETE, ..Call::get(object) }).await.map(drop)
+        self.call(Call {
+            verb: "delete",
+            method: Method::DELETE,
+            ..Call::get(object)
+        })
+        .await
+        .map(drop)
     }
 
     /// A connection to a pod's port through the API server, which lasts as long as the first value.
@@ -220,35 +303,67 @@ impl Cluster {
     ) -> Result<(Tunnel, impl AsyncRead + AsyncWrite + Unpin + use<>), Problem> {
         let pods: kube::Api<k8s_openapi::api::core::v1::Pod> =
             kube::Api::namespaced(self.client().await?, &pod.namespace);
-        let mut forwarder = pods.portforward(&pod.name, &[port]).await.map_err(|error| match error {
-            kube::Error::Api(status) if status.code == StatusCode::FORBIDDEN => {
-                Problem::new("this account may not forward a port", "grant `get` and `create` on `pods/portforward`")
-            }
-            other => unreachable(&other),
-        })?;
-        let stream = forwarder.take_stream(port).ok_or_else(|| Problem::internal("the port was not forwarded"))?;
+        let mut forwarder =
+            pods.portforward(&pod.name, &[port])
+                .await
+                .map_err(|error| match error {
+                    kube::Error::Api(status) if status.code == StatusCode::FORBIDDEN => {
+                        Problem::new(
+                            "this account may not forward a port",
+                            "grant `get` and `create` on `pods/portforward`",
+                        )
+                    }
+                    other => unreachable(&other),
+                })?;
+        let stream = forwarder
+            .take_stream(port)
+            .ok_or_else(|| Problem::internal("the port was not forwarded"))?;
         Ok((Tunnel(forwarder), stream))
     }
 
     /// The name under which the API server knows these credentials.
     pub async fn user(&self) -> Result<String, Problem> {
-        let review = self.put(&Kind::SELF_REVIEW.everywhere(), &serde_json::json!({})).await?;
+        let review = self
+            .put(&Kind::SELF_REVIEW.everywhere(), &serde_json::json!({}))
+            .await?;
         Ok(text(&review.unwrap_or_default()["status"]["userInfo"]["username"]).into())
     }
 
     /// It is an error if the object is not there.
     pub async fn annotate(&self, object: &Object, key: &str, value: &str) -> Result<(), Problem> {
-        let patched = self.patch(object, &serde_json::json!({"metadata": {"annotations": {key: value}}})).await?;
-        if patched == Written::Yes { Ok(()) } else { Err(object.missing()) }
+        let patched = self
+            .patch(
+                object,
+                &serde_json::json!({"metadata": {"annotations": {key: value}}}),
+            )
+            .await?;
+        if patched == Written::Yes {
+            Ok(())
+        } else {
+            Err(object.missing())
+        }
     }
 
     /// A list is a JSON patch, and a map is a merge patch.
     pub async fn patch(&self, object: &Object, patch: &Value) -> Result<Written, Problem> {
-        let format = if patch.is_array() { "application/json-patch+json" } else { "application/merge-patch+json" };
+        let format = if patch.is_array() {
+            "application/json-patch+json"
+        } else {
+            "application/merge-patch+json"
+        };
         let answer = self
-            .call(Call { verb: "patch", method: Method::PATCH, body: Some((format, patch)), ..Call::get(object) })
+            .call(Call {
+                verb: "patch",
+                method: Method::PATCH,
+                body: Some((format, patch)),
+                ..Call::get(object)
+            })
             .await?;
-        Ok(if matches!(answer, Answer::Done(_)) { Written::Yes } else { Written::Conflict })
+        Ok(if matches!(answer, Answer::Done(_)) {
+            Written::Yes
+        } else {
+            Written::Conflict
+        })
     }
 
     /// What `pick` makes of each running pod that `labels` selects. Only one page is held at a time.
@@ -258,25 +373,53 @@ impl Cluster {
         labels: &str,
         pick: impl Fn(&Value) -> Option<T>,
     ) -> Result<Vec<T>, Problem> {
-        let query = Query { fields: "status.phase=Running".into(), ..Query::whole(beside.all(&Kind::POD)) };
+        let query = Query {
+            fields: "status.phase=Running".into(),
+            ..Query::whole(beside.all(&Kind::POD))
+        };
         let mut picked: Vec<T> = Vec::new();
-        self.each(&query.labelled(labels), |pod| picked.extend(pick(pod))).await?;
+        self.each(&query.labelled(labels), |pod| picked.extend(pick(pod)))
+            .await?;
         Ok(picked)
     }
 
     /// Only one page is held at a time. Gives the resource version of the list.
-    pub async fn each(&self, query: &Query, mut visit: impl FnMut(&Value)) -> Result<String, Problem> {
-        let (accept, mut next) = (if query.is_metadata_only { METADATA_LIST } else { WHOLE }, String::new());
+    pub async fn each(
+        &self,
+        query: &Query,
+        mut visit: impl FnMut(&Value),
+    ) -> Result<String, Problem> {
+        let (accept, mut next) = (
+            if query.is_metadata_only {
+                METADATA_LIST
+            } else {
+                WHOLE
+            },
+            String::new(),
+        );
         loop {
             // A definition can be a megabyte.
-            let limit = if *query.all.kind == Kind::CRD && !query.is_metadata_only { PAGE / 10 } else { PAGE };
+            let limit = if *query.all.kind == Kind::CRD && !query.is_metadata_only {
+                PAGE / 10
+            } else {
+                PAGE
+            };
             let path = query.path(&format!("limit={limit}&continue={}", escape(&next)));
-            let call = Call { verb: "list", path, accept, ..Call::get(&query.all) };
+            let call = Call {
+                verb: "list",
+                path,
+                accept,
+                ..Call::get(&query.all)
+            };
             let (status, body) = self.exchange(&call).await?;
             if !status.is_success() {
-                return Err(call.answer(status, &body).err().unwrap_or_else(|| not_installed(query.all.kind)));
+                return Err(call
+                    .answer(status, &body)
+                    .err()
+                    .unwrap_or_else(|| not_installed(query.all.kind)));
             }
-            let page = page::read(&body, &mut visit).map_err(|_| call.refusal(status, "the answer is no list"))?;
+            let page = page::read(&body, &mut visit)
+                .map_err(|_| call.refusal(status, "the answer is no list"))?;
             next = text(&page["metadata"]["continue"]).into();
             if next.is_empty() {
                 return Ok(version(&page).into());
@@ -297,25 +440,47 @@ impl Cluster {
                 self.reconnect().await;
                 response = self.send(call).await?;
             }
-            Ok((response.status(), response.into_body().collect_bytes().await.map_err(|error| unreachable(&error))?))
+            Ok((
+                response.status(),
+                response
+                    .into_body()
+                    .collect_bytes()
+                    .await
+                    .map_err(|error| unreachable(&error))?,
+            ))
         };
         let silent = |_| outage("the API server gave no answer within 15s");
-        tokio::time::timeout(TIMEOUT, exchange).await.map_err(silent)?
+        tokio::time::timeout(TIMEOUT, exchange)
+            .await
+            .map_err(silent)?
     }
 
     async fn send(&self, call: &Call<'_>) -> Result<Response<Body>, Problem> {
-        let (format, body) = call.body.map_or((WHOLE, Vec::new()), |(format, body)| (format, body.to_string().into()));
-        let query = if call.body.is_some() { "?fieldManager=certwheel" } else { "" };
+        let (format, body) = call.body.map_or((WHOLE, Vec::new()), |(format, body)| {
+            (format, body.to_string().into())
+        });
+        let query = if call.body.is_some() {
+            "?fieldManager=certwheel"
+        } else {
+            ""
+        };
         let request = Request::builder()
             .method(&call.method)
             .uri(format!("{}{query}", call.path))
             .header(CONTENT_TYPE, format)
             .header(ACCEPT, call.accept);
         let request = request
-            .header("user-agent", concat!("certwheel/", env!("CARGO_PKG_VERSION")))
+            .header(
+                "user-agent",
+                concat!("certwheel/", env!("CARGO_PKG_VERSION")),
+            )
             .body(body.into())
             .map_err(Problem::internal)?;
-        self.client().await?.send(request).await.map_err(|error| unreachable(&error))
+        self.client()
+            .await?
+            .send(request)
+            .await
+            .map_err(|error| unreachable(&error))
     }
 
     async fn client(&self) -> Result<kube::Client, Problem> {
@@ -338,6 +503,9 @@ impl Cluster {
 fn build(mut config: kube::Config) -> Result<kube::Client, Problem> {
     config.default_retry = false;
     config.try_into().map_err(|_| {
-        Problem::new("the kubeconfig's certificates or login cannot be used", "check that kubectl works with it")
+        Problem::new(
+            "the kubeconfig's certificates or login cannot be used",
+            "check that kubectl works with it",
+        )
     })
 }

@@ -18,7 +18,12 @@ pub struct Kind {
 }
 
 const fn kind(name: &'static str, group: &'static str, resource: &'static str) -> Kind {
-    Kind { name, group, resource, version: "v1" }
+    Kind {
+        name,
+        group,
+        resource,
+        version: "v1",
+    }
 }
 
 impl Kind {
@@ -30,33 +35,80 @@ impl Kind {
     pub const DEPLOYMENT: Self = kind("Deployment", "apps", "deployments");
     pub const STATEFUL_SET: Self = kind("StatefulSet", "apps", "statefulsets");
     pub const DAEMON_SET: Self = kind("DaemonSet", "apps", "daemonsets");
-    pub const MUTATING: Self =
-        kind("MutatingWebhookConfiguration", "admissionregistration.k8s.io", "mutatingwebhookconfigurations");
-    pub const VALIDATING: Self =
-        kind("ValidatingWebhookConfiguration", "admissionregistration.k8s.io", "validatingwebhookconfigurations");
+    pub const MUTATING: Self = kind(
+        "MutatingWebhookConfiguration",
+        "admissionregistration.k8s.io",
+        "mutatingwebhookconfigurations",
+    );
+    pub const VALIDATING: Self = kind(
+        "ValidatingWebhookConfiguration",
+        "admissionregistration.k8s.io",
+        "validatingwebhookconfigurations",
+    );
     pub const API_SERVICE: Self = kind("APIService", "apiregistration.k8s.io", "apiservices");
-    pub const CRD: Self = kind("CustomResourceDefinition", "apiextensions.k8s.io", "customresourcedefinitions");
+    pub const CRD: Self = kind(
+        "CustomResourceDefinition",
+        "apiextensions.k8s.io",
+        "customresourcedefinitions",
+    );
 
     pub const NAMESPACE: Self = kind("Namespace", "", "namespaces");
     pub const TOKEN_REVIEW: Self = kind("TokenReview", "authentication.k8s.io", "tokenreviews");
     pub const LEASE: Self = kind("Lease", "coordination.k8s.io", "leases");
-    pub const CSR: Self = kind("CertificateSigningRequest", "certificates.k8s.io", "certificatesigningrequests");
-    pub const CSR_APPROVAL: Self = Self { resource: "certificatesigningrequests/approval", ..Self::CSR };
-    pub const SIGNER: Self = Self { resource: "signers", ..Self::CSR };
-    pub const SELF_REVIEW: Self = kind("SelfSubjectReview", "authentication.k8s.io", "selfsubjectreviews");
+    pub const CSR: Self = kind(
+        "CertificateSigningRequest",
+        "certificates.k8s.io",
+        "certificatesigningrequests",
+    );
+    pub const CSR_APPROVAL: Self = Self {
+        resource: "certificatesigningrequests/approval",
+        ..Self::CSR
+    };
+    pub const SIGNER: Self = Self {
+        resource: "signers",
+        ..Self::CSR
+    };
+    pub const SELF_REVIEW: Self = kind(
+        "SelfSubjectReview",
+        "authentication.k8s.io",
+        "selfsubjectreviews",
+    );
     pub const SERVICE_ACCOUNT: Self = kind("ServiceAccount", "", "serviceaccounts");
-    pub const CLUSTER_ROLE_BINDING: Self =
-        kind("ClusterRoleBinding", "rbac.authorization.k8s.io", "clusterrolebindings");
-    pub const CERTIFICATE_REQUEST: Self = kind("CertificateRequest", "cert-manager.io", "certificaterequests");
+    pub const CLUSTER_ROLE_BINDING: Self = kind(
+        "ClusterRoleBinding",
+        "rbac.authorization.k8s.io",
+        "clusterrolebindings",
+    );
+    pub const CERTIFICATE_REQUEST: Self = kind(
+        "CertificateRequest",
+        "cert-manager.io",
+        "certificaterequests",
+    );
     pub const ISSUER: Self = kind("Issuer", "cert-manager.io", "issuers");
     pub const CLUSTER_ISSUER: Self = kind("ClusterIssuer", "cert-manager.io", "clusterissuers");
-    pub const SEED: Self = Self { version: "v1beta1", ..kind("Seed", "core.gardener.cloud", "seeds") };
-    pub const AUTHORITY: Self = Self { version: "v1alpha1", ..kind("Authority", "certwheel.dev", "authorities") };
-    pub const CERTIFICATE: Self =
-        Self { version: "v1alpha1", ..kind("RotatingCertificate", "certwheel.dev", "rotatingcertificates") };
+    pub const SEED: Self = Self {
+        version: "v1beta1",
+        ..kind("Seed", "core.gardener.cloud", "seeds")
+    };
+    pub const AUTHORITY: Self = Self {
+        version: "v1alpha1",
+        ..kind("Authority", "certwheel.dev", "authorities")
+    };
+    pub const CERTIFICATE: Self = Self {
+        version: "v1alpha1",
+        ..kind(
+            "RotatingCertificate",
+            "certwheel.dev",
+            "rotatingcertificates",
+        )
+    };
 
     pub fn api_version(&self) -> String {
-        if self.group.is_empty() { self.version.into() } else { format!("{}/{}", self.group, self.version) }
+        if self.group.is_empty() {
+            self.version.into()
+        } else {
+            format!("{}/{}", self.group, self.version)
+        }
     }
 
     /// All objects of this kind, in every namespace.
@@ -86,7 +138,11 @@ pub struct Right(pub Object, pub &'static str);
 
 impl Object {
     pub fn new(kind: &'static Kind, namespace: &str, name: &str) -> Self {
-        Self { kind, namespace: namespace.into(), name: name.into() }
+        Self {
+            kind,
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     /// All objects of `kind` in this one's namespace.
@@ -98,12 +154,24 @@ impl Object {
     pub fn rights(&self, verbs: &[&'static str]) -> Vec<Right> {
         verbs
             .iter()
-            .map(|verb| Right(if *verb == "create" { self.all(self.kind) } else { self.clone() }, verb))
+            .map(|verb| {
+                Right(
+                    if *verb == "create" {
+                        self.all(self.kind)
+                    } else {
+                        self.clone()
+                    },
+                    verb,
+                )
+            })
             .collect()
     }
 
     pub fn missing(&self) -> Problem {
-        Problem::new(format!("{self} does not exist"), "create it, or correct its name or namespace")
+        Problem::new(
+            format!("{self} does not exist"),
+            "create it, or correct its name or namespace",
+        )
     }
 
     /// What a new object starts from.
@@ -113,9 +181,17 @@ impl Object {
 
     pub(super) fn path(&self) -> String {
         let part = |prefix: &str, name: &str| {
-            if name.is_empty() { String::new() } else { format!("{prefix}/{}", escape(name)) }
+            if name.is_empty() {
+                String::new()
+            } else {
+                format!("{prefix}/{}", escape(name))
+            }
         };
-        let root = if self.kind.group.is_empty() { "api" } else { "apis" };
+        let root = if self.kind.group.is_empty() {
+            "api"
+        } else {
+            "apis"
+        };
         format!(
             "/{root}/{}{}/{}{}",
             self.kind.api_version(),
@@ -130,7 +206,9 @@ pub fn parse_name(text: &str) -> Result<String, Problem> {
     let is_label = |label: &str| {
         !label.is_empty()
             && label.trim_matches('-') == label
-            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+            && label
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     };
     if text.len() <= 253 && text.split('.').all(is_label) {
         return Ok(text.into());

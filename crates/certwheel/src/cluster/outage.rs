@@ -14,7 +14,10 @@ pub(super) fn outage(cause: impl Into<String>) -> Problem {
 
 /// Names only the root cause: the outer ones may quote a login plugin's output.
 pub(super) fn unreachable(error: &kube::Error) -> Problem {
-    let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source()).last();
+    let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
+        error.source()
+    })
+    .last();
     let cause = match root.and_then(|root| root.downcast_ref::<std::io::Error>()) {
         Some(error) => crate::os::net::describe(error),
         None => "the connection or the login failed".into(),

@@ -31,7 +31,11 @@ impl<'de> Visitor<'de> for Part<'_> {
     fn visit_map<A: MapAccess<'de>>(self, mut page: A) -> Result<Value, A::Error> {
         let mut rest = Value::Null;
         while let Some(key) = page.next_key::<String>()? {
-            rest[&key] = if key == "items" { page.next_value_seed(Part(self.0))? } else { page.next_value()? };
+            rest[&key] = if key == "items" {
+                page.next_value_seed(Part(self.0))?
+            } else {
+                page.next_value()?
+            };
         }
         Ok(rest)
     }

@@ -23,7 +23,8 @@ pub struct Metadata {
 
 /// Whether a label or annotation is one that certwheel itself writes or obeys.
 pub fn is_own_key(key: &str) -> bool {
-    key.split_once('/').is_some_and(|(prefix, _)| prefix == "certwheel.dev" || prefix.ends_with(".certwheel.dev"))
+    key.split_once('/')
+        .is_some_and(|(prefix, _)| prefix == "certwheel.dev" || prefix.ends_with(".certwheel.dev"))
 }
 
 pub fn value(secret: &Value, key: &str) -> Option<Vec<u8>> {
@@ -33,12 +34,17 @@ pub fn value(secret: &Value, key: &str) -> Option<Vec<u8>> {
 /// `None` removes the key.
 pub fn set_value(secret: &mut Value, key: &str, bytes: Option<&[u8]>) {
     secret["data"][key] = bytes.map(|bytes| STANDARD.encode(bytes)).into();
-    secret["data"].as_object_mut().into_iter().for_each(|data| data.retain(|_, value| !value.is_null()));
+    secret["data"]
+        .as_object_mut()
+        .into_iter()
+        .for_each(|data| data.retain(|_, value| !value.is_null()));
 }
 
 /// Stands for the present value of the renew annotation.
 pub fn renewal_request(secret: &Value) -> Option<Fingerprint> {
-    secret["metadata"]["annotations"][RENEW].as_str().map(|value| Fingerprint::of(value.as_bytes()))
+    secret["metadata"]["annotations"][RENEW]
+        .as_str()
+        .map(|value| Fingerprint::of(value.as_bytes()))
 }
 
 impl Metadata {
@@ -48,8 +54,15 @@ impl Metadata {
             .entries()
             .find(|(field, key, value)| secret["metadata"][field][key] != **value)
             .map(|(field, key, _)| format!("{key} is missing from its {field}"));
-        let is_owner = |owner: &Object| items(&secret["metadata"]["ownerReferences"]).any(|entry| names(entry, owner));
-        lacking.or_else(|| self.owner.as_ref().filter(|owner| !is_owner(owner)).map(|_| "its owner is missing".into()))
+        let is_owner = |owner: &Object| {
+            items(&secret["metadata"]["ownerReferences"]).any(|entry| names(entry, owner))
+        };
+        lacking.or_else(|| {
+            self.owner
+                .as_ref()
+                .filter(|owner| !is_owner(owner))
+                .map(|_| "its owner is missing".into())
+        })
     }
 
     /// Other labels, annotations and owners stay.
@@ -57,10 +70,17 @@ impl Metadata {
         for (field, key, value) in self.entries() {
             secret["metadata"][field][key] = value.as_str().into();
         }
-        let Some(owner) = &self.owner else { return Ok(()) };
-        let found = cluster.get(owner).await?.ok_or_else(|| owner.missing().at("its owner"))?;
+        let Some(owner) = &self.owner else {
+            return Ok(());
+        };
+        let found = cluster
+            .get(owner)
+            .await?
+            .ok_or_else(|| owner.missing().at("its owner"))?;
         let reference = json!({"apiVersion": owner.kind.api_version(), "kind": owner.kind.name, "name": owner.name, "uid": found["metadata"]["uid"]});
-        let mut owners: Vec<Value> = items(&secret["metadata"]["ownerReferences"]).cloned().collect();
+        let mut owners: Vec<Value> = items(&secret["metadata"]["ownerReferences"])
+            .cloned()
+            .collect();
         if owners.iter().all(|entry| entry["uid"] != reference["uid"]) {
             owners.retain(|entry| !names(entry, owner));
             owners.insert(0, reference);
@@ -71,9 +91,15 @@ impl Metadata {
 
     /// The API server lets only those change a Secret's owners who may delete it.
     pub fn rights(&self, secret: &Object) -> Vec<Right> {
-        let as_owned =
-            self.owner.iter().flat_map(|owner| [owner.rights(&["get"]), secret.rights(&["delete"])].concat());
-        secret.rights(&["get", "watch", "create", "update"]).into_iter().chain(as_owned).collect()
+        let as_owned = self
+            .owner
+            .iter()
+            .flat_map(|owner| [owner.rights(&["get"]), secret.rights(&["delete"])].concat());
+        secret
+            .rights(&["get", "watch", "create", "update"])
+            .into_iter()
+            .chain(as_owned)
+            .collect()
     }
 
     fn entries(&self) -> impl Iterator<Item = (&'static str, &str, &String)> {

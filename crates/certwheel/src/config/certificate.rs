@@ -33,28 +33,49 @@ const OTHER_KEYS: [&str; 12] = [
 pub fn read(setting: Setting<'_>) -> Option<Description> {
     let name = setting.key();
     if name.is_empty() || name.len() > 253 || certwheel_core::text::printable(name) != name {
-        setting.refuse::<()>("this is no usable name for a certificate", "use 1 to 253 bytes of plain text");
+        setting.refuse::<()>(
+            "this is no usable name for a certificate",
+            "use 1 to 253 bytes of plain text",
+        );
     }
     let fields = setting.fields(&[&REQUEST_KEYS[..], &OTHER_KEYS].concat());
     let kubeconfig = kubeconfig(&fields);
     let source = fields.get("source").map_or(
-        Some((SourceKind::BuiltIn { policy: Policy::default(), bridge: true, home: Home::StateFolder }, None)),
+        Some((
+            SourceKind::BuiltIn {
+                policy: Policy::default(),
+                bridge: true,
+                home: Home::StateFolder,
+            },
+            None,
+        )),
         |source| kinds::source(source, kubeconfig),
     );
-    let credential =
-        if let Some((SourceKind::Csr(settings), _)) = &source { settings.credential.clone() } else { None };
+    let credential = if let Some((SourceKind::Csr(settings), _)) = &source {
+        settings.credential.clone()
+    } else {
+        None
+    };
     let request = match &source {
         Some((source, _)) if !source.signs() => {
-            fields.forbid(&REQUEST_KEYS, &format!("source `{}` decides this itself", source.name()));
+            fields.forbid(
+                &REQUEST_KEYS,
+                &format!("source `{}` decides this itself", source.name()),
+            );
             None
         }
         None if fields.get("names").is_none() => None,
         _ => request(&fields, credential.is_some()),
     };
     if let (Some((SourceKind::Csr(_), _)), Some(lifetime)) = (&source, fields.get("lifetime"))
-        && request.as_ref().is_some_and(|request| request.lifetime < MINUTE * 10)
+        && request
+            .as_ref()
+            .is_some_and(|request| request.lifetime < MINUTE * 10)
     {
-        lifetime.refuse::<()>("Kubernetes takes no request for less than 10m", "use at least that");
+        lifetime.refuse::<()>(
+            "Kubernetes takes no request for less than 10m",
+            "use at least that",
+        );
     }
     let renewal = renewal(&fields, request.as_ref());
     let trust = stage(&fields, "trust", kinds::trust);
@@ -69,11 +90,16 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
         None if kubeconfig.is_some() && source.is_none() => Vec::new(),
         None => stage(&fields, "store", kinds::store),
     };
-    let (reload, escalate) = (stage(&fields, "reload", kinds::reload), stage(&fields, "escalate", kinds::reload));
+    let (reload, escalate) = (
+        stage(&fields, "reload", kinds::reload),
+        stage(&fields, "escalate", kinds::reload),
+    );
     let verify = stage(&fields, "verify", kinds::verify);
     let hooks = fields.get("hooks").and_then(hooks);
-    let verify_timeout =
-        fields.get("verifyTimeout").and_then(|timeout| timeout.duration(SECOND / 10)).unwrap_or(DEFAULT_VERIFY_TIMEOUT);
+    let verify_timeout = fields
+        .get("verifyTimeout")
+        .and_then(|timeout| timeout.duration(SECOND / 10))
+        .unwrap_or(DEFAULT_VERIFY_TIMEOUT);
     let min_proof = fields
         .get("minProof")
         .and_then(|proof| proof.one_of(&Proof::ALL.map(|proof| (proof.name(), proof))))
@@ -86,13 +112,23 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
     }
     let (source, settle) = source?;
     let stored_in = store.iter().find_map(StoreKind::secret);
-    let supplied_in = if let SourceKind::Secret { secret, .. } = &source { Some(secret) } else { None };
-    let events =
-        fields.get("events").and_then(|events| objects::events(events, stored_in.or(supplied_in), credential.as_ref()));
+    let supplied_in = if let SourceKind::Secret { secret, .. } = &source {
+        Some(secret)
+    } else {
+        None
+    };
+    let events = fields
+        .get("events")
+        .and_then(|events| objects::events(events, stored_in.or(supplied_in), credential.as_ref()));
     if source.is_supplied() {
-        fields.forbid(&["renewAt", "renewBefore"], "certwheel does not renew a supplied pair");
+        fields.forbid(
+            &["renewAt", "renewBefore"],
+            "certwheel does not renew a supplied pair",
+        );
     }
-    if fields.items("store").is_empty() && !matches!(source, SourceKind::Files(_) | SourceKind::Secret { .. }) {
+    if fields.items("store").is_empty()
+        && !matches!(source, SourceKind::Files(_) | SourceKind::Secret { .. })
+    {
         fields
             .require("store", "[{files: {dir: tls}}]")?
             .refuse::<()>("it is empty", "add a store, as in `[{files: {dir: tls}}]`");
@@ -119,7 +155,10 @@ fn stage<T>(fields: &Fields<'_>, key: &str, read: fn(Setting<'_>) -> Option<T>) 
     let items = fields.items(key);
     if let Some(surplus) = items.get(MAX_PER_STAGE) {
         return surplus
-            .refuse(format!("it has more than the limit of {MAX_PER_STAGE} entries"), "use fewer")
+            .refuse(
+                format!("it has more than the limit of {MAX_PER_STAGE} entries"),
+                "use fewer",
+            )
             .unwrap_or_default();
     }
     items.into_iter().filter_map(read).collect()
@@ -127,7 +166,9 @@ fn stage<T>(fields: &Fields<'_>, key: &str, read: fn(Setting<'_>) -> Option<T>) 
 
 /// The store `kubeconfig`, if it is the only one.
 fn kubeconfig<'a>(fields: &Fields<'a>) -> Option<Setting<'a>> {
-    let [only] = fields.items("store")[..] else { return None };
+    let [only] = fields.items("store")[..] else {
+        return None;
+    };
     only.sole_entry().filter(|kind| kind.key() == "kubeconfig")
 }
 
@@ -136,9 +177,10 @@ fn request(fields: &Fields<'_>, is_kubeconfig: bool) -> Option<Request> {
     let listed = fields.items("names");
     let mut names: Vec<Name> = Vec::new();
     if listed.len() > MAX_NAMES {
-        fields
-            .get("names")?
-            .refuse::<()>("it has more than the limit of 1,000 names", "split it into several certificates");
+        fields.get("names")?.refuse::<()>(
+            "it has more than the limit of 1,000 names",
+            "split it into several certificates",
+        );
     } else if listed.is_empty() && fields.get("subject").is_none() && !is_kubeconfig {
         fields
             .require("names", "[web.example.test]")
@@ -154,12 +196,22 @@ fn request(fields: &Fields<'_>, is_kubeconfig: bool) -> Option<Request> {
             .and_then(Setting::parse)
             .unwrap_or_else(|| Subject::for_names(if is_kubeconfig { &[] } else { &names })),
         names,
-        usages: fields.get("usages").and_then(usages).unwrap_or(Usages { server: !is_kubeconfig, client: true }),
-        key_type: fields.get("keyType").and_then(Setting::parse).unwrap_or_default(),
+        usages: fields.get("usages").and_then(usages).unwrap_or(Usages {
+            server: !is_kubeconfig,
+            client: true,
+        }),
+        key_type: fields
+            .get("keyType")
+            .and_then(Setting::parse)
+            .unwrap_or_default(),
         lifetime: fields
             .get("lifetime")
             .and_then(|lifetime| lifetime.duration(SECOND * 5))
-            .unwrap_or(if is_kubeconfig { SignedDuration::ZERO } else { DAY }),
+            .unwrap_or(if is_kubeconfig {
+                SignedDuration::ZERO
+            } else {
+                DAY
+            }),
     })
 }
 
@@ -167,17 +219,29 @@ fn usages(setting: Setting<'_>) -> Option<Usages> {
     if setting.items().is_empty() {
         return setting.refuse("it is empty", "give server, client or both");
     }
-    let is_server: Vec<bool> =
-        setting.items().into_iter().filter_map(|usage| usage.one_of(&[("server", true), ("client", false)])).collect();
-    Some(Usages { server: is_server.contains(&true), client: is_server.contains(&false) })
+    let is_server: Vec<bool> = setting
+        .items()
+        .into_iter()
+        .filter_map(|usage| usage.one_of(&[("server", true), ("client", false)]))
+        .collect();
+    Some(Usages {
+        server: is_server.contains(&true),
+        client: is_server.contains(&false),
+    })
 }
 
 fn renewal(fields: &Fields<'_>, request: Option<&Request>) -> Renewal {
     let before = |setting: Setting<'_>| {
         let margin: SignedDuration = setting.duration(SECOND)?;
-        match request.filter(|request| !request.lifetime.is_zero() && !Renewal::Before(margin).fits(request.lifetime)) {
+        match request.filter(|request| {
+            !request.lifetime.is_zero() && !Renewal::Before(margin).fits(request.lifetime)
+        }) {
             Some(request) => setting.refuse(
-                format!("{} leaves too little of the {} lifetime", human(margin), human(request.lifetime)),
+                format!(
+                    "{} leaves too little of the {} lifetime",
+                    human(margin),
+                    human(request.lifetime)
+                ),
                 "use at most nine tenths of it",
             ),
             None => Some(Renewal::Before(margin)),
@@ -194,8 +258,9 @@ fn renewal(fields: &Fields<'_>, request: Option<&Request>) -> Renewal {
 fn hooks(setting: Setting<'_>) -> Option<Hooks> {
     match setting.path()? {
         path if path.is_dir() => Some(Hooks(path)),
-        path => {
-            setting.refuse(format!("{} is not a folder", shown(&path)), "give the folder that holds the hook scripts")
-        }
+        path => setting.refuse(
+            format!("{} is not a folder", shown(&path)),
+            "give the folder that holds the hook scripts",
+        ),
     }
 }

@@ -75,8 +75,15 @@ pub enum Home {
 #[derive(Clone, Debug, PartialEq)]
 pub enum TrustKind {
     File(PathBuf),
-    CaBundle { object: Object, is_optional: bool },
-    ConfigMap { object: Object, key: String, touch_pods: bool },
+    CaBundle {
+        object: Object,
+        is_optional: bool,
+    },
+    ConfigMap {
+        object: Object,
+        key: String,
+        touch_pods: bool,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -96,36 +103,67 @@ pub enum ReloadKind {
 
 impl Description {
     pub fn folders(&self) -> impl Iterator<Item = &Folder> {
-        self.store.iter().filter_map(|kind| if let StoreKind::Files(folder) = kind { Some(&**folder) } else { None })
+        self.store.iter().filter_map(|kind| {
+            if let StoreKind::Files(folder) = kind {
+                Some(&**folder)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn secrets(&self) -> impl Iterator<Item = &Secret> {
-        self.store.iter().filter_map(|kind| if let StoreKind::Secret(secret) = kind { Some(&**secret) } else { None })
+        self.store.iter().filter_map(|kind| {
+            if let StoreKind::Secret(secret) = kind {
+                Some(&**secret)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn trust_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.trust.iter().filter_map(|kind| if let TrustKind::File(path) = kind { Some(path) } else { None })
+        self.trust.iter().filter_map(|kind| {
+            if let TrustKind::File(path) = kind {
+                Some(path)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn password_files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.passwords().filter_map(|password| if let Password::File(path) = password { Some(path) } else { None })
+        self.passwords().filter_map(|password| {
+            if let Password::File(path) = password {
+                Some(path)
+            } else {
+                None
+            }
+        })
     }
 
     /// The files that the source reads.
     pub fn inputs(&self) -> Vec<&PathBuf> {
         match &self.source {
-            SourceKind::OwnCa(paths) | SourceKind::Files(paths) => {
-                [&paths.cert, &paths.key].into_iter().chain(&paths.ca).collect()
-            }
+            SourceKind::OwnCa(paths) | SourceKind::Files(paths) => [&paths.cert, &paths.key]
+                .into_iter()
+                .chain(&paths.ca)
+                .collect(),
             SourceKind::Etcd(settings) => settings.files().collect(),
             SourceKind::Csr(settings) => {
-                let kubeconfigs = self
-                    .kubeconfigs()
-                    .filter_map(|location| if let Location::File(path) = location { Some(path) } else { None });
+                let kubeconfigs = self.kubeconfigs().filter_map(|location| {
+                    if let Location::File(path) = location {
+                        Some(path)
+                    } else {
+                        None
+                    }
+                });
                 settings.ca.iter().chain(kubeconfigs).collect()
             }
             SourceKind::StepCa(step_ca::Settings {
-                login: step_ca::Login::Token(path) | step_ca::Login::Provisioner(_, step_ca::Password::File(path)),
+                login:
+                    step_ca::Login::Token(path)
+                    | step_ca::Login::Provisioner(_, step_ca::Password::File(path)),
                 ..
             }) => vec![path],
             _ => Vec::new(),
@@ -133,9 +171,13 @@ impl Description {
     }
 
     pub fn credential(&self) -> Option<&Arc<Credential>> {
-        self.store
-            .iter()
-            .find_map(|kind| if let StoreKind::Kubeconfig(credential) = kind { Some(credential) } else { None })
+        self.store.iter().find_map(|kind| {
+            if let StoreKind::Kubeconfig(credential) = kind {
+                Some(credential)
+            } else {
+                None
+            }
+        })
     }
 
     /// The Secret that its first store is, or is in.
@@ -145,7 +187,10 @@ impl Description {
 
     fn kubeconfigs(&self) -> impl Iterator<Item = &Location> {
         self.credential().into_iter().flat_map(|credential| {
-            [&credential.location].into_iter().chain(&credential.fallback).chain(&credential.bootstrap)
+            [&credential.location]
+                .into_iter()
+                .chain(&credential.fallback)
+                .chain(&credential.bootstrap)
         })
     }
 
@@ -165,9 +210,10 @@ impl Description {
             SourceKind::Secret { secret, .. } if !self.uses_this_machine() => {
                 Home::beside(self.first_secret().unwrap_or(secret))
             }
-            SourceKind::Etcd(_) | SourceKind::Csr(_) | SourceKind::CertManager(_) | SourceKind::StepCa(_) => {
-                self.first_secret().map_or(Home::StateFolder, Home::beside)
-            }
+            SourceKind::Etcd(_)
+            | SourceKind::Csr(_)
+            | SourceKind::CertManager(_)
+            | SourceKind::StepCa(_) => self.first_secret().map_or(Home::StateFolder, Home::beside),
             _ => Home::StateFolder,
         }
     }
@@ -178,9 +224,15 @@ impl Description {
 
     /// Whether it reads or writes files, runs commands or sends signals.
     pub fn uses_this_machine(&self) -> bool {
-        let is_local = |kind: &ReloadKind| matches!(kind, ReloadKind::Signal(_) | ReloadKind::Exec(..));
+        let is_local =
+            |kind: &ReloadKind| matches!(kind, ReloadKind::Signal(_) | ReloadKind::Exec(..));
         let has_files = self.folders().next().is_some()
-            || self.trust_files().chain(self.password_files()).chain(self.inputs()).next().is_some();
+            || self
+                .trust_files()
+                .chain(self.password_files())
+                .chain(self.inputs())
+                .next()
+                .is_some();
         has_files
             || self.hooks.is_some()
             || matches!(self.source, SourceKind::Exec(..))
@@ -190,15 +242,31 @@ impl Description {
     /// The Secrets and ConfigMaps whose pods are touched after a change.
     pub fn mounted(&self) -> Vec<&Object> {
         let source = match &self.source {
-            SourceKind::Secret { secret, touch_pods: true } if self.store.is_empty() => Some(secret),
+            SourceKind::Secret {
+                secret,
+                touch_pods: true,
+            } if self.store.is_empty() => Some(secret),
             _ => None,
         };
         let bundles = self.trust.iter().filter_map(|kind| {
-            if let TrustKind::ConfigMap { object, touch_pods: true, .. } = kind { Some(object) } else { None }
+            if let TrustKind::ConfigMap {
+                object,
+                touch_pods: true,
+                ..
+            } = kind
+            {
+                Some(object)
+            } else {
+                None
+            }
         });
         bundles
             .chain(source)
-            .chain(self.secrets().filter(|secret| secret.touch_pods).map(|secret| &secret.object))
+            .chain(
+                self.secrets()
+                    .filter(|secret| secret.touch_pods)
+                    .map(|secret| &secret.object),
+            )
             .collect()
     }
 
@@ -223,28 +291,54 @@ impl Description {
         rights.extend(self.trust.iter().map(|kind| match kind {
             TrustKind::File(_) => Vec::new(),
             TrustKind::CaBundle { object, .. } => object.rights(&["get", "watch", "patch"]),
-            TrustKind::ConfigMap { object, .. } => object.rights(&["get", "watch", "create", "update"]),
+            TrustKind::ConfigMap { object, .. } => {
+                object.rights(&["get", "watch", "create", "update"])
+            }
         }));
-        rights.extend(self.secrets().map(|secret| secret.metadata.rights(&secret.object)));
+        rights.extend(
+            self.secrets()
+                .map(|secret| secret.metadata.rights(&secret.object)),
+        );
         rights.extend(self.passwords().filter_map(|password| {
-            if let Password::Secret(secret, _) = password { Some(secret.rights(READ)) } else { None }
+            if let Password::Secret(secret, _) = password {
+                Some(secret.rights(READ))
+            } else {
+                None
+            }
         }));
-        rights.extend(self.mounted().into_iter().map(|object| object.all(&Kind::POD).rights(&["list", "patch"])));
+        rights.extend(
+            self.mounted()
+                .into_iter()
+                .map(|object| object.all(&Kind::POD).rights(&["list", "patch"])),
+        );
         rights.extend(self.reload.iter().chain(&self.escalate).filter_map(|kind| {
-            if let ReloadKind::Restart(workload, _) = kind { Some(workload.rights(&["get", "patch"])) } else { None }
+            if let ReloadKind::Restart(workload, _) = kind {
+                Some(workload.rights(&["get", "patch"]))
+            } else {
+                None
+            }
         }));
         for service in self.verify.iter().filter_map(|target| {
-            if let Target::Service(service) = target { Some(crate::verify::service::object(service)) } else { None }
+            if let Target::Service(service) = target {
+                Some(crate::verify::service::object(service))
+            } else {
+                None
+            }
         }) {
-            rights.extend([service.rights(&["get"]), service.all(&Kind::POD).rights(&["list"])]);
+            rights.extend([
+                service.rights(&["get"]),
+                service.all(&Kind::POD).rights(&["list"]),
+            ]);
         }
         rights.extend(self.events.iter().map(|events| events.rights()));
         rights.concat()
     }
 
     fn passwords(&self) -> impl Iterator<Item = &Password> {
-        let contents =
-            self.folders().map(|folder| &folder.contents).chain(self.secrets().map(|secret| &secret.contents));
+        let contents = self
+            .folders()
+            .map(|folder| &folder.contents)
+            .chain(self.secrets().map(|secret| &secret.contents));
         contents.filter_map(|contents: &Contents| contents.pkcs12.as_ref())
     }
 }
@@ -293,7 +387,10 @@ impl StoreKind {
 
 impl Home {
     fn beside(secret: &Object) -> Self {
-        Self::in_secret(Object { name: format!("{}-certwheel", secret.name), ..secret.clone() })
+        Self::in_secret(Object {
+            name: format!("{}-certwheel", secret.name),
+            ..secret.clone()
+        })
     }
 
     pub fn in_secret(secret: Object) -> Self {

@@ -25,21 +25,67 @@ use crate::store::files::Folder;
 use crate::store::{Contents, FileNames, Password};
 
 /// With its `settle`. `kubeconfig` is the store of that kind, which the source shares.
-pub fn source(setting: Setting<'_>, kubeconfig: Option<Setting<'_>>) -> Option<(SourceKind, Option<SignedDuration>)> {
-    let kind = setting.kind(&["ca", "files", "secret", "exec", "etcd", "csr", "certManager", "stepCa"])?;
+pub fn source(
+    setting: Setting<'_>,
+    kubeconfig: Option<Setting<'_>>,
+) -> Option<(SourceKind, Option<SignedDuration>)> {
+    let kind = setting.kind(&[
+        "ca",
+        "files",
+        "secret",
+        "exec",
+        "etcd",
+        "csr",
+        "certManager",
+        "stepCa",
+    ])?;
     let fields = kind.fields(match kind.key() {
-        "ca" => &["lifetime", "settle", "bridge", "secret", "cert", "key", "ca"],
+        "ca" => &[
+            "lifetime", "settle", "bridge", "secret", "cert", "key", "ca",
+        ],
         "secret" => &["namespace", "name", "settle", "touchPods"],
         "files" => &["cert", "key", "ca", "settle"],
-        "etcd" => &["endpoints", "api", "cert", "key", "ca", "tls", "username", "passwordFile", "settle"],
-        "csr" => &["signerName", "approve", "timeout", "ca", "profile", "bootstrap", "fallback", "settle"],
+        "etcd" => &[
+            "endpoints",
+            "api",
+            "cert",
+            "key",
+            "ca",
+            "tls",
+            "username",
+            "passwordFile",
+            "settle",
+        ],
+        "csr" => &[
+            "signerName",
+            "approve",
+            "timeout",
+            "ca",
+            "profile",
+            "bootstrap",
+            "fallback",
+            "settle",
+        ],
         "certManager" => &["namespace", "issuerRef", "settle"],
-        "stepCa" => &["url", "fingerprint", "provisioner", "passwordFile", "passwordSecret", "tokenFile", "settle"],
+        "stepCa" => &[
+            "url",
+            "fingerprint",
+            "provisioner",
+            "passwordFile",
+            "passwordSecret",
+            "tokenFile",
+            "settle",
+        ],
         _ => &["command", "timeout", "settle"],
     });
-    let settle = fields.get("settle").and_then(|settle| settle.duration(SignedDuration::ZERO));
+    let settle = fields
+        .get("settle")
+        .and_then(|settle| settle.duration(SignedDuration::ZERO));
     let source = match kind.key() {
-        "ca" if ["cert", "key", "ca"].iter().any(|key| fields.get(key).is_some()) => {
+        "ca" if ["cert", "key", "ca"]
+            .iter()
+            .any(|key| fields.get(key).is_some()) =>
+        {
             fields.forbid(
                 &["lifetime", "bridge", "secret"],
                 "it is a setting of the built-in CA, and `cert` names your own",
@@ -48,12 +94,20 @@ pub fn source(setting: Setting<'_>, kubeconfig: Option<Setting<'_>>) -> Option<(
         }
         "ca" => SourceKind::BuiltIn {
             policy: Policy {
-                lifetime: fields.get("lifetime").and_then(|lifetime| lifetime.duration(SECOND * 15)),
+                lifetime: fields
+                    .get("lifetime")
+                    .and_then(|lifetime| lifetime.duration(SECOND * 15)),
                 settle,
             },
-            bridge: fields.get("bridge").and_then(Setting::boolean).unwrap_or(true),
+            bridge: fields
+                .get("bridge")
+                .and_then(Setting::boolean)
+                .unwrap_or(true),
             home: match fields.get("secret") {
-                Some(secret) => Home::in_secret(objects::named(&secret.fields(&["namespace", "name"]), &Kind::SECRET)?),
+                Some(secret) => Home::in_secret(objects::named(
+                    &secret.fields(&["namespace", "name"]),
+                    &Kind::SECRET,
+                )?),
                 None => Home::StateFolder,
             },
         },
@@ -74,7 +128,11 @@ pub fn source(setting: Setting<'_>, kubeconfig: Option<Setting<'_>>) -> Option<(
 pub fn trust(setting: Setting<'_>) -> Option<TrustKind> {
     let kind = setting.kind(&["file", "caBundle", "configMap"])?;
     match kind.key() {
-        "file" => kind.fields(&["path"]).require("path", "clients/ca.crt")?.path().map(TrustKind::File),
+        "file" => kind
+            .fields(&["path"])
+            .require("path", "clients/ca.crt")?
+            .path()
+            .map(TrustKind::File),
         "caBundle" => objects::ca_bundle(kind),
         _ => objects::config_map(kind),
     }
@@ -85,13 +143,22 @@ pub fn store(setting: Setting<'_>) -> Option<StoreKind> {
     match kind.key() {
         "secret" => return objects::secret_store(kind),
         "kubeconfig" => {
-            return kind.refuse("it must be the only store, and needs source `csr`", "write `source: {csr: {}}`");
+            return kind.refuse(
+                "it must be the only store, and needs source `csr`",
+                "write `source: {csr: {}}`",
+            );
         }
         _ => {}
     }
     let fields = kind.fields(&["dir", "owner", "mode", "fileNames", "formats"]);
-    let owner = fields.get("owner").and_then(Setting::parse).unwrap_or_default();
-    let mode = fields.get("mode").and_then(|mode| mode.with(parse_mode)).unwrap_or(0o600);
+    let owner = fields
+        .get("owner")
+        .and_then(Setting::parse)
+        .unwrap_or_default();
+    let mode = fields
+        .get("mode")
+        .and_then(|mode| mode.with(parse_mode))
+        .unwrap_or(0o600);
     let contents = contents(&fields);
     Some(StoreKind::Files(Arc::new(Folder {
         path: fields.require("dir", "tls")?.path()?,
@@ -106,48 +173,80 @@ pub fn reload(setting: Setting<'_>) -> Option<ReloadKind> {
     let kind = setting.kind(&["signal", "exec", "http", "restart"])?;
     match kind.key() {
         "restart" => objects::restart(kind),
-        "signal" => signal(&kind.fields(&["signal", "process", "pidFile", "pid"])).map(ReloadKind::Signal),
-        "exec" => {
-            command(&kind.fields(&["command", "timeout"])).map(|(program, timeout)| ReloadKind::Exec(program, timeout))
+        "signal" => {
+            signal(&kind.fields(&["signal", "process", "pidFile", "pid"])).map(ReloadKind::Signal)
         }
+        "exec" => command(&kind.fields(&["command", "timeout"]))
+            .map(|(program, timeout)| ReloadKind::Exec(program, timeout)),
         _ => http(&kind.fields(&["url", "method", "timeout"])).map(ReloadKind::Http),
     }
 }
 
 pub fn verify(setting: Setting<'_>) -> Option<spec::Target> {
     let fields = setting.fields(&["address", "service", "serverName", "starttls"]);
-    let server_name = fields.get("serverName").and_then(|setting| match setting.parse()? {
-        Name::Dns(name) if !name.contains('*') => Some(name),
-        _ => setting.refuse("it is not a host name", "give the DNS name that clients ask for"),
-    });
-    let starttls = fields.get("starttls").and_then(|protocol| protocol.one_of(&[("postgres", Starttls::Postgres)]));
+    let server_name = fields
+        .get("serverName")
+        .and_then(|setting| match setting.parse()? {
+            Name::Dns(name) if !name.contains('*') => Some(name),
+            _ => setting.refuse(
+                "it is not a host name",
+                "give the DNS name that clients ask for",
+            ),
+        });
+    let starttls = fields
+        .get("starttls")
+        .and_then(|protocol| protocol.one_of(&[("postgres", Starttls::Postgres)]));
     if let Some(service) = fields.get("service") {
         fields.forbid(&["address"], "`service` is given too");
         return objects::service(service, server_name, starttls).map(spec::Target::Service);
     }
-    let endpoint = fields.require("address", "\"127.0.0.1:8443\"")?.with(crate::verify::address::parse)?;
-    Some(spec::Target::Address(Endpoint { server_name, starttls, ..endpoint }))
+    let endpoint = fields
+        .require("address", "\"127.0.0.1:8443\"")?
+        .with(crate::verify::address::parse)?;
+    Some(spec::Target::Address(Endpoint {
+        server_name,
+        starttls,
+        ..endpoint
+    }))
 }
 
 fn paths(fields: &Fields<'_>) -> Option<Paths> {
     let [cert, key] = [("cert", "cert.pem"), ("key", "key.pem")]
         .map(|(key, example)| fields.require(key, example).and_then(Setting::path));
     let ca = fields.get("ca").and_then(Setting::path);
-    Some(Paths { cert: cert?, key: key?, ca })
+    Some(Paths {
+        cert: cert?,
+        key: key?,
+        ca,
+    })
 }
 
 pub fn contents(fields: &Fields<'_>) -> Contents {
     let mut contents = Contents::default();
-    if let Some(formats) = fields.get("formats").map(|formats| formats.fields(&["combined", "pkcs12"])) {
-        contents.combined = formats.get("combined").map(|combined| combined.fields(&[])).is_some();
+    if let Some(formats) = fields
+        .get("formats")
+        .map(|formats| formats.fields(&["combined", "pkcs12"]))
+    {
+        contents.combined = formats
+            .get("combined")
+            .map(|combined| combined.fields(&[]))
+            .is_some();
         contents.pkcs12 = formats.get("pkcs12").and_then(password);
     }
-    let Some(given) =
-        fields.get("fileNames").map(|names| names.fields(&["cert", "key", "ca", "combined", "keystore", "truststore"]))
+    let Some(given) = fields
+        .get("fileNames")
+        .map(|names| names.fields(&["cert", "key", "ca", "combined", "keystore", "truststore"]))
     else {
         return contents;
     };
-    let FileNames { cert, key, ca, combined, keystore, truststore } = &mut contents.names;
+    let FileNames {
+        cert,
+        key,
+        ca,
+        combined,
+        keystore,
+        truststore,
+    } = &mut contents.names;
     for (role, name) in [
         ("cert", cert),
         ("key", key),
@@ -156,12 +255,18 @@ pub fn contents(fields: &Fields<'_>) -> Contents {
         ("keystore", keystore),
         ("truststore", truststore),
     ] {
-        if let Some(chosen) = given.get(role).and_then(|setting| setting.with(parse_file_name)) {
+        if let Some(chosen) = given
+            .get(role)
+            .and_then(|setting| setting.with(parse_file_name))
+        {
             *name = chosen;
         }
     }
     let names: Vec<&str> = contents.files().map(|(name, _)| name).collect();
-    if let Some(twice) = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1) {
+    if let Some(twice) = names
+        .iter()
+        .find(|name| names.iter().filter(|other| other == name).count() > 1)
+    {
         given.whole.refuse::<()>(
             format!("two files are named {}", quote(twice)),
             "rename one; for key and chain in one file use the format `combined`",
@@ -175,7 +280,9 @@ fn password(setting: Setting<'_>) -> Option<Password> {
     match (fields.get("passwordFile"), fields.get("passwordSecret")) {
         (Some(_), Some(second)) => second.refuse("`passwordFile` is given too", "keep one of them"),
         (Some(file), None) => file.path().map(Password::File),
-        (None, Some(secret)) => objects::secret_key(secret).map(|(object, key)| Password::Secret(object, key)),
+        (None, Some(secret)) => {
+            objects::secret_key(secret).map(|(object, key)| Password::Secret(object, key))
+        }
         (None, None) => Some(Password::Default),
     }
 }
@@ -198,7 +305,10 @@ pub fn parse_mode(text: &str) -> Result<u32, Problem> {
     let digits = text.trim().trim_start_matches("0o");
     // This also refuses the decimal modes of Kubernetes manifests, such as 420, if they let others write.
     let is_sound = |mode: &u32| {
-        *mode <= 0o777 && mode & 0o400 != 0 && mode & 0o002 == 0 && (mode & 0o020 == 0 || mode & 0o040 != 0)
+        *mode <= 0o777
+            && mode & 0o400 != 0
+            && mode & 0o002 == 0
+            && (mode & 0o020 == 0 || mode & 0o040 != 0)
     };
     let mode = u32::from_str_radix(digits, 8).ok().filter(is_sound);
     mode.ok_or_else(|| {
@@ -210,7 +320,10 @@ pub fn parse_mode(text: &str) -> Result<u32, Problem> {
 }
 
 fn signal(fields: &Fields<'_>) -> Option<Signaller> {
-    let signal = fields.get("signal").and_then(Setting::parse).unwrap_or(Signal::HUP);
+    let signal = fields
+        .get("signal")
+        .and_then(Setting::parse)
+        .unwrap_or(Signal::HUP);
     let target = match ["process", "pidFile", "pid"].map(|key| fields.get(key)) {
         [Some(name), None, None] => Target::Process(
             name.text()
@@ -220,8 +333,17 @@ fn signal(fields: &Fields<'_>) -> Option<Signaller> {
         ),
         [None, Some(path), None] => Target::PidFile(path.path()?),
         [None, None, Some(pid)] => Target::Pid(pid.with(parse_pid)?),
-        [None, None, None] => return fields.require("process", "nginx` (or `pidFile`, or `pid").and(None),
-        _ => return fields.whole.refuse("it names several targets", "keep one of `process`, `pidFile` and `pid`"),
+        [None, None, None] => {
+            return fields
+                .require("process", "nginx` (or `pidFile`, or `pid")
+                .and(None);
+        }
+        _ => {
+            return fields.whole.refuse(
+                "it names several targets",
+                "keep one of `process`, `pidFile` and `pid`",
+            );
+        }
     };
     Some(Signaller { signal, target })
 }
@@ -229,12 +351,22 @@ fn signal(fields: &Fields<'_>) -> Option<Signaller> {
 fn command(fields: &Fields<'_>) -> Option<(Program, Duration)> {
     let timeout = timeout(fields).unwrap_or(DEFAULT_TIMEOUT);
     let setting = fields.require("command", "nginx -s reload")?;
-    let mut words: Vec<String> =
-        setting.items().into_iter().map(|word| word.text().map(str::to_owned)).collect::<Option<_>>()?;
+    let mut words: Vec<String> = setting
+        .items()
+        .into_iter()
+        .map(|word| word.text().map(str::to_owned))
+        .collect::<Option<_>>()?;
     if words.first().is_none_or(|first| first.trim().is_empty()) {
         return setting.refuse("the command is empty", "give one");
     }
-    Some((if setting.is_list() { Program::Direct(words) } else { Program::Shell(words.remove(0)) }, timeout))
+    Some((
+        if setting.is_list() {
+            Program::Direct(words)
+        } else {
+            Program::Shell(words.remove(0))
+        },
+        timeout,
+    ))
 }
 
 fn http(fields: &Fields<'_>) -> Option<Http> {
@@ -244,9 +376,18 @@ fn http(fields: &Fields<'_>) -> Option<Http> {
         .unwrap_or(&Method::POST)
         .clone();
     let timeout = timeout(fields).unwrap_or(Http::TIMEOUT);
-    Some(Http { url: fields.require("url", "http://127.0.0.1:9090/-/reload")?.with(parse_url)?, method, timeout })
+    Some(Http {
+        url: fields
+            .require("url", "http://127.0.0.1:9090/-/reload")?
+            .with(parse_url)?,
+        method,
+        timeout,
+    })
 }
 
 fn timeout(fields: &Fields<'_>) -> Option<Duration> {
-    fields.get("timeout")?.duration(SECOND / 10).map(SignedDuration::unsigned_abs)
+    fields
+        .get("timeout")?
+        .duration(SECOND / 10)
+        .map(SignedDuration::unsigned_abs)
 }

@@ -64,9 +64,11 @@ impl Config {
             .and_then(|file| files::read_up_to(file, MAX_BYTES))
             .map_err(|error| problem("read", path, &error))?;
         if bytes.len() > MAX_BYTES {
-            return Err(
-                Problem::new("it is larger than the limit of 4 MiB", "split it into several configs").at(shown(path))
-            );
+            return Err(Problem::new(
+                "it is larger than the limit of 4 MiB",
+                "split it into several configs",
+            )
+            .at(shown(path)));
         }
         Ok(certwheel_core::text::decode(&bytes))
     }
@@ -77,17 +79,27 @@ impl Config {
         let folder = files::resolve(absolute.parent().unwrap_or(&absolute));
         let keeper = shown(&folder.join(absolute.file_name().unwrap_or_default()));
         // Text that was copied from a web page has no-break spaces in place of plain ones.
-        let root = yaml::parse(&text.replace('\u{a0}', " ")).map_err(|fault| Faults::at(&shown(path), vec![fault]))?;
-        let config = Self::read(&root, keeper, &folder, around).map_err(|faults| Faults::at(&shown(path), faults))?;
-        Ok(Self { version: Fingerprint::of(text.as_bytes()), ..config })
+        let root = yaml::parse(&text.replace('\u{a0}', " "))
+            .map_err(|fault| Faults::at(&shown(path), vec![fault]))?;
+        let config = Self::read(&root, keeper, &folder, around)
+            .map_err(|faults| Faults::at(&shown(path), faults))?;
+        Ok(Self {
+            version: Fingerprint::of(text.as_bytes()),
+            ..config
+        })
     }
 
     /// `certificates` is what stands under that key in a file. The caller names the keeper.
     pub fn from_flags(certificates: Node, around: Surroundings<'_>) -> Result<Self, Faults> {
-        let folder =
-            std::env::current_dir().map_err(|error| problem("use", Path::new("the working folder"), &error))?;
-        let root =
-            Node::map("run", [("version", Some(Node::text("run", VERSION))), ("certificates", Some(certificates))]);
+        let folder = std::env::current_dir()
+            .map_err(|error| problem("use", Path::new("the working folder"), &error))?;
+        let root = Node::map(
+            "run",
+            [
+                ("version", Some(Node::text("run", VERSION))),
+                ("certificates", Some(certificates)),
+            ],
+        );
         Self::read(&root, String::new(), &folder, around).map_err(|faults| Faults::at("", faults))
     }
 
@@ -108,31 +120,50 @@ impl Config {
             keeper,
             version: Fingerprint::of(b""),
             folder: folder.into(),
-            certificates: certificates.into_iter().map(|(_, description)| description).collect(),
+            certificates: certificates
+                .into_iter()
+                .map(|(_, description)| description)
+                .collect(),
         })
     }
 }
 
 fn read_certificates(root: Setting<'_>) -> Vec<(Place, Description)> {
     let fields = root.fields(&["version", "certificates"]);
-    if let Some(version) =
-        fields.require("version", VERSION).filter(|version| version.text().is_some_and(|text| text != VERSION))
+    if let Some(version) = fields
+        .require("version", VERSION)
+        .filter(|version| version.text().is_some_and(|text| text != VERSION))
     {
         return version
-            .refuse("this certwheel reads only version 1", "write `version: 1`, or upgrade certwheel")
+            .refuse(
+                "this certwheel reads only version 1",
+                "write `version: 1`, or upgrade certwheel",
+            )
             .unwrap_or_default();
     }
-    let Some(all) = fields.require("certificates", "{web: {names: [localhost], store: [{files: {dir: tls}}]}}") else {
+    let Some(all) = fields.require(
+        "certificates",
+        "{web: {names: [localhost], store: [{files: {dir: tls}}]}}",
+    ) else {
         return Vec::new();
     };
     match all.entries() {
-        entries if entries.is_empty() && !all.is_list() => {
-            all.refuse("it describes no certificate", "add one under a name of your choice").unwrap_or_default()
-        }
-        entries if entries.len() > MAX_CERTIFICATES => {
-            all.refuse("it has more than the limit of 10,000", "split it into several configs").unwrap_or_default()
-        }
-        entries => entries.into_iter().filter_map(|entry| Some((entry.place(), certificate::read(entry)?))).collect(),
+        entries if entries.is_empty() && !all.is_list() => all
+            .refuse(
+                "it describes no certificate",
+                "add one under a name of your choice",
+            )
+            .unwrap_or_default(),
+        entries if entries.len() > MAX_CERTIFICATES => all
+            .refuse(
+                "it has more than the limit of 10,000",
+                "split it into several configs",
+            )
+            .unwrap_or_default(),
+        entries => entries
+            .into_iter()
+            .filter_map(|entry| Some((entry.place(), certificate::read(entry)?)))
+            .collect(),
     }
 }
 

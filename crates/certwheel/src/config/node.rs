@@ -27,22 +27,40 @@ pub enum Place {
 /// For settings that come from a command line.
 impl Node {
     pub fn text(flag: &'static str, text: &str) -> Self {
-        Self { value: Value::Text(text.into()), place: Place::Flag(flag) }
+        Self {
+            value: Value::Text(text.into()),
+            place: Place::Flag(flag),
+        }
     }
 
     pub fn list(flag: &'static str, items: impl IntoIterator<Item = Self>) -> Self {
-        Self { value: Value::List(items.into_iter().collect()), place: Place::Flag(flag) }
+        Self {
+            value: Value::List(items.into_iter().collect()),
+            place: Place::Flag(flag),
+        }
     }
 
     /// Leaves out the keys that have no value.
-    pub fn map<'a>(flag: &'static str, entries: impl IntoIterator<Item = (&'a str, Option<Self>)>) -> Self {
-        let entries = entries.into_iter().filter_map(|(key, value)| Some((Self::text(flag, key), value?)));
-        Self { value: Value::Map(entries.collect()), place: Place::Flag(flag) }
+    pub fn map<'a>(
+        flag: &'static str,
+        entries: impl IntoIterator<Item = (&'a str, Option<Self>)>,
+    ) -> Self {
+        let entries = entries
+            .into_iter()
+            .filter_map(|(key, value)| Some((Self::text(flag, key), value?)));
+        Self {
+            value: Value::Map(entries.collect()),
+            place: Place::Flag(flag),
+        }
     }
 }
 
 impl Node {
     pub fn as_text(&self) -> Option<&str> {
-        if let Value::Text(text) = &self.value { Some(text) } else { None }
+        if let Value::Text(text) = &self.value {
+            Some(text)
+        } else {
+            None
+        }
     }
 }

@@ -67,11 +67,19 @@ pub struct Fields<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(base: &'a Path, cluster: &'a Arc<Cluster>) -> Self {
-        Self { base, cluster, faults: RefCell::default() }
+        Self {
+            base,
+            cluster,
+            faults: RefCell::default(),
+        }
     }
 
     pub fn root(&'a self, node: &'a Node) -> Setting<'a> {
-        Setting { reader: self, key: "the config", node }
+        Setting {
+            reader: self,
+            key: "the config",
+            node,
+        }
     }
 
     pub fn note(&self, place: Place, problem: Problem) {
@@ -107,19 +115,29 @@ impl<'a> Setting<'a> {
 
     pub fn check<T>(self, outcome: Result<T, Problem>) -> Option<T> {
         let is_keyed = matches!(self.place(), Place::Line(..)) && !self.key.contains(' ');
-        let named =
-            |problem: Problem| if is_keyed { problem.at(certwheel_core::text::printable(self.key)) } else { problem };
-        outcome.map_err(|problem| self.reader.note(self.place(), named(problem))).ok()
+        let named = |problem: Problem| {
+            if is_keyed {
+                problem.at(certwheel_core::text::printable(self.key))
+            } else {
+                problem
+            }
+        };
+        outcome
+            .map_err(|problem| self.reader.note(self.place(), named(problem)))
+            .ok()
     }
 
     pub fn text(self) -> Option<&'a str> {
         match &self.node.value {
-            Value::Text(text) if text.contains('\0') => self.refuse("it holds a NUL character", "remove it"),
+            Value::Text(text) if text.contains('\0') => {
+                self.refuse("it holds a NUL character", "remove it")
+            }
             Value::Text(text) => Some(text),
             Value::Null => self.refuse("it has no value", "give one, or leave it out"),
-            Value::List(_) | Value::Map(_) => {
-                self.refuse("a single value belongs here", "if it holds a colon or brackets, put quotes round it")
-            }
+            Value::List(_) | Value::Map(_) => self.refuse(
+                "a single value belongs here",
+                "if it holds a colon or brackets, put quotes round it",
+            ),
         }
     }
 
@@ -136,7 +154,14 @@ impl<'a> Setting<'a> {
     }
 
     pub fn boolean(self) -> Option<bool> {
-        self.one_of(&[("true", true), ("false", false), ("yes", true), ("no", false), ("on", true), ("off", false)])
+        self.one_of(&[
+            ("true", true),
+            ("false", false),
+            ("yes", true),
+            ("no", false),
+            ("on", true),
+            ("off", false),
+        ])
     }
 
     pub fn duration(self, least: SignedDuration) -> Option<SignedDuration> {
@@ -146,13 +171,17 @@ impl<'a> Setting<'a> {
     pub fn path(self) -> Option<PathBuf> {
         match self.text()? {
             text if text.trim().is_empty() => self.refuse("the path is empty", "give one"),
-            text if text.contains("-----BEGIN") => {
-                self.refuse("it holds PEM, not a path", "put that in a file, and give its path")
+            text if text.contains("-----BEGIN") => self.refuse(
+                "it holds PEM, not a path",
+                "put that in a file, and give its path",
+            ),
+            text if text.len() > 4_000 => {
+                self.refuse("the path is longer than 4,000 bytes", "shorten it")
             }
-            text if text.len() > 4_000 => self.refuse("the path is longer than 4,000 bytes", "shorten it"),
-            text if text.starts_with("~/") || text.starts_with('$') => {
-                self.refuse(format!("{} is not expanded", quote(text)), "write the path out")
-            }
+            text if text.starts_with("~/") || text.starts_with('$') => self.refuse(
+                format!("{} is not expanded", quote(text)),
+                "write the path out",
+            ),
             text => Some(self.reader.base.join(text).components().collect()),
         }
     }
@@ -168,9 +197,15 @@ impl<'a> Setting<'a> {
 
     /// Of a map with one key. It notes no fault.
     pub fn sole_entry(self) -> Option<Self> {
-        let Value::Map(map) = &self.node.value else { return None };
+        let Value::Map(map) = &self.node.value else {
+            return None;
+        };
         let [(key, node)] = &map[..] else { return None };
-        Some(Self { key: key.as_text()?, node, ..self })
+        Some(Self {
+            key: key.as_text()?,
+            node,
+            ..self
+        })
     }
 
     /// The values of a map whose keys are the user's own.
@@ -180,18 +215,29 @@ impl<'a> Setting<'a> {
 
     pub fn fields(self, known: &[&str]) -> Fields<'a> {
         let is_known = |(key, value): &(Self, Self)| {
-            known.contains(&value.key) || value.key.starts_with("x-") || key.unknown(value.key, known).is_some()
+            known.contains(&value.key)
+                || value.key.starts_with("x-")
+                || key.unknown(value.key, known).is_some()
         };
-        Fields { whole: self, entries: self.keyed().into_iter().filter(is_known).map(|(_, value)| value).collect() }
+        Fields {
+            whole: self,
+            entries: self
+                .keyed()
+                .into_iter()
+                .filter(is_known)
+                .map(|(_, value)| value)
+                .collect(),
+        }
     }
 
     /// The one entry of `{kind: settings}`. A kind that needs no settings may stand alone.
     pub fn kind(self, known: &[&str]) -> Option<Self> {
         let choose = format!("give one of: {}", known.join(", "));
         match &self.node.value {
-            Value::Text(name) if known.contains(&&**name) => {
-                self.refuse(format!("`{name}` lacks its settings"), format!("write `{name}: {{...}}`"))
-            }
+            Value::Text(name) if known.contains(&&**name) => self.refuse(
+                format!("`{name}` lacks its settings"),
+                format!("write `{name}: {{...}}`"),
+            ),
             Value::Map(map) if !map.is_empty() => match self.fields(known).entries[..] {
                 [] => None,
                 [only] => Some(only),
@@ -209,29 +255,54 @@ impl<'a> Setting<'a> {
             Value::Map(map) => map,
             Value::Null => &[],
             _ => self
-                .refuse("keys and values belong here", "write `key: value` lines, indented under it")
+                .refuse(
+                    "keys and values belong here",
+                    "write `key: value` lines, indented under it",
+                )
                 .unwrap_or_default(),
         };
         let mut seen: BTreeSet<&str> = BTreeSet::new();
         let entry = |(key, node): &'a (Node, Node)| {
             let at_key = Self { node: key, ..self };
             match at_key.text()? {
-                name if !seen.insert(name) => at_key.refuse(format!("{} is given twice", quote(name)), "keep one"),
-                name => Some((at_key, Self { key: name, node, ..self })),
+                name if !seen.insert(name) => {
+                    at_key.refuse(format!("{} is given twice", quote(name)), "keep one")
+                }
+                name => Some((
+                    at_key,
+                    Self {
+                        key: name,
+                        node,
+                        ..self
+                    },
+                )),
             }
         };
         map.iter().filter_map(entry).collect()
     }
 
     fn unknown(self, key: &str, known: &[&str]) -> Option<()> {
-        let plain =
-            |name: &str| name.chars().take(64).filter(char::is_ascii_alphanumeric).collect::<String>().to_lowercase();
+        let plain = |name: &str| {
+            name.chars()
+                .take(64)
+                .filter(char::is_ascii_alphanumeric)
+                .collect::<String>()
+                .to_lowercase()
+        };
         let synonym = SYNONYMS
             .iter()
             .find(|(theirs, ours)| plain(theirs) == plain(key) && known.contains(ours))
             .map(|(_, ours)| *ours);
-        let distances = known.iter().map(|name| (strsim::damerau_levenshtein(&plain(name), &plain(key)), *name));
-        let near = distances.min().filter(|(distance, name)| *distance <= name.len() / 3).map(|(_, name)| name);
+        let distances = known.iter().map(|name| {
+            (
+                strsim::damerau_levenshtein(&plain(name), &plain(key)),
+                *name,
+            )
+        });
+        let near = distances
+            .min()
+            .filter(|(distance, name)| *distance <= name.len() / 3)
+            .map(|(_, name)| name);
         let fix = match synonym.or(near) {
             Some(name) => format!("use `{name}`"),
             None if known.is_empty() => "it takes no settings".into(),
@@ -254,7 +325,10 @@ impl<'a> Fields<'a> {
         };
         self.get(key).or_else(|| {
             is_whole.then(|| {
-                self.whole.refuse(format!("`{key}` is missing"), format!("add it, as in `{key}: {example}`"))
+                self.whole.refuse(
+                    format!("`{key}` is missing"),
+                    format!("add it, as in `{key}: {example}`"),
+                )
             })?
         })
     }

@@ -26,16 +26,29 @@ pub fn parse(text: &str) -> Result<Node, Refusal> {
     let events = move || match parser.next_event() {
         Some(Ok((event, span))) => Ok((event, place(&span.start))),
         Some(Err(error)) => {
-            let cause = format!("it is not valid YAML: {}", certwheel_core::text::printable(&error.info()));
+            let cause = format!(
+                "it is not valid YAML: {}",
+                certwheel_core::text::printable(&error.info())
+            );
             Err((
                 place(error.marker()),
-                Problem::new(cause, "indent with spaces, and put quotes round a value that holds : # * or brackets"),
+                Problem::new(
+                    cause,
+                    "indent with spaces, and put quotes round a value that holds : # * or brackets",
+                ),
             ))
         }
         None => Ok((Event::StreamEnd, Place::Line(1, 1))),
     };
-    let mut builder = Builder { events: Box::new(events), anchors: BTreeMap::new(), nodes: 0 };
-    let mut root = Node { value: Value::Null, place: Place::Line(1, 1) };
+    let mut builder = Builder {
+        events: Box::new(events),
+        anchors: BTreeMap::new(),
+        nodes: 0,
+    };
+    let mut root = Node {
+        value: Value::Null,
+        place: Place::Line(1, 1),
+    };
     while let Some(document) = builder.node(0)? {
         match (&root.value, &document.value) {
             (_, Value::Null) => {}
@@ -43,7 +56,10 @@ pub fn parse(text: &str) -> Result<Node, Refusal> {
             _ => {
                 return Err((
                     document.place,
-                    Problem::new("a second YAML document starts here", "put all certificates in one"),
+                    Problem::new(
+                        "a second YAML document starts here",
+                        "put all certificates in one",
+                    ),
                 ));
             }
         }
@@ -60,7 +76,10 @@ impl Builder<'_> {
             if depth > MAX_DEPTH {
                 return Err((
                     place,
-                    Problem::new("it is nested past the limit of 32 levels", "check its brackets and indentation"),
+                    Problem::new(
+                        "it is nested past the limit of 32 levels",
+                        "check its brackets and indentation",
+                    ),
                 ));
             }
             break match event {
@@ -71,11 +90,22 @@ impl Builder<'_> {
                     (Value::Null, anchor, place)
                 }
                 Event::Scalar(text, _, anchor, _) => (Value::Text(text.into()), anchor, place),
-                Event::SequenceStart(_, anchor, _) => (Value::List(self.items(depth)?.into()), anchor, place),
-                Event::MappingStart(_, anchor, _) => (Value::Map(merge(&self.items(depth)?).into()), anchor, place),
+                Event::SequenceStart(_, anchor, _) => {
+                    (Value::List(self.items(depth)?.into()), anchor, place)
+                }
+                Event::MappingStart(_, anchor, _) => {
+                    (Value::Map(merge(&self.items(depth)?).into()), anchor, place)
+                }
                 Event::Alias(id) => {
-                    let circular =
-                        || (place, Problem::new("this alias stands inside its own anchor", "write the value out"));
+                    let circular = || {
+                        (
+                            place,
+                            Problem::new(
+                                "this alias stands inside its own anchor",
+                                "write the value out",
+                            ),
+                        )
+                    };
                     let (node, size) = self.anchors.get(&id).ok_or_else(circular)?;
                     self.nodes += size;
                     (node.value.clone(), 0, place)
@@ -95,7 +125,8 @@ impl Builder<'_> {
         }
         let node = Node { value, place };
         if anchor != 0 {
-            self.anchors.insert(anchor, (node.clone(), self.nodes - nodes_before));
+            self.anchors
+                .insert(anchor, (node.clone(), self.nodes - nodes_before));
         }
         Ok(Some(node))
     }
@@ -108,14 +139,26 @@ impl Builder<'_> {
 /// Pairs keys with values, and fills in what `<<` brings.
 fn merge(items: &[Node]) -> Entries {
     let maps_in = |node: &Node| -> Option<Entries> {
-        let sources = if let Value::List(list) = &node.value { &list[..] } else { std::slice::from_ref(node) };
-        let entries =
-            sources.iter().map(|source| if let Value::Map(map) = &source.value { Some(map.to_vec()) } else { None });
+        let sources = if let Value::List(list) = &node.value {
+            &list[..]
+        } else {
+            std::slice::from_ref(node)
+        };
+        let entries = sources.iter().map(|source| {
+            if let Value::Map(map) = &source.value {
+                Some(map.to_vec())
+            } else {
+                None
+            }
+        });
         Some(entries.collect::<Option<Vec<_>>>()?.concat())
     };
     let (mut own, mut inherited): (Entries, Entries) = (Vec::new(), Vec::new());
     for pair in items.chunks_exact(2) {
-        match Some(&pair[1]).filter(|_| pair[0].as_text() == Some("<<")).and_then(maps_in) {
+        match Some(&pair[1])
+            .filter(|_| pair[0].as_text() == Some("<<"))
+            .and_then(maps_in)
+        {
             Some(entries) => inherited.extend(entries),
             None => own.push((pair[0].clone(), pair[1].clone())),
         }
@@ -123,7 +166,11 @@ fn merge(items: &[Node]) -> Entries {
     if !inherited.is_empty() {
         let name = |(key, _): &(Node, Node)| key.as_text().map(str::to_owned);
         let mut seen: std::collections::BTreeSet<Option<String>> = own.iter().map(name).collect();
-        own.extend(inherited.into_iter().filter(|entry| seen.insert(name(entry))));
+        own.extend(
+            inherited
+                .into_iter()
+                .filter(|entry| seen.insert(name(entry))),
+        );
     }
     own
 }

@@ -33,9 +33,19 @@ mod tests {
 
     #[test]
     fn allows_a_burst_and_then_the_rate() {
-        let (mut budget, rate, start) =
-            (Budget::default(), Rate { burst: 3, then_one_every: Duration::from_secs(10) }, Instant::now());
-        let mut spent = |second| (0..9).filter(|_| budget.spend(rate, start + Duration::from_secs(second))).count();
+        let (mut budget, rate, start) = (
+            Budget::default(),
+            Rate {
+                burst: 3,
+                then_one_every: Duration::from_secs(10),
+            },
+            Instant::now(),
+        );
+        let mut spent = |second| {
+            (0..9)
+                .filter(|_| budget.spend(rate, start + Duration::from_secs(second)))
+                .count()
+        };
         assert_eq!([0, 9, 10, 30, 1_000].map(&mut spent), [3, 0, 1, 2, 3]);
     }
 }

@@ -42,7 +42,15 @@ pub struct Directory {
 impl Directory {
     pub fn new(cluster: Arc<Cluster>, options: Options) -> Self {
         let (issuers, namespaces, secrets, serving_roots) = Default::default();
-        Self { cluster, options, changes: broadcast::Sender::new(1024), issuers, namespaces, secrets, serving_roots }
+        Self {
+            cluster,
+            options,
+            changes: broadcast::Sender::new(1024),
+            issuers,
+            namespaces,
+            secrets,
+            serving_roots,
+        }
     }
 
     /// Returns once it has read everything. The watches end when the result is dropped.
@@ -50,25 +58,48 @@ impl Directory {
         let own_secrets = secret::object(self.cluster.default_namespace(), "");
         let mut watches = JoinSet::new();
         for (query, note) in [
-            (Query::metadata(own_secrets), Self::note_secret as fn(&Self, &str, Option<&Value>)),
-            (Query::metadata(Kind::NAMESPACE.everywhere()), Self::note_namespace),
-            (Query::whole(Kind::AUTHORITY.everywhere()), Self::note_authority),
+            (
+                Query::metadata(own_secrets),
+                Self::note_secret as fn(&Self, &str, Option<&Value>),
+            ),
+            (
+                Query::metadata(Kind::NAMESPACE.everywhere()),
+                Self::note_namespace,
+            ),
+            (
+                Query::whole(Kind::AUTHORITY.everywhere()),
+                Self::note_authority,
+            ),
         ] {
             let directory = self.clone();
-            let tell =
-                move |news: News<'_>| news.parts().into_iter().for_each(|(id, found)| note(&directory, id, found));
+            let tell = move |news: News<'_>| {
+                news.parts()
+                    .into_iter()
+                    .for_each(|(id, found)| note(&directory, id, found))
+            };
             watches.spawn(Follower::new(&self.cluster, query, tell).start().await);
         }
         watches
     }
 
     pub fn issuer(&self, name: &str) -> Result<Arc<Issuer>, Problem> {
-        lock(&self.issuers).get(name).cloned().ok_or_else(|| no_authority(name))
+        lock(&self.issuers)
+            .get(name)
+            .cloned()
+            .ok_or_else(|| no_authority(name))
     }
 
-    pub async fn issuer_afresh(&self, cluster: &Cluster, name: &str) -> Result<Arc<Issuer>, Problem> {
-        let found = cluster.get(&Object::new(&Kind::AUTHORITY, "", name)).await?;
-        found.map(|object| Arc::new(Issuer::new(self, &object))).ok_or_else(|| no_authority(name))
+    pub async fn issuer_afresh(
+        &self,
+        cluster: &Cluster,
+        name: &str,
+    ) -> Result<Arc<Issuer>, Problem> {
+        let found = cluster
+            .get(&Object::new(&Kind::AUTHORITY, "", name))
+            .await?;
+        found
+            .map(|object| Arc::new(Issuer::new(self, &object)))
+            .ok_or_else(|| no_authority(name))
     }
 
     pub fn issuers(&self) -> Vec<Arc<Issuer>> {
@@ -84,16 +115,29 @@ impl Directory {
         self.labels_afresh(&self.cluster, namespace).await
     }
 
-    pub async fn labels_afresh(&self, cluster: &Cluster, namespace: &str) -> Result<Option<Labels>, Problem> {
-        Ok(cluster.get(&Object::new(&Kind::NAMESPACE, "", namespace)).await?.as_ref().and_then(labels_of))
+    pub async fn labels_afresh(
+        &self,
+        cluster: &Cluster,
+        namespace: &str,
+    ) -> Result<Option<Labels>, Problem> {
+        Ok(cluster
+            .get(&Object::new(&Kind::NAMESPACE, "", namespace))
+            .await?
+            .as_ref()
+            .and_then(labels_of))
     }
 
     /// Never in the controller's own namespace, whose pods must start without it.
     pub fn injects(&self, namespace: &str, labels: &Labels) -> bool {
-        let (is_enabled, pods) =
-            (|key: &str| labels.get(key).is_some_and(|value| value == "enabled"), &self.options.pods);
-        let has_opted_in = is_enabled(NAMESPACE_LABEL) || (pods.autocert && is_enabled(AUTOCERT_LABEL));
-        has_opted_in && pods.sidecar_image.is_some() && namespace != self.cluster.default_namespace()
+        let (is_enabled, pods) = (
+            |key: &str| labels.get(key).is_some_and(|value| value == "enabled"),
+            &self.options.pods,
+        );
+        let has_opted_in =
+            is_enabled(NAMESPACE_LABEL) || (pods.autocert && is_enabled(AUTOCERT_LABEL));
+        has_opted_in
+            && pods.sidecar_image.is_some()
+            && namespace != self.cluster.default_namespace()
     }
 
     pub fn serving_roots(&self) -> String {
@@ -108,30 +152,55 @@ impl Directory {
 
     pub fn namespaces(&self, is_wanted: impl Fn(&str, &Labels) -> bool) -> Vec<String> {
         let all = lock(&self.namespaces);
-        all.iter().filter(|(name, labels)| is_wanted(name, labels)).map(|(name, _)| name.clone()).collect()
+        all.iter()
+            .filter(|(name, labels)| is_wanted(name, labels))
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     pub fn holder<'a>(&'a self, namespace: &'a str) -> Holder<'a> {
-        let Options { cluster_domain, api_server, .. } = &self.options;
-        Holder { namespace, cluster_domain, api_server: *api_server, ..Holder::default() }
+        let Options {
+            cluster_domain,
+            api_server,
+            ..
+        } = &self.options;
+        Holder {
+            namespace,
+            cluster_domain,
+            api_server: *api_server,
+            ..Holder::default()
+        }
     }
 
     pub fn own_secret(&self, name: &str) -> Arc<Cached> {
         let mut secrets = lock(&self.secrets);
         secrets.retain(|_, secret| secret.strong_count() > 0);
-        secrets.get(name).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let object = secret::object(self.cluster.default_namespace(), name);
-            let cached = Arc::new(Cached::new(self.cluster.clone(), object));
-            secrets.insert(name.into(), Arc::downgrade(&cached));
-            cached
-        })
+        secrets
+            .get(name)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let object = secret::object(self.cluster.default_namespace(), name);
+                let cached = Arc::new(Cached::new(self.cluster.clone(), object));
+                secrets.insert(name.into(), Arc::downgrade(&cached));
+                cached
+            })
     }
 
     fn note_secret(&self, id: &str, _: Option<&Value>) {
         let name = Kind::SECRET.with_id(id).name;
-        lock(&self.secrets).get(&name).and_then(Weak::upgrade).iter().for_each(|secret| secret.invalidate());
-        for issuer in self.issuers().iter().filter(|issuer| issuer.secret.object.name == name) {
-            self.changes.send(Change::Authority(issuer.name.clone())).ok();
+        lock(&self.secrets)
+            .get(&name)
+            .and_then(Weak::upgrade)
+            .iter()
+            .for_each(|secret| secret.invalidate());
+        for issuer in self
+            .issuers()
+            .iter()
+            .filter(|issuer| issuer.secret.object.name == name)
+        {
+            self.changes
+                .send(Change::Authority(issuer.name.clone()))
+                .ok();
         }
     }
 
@@ -153,10 +222,15 @@ impl Directory {
 }
 
 fn no_authority(name: &str) -> Problem {
-    Problem::new(format!("there is no Authority {}", quote(name)), "create it, or name another")
+    Problem::new(
+        format!("there is no Authority {}", quote(name)),
+        "create it, or name another",
+    )
 }
 
 fn labels_of(namespace: &Value) -> Option<Labels> {
     let metadata = &namespace["metadata"];
-    metadata["deletionTimestamp"].is_null().then(|| Labels::deserialize(&metadata["labels"]).unwrap_or_default())
+    metadata["deletionTimestamp"]
+        .is_null()
+        .then(|| Labels::deserialize(&metadata["labels"]).unwrap_or_default())
 }

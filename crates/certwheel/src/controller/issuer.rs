@@ -71,25 +71,43 @@ impl Issuer {
         let name: Arc<str> = text(&object["metadata"]["name"]).into();
         let read: Result<Spec, Problem> = api::read(&object["spec"]);
         let rules = read.as_ref().map_err(Clone::clone).and_then(Rules::read);
-        let (spec, status) = (read.unwrap_or_default(), api::read::<Status>(&object["status"]).unwrap_or_default());
-        let renew = Some(annotation(object, RENEW)).filter(|value| !value.is_empty()).map(str::to_owned);
-        let password = spec.source.step_ca.as_ref().map(|step_ca| &step_ca.password_secret.name);
+        let (spec, status) = (
+            read.unwrap_or_default(),
+            api::read::<Status>(&object["status"]).unwrap_or_default(),
+        );
+        let renew = Some(annotation(object, RENEW))
+            .filter(|value| !value.is_empty())
+            .map(str::to_owned);
+        let password = spec
+            .source
+            .step_ca
+            .as_ref()
+            .map(|step_ca| &step_ca.password_secret.name);
         let own = spec.source.ca.secret_name.as_ref().or(password);
         let secret = directory.own_secret(own.unwrap_or(&format!("certwheel-authority-{name}")));
-        let longest = rules.as_ref().map_or(0, |rules| rules.longest.as_secs()).max(status.longest_lifetime_seconds);
+        let longest = rules
+            .as_ref()
+            .map_or(0, |rules| rules.longest.as_secs())
+            .max(status.longest_lifetime_seconds);
 
         let shelf = OfAuthority {
-            request: renew.as_ref().map(|value| Fingerprint::of(value.as_bytes())),
+            request: renew
+                .as_ref()
+                .map(|value| Fingerprint::of(value.as_bytes())),
             policy: rules.as_ref().map(|rules| rules.policy).unwrap_or_default(),
             longest: SignedDuration::from_secs(longest),
             ..OfAuthority::new(directory.cluster.clone(), &name, secret.clone())
         };
         let ledger = Arc::new(Ledger::new(&name, Box::new(shelf)));
         let built_in = || {
-            Box::new(BuiltIn { ledger: ledger.clone(), bridge: spec.source.ca.bridge.unwrap_or(true) })
-                as Box<dyn Source>
+            Box::new(BuiltIn {
+                ledger: ledger.clone(),
+                bridge: spec.source.ca.bridge.unwrap_or(true),
+            }) as Box<dyn Source>
         };
-        let generation = object["metadata"]["generation"].as_u64().unwrap_or_default();
+        let generation = object["metadata"]["generation"]
+            .as_u64()
+            .unwrap_or_default();
         // A new spec may pin another root, for which the earlier ones must not stand in.
         let vouched = status
             .roots
@@ -127,41 +145,85 @@ impl Issuer {
             return Ok(());
         }
         Err(Problem::new(
-            format!("the Authority {} does not select namespace {namespace}", self.name),
+            format!(
+                "the Authority {} does not select namespace {namespace}",
+                self.name
+            ),
             "name another Authority, or have the namespace labelled to match its `namespaceSelector`",
         ))
     }
 
     /// The subject is certwheel's own making: a common name that is allowed as a name, and no more.
     pub fn grant(&self, holder: &Holder<'_>, wish: Wish) -> Result<Request, Problem> {
-        let Rules { patterns, shortest, longest, .. } = self.rules.as_ref().map_err(|problem| self.about(problem))?;
-        wish.names.iter().chain(&wish.common_name).try_for_each(|name| holder.may_have(name, patterns))?;
-        let lifetime = wish.lifetime.unwrap_or(wish.default_lifetime.clamp(*shortest, *longest));
+        let Rules {
+            patterns,
+            shortest,
+            longest,
+            ..
+        } = self.rules.as_ref().map_err(|problem| self.about(problem))?;
+        wish.names
+            .iter()
+            .chain(&wish.common_name)
+            .try_for_each(|name| holder.may_have(name, patterns))?;
+        let lifetime = wish
+            .lifetime
+            .unwrap_or(wish.default_lifetime.clamp(*shortest, *longest));
         if !(shortest..=longest).contains(&&lifetime) {
             let (from, to) = (human(*shortest), human(*longest));
-            let cause = format!("the Authority {} does not allow a lifetime of {}", self.name, human(lifetime));
+            let cause = format!(
+                "the Authority {} does not allow a lifetime of {}",
+                self.name,
+                human(lifetime)
+            );
             return Err(Problem::new(cause, format!("ask for {from} to {to}")));
         }
-        let subject = wish.common_name.as_ref().map_or_else(|| Ok(Subject::for_names(&wish.names)), Subject::common)?;
-        let names = if wish.names.is_empty() { wish.common_name.into_iter().collect() } else { wish.names };
+        let subject = wish
+            .common_name
+            .as_ref()
+            .map_or_else(|| Ok(Subject::for_names(&wish.names)), Subject::common)?;
+        let names = if wish.names.is_empty() {
+            wish.common_name.into_iter().collect()
+        } else {
+            wish.names
+        };
         if names.is_empty() {
             return Err(Problem::new("no name is asked for", "give at least one"));
         }
-        Ok(Request { names, subject, usages: Default::default(), key_type: Default::default(), lifetime })
+        Ok(Request {
+            names,
+            subject,
+            usages: Default::default(),
+            key_type: Default::default(),
+            lifetime,
+        })
     }
 
     /// The chain and the roots from an outside issuer, for a caller who waits and whose request is its own.
     pub async fn relay(self: &Arc<Self>, csr: Csr, request: Request) -> Result<Reply, Problem> {
         if !csr.is_within(&request) {
-            let fix = "leave out every extension but the names, and all of the subject but a common name";
-            return Ok(Reply::Refused(Problem::new("the request holds more than an outside issuer may be shown", fix)));
+            let fix =
+                "leave out every extension but the names, and all of the subject but a common name";
+            return Ok(Reply::Refused(Problem::new(
+                "the request holds more than an outside issuer may be shown",
+                fix,
+            )));
         }
         let issuer = self.clone();
         // A task of its own, so that the request is withdrawn even if the caller leaves.
         let work = tokio::spawn(async move {
-            let outside = issuer.source.outside().ok_or_else(|| Problem::internal("this Authority signs by itself"))?;
+            let outside = issuer
+                .source
+                .outside()
+                .ok_or_else(|| Problem::internal("this Authority signs by itself"))?;
             let (ticket, deadline) = (outside.ticket(&csr, &request), Instant::now() + RELAY_WAITS);
-            let mut reply = outside.submit(Order { ticket: &ticket, csr: &csr, request: &request, renews: None }).await;
+            let mut reply = outside
+                .submit(Order {
+                    ticket: &ticket,
+                    csr: &csr,
+                    request: &request,
+                    renews: None,
+                })
+                .await;
             while matches!(reply, Ok(Reply::Pending(_))) && Instant::now() < deadline {
                 tokio::time::sleep(RELAY_WAITS / 50).await;
                 reply = outside.collect(&ticket).await;
@@ -229,51 +291,80 @@ fn other_source(
     secret: &Arc<Cached>,
     vouched: Vec<Fingerprint>,
 ) -> Result<Option<Box<dyn Source>>, Problem> {
-    Ok(Some(match (&spec.source.step_ca, &spec.source.cert_manager) {
-        (Some(given), _) => Box::new(StepCa::new(
-            step_ca::Settings {
-                url: step_ca::parse_url(&given.url).map_err(|problem| problem.at("url"))?,
-                fingerprint: step_ca::parse_fingerprint(&given.fingerprint)?,
-                login: Login::Provisioner(
-                    given.provisioner.clone(),
-                    Password::Secret(secret.clone(), given.password_secret.key()),
-                ),
-            },
-            vouched,
-        )),
-        (_, Some(_)) if spec.config_map.is_some() => {
-            return Err(Problem::new(
-                "configMap: cert-manager tells its roots only with a certificate",
-                "leave it out, and mount a Secret's ca.crt",
-            ));
-        }
-        (_, Some(given)) => {
-            let (IssuerRef { name, kind, group }, cluster) = (&given.issuer_ref, &directory.cluster);
-            let settings =
-                cert_manager::Settings::new(cluster.default_namespace(), name, kind.as_deref(), group.as_deref())?;
-            Box::new(CertManager(settings, cluster.clone()))
-        }
-        _ if spec.source.is_built_in() => return Ok(None),
-        _ => Box::new(OwnCa { supplier: Box::new(secret.clone()), place: secret.object.to_string() }),
-    }))
+    Ok(Some(
+        match (&spec.source.step_ca, &spec.source.cert_manager) {
+            (Some(given), _) => Box::new(StepCa::new(
+                step_ca::Settings {
+                    url: step_ca::parse_url(&given.url).map_err(|problem| problem.at("url"))?,
+                    fingerprint: step_ca::parse_fingerprint(&given.fingerprint)?,
+                    login: Login::Provisioner(
+                        given.provisioner.clone(),
+                        Password::Secret(secret.clone(), given.password_secret.key()),
+                    ),
+                },
+                vouched,
+            )),
+            (_, Some(_)) if spec.config_map.is_some() => {
+                return Err(Problem::new(
+                    "configMap: cert-manager tells its roots only with a certificate",
+                    "leave it out, and mount a Secret's ca.crt",
+                ));
+            }
+            (_, Some(given)) => {
+                let (IssuerRef { name, kind, group }, cluster) =
+                    (&given.issuer_ref, &directory.cluster);
+                let settings = cert_manager::Settings::new(
+                    cluster.default_namespace(),
+                    name,
+                    kind.as_deref(),
+                    group.as_deref(),
+                )?;
+                Box::new(CertManager(settings, cluster.clone()))
+            }
+            _ if spec.source.is_built_in() => return Ok(None),
+            _ => Box::new(OwnCa {
+                supplier: Box::new(secret.clone()),
+                place: secret.object.to_string(),
+            }),
+        },
+    ))
 }
 
 impl Rules {
     fn read(spec: &Spec) -> Result<Self, Problem> {
-        let patterns = spec.allowed_names.clone().unwrap_or_else(|| DEFAULT_PATTERNS.map(str::to_owned).into());
-        patterns.iter().try_for_each(|pattern| check_pattern(pattern)).map_err(|problem| problem.at("allowedNames"))?;
-        if spec.config_map.as_ref().is_some_and(|wanted| wanted.name == CONTROLLER_ROOTS) {
+        let patterns = spec
+            .allowed_names
+            .clone()
+            .unwrap_or_else(|| DEFAULT_PATTERNS.map(str::to_owned).into());
+        patterns
+            .iter()
+            .try_for_each(|pattern| check_pattern(pattern))
+            .map_err(|problem| problem.at("allowedNames"))?;
+        if spec
+            .config_map
+            .as_ref()
+            .is_some_and(|wanted| wanted.name == CONTROLLER_ROOTS)
+        {
             return Err(Problem::new(
                 format!("configMap: {CONTROLLER_ROOTS} holds the controller's own roots"),
                 "choose another name",
             ));
         }
-        let longest = duration("maxLifetime", spec.max_lifetime.as_ref(), SECOND * 5)?.unwrap_or(DAY * 90);
+        let longest =
+            duration("maxLifetime", spec.max_lifetime.as_ref(), SECOND * 5)?.unwrap_or(DAY * 90);
         let shortest = duration("minLifetime", spec.min_lifetime.as_ref(), SECOND * 5)?;
         if shortest.is_some_and(|shortest| shortest > longest) {
-            return Err(Problem::new("minLifetime is longer than maxLifetime", "correct one of them"));
+            return Err(Problem::new(
+                "minLifetime is longer than maxLifetime",
+                "correct one of them",
+            ));
         }
         let policy = spec.source.ca.policy()?;
-        Ok(Self { policy, patterns, shortest: shortest.unwrap_or(longest.min(MINUTE * 5)), longest })
+        Ok(Self {
+            policy,
+            patterns,
+            shortest: shortest.unwrap_or(longest.min(MINUTE * 5)),
+            longest,
+        })
     }
 }

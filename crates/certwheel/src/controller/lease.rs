@@ -24,9 +24,20 @@ pub struct Lease {
 
 impl Lease {
     pub fn new(cluster: Cluster, duration: Duration) -> Self {
-        let holder = format!("{}_{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id());
+        let holder = format!(
+            "{}_{}",
+            rustix::system::uname().nodename().to_string_lossy(),
+            std::process::id()
+        );
         let object = Object::new(&Kind::LEASE, cluster.default_namespace(), "certwheel");
-        Self { cluster, object, holder, duration, held: None, seen: None }
+        Self {
+            cluster,
+            object,
+            holder,
+            duration,
+            held: None,
+            seen: None,
+        }
     }
 
     pub async fn acquire(&mut self) {
@@ -74,20 +85,36 @@ impl Lease {
         {
             return Ok(true);
         }
-        let content = self.cluster.get(&self.object).await?.unwrap_or_else(|| self.object.blank());
+        let content = self
+            .cluster
+            .get(&self.object)
+            .await?
+            .unwrap_or_else(|| self.object.blank());
         let spec = &content["spec"];
-        let since = self.seen.take().filter(|(seen, _)| seen == spec).map_or_else(Instant::now, |(_, since)| since);
+        let since = self
+            .seen
+            .take()
+            .filter(|(seen, _)| seen == spec)
+            .map_or_else(Instant::now, |(_, since)| since);
         self.seen = Some((spec.clone(), since));
-        let is_over = since.elapsed().as_secs() >= spec["leaseDurationSeconds"].as_u64().unwrap_or_default();
+        let is_over =
+            since.elapsed().as_secs() >= spec["leaseDurationSeconds"].as_u64().unwrap_or_default();
         let is_free = is_over || ["", &self.holder].contains(&text(&spec["holderIdentity"]));
         Ok(is_free && self.write(content).await?)
     }
 
     async fn write(&mut self, mut content: Value) -> Result<bool, Problem> {
-        let (spec, now) = (&mut content["spec"], json!(format!("{:.6}", Timestamp::now())));
+        let (spec, now) = (
+            &mut content["spec"],
+            json!(format!("{:.6}", Timestamp::now())),
+        );
         if spec["holderIdentity"] != self.holder {
-            spec["leaseTransitions"] = spec["leaseTransitions"].as_u64().map_or(0, |count| count + 1).into();
-            (spec["holderIdentity"], spec["acquireTime"]) = (self.holder.clone().into(), now.clone());
+            spec["leaseTransitions"] = spec["leaseTransitions"]
+                .as_u64()
+                .map_or(0, |count| count + 1)
+                .into();
+            (spec["holderIdentity"], spec["acquireTime"]) =
+                (self.holder.clone().into(), now.clone());
         }
         (spec["renewTime"], spec["leaseDurationSeconds"]) = (now, self.duration.as_secs().into());
         self.held = self.cluster.put(&self.object, &content).await?;

@@ -52,12 +52,23 @@ pub struct Options {
 }
 
 /// Runs until it is told to stop.
-pub async fn run(cluster: Arc<Cluster>, options: Options, mut signals: Signals) -> Result<u8, Failure> {
+pub async fn run(
+    cluster: Arc<Cluster>,
+    options: Options,
+    mut signals: Signals,
+) -> Result<u8, Failure> {
     cluster.connect().await.map_err(Failure::usage)?;
-    let (board, is_informed) = (Arc::new(Board::large(cluster.clone())), Arc::new(AtomicBool::new(false)));
+    let (board, is_informed) = (
+        Arc::new(Board::large(cluster.clone())),
+        Arc::new(AtomicBool::new(false)),
+    );
     let (listener, serving) = match options.pods.sidecar_image {
         Some(_) => (
-            Some(metrics::listen("--listen", &options.pods.listen).await.map_err(Failure::usage)?),
+            Some(
+                metrics::listen("--listen", &options.pods.listen)
+                    .await
+                    .map_err(Failure::usage)?,
+            ),
             Some(Arc::<Serving>::default()),
         ),
         None => (None, None),
@@ -65,18 +76,26 @@ pub async fn run(cluster: Arc<Cluster>, options: Options, mut signals: Signals) 
     if let Some(address) = &options.metrics {
         let (is_informed, serving) = (is_informed.clone(), serving.clone());
         let unready = move || match &serving {
-            _ if !is_informed.load(Ordering::Relaxed) => Some("the Authorities are not read yet".into()),
-            Some(serving) if !serving.is_valid() => Some("there is no valid certificate to serve".into()),
+            _ if !is_informed.load(Ordering::Relaxed) => {
+                Some("the Authorities are not read yet".into())
+            }
+            Some(serving) if !serving.is_valid() => {
+                Some("there is no valid certificate to serve".into())
+            }
             _ => None,
         };
-        metrics::start(address, board.clone(), Arc::new(unready)).await.map_err(Failure::usage)?;
+        metrics::start(address, board.clone(), Arc::new(unready))
+            .await
+            .map_err(Failure::usage)?;
     }
     let mut lease = Lease::new(cluster.side_door(), options.lease_duration);
     let directory = Arc::new(Directory::new(cluster, options));
     let start = async {
         let watches = directory.follow().await;
         let server = match listener.zip(serving) {
-            Some((listener, serving)) => Some(pods::serve(directory.clone(), board.clone(), serving, listener).await),
+            Some((listener, serving)) => {
+                Some(pods::serve(directory.clone(), board.clone(), serving, listener).await)
+            }
             None => None,
         };
         (watches, server)
@@ -95,7 +114,10 @@ pub async fn run(cluster: Arc<Cluster>, options: Options, mut signals: Signals) 
                 () = leader::lead(directory.clone(), board.clone()) => {}
                 () = lease.hold() => {}
             }
-            warn!(event = "following", "this replica has lost the Lease, and stands by");
+            warn!(
+                event = "following",
+                "this replica has lost the Lease, and stands by"
+            );
             // What is left is the controller's own certificate and CA.
             let mut entries = board.entries();
             entries.certificates.retain(|id, _| !id.contains('/'));
@@ -107,12 +129,18 @@ pub async fn run(cluster: Arc<Cluster>, options: Options, mut signals: Signals) 
         () = work => {}
         () = signals.stop() => {}
     }
-    tokio::join!(OptionFuture::from(server.map(pods::Running::stop)), lease.release());
+    tokio::join!(
+        OptionFuture::from(server.map(pods::Running::stop)),
+        lease.release()
+    );
     Ok(0)
 }
 
 fn parse_lease(text: &str) -> Result<Duration, certwheel_core::Problem> {
     let seconds = parse_duration(text)?.as_secs().unsigned_abs();
     let refusal = || certwheel_core::Problem::new("it is out of range", "use 2s to 1h");
-    (2..=3_600).contains(&seconds).then(|| Duration::from_secs(seconds)).ok_or_else(refusal)
+    (2..=3_600)
+        .contains(&seconds)
+        .then(|| Duration::from_secs(seconds))
+        .ok_or_else(refusal)
 }

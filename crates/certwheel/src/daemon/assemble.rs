@@ -12,7 +12,9 @@ use certwheel_core::time::{MINUTE, SECOND};
 
 use crate::cluster::kubeconfig::Location;
 use crate::cluster::{Cluster, Object};
-use crate::config::{Config, Description, Home, ReloadKind, SourceKind, StoreKind, Surroundings, TrustKind};
+use crate::config::{
+    Config, Description, Home, ReloadKind, SourceKind, StoreKind, Surroundings, TrustKind,
+};
 use crate::engine::{Certificate, Hook, Reload, Source, Store, Trust, Verify};
 use crate::os::command::Context;
 use crate::os::files::{resolve, shown};
@@ -44,38 +46,66 @@ pub struct Workshop {
 pub fn record_id(config: &Config, description: &Description) -> String {
     // Machines that share a CA's Secret may well use the same paths.
     let is_shared = description.home() != Home::StateFolder;
-    let machine: Vec<u8> = if is_shared { rustix::system::uname().nodename().to_bytes().into() } else { Vec::new() };
+    let machine: Vec<u8> = if is_shared {
+        rustix::system::uname().nodename().to_bytes().into()
+    } else {
+        Vec::new()
+    };
     let (label, digest) = match (description.store.first(), &description.source) {
         (Some(StoreKind::Files(folder)), _) => {
             let path = resolve(&folder.path);
             (
-                path.file_name().unwrap_or_default().to_string_lossy().into(),
+                path.file_name()
+                    .unwrap_or_default()
+                    .to_string_lossy()
+                    .into(),
                 Fingerprint::of(&[&machine, path.as_os_str().as_encoded_bytes()].concat()),
             )
         }
-        (Some(StoreKind::Secret(secret)), _) => {
-            (secret.object.name.clone(), Fingerprint::of(secret.object.to_string().as_bytes()))
-        }
+        (Some(StoreKind::Secret(secret)), _) => (
+            secret.object.name.clone(),
+            Fingerprint::of(secret.object.to_string().as_bytes()),
+        ),
         (Some(StoreKind::Kubeconfig(credential)), _) => {
             let place = if let Location::File(path) = &credential.location {
                 shown(&resolve(path))
             } else {
                 credential.location.to_string()
             };
-            ("kubeconfig".into(), Fingerprint::of_parts([place, credential.context.clone().unwrap_or_default()]))
+            (
+                "kubeconfig".into(),
+                Fingerprint::of_parts([place, credential.context.clone().unwrap_or_default()]),
+            )
         }
-        (None, SourceKind::Secret { secret, .. }) if is_shared => {
-            (secret.name.clone(), Fingerprint::of_parts([&secret.to_string(), &description.name]))
-        }
-        (None, _) => (description.name.clone(), Fingerprint::of_parts([&config.keeper, &description.name])),
+        (None, SourceKind::Secret { secret, .. }) if is_shared => (
+            secret.name.clone(),
+            Fingerprint::of_parts([&secret.to_string(), &description.name]),
+        ),
+        (None, _) => (
+            description.name.clone(),
+            Fingerprint::of_parts([&config.keeper, &description.name]),
+        ),
     };
-    let label: String =
-        label.chars().take(40).map(|c| if c.is_ascii_alphanumeric() || c == '.' { c } else { '-' }).collect();
+    let label: String = label
+        .chars()
+        .take(40)
+        .map(|c| {
+            if c.is_ascii_alphanumeric() || c == '.' {
+                c
+            } else {
+                '-'
+            }
+        })
+        .collect();
     format!("{label}-{}", digest.short())
 }
 
 pub fn context(config: &Config, description: &Description) -> Arc<Context> {
-    Arc::new(Context { name: description.name.clone(), folder: config.folder.clone(), paths: description.paths() })
+    Arc::new(Context {
+        name: description.name.clone(),
+        folder: config.folder.clone(),
+        paths: description.paths(),
+    })
 }
 
 /// Removes the pairs that commands left for a certificate that is gone.
@@ -87,44 +117,88 @@ pub fn remove_staging(state: &Path, id: &str) {
 
 impl Workshop {
     pub fn new(state: Result<PathBuf, Problem>, cluster: Arc<Cluster>) -> Self {
-        Self { state, cluster, application: None, application_signal: None, ledgers: Vec::new() }
+        Self {
+            state,
+            cluster,
+            application: None,
+            application_signal: None,
+            ledgers: Vec::new(),
+        }
     }
 
     pub fn surroundings(&self) -> Surroundings<'_> {
-        Surroundings { cluster: &self.cluster, state: self.state.as_deref().ok() }
+        Surroundings {
+            cluster: &self.cluster,
+            state: self.state.as_deref().ok(),
+        }
     }
 
     pub fn ledger(&mut self, home: Home) -> Result<Arc<Ledger>, Problem> {
-        let place = |home: &Home| if let Home::Secret(home) = home { Some(home.0.clone()) } else { None };
-        if let Some((_, ledger)) = self.ledgers.iter().find(|(known, _)| place(known) == place(&home)) {
+        let place = |home: &Home| {
+            if let Home::Secret(home) = home {
+                Some(home.0.clone())
+            } else {
+                None
+            }
+        };
+        if let Some((_, ledger)) = self
+            .ledgers
+            .iter()
+            .find(|(known, _)| place(known) == place(&home))
+        {
             return Ok(ledger.clone());
         }
         let ledger = Arc::new(match home.clone() {
             Home::StateFolder => Ledger::in_folder(&self.state.clone()?),
-            Home::Secret(home) => {
-                Ledger::new(&home.0.to_string(), Box::new(InSecret::new(self.cluster.clone(), home.0, home.1)))
-            }
+            Home::Secret(home) => Ledger::new(
+                &home.0.to_string(),
+                Box::new(InSecret::new(self.cluster.clone(), home.0, home.1)),
+            ),
         });
         self.ledgers.push((home, ledger.clone()));
         Ok(ledger)
     }
 
-    pub fn certificate(&mut self, config: &Config, description: &Description) -> Result<Certificate, Problem> {
-        let (id, context, ledger) =
-            (record_id(config, description), context(config, description), self.ledger(description.home())?);
+    pub fn certificate(
+        &mut self,
+        config: &Config,
+        description: &Description,
+    ) -> Result<Certificate, Problem> {
+        let (id, context, ledger) = (
+            record_id(config, description),
+            context(config, description),
+            self.ledger(description.home())?,
+        );
         let (reloads, repeats) = self.reloads(&id, description, &context).into_iter().unzip();
         let hook = |hooks: &_| {
-            Box::new(source::hooks::Before { hooks: Clone::clone(hooks), context: context.clone() }) as Box<dyn Hook>
+            Box::new(source::hooks::Before {
+                hooks: Clone::clone(hooks),
+                context: context.clone(),
+            }) as Box<dyn Hook>
         };
-        let probe = |target: &_| Box::new(Probe::new(Clone::clone(target), self.cluster.clone())) as Box<dyn Verify>;
+        let probe = |target: &_| {
+            Box::new(Probe::new(Clone::clone(target), self.cluster.clone())) as Box<dyn Verify>
+        };
         Ok(Certificate {
             spec: spec(config, description, repeats),
             source: self.source(&id, description, &context, &ledger)?,
             hook: description.hooks.as_ref().map(hook),
-            trust: description.trust.iter().map(|kind| self.trust(kind)).collect(),
-            stores: description.store.iter().map(|kind| self.store(kind)).collect(),
+            trust: description
+                .trust
+                .iter()
+                .map(|kind| self.trust(kind))
+                .collect(),
+            stores: description
+                .store
+                .iter()
+                .map(|kind| self.store(kind))
+                .collect(),
             reloads,
-            escalations: description.escalate.iter().map(|kind| self.reload(&id, kind, &context).0).collect(),
+            escalations: description
+                .escalate
+                .iter()
+                .map(|kind| self.reload(&id, kind, &context).0)
+                .collect(),
             verify: description.verify.iter().map(probe).collect(),
             ledger,
             id,
@@ -138,34 +212,52 @@ impl Workshop {
         context: &Arc<Context>,
         ledger: &Arc<Ledger>,
     ) -> Result<Box<dyn Source>, Problem> {
-        let staging = |owner: &str| self.state.clone().map(|state| Staging(state.join(format!("{owner}.{id}"))));
+        let staging = |owner: &str| {
+            self.state
+                .clone()
+                .map(|state| Staging(state.join(format!("{owner}.{id}"))))
+        };
         let source: Box<dyn Source> = match description.source.clone() {
-            SourceKind::BuiltIn { bridge, .. } => {
-                Box::new(source::built_in::BuiltIn { ledger: ledger.clone(), bridge })
-            }
+            SourceKind::BuiltIn { bridge, .. } => Box::new(source::built_in::BuiltIn {
+                ledger: ledger.clone(),
+                bridge,
+            }),
             SourceKind::OwnCa(paths) => Box::new(source::own_ca::OwnCa {
                 place: shown(&paths.cert),
                 supplier: Box::new(source::files::Files(paths)),
             }),
             SourceKind::Controller(link) => Box::new(link),
             SourceKind::Etcd(settings) => Box::new(Arc::new(source::etcd::Etcd::new(settings))),
-            SourceKind::Csr(settings) => Box::new(source::csr::SigningRequest::new(settings, self.cluster.clone())),
-            SourceKind::CertManager(settings) => {
-                Box::new(source::cert_manager::CertManager(settings, self.cluster.clone()))
+            SourceKind::Csr(settings) => Box::new(source::csr::SigningRequest::new(
+                settings,
+                self.cluster.clone(),
+            )),
+            SourceKind::CertManager(settings) => Box::new(source::cert_manager::CertManager(
+                settings,
+                self.cluster.clone(),
+            )),
+            SourceKind::StepCa(settings) => {
+                Box::new(source::step_ca::StepCa::new(settings, Vec::new()))
             }
-            SourceKind::StepCa(settings) => Box::new(source::step_ca::StepCa::new(settings, Vec::new())),
             SourceKind::Files(paths) => Box::new(source::files::Files(paths)),
-            SourceKind::Secret { secret, .. } => {
-                Box::new(source::secret::Supplier { cluster: self.cluster.clone(), secret })
-            }
-            SourceKind::Exec(program, timeout) => {
-                Box::new(source::exec::Exec { program, timeout, context: context.clone(), staging: staging("exec")? })
-            }
+            SourceKind::Secret { secret, .. } => Box::new(source::secret::Supplier {
+                cluster: self.cluster.clone(),
+                secret,
+            }),
+            SourceKind::Exec(program, timeout) => Box::new(source::exec::Exec {
+                program,
+                timeout,
+                context: context.clone(),
+                staging: staging("exec")?,
+            }),
         };
         Ok(match description.hooks.clone() {
-            Some(hooks) => {
-                Box::new(source::hooks::Instead { hooks, context: context.clone(), staging: staging("hook")?, source })
-            }
+            Some(hooks) => Box::new(source::hooks::Instead {
+                hooks,
+                context: context.clone(),
+                staging: staging("hook")?,
+                source,
+            }),
             None => source,
         })
     }
@@ -174,29 +266,47 @@ impl Workshop {
         let cluster = self.cluster.clone();
         match kind.clone() {
             TrustKind::File(path) => Box::new(trust::file::TrustFile(path)),
-            TrustKind::CaBundle { object, is_optional } => {
-                Box::new(trust::ca_bundle::CaBundle { cluster, object, is_optional, opt_in: None })
-            }
-            TrustKind::ConfigMap { object, key, .. } => Box::new(trust::config_map::ConfigMap { cluster, object, key }),
+            TrustKind::CaBundle {
+                object,
+                is_optional,
+            } => Box::new(trust::ca_bundle::CaBundle {
+                cluster,
+                object,
+                is_optional,
+                opt_in: None,
+            }),
+            TrustKind::ConfigMap { object, key, .. } => Box::new(trust::config_map::ConfigMap {
+                cluster,
+                object,
+                key,
+            }),
         }
     }
 
     fn store(&self, kind: &StoreKind) -> Box<dyn Store> {
         match kind.clone() {
-            StoreKind::Files(folder) => {
-                Box::new(store::files::InFolder(self.for_its_user(folder), self.cluster.clone()))
+            StoreKind::Files(folder) => Box::new(store::files::InFolder(
+                self.for_its_user(folder),
+                self.cluster.clone(),
+            )),
+            StoreKind::Kubeconfig(credential) => Box::new(store::kubeconfig::InKubeconfig(
+                credential,
+                self.cluster.clone(),
+            )),
+            StoreKind::Secret(secret) => {
+                Box::new(store::secret::InSecret(secret, self.cluster.clone()))
             }
-            StoreKind::Kubeconfig(credential) => {
-                Box::new(store::kubeconfig::InKubeconfig(credential, self.cluster.clone()))
-            }
-            StoreKind::Secret(secret) => Box::new(store::secret::InSecret(secret, self.cluster.clone())),
         }
     }
 
     /// One `sudo certwheel run` must not take the key from the user whose state and folder these are.
     fn for_its_user(&self, folder: Arc<Folder>) -> Arc<Folder> {
-        let owner_of =
-            |path: &Path| path.metadata().ok().map(|found| Owner { user: Some(found.uid()), group: Some(found.gid()) });
+        let owner_of = |path: &Path| {
+            path.metadata().ok().map(|found| Owner {
+                user: Some(found.uid()),
+                group: Some(found.gid()),
+            })
+        };
         let is_meant = |owner: &Owner| {
             folder.owner == Owner::default()
                 && owner.user != Some(0)
@@ -210,55 +320,130 @@ impl Workshop {
             .and_then(owner_of)
             .filter(is_meant)
         {
-            Some(owner) => Arc::new(Folder { owner, ..Folder::clone(&folder) }),
+            Some(owner) => Arc::new(Folder {
+                owner,
+                ..Folder::clone(&folder)
+            }),
             None => folder,
         }
     }
 
     /// In order: pods are touched or a bootstrap is cleaned up, the user's reloads run, then the application's, then the hook.
-    fn reloads(&self, id: &str, description: &Description, context: &Arc<Context>) -> Vec<(Box<dyn Reload>, Repeat)> {
+    fn reloads(
+        &self,
+        id: &str,
+        description: &Description,
+        context: &Arc<Context>,
+    ) -> Vec<(Box<dyn Reload>, Repeat)> {
         let touch = |mounted: &Object| {
-            Box::new(reload::touch::Touch { cluster: self.cluster.clone(), mounted: mounted.clone() })
-                as Box<dyn Reload>
+            Box::new(reload::touch::Touch {
+                cluster: self.cluster.clone(),
+                mounted: mounted.clone(),
+            }) as Box<dyn Reload>
         };
-        let mut reloads: Vec<(Box<dyn Reload>, Repeat)> =
-            description.mounted().into_iter().map(|mounted| (touch(mounted), Repeat::WhileStale)).collect();
-        if let Some(credential) = description.credential().filter(|credential| credential.bootstrap.is_some()) {
-            reloads
-                .push((Box::new(reload::bootstrap::CleanUp(credential.clone(), self.cluster.clone())), Repeat::Never));
+        let mut reloads: Vec<(Box<dyn Reload>, Repeat)> = description
+            .mounted()
+            .into_iter()
+            .map(|mounted| (touch(mounted), Repeat::WhileStale))
+            .collect();
+        if let Some(credential) = description
+            .credential()
+            .filter(|credential| credential.bootstrap.is_some())
+        {
+            reloads.push((
+                Box::new(reload::bootstrap::CleanUp(
+                    credential.clone(),
+                    self.cluster.clone(),
+                )),
+                Repeat::Never,
+            ));
         }
         let starts_later = matches!(description.source, SourceKind::Controller(_));
-        reloads.extend(description.reload.iter().map(|kind| self.reload(id, kind, context)).map(|(reload, repeat)| {
-            (if starts_later { Box::new(reload::NotAtFirst(reload)) } else { reload }, repeat)
-        }));
+        reloads.extend(
+            description
+                .reload
+                .iter()
+                .map(|kind| self.reload(id, kind, context))
+                .map(|(reload, repeat)| {
+                    (
+                        if starts_later {
+                            Box::new(reload::NotAtFirst(reload))
+                        } else {
+                            reload
+                        },
+                        repeat,
+                    )
+                }),
+        );
         let reloads_itself = !description.reload.is_empty()
-            || description.hooks.as_ref().is_some_and(|hooks| hooks.has(Moment::After, false));
-        if let Some(application) =
-            self.application.clone().filter(|_| self.application_signal.is_some() || !reloads_itself)
+            || description
+                .hooks
+                .as_ref()
+                .is_some_and(|hooks| hooks.has(Moment::After, false));
+        if let Some(application) = self
+            .application
+            .clone()
+            .filter(|_| self.application_signal.is_some() || !reloads_itself)
         {
-            let repeat = if self.application_signal.is_some() { Repeat::WhileStale } else { Repeat::Never };
-            reloads.push((Box::new(ReloadChild { application, signal: self.application_signal }), repeat));
+            let repeat = if self.application_signal.is_some() {
+                Repeat::WhileStale
+            } else {
+                Repeat::Never
+            };
+            reloads.push((
+                Box::new(ReloadChild {
+                    application,
+                    signal: self.application_signal,
+                }),
+                repeat,
+            ));
         }
         if let Some(hooks) = description.hooks.clone() {
-            reloads.push((Box::new(reload::exec::After { hooks, context: context.clone() }), Repeat::Never));
+            reloads.push((
+                Box::new(reload::exec::After {
+                    hooks,
+                    context: context.clone(),
+                }),
+                Repeat::Never,
+            ));
         }
         reloads
     }
 
-    fn reload(&self, id: &str, kind: &ReloadKind, context: &Arc<Context>) -> (Box<dyn Reload>, Repeat) {
-        let repeat = if matches!(kind, ReloadKind::Signal(_)) { Repeat::WhileStale } else { Repeat::Never };
+    fn reload(
+        &self,
+        id: &str,
+        kind: &ReloadKind,
+        context: &Arc<Context>,
+    ) -> (Box<dyn Reload>, Repeat) {
+        let repeat = if matches!(kind, ReloadKind::Signal(_)) {
+            Repeat::WhileStale
+        } else {
+            Repeat::Never
+        };
         let reload: Box<dyn Reload> = match kind.clone() {
             ReloadKind::Signal(signaller) => Box::new(signaller),
-            ReloadKind::Exec(program, timeout) => {
-                Box::new(reload::exec::Exec { program, timeout, context: context.clone() })
-            }
+            ReloadKind::Exec(program, timeout) => Box::new(reload::exec::Exec {
+                program,
+                timeout,
+                context: context.clone(),
+            }),
             ReloadKind::Http(http) => Box::new(http),
-            ReloadKind::Restart(workload, interval) => {
-                Box::new(reload::restart::Restart { cluster: self.cluster.clone(), workload, interval, id: id.into() })
-            }
+            ReloadKind::Restart(workload, interval) => Box::new(reload::restart::Restart {
+                cluster: self.cluster.clone(),
+                workload,
+                interval,
+                id: id.into(),
+            }),
         };
         match self.application.clone() {
-            Some(application) => (Box::new(OnceStarted { application, reload }), repeat),
+            Some(application) => (
+                Box::new(OnceStarted {
+                    application,
+                    reload,
+                }),
+                repeat,
+            ),
             None => (reload, repeat),
         }
     }
@@ -267,14 +452,25 @@ impl Workshop {
 fn spec(config: &Config, description: &Description, reloads: Vec<Repeat>) -> Spec {
     let about = About {
         name: description.name.clone(),
-        keeper: if description.home() == Home::StateFolder { config.keeper.clone() } else { IN_CLUSTER.into() },
+        keeper: if description.home() == Home::StateFolder {
+            config.keeper.clone()
+        } else {
+            IN_CLUSTER.into()
+        },
         source: description.source.name().into(),
         renewable: !description.source.is_supplied()
-            || description.hooks.as_ref().is_some_and(|hooks| hooks.has(Moment::Instead, false)),
+            || description
+                .hooks
+                .as_ref()
+                .is_some_and(|hooks| hooks.has(Moment::Instead, false)),
         stores: places(description),
         verify: description.verify.clone(),
         min_proof: description.min_proof,
-        ca: if let SourceKind::BuiltIn { policy, .. } = description.source { policy } else { Policy::default() },
+        ca: if let SourceKind::BuiltIn { policy, .. } = description.source {
+            policy
+        } else {
+            Policy::default()
+        },
         generation: None,
     };
     Spec {
@@ -286,7 +482,11 @@ fn spec(config: &Config, description: &Description, reloads: Vec<Repeat>) -> Spe
         reloads,
         escalations: description.escalate.len(),
         verify_timeout: description.verify_timeout,
-        poll: if matches!(description.source, SourceKind::Files(_)) { SECOND * 10 } else { MINUTE },
+        poll: if matches!(description.source, SourceKind::Files(_)) {
+            SECOND * 10
+        } else {
+            MINUTE
+        },
     }
 }
 
@@ -305,16 +505,24 @@ fn places(description: &Description) -> Vec<Place> {
         },
         StoreKind::Secret(secret) => in_secret(&secret.object, false),
         StoreKind::Kubeconfig(credential) => {
-            let context =
-                credential.context.as_ref().map(|context| format!(" (context {context})")).unwrap_or_default();
+            let context = credential
+                .context
+                .as_ref()
+                .map(|context| format!(" (context {context})"))
+                .unwrap_or_default();
             Place::Kubeconfig(format!("{}{context}", credential.location))
         }
     };
     match &description.source {
         SourceKind::Files(paths) if description.store.is_empty() => {
-            vec![Place::Supplied { cert: text(&paths.cert), ca: paths.ca.as_deref().map(text) }]
+            vec![Place::Supplied {
+                cert: text(&paths.cert),
+                ca: paths.ca.as_deref().map(text),
+            }]
         }
-        SourceKind::Secret { secret, .. } if description.store.is_empty() => vec![in_secret(secret, true)],
+        SourceKind::Secret { secret, .. } if description.store.is_empty() => {
+            vec![in_secret(secret, true)]
+        }
         _ => description.store.iter().map(place).collect(),
     }
 }

@@ -66,17 +66,35 @@ struct Daemon {
 }
 
 /// Returns the exit code.
-pub async fn run(config: Config, workshop: Workshop, options: Options, mut signals: Signals) -> Result<u8, Failure> {
+pub async fn run(
+    config: Config,
+    workshop: Workshop,
+    options: Options,
+    mut signals: Signals,
+) -> Result<u8, Failure> {
     let board = Arc::new(Board::new(workshop.cluster.clone()));
     if let Some(address) = &options.metrics {
         let asked = board.clone();
-        let unready = move || asked.unready().map(|name| format!("{name} has no valid certificate stored"));
-        metrics::start(address, board.clone(), Arc::new(unready)).await.map_err(Failure::usage)?;
+        let unready = move || {
+            asked
+                .unready()
+                .map(|name| format!("{name} has no valid certificate stored"))
+        };
+        metrics::start(address, board.clone(), Arc::new(unready))
+            .await
+            .map_err(Failure::usage)?;
     }
     if rustix::process::getpid().is_init() {
         tokio::spawn(children::reap_orphans());
     }
-    let ((handle, inbox), until) = (engine::channel(), if options.once { Until::AtRest } else { Until::Stopped });
+    let ((handle, inbox), until) = (
+        engine::channel(),
+        if options.once {
+            Until::AtRest
+        } else {
+            Until::Stopped
+        },
+    );
     let mut daemon = Daemon {
         options,
         workshop,
@@ -91,7 +109,8 @@ pub async fn run(config: Config, workshop: Workshop, options: Options, mut signa
     let (certificates, superseded) = daemon.take_on(config).await.map_err(Failure::usage)?;
     daemon.retire(superseded).await;
     let sweeping = tokio::spawn(sweep(daemon.kept_in_cluster.clone()));
-    let mut engine = pin!(Engine::new(Arc::new(System), board.clone(), certificates).run(inbox, until));
+    let mut engine =
+        pin!(Engine::new(Arc::new(System), board.clone(), certificates).run(inbox, until));
     let code = tokio::select! {
         () = &mut engine => {
             sweeping.await.ok();
@@ -101,14 +120,23 @@ pub async fn run(config: Config, workshop: Workshop, options: Options, mut signa
         code = daemon.attend(&mut signals) => code,
     };
     daemon.engine.stop();
-    timeout(daemon.options.grace, engine.then(|()| board.send_last_events())).await.ok();
+    timeout(
+        daemon.options.grace,
+        engine.then(|()| board.send_last_events()),
+    )
+    .await
+    .ok();
     code
 }
 
 impl Daemon {
     /// Also returns the records that are no longer anyone's. Nothing changes if it fails.
     async fn take_on(&mut self, config: Config) -> Result<(Vec<Certificate>, Vec<Entry>), Problem> {
-        if config.certificates.iter().any(|description| !description.rights().is_empty()) {
+        if config
+            .certificates
+            .iter()
+            .any(|description| !description.rights().is_empty())
+        {
             self.workshop.cluster.connect().await?;
         }
         let certificates: Vec<Certificate> = config
@@ -121,39 +149,67 @@ impl Daemon {
             .zip(&config.certificates)
             .partition(|(_, description)| description.home() == Home::StateFolder);
         let mut superseded: Vec<Entry> = Vec::new();
-        if self.presence.is_some() || config.certificates.iter().any(Description::needs_state_folder) {
-            let (state, ledger) = (self.workshop.state.clone()?, self.workshop.ledger(Home::StateFolder)?);
+        if self.presence.is_some()
+            || config
+                .certificates
+                .iter()
+                .any(Description::needs_state_folder)
+        {
+            let (state, ledger) = (
+                self.workshop.state.clone()?,
+                self.workshop.ledger(Home::StateFolder)?,
+            );
             Folder::prepare(&state)?;
             if self.presence.is_none() {
                 self.presence = Some(keeper::announce(&state, &config.keeper, config.version)?);
             }
-            let mine: Vec<(&str, &About)> =
-                local.iter().map(|(certificate, _)| (&*certificate.id, &certificate.spec.about)).collect();
+            let mine: Vec<(&str, &About)> = local
+                .iter()
+                .map(|(certificate, _)| (&*certificate.id, &certificate.spec.about))
+                .collect();
             superseded.extend(
-                keeper::superseded(&ledger, &config.keeper, &mine).await?.into_iter().map(|id| (ledger.clone(), id)),
+                keeper::superseded(&ledger, &config.keeper, &mine)
+                    .await?
+                    .into_iter()
+                    .map(|id| (ledger.clone(), id)),
             );
         }
-        let kept: Vec<Entry> =
-            remote.iter().map(|(certificate, _)| (certificate.ledger.clone(), certificate.id.clone())).collect();
-        self.kept_in_cluster
-            .retain(|(ledger, id)| kept.iter().all(|(still, same)| !Arc::ptr_eq(ledger, still) || id != same));
+        let kept: Vec<Entry> = remote
+            .iter()
+            .map(|(certificate, _)| (certificate.ledger.clone(), certificate.id.clone()))
+            .collect();
+        self.kept_in_cluster.retain(|(ledger, id)| {
+            kept.iter()
+                .all(|(still, same)| !Arc::ptr_eq(ledger, still) || id != same)
+        });
         superseded.extend(std::mem::replace(&mut self.kept_in_cluster, kept));
         if !self.options.once {
             self.watch(&certificates, &config.certificates);
         }
-        self.presence.iter().for_each(|presence| presence.update(config.version));
+        self.presence
+            .iter()
+            .for_each(|presence| presence.update(config.version));
         self.board.expect(&certificates, &config.certificates);
-        self.context = config.certificates.first().map(|first| assemble::context(&config, first));
+        self.context = config
+            .certificates
+            .first()
+            .map(|first| assemble::context(&config, first));
         Ok((certificates, superseded))
     }
 
     fn watch(&mut self, certificates: &[Certificate], descriptions: &[Description]) {
-        self.object_watches =
-            watch_objects::start(&self.workshop.cluster, &self.engine, certificates.iter().zip(descriptions));
+        self.object_watches = watch_objects::start(
+            &self.workshop.cluster,
+            &self.engine,
+            certificates.iter().zip(descriptions),
+        );
         if self.presence.is_none() && !descriptions.iter().any(Description::uses_this_machine) {
             return;
         }
-        self.file_watch = self.file_watch.take().or_else(|| Watch::new(self.engine.clone()));
+        self.file_watch = self
+            .file_watch
+            .take()
+            .or_else(|| Watch::new(self.engine.clone()));
         let Some(watch) = &mut self.file_watch else {
             return warn!(
                 event = "warning",
@@ -177,7 +233,9 @@ impl Daemon {
         let state = self.workshop.state.clone();
         async move {
             for (ledger, id) in entries {
-                state.iter().for_each(|state| assemble::remove_staging(state, &id));
+                state
+                    .iter()
+                    .for_each(|state| assemble::remove_staging(state, &id));
                 if let Err(problem) = keeper::retire(&ledger, &id, Timestamp::now()).await {
                     warn!(event = "warning", fix = %format!("{}; then use `certwheel forget {id}`", problem.fix), "{}", problem.cause);
                 }
@@ -188,9 +246,12 @@ impl Daemon {
     /// Runs beside the engine until it is time to exit.
     async fn attend(&mut self, signals: &mut Signals) -> Result<u8, Failure> {
         let (application, board) = (self.workshop.application.clone(), self.board.clone());
-        let (mut next_look, mut looking): (Option<Instant>, JoinSet<(Watch, Vec<Key>)>) = (None, JoinSet::new());
+        let (mut next_look, mut looking): (Option<Instant>, JoinSet<(Watch, Vec<Key>)>) =
+            (None, JoinSet::new());
         loop {
-            let running = application.as_ref().filter(|application| application.has_started());
+            let running = application
+                .as_ref()
+                .filter(|application| application.has_started());
             tokio::select! {
                 Some(signal) = signals.next() => {
                     match running {
@@ -231,20 +292,30 @@ impl Daemon {
             .application
             .as_ref()
             .filter(|application| !application.has_started() && self.board.unready().is_none());
-        waiting.zip(self.context.clone()).map_or(Ok(()), |(application, context)| {
-            application.start(context).map_err(|problem| Failure::with_code(127, problem))
-        })
+        waiting
+            .zip(self.context.clone())
+            .map_or(Ok(()), |(application, context)| {
+                application
+                    .start(context)
+                    .map_err(|problem| Failure::with_code(127, problem))
+            })
     }
 
     async fn reread(&mut self) {
-        let Some(path) = &self.options.config_file else { return };
+        let Some(path) = &self.options.config_file else {
+            return;
+        };
         let outcome = match Config::load(path, self.workshop.surroundings()) {
             Ok(config) => self.take_on(config).await.map_err(|problem| vec![problem]),
             Err(faults) => Err(faults.0),
         };
         match outcome {
             Ok((certificates, superseded)) => {
-                info!(event = "config-reread", "read the config again: {} certificate(s)", certificates.len());
+                info!(
+                    event = "config-reread",
+                    "read the config again: {} certificate(s)",
+                    certificates.len()
+                );
                 // A pass that is still under way would take its record out of retirement again.
                 let (dropped, retire) = (self.engine.keep(certificates), self.retire(superseded));
                 tokio::spawn(dropped.then(|_| retire));
@@ -261,7 +332,10 @@ impl Daemon {
 /// A Secret holds 1 MiB, and each replaced machine leaves a record in it. What fails waits for the next start.
 async fn sweep(kept: Vec<Entry>) {
     let mine: Vec<String> = kept.iter().map(|(_, id)| id.clone()).collect();
-    let ledgers: BTreeMap<&Arc<str>, &Arc<Ledger>> = kept.iter().map(|(ledger, _)| (ledger.name(), ledger)).collect();
+    let ledgers: BTreeMap<&Arc<str>, &Arc<Ledger>> = kept
+        .iter()
+        .map(|(ledger, _)| (ledger.name(), ledger))
+        .collect();
     for ledger in ledgers.into_values() {
         keeper::sweep(ledger, &mine, Timestamp::now()).await.ok();
     }

@@ -45,11 +45,20 @@ impl Watch {
         let folders: Arc<Mutex<Folders>> = Arc::default();
         let shared = folders.clone();
         let handler = move |event: notify::Result<notify::Event>| {
-            event.iter().for_each(|event| dispatch(&mut lock(&shared), event, &engine))
+            event
+                .iter()
+                .for_each(|event| dispatch(&mut lock(&shared), event, &engine))
         };
-        let watcher =
-            RecommendedWatcher::new(handler, notify::Config::default().with_event_kinds(EventKindMask::CORE)).ok()?;
-        Some(Self { watcher, folders, inputs: Vec::new() })
+        let watcher = RecommendedWatcher::new(
+            handler,
+            notify::Config::default().with_event_kinds(EventKindMask::CORE),
+        )
+        .ok()?;
+        Some(Self {
+            watcher,
+            folders,
+            inputs: Vec::new(),
+        })
     }
 
     pub fn follow<'a>(
@@ -63,7 +72,9 @@ impl Watch {
             add(&mut wanted, path, Interest::State(authority));
         }
         for (key, description) in certificates {
-            description.folders().for_each(|folder| add(&mut wanted, &folder.path, Interest::Everything(key.clone())));
+            description.folders().for_each(|folder| {
+                add(&mut wanted, &folder.path, Interest::Everything(key.clone()))
+            });
             let passwords = description.password_files();
             self.inputs.extend(
                 description
@@ -71,7 +82,11 @@ impl Watch {
                     .into_iter()
                     .chain(description.trust_files())
                     .chain(passwords)
-                    .chain(description.folders().filter_map(|folder| folder.renewal_request.as_ref()))
+                    .chain(
+                        description
+                            .folders()
+                            .filter_map(|folder| folder.renewal_request.as_ref()),
+                    )
                     .map(|path| (key.clone(), path.clone())),
             );
         }
@@ -88,7 +103,10 @@ impl Watch {
         let mut files = Folders::new();
         for (key, path) in &self.inputs {
             // A kubelet's generations never change, and its swap shows in the folder above.
-            let target = path.canonicalize().ok().filter(|target| !target.to_string_lossy().contains("/.."));
+            let target = path
+                .canonicalize()
+                .ok()
+                .filter(|target| !target.to_string_lossy().contains("/.."));
             for (folder, name) in [Some(path), target.as_ref()]
                 .into_iter()
                 .flatten()
@@ -98,9 +116,12 @@ impl Watch {
             }
         }
         let left: Vec<PathBuf> = replace_file_interests(&mut lock(&self.folders), files);
-        left.iter().for_each(|path| drop(self.watcher.unwatch(path)));
-        let watched: Vec<(PathBuf, Option<u64>)> =
-            lock(&self.folders).iter().map(|(path, folder)| (path.clone(), folder.inode)).collect();
+        left.iter()
+            .for_each(|path| drop(self.watcher.unwatch(path)));
+        let watched: Vec<(PathBuf, Option<u64>)> = lock(&self.folders)
+            .iter()
+            .map(|(path, folder)| (path.clone(), folder.inode))
+            .collect();
         let moved = watched.into_iter().filter_map(|(path, known)| {
             let inode = path.metadata().ok()?.ino();
             (Some(inode) != known).then_some((path, inode))
@@ -110,7 +131,12 @@ impl Watch {
             self.watcher.watch(&path, RecursiveMode::NonRecursive).ok();
             if let Some(folder) = lock(&self.folders).get_mut(&path) {
                 folder.inode = Some(inode);
-                missed.extend(folder.interests.iter().map(|interest| interest.key().clone()));
+                missed.extend(
+                    folder
+                        .interests
+                        .iter()
+                        .map(|interest| interest.key().clone()),
+                );
             }
         }
         missed
@@ -125,7 +151,10 @@ impl Interest {
 }
 
 fn add(folders: &mut Folders, path: &Path, interest: Interest) {
-    let interests = &mut folders.entry(crate::os::files::resolve(path)).or_default().interests;
+    let interests = &mut folders
+        .entry(crate::os::files::resolve(path))
+        .or_default()
+        .interests;
     if !interests.contains(&interest) {
         interests.reserve_exact(1);
         interests.push(interest);
@@ -134,19 +163,41 @@ fn add(folders: &mut Folders, path: &Path, interest: Interest) {
 
 /// Returns the folders that are of no interest any more.
 fn replace_file_interests(folders: &mut Folders, files: Folders) -> Vec<PathBuf> {
-    folders.values_mut().for_each(|folder| folder.interests.retain(|interest| !matches!(interest, Interest::File(..))));
-    files.into_iter().for_each(|(path, folder)| folders.entry(path).or_default().interests.extend(folder.interests));
-    folders.extract_if(.., |_, folder| folder.interests.is_empty()).map(|(path, _)| path).collect()
+    folders.values_mut().for_each(|folder| {
+        folder
+            .interests
+            .retain(|interest| !matches!(interest, Interest::File(..)))
+    });
+    files.into_iter().for_each(|(path, folder)| {
+        folders
+            .entry(path)
+            .or_default()
+            .interests
+            .extend(folder.interests)
+    });
+    folders
+        .extract_if(.., |_, folder| folder.interests.is_empty())
+        .map(|(path, _)| path)
+        .collect()
 }
 
 fn dispatch(folders: &mut Folders, event: &notify::Event, engine: &Handle) {
     for path in &event.paths {
         if let Some(folder) = folders.get_mut(path) {
             // A folder made anew may get the same inode, and would then seem to be watched.
-            folder.inode.take_if(|_| matches!(event.kind, EventKind::Remove(_)));
-            folder.interests.iter().for_each(|interest| engine.wake(interest.key().clone()));
+            folder
+                .inode
+                .take_if(|_| matches!(event.kind, EventKind::Remove(_)));
+            folder
+                .interests
+                .iter()
+                .for_each(|interest| engine.wake(interest.key().clone()));
         }
-        let Some((folder, name)) = path.parent().and_then(|parent| folders.get(parent)).zip(path.file_name()) else {
+        let Some((folder, name)) = path
+            .parent()
+            .and_then(|parent| folders.get(parent))
+            .zip(path.file_name())
+        else {
             continue;
         };
         let text = name.to_string_lossy();
@@ -155,7 +206,9 @@ fn dispatch(folders: &mut Folders, event: &notify::Event, engine: &Handle) {
                 Interest::Everything(_) => true,
                 Interest::File(_, wanted) => **wanted == *name || text.starts_with(".."),
                 Interest::State(_) => {
-                    record_id(&text).into_iter().for_each(|id| engine.wake(Key::Certificate(id.into())));
+                    record_id(&text)
+                        .into_iter()
+                        .for_each(|id| engine.wake(Key::Certificate(id.into())));
                     text == CA_DOCUMENT || record_id(&text).is_some()
                 }
             };

@@ -19,17 +19,34 @@ pub fn start<'a>(
     let mut watches = JoinSet::new();
     for (certificate, description) in certificates {
         let (waker, key) = (engine.clone(), certificate.key());
-        watches.extend(certificate.source.watch(Box::new(move || waker.wake(key.clone()))));
-        for Right(object, _) in description.rights().into_iter().filter(|Right(_, verb)| *verb == "watch") {
+        watches.extend(
+            certificate
+                .source
+                .watch(Box::new(move || waker.wake(key.clone()))),
+        );
+        for Right(object, _) in description
+            .rights()
+            .into_iter()
+            .filter(|Right(_, verb)| *verb == "watch")
+        {
             wanted.entry(object).or_default().insert(certificate.key());
         }
         if let Home::Secret(home) = description.home() {
-            wanted.entry(home.0).or_default().insert(Key::Authority(certificate.ledger.name().clone()));
+            wanted
+                .entry(home.0)
+                .or_default()
+                .insert(Key::Authority(certificate.ledger.name().clone()));
         }
     }
     let watch = |(object, keys): (Object, BTreeSet<Key>)| {
         let (cluster, engine) = (cluster.clone(), engine.clone());
-        async move { cluster.watch(&object, || keys.iter().for_each(|key| engine.wake(key.clone()))).await }
+        async move {
+            cluster
+                .watch(&object, || {
+                    keys.iter().for_each(|key| engine.wake(key.clone()))
+                })
+                .await
+        }
     };
     watches.extend(wanted.into_iter().map(watch));
     watches

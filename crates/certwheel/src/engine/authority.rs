@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Blocker, Consumer, Gate, Lineage, Move, Outlook, Policy, Stage};
+use certwheel_core::authority::{
+    Authority, Blocker, Consumer, Gate, Lineage, Move, Outlook, Policy, Stage,
+};
 use certwheel_core::pki::{Fingerprint, KeyType};
 use certwheel_core::time::Timestamp;
 
@@ -34,19 +36,29 @@ pub enum Push {
 }
 
 /// Reads the CA, and then its consumers. `None` if there is no CA.
-pub async fn survey(ledger: &Ledger, now: Timestamp) -> Result<Option<(Arc<Authority>, Revision, Outlook)>, Problem> {
+pub async fn survey(
+    ledger: &Ledger,
+    now: Timestamp,
+) -> Result<Option<(Arc<Authority>, Revision, Outlook)>, Problem> {
     let mut refusal: Option<(Revision, Problem)> = None;
     loop {
         ledger.refresh().await?;
-        let Some((authority, revision)) = ledger.authority().await? else { return Ok(None) };
+        let Some((authority, revision)) = ledger.authority().await? else {
+            return Ok(None);
+        };
         if let Some((_, problem)) = refusal.take().filter(|(refused, _)| *refused == revision) {
             return Err(problem);
         }
-        let (mut gate, lineage) = (Gate::new(&authority, ledger.policy(), now), authority.offer(false, now).lineage);
+        let (mut gate, lineage) = (
+            Gate::new(&authority, ledger.policy(), now),
+            authority.offer(false, now).lineage,
+        );
         let mut add = |consumer: Consumer| {
             gate.add(&consumer);
             // A consumer may simply have seen a move that was made after the CA was read.
-            refusal = refusal.take().or_else(|| Some((revision, refusal_by(&consumer, lineage.as_ref()?)?)));
+            refusal = refusal
+                .take()
+                .or_else(|| Some((revision, refusal_by(&consumer, lineage.as_ref()?)?)));
         };
         ledger.each_consumer(Some(&authority), &mut add).await?;
         if refusal.is_none() {
@@ -56,26 +68,52 @@ pub async fn survey(ledger: &Ledger, now: Timestamp) -> Result<Option<(Arc<Autho
 }
 
 /// Makes every move that is due.
-pub async fn advance(ledger: &Ledger, host: &dyn Host, mut push: Push) -> Result<Option<Standing>, Problem> {
+pub async fn advance(
+    ledger: &Ledger,
+    host: &dyn Host,
+    mut push: Push,
+) -> Result<Option<Standing>, Problem> {
     let mut overruled: Vec<Blocker> = Vec::new();
     for _ in 0..MAX_MOVES {
         // At rest no record is read, so a renewal costs the same among 10,000 as alone.
-        let Some((authority, revision)) = ledger.authority().await? else { return Ok(None) };
-        if let Some(request) = ledger.rotation_request().await?.filter(|request| authority.answered != Some(*request)) {
+        let Some((authority, revision)) = ledger.authority().await? else {
+            return Ok(None);
+        };
+        if let Some(request) = ledger
+            .rotation_request()
+            .await?
+            .filter(|request| authority.answered != Some(*request))
+        {
             answer(ledger, host, request, &revision).await?;
             continue;
         }
         let until = authority.current.rotates_at();
         if authority.stage == Stage::Steady && host.now() < until && push != Push::Begin {
-            return Ok(Some(Standing { authority, blockers: Vec::new(), until, overruled }));
+            return Ok(Some(Standing {
+                authority,
+                blockers: Vec::new(),
+                until,
+                overruled,
+            }));
         }
         let now = host.now();
-        let Some((authority, revision, Outlook { next, blockers, policy })) = survey(ledger, now).await? else {
+        let Some((
+            authority,
+            revision,
+            Outlook {
+                next,
+                blockers,
+                policy,
+            },
+        )) = survey(ledger, now).await?
+        else {
             return Ok(None);
         };
         let next = match push {
             Push::Begin if authority.stage == Stage::Steady => Move::Begin,
-            Push::Force(generation) if generation == authority.generation && authority.stage != Stage::Steady => {
+            Push::Force(generation)
+                if generation == authority.generation && authority.stage != Stage::Steady =>
+            {
                 Move::Advance
             }
             _ => next,
@@ -84,13 +122,24 @@ pub async fn advance(ledger: &Ledger, host: &dyn Host, mut push: Push) -> Result
             push = Push::None;
         }
         let moved = match next {
-            Move::Wait(until) => return Ok(Some(Standing { authority, blockers, until, overruled })),
+            Move::Wait(until) => {
+                return Ok(Some(Standing {
+                    authority,
+                    blockers,
+                    until,
+                    overruled,
+                }));
+            }
             Move::Begin => begin(&authority, policy, host).await?,
             Move::Advance => authority.advance(host.now()),
             Move::Settle(since) => authority.settling(since.map(|_| host.now())),
         };
         if ledger.swap_authority(&moved, Some(&revision)).await? {
-            push = if next == Move::Begin { Push::None } else { push };
+            push = if next == Move::Begin {
+                Push::None
+            } else {
+                push
+            };
             overruled.extend(blockers.into_iter().filter(|_| next == Move::Advance));
         }
     }
@@ -101,24 +150,45 @@ pub async fn advance(ledger: &Ledger, host: &dyn Host, mut push: Push) -> Result
 }
 
 /// Begins a rotation or joins one, and in the same write notes that this request is met.
-async fn answer(ledger: &Ledger, host: &dyn Host, request: Fingerprint, expected: &Revision) -> Result<(), Problem> {
-    let Some((authority, _, outlook)) = survey(ledger, host.now()).await? else { return Ok(()) };
+async fn answer(
+    ledger: &Ledger,
+    host: &dyn Host,
+    request: Fingerprint,
+    expected: &Revision,
+) -> Result<(), Problem> {
+    let Some((authority, _, outlook)) = survey(ledger, host.now()).await? else {
+        return Ok(());
+    };
     let mut moved = if authority.stage == Stage::Steady {
         begin(&authority, outlook.policy, host).await?
     } else {
         Authority::clone(&authority)
     };
     moved.answered = Some(request);
-    ledger.swap_authority(&moved, Some(expected)).await.map(drop)
+    ledger
+        .swap_authority(&moved, Some(expected))
+        .await
+        .map(drop)
 }
 
-async fn begin(authority: &Authority, policy: Policy, host: &dyn Host) -> Result<Authority, Problem> {
+async fn begin(
+    authority: &Authority,
+    policy: Policy,
+    host: &dyn Host,
+) -> Result<Authority, Problem> {
     let key = host.generate_key(KeyType::default()).await?;
     authority.begin(key, policy, host.now())
 }
 
 /// A CA that went back in time must not move: it could come to look current.
 fn refusal_by(consumer: &Consumer, lineage: &Lineage) -> Option<Problem> {
-    let record = consumer.record.as_ref().ok().filter(|record| !record.retired)?;
-    lineage.admits(record.authority.as_ref(), &[]).err().map(|problem| problem.at(&record.about.name))
+    let record = consumer
+        .record
+        .as_ref()
+        .ok()
+        .filter(|record| !record.retired)?;
+    lineage
+        .admits(record.authority.as_ref(), &[])
+        .err()
+        .map(|problem| problem.at(&record.about.name))
 }

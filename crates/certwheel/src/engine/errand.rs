@@ -20,6 +20,10 @@ pub struct Again {
 
 impl Again {
     pub fn at(at: Timestamp, memory: Memory) -> Self {
-        Self { at, urgency: Urgency::FIRST, memory }
+        Self {
+            at,
+            urgency: Urgency::FIRST,
+            memory,
+        }
     }
 }

@@ -66,7 +66,12 @@ pub trait Source: Send + Sync {
     fn passed(&self, _record: &Record) {}
 
     /// Follows [`Offer::NoAuthority`].
-    async fn create_authority(&self, _key: PrivateKey, _policy: Policy, _now: Timestamp) -> Result<Written, Problem> {
+    async fn create_authority(
+        &self,
+        _key: PrivateKey,
+        _policy: Policy,
+        _now: Timestamp,
+    ) -> Result<Written, Problem> {
         Err(Problem::internal("this source has no CA to create"))
     }
 
@@ -108,7 +113,9 @@ pub trait Outside: Send + Sync {
 
     /// An error here is a passing one, and the request stands.
     async fn collect(&self, _ticket: &str) -> Result<Reply, Problem> {
-        Ok(Reply::Refused(Problem::internal("this issuer answers at once")))
+        Ok(Reply::Refused(Problem::internal(
+            "this issuer answers at once",
+        )))
     }
 
     /// Removes a request that is answered or given up, as far as it can.
@@ -125,7 +132,10 @@ pub struct Order<'a> {
 }
 
 pub fn plain_ticket(csr: &Csr) -> String {
-    format!("certwheel-{}", Fingerprint::of(&csr.public_key_der()).short())
+    format!(
+        "certwheel-{}",
+        Fingerprint::of(&csr.public_key_der()).short()
+    )
 }
 
 pub enum Reply {
@@ -162,7 +172,12 @@ pub trait Trust: Send + Sync {
 pub trait Store: Send + Sync {
     async fn observe(&self) -> Result<Held, Problem>;
     /// Writes all of `set` or nothing, and only while the store is at `revision`.
-    async fn publish(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem>;
+    async fn publish(
+        &self,
+        set: &CertSet,
+        mark: Option<&Mark>,
+        revision: &str,
+    ) -> Result<Written, Problem>;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -28,8 +28,8 @@ use tokio::sync::{mpsc, oneshot};
 pub use self::authority::{Push, Standing, advance, survey};
 pub use self::errand::{Again, Errands};
 pub use self::kinds::{
-    Certificate, Change, Hook, Host, Occasion, Order, Outside, Reload, Reply, Source, Store, Trust, Verify, Wake,
-    Written, plain_ticket,
+    Certificate, Change, Hook, Host, Occasion, Order, Outside, Reload, Reply, Source, Store, Trust,
+    Verify, Wake, Written, plain_ticket,
 };
 pub use self::pass::{Memory, Passed, run as pass};
 use self::queue::Queue;
@@ -122,7 +122,13 @@ struct Row {
 
 impl Row {
     fn new(job: Job, now: Timestamp, urgency: Urgency) -> Self {
-        Self { job, not_before: now, is_woken: true, is_busy: false, urgency }
+        Self {
+            job,
+            not_before: now,
+            is_woken: true,
+            is_busy: false,
+            urgency,
+        }
     }
 }
 
@@ -148,7 +154,11 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(host: Arc<dyn Host>, report: Arc<dyn Report>, certificates: Vec<Certificate>) -> Self {
+    pub fn new(
+        host: Arc<dyn Host>,
+        report: Arc<dyn Report>,
+        certificates: Vec<Certificate>,
+    ) -> Self {
         let mut engine = Self {
             host,
             report,
@@ -167,17 +177,28 @@ impl Engine {
 
     /// Errands mostly wait for one server. So more run at once, and its being slow starts no further ones.
     pub fn with_errands(self, errands: Arc<dyn Errands>) -> Self {
-        Self { errands: Some(errands), slots: SLOTS * 3, slot_time: SLOT_TIME * 4, ..self }
+        Self {
+            errands: Some(errands),
+            slots: SLOTS * 3,
+            slot_time: SLOT_TIME * 4,
+            ..self
+        }
     }
 
     pub async fn run(mut self, mut inbox: Inbox, until: Until) {
         // A run that ends at rest has no watches, whose bursts the spacing gathers.
-        let spacing = if until == Until::AtRest { SignedDuration::ZERO } else { SPACING };
+        let spacing = if until == Until::AtRest {
+            SignedDuration::ZERO
+        } else {
+            SPACING
+        };
         let mut last_look = self.host.now();
         let mut answers: Vec<oneshot::Sender<()>> = Vec::new();
         loop {
             if !answers.is_empty() && self.running.keys().all(|key| self.rows.contains_key(key)) {
-                answers.drain(..).for_each(|answer| answer.send(()).unwrap_or(()));
+                answers
+                    .drain(..)
+                    .for_each(|answer| answer.send(()).unwrap_or(()));
             }
             let now = self.host.now();
             if now < last_look.plus(-SECOND) {
@@ -185,7 +206,10 @@ impl Engine {
             }
             last_look = now;
             let next_look = self.start_due_passes(now);
-            let is_at_rest = || until == Until::AtRest && self.rows.values().all(|row| !row.is_woken && !row.is_busy);
+            let is_at_rest = || {
+                until == Until::AtRest
+                    && self.rows.values().all(|row| !row.is_woken && !row.is_busy)
+            };
             if self.running.is_empty() && (self.is_stopping || is_at_rest()) {
                 return;
             }
@@ -213,15 +237,24 @@ impl Engine {
         self.queue = Queue::new();
         for certificate in certificates {
             let ledger = certificate.ledger.clone();
-            self.rows.entry(Key::Authority(ledger.name().clone())).or_insert_with(|| row(Job::Authority(ledger, None)));
+            self.rows
+                .entry(Key::Authority(ledger.name().clone()))
+                .or_insert_with(|| row(Job::Authority(ledger, None)));
 
             let memory = match before.remove(&certificate.key()).map(|row| row.job) {
                 Some(Job::Certificate(_, memory)) => memory.only_its_order(now),
                 _ => Memory::new(now),
             };
-            self.rows.insert(certificate.key(), row(Job::Certificate(Arc::new(certificate), memory)));
+            self.rows.insert(
+                certificate.key(),
+                row(Job::Certificate(Arc::new(certificate), memory)),
+            );
         }
-        for key in self.rows.keys().filter(|key| !self.running.contains_key(key)) {
+        for key in self
+            .rows
+            .keys()
+            .filter(|key| !self.running.contains_key(key))
+        {
             self.queue.schedule(key.clone(), now);
         }
     }
@@ -229,9 +262,18 @@ impl Engine {
     fn wake_as(&mut self, key: &Key, urgency: Urgency) {
         let now = self.host.now();
         match (self.rows.get_mut(key), &self.errands) {
-            (Some(row), _) => row.urgency = if row.is_woken { row.urgency.min(urgency) } else { urgency },
+            (Some(row), _) => {
+                row.urgency = if row.is_woken {
+                    row.urgency.min(urgency)
+                } else {
+                    urgency
+                }
+            }
             (None, Some(errands)) => {
-                self.rows.insert(key.clone(), Row::new(Job::Errand(errands.clone(), Memory::new(now)), now, urgency));
+                self.rows.insert(
+                    key.clone(),
+                    Row::new(Job::Errand(errands.clone(), Memory::new(now)), now, urgency),
+                );
             }
             (None, None) => {}
         }
@@ -239,23 +281,36 @@ impl Engine {
     }
 
     fn wake(&mut self, key: &Key) {
-        let Some(row) = self.rows.get_mut(key) else { return };
+        let Some(row) = self.rows.get_mut(key) else {
+            return;
+        };
         row.is_woken = true;
         if !self.running.contains_key(key) {
-            self.queue.schedule(key.clone(), row.not_before.max(self.host.now()));
+            self.queue
+                .schedule(key.clone(), row.not_before.max(self.host.now()));
         }
     }
 
     fn wake_all_after_clock_step(&mut self, now: Timestamp) {
         self.rows.values_mut().for_each(|row| row.not_before = now);
         self.running.values_mut().for_each(|began| *began = now);
-        self.rows.keys().cloned().collect::<Vec<Key>>().iter().for_each(|key| self.wake(key));
+        self.rows
+            .keys()
+            .cloned()
+            .collect::<Vec<Key>>()
+            .iter()
+            .for_each(|key| self.wake(key));
     }
 
     /// Returns when another pass could next start.
     fn start_due_passes(&mut self, now: Timestamp) -> Timestamp {
         while !self.is_stopping && self.running.len() < MAX_PASSES {
-            let slots_end = || self.running.values().map(|began| began.plus(self.slot_time)).filter(|end| *end > now);
+            let slots_end = || {
+                self.running
+                    .values()
+                    .map(|began| began.plus(self.slot_time))
+                    .filter(|end| *end > now)
+            };
             if slots_end().count() >= self.slots {
                 return slots_end().min().unwrap_or(now);
             }
@@ -269,20 +324,32 @@ impl Engine {
     }
 
     fn start(&mut self, key: Key, now: Timestamp) {
-        let Some(row) = self.rows.get_mut(&key) else { return };
+        let Some(row) = self.rows.get_mut(&key) else {
+            return;
+        };
         row.is_woken = false;
         self.running.insert(key.clone(), now);
         let (host, report) = (self.host.clone(), self.report.clone());
         self.passes.push(match &row.job {
             Job::Certificate(certificate, memory) => {
                 let (certificate, memory) = (certificate.clone(), memory.clone());
-                Box::pin(
-                    async move { (key, Outcome::Certificate(pass::run(&certificate, &*host, &*report, memory).await)) },
-                )
+                Box::pin(async move {
+                    (
+                        key,
+                        Outcome::Certificate(
+                            pass::run(&certificate, &*host, &*report, memory).await,
+                        ),
+                    )
+                })
             }
             Job::Authority(ledger, _) => {
                 let ledger = ledger.clone();
-                Box::pin(async move { (key, Outcome::Authority(advance(&ledger, &*host, Push::None).await)) })
+                Box::pin(async move {
+                    (
+                        key,
+                        Outcome::Authority(advance(&ledger, &*host, Push::None).await),
+                    )
+                })
             }
             Job::Errand(errands, memory) => {
                 let (errands, memory) = (errands.clone(), memory.clone());
@@ -296,16 +363,32 @@ impl Engine {
 
     fn finish(&mut self, key: Key, outcome: Outcome, spacing: SignedDuration) {
         let now = self.host.now();
-        let took = self.running.remove(&key).map_or(SignedDuration::ZERO, |began| now.duration_since(began));
-        let Some(row) = self.rows.get_mut(&key) else { return };
-        let mut to_wake: Vec<Key> = if row.is_woken { vec![key.clone()] } else { Vec::new() };
+        let took = self
+            .running
+            .remove(&key)
+            .map_or(SignedDuration::ZERO, |began| now.duration_since(began));
+        let Some(row) = self.rows.get_mut(&key) else {
+            return;
+        };
+        let mut to_wake: Vec<Key> = if row.is_woken {
+            vec![key.clone()]
+        } else {
+            Vec::new()
+        };
         let mut moved: Option<Arc<Ledger>> = None;
         // A gate reads every record, so it gets at most a fifth of the time.
-        row.not_before =
-            now.plus(if matches!(key, Key::Authority(_)) { (took * 4).clamp(spacing, MINUTE) } else { spacing });
+        row.not_before = now.plus(if matches!(key, Key::Authority(_)) {
+            (took * 4).clamp(spacing, MINUTE)
+        } else {
+            spacing
+        });
         let until = match (&mut row.job, outcome) {
             (Job::Certificate(certificate, memory), Outcome::Certificate(passed)) => {
-                to_wake.extend(passed.saved.then(|| Key::Authority(certificate.ledger.name().clone())));
+                to_wake.extend(
+                    passed
+                        .saved
+                        .then(|| Key::Authority(certificate.ledger.name().clone())),
+                );
                 *memory = passed.memory.restarted_as(memory);
                 row.is_busy = passed.wait.busy || passed.wait.until <= now;
                 passed.wait.until
@@ -321,15 +404,26 @@ impl Engine {
                 let mark = standing.as_ref().map(|standing| standing.authority.mark());
                 moved = (*seen != mark).then(|| ledger.clone());
                 *seen = mark;
-                let rotating = standing.as_ref().filter(|standing| standing.authority.stage != Stage::Steady);
-                row.is_busy = rotating
-                    .is_some_and(|standing| standing.blockers.is_empty() && standing.until <= now.plus(LONGEST_STAY));
-                let poll = now.plus(if rotating.is_some() || has_failed { SECOND * 5 } else { MINUTE });
+                let rotating = standing
+                    .as_ref()
+                    .filter(|standing| standing.authority.stage != Stage::Steady);
+                row.is_busy = rotating.is_some_and(|standing| {
+                    standing.blockers.is_empty() && standing.until <= now.plus(LONGEST_STAY)
+                });
+                let poll = now.plus(if rotating.is_some() || has_failed {
+                    SECOND * 5
+                } else {
+                    MINUTE
+                });
                 standing.map_or(poll, |standing| standing.until.min(poll))
             }
             (Job::Errand(_, memory), Outcome::Errand(Some(again))) => {
                 *memory = again.memory;
-                row.urgency = if row.is_woken { row.urgency } else { again.urgency };
+                row.urgency = if row.is_woken {
+                    row.urgency
+                } else {
+                    again.urgency
+                };
                 again.at.max(row.not_before)
             }
             (Job::Errand(..), _) if !row.is_woken => return drop(self.rows.remove(&key)),
@@ -338,7 +432,12 @@ impl Engine {
         self.queue.schedule(key, until);
         if let Some(ledger) = moved {
             let consumes = |row: &Row| matches!(&row.job, Job::Certificate(certificate, _) if certificate.ledger.name() == ledger.name());
-            to_wake.extend(self.rows.iter().filter(|(_, row)| consumes(row)).map(|(key, _)| key.clone()));
+            to_wake.extend(
+                self.rows
+                    .iter()
+                    .filter(|(_, row)| consumes(row))
+                    .map(|(key, _)| key.clone()),
+            );
         }
         to_wake.iter().for_each(|key| self.wake(key));
     }

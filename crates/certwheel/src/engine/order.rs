@@ -30,8 +30,14 @@ impl Placed {
     pub fn granted_for(&self, record: &Record) -> Option<&CertSet> {
         self.granted.as_ref().filter(|set| {
             let leaf = set.pair.leaf().fingerprint();
-            record.issued.as_ref().is_some_and(|issued| issued.leaf == leaf)
-                && record.stored.as_ref().is_none_or(|stored| stored.leaf != leaf)
+            record
+                .issued
+                .as_ref()
+                .is_some_and(|issued| issued.leaf == leaf)
+                && record
+                    .stored
+                    .as_ref()
+                    .is_none_or(|stored| stored.leaf != leaf)
         })
     }
 
@@ -40,7 +46,10 @@ impl Placed {
     }
 
     fn is_pending(&self, record: &Record) -> bool {
-        record.pending.as_ref().is_some_and(|pending| pending.ticket == self.ticket)
+        record
+            .pending
+            .as_ref()
+            .is_some_and(|pending| pending.ticket == self.ticket)
     }
 }
 
@@ -48,36 +57,55 @@ impl Pass<'_> {
     /// Sends a request, or looks for the answer to the one that was sent.
     pub(super) async fn order(&mut self, reason: &Reason) -> Result<(), Halt> {
         let certificate = self.certificate;
-        let (Some(outside), Some(issuing), Some(request)) =
-            (certificate.source.outside(), &self.facts.issuer, &certificate.spec.request)
-        else {
-            self.give_up(Problem::internal("this source takes no orders")).await;
+        let (Some(outside), Some(issuing), Some(request)) = (
+            certificate.source.outside(),
+            &self.facts.issuer,
+            &certificate.spec.request,
+        ) else {
+            self.give_up(Problem::internal("this source takes no orders"))
+                .await;
             return Ok(());
         };
         let (digest, now) = (issuing.order(request), self.host.now());
-        let own = self.order.as_ref().filter(|order| order.is_pending(&self.record));
-        let is_a_rivals =
-            |pending: &Pending| own.is_none() && pending.since >= self.facts.started && now < pending.until;
-        let reply = match own.filter(|order| order.digest == digest && order.is_sent) {
-            Some(order) if order.granted.is_some() => None,
-            Some(order) => Some(
-                outside
-                    .collect(&order.ticket)
-                    .await
-                    .unwrap_or_else(|problem| Reply::Pending(format!("the issuer ({})", problem.cause))),
-            ),
-            None if self.record.pending.as_ref().is_some_and(is_a_rivals) => {
-                self.facts.postponed.push((Part::Issuance, now.plus(SLOWEST_LOOK)));
-                return Ok(());
-            }
-            None => Some(self.place(outside, request, digest).await?.unwrap_or_else(Reply::Refused)),
+        let own = self
+            .order
+            .as_ref()
+            .filter(|order| order.is_pending(&self.record));
+        let is_a_rivals = |pending: &Pending| {
+            own.is_none() && pending.since >= self.facts.started && now < pending.until
         };
+        let reply =
+            match own.filter(|order| order.digest == digest && order.is_sent) {
+                Some(order) if order.granted.is_some() => None,
+                Some(order) => Some(outside.collect(&order.ticket).await.unwrap_or_else(
+                    |problem| Reply::Pending(format!("the issuer ({})", problem.cause)),
+                )),
+                None if self.record.pending.as_ref().is_some_and(is_a_rivals) => {
+                    self.facts
+                        .postponed
+                        .push((Part::Issuance, now.plus(SLOWEST_LOOK)));
+                    return Ok(());
+                }
+                None => Some(
+                    self.place(outside, request, digest)
+                        .await?
+                        .unwrap_or_else(Reply::Refused),
+                ),
+            };
         match reply {
             Some(Reply::Refused(problem)) => self.give_up(problem).await,
             Some(Reply::Pending(awaiting)) => self.await_answer(awaiting).await,
             Some(Reply::Granted { chain, roots }) => {
-                let Some(order) = &mut self.order else { return Ok(()) };
-                match CertSet::granted(order.key.clone(), &chain, roots, &order.request, self.host.now()) {
+                let Some(order) = &mut self.order else {
+                    return Ok(());
+                };
+                match CertSet::granted(
+                    order.key.clone(),
+                    &chain,
+                    roots,
+                    &order.request,
+                    self.host.now(),
+                ) {
                     Ok(set) => order.granted = Some(set),
                     Err(problem) => self.give_up(problem).await,
                 }
@@ -89,7 +117,12 @@ impl Pass<'_> {
     }
 
     pub(super) async fn withdraw(&mut self) {
-        if let Some((pending, outside)) = self.record.pending.take().zip(self.certificate.source.outside()) {
+        if let Some((pending, outside)) = self
+            .record
+            .pending
+            .take()
+            .zip(self.certificate.source.outside())
+        {
             outside.withdraw(&pending.ticket).await;
         }
     }
@@ -102,7 +135,10 @@ impl Pass<'_> {
     ) -> Result<Result<Reply, Problem>, Halt> {
         self.withdraw().await;
         let prepare = async {
-            let (request, key) = (outside.complete(request).await?, self.host.generate_key(request.key_type).await?);
+            let (request, key) = (
+                outside.complete(request).await?,
+                self.host.generate_key(request.key_type).await?,
+            );
             Ok((Csr::new(&request, &key)?, request, key))
         };
         let (csr, request, key) = match prepare.await {
@@ -110,8 +146,12 @@ impl Pass<'_> {
             Err(problem) => return Ok(Err(problem)),
         };
         let (ticket, since) = (outside.ticket(&csr, &request), self.host.now());
-        self.record.pending =
-            Some(Pending { ticket: ticket.clone(), since, until: since.plus(outside.patience()), awaiting: None });
+        self.record.pending = Some(Pending {
+            ticket: ticket.clone(),
+            since,
+            until: since.plus(outside.patience()),
+            awaiting: None,
+        });
         self.order = Some(Box::new(Placed {
             ticket: ticket.clone(),
             digest,
@@ -121,30 +161,64 @@ impl Pass<'_> {
             granted: None,
         }));
         self.save().await?;
-        let held = if let Ok(Offer::Supplied { set, .. }) = &self.facts.offer { Some(&set.pair) } else { None };
-        let is_like_the_last = self.record.issued.as_ref().is_none_or(|issued| issued.order == Some(digest));
-        let renews = held.filter(|pair| is_like_the_last && request.missing_name(pair.leaf()).is_none());
-        let reply = outside.submit(Order { ticket: &ticket, csr: &csr, request: &request, renews }).await;
-        self.order
-            .iter_mut()
-            .for_each(|order| order.is_sent = matches!(reply, Ok(Reply::Pending(_) | Reply::Granted { .. })));
+        let held = if let Ok(Offer::Supplied { set, .. }) = &self.facts.offer {
+            Some(&set.pair)
+        } else {
+            None
+        };
+        let is_like_the_last = self
+            .record
+            .issued
+            .as_ref()
+            .is_none_or(|issued| issued.order == Some(digest));
+        let renews =
+            held.filter(|pair| is_like_the_last && request.missing_name(pair.leaf()).is_none());
+        let reply = outside
+            .submit(Order {
+                ticket: &ticket,
+                csr: &csr,
+                request: &request,
+                renews,
+            })
+            .await;
+        self.order.iter_mut().for_each(|order| {
+            order.is_sent = matches!(reply, Ok(Reply::Pending(_) | Reply::Granted { .. }))
+        });
         Ok(reply)
     }
 
     async fn await_answer(&mut self, awaiting: String) {
-        let (Some(pending), now) = (&mut self.record.pending, self.host.now()) else { return };
+        let (Some(pending), now) = (&mut self.record.pending, self.host.now()) else {
+            return;
+        };
         let waited = now.duration_since(pending.since);
         if now >= pending.until {
-            let cause = format!("gave up after {} of waiting for {awaiting}", human(waited.max(SECOND)));
-            return self.give_up(Problem::new(cause, "see to that for the next request")).await;
+            let cause = format!(
+                "gave up after {} of waiting for {awaiting}",
+                human(waited.max(SECOND))
+            );
+            return self
+                .give_up(Problem::new(cause, "see to that for the next request"))
+                .await;
         }
         pending.awaiting = Some(awaiting);
-        self.facts.postponed.push((Part::Issuance, now.plus((waited / 4).clamp(QUICKEST_LOOK, SLOWEST_LOOK))));
+        self.facts.postponed.push((
+            Part::Issuance,
+            now.plus((waited / 4).clamp(QUICKEST_LOOK, SLOWEST_LOOK)),
+        ));
     }
 
     async fn take_granted(&mut self, reason: &Reason) {
-        let Some(Placed { granted: Some(set), digest, request, .. }) =
-            self.order.as_deref().filter(|order| order.is_pending(&self.record)).cloned()
+        let Some(Placed {
+            granted: Some(set),
+            digest,
+            request,
+            ..
+        }) = self
+            .order
+            .as_deref()
+            .filter(|order| order.is_pending(&self.record))
+            .cloned()
         else {
             return;
         };
@@ -159,10 +233,9 @@ impl Pass<'_> {
             Some(request.lifetime).filter(|asked| !asked.is_zero()),
             reason,
         );
-        self.record
-            .issued
-            .iter_mut()
-            .for_each(|issued| (issued.order, issued.roots) = (Some(digest), fingerprints(&set.bundle)));
+        self.record.issued.iter_mut().for_each(|issued| {
+            (issued.order, issued.roots) = (Some(digest), fingerprints(&set.bundle))
+        });
         self.withdraw().await;
         self.observe().await;
     }

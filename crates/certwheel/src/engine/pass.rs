@@ -31,25 +31,42 @@ pub struct Memory {
 
 impl Memory {
     pub fn new(started: Timestamp) -> Self {
-        Self { started, has_reported: false, state_fault: None, order: None }
+        Self {
+            started,
+            has_reported: false,
+            state_fault: None,
+            order: None,
+        }
     }
 
     /// For a config that was read again. A request may be waiting for a person, and its key is only here.
     pub(super) fn only_its_order(self, started: Timestamp) -> Self {
-        Self { order: self.order, ..Self::new(started) }
+        Self {
+            order: self.order,
+            ..Self::new(started)
+        }
     }
 
     /// A pass may outlast the row that it was started from.
     pub(super) fn restarted_as(self, row: &Self) -> Self {
-        Self { started: row.started, ..self }
+        Self {
+            started: row.started,
+            ..self
+        }
     }
 
     /// Notes a failure that no stored record can hold, and says when to try again.
     pub fn fail(&mut self, record: &mut Record, problem: Problem, now: Timestamp) -> Timestamp {
-        record.faults.extend(self.state_fault.take().map(|fault| *fault));
+        record
+            .faults
+            .extend(self.state_fault.take().map(|fault| *fault));
         record.fail(Part::State, problem, now);
         self.state_fault = record.fault(Part::State).cloned().map(Box::new);
-        self.state_fault.as_ref().and_then(|fault| fault.retry_at).unwrap_or(now).min(now.plus(MINUTE))
+        self.state_fault
+            .as_ref()
+            .and_then(|fault| fault.retry_at)
+            .unwrap_or(now)
+            .min(now.plus(MINUTE))
     }
 
     pub fn succeed(&mut self) -> bool {
@@ -84,7 +101,12 @@ pub(super) struct Pass<'a> {
     pub order: Option<Box<Placed>>,
 }
 
-pub async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report, mut memory: Memory) -> Passed {
+pub async fn run(
+    certificate: &Certificate,
+    host: &dyn Host,
+    report: &dyn Report,
+    mut memory: Memory,
+) -> Passed {
     let facts = Facts::new(memory.started);
     let mut pass = Pass {
         certificate,
@@ -100,7 +122,10 @@ pub async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report
     };
     let outcome = pass.work(&mut memory).await;
     let (now, is_stored) = (host.now(), pass.is_stored());
-    memory.order = pass.order.take().filter(|order| outcome.is_err() || order.is_open(&pass.saved));
+    memory.order = pass
+        .order
+        .take()
+        .filter(|order| outcome.is_err() || order.is_open(&pass.saved));
     let mut record = pass.saved;
     record.about = certificate.spec.about.clone();
     let wait = match outcome {
@@ -113,18 +138,26 @@ pub async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report
         Err(Halt::Conflict) => {
             memory.succeed();
             // Rivals that always came back together would never let each other finish.
-            let jitter =
-                Fingerprint::of_parts([now, memory.started].map(|moment| moment.as_nanosecond().to_be_bytes()))
-                    .fraction();
-            Wait { until: now.plus(AFTER_CONFLICT.mul_f64(1.0 + 3.0 * jitter)), reason: Reason::Retry, busy: true }
+            let jitter = Fingerprint::of_parts(
+                [now, memory.started].map(|moment| moment.as_nanosecond().to_be_bytes()),
+            )
+            .fraction();
+            Wait {
+                until: now.plus(AFTER_CONFLICT.mul_f64(1.0 + 3.0 * jitter)),
+                reason: Reason::Retry,
+                busy: true,
+            }
         }
         Err(Halt::State(problem)) => {
             let until = memory.fail(&mut record, problem, now);
-            memory
-                .state_fault
-                .iter()
-                .for_each(|fault| report.event(certificate, Event::Failed(fault, record.not_after())));
-            Wait { until, reason: Reason::Retry, busy: false }
+            memory.state_fault.iter().for_each(|fault| {
+                report.event(certificate, Event::Failed(fault, record.not_after()))
+            });
+            Wait {
+                until,
+                reason: Reason::Retry,
+                busy: false,
+            }
         }
     };
     // A record that could not even be read says nothing against the certificate that is in use.
@@ -132,18 +165,29 @@ pub async fn run(certificate: &Certificate, host: &dyn Host, report: &dyn Report
         report.certificate(certificate, &record, is_stored);
         certificate.source.passed(&record);
     }
-    Passed { wait, saved: pass.has_written, memory }
+    Passed {
+        wait,
+        saved: pass.has_written,
+        memory,
+    }
 }
 
 impl Pass<'_> {
     async fn work(&mut self, memory: &mut Memory) -> Result<Wait, Halt> {
-        let Certificate { id, ledger, spec, .. } = self.certificate;
+        let Certificate {
+            id, ledger, spec, ..
+        } = self.certificate;
         (self.saved, self.revision) = ledger.record(id).await.map_err(Halt::State)?;
         self.record = self.saved.clone();
         self.observe().await;
-        self.record.lost |= self.revision.is_none() && self.stores().any(|held| held.mark.is_some());
+        self.record.lost |=
+            self.revision.is_none() && self.stores().any(|held| held.mark.is_some());
         // A new process has not logged the conditions that an earlier one recorded.
-        let mut unreported: Vec<Fault> = if memory.has_reported { Vec::new() } else { self.saved.faults.clone() };
+        let mut unreported: Vec<Fault> = if memory.has_reported {
+            Vec::new()
+        } else {
+            self.saved.faults.clone()
+        };
         for _ in 0..MAX_STEPS {
             match step(spec, &self.record, &self.facts, self.host.now()) {
                 Step::Note(record) => self.record = *record,
@@ -151,32 +195,49 @@ impl Pass<'_> {
                 Step::Wait(wait) => {
                     self.save().await?;
                     unreported.retain(|fault| self.record.faults.contains(fault));
-                    unreported.iter().for_each(|fault| self.tell(Event::Failed(fault, self.record.not_after())));
+                    unreported
+                        .iter()
+                        .for_each(|fault| self.tell(Event::Failed(fault, self.record.not_after())));
                     memory.has_reported = true;
                     return Ok(wait);
                 }
             }
         }
         self.save().await?;
-        Ok(Wait { until: self.host.now().plus(SECOND * 5), reason: Reason::Retry, busy: false })
+        Ok(Wait {
+            until: self.host.now().plus(SECOND * 5),
+            reason: Reason::Retry,
+            busy: false,
+        })
     }
 
     /// In the order that [`Facts`] demands.
     pub(super) async fn observe(&mut self) {
-        let Certificate { stores, trust, source, .. } = self.certificate;
+        let Certificate {
+            stores,
+            trust,
+            source,
+            ..
+        } = self.certificate;
         self.facts.stores = join_all(stores.iter().map(|store| store.observe())).await;
         self.facts.trust = join_all(trust.iter().map(|target| target.observe())).await;
         let offer = source.observe(&self.record, self.host.now()).await;
         self.offer = offer.as_ref().ok().cloned();
-        let granted = self.order.as_ref().and_then(|order| order.granted_for(&self.record));
-        self.facts.take_offer(offer, &self.record, granted, self.host.now());
+        let granted = self
+            .order
+            .as_ref()
+            .and_then(|order| order.granted_for(&self.record));
+        self.facts
+            .take_offer(offer, &self.record, granted, self.host.now());
     }
 
     async fn act(&mut self, action: Action, reason: &Reason) -> Result<(), Halt> {
         match action {
             // These two show nothing to any application, so the record can wait for the next save.
             Action::CreateAuthority => self.create_authority().await,
-            Action::Issue if matches!(self.facts.offer, Ok(Offer::Signer(_))) => self.sign(reason).await?,
+            Action::Issue if matches!(self.facts.offer, Ok(Offer::Signer(_))) => {
+                self.sign(reason).await?
+            }
             Action::Issue if self.facts.issuer.is_some() => self.order(reason).await?,
             Action::Withdraw => self.withdraw().await,
             Action::Issue => {
@@ -207,7 +268,10 @@ impl Pass<'_> {
     async fn create_authority(&mut self) {
         let create = async {
             let key = self.host.generate_key(KeyType::default()).await?;
-            self.certificate.source.create_authority(key, self.certificate.spec.about.ca, self.host.now()).await
+            self.certificate
+                .source
+                .create_authority(key, self.certificate.spec.about.ca, self.host.now())
+                .await
         };
         match create.await {
             Ok(Written::Yes) => self.tell(Event::AuthorityCreated),
@@ -219,21 +283,39 @@ impl Pass<'_> {
 
     async fn sign(&mut self, reason: &Reason) -> Result<(), Halt> {
         self.facts.asked = true;
-        let (Ok(Offer::Signer(signing)), Some(request)) = (&self.facts.offer, &self.certificate.spec.request) else {
+        let (Ok(Offer::Signer(signing)), Some(request)) =
+            (&self.facts.offer, &self.certificate.spec.request)
+        else {
             return Ok(());
         };
-        let Signing { issuer, chain, root, bundle, .. } = &**signing;
+        let Signing {
+            issuer,
+            chain,
+            root,
+            bundle,
+            ..
+        } = &**signing;
         let issue = async {
             let key = self.host.generate_key(request.key_type).await?;
             let now = self.host.now();
-            let leaf = self.certificate.source.sign(&Csr::new(request, &key)?, request, now).await?;
+            let leaf = self
+                .certificate
+                .source
+                .sign(&Csr::new(request, &key)?, request, now)
+                .await?;
             Ok::<_, Problem>((Pair::assemble(key, &[leaf])?.with_issuers(chain), now))
         };
         match issue.await {
             Ok((pair, _)) if !pair.leaf().is_issued_by(issuer) => return Err(Halt::Conflict),
             Ok((pair, at)) => {
-                self.record.claim(root.fingerprint(), pair.window(bundle).not_after);
-                self.note_issued(pair.leaf().fingerprint(), at, Some(request.lifetime), reason);
+                self.record
+                    .claim(root.fingerprint(), pair.window(bundle).not_after);
+                self.note_issued(
+                    pair.leaf().fingerprint(),
+                    at,
+                    Some(request.lifetime),
+                    reason,
+                );
                 self.facts.fresh = Some(pair);
             }
             Err(problem) => self.fail(Part::Issuance, problem),
@@ -251,10 +333,17 @@ impl Pass<'_> {
             // A hook has handed the certificate back to its issuer or signer.
             _ if self.facts.issuer.is_some() => return self.facts.asked = false,
             Ok(Offer::Supplied { set, .. }) => set.pair.leaf().fingerprint(),
-            Ok(Offer::Signer(_) | Offer::Issuer(_) | Offer::NoAuthority) => return self.facts.asked = false,
+            Ok(Offer::Signer(_) | Offer::Issuer(_) | Offer::NoAuthority) => {
+                return self.facts.asked = false;
+            }
             Ok(Offer::OnRequest) | Err(_) => return,
         };
-        if self.record.stored.as_ref().is_none_or(|stored| stored.leaf != leaf) {
+        if self
+            .record
+            .stored
+            .as_ref()
+            .is_none_or(|stored| stored.leaf != leaf)
+        {
             self.note_issued(leaf, self.host.now(), None, reason);
         } else if *reason == Reason::Requested {
             self.record.renewals_done = self.record.renewals_asked;
@@ -269,19 +358,30 @@ impl Pass<'_> {
 
     async fn run_hook(&mut self, reason: &Reason) {
         self.facts.hook_ran = true;
-        let Some(hook) = &self.certificate.hook else { return };
+        let Some(hook) = &self.certificate.hook else {
+            return;
+        };
         match hook.before_issuance(self.occasion(reason)).await {
             Ok(()) => self.record.clear(Part::Hook),
             Err(problem) => self.fail(Part::Hook, problem),
         }
     }
 
-    async fn change_trust(&mut self, target: usize, add: &[Cert], drop: &[Fingerprint]) -> Result<(), Halt> {
+    async fn change_trust(
+        &mut self,
+        target: usize,
+        add: &[Cert],
+        drop: &[Fingerprint],
+    ) -> Result<(), Halt> {
         self.confirm_source().await?;
         match self.certificate.trust[target].change(add, drop).await {
             Ok(Written::Yes) => {
                 self.record.note_trusted(target, add, self.host.now());
-                self.tell(Event::TrustChanged { target, added: add.len(), dropped: drop.len() });
+                self.tell(Event::TrustChanged {
+                    target,
+                    added: add.len(),
+                    dropped: drop.len(),
+                });
             }
             Ok(Written::Conflict) => return Err(Halt::Conflict),
             Err(problem) => self.fail(Part::Trust(target), problem),
@@ -290,10 +390,21 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn publish(&mut self, store: usize, set: &CertSet, mark: Option<&Mark>, reason: &Reason) -> Result<(), Halt> {
+    async fn publish(
+        &mut self,
+        store: usize,
+        set: &CertSet,
+        mark: Option<&Mark>,
+        reason: &Reason,
+    ) -> Result<(), Halt> {
         self.confirm_source().await?;
-        let revision = self.facts.stores[store].as_ref().map_or("", |held| &held.revision);
-        match self.certificate.stores[store].publish(set, mark, revision).await {
+        let revision = self.facts.stores[store]
+            .as_ref()
+            .map_or("", |held| &held.revision);
+        match self.certificate.stores[store]
+            .publish(set, mark, revision)
+            .await
+        {
             Ok(Written::Conflict) => return Err(Halt::Conflict),
             Ok(Written::Yes) => {
                 if self.record.has_stored(set) {
@@ -308,7 +419,10 @@ impl Pass<'_> {
         }
         self.observe().await;
         match &self.facts.stores[store] {
-            Ok(Held { damage: Some(damage), .. }) => {
+            Ok(Held {
+                damage: Some(damage),
+                ..
+            }) => {
                 let problem = Problem::new(
                     format!("it does not keep what was written: {damage}"),
                     "check its file system, and what else writes to it",
@@ -323,8 +437,16 @@ impl Pass<'_> {
 
     /// With the record saved, an unchanged source means that every later gate will see its claims.
     async fn confirm_source(&self) -> Result<(), Halt> {
-        let offer = self.certificate.source.confirm(&self.record, self.host.now()).await;
-        if offer.ok() == self.offer { Ok(()) } else { Err(Halt::Conflict) }
+        let offer = self
+            .certificate
+            .source
+            .confirm(&self.record, self.host.now())
+            .await;
+        if offer.ok() == self.offer {
+            Ok(())
+        } else {
+            Err(Halt::Conflict)
+        }
     }
 
     async fn reload(&mut self, part: Part, reason: &Reason) -> Result<(), Halt> {
@@ -339,12 +461,23 @@ impl Pass<'_> {
             return Ok(());
         };
         if kind.is_needless(&delivery) {
-            self.record.reloaded(part, &delivery.contents, Ok(Reloaded::Skipped), self.host.now());
+            self.record.reloaded(
+                part,
+                &delivery.contents,
+                Ok(Reloaded::Skipped),
+                self.host.now(),
+            );
             return Ok(());
         } else if !kind.is_harmless() {
             self.save().await?;
         }
-        let outcome = kind.reload(Change { reason, delivery: &delivery, bundle: self.bundle() }).await;
+        let outcome = kind
+            .reload(Change {
+                reason,
+                delivery: &delivery,
+                bundle: self.bundle(),
+            })
+            .await;
         let now = self.host.now();
         match &outcome {
             Ok(Reloaded::Done) => {
@@ -354,27 +487,48 @@ impl Pass<'_> {
             Ok(Reloaded::Nudged) => self.facts.checked = false,
             Ok(Reloaded::Later(until)) => self.facts.postponed.push((part, *until)),
             Ok(Reloaded::Absent(_)) if !self.record.application_seen => {
-                let pause = (now.duration_since(self.facts.started) / 4).clamp(SECOND / 2, SECOND * 30);
+                let pause =
+                    (now.duration_since(self.facts.started) / 4).clamp(SECOND / 2, SECOND * 30);
                 self.facts.postponed.push((part, now.plus(pause)));
             }
             _ => {}
         }
-        self.record.reloaded(part, &delivery.contents, outcome.clone(), now);
-        let saved = if kind.is_harmless() { Ok(()) } else { self.save().await };
+        self.record
+            .reloaded(part, &delivery.contents, outcome.clone(), now);
+        let saved = if kind.is_harmless() {
+            Ok(())
+        } else {
+            self.save().await
+        };
         if let Err(Halt::Conflict) = saved {
             // Or else a `renew` at this moment would cause a second reload.
-            let note = |record: &mut Record| record.reloaded(part, &delivery.contents, outcome.clone(), now);
-            self.certificate.ledger.update_record(&self.certificate.id, note).await.map_err(Halt::State)?;
+            let note = |record: &mut Record| {
+                record.reloaded(part, &delivery.contents, outcome.clone(), now)
+            };
+            self.certificate
+                .ledger
+                .update_record(&self.certificate.id, note)
+                .await
+                .map_err(Halt::State)?;
         }
         saved
     }
 
     async fn verify(&mut self, handshakes: usize) {
         self.facts.checked = true;
-        let Some(stored) = &self.record.stored else { return };
-        let sightings =
-            join_all(self.certificate.verify.iter().map(|target| target.look(stored, handshakes))).await.concat();
-        self.record.sighted(stored.leaf, &sightings, self.host.now());
+        let Some(stored) = &self.record.stored else {
+            return;
+        };
+        let sightings = join_all(
+            self.certificate
+                .verify
+                .iter()
+                .map(|target| target.look(stored, handshakes)),
+        )
+        .await
+        .concat();
+        self.record
+            .sighted(stored.leaf, &sightings, self.host.now());
     }
 
     pub(super) async fn save(&mut self) -> Result<(), Halt> {
@@ -382,7 +536,10 @@ impl Pass<'_> {
             return Ok(());
         }
         let Certificate { id, ledger, .. } = self.certificate;
-        let revision = ledger.swap_record(id, &self.record, self.revision.as_ref()).await.map_err(Halt::State)?;
+        let revision = ledger
+            .swap_record(id, &self.record, self.revision.as_ref())
+            .await
+            .map_err(Halt::State)?;
         self.revision = Some(revision.ok_or(Halt::Conflict)?);
         self.has_written = true;
         differences(&self.saved, &self.record, |event| self.tell(event));
@@ -411,7 +568,11 @@ impl Pass<'_> {
     }
 
     fn occasion<'r>(&self, reason: &'r Reason) -> Occasion<'r> {
-        Occasion { reason, is_first: self.record.stored.is_none(), now: self.host.now() }
+        Occasion {
+            reason,
+            is_first: self.record.stored.is_none(),
+            now: self.host.now(),
+        }
     }
 
     fn stores(&self) -> impl Iterator<Item = &Held> {
@@ -419,7 +580,10 @@ impl Pass<'_> {
     }
 
     fn bundle(&self) -> &[Cert] {
-        match (self.stores().find_map(|held| held.bundle.as_deref()), &self.facts.offer) {
+        match (
+            self.stores().find_map(|held| held.bundle.as_deref()),
+            &self.facts.offer,
+        ) {
             (Some(bundle), _) => bundle,
             (None, Ok(Offer::Supplied { set, .. })) => &set.bundle,
             (None, _) => &[],
@@ -427,8 +591,14 @@ impl Pass<'_> {
     }
 
     fn is_stored(&self) -> bool {
-        let Some(stored) = &self.saved.stored else { return false };
-        let holds = |held: &Held| held.pair.as_ref().is_some_and(|pair| pair.leaf().fingerprint() == stored.leaf);
+        let Some(stored) = &self.saved.stored else {
+            return false;
+        };
+        let holds = |held: &Held| {
+            held.pair
+                .as_ref()
+                .is_some_and(|pair| pair.leaf().fingerprint() == stored.leaf)
+        };
         self.stores().filter(|held| holds(held)).count() == self.certificate.stores.len()
     }
 

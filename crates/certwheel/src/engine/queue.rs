@@ -13,7 +13,10 @@ pub struct Urgency {
 }
 
 impl Urgency {
-    pub const FIRST: Self = Self { is_routine: false, expires: Timestamp::MIN };
+    pub const FIRST: Self = Self {
+        is_routine: false,
+        expires: Timestamp::MIN,
+    };
 }
 
 #[derive(Clone, Copy)]
@@ -31,7 +34,11 @@ pub(super) struct Queue<K> {
 
 impl<K: Ord + Clone> Queue<K> {
     pub fn new() -> Self {
-        Self { waiting: BTreeSet::new(), due: BTreeSet::new(), by_key: BTreeMap::new() }
+        Self {
+            waiting: BTreeSet::new(),
+            due: BTreeSet::new(),
+            by_key: BTreeMap::new(),
+        }
     }
 
     /// An earlier deadline that `key` already has stands, and its urgency is asked anew.
@@ -74,12 +81,25 @@ mod tests {
     fn of_those_that_are_due_the_urgent_go_first_and_routine_last() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let mut queue = Queue::new();
-        for (key, deadline) in [((true, 10), 1), ((false, 30), 2), ((false, 20), 3), ((false, 5), 9), ((false, 20), 8)]
-        {
+        for (key, deadline) in [
+            ((true, 10), 1),
+            ((false, 30), 2),
+            ((false, 20), 3),
+            ((false, 5), 9),
+            ((false, 20), 8),
+        ] {
             queue.schedule(key, at(deadline));
         }
-        let pop = || queue.pop_due(at(5), |&(is_routine, expires)| Urgency { is_routine, expires: at(expires) });
-        assert_eq!(std::iter::from_fn(pop).collect::<Vec<_>>(), [(false, 20), (false, 30), (true, 10)]);
+        let pop = || {
+            queue.pop_due(at(5), |&(is_routine, expires)| Urgency {
+                is_routine,
+                expires: at(expires),
+            })
+        };
+        assert_eq!(
+            std::iter::from_fn(pop).collect::<Vec<_>>(),
+            [(false, 20), (false, 30), (true, 10)]
+        );
         assert_eq!(queue.first(), Some(at(9)));
     }
 }

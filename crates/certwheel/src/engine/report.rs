@@ -54,10 +54,19 @@ pub trait Report: Send + Sync {
 pub fn differences(before: &Record, after: &Record, mut tell: impl FnMut(Event<'_>)) {
     let is_verified = |record: &Record| record.verdict() == Some(Verdict::Verified);
     if let Some(stored) = &after.stored {
-        let is_new = before.stored.as_ref().is_none_or(|old| old.leaf != stored.leaf);
+        let is_new = before
+            .stored
+            .as_ref()
+            .is_none_or(|old| old.leaf != stored.leaf);
         if is_new {
-            tell(Event::Rotated { stored, is_first: before.stored.is_none() });
-            stored.warning.iter().for_each(|warning| tell(Event::Warned(warning)));
+            tell(Event::Rotated {
+                stored,
+                is_first: before.stored.is_none(),
+            });
+            stored
+                .warning
+                .iter()
+                .for_each(|warning| tell(Event::Warned(warning)));
         }
         if is_verified(after) && (is_new || !is_verified(before)) {
             tell(Event::Verified { leaf: stored.leaf });
@@ -67,11 +76,17 @@ pub fn differences(before: &Record, after: &Record, mut tell: impl FnMut(Event<'
         tell(Event::Waiting { cause });
     }
     for fault in after.faults.iter().filter(|fault| {
-        before.fault(fault.part).is_none_or(|old| old.count != fault.count || old.problem != fault.problem)
+        before
+            .fault(fault.part)
+            .is_none_or(|old| old.count != fault.count || old.problem != fault.problem)
     }) {
         tell(Event::Failed(fault, after.not_after()));
     }
-    for fault in before.faults.iter().filter(|fault| after.fault(fault.part).is_none()) {
+    for fault in before
+        .faults
+        .iter()
+        .filter(|fault| after.fault(fault.part).is_none())
+    {
         tell(Event::Recovered(fault.part));
     }
 }

@@ -12,14 +12,24 @@ pub const STATUS: &str = "autocert.step.sm/status";
 const PREFIX: &str = "autocert.step.sm/";
 
 pub fn file_names() -> FileNames {
-    FileNames { cert: "site.crt".into(), key: "site.key".into(), ca: "root.crt".into(), ..FileNames::default() }
+    FileNames {
+        cert: "site.crt".into(),
+        key: "site.key".into(),
+        ca: "root.crt".into(),
+        ..FileNames::default()
+    }
 }
 
 /// Empty if the pod asks autocert for nothing.
 pub fn translate(all: &Annotations) -> Result<Annotations, Problem> {
-    let get =
-        |key: &str| all.get(&format!("{PREFIX}{key}")).map(|value| value.trim()).filter(|value| !value.is_empty());
-    let Some(name) = get("name") else { return Ok(Annotations::new()) };
+    let get = |key: &str| {
+        all.get(&format!("{PREFIX}{key}"))
+            .map(|value| value.trim())
+            .filter(|value| !value.is_empty())
+    };
+    let Some(name) = get("name") else {
+        return Ok(Annotations::new());
+    };
     if let Some(mode) = get("mode").filter(|mode| !mode.bytes().all(|byte| byte.is_ascii_digit())) {
         return Err(Problem::new(
             format!("{PREFIX}mode: {} is symbolic", quote(mode)),
@@ -34,7 +44,13 @@ pub fn translate(all: &Annotations) -> Result<Annotations, Problem> {
         ("lifetime", get("duration")),
         ("owner", get("owner")),
         ("mode", get("mode")),
-        ("once", get("bootstrapper-only").filter(|value| value.eq_ignore_ascii_case("true"))),
+        (
+            "once",
+            get("bootstrapper-only").filter(|value| value.eq_ignore_ascii_case("true")),
+        ),
     ];
-    Ok(ours.into_iter().filter_map(|(key, value)| Some((key.into(), value?.into()))).collect())
+    Ok(ours
+        .into_iter()
+        .filter_map(|(key, value)| Some((key.into(), value?.into())))
+        .collect())
 }

@@ -81,12 +81,18 @@ impl Settings {
     /// `None` if the pod asks for nothing.
     pub fn of_pod(pod: &Value, honours_autocert: bool) -> Result<Option<Self>, Problem> {
         let all = Annotations::deserialize(&pod["metadata"]["annotations"]).unwrap_or_default();
-        let is_autocerts =
-            all.get(autocert::STATUS).is_some_and(|status| status == "injected") && !all.contains_key(INJECTED);
+        let is_autocerts = all
+            .get(autocert::STATUS)
+            .is_some_and(|status| status == "injected")
+            && !all.contains_key(INJECTED);
         if is_autocerts && !all.contains_key(&format!("{PREFIX}names")) {
             return Ok(None);
         }
-        let mut given = if honours_autocert && !is_autocerts { autocert::translate(&all)? } else { Annotations::new() };
+        let mut given = if honours_autocert && !is_autocerts {
+            autocert::translate(&all)?
+        } else {
+            Annotations::new()
+        };
         for (key, value) in all
             .iter()
             .filter(|(key, _)| *key != RENEW)
@@ -95,15 +101,27 @@ impl Settings {
             if KEYS.contains(&key) {
                 given.insert(key.into(), value.trim().into());
             } else {
-                let nearest = KEYS.iter().min_by_key(|known| strsim::damerau_levenshtein(known, &key.to_lowercase()));
-                let fix = format!("use {PREFIX}{}, or see docs/pods.md for all", nearest.unwrap_or(&KEYS[0]));
+                let nearest = KEYS
+                    .iter()
+                    .min_by_key(|known| strsim::damerau_levenshtein(known, &key.to_lowercase()));
+                let fix = format!(
+                    "use {PREFIX}{}, or see docs/pods.md for all",
+                    nearest.unwrap_or(&KEYS[0])
+                );
                 return Err(Problem::new(
-                    format!("the annotation {} is not known", quote(&format!("{PREFIX}{key}"))),
+                    format!(
+                        "the annotation {} is not known",
+                        quote(&format!("{PREFIX}{key}"))
+                    ),
                     fix,
                 ));
             }
         }
-        if given.is_empty() { Ok(None) } else { Self::read(given).map(Some) }
+        if given.is_empty() {
+            Ok(None)
+        } else {
+            Self::read(given).map(Some)
+        }
     }
 
     pub fn read(given: Annotations) -> Result<Self, Problem> {
@@ -117,27 +135,58 @@ impl Settings {
         .chain(KEYS.map(|key| (key, &["names"][..])))
         {
             if given.contains_key(key) && !needs.iter().any(|other| given.contains_key(*other)) {
-                return Err(refusal(key, "it does nothing alone", &format!("add {PREFIX}{}", needs.join(" or "))));
+                return Err(refusal(
+                    key,
+                    "it does nothing alone",
+                    &format!("add {PREFIX}{}", needs.join(" or ")),
+                ));
             }
         }
         let is_once = read.get("once", parse_switch)?.unwrap_or_default();
-        let idle =
-            ["reload-process", "reload-pid-file", "reload-exec", "reload-http", "verify-port"].map(|key| (key, "once"));
-        let rivals = [("reload-process", "reload-pid-file"), ("hooks-configmap", "hooks-volume")];
-        for (key, other) in rivals.into_iter().chain(idle.into_iter().filter(|_| is_once)) {
+        let idle = [
+            "reload-process",
+            "reload-pid-file",
+            "reload-exec",
+            "reload-http",
+            "verify-port",
+        ]
+        .map(|key| (key, "once"));
+        let rivals = [
+            ("reload-process", "reload-pid-file"),
+            ("hooks-configmap", "hooks-volume"),
+        ];
+        for (key, other) in rivals
+            .into_iter()
+            .chain(idle.into_iter().filter(|_| is_once))
+        {
             if given.contains_key(key) && given.contains_key(other) {
-                return Err(refusal(key, &format!("{PREFIX}{other} is given too"), "keep one of them"));
+                return Err(refusal(
+                    key,
+                    &format!("{PREFIX}{other} is given too"),
+                    "keep one of them",
+                ));
             }
         }
         read.get("hooks-configmap", parse_name)?;
         let password = read.get("keystore-password-secret", parse_secret_key)?;
-        let starttls = read.get("verify-starttls", |text| one_of(text, &[("postgres", Starttls::Postgres)]))?;
-        let verify = |port: u16| Endpoint { host: "127.0.0.1".into(), port, server_name: None, starttls };
+        let starttls = read.get("verify-starttls", |text| {
+            one_of(text, &[("postgres", Starttls::Postgres)])
+        })?;
+        let verify = |port: u16| Endpoint {
+            host: "127.0.0.1".into(),
+            port,
+            server_name: None,
+            starttls,
+        };
         Ok(Self {
-            authority: read.get("authority", parse_name)?.unwrap_or_else(|| DEFAULT_AUTHORITY.into()),
+            authority: read
+                .get("authority", parse_name)?
+                .unwrap_or_else(|| DEFAULT_AUTHORITY.into()),
             lifetime: read.get("lifetime", parse_duration)?,
             key_type: read.get("key-type", str::parse)?.unwrap_or_default(),
-            mount_path: read.get("mount-path", parse_mount_path)?.unwrap_or_else(|| "/var/run/certwheel".into()),
+            mount_path: read
+                .get("mount-path", parse_mount_path)?
+                .unwrap_or_else(|| "/var/run/certwheel".into()),
             owner: read.get("owner", parse_owner)?.unwrap_or_default(),
             mode: read.get("mode", parse_mode)?.unwrap_or(0o644),
             contents: read.contents(password.is_some())?,
@@ -145,7 +194,9 @@ impl Settings {
             shares_processes: read.get("share-process-namespace", parse_switch)?,
             verify: read.get("verify-port", parse_port)?.map(verify),
             min_proof: read
-                .get("min-proof", |text| one_of(text, &Proof::ALL.map(|proof| (proof.name(), proof))))?
+                .get("min-proof", |text| {
+                    one_of(text, &Proof::ALL.map(|proof| (proof.name(), proof)))
+                })?
                 .unwrap_or_default(),
             password,
             is_once,
@@ -156,7 +207,12 @@ impl Settings {
     /// The names and the common name, for this holder.
     pub fn names(&self, holder: &Holder<'_>) -> Result<(Vec<Name>, Option<Name>), Problem> {
         let parse = |text: &str| -> Result<Name, Problem> {
-            let no_address = || Problem::new("{podIP} has no value for a pod on the host's network", "leave it out");
+            let no_address = || {
+                Problem::new(
+                    "{podIP} has no value for a pod on the host's network",
+                    "leave it out",
+                )
+            };
             let name = holder.expand(text).ok_or_else(no_address)?;
             let unknown = || {
                 Problem::new(
@@ -164,7 +220,11 @@ impl Settings {
                     "use {pod}, {namespace}, {podIP}, {serviceAccount} or {clusterDomain}",
                 )
             };
-            if name.contains('{') { Err(unknown()) } else { name.parse() }
+            if name.contains('{') {
+                Err(unknown())
+            } else {
+                name.parse()
+            }
         };
         let list = |text: &str| {
             let mut names: Vec<Name> = Vec::new();
@@ -172,12 +232,22 @@ impl Settings {
                 let name = name?;
                 names.extend((!names.contains(&name)).then_some(name));
             }
-            let refusal =
-                || Problem::new("it lists no name, or more than 100", "give 1 to 100, with commas between them");
-            (1..=MAX_NAMES).contains(&words(text).count()).then_some(names).ok_or_else(refusal)
+            let refusal = || {
+                Problem::new(
+                    "it lists no name, or more than 100",
+                    "give 1 to 100, with commas between them",
+                )
+            };
+            (1..=MAX_NAMES)
+                .contains(&words(text).count())
+                .then_some(names)
+                .ok_or_else(refusal)
         };
         let read = Reader(&self.given);
-        Ok((read.get("names", list)?.unwrap_or_default(), read.get("common-name", parse)?))
+        Ok((
+            read.get("names", list)?.unwrap_or_default(),
+            read.get("common-name", parse)?,
+        ))
     }
 
     pub fn has_hooks(&self) -> bool {
@@ -185,7 +255,9 @@ impl Settings {
     }
 
     pub fn signals(&self) -> bool {
-        self.reloads.iter().any(|kind| matches!(kind, ReloadKind::Signal(_)))
+        self.reloads
+            .iter()
+            .any(|kind| matches!(kind, ReloadKind::Signal(_)))
     }
 
     pub fn runs_commands(&self) -> bool {
@@ -200,35 +272,57 @@ pub(super) fn refusal(key: &str, cause: &str, fix: &str) -> Problem {
 struct Reader<'a>(&'a Annotations);
 
 impl Reader<'_> {
-    fn get<T>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T, Problem>) -> Result<Option<T>, Problem> {
+    fn get<T>(
+        &self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T, Problem>,
+    ) -> Result<Option<T>, Problem> {
         let checked = |text: &String| match text.as_str() {
             text if text.is_empty() || text.contains('\0') => {
                 Err(Problem::new("it is empty, or holds a NUL", "give a value"))
             }
             text => parse(text),
         };
-        self.0.get(key).map(checked).transpose().map_err(|Problem { cause, fix }| refusal(key, &cause, &fix))
+        self.0
+            .get(key)
+            .map(checked)
+            .transpose()
+            .map_err(|Problem { cause, fix }| refusal(key, &cause, &fix))
     }
 
     fn contents(&self, has_password: bool) -> Result<Contents, Problem> {
         let is_pkcs12 = |word: &str| one_of(word, &[("combined", false), ("pkcs12", true)]);
-        let formats: Vec<bool> = self.get("formats", |text| words(text).map(is_pkcs12).collect())?.unwrap_or_default();
-        let password =
-            if has_password { Password::File(Path::new(folders::GIVEN).join("password")) } else { Password::Default };
+        let formats: Vec<bool> = self
+            .get("formats", |text| words(text).map(is_pkcs12).collect())?
+            .unwrap_or_default();
+        let password = if has_password {
+            Password::File(Path::new(folders::GIVEN).join("password"))
+        } else {
+            Password::Default
+        };
         Ok(Contents {
-            names: self.0.get(LAYOUT).map(|_| autocert::file_names()).unwrap_or_default(),
+            names: self
+                .0
+                .get(LAYOUT)
+                .map(|_| autocert::file_names())
+                .unwrap_or_default(),
             combined: formats.contains(&false),
             pkcs12: formats.contains(&true).then_some(password),
         })
     }
 
     fn reloads(&self) -> Result<Vec<ReloadKind>, Problem> {
-        let signal = self.get("reload-signal", str::parse)?.unwrap_or(Signal::HUP);
+        let signal = self
+            .get("reload-signal", str::parse)?
+            .unwrap_or(Signal::HUP);
         let by_name = self.get("reload-process", |name| Ok(Target::Process(name.into())))?;
-        let target = by_name.or(self.get("reload-pid-file", parse_absolute)?.map(Target::PidFileInPod));
+        let target = by_name.or(self
+            .get("reload-pid-file", parse_absolute)?
+            .map(Target::PidFileInPod));
         let reloads = [
             target.map(|target| ReloadKind::Signal(Signaller { signal, target })),
-            self.get("reload-exec", parse_command)?.map(|program| ReloadKind::Exec(program, DEFAULT_TIMEOUT)),
+            self.get("reload-exec", parse_command)?
+                .map(|program| ReloadKind::Exec(program, DEFAULT_TIMEOUT)),
             self.get("reload-http", parse_call)?.map(ReloadKind::Http),
         ];
         Ok(reloads.into_iter().flatten().collect())
@@ -236,7 +330,8 @@ impl Reader<'_> {
 }
 
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c == ',' || c.is_whitespace()).filter(|word| !word.is_empty())
+    text.split(|c: char| c == ',' || c.is_whitespace())
+        .filter(|word| !word.is_empty())
 }
 
 fn parse_switch(text: &str) -> Result<bool, Problem> {
@@ -244,31 +339,57 @@ fn parse_switch(text: &str) -> Result<bool, Problem> {
 }
 
 fn parse_port(text: &str) -> Result<u16, Problem> {
-    let refusal = || Problem::new(format!("{} is not a port", quote(text)), "give the container's port as a number");
-    text.parse().ok().filter(|port| *port > 0).ok_or_else(refusal)
+    let refusal = || {
+        Problem::new(
+            format!("{} is not a port", quote(text)),
+            "give the container's port as a number",
+        )
+    };
+    text.parse()
+        .ok()
+        .filter(|port| *port > 0)
+        .ok_or_else(refusal)
 }
 
 /// A name would be looked up in the controller's own files.
 fn parse_owner(text: &str) -> Result<Owner, Problem> {
-    let is_numeric = text.split(':').all(|id| id.is_empty() || id.parse::<i32>().is_ok_and(|id| id >= 0));
+    let is_numeric = text
+        .split(':')
+        .all(|id| id.is_empty() || id.parse::<i32>().is_ok_and(|id| id >= 0));
     if is_numeric {
         text.parse()
     } else {
-        Err(Problem::new(format!("{} is not numeric", quote(text)), "write UID or UID:GID"))
+        Err(Problem::new(
+            format!("{} is not numeric", quote(text)),
+            "write UID or UID:GID",
+        ))
     }
 }
 
 fn parse_absolute(text: &str) -> Result<PathBuf, Problem> {
     let path = Path::new(text);
-    if path.is_absolute() && path.file_name().is_some() && path.components().all(|part| part != Component::ParentDir) {
+    if path.is_absolute()
+        && path.file_name().is_some()
+        && path.components().all(|part| part != Component::ParentDir)
+    {
         return Ok(path.components().collect());
     }
-    Err(Problem::new(format!("{} is not a plain absolute path", quote(text)), "start it with /, and leave out .."))
+    Err(Problem::new(
+        format!("{} is not a plain absolute path", quote(text)),
+        "start it with /, and leave out ..",
+    ))
 }
 
 fn parse_mount_path(text: &str) -> Result<PathBuf, Problem> {
-    let taken = || Problem::new(format!("{} is the sidecar's own", folders::ALL), "choose another path");
-    Some(parse_absolute(text)?).filter(|path| !path.starts_with(folders::ALL)).ok_or_else(taken)
+    let taken = || {
+        Problem::new(
+            format!("{} is the sidecar's own", folders::ALL),
+            "choose another path",
+        )
+    };
+    Some(parse_absolute(text)?)
+        .filter(|path| !path.starts_with(folders::ALL))
+        .ok_or_else(taken)
 }
 
 /// `NAME` or `NAME/KEY`.
@@ -279,21 +400,35 @@ fn parse_secret_key(text: &str) -> Result<(String, String), Problem> {
 
 /// A JSON list runs with no shell.
 fn parse_command(text: &str) -> Result<Program, Problem> {
-    if !text.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(['"', ']'])) {
+    if !text
+        .strip_prefix('[')
+        .is_some_and(|rest| rest.trim_start().starts_with(['"', ']']))
+    {
         return Ok(Program::Shell(text.into()));
     }
-    let words = serde_json::from_str::<Vec<String>>(text).ok().filter(|words| !words.is_empty());
-    words
-        .map(Program::Direct)
-        .ok_or_else(|| Problem::new("it is no JSON list of words", r#"write it like ["nginx", "-s", "reload"]"#))
+    let words = serde_json::from_str::<Vec<String>>(text)
+        .ok()
+        .filter(|words| !words.is_empty());
+    words.map(Program::Direct).ok_or_else(|| {
+        Problem::new(
+            "it is no JSON list of words",
+            r#"write it like ["nginx", "-s", "reload"]"#,
+        )
+    })
 }
 
 /// `URL` or `METHOD URL`.
 fn parse_call(text: &str) -> Result<Http, Problem> {
-    let (method, url) = text.split_once(' ').unwrap_or((Method::POST.as_str(), text));
+    let (method, url) = text
+        .split_once(' ')
+        .unwrap_or((Method::POST.as_str(), text));
     let url = parse_url(url)?;
     Ok(Http {
-        method: one_of(method, &Http::METHODS.map(|method| (method.as_str(), method)))?.clone(),
+        method: one_of(
+            method,
+            &Http::METHODS.map(|method| (method.as_str(), method)),
+        )?
+        .clone(),
         url,
         timeout: Http::TIMEOUT,
     })

@@ -67,26 +67,44 @@ impl Orders {
 
 pub async fn run(command: Command) -> Result<u8, Failure> {
     match command {
-        Command::Run { orders, pod, pod_ip } => {
+        Command::Run {
+            orders,
+            pod,
+            pod_ip,
+        } => {
             let orders: Orders = decode_orders(&orders)?;
-            let (signals, settings) = (Signals::catch(false)?, Settings::read(orders.annotations.clone())?);
+            let (signals, settings) = (
+                Signals::catch(false)?,
+                Settings::read(orders.annotations.clone())?,
+            );
             log::install(log::Format::Text, LevelFilter::INFO);
-            let options =
-                Options { config_file: None, once: settings.is_once, metrics: None, grace: Duration::from_millis(500) };
+            let options = Options {
+                config_file: None,
+                once: settings.is_once,
+                metrics: None,
+                grace: Duration::from_millis(500),
+            };
             let config = Config {
                 keeper: "sidecar".into(),
                 version: Fingerprint::of(b""),
-                folder: std::env::current_dir().unwrap_or_else(|_| "/".into()).into(),
+                folder: std::env::current_dir()
+                    .unwrap_or_else(|_| "/".into())
+                    .into(),
                 certificates: vec![describe(settings, &orders, &pod, &pod_ip)?],
             };
-            let workshop = Workshop::new(Ok(folders::STATE.into()), Arc::new(Cluster::new(Access::default())));
+            let workshop = Workshop::new(
+                Ok(folders::STATE.into()),
+                Arc::new(Cluster::new(Access::default())),
+            );
             daemon::run(config, workshop, options, signals).await
         }
         Command::Ready => ready().await.map(|()| 0).map_err(Into::into),
         Command::Install => {
             let place = Path::new(folders::PROGRAM).join("certwheel");
             std::fs::remove_file(&place).ok();
-            std::fs::copy("/proc/self/exe", &place).map(|_| 0).map_err(|error| problem("write", &place, &error).into())
+            std::fs::copy("/proc/self/exe", &place)
+                .map(|_| 0)
+                .map_err(|error| problem("write", &place, &error).into())
         }
     }
 }
@@ -98,10 +116,18 @@ fn decode_orders(text: &str) -> Result<Orders, Problem> {
             "give the controller a --sidecar-image of its own version",
         )
     };
-    serde_json::from_str(text).ok().filter(|orders: &Orders| orders.version <= Orders::VERSION).ok_or_else(other)
+    serde_json::from_str(text)
+        .ok()
+        .filter(|orders: &Orders| orders.version <= Orders::VERSION)
+        .ok_or_else(other)
 }
 
-fn describe(settings: Settings, orders: &Orders, pod: &str, pod_ip: &str) -> Result<Description, Problem> {
+fn describe(
+    settings: Settings,
+    orders: &Orders,
+    pod: &str,
+    pod_ip: &str,
+) -> Result<Description, Problem> {
     let holder = Holder {
         namespace: &orders.namespace,
         cluster_domain: &orders.cluster_domain,
@@ -111,12 +137,33 @@ fn describe(settings: Settings, orders: &Orders, pod: &str, pod_ip: &str) -> Res
         api_server: None,
     };
     let (names, common_name) = settings.names(&holder)?;
-    let subject = common_name.as_ref().map_or_else(|| Ok(Subject::for_names(&names)), Subject::common)?;
-    let (given, hooks) = (Path::new(folders::GIVEN), settings.has_hooks().then(|| Hooks(folders::HOOKS.into())));
-    let Settings { key_type, mount_path: path, owner, mode, contents, reloads, verify, min_proof, .. } = settings;
+    let subject = common_name
+        .as_ref()
+        .map_or_else(|| Ok(Subject::for_names(&names)), Subject::common)?;
+    let (given, hooks) = (
+        Path::new(folders::GIVEN),
+        settings.has_hooks().then(|| Hooks(folders::HOOKS.into())),
+    );
+    let Settings {
+        key_type,
+        mount_path: path,
+        owner,
+        mode,
+        contents,
+        reloads,
+        verify,
+        min_proof,
+        ..
+    } = settings;
     Ok(Description {
         name: pod.into(),
-        request: Some(Request { names, subject, usages: Usages::default(), key_type, lifetime: orders.lifetime }),
+        request: Some(Request {
+            names,
+            subject,
+            usages: Usages::default(),
+            key_type,
+            lifetime: orders.lifetime,
+        }),
         renewal: Renewal::default(),
         source: SourceKind::Controller(Arc::new(Link::new(orders.controller.clone(), given))),
         settle: None,
@@ -142,17 +189,34 @@ fn describe(settings: Settings, orders: &Orders, pod: &str, pod_ip: &str) -> Res
 async fn ready() -> Result<(), Problem> {
     let (ledger, began) = (Ledger::in_folder(Path::new(folders::STATE)), Instant::now());
     loop {
-        let record: Record =
-            ledger.consumers().await?.pop().and_then(|consumer| consumer.record.ok()).unwrap_or_default();
+        let record: Record = ledger
+            .consumers()
+            .await?
+            .pop()
+            .and_then(|consumer| consumer.record.ok())
+            .unwrap_or_default();
         let awaits_hook = record
             .delivery
             .as_ref()
             .is_none_or(|delivery| delivery.reason == Reason::Bootstrap && !record.reloads_done());
-        if record.stored.as_ref().is_some_and(|stored| Timestamp::now() < stored.not_after) && !awaits_hook {
+        if record
+            .stored
+            .as_ref()
+            .is_some_and(|stored| Timestamp::now() < stored.not_after)
+            && !awaits_hook
+        {
             return Ok(());
         } else if began.elapsed() > PROBE_STAYS {
-            let none_yet = || Problem::new("there is no valid certificate yet", "read the log of container certwheel");
-            return Err(record.faults.first().map_or_else(none_yet, |fault| fault.problem.clone()));
+            let none_yet = || {
+                Problem::new(
+                    "there is no valid certificate yet",
+                    "read the log of container certwheel",
+                )
+            };
+            return Err(record
+                .faults
+                .first()
+                .map_or_else(none_yet, |fault| fault.problem.clone()));
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
     }

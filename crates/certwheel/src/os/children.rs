@@ -54,7 +54,9 @@ impl Drop for Child {
 
 /// Runs for ever.
 pub async fn reap_orphans() {
-    let Ok(mut changes) = signal(SignalKind::child()) else { return };
+    let Ok(mut changes) = signal(SignalKind::child()) else {
+        return;
+    };
     while changes.recv().await.is_some() {
         reap();
     }
@@ -68,8 +70,11 @@ fn reap() {
             .flatten()
             .map(|(_, status)| ExitStatus::from_raw(status.as_raw()));
     }
-    while let Some(Ok(Some((pid, status)))) = getpid().is_init().then(|| wait(WaitOptions::NOHANG)) {
-        children.entry(pid.as_raw_pid()).and_modify(|known| *known = Some(ExitStatus::from_raw(status.as_raw())));
+    while let Some(Ok(Some((pid, status)))) = getpid().is_init().then(|| wait(WaitOptions::NOHANG))
+    {
+        children
+            .entry(pid.as_raw_pid())
+            .and_modify(|known| *known = Some(ExitStatus::from_raw(status.as_raw())));
     }
 }
 

@@ -41,7 +41,10 @@ impl Program {
     /// The program alone, for messages: arguments and variables may hold a token.
     pub fn name(&self) -> String {
         let name = match self {
-            Self::Shell(line) => line.split_whitespace().next().filter(|word| !word.contains('=')),
+            Self::Shell(line) => line
+                .split_whitespace()
+                .next()
+                .filter(|word| !word.contains('=')),
             Self::Direct(words) => words.first().map(String::as_str),
         };
         printable(name.unwrap_or("sh"))
@@ -66,8 +69,13 @@ pub struct Paths {
 impl Context {
     pub fn command(&self, program: &Program, reason: &Reason) -> Command {
         let mut command = program.command();
-        command.current_dir(&self.folder).env("CERTWHEEL_NAME", &self.name).env("CERTWHEEL_REASON", reason.code());
-        self.paths.iter().for_each(|paths| paths.export(&mut command));
+        command
+            .current_dir(&self.folder)
+            .env("CERTWHEEL_NAME", &self.name)
+            .env("CERTWHEEL_REASON", reason.code());
+        self.paths
+            .iter()
+            .for_each(|paths| paths.export(&mut command));
         command
     }
 }
@@ -86,14 +94,20 @@ struct Group(Child);
 
 impl Drop for Group {
     fn drop(&mut self) {
-        self.0.pid().map(|leader| kill_process_group(leader, Signal::KILL));
+        self.0
+            .pid()
+            .map(|leader| kill_process_group(leader, Signal::KILL));
     }
 }
 
 pub async fn run(mut command: Command, name: &str, timeout: Duration) -> Result<(), Problem> {
     let cannot_run = |error: io::Error| cannot_run(name, &error);
     let (reader, writer) = io::pipe().map_err(cannot_run)?;
-    command.stdin(Stdio::null()).stdout(writer.try_clone().map_err(cannot_run)?).stderr(writer).process_group(0);
+    command
+        .stdin(Stdio::null())
+        .stdout(writer.try_clone().map_err(cannot_run)?)
+        .stderr(writer)
+        .process_group(0);
     let group = Group(children::spawn(&mut command).map_err(cannot_run)?);
     drop(command);
     let mut pipe = Receiver::from_owned_fd(reader.into()).map_err(cannot_run)?;
@@ -105,8 +119,13 @@ pub async fn run(mut command: Command, name: &str, timeout: Duration) -> Result<
         }
     });
     let Ok(status) = ended.await else {
-        group.0.pid().map(|leader| kill_process_group(leader, Signal::KILL));
-        tokio::time::timeout(Duration::from_secs(1), group.0.wait()).await.ok();
+        group
+            .0
+            .pid()
+            .map(|leader| kill_process_group(leader, Signal::KILL));
+        tokio::time::timeout(Duration::from_secs(1), group.0.wait())
+            .await
+            .ok();
         let limit = certwheel_core::time::human(timeout.try_into().unwrap_or_default());
         return Err(Problem::new(
             format!("`{name}` did not end within {limit}{}", last_words(&output)),
@@ -114,7 +133,10 @@ pub async fn run(mut command: Command, name: &str, timeout: Duration) -> Result<
         ));
     };
     // A server that the command started may keep the pipe, and must not die writing to it.
-    if tokio::time::timeout(Duration::from_millis(20), collect(&mut pipe, &mut output)).await.is_err() {
+    if tokio::time::timeout(Duration::from_millis(20), collect(&mut pipe, &mut output))
+        .await
+        .is_err()
+    {
         tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
     }
     match status.map_err(cannot_run)? {
@@ -128,11 +150,15 @@ pub async fn run(mut command: Command, name: &str, timeout: Duration) -> Result<
 
 pub fn cannot_run(name: &str, error: &io::Error) -> Problem {
     let (cause, fix) = match error.kind() {
-        io::ErrorKind::NotFound => {
-            ("it, or its interpreter, was not found".into(), "check its path and its first line")
-        }
+        io::ErrorKind::NotFound => (
+            "it, or its interpreter, was not found".into(),
+            "check its path and its first line",
+        ),
         io::ErrorKind::PermissionDenied => ("permission denied".into(), "make it executable"),
-        _ => (error.to_string(), "check that it is a program for this machine"),
+        _ => (
+            error.to_string(),
+            "check that it is a program for this machine",
+        ),
     };
     Problem::new(format!("cannot run `{name}`: {cause}"), fix)
 }
@@ -140,7 +166,10 @@ pub fn cannot_run(name: &str, error: &io::Error) -> Problem {
 pub fn ending(status: ExitStatus) -> String {
     match status.code() {
         Some(code) => format!("exited with status {code}"),
-        None => format!("was ended by signal {}", status.signal().unwrap_or_default()),
+        None => format!(
+            "was ended by signal {}",
+            status.signal().unwrap_or_default()
+        ),
     }
 }
 
@@ -159,7 +188,10 @@ mod tests {
 
     #[test]
     fn a_command_is_named_without_its_arguments() {
-        assert_eq!(Program::Shell("curl -H 'Bearer s3cret' x".into()).name(), "curl");
+        assert_eq!(
+            Program::Shell("curl -H 'Bearer s3cret' x".into()).name(),
+            "curl"
+        );
         assert_eq!(Program::Shell("TOKEN=s3cret reload".into()).name(), "sh");
     }
 }

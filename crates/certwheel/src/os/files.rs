@@ -24,7 +24,12 @@ pub async fn blocking<T: Send + 'static>(
 ) -> Result<T, Problem> {
     /// A thread cannot be ended, so a path gets no second one while its first is stuck.
     static STUCK: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
-    let silent = || Problem::new(format!("{} gave no answer for 30s", shown(path)), "check its file system");
+    let silent = || {
+        Problem::new(
+            format!("{} gave no answer for 30s", shown(path)),
+            "check its file system",
+        )
+    };
     if crate::lock::lock(&STUCK).contains(path) {
         return Err(silent());
     }
@@ -53,7 +58,10 @@ pub async fn read_apart<T: Send + 'static>(
 /// Reads a regular file. It stops one byte past `limit`, so that the caller can refuse it.
 pub fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     // Opening a named pipe would otherwise wait for a writer.
-    let file = File::options().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(OFlags::NONBLOCK.bits().cast_signed())
+        .open(path)?;
     match file.metadata()? {
         metadata if metadata.is_file() => read_up_to(file, limit),
         metadata if metadata.is_dir() => Err(ErrorKind::IsADirectory.into()),
@@ -77,13 +85,22 @@ pub fn read_pem<T>(path: &Path, parse: fn(&[u8]) -> Result<T, Problem>) -> Resul
 pub fn read_word(path: &Path) -> Result<String, Problem> {
     let bytes = read(path, MAX_WORD).map_err(|error| problem("read", path, &error))?;
     let word = certwheel_core::text::decode(&bytes).trim().to_owned();
-    let refusal =
-        || Problem::new("it is empty, or larger than 16 KiB", "put only the password or token in it").at(shown(path));
-    (!word.is_empty() && bytes.len() <= MAX_WORD).then_some(word).ok_or_else(refusal)
+    let refusal = || {
+        Problem::new(
+            "it is empty, or larger than 16 KiB",
+            "put only the password or token in it",
+        )
+        .at(shown(path))
+    };
+    (!word.is_empty() && bytes.len() <= MAX_WORD)
+        .then_some(word)
+        .ok_or_else(refusal)
 }
 
 pub fn names_in(folder: &Path) -> io::Result<Vec<String>> {
-    fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+    fs::read_dir(folder)?
+        .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()))
+        .collect()
 }
 
 /// Makes a folder with `mode` and its parents with 0755, whatever the umask.
@@ -91,15 +108,21 @@ pub fn create_folder(path: &Path, mode: u32) -> io::Result<()> {
     if path.is_dir() {
         return Ok(());
     }
-    let parent = path.parent().filter(|parent| !parent.as_os_str().is_empty());
+    let parent = path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty());
     parent.map_or(Ok(()), |parent| create_folder(parent, 0o755))?;
     match DirBuilder::new().mode(mode).create(path) {
         Ok(()) => fs::set_permissions(path, Permissions::from_mode(mode))?,
         Err(_) if path.is_dir() => {}
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(ErrorKind::NotADirectory.into()),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            return Err(ErrorKind::NotADirectory.into());
+        }
         Err(error) => return Err(error),
     }
-    parent.and_then(|parent| File::open(parent).ok()).map_or(Ok(()), |parent| parent.sync_all())
+    parent
+        .and_then(|parent| File::open(parent).ok())
+        .map_or(Ok(()), |parent| parent.sync_all())
 }
 
 /// In one rename. A file that is there keeps its owner and mode, and a new one gets `mode`.
@@ -113,10 +136,16 @@ pub fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
     if let Some(before) = &before {
         fchown(draft.as_file(), Some(before.uid()), Some(before.gid())).ok();
     }
-    set_mode(draft.as_file(), before.map_or(mode, |before| before.mode() & 0o777))?;
+    set_mode(
+        draft.as_file(),
+        before.map_or(mode, |before| before.mode() & 0o777),
+    )?;
     draft.as_file_mut().write_all(text.as_bytes())?;
     draft.as_file().sync_all()?;
-    draft.persist(path).map(drop).map_err(|failure| failure.error)
+    draft
+        .persist(path)
+        .map(drop)
+        .map_err(|failure| failure.error)
 }
 
 pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
@@ -141,7 +170,10 @@ pub fn lock(file: &File) -> io::Result<()> {
 /// One spelling for a path, whether or not it exists yet: symlinks in the part that does are followed.
 pub fn resolve(path: &Path) -> PathBuf {
     let mut resolved = PathBuf::new();
-    for component in std::path::absolute(path).unwrap_or_else(|_| path.into()).components() {
+    for component in std::path::absolute(path)
+        .unwrap_or_else(|_| path.into())
+        .components()
+    {
         match component {
             Component::ParentDir => drop(resolved.pop()),
             other => resolved.push(other),
@@ -161,24 +193,46 @@ pub fn without_path(error: io::Error) -> io::Error {
 }
 
 pub fn problem(verb: &str, path: &Path, error: &io::Error) -> Problem {
-    if let Some(known) = error.get_ref().and_then(|inner| inner.downcast_ref::<Problem>()) {
+    if let Some(known) = error
+        .get_ref()
+        .and_then(|inner| inner.downcast_ref::<Problem>())
+    {
         return known.clone().at(format!("cannot {verb} {}", shown(path)));
     }
     let text = error.to_string();
     let (cause, fix): (&str, String) = match error.kind() {
         ErrorKind::NotFound => ("it does not exist", "check the path".into()),
-        ErrorKind::PermissionDenied => {
-            ("permission denied", format!("give user {} access to it", rustix::process::geteuid().as_raw()))
+        ErrorKind::PermissionDenied => (
+            "permission denied",
+            format!(
+                "give user {} access to it",
+                rustix::process::geteuid().as_raw()
+            ),
+        ),
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => (
+            "no space is left",
+            "free some space on its file system".into(),
+        ),
+        ErrorKind::ReadOnlyFilesystem => {
+            ("the file system is read-only", "mount it writable".into())
         }
-        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
-            ("no space is left", "free some space on its file system".into())
-        }
-        ErrorKind::ReadOnlyFilesystem => ("the file system is read-only", "mount it writable".into()),
-        ErrorKind::NotADirectory => ("a part of the path is not a folder", "move that file away".into()),
+        ErrorKind::NotADirectory => (
+            "a part of the path is not a folder",
+            "move that file away".into(),
+        ),
         ErrorKind::IsADirectory => ("it is a folder", "give the path of a file".into()),
-        ErrorKind::ResourceBusy => ("it is a mount point", "mount the folder that holds it instead".into()),
-        ErrorKind::WouldBlock => ("another process holds its lock", "check for a stopped certwheel".into()),
-        _ => (text.split(" (os error").next().unwrap_or(&text), "check the path and its file system".into()),
+        ErrorKind::ResourceBusy => (
+            "it is a mount point",
+            "mount the folder that holds it instead".into(),
+        ),
+        ErrorKind::WouldBlock => (
+            "another process holds its lock",
+            "check for a stopped certwheel".into(),
+        ),
+        _ => (
+            text.split(" (os error").next().unwrap_or(&text),
+            "check the path and its file system".into(),
+        ),
     };
     Problem::new(format!("cannot {verb} {}: {cause}", shown(path)), fix)
 }

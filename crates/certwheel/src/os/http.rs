@@ -41,16 +41,26 @@ pub struct Client<'a> {
 }
 
 impl Client<'_> {
-    pub async fn send(&self, method: &Method, url: &Uri, body: String) -> io::Result<Response<Incoming>> {
-        let (host, is_tls) =
-            (url.host().unwrap_or_default().trim_matches(['[', ']']), url.scheme_str() == Some("https"));
+    pub async fn send(
+        &self,
+        method: &Method,
+        url: &Uri,
+        body: String,
+    ) -> io::Result<Response<Incoming>> {
+        let (host, is_tls) = (
+            url.host().unwrap_or_default().trim_matches(['[', ']']),
+            url.scheme_str() == Some("https"),
+        );
         let port = url.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
         let head = Request::builder()
             .method(method)
             .uri(url.path_and_query().map_or("/", |path| path.as_str()))
             .header(HOST, authority(url))
             .header(USER_AGENT, "certwheel");
-        let request = self.headers.iter().fold(head, |head, (name, value)| head.header(*name, *value));
+        let request = self
+            .headers
+            .iter()
+            .fold(head, |head, (name, value)| head.header(*name, *value));
         let request = request.body(body).map_err(io::Error::other)?;
         let addresses = net::resolve(self.address.unwrap_or(host), port).await?;
         let stream = tokio::time::timeout(TO_CONNECT, TcpStream::connect(&*addresses))
@@ -61,26 +71,55 @@ impl Client<'_> {
             return exchange(stream, request).await;
         }
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        exchange(TlsConnector::from(self.config().map_err(io::Error::other)?).connect(name, stream).await?, request)
-            .await
+        exchange(
+            TlsConnector::from(self.config().map_err(io::Error::other)?)
+                .connect(name, stream)
+                .await?,
+            request,
+        )
+        .await
     }
 
     /// The whole answer, within `limit`.
-    pub async fn fetch(&self, method: &Method, url: &Uri, body: String, limit: Duration) -> io::Result<(Parts, Bytes)> {
+    pub async fn fetch(
+        &self,
+        method: &Method,
+        url: &Uri,
+        body: String,
+        limit: Duration,
+    ) -> io::Result<(Parts, Bytes)> {
         let exchange = async {
             let (head, body) = self.send(method, url, body).await?.into_parts();
-            Ok((head, Limited::new(body, MAX_ANSWER).collect().await.map_err(io::Error::other)?.to_bytes()))
+            Ok((
+                head,
+                Limited::new(body, MAX_ANSWER)
+                    .collect()
+                    .await
+                    .map_err(io::Error::other)?
+                    .to_bytes(),
+            ))
         };
-        tokio::time::timeout(limit, exchange).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+        tokio::time::timeout(limit, exchange)
+            .await
+            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
     }
 
     fn config(&self) -> Result<Arc<ClientConfig>, Box<dyn std::error::Error + Send + Sync>> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(self.roots.iter().map(|root| root.der().into()));
         let chains = (!self.is_unverified)
-            .then(|| WebPkiServerVerifier::builder_with_provider(Arc::new(store), net::provider()).build())
+            .then(|| {
+                WebPkiServerVerifier::builder_with_provider(Arc::new(store), net::provider())
+                    .build()
+            })
             .transpose()?;
-        Ok(net::client_config(Arc::new(Verifier { chains, roots: self.roots.into() }), self.identity)?)
+        Ok(net::client_config(
+            Arc::new(Verifier {
+                chains,
+                roots: self.roots.into(),
+            }),
+            self.identity,
+        )?)
     }
 }
 
@@ -94,23 +133,29 @@ pub fn escape(text: &str) -> String {
 pub fn parse_url(text: &str) -> Result<Uri, Problem> {
     let has_good_port = |url: &Uri| {
         url.port().is_some()
-            || url.authority().zip(url.host()).is_some_and(|(authority, host)| authority.as_str().ends_with(host))
+            || url
+                .authority()
+                .zip(url.host())
+                .is_some_and(|(authority, host)| authority.as_str().ends_with(host))
     };
     let is_whole = |url: &Uri| {
         matches!(url.scheme_str(), Some("http" | "https"))
             && url.host().is_some_and(|host| !host.is_empty())
             && has_good_port(url)
     };
-    text.trim()
-        .parse()
-        .ok()
-        .filter(is_whole)
-        .ok_or_else(|| Problem::new("it is not an HTTP URL", "write http://HOST:PORT/PATH, and percent-encode spaces"))
+    text.trim().parse().ok().filter(is_whole).ok_or_else(|| {
+        Problem::new(
+            "it is not an HTTP URL",
+            "write http://HOST:PORT/PATH, and percent-encode spaces",
+        )
+    })
 }
 
 /// Host and port, without a login.
 pub fn authority(url: &Uri) -> &str {
-    url.authority().and_then(|authority| authority.as_str().rsplit('@').next()).unwrap_or_default()
+    url.authority()
+        .and_then(|authority| authority.as_str().rsplit('@').next())
+        .unwrap_or_default()
 }
 
 /// The connection ends when the answer is dropped.
@@ -118,8 +163,9 @@ async fn exchange(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     request: Request<String>,
 ) -> io::Result<Response<Incoming>> {
-    let (mut sender, connection) =
-        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.map_err(io::Error::other)?;
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
+        .await
+        .map_err(io::Error::other)?;
     tokio::spawn(connection);
     sender.send_request(request).await.map_err(io::Error::other)
 }
@@ -145,7 +191,10 @@ impl ServerCertVerifier for Verifier {
                 && (root.not_before()..root.not_after()).contains(&Timestamp::now())
                 && root.names().iter().any(|own| own.covers(&name.to_str()))
         };
-        let chains = self.chains.as_ref().filter(|_| !self.roots.iter().any(is_pinned));
+        let chains = self
+            .chains
+            .as_ref()
+            .filter(|_| !self.roots.iter().any(is_pinned));
         chains.map_or(Ok(ServerCertVerified::assertion()), |chains| {
             chains.verify_server_cert(leaf, issuers, name, ocsp, now)
         })
@@ -157,7 +206,12 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, leaf, signed, &net::provider().signature_verification_algorithms)
+        verify_tls12_signature(
+            message,
+            leaf,
+            signed,
+            &net::provider().signature_verification_algorithms,
+        )
     }
 
     fn verify_tls13_signature(
@@ -166,10 +220,17 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, leaf, signed, &net::provider().signature_verification_algorithms)
+        verify_tls13_signature(
+            message,
+            leaf,
+            signed,
+            &net::provider().signature_verification_algorithms,
+        )
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        net::provider().signature_verification_algorithms.supported_schemes()
+        net::provider()
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

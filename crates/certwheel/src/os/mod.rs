@@ -39,6 +39,8 @@ impl Host for System {
             return PrivateKey::generate(key_type);
         }
         let _turn = RSA_AT_ONCE.acquire().await;
-        tokio::task::spawn_blocking(move || PrivateKey::generate(key_type)).await.map_err(Problem::internal)?
+        tokio::task::spawn_blocking(move || PrivateKey::generate(key_type))
+            .await
+            .map_err(Problem::internal)?
     }
 }

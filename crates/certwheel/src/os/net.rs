@@ -15,7 +15,9 @@ use rustls::{ClientConfig, Error};
 const MAX_ADDRESSES: usize = 64;
 
 pub fn provider() -> Arc<CryptoProvider> {
-    CryptoProvider::get_default().cloned().unwrap_or_else(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+    CryptoProvider::get_default()
+        .cloned()
+        .unwrap_or_else(|| Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
 }
 
 /// A client that never resumes, so that every handshake shows a certificate.
@@ -23,10 +25,15 @@ pub fn client_config(
     verifier: Arc<dyn ServerCertVerifier>,
     identity: Option<&Pair>,
 ) -> Result<Arc<ClientConfig>, Error> {
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
-    let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    let builder = builder
+        .dangerous()
+        .with_custom_certificate_verifier(verifier);
     let mut config = match identity {
-        Some(pair) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified(pair)?))),
+        Some(pair) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(certified(pair)?)))
+        }
         None => builder.with_no_client_auth(),
     };
     config.resumption = Resumption::disabled();
@@ -34,12 +41,24 @@ pub fn client_config(
 }
 
 pub fn certified(pair: &Pair) -> Result<CertifiedKey, Error> {
-    let key = provider().key_provider.load_private_key(PrivatePkcs8KeyDer::from(pair.key().pkcs8().to_vec()).into())?;
-    Ok(CertifiedKey::new(pair.chain().iter().map(|cert| cert.der().to_vec().into()).collect(), key))
+    let key = provider()
+        .key_provider
+        .load_private_key(PrivatePkcs8KeyDer::from(pair.key().pkcs8().to_vec()).into())?;
+    Ok(CertifiedKey::new(
+        pair.chain()
+            .iter()
+            .map(|cert| cert.der().to_vec().into())
+            .collect(),
+        key,
+    ))
 }
 
 pub fn system_roots() -> Vec<Cert> {
-    rustls_native_certs::load_native_certs().certs.iter().filter_map(|der| Cert::from_der(der).ok()).collect()
+    rustls_native_certs::load_native_certs()
+        .certs
+        .iter()
+        .filter_map(|der| Cert::from_der(der).ok())
+        .collect()
 }
 
 pub async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
@@ -60,11 +79,22 @@ pub async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
 pub fn describe(error: &io::Error) -> String {
     let text = error.to_string();
     match error.kind() {
-        io::ErrorKind::UnexpectedEof | io::ErrorKind::ConnectionReset | io::ErrorKind::BrokenPipe => {
-            "it closed the connection".into()
+        io::ErrorKind::UnexpectedEof
+        | io::ErrorKind::ConnectionReset
+        | io::ErrorKind::BrokenPipe => "it closed the connection".into(),
+        _ if error
+            .get_ref()
+            .is_some_and(|inner| inner.is::<certwheel_core::Problem>()) =>
+        {
+            text
         }
-        _ if error.get_ref().is_some_and(|inner| inner.is::<certwheel_core::Problem>()) => text,
         _ if text.contains("corrupt message") => "it does not speak TLS".into(),
-        _ => certwheel_core::text::printable(&text.split(" (os error").next().unwrap_or(&text).to_lowercase()),
+        _ => certwheel_core::text::printable(
+            &text
+                .split(" (os error")
+                .next()
+                .unwrap_or(&text)
+                .to_lowercase(),
+        ),
     }
 }

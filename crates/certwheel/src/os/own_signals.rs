@@ -8,7 +8,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::os::signal::Signal;
 
 const OWN: [Named; 3] = [Named::TERM, Named::INT, Named::HUP];
-const PASSED_ON: [Named; 5] = [Named::QUIT, Named::USR1, Named::USR2, Named::WINCH, Named::ALARM];
+const PASSED_ON: [Named; 5] = [
+    Named::QUIT,
+    Named::USR1,
+    Named::USR2,
+    Named::WINCH,
+    Named::ALARM,
+];
 
 pub struct Signals {
     all: SelectAll<BoxStream<'static, Signal>>,
@@ -19,15 +25,22 @@ pub struct Signals {
 impl Signals {
     pub fn catch(has_application: bool) -> Result<Self, Problem> {
         let catch = |named: &Named| {
-            let (caught, mut listener) =
-                (Signal::of(*named), signal(SignalKind::from_raw(named.as_raw())).map_err(Problem::internal)?);
-            Ok(stream::poll_fn(move |context| listener.poll_recv(context)).map(move |()| caught).boxed())
+            let (caught, mut listener) = (
+                Signal::of(*named),
+                signal(SignalKind::from_raw(named.as_raw())).map_err(Problem::internal)?,
+            );
+            Ok(stream::poll_fn(move |context| listener.poll_recv(context))
+                .map(move |()| caught)
+                .boxed())
         };
         OWN.iter()
             .chain(PASSED_ON.iter().filter(|_| has_application))
             .map(catch)
             .collect::<Result<_, Problem>>()
-            .map(|all| Self { all, stop_names: ["SIGINT", "SIGTERM"] })
+            .map(|all| Self {
+                all,
+                stop_names: ["SIGINT", "SIGTERM"],
+            })
     }
 
     pub async fn next(&mut self) -> Option<Signal> {
@@ -36,11 +49,21 @@ impl Signals {
 
     /// Logs it, if so.
     pub fn is_stop(&self, signal: Signal) -> bool {
-        let name = [Signal::INT, Signal::TERM].into_iter().zip(self.stop_names).find(|(stop, _)| *stop == signal);
-        name.inspect(|(_, name)| tracing::info!(event = "stopping", "{name} received, shutting down")).is_some()
+        let name = [Signal::INT, Signal::TERM]
+            .into_iter()
+            .zip(self.stop_names)
+            .find(|(stop, _)| *stop == signal);
+        name.inspect(|(_, name)| {
+            tracing::info!(event = "stopping", "{name} received, shutting down")
+        })
+        .is_some()
     }
 
     pub async fn stop(&mut self) {
-        while self.next().await.is_some_and(|signal| !self.is_stop(signal)) {}
+        while self
+            .next()
+            .await
+            .is_some_and(|signal| !self.is_stop(signal))
+        {}
     }
 }

@@ -24,10 +24,17 @@ impl Process {
     pub fn with_id(pid: Pid) -> Option<Self> {
         let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
         // The name is in brackets, and may itself hold any byte.
-        let (open, close) = (stat.iter().position(|byte| *byte == b'(')?, stat.iter().rposition(|byte| *byte == b')')?);
-        let fields: Vec<&str> = std::str::from_utf8(&stat[close + 1..]).ok()?.split_whitespace().collect();
+        let (open, close) = (
+            stat.iter().position(|byte| *byte == b'(')?,
+            stat.iter().rposition(|byte| *byte == b')')?,
+        );
+        let fields: Vec<&str> = std::str::from_utf8(&stat[close + 1..])
+            .ok()?
+            .split_whitespace()
+            .collect();
         let ticks: f64 = fields.get(19)?.parse().ok()?;
-        let started = Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64);
+        let started =
+            Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64);
         let uptime: Duration = clock_gettime(ClockId::Boottime).try_into().ok()?;
         let process = Self {
             pid,
@@ -40,8 +47,13 @@ impl Process {
 
     /// The processes of this name, without their workers.
     pub fn leaders_named(name: &str) -> Vec<Self> {
-        let mut found: Vec<Self> = Self::all().filter(|process| process.is_named(name)).collect();
-        let pids: Vec<i32> = found.iter().map(|process| process.pid.as_raw_pid()).collect();
+        let mut found: Vec<Self> = Self::all()
+            .filter(|process| process.is_named(name))
+            .collect();
+        let pids: Vec<i32> = found
+            .iter()
+            .map(|process| process.pid.as_raw_pid())
+            .collect();
         found.retain(|process| !pids.contains(&process.parent));
         found
     }
@@ -50,8 +62,16 @@ impl Process {
     pub fn descendants(ancestor: Pid) -> Vec<Pid> {
         let (all, mut family): (Vec<Self>, Vec<Pid>) = (Self::all().collect(), vec![ancestor]);
         let mut next: usize = 0;
-        while let Some(parent) = family.get(next).filter(|_| next <= all.len()).map(|pid| pid.as_raw_pid()) {
-            family.extend(all.iter().filter(|process| process.parent == parent).map(|process| process.pid));
+        while let Some(parent) = family
+            .get(next)
+            .filter(|_| next <= all.len())
+            .map(|pid| pid.as_raw_pid())
+        {
+            family.extend(
+                all.iter()
+                    .filter(|process| process.parent == parent)
+                    .map(|process| process.pid),
+            );
             next += 1;
         }
         family.split_off(1)
@@ -70,8 +90,10 @@ impl Process {
     /// Whether it has a handler for `signal`, or waits for it with the signal blocked.
     pub fn handles(&self, signal: Signal) -> bool {
         let status = String::from_utf8_lossy(&self.read("status")).into_owned();
-        let masks =
-            status.lines().filter_map(|line| line.strip_prefix("SigCgt:").or_else(|| line.strip_prefix("SigBlk:")));
+        let masks = status.lines().filter_map(|line| {
+            line.strip_prefix("SigCgt:")
+                .or_else(|| line.strip_prefix("SigBlk:"))
+        });
         masks
             .filter_map(|mask| u64::from_str_radix(mask.trim(), 16).ok())
             .any(|mask| mask >> (signal.number() - 1) & 1 == 1)
@@ -79,9 +101,12 @@ impl Process {
 
     fn is_named(&self, name: &str) -> bool {
         let (name, command_line) = (name.as_bytes(), self.read("cmdline"));
-        let (program, mut words) =
-            (command_line.split(|byte| *byte == 0).next(), command_line.split(|byte| b"\0 ".contains(byte)));
-        let is_path_of = |word: &[u8]| word == name || word.rsplit(|byte| *byte == b'/').next() == Some(name);
+        let (program, mut words) = (
+            command_line.split(|byte| *byte == 0).next(),
+            command_line.split(|byte| b"\0 ".contains(byte)),
+        );
+        let is_path_of =
+            |word: &[u8]| word == name || word.rsplit(|byte| *byte == b'/').next() == Some(name);
         let is_cut = name.len() > NAME_LENGTH && self.name == name[..NAME_LENGTH];
         // A script's whole name follows its interpreter's, and nginx's stands in its title.
         self.name == name || program.is_some_and(is_path_of) || (is_cut && words.any(is_path_of))

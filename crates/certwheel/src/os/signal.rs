@@ -62,12 +62,21 @@ impl FromStr for Signal {
         let name = upper.strip_prefix("SIG").unwrap_or(&upper);
         let realtime = |base: &str, from: i32| {
             let offset = name.strip_prefix(base)?;
-            let offset: i8 = if offset.is_empty() { 0 } else { offset.parse().ok()? };
+            let offset: i8 = if offset.is_empty() {
+                0
+            } else {
+                offset.parse().ok()?
+            };
             Some(from + i32::from(offset)).filter(|number| REALTIME.contains(number))
         };
-        let named = NAMES.iter().find(|(known, _)| *known == name).map(|(_, named)| named.as_raw());
-        let numbered =
-            name.parse().ok().filter(|number| Named::from_named_raw(*number).is_some() || REALTIME.contains(number));
+        let named = NAMES
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, named)| named.as_raw());
+        let numbered = name
+            .parse()
+            .ok()
+            .filter(|number| Named::from_named_raw(*number).is_some() || REALTIME.contains(number));
         named
             .or(numbered)
             .or_else(|| realtime("RTMIN", *REALTIME.start()))
@@ -97,8 +106,14 @@ mod tests {
 
     #[test]
     fn reads_names_and_numbers() {
-        for (text, number) in [("HUP", 1), ("sigusr2", 12), ("15", 15), ("RTMIN+3", 37), ("SIGRTMAX-1", 63), ("40", 40)]
-        {
+        for (text, number) in [
+            ("HUP", 1),
+            ("sigusr2", 12),
+            ("15", 15),
+            ("RTMIN+3", 37),
+            ("SIGRTMAX-1", 63),
+            ("40", 40),
+        ] {
             assert_eq!(text.parse::<Signal>().unwrap().number(), number, "{text}");
         }
         for text in ["", "0", "-1", "65", "32", "HUPP", "RTMIN+31", "RTMIN-1"] {

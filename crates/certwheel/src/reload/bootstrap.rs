@@ -20,7 +20,9 @@ impl Reload for CleanUp {
     async fn reload(&self, _: Change<'_>) -> Result<Reloaded, Problem> {
         let Self(credential, cluster) = self;
         let used = || lock(&credential.bootstrapped_as);
-        let Some(user) = used().clone() else { return Ok(Reloaded::Skipped) };
+        let Some(user) = used().clone() else {
+            return Ok(Reloaded::Skipped);
+        };
         let (remote, _) = credential.connect(cluster).await?;
         for object in self.behind(&user) {
             // The new identity may never be allowed to, and a token ends by itself.
@@ -47,8 +49,14 @@ impl Reload for CleanUp {
 impl CleanUp {
     /// Only Gardener makes a service account for nothing but this.
     fn behind(&self, user: &str) -> Vec<Object> {
-        match (user.strip_prefix("system:bootstrap:"), service_account(user)) {
-            (Some(id), _) => vec![secret::object("kube-system", &format!("bootstrap-token-{id}"))],
+        match (
+            user.strip_prefix("system:bootstrap:"),
+            service_account(user),
+        ) {
+            (Some(id), _) => vec![secret::object(
+                "kube-system",
+                &format!("bootstrap-token-{id}"),
+            )],
             (_, Some((namespace, name))) if self.0.is_gardeners => vec![
                 Object::new(&Kind::SERVICE_ACCOUNT, namespace, name),
                 Object::new(

@@ -44,7 +44,12 @@ struct State {
 
 impl Application {
     pub fn new(program: Program) -> Self {
-        Self { program, state: Mutex::default(), restarting: tokio::sync::Mutex::new(()), started: Notify::new() }
+        Self {
+            program,
+            state: Mutex::default(),
+            restarting: tokio::sync::Mutex::new(()),
+            started: Notify::new(),
+        }
     }
 
     pub fn start(&self, context: Arc<Context>) -> Result<(), Problem> {
@@ -55,7 +60,8 @@ impl Application {
             command.process_group(0);
         }
         let began = Timestamp::now();
-        let child = children::spawn(&mut command).map_err(|error| cannot_run(&self.program.name(), &error))?;
+        let child = children::spawn(&mut command)
+            .map_err(|error| cannot_run(&self.program.name(), &error))?;
         let mut state = self.state();
         (state.running, state.context) = (Some((Arc::new(child), began)), Some(context));
         self.started.notify_one();
@@ -69,12 +75,17 @@ impl Application {
     pub async fn forward(&self, signal: Signal) {
         let is_stop = [Signal::TERM, Signal::INT].contains(&signal);
         self.state().is_stopping |= is_stop;
-        let Some(pid) = self.child().and_then(|child| child.pid()) else { return };
+        let Some(pid) = self.child().and_then(|child| child.pid()) else {
+            return;
+        };
         if is_stop {
             self.state().descendants = Process::descendants(pid);
         }
         // Ctrl-C has reached it already. To PID 1, INT may also be a container's stop signal.
-        if signal != Signal::INT || !std::io::stdin().is_terminal() || rustix::process::getpid().is_init() {
+        if signal != Signal::INT
+            || !std::io::stdin().is_terminal()
+            || rustix::process::getpid().is_init()
+        {
             signal.send(pid).await.ok();
         }
     }
@@ -88,7 +99,10 @@ impl Application {
             };
             let status = child.wait().await.unwrap_or_default();
             let _settled = self.restarting.lock().await;
-            if self.child().is_some_and(|present| Arc::ptr_eq(&present, &child)) {
+            if self
+                .child()
+                .is_some_and(|present| Arc::ptr_eq(&present, &child))
+            {
                 self.end_descendants().await;
                 return status;
             }
@@ -101,7 +115,9 @@ impl Application {
             let state = self.state();
             (state.running.clone(), state.context.clone())
         };
-        let (Some((child, began)), Some(context)) = (running, context) else { return Ok(Reloaded::Skipped) };
+        let (Some((child, began)), Some(context)) = (running, context) else {
+            return Ok(Reloaded::Skipped);
+        };
         if began > since {
             return Ok(Reloaded::Done);
         }
@@ -122,7 +138,11 @@ impl Application {
     async fn end_descendants(&self) {
         let descendants = std::mem::take(&mut self.state().descendants);
         let alive = || {
-            descendants.iter().filter_map(|pid| Process::with_id(*pid)).map(|process| process.pid).collect::<Vec<Pid>>()
+            descendants
+                .iter()
+                .filter_map(|pid| Process::with_id(*pid))
+                .map(|process| process.pid)
+                .collect::<Vec<Pid>>()
         };
         for signal in [Signal::TERM, Signal::KILL] {
             join_all(alive().into_iter().map(|pid| signal.send(pid))).await;
@@ -136,7 +156,10 @@ impl Application {
     }
 
     fn child(&self) -> Option<Arc<Child>> {
-        self.state().running.as_ref().map(|(child, _)| child.clone())
+        self.state()
+            .running
+            .as_ref()
+            .map(|(child, _)| child.clone())
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -154,7 +177,12 @@ pub struct ReloadChild {
 #[async_trait]
 impl Reload for ReloadChild {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        let Some(process) = self.application.child().and_then(|child| child.pid()).and_then(Process::with_id) else {
+        let Some(process) = self
+            .application
+            .child()
+            .and_then(|child| child.pid())
+            .and_then(Process::with_id)
+        else {
             return Ok(Reloaded::Skipped);
         };
         match self.signal {
@@ -173,6 +201,10 @@ pub struct OnceStarted {
 #[async_trait]
 impl Reload for OnceStarted {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        if self.application.has_started() { self.reload.reload(change).await } else { Ok(Reloaded::Skipped) }
+        if self.application.has_started() {
+            self.reload.reload(change).await
+        } else {
+            Ok(Reloaded::Skipped)
+        }
     }
 }

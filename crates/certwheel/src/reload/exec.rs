@@ -21,7 +21,12 @@ pub struct Exec {
 #[async_trait]
 impl Reload for Exec {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        command::run(self.context.command(&self.program, change.reason), &self.program.name(), self.timeout).await?;
+        command::run(
+            self.context.command(&self.program, change.reason),
+            &self.program.name(),
+            self.timeout,
+        )
+        .await?;
         Ok(Reloaded::Done)
     }
 }
@@ -34,10 +39,19 @@ pub struct After {
 #[async_trait]
 impl Reload for After {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        let Some(script) = self.hooks.script(Moment::After, change.delivery.reason == Reason::Bootstrap).await? else {
+        let Some(script) = self
+            .hooks
+            .script(Moment::After, change.delivery.reason == Reason::Bootstrap)
+            .await?
+        else {
             return Ok(Reloaded::Skipped);
         };
-        command::run(self.context.command(&script.program, change.reason), &script.name, DEFAULT_TIMEOUT).await?;
+        command::run(
+            self.context.command(&script.program, change.reason),
+            &script.name,
+            DEFAULT_TIMEOUT,
+        )
+        .await?;
         Ok(Reloaded::Done)
     }
 }

@@ -29,7 +29,10 @@ impl Reload for Http {
         // The path and query are left out too: webhook URLs carry their token there.
         let call = format!("{} to {}", self.method, authority(&self.url));
         let timed_out = |_| Err(io::Error::other("no answer in time"));
-        match tokio::time::timeout(self.timeout, self.call(change.bundle)).await.unwrap_or_else(timed_out) {
+        match tokio::time::timeout(self.timeout, self.call(change.bundle))
+            .await
+            .unwrap_or_else(timed_out)
+        {
             Ok(status) if status.is_success() => Ok(Reloaded::Done),
             Ok(status) => Err(Problem::new(
                 format!("{call} was answered with {status}"),
@@ -52,20 +55,44 @@ impl Reload for Http {
 
 impl Http {
     pub const TIMEOUT: Duration = Duration::from_secs(10);
-    pub const METHODS: [&'static Method; 6] =
-        [&Method::POST, &Method::GET, &Method::PUT, &Method::PATCH, &Method::DELETE, &Method::HEAD];
+    pub const METHODS: [&'static Method; 6] = [
+        &Method::POST,
+        &Method::GET,
+        &Method::PUT,
+        &Method::PATCH,
+        &Method::DELETE,
+        &Method::HEAD,
+    ];
 
     async fn call(&self, bundle: &[Cert]) -> io::Result<StatusCode> {
-        let roots: Vec<Cert> =
-            if self.url.scheme_str() == Some("https") { [&net::system_roots(), bundle].concat() } else { Vec::new() };
-        let login = self.url.authority().and_then(|authority| authority.as_str().rsplit_once('@')).map(|(login, _)| {
-            format!("Basic {}", STANDARD.encode(percent_encoding::percent_decode_str(login).collect::<Vec<u8>>()))
-        });
+        let roots: Vec<Cert> = if self.url.scheme_str() == Some("https") {
+            [&net::system_roots(), bundle].concat()
+        } else {
+            Vec::new()
+        };
+        let login = self
+            .url
+            .authority()
+            .and_then(|authority| authority.as_str().rsplit_once('@'))
+            .map(|(login, _)| {
+                format!(
+                    "Basic {}",
+                    STANDARD
+                        .encode(percent_encoding::percent_decode_str(login).collect::<Vec<u8>>())
+                )
+            });
         let headers: Vec<(&str, &str)> = [("content-length", "0")]
             .into_iter()
             .chain(login.as_deref().map(|login| ("authorization", login)))
             .collect();
-        let client = Client { roots: &roots, headers: &headers, ..Client::default() };
-        Ok(client.send(&self.method, &self.url, String::new()).await?.status())
+        let client = Client {
+            roots: &roots,
+            headers: &headers,
+            ..Client::default()
+        };
+        Ok(client
+            .send(&self.method, &self.url, String::new())
+            .await?
+            .status())
     }
 }

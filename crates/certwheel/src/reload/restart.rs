@@ -36,13 +36,21 @@ impl Reload for Restart {
             return Ok(Reloaded::Absent(self.workload.missing()));
         };
         let key = format!("{CONTENT}{}", Fingerprint::of(self.id.as_bytes()).short());
-        let (digest, now) = (Fingerprint::of_parts(&change.delivery.contents).short(), Timestamp::now());
+        let (digest, now) = (
+            Fingerprint::of_parts(&change.delivery.contents).short(),
+            Timestamp::now(),
+        );
         let annotations = &content["spec"]["template"]["metadata"]["annotations"];
-        let last =
-            text(&annotations[RESTARTED_AT]).parse::<Timestamp>().ok().filter(|last| *last <= now.plus(self.interval));
+        let last = text(&annotations[RESTARTED_AT])
+            .parse::<Timestamp>()
+            .ok()
+            .filter(|last| *last <= now.plus(self.interval));
         if annotations[&key] == digest {
             return Ok(Reloaded::Done);
-        } else if let Some(next) = last.map(|last| last.plus(self.interval)).filter(|next| *next > now) {
+        } else if let Some(next) = last
+            .map(|last| last.plus(self.interval))
+            .filter(|next| *next > now)
+        {
             return Ok(Reloaded::Later(next));
         }
         let patch = json!({

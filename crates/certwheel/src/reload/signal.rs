@@ -48,7 +48,11 @@ pub enum Target {
 impl Reload for Signaller {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
         let signaller = self.clone();
-        let place = if let Target::PidFile(path) = &self.target { path } else { Path::new("/proc") };
+        let place = if let Target::PidFile(path) = &self.target {
+            path
+        } else {
+            Path::new("/proc")
+        };
         match blocking(place, move || signaller.find()).await? {
             Ok(process) => send(self.signal, &process, change).await,
             Err(absence) => Ok(Reloaded::Absent(absence)),
@@ -60,28 +64,42 @@ impl Signaller {
     /// The inner error says why there is no such process.
     fn find(&self) -> Result<Result<Process, Problem>, Problem> {
         match &self.target {
-            Target::Pid(pid) => {
-                Ok(Process::with_id(*pid).ok_or_else(|| absent(format!("process {pid} is not running"))))
-            }
+            Target::Pid(pid) => Ok(Process::with_id(*pid)
+                .ok_or_else(|| absent(format!("process {pid} is not running")))),
             Target::PidFile(path) => self.read_pid_file(path),
             Target::PidFileInPod(path) => {
                 // A link such as /var/run would lead back into this container, so it is followed here.
                 let within = files::resolve(path);
                 let through = |process: &Process| {
                     let root = PathBuf::from(format!("/proc/{}/root", process.pid));
-                    self.read_pid_file(&root.join(within.strip_prefix("/").ok()?)).ok()?.ok()
+                    self.read_pid_file(&root.join(within.strip_prefix("/").ok()?))
+                        .ok()?
+                        .ok()
                 };
-                let found =
-                    Process::all().find(|process| through(process).is_some_and(|named| named.pid == process.pid));
+                let found = Process::all()
+                    .find(|process| through(process).is_some_and(|named| named.pid == process.pid));
                 found.map_or_else(|| self.read_pid_file(path), |process| Ok(Ok(process)))
             }
             Target::Process(name) => match Process::leaders_named(name) {
                 several if several.len() > 1 => {
-                    let pids: Vec<String> = several.iter().take(5).map(|process| process.pid.to_string()).collect();
-                    let cause = format!("several processes are named {} ({})", quote(name), pids.join(", "));
-                    Err(Problem::new(cause, "say which one with a pid file (`pidFile`, --pid-file)"))
+                    let pids: Vec<String> = several
+                        .iter()
+                        .take(5)
+                        .map(|process| process.pid.to_string())
+                        .collect();
+                    let cause = format!(
+                        "several processes are named {} ({})",
+                        quote(name),
+                        pids.join(", ")
+                    );
+                    Err(Problem::new(
+                        cause,
+                        "say which one with a pid file (`pidFile`, --pid-file)",
+                    ))
                 }
-                mut one => Ok(one.pop().ok_or_else(|| absent(format!("no process is named {}", quote(name))))),
+                mut one => Ok(one
+                    .pop()
+                    .ok_or_else(|| absent(format!("no process is named {}", quote(name))))),
             },
         }
     }
@@ -93,10 +111,16 @@ impl Signaller {
         };
         // PostgreSQL puts more lines after the id.
         let Some(word) = text.split_whitespace().next() else {
-            return Ok(Err(absent(format!("the pid file {} is missing or empty", shown(path)))));
+            return Ok(Err(absent(format!(
+                "the pid file {} is missing or empty",
+                shown(path)
+            ))));
         };
         let pid = parse_pid(word).map_err(|_| {
-            Problem::new(format!("{} holds no process id", shown(path)), "give the path of the server's pid file")
+            Problem::new(
+                format!("{} holds no process id", shown(path)),
+                "give the path of the server's pid file",
+            )
         })?;
         let file_age = path
             .metadata()
@@ -106,23 +130,45 @@ impl Signaller {
             .unwrap_or_default();
         // After a reboot the id may belong to a stranger, whom the signal would kill.
         let is_stranger = |process: &Process| {
-            pid == rustix::process::getpid() || (process.age + START_UP * 2 < file_age && !process.handles(self.signal))
+            pid == rustix::process::getpid()
+                || (process.age + START_UP * 2 < file_age && !process.handles(self.signal))
         };
         let process = Process::with_id(pid).filter(|process| !is_stranger(process));
-        Ok(process.ok_or_else(|| absent(format!("the process that {} names ({pid}) has ended", shown(path)))))
+        Ok(process.ok_or_else(|| {
+            absent(format!(
+                "the process that {} names ({pid}) has ended",
+                shown(path)
+            ))
+        }))
     }
 }
 
 /// 0 and negative numbers would signal whole groups of processes.
 pub fn parse_pid(text: &str) -> Result<Pid, Problem> {
-    let pid = text.trim().parse().ok().filter(|pid| *pid > 0).and_then(Pid::from_raw);
-    pid.ok_or_else(|| Problem::new(format!("{} is not a process id", quote(text)), "give a number above 0"))
+    let pid = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|pid| *pid > 0)
+        .and_then(Pid::from_raw);
+    pid.ok_or_else(|| {
+        Problem::new(
+            format!("{} is not a process id", quote(text)),
+            "give a number above 0",
+        )
+    })
 }
 
-pub(super) async fn send(signal: Signal, process: &Process, change: Change<'_>) -> Result<Reloaded, Problem> {
+pub(super) async fn send(
+    signal: Signal,
+    process: &Process,
+    change: Change<'_>,
+) -> Result<Reloaded, Problem> {
     let (now, pid) = (Timestamp::now(), process.pid);
     if process.age < START_UP {
-        return Ok(Reloaded::Later(now.plus((START_UP - process.age).try_into().unwrap_or_default())));
+        return Ok(Reloaded::Later(
+            now.plus((START_UP - process.age).try_into().unwrap_or_default()),
+        ));
     } else if process.age < SLOW_START_UP
         && !process.handles(signal)
         && ![Signal::TERM, Signal::INT, Signal::KILL].contains(&signal)
@@ -151,5 +197,8 @@ pub(super) async fn send(signal: Signal, process: &Process, change: Change<'_>) 
 }
 
 fn absent(cause: String) -> Problem {
-    Problem::new(cause, "start the application, or correct the reload's target")
+    Problem::new(
+        cause,
+        "start the application, or correct the reload's target",
+    )
 }

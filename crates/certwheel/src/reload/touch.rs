@@ -25,22 +25,36 @@ pub struct Touch {
 impl Reload for Touch {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
         // The same for every replica, and new for each repeat.
-        let or_leave_it = |Problem { cause, fix }| Problem::new(cause, format!("{fix}; or set `touchPods: false`"));
-        self.touch(&change.delivery.since.to_string()).await.map(|()| Reloaded::Nudged).map_err(or_leave_it)
+        let or_leave_it = |Problem { cause, fix }| {
+            Problem::new(cause, format!("{fix}; or set `touchPods: false`"))
+        };
+        self.touch(&change.delivery.since.to_string())
+            .await
+            .map(|()| Reloaded::Nudged)
+            .map_err(or_leave_it)
     }
 }
 
 impl Touch {
     /// Pods that have been touched with this `value` are passed over.
     pub async fn touch(&self, value: &str) -> Result<(), Problem> {
-        let is_due = |pod: &&Value| self.is_mounted_by(pod) && pod["metadata"]["annotations"][TOUCHED] != value;
+        let is_due = |pod: &&Value| {
+            self.is_mounted_by(pod) && pod["metadata"]["annotations"][TOUCHED] != value
+        };
         let to_touch = |pod: &Value| {
-            Some(pod)
-                .filter(is_due)
-                .map(|pod| Object::new(&Kind::POD, &self.mounted.namespace, text(&pod["metadata"]["name"])))
+            Some(pod).filter(is_due).map(|pod| {
+                Object::new(
+                    &Kind::POD,
+                    &self.mounted.namespace,
+                    text(&pod["metadata"]["name"]),
+                )
+            })
         };
         let patch = &json!({"metadata": {"annotations": {TOUCHED: value}}});
-        let pods = self.cluster.running_pods(&self.mounted, "", to_touch).await?;
+        let pods = self
+            .cluster
+            .running_pods(&self.mounted, "", to_touch)
+            .await?;
         stream::iter(pods)
             .map(|pod| async move { self.cluster.patch(&pod, patch).await.map(drop) })
             .buffer_unordered(AT_ONCE)
@@ -49,11 +63,16 @@ impl Touch {
     }
 
     fn is_mounted_by(&self, pod: &Value) -> bool {
-        let (field, key) =
-            if *self.mounted.kind == Kind::SECRET { ("secret", "secretName") } else { ("configMap", "name") };
-        let projects = |volume: &Value| {
-            items(&volume["projected"]["sources"]).any(|source| source[field]["name"] == self.mounted.name)
+        let (field, key) = if *self.mounted.kind == Kind::SECRET {
+            ("secret", "secretName")
+        } else {
+            ("configMap", "name")
         };
-        items(&pod["spec"]["volumes"]).any(|volume| volume[field][key] == self.mounted.name || projects(volume))
+        let projects = |volume: &Value| {
+            items(&volume["projected"]["sources"])
+                .any(|source| source[field]["name"] == self.mounted.name)
+        };
+        items(&pod["spec"]["volumes"])
+            .any(|volume| volume[field][key] == self.mounted.name || projects(volume))
     }
 }

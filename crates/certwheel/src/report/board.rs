@@ -70,17 +70,33 @@ pub struct CaSummary {
 
 impl Board {
     pub fn new(cluster: Arc<Cluster>) -> Self {
-        Self { entries: Mutex::default(), cluster, sending: Mutex::default(), changed: Notify::new(), is_large: false }
+        Self {
+            entries: Mutex::default(),
+            cluster,
+            sending: Mutex::default(),
+            changed: Notify::new(),
+            is_large: false,
+        }
     }
 
     pub fn large(cluster: Arc<Cluster>) -> Self {
-        Self { is_large: true, ..Self::new(cluster) }
+        Self {
+            is_large: true,
+            ..Self::new(cluster)
+        }
     }
 
     /// Adds a certificate, unless it is known.
     pub fn admit(&self, id: &str, namespace: &str, name: &str) {
-        let summary = || Summary { name: name.into(), namespace: Some(namespace.into()), ..Summary::default() };
-        self.entries().certificates.entry(id.into()).or_insert_with(|| Box::new(summary()));
+        let summary = || Summary {
+            name: name.into(),
+            namespace: Some(namespace.into()),
+            ..Summary::default()
+        };
+        self.entries()
+            .certificates
+            .entry(id.into())
+            .or_insert_with(|| Box::new(summary()));
     }
 
     pub fn entries(&self) -> MutexGuard<'_, Entries> {
@@ -90,11 +106,21 @@ impl Board {
     /// Counters of certificates that stay go on.
     pub fn expect(&self, certificates: &[Certificate], descriptions: &[Description]) {
         let mut entries = self.entries();
-        entries.authorities.retain(|name, _| certificates.iter().any(|certificate| certificate.ledger.name() == name));
+        entries.authorities.retain(|name, _| {
+            certificates
+                .iter()
+                .any(|certificate| certificate.ledger.name() == name)
+        });
         let mut before = std::mem::take(&mut entries.certificates);
-        for (Certificate { id, spec, .. }, Description { name, events, .. }) in certificates.iter().zip(descriptions) {
+        for (Certificate { id, spec, .. }, Description { name, events, .. }) in
+            certificates.iter().zip(descriptions)
+        {
             let namespace = spec.about.stores.iter().find_map(|place| {
-                if let Place::Secret { namespace, .. } = place { Some(namespace.clone()) } else { None }
+                if let Place::Secret { namespace, .. } = place {
+                    Some(namespace.clone())
+                } else {
+                    None
+                }
             });
             entries.certificates.insert(
                 id.clone(),
@@ -115,8 +141,12 @@ impl Board {
             .certificates
             .values()
             .map(|summary| &**summary)
-            .filter(|summary| !matches!(summary.condition, Some(Condition::Ok | Condition::Waiting)));
-        let explain = |Summary { name, condition, .. }: &&Summary| {
+            .filter(|summary| {
+                !matches!(summary.condition, Some(Condition::Ok | Condition::Waiting))
+            });
+        let explain = |Summary {
+                           name, condition, ..
+                       }: &&Summary| {
             let condition = condition.unwrap_or(Condition::Failing).name();
             warn!(%name, event = "unfinished", fix = "`certwheel status` says more", "this run leaves it {condition}");
         };
@@ -139,20 +169,36 @@ impl Board {
     /// The first certificate that is not stored and valid, by the clock as it is now.
     pub fn unready(&self) -> Option<String> {
         let now = Timestamp::now();
-        let is_ready = |summary: &Summary| summary.is_stored && summary.not_after.is_some_and(|end| now < end);
-        self.entries().certificates.values().find(|summary| !is_ready(summary)).map(|summary| summary.name.clone())
+        let is_ready =
+            |summary: &Summary| summary.is_stored && summary.not_after.is_some_and(|end| now < end);
+        self.entries()
+            .certificates
+            .values()
+            .find(|summary| !is_ready(summary))
+            .map(|summary| summary.name.clone())
     }
 }
 
 impl Report for Board {
     fn event(&self, certificate: &Certificate, event: Event<'_>) {
         super::log::event(certificate, &event);
-        let events = self.entries().certificates.get(&certificate.id).and_then(|summary| summary.events.clone());
-        if let Some(notice) = events.and_then(|events| events.notice(&certificate.spec.about.name, &event)) {
+        let events = self
+            .entries()
+            .certificates
+            .get(&certificate.id)
+            .and_then(|summary| summary.events.clone());
+        if let Some(notice) =
+            events.and_then(|events| events.notice(&certificate.spec.about.name, &event))
+        {
             self.send(notice);
         }
         match (self.entries().certificates.get_mut(&certificate.id), event) {
-            (Some(summary), Event::Rotated { is_first: false, .. }) => summary.rotations += 1,
+            (
+                Some(summary),
+                Event::Rotated {
+                    is_first: false, ..
+                },
+            ) => summary.rotations += 1,
             (Some(summary), Event::Failed(fault, _)) => Part::STAGES
                 .iter()
                 .zip(&mut summary.failures)
@@ -165,7 +211,10 @@ impl Report for Board {
         if let Some(summary) = self.entries().certificates.get_mut(&certificate.id) {
             summary.not_after = record.stored.as_ref().map(|stored| stored.not_after);
             summary.renew_at = record.stored.as_ref().and_then(|stored| stored.renew_at);
-            summary.served_not_after = record.serving.as_ref().and_then(|serving| serving.not_after);
+            summary.served_not_after = record
+                .serving
+                .as_ref()
+                .and_then(|serving| serving.not_after);
             (summary.proof, summary.is_stored) = (record.proof(), is_stored);
             summary.condition = Some(health(record, Timestamp::now()).condition);
         }
@@ -182,14 +231,29 @@ impl Report for Board {
             logged_blockers: standing
                 .blockers
                 .iter()
-                .take(if has_lasted(standing) { LOGGED_BLOCKERS } else { 0 })
+                .take(if has_lasted(standing) {
+                    LOGGED_BLOCKERS
+                } else {
+                    0
+                })
                 .map(|blocker| blocker.id.clone())
                 .collect(),
         });
-        let (ca, title): (&str, String) =
-            (ledger.name(), if self.is_large { format!("the CA {}", ledger.name()) } else { "the CA".into() });
+        let (ca, title): (&str, String) = (
+            ledger.name(),
+            if self.is_large {
+                format!("the CA {}", ledger.name())
+            } else {
+                "the CA".into()
+            },
+        );
         match standing {
-            Ok(standing) => log_standing(ca, &title, standing, before.and_then(|before| before.as_ref().ok())),
+            Ok(standing) => log_standing(
+                ca,
+                &title,
+                standing,
+                before.and_then(|before| before.as_ref().ok()),
+            ),
             Err(problem) if before.and_then(|before| before.as_ref().err()) == Some(problem) => {}
             Err(problem) => {
                 warn!(event = "ca-failed", ca, fix = %problem.fix, "{title} cannot move: {}", problem.cause)
@@ -201,7 +265,11 @@ impl Report for Board {
 
 /// Every consumer blocks a stage for a moment, and that is no news.
 fn has_lasted(standing: &Standing) -> bool {
-    Timestamp::now() > standing.authority.since.plus(certwheel_core::time::SECOND * 3)
+    Timestamp::now()
+        > standing
+            .authority
+            .since
+            .plus(certwheel_core::time::SECOND * 3)
 }
 
 fn log_standing(ca: &str, title: &str, standing: &Standing, before: Option<&CaSummary>) {
@@ -210,13 +278,26 @@ fn log_standing(ca: &str, title: &str, standing: &Standing, before: Option<&CaSu
         warn!(name = %blocker.name, event = "ca-overruled", ca, "{title} moved on, by force or because time ran out, although this lacks {}", blocker.lacks);
     }
     if before.map_or(Stage::Steady, |before| before.stage) != stage {
-        info!(event = "ca-stage", ca, stage = stage.name(), "{title} is {}: {}", stage.name(), stage.meaning());
+        info!(
+            event = "ca-stage",
+            ca,
+            stage = stage.name(),
+            "{title} is {}: {}",
+            stage.name(),
+            stage.meaning()
+        );
     }
     let is_news = |id: &String| {
         has_lasted(standing)
-            && before.is_none_or(|before| before.stage != stage || !before.logged_blockers.contains(id))
+            && before
+                .is_none_or(|before| before.stage != stage || !before.logged_blockers.contains(id))
     };
-    for blocker in standing.blockers.iter().take(LOGGED_BLOCKERS).filter(|blocker| is_news(&blocker.id)) {
+    for blocker in standing
+        .blockers
+        .iter()
+        .take(LOGGED_BLOCKERS)
+        .filter(|blocker| is_news(&blocker.id))
+    {
         warn!(name = %blocker.name, event = "ca-blocked", ca, "holds {title} in {} until {} at most: it lacks {}", stage.name(), blocker.until.whole(), blocker.lacks);
     }
 }

@@ -54,13 +54,25 @@ impl Events {
         if self.remote.is_some() {
             Vec::new()
         } else {
-            [self.object.rights(&["get"]), self.place().rights(&["create"])].concat()
+            [
+                self.object.rights(&["get"]),
+                self.place().rights(&["create"]),
+            ]
+            .concat()
         }
     }
 
     /// kubectl looks in `default` for the Events of a cluster-wide object.
     fn place(&self) -> Object {
-        Object::new(&Kind::EVENT, if self.object.namespace.is_empty() { "default" } else { &self.object.namespace }, "")
+        Object::new(
+            &Kind::EVENT,
+            if self.object.namespace.is_empty() {
+                "default"
+            } else {
+                &self.object.namespace
+            },
+            "",
+        )
     }
 
     /// A failure that goes on is told at its 1st, 2nd, 4th, 8th... try.
@@ -75,20 +87,39 @@ impl Events {
                 (
                     reason,
                     chosen.clone().unwrap_or_else(|| {
-                        format!("{name}: {} is valid until {}", stored.leaf.short(), stored.not_after)
+                        format!(
+                            "{name}: {} is valid until {}",
+                            stored.leaf.short(),
+                            stored.not_after
+                        )
                     }),
                 )
             }
             Event::Failed(fault, not_after) if fault.count.is_power_of_two() => {
-                let lead = self.on_failure.clone().unwrap_or_else(|| format!("{name}: {} failed:", fault.part.stage()));
+                let lead = self
+                    .on_failure
+                    .clone()
+                    .unwrap_or_else(|| format!("{name}: {} failed:", fault.part.stage()));
                 let left = not_after
-                    .map(|end| format!("the certificate's end is {} ({end}): ", relative(end, Timestamp::now())))
+                    .map(|end| {
+                        format!(
+                            "the certificate's end is {} ({end}): ",
+                            relative(end, Timestamp::now())
+                        )
+                    })
                     .unwrap_or_default();
-                ("CertificateFailed", format!("{lead} {left}{}", fault.problem))
+                (
+                    "CertificateFailed",
+                    format!("{lead} {left}{}", fault.problem),
+                )
             }
-            Event::Reloaded { part: Part::Escalate(_), reason } => {
-                ("CertificateEscalated", format!("{name}: escalated, since {reason}"))
-            }
+            Event::Reloaded {
+                part: Part::Escalate(_),
+                reason,
+            } => (
+                "CertificateEscalated",
+                format!("{name}: escalated, since {reason}"),
+            ),
             _ => return None,
         };
         Some(Notice {
@@ -110,12 +141,34 @@ impl Notice {
     }
 
     async fn try_to_send(&self, local: &Cluster) -> Result<(), Problem> {
-        let (Self { to: Events { object, component, remote, .. }, reason, message, .. }, now) =
-            (self, Timestamp::now());
-        let remote = if let Some(credential) = remote { Some(credential.connect(local).await?.0) } else { None };
+        let (
+            Self {
+                to:
+                    Events {
+                        object,
+                        component,
+                        remote,
+                        ..
+                    },
+                reason,
+                message,
+                ..
+            },
+            now,
+        ) = (self, Timestamp::now());
+        let remote = if let Some(credential) = remote {
+            Some(credential.connect(local).await?.0)
+        } else {
+            None
+        };
         let cluster = remote.as_ref().unwrap_or(local);
         let uid = match self.uid.clone() {
-            None => cluster.get(object).await.ok().flatten().map(|found| text(&found["metadata"]["uid"]).into()),
+            None => cluster
+                .get(object)
+                .await
+                .ok()
+                .flatten()
+                .map(|found| text(&found["metadata"]["uid"]).into()),
             known => known,
         };
         let event = json!({

@@ -29,30 +29,59 @@ pub enum Format {
 
 /// Only certwheel's own lines pass: a dependency's may quote a Secret.
 pub fn install(format: Format, level: LevelFilter) {
-    let layer =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false).event_format(format);
-    tracing_subscriber::registry().with(layer).with(Targets::new().with_target("certwheel", level)).try_init().ok();
+    let layer = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .event_format(format);
+    tracing_subscriber::registry()
+        .with(layer)
+        .with(Targets::new().with_target("certwheel", level))
+        .try_init()
+        .ok();
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Format {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, N> for Format
+{
     fn format_event(
         &self,
         _: &FmtContext<'_, S, N>,
         mut writer: Writer<'_>,
         event: &tracing::Event<'_>,
     ) -> fmt::Result {
-        let (mut fields, now, level) =
-            (Fields::default(), format!("{:.3}", Timestamp::now()), event.metadata().level());
+        let (mut fields, now, level) = (
+            Fields::default(),
+            format!("{:.3}", Timestamp::now()),
+            event.metadata().level(),
+        );
         event.record(&mut fields);
         let Fields(mut fields) = fields;
         let message = fields.remove("message").unwrap_or_default();
         fields.extend(match self {
-            Self::Json => [("timestamp", now), ("level", level.to_string()), ("message", message)],
-            Self::Consul => [("@timestamp", now), ("@level", level.as_str().to_lowercase()), ("@message", message)],
+            Self::Json => [
+                ("timestamp", now),
+                ("level", level.to_string()),
+                ("message", message),
+            ],
+            Self::Consul => [
+                ("@timestamp", now),
+                ("@level", level.as_str().to_lowercase()),
+                ("@message", message),
+            ],
             Self::Text => {
-                let name = fields.get("name").map(|name| format!("{name}: ")).unwrap_or_default();
-                let fix = fields.get("fix").map(|fix| format!(". Fix: {fix}")).unwrap_or_default();
-                return writeln!(writer, "{now} {level:<5} {}", printable(&(name + &message + &fix)));
+                let name = fields
+                    .get("name")
+                    .map(|name| format!("{name}: "))
+                    .unwrap_or_default();
+                let fix = fields
+                    .get("fix")
+                    .map(|fix| format!(". Fix: {fix}"))
+                    .unwrap_or_default();
+                return writeln!(
+                    writer,
+                    "{now} {level:<5} {}",
+                    printable(&(name + &message + &fix))
+                );
             }
         });
         writeln!(writer, "{}", serde_json::json!(fields))
@@ -79,20 +108,41 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
         Event::AuthorityCreated => {
             info!(name, event = "ca-created", ca = %certificate.ledger.name(), "made a new CA in {}", certificate.ledger.name())
         }
-        Event::TrustChanged { target, added, dropped } => {
-            info!(name, event = "trusted", "trust target {}: {added} root(s) added, {dropped} dropped", target + 1)
+        Event::TrustChanged {
+            target,
+            added,
+            dropped,
+        } => {
+            info!(
+                name,
+                event = "trusted",
+                "trust target {}: {added} root(s) added, {dropped} dropped",
+                target + 1
+            )
         }
         Event::Stored { store, set, reason } => {
-            let (leaf, place) =
-                (set.pair.leaf().fingerprint(), about.stores.get(*store).map(ToString::to_string).unwrap_or_default());
+            let (leaf, place) = (
+                set.pair.leaf().fingerprint(),
+                about
+                    .stores
+                    .get(*store)
+                    .map(ToString::to_string)
+                    .unwrap_or_default(),
+            );
             info!(name, event = "stored", reason = reason.code(), fingerprint = %leaf, "stored {} in {place} ({reason})", leaf.short());
         }
         Event::Rotated { stored, is_first } => {
-            let renewal =
-                stored.renew_at.map(|due| format!(", and will be renewed {}", relative(due, now))).unwrap_or_default();
+            let renewal = stored
+                .renew_at
+                .map(|due| format!(", and will be renewed {}", relative(due, now)))
+                .unwrap_or_default();
             let (fingerprint, text) = (
                 display(stored.leaf),
-                format!("{} is valid until {}{renewal}", stored.leaf.short(), stored.not_after.whole()),
+                format!(
+                    "{} is valid until {}{renewal}",
+                    stored.leaf.short(),
+                    stored.not_after.whole()
+                ),
             );
             if *is_first {
                 info!(name, event = "issued", fingerprint, "{text}");
@@ -100,17 +150,37 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
                 info!(name, event = "rotated", fingerprint, "{text}");
             }
         }
-        Event::Reloaded { part: Part::Escalate(index), reason } => {
-            warn!(name, event = "escalated", reason = reason.code(), "ran escalation {} ({reason})", index + 1)
+        Event::Reloaded {
+            part: Part::Escalate(index),
+            reason,
+        } => {
+            warn!(
+                name,
+                event = "escalated",
+                reason = reason.code(),
+                "ran escalation {} ({reason})",
+                index + 1
+            )
         }
         Event::Reloaded { reason, .. } => {
-            info!(name, event = "reloaded", reason = reason.code(), "reloaded the application ({reason})")
+            info!(
+                name,
+                event = "reloaded",
+                reason = reason.code(),
+                "reloaded the application ({reason})"
+            )
         }
-        Event::Waiting { cause } => info!(name, event = "waiting", "waiting for the application to start: {cause}"),
+        Event::Waiting { cause } => info!(
+            name,
+            event = "waiting",
+            "waiting for the application to start: {cause}"
+        ),
         Event::Verified { leaf } => {
             info!(name, event = "verified", fingerprint = %leaf, "verified: {} is served", leaf.short())
         }
-        Event::Warned(problem) => warn!(name, event = "warning", fix = %problem.fix, "{}", problem.cause),
+        Event::Warned(problem) => {
+            warn!(name, event = "warning", fix = %problem.fix, "{}", problem.cause)
+        }
         Event::Failed(fault, _) => {
             let stage = fault.part.stage();
             let retry = fault
@@ -121,7 +191,13 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
             warn!(name, event = "failed", stage, fix = %fault.problem.fix, "{stage} failed{retry}: {}", fault.problem.cause);
         }
         Event::Recovered(part) => {
-            info!(name, event = "recovered", stage = part.stage(), "{} no longer fails", part.stage())
+            info!(
+                name,
+                event = "recovered",
+                stage = part.stage(),
+                "{} no longer fails",
+                part.stage()
+            )
         }
     }
 }

@@ -28,19 +28,34 @@ const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset
 
 /// `:9090` listens on every address, as in Go programs.
 pub async fn listen(flag: &str, address: &str) -> Result<TcpListener, Problem> {
-    let bound = match address.strip_prefix(':').and_then(|port| port.parse::<u16>().ok()) {
+    let bound = match address
+        .strip_prefix(':')
+        .and_then(|port| port.parse::<u16>().ok())
+    {
         Some(port) => {
             TcpListener::bind(
-                &[(std::net::Ipv6Addr::UNSPECIFIED, port).into(), std::net::SocketAddr::from(([0; 4], port))][..],
+                &[
+                    (std::net::Ipv6Addr::UNSPECIFIED, port).into(),
+                    std::net::SocketAddr::from(([0; 4], port)),
+                ][..],
             )
             .await
         }
         None => TcpListener::bind(address).await,
     };
     let refuse = |error: std::io::Error| {
-        format!("{flag}: cannot listen on {}: {}", quote(address), crate::os::net::describe(&error))
+        format!(
+            "{flag}: cannot listen on {}: {}",
+            quote(address),
+            crate::os::net::describe(&error)
+        )
     };
-    bound.map_err(|error| Problem::new(refuse(error), "give a free HOST:PORT of this machine, such as 127.0.0.1:9090"))
+    bound.map_err(|error| {
+        Problem::new(
+            refuse(error),
+            "give a free HOST:PORT of this machine, such as 127.0.0.1:9090",
+        )
+    })
 }
 
 /// Says why the process is not ready, if it is not.
@@ -48,7 +63,10 @@ pub type Unready = Arc<dyn Fn() -> Option<String> + Send + Sync>;
 
 pub async fn start(address: &str, board: Arc<Board>, unready: Unready) -> Result<(), Problem> {
     let listener = listen("--metrics", address).await?;
-    listener.local_addr().iter().for_each(|address| info!(event = "listening", "serving metrics on {address}"));
+    listener
+        .local_addr()
+        .iter()
+        .for_each(|address| info!(event = "listening", "serving metrics on {address}"));
     let ready = async move || match unready() {
         None => (StatusCode::OK, "ok\n".into()),
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
@@ -83,10 +101,16 @@ impl Collector for Metrics {
         use MetricType::{Counter, Gauge};
         let entries = self.0.entries();
         let certificates = || entries.certificates.values().map(|summary| &**summary);
-        let authorities =
-            || entries.authorities.iter().filter_map(|(name, summary)| Some(((&**name, None), summary.as_ref().ok()?)));
+        let authorities = || {
+            entries
+                .authorities
+                .iter()
+                .filter_map(|(name, summary)| Some(((&**name, None), summary.as_ref().ok()?)))
+        };
         let times = |time: fn(&Summary) -> Option<Timestamp>| {
-            certificates().filter_map(|one| Some((one.identity(), None, time(one)?.as_second()))).collect()
+            certificates()
+                .filter_map(|one| Some((one.identity(), None, time(one)?.as_second())))
+                .collect()
         };
         let families: [(&str, &str, MetricType, Vec<Sample<'_>>); 9] = [
             (
@@ -114,7 +138,11 @@ impl Collector for Metrics {
                 certificates()
                     .flat_map(|one| {
                         Proof::ALL.map(|proof| {
-                            (one.identity(), Some(("proof", proof.name())), (one.proof == Some(proof)).into())
+                            (
+                                one.identity(),
+                                Some(("proof", proof.name())),
+                                (one.proof == Some(proof)).into(),
+                            )
                         })
                     })
                     .collect(),
@@ -123,7 +151,9 @@ impl Collector for Metrics {
                 "rotations",
                 "Leaves that replaced an earlier one.",
                 Counter,
-                certificates().map(|one| (one.identity(), None, one.rotations.cast_signed())).collect(),
+                certificates()
+                    .map(|one| (one.identity(), None, one.rotations.cast_signed()))
+                    .collect(),
             ),
             (
                 "failures",
@@ -135,7 +165,9 @@ impl Collector for Metrics {
                             .into_iter()
                             .zip(one.failures)
                             .filter(|(_, count)| *count > 0 || !self.0.is_large)
-                            .map(|(stage, count)| (one.identity(), Some(("stage", stage)), count.cast_signed()))
+                            .map(|(stage, count)| {
+                                (one.identity(), Some(("stage", stage)), count.cast_signed())
+                            })
                     })
                     .collect(),
             ),
@@ -143,7 +175,9 @@ impl Collector for Metrics {
                 "ca_not_after_timestamp_seconds",
                 "When the root that signs ends.",
                 Gauge,
-                authorities().map(|(name, ca)| (name, None, ca.not_after.as_second())).collect(),
+                authorities()
+                    .map(|(name, ca)| (name, None, ca.not_after.as_second()))
+                    .collect(),
             ),
             (
                 "ca_stage",
@@ -151,7 +185,13 @@ impl Collector for Metrics {
                 Gauge,
                 authorities()
                     .flat_map(|(name, ca)| {
-                        Stage::ALL.map(|stage| (name, Some(("stage", stage.name())), (ca.stage == stage).into()))
+                        Stage::ALL.map(|stage| {
+                            (
+                                name,
+                                Some(("stage", stage.name())),
+                                (ca.stage == stage).into(),
+                            )
+                        })
                     })
                     .collect(),
             ),
@@ -159,7 +199,9 @@ impl Collector for Metrics {
                 "ca_blockers",
                 "Consumers that hold the CA in its stage.",
                 Gauge,
-                authorities().map(|(name, ca)| (name, None, ca.blockers as i64)).collect(),
+                authorities()
+                    .map(|(name, ca)| (name, None, ca.blockers as i64))
+                    .collect(),
             ),
         ];
         for (metric, help, kind, samples) in families {
@@ -172,7 +214,10 @@ impl Collector for Metrics {
                     .collect();
                 let mut sample = family.encode_family(&labels)?;
                 match kind {
-                    Counter => sample.encode_counter::<Vec<(&str, &str)>, u64, u64>(&value.cast_unsigned(), None)?,
+                    Counter => sample.encode_counter::<Vec<(&str, &str)>, u64, u64>(
+                        &value.cast_unsigned(),
+                        None,
+                    )?,
                     _ => sample.encode_gauge(&value)?,
                 }
             }

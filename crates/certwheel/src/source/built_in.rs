@@ -20,7 +20,9 @@ pub struct BuiltIn {
 
 impl BuiltIn {
     fn offer(&self, found: Option<(Arc<Authority>, Revision)>, now: Timestamp) -> Offer {
-        found.map_or(Offer::NoAuthority, |(authority, _)| Offer::Signer(Box::new(authority.offer(self.bridge, now))))
+        found.map_or(Offer::NoAuthority, |(authority, _)| {
+            Offer::Signer(Box::new(authority.offer(self.bridge, now)))
+        })
     }
 }
 
@@ -31,7 +33,9 @@ impl Source for BuiltIn {
         // A cache may be behind what the record has seen, which must not pass for a restored backup.
         let is_ahead = |seen: &Mark| {
             let known = found.as_ref().map(|(authority, _)| authority.mark());
-            known.is_none_or(|known| (known.founded, known.generation) < (seen.founded, seen.generation))
+            known.is_none_or(|known| {
+                (known.founded, known.generation) < (seen.founded, seen.generation)
+            })
         };
         if record.authority.as_ref().is_some_and(is_ahead) {
             return self.confirm(record, now).await;
@@ -44,12 +48,25 @@ impl Source for BuiltIn {
         Ok(self.offer(self.ledger.authority().await?, now))
     }
 
-    async fn create_authority(&self, key: PrivateKey, policy: Policy, now: Timestamp) -> Result<Written, Problem> {
-        Ok(if self.ledger.found(key, policy, now).await? { Written::Yes } else { Written::Conflict })
+    async fn create_authority(
+        &self,
+        key: PrivateKey,
+        policy: Policy,
+        now: Timestamp,
+    ) -> Result<Written, Problem> {
+        Ok(if self.ledger.found(key, policy, now).await? {
+            Written::Yes
+        } else {
+            Written::Conflict
+        })
     }
 
     async fn sign(&self, csr: &Csr, request: &Request, now: Timestamp) -> Result<Cert, Problem> {
-        let (authority, _) = self.ledger.authority().await?.ok_or_else(authority::missing)?;
+        let (authority, _) = self
+            .ledger
+            .authority()
+            .await?
+            .ok_or_else(authority::missing)?;
         authority.signing_root().signer().sign(csr, request, now)
     }
 }

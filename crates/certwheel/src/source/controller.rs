@@ -54,22 +54,49 @@ struct Known {
 
 impl Link {
     pub fn new(address: Address, folder: &Path) -> Self {
-        Self { address, folder: folder.into(), known: Mutex::default(), record: watch::Sender::new(None) }
+        Self {
+            address,
+            folder: folder.into(),
+            known: Mutex::default(),
+            record: watch::Sender::new(None),
+        }
     }
 
     /// After a failure nothing is known, so that the next pass sees the failure too.
     async fn report(&self, known: &mut Known) -> Result<Offer, Problem> {
         let record = self.record.borrow().clone();
-        let news = record.as_ref().map(encode_record).transpose()?.and_then(|bytes| String::from_utf8(bytes).ok());
+        let news = record
+            .as_ref()
+            .map(encode_record)
+            .transpose()?
+            .and_then(|bytes| String::from_utf8(bytes).ok());
         known.answer = None;
-        let answer = self.call(REPORT, &Question { record: news, ..Question::default() }, TIMEOUT).await?;
+        let answer = self
+            .call(
+                REPORT,
+                &Question {
+                    record: news,
+                    ..Question::default()
+                },
+                TIMEOUT,
+            )
+            .await?;
         known.reported = record;
         Ok(offer(known.answer.insert(answer)))
     }
 
     async fn ask_to_sign(&self, csr: &Csr) -> Result<Answer, Problem> {
         let mut known = self.known.lock().await;
-        let answer = self.call(SIGN, &Question { request: Some(csr.to_pem()), ..Question::default() }, TIMEOUT).await?;
+        let answer = self
+            .call(
+                SIGN,
+                &Question {
+                    request: Some(csr.to_pem()),
+                    ..Question::default()
+                },
+                TIMEOUT,
+            )
+            .await?;
         Ok(known.answer.insert(answer).clone())
     }
 
@@ -81,7 +108,10 @@ impl Link {
         if before.is_none() || known.reported != *records.borrow_and_update() {
             self.report(&mut known).await?;
         }
-        let question = Question { known: digest(&known), ..Question::default() };
+        let question = Question {
+            known: digest(&known),
+            ..Question::default()
+        };
         drop(known);
         if question.known != before {
             wake();
@@ -97,17 +127,32 @@ impl Link {
         Ok(())
     }
 
-    async fn call(&self, route: &str, question: &Question, limit: Duration) -> Result<Answer, Problem> {
+    async fn call(
+        &self,
+        route: &str,
+        question: &Question,
+        limit: Duration,
+    ) -> Result<Answer, Problem> {
         let roots = read_pem(&self.folder.join("ca.crt"), pem::certificates)?;
         let (login, url) = (
             format!("Bearer {}", read_word(&self.folder.join("token"))?),
             format!("https://{}{route}", self.address.host),
         );
-        let (url, body): (Uri, String) =
-            (url.parse().map_err(Problem::internal)?, serde_json::to_string(question).map_err(Problem::internal)?);
+        let (url, body): (Uri, String) = (
+            url.parse().map_err(Problem::internal)?,
+            serde_json::to_string(question).map_err(Problem::internal)?,
+        );
         let send = async |address: Option<&str>| {
-            let client = Client { roots: &roots, address, headers: &[("authorization", &login)], ..Client::default() };
-            client.fetch(&Method::POST, &url, body.clone(), limit).await.map(|(head, body)| (head.status, body))
+            let client = Client {
+                roots: &roots,
+                address,
+                headers: &[("authorization", &login)],
+                ..Client::default()
+            };
+            client
+                .fetch(&Method::POST, &url, body.clone(), limit)
+                .await
+                .map(|(head, body)| (head.status, body))
         };
         // The Service may have been made anew, with another address.
         let outcome = match send(self.address.ip.as_deref()).await {
@@ -116,11 +161,22 @@ impl Link {
         };
         let unreachable = |cause: String| {
             let fix = "check that it is running, and that no NetworkPolicy keeps this pod from it";
-            Problem::new(format!("the controller at {} cannot be reached: {cause}", self.address.host), fix)
+            Problem::new(
+                format!(
+                    "the controller at {} cannot be reached: {cause}",
+                    self.address.host
+                ),
+                fix,
+            )
         };
         match outcome.map_err(|error| unreachable(net::describe(&error)))? {
-            (status, body) if status.is_success() => serde_json::from_slice(&body).map_err(Problem::internal),
-            (status, body) => Err(serde_json::from_slice(&body).unwrap_or_else(|_| unreachable(status.to_string()))),
+            (status, body) if status.is_success() => {
+                serde_json::from_slice(&body).map_err(Problem::internal)
+            }
+            (status, body) => {
+                Err(serde_json::from_slice(&body)
+                    .unwrap_or_else(|_| unreachable(status.to_string())))
+            }
         }
     }
 }
@@ -149,7 +205,11 @@ impl Source for Arc<Link> {
     }
 
     async fn sign(&self, csr: &Csr, _: &Request, _: Timestamp) -> Result<Cert, Problem> {
-        self.ask_to_sign(csr).await?.chain.pop().ok_or_else(|| Problem::internal("the controller sent no certificate"))
+        self.ask_to_sign(csr)
+            .await?
+            .chain
+            .pop()
+            .ok_or_else(|| Problem::internal("the controller sent no certificate"))
     }
 
     fn outside(&self) -> Option<&dyn Outside> {
@@ -157,7 +217,8 @@ impl Source for Arc<Link> {
     }
 
     fn passed(&self, record: &Record) {
-        self.record.send_if_modified(|last| last.replace(record.clone()).as_ref() != Some(record));
+        self.record
+            .send_if_modified(|last| last.replace(record.clone()).as_ref() != Some(record));
     }
 
     fn watch(&self, wake: Wake) -> Option<BoxFuture<'static, ()>> {
@@ -165,12 +226,26 @@ impl Source for Arc<Link> {
         Some(Box::pin(async move {
             let mut failures: u32 = 0;
             // The first pass makes the first call.
-            link.record.subscribe().wait_for(Option::is_some).await.map(drop).ok();
+            link.record
+                .subscribe()
+                .wait_for(Option::is_some)
+                .await
+                .map(drop)
+                .ok();
             loop {
                 sleep(REPORT_AFTER).await;
-                failures = if link.follow(&wake).await.is_ok() { 0 } else { failures.saturating_add(1) };
+                failures = if link.follow(&wake).await.is_ok() {
+                    0
+                } else {
+                    failures.saturating_add(1)
+                };
                 if failures > 0 {
-                    sleep(backoff(failures, &seed, None, Timestamp::now()).min(SECOND * 15).unsigned_abs()).await;
+                    sleep(
+                        backoff(failures, &seed, None, Timestamp::now())
+                            .min(SECOND * 15)
+                            .unsigned_abs(),
+                    )
+                    .await;
                 }
             }
         }))
@@ -180,7 +255,9 @@ impl Source for Arc<Link> {
 #[async_trait]
 impl Outside for Link {
     async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
-        self.ask_to_sign(order.csr).await.map(|Answer { chain, roots, .. }| Reply::Granted { chain, roots })
+        self.ask_to_sign(order.csr)
+            .await
+            .map(|Answer { chain, roots, .. }| Reply::Granted { chain, roots })
     }
 }
 

@@ -52,19 +52,33 @@ impl Settings {
         ];
         let all = [
             Kind::CSR.everywhere().rights(&["create", "get", "delete"]),
-            if self.approve { approving.concat() } else { Vec::new() },
+            if self.approve {
+                approving.concat()
+            } else {
+                Vec::new()
+            },
         ];
-        if self.credential.is_some() { Vec::new() } else { all.concat() }
+        if self.credential.is_some() {
+            Vec::new()
+        } else {
+            all.concat()
+        }
     }
 }
 
 impl SigningRequest {
     pub fn new(settings: Settings, cluster: Arc<Cluster>) -> Self {
-        Self { settings, cluster, sender: Mutex::new(None) }
+        Self {
+            settings,
+            cluster,
+            sender: Mutex::new(None),
+        }
     }
 
     async fn sender(&self, ticket: &str) -> Result<Arc<Cluster>, Problem> {
-        let Some(credential) = &self.settings.credential else { return Ok(self.cluster.clone()) };
+        let Some(credential) = &self.settings.credential else {
+            return Ok(self.cluster.clone());
+        };
         let known = || lock(&self.sender);
         if let Some((_, sender)) = known().clone().filter(|(sent, _)| sent == ticket) {
             return Ok(sender);
@@ -75,32 +89,56 @@ impl SigningRequest {
     }
 
     fn is_gardeners(&self) -> bool {
-        self.settings.credential.as_ref().is_some_and(|credential| credential.is_gardeners)
+        self.settings
+            .credential
+            .as_ref()
+            .is_some_and(|credential| credential.is_gardeners)
     }
 
     async fn roots(&self) -> Result<Vec<Cert>, Problem> {
-        let Some(path) = &self.settings.ca else { return Ok(Vec::new()) };
+        let Some(path) = &self.settings.ca else {
+            return Ok(Vec::new());
+        };
         read_apart(path, |path| read_pem(path, pem::certificates)).await
     }
 
     async fn reply(&self, object: &Object, content: &Value) -> Result<Reply, Problem> {
         let holds = |kind: &str| holding(content, kind);
         if let Some(found) = holds("Denied").or_else(|| holds("Failed")) {
-            let said = first_words(format!("{} {}", text(&found["reason"]), text(&found["message"])).as_bytes());
-            let cause = format!("{object} {}{said}", if found["type"] == "Denied" { "was denied" } else { "failed" });
+            let said = first_words(
+                format!("{} {}", text(&found["reason"]), text(&found["message"])).as_bytes(),
+            );
+            let cause = format!(
+                "{object} {}{said}",
+                if found["type"] == "Denied" {
+                    "was denied"
+                } else {
+                    "failed"
+                }
+            );
             return Ok(Reply::Refused(Problem::new(
                 cause,
-                format!("ask for what the signer {} and its approver accept", self.settings.signer),
+                format!(
+                    "ask for what the signer {} and its approver accept",
+                    self.settings.signer
+                ),
             )));
         }
-        Ok(match (holds("Approved"), bytes(&content["status"]["certificate"])) {
-            (None, _) => Reply::Pending(format!("the approval of {object}")),
-            (_, chain) if chain.is_empty() => Reply::Pending(format!("{} to sign {object}", self.settings.signer)),
-            (_, chain) => match pem::certificates(&chain) {
-                Ok(chain) => Reply::Granted { chain, roots: self.roots().await? },
-                Err(problem) => Reply::Refused(problem.at(object)),
+        Ok(
+            match (holds("Approved"), bytes(&content["status"]["certificate"])) {
+                (None, _) => Reply::Pending(format!("the approval of {object}")),
+                (_, chain) if chain.is_empty() => {
+                    Reply::Pending(format!("{} to sign {object}", self.settings.signer))
+                }
+                (_, chain) => match pem::certificates(&chain) {
+                    Ok(chain) => Reply::Granted {
+                        chain,
+                        roots: self.roots().await?,
+                    },
+                    Err(problem) => Reply::Refused(problem.at(object)),
+                },
             },
-        })
+        )
     }
 }
 
@@ -123,7 +161,9 @@ impl Source for SigningRequest {
 impl Outside for SigningRequest {
     /// A kubeconfig keeps the subject and the names that it has, also after they have expired.
     async fn complete(&self, request: &Request) -> Result<Request, Problem> {
-        let Some(credential) = &self.settings.credential else { return Ok(request.clone()) };
+        let Some(credential) = &self.settings.credential else {
+            return Ok(request.clone());
+        };
         let candidates = credential.candidates(&self.cluster).await?;
         let present = candidates
             .iter()
@@ -131,17 +171,34 @@ impl Outside for SigningRequest {
             .find_map(|(document, _)| document.pair().ok()?);
         let mut request = request.clone();
         if let Some(leaf) = present.as_ref().map(|pair| pair.leaf()) {
-            request.subject = if request.subject.is_empty() { leaf.subject() } else { request.subject };
-            request.names = if request.names.is_empty() { leaf.names() } else { request.names };
+            request.subject = if request.subject.is_empty() {
+                leaf.subject()
+            } else {
+                request.subject
+            };
+            request.names = if request.names.is_empty() {
+                leaf.names()
+            } else {
+                request.names
+            };
         }
-        request.names.retain(|name| !credential.is_gardeners || matches!(name, Name::Dns(_) | Name::Ip(_)));
+        request
+            .names
+            .retain(|name| !credential.is_gardeners || matches!(name, Name::Dns(_) | Name::Ip(_)));
         let nameless = || {
             Problem::new(
-                format!("{} has no certificate with a common name to keep", credential.location),
+                format!(
+                    "{} has no certificate with a common name to keep",
+                    credential.location
+                ),
                 "give a `subject`, such as CN=me,O=team",
             )
         };
-        request.subject.common_name().map(|_| request.clone()).ok_or_else(nameless)
+        request
+            .subject
+            .common_name()
+            .map(|_| request.clone())
+            .ok_or_else(nameless)
     }
 
     fn ticket(&self, csr: &Csr, request: &Request) -> String {
@@ -159,14 +216,25 @@ impl Outside for SigningRequest {
             .chain(words.map(String::into_bytes))
             .map(|item| URL_SAFE_NO_PAD.encode(item) + "|")
             .collect();
-        format!("seed-csr-{}", URL_SAFE_NO_PAD.encode(digest(&SHA512_256, all.as_bytes())))
+        format!(
+            "seed-csr-{}",
+            URL_SAFE_NO_PAD.encode(digest(&SHA512_256, all.as_bytes()))
+        )
     }
 
     fn patience(&self) -> SignedDuration {
         self.settings.timeout
     }
 
-    async fn submit(&self, Order { ticket, csr, request, .. }: Order<'_>) -> Result<Reply, Problem> {
+    async fn submit(
+        &self,
+        Order {
+            ticket,
+            csr,
+            request,
+            ..
+        }: Order<'_>,
+    ) -> Result<Reply, Problem> {
         let (sender, object) = (self.sender(ticket).await?, Kind::CSR.with_id(ticket));
         let mut content = object.blank();
         content["spec"] = json!({
@@ -190,10 +258,16 @@ impl Outside for SigningRequest {
         if self.settings.approve && content["status"]["conditions"].is_null() {
             content["status"] = json!({"conditions": [{"type": "Approved", "status": "True", "reason": "SelfApproved", "message": "by certwheel"}]});
             let hint = |problem: Problem| Problem {
-                fix: format!("grant `update` on {} and `approve` on the signer", Kind::CSR_APPROVAL.resource),
+                fix: format!(
+                    "grant `update` on {} and `approve` on the signer",
+                    Kind::CSR_APPROVAL.resource
+                ),
                 ..problem
             };
-            sender.put_part(&object, "approval", &content).await.map_err(hint)?;
+            sender
+                .put_part(&object, "approval", &content)
+                .await
+                .map_err(hint)?;
         }
         self.reply(&object, &content).await
     }

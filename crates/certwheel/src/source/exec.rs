@@ -23,10 +23,25 @@ pub struct Exec {
 #[async_trait]
 impl Source for Exec {
     async fn observe(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        Ok(self.staging.good(now).await.map_or(Offer::OnRequest, |set| Offer::Supplied { set, renewable: true }))
+        Ok(self
+            .staging
+            .good(now)
+            .await
+            .map_or(Offer::OnRequest, |set| Offer::Supplied {
+                set,
+                renewable: true,
+            }))
     }
 
     async fn ask(&self, occasion: Occasion<'_>) -> Result<(), Problem> {
-        self.staging.fill(&self.program, &self.program.name(), self.timeout, &self.context, occasion.reason).await
+        self.staging
+            .fill(
+                &self.program,
+                &self.program.name(),
+                self.timeout,
+                &self.context,
+                occasion.reason,
+            )
+            .await
     }
 }

@@ -25,12 +25,25 @@ pub struct Before {
 #[async_trait]
 impl Hook for Before {
     async fn before_issuance(&self, occasion: Occasion<'_>) -> Result<(), Problem> {
-        let Some(script) = self.hooks.script(Moment::Before, occasion.is_first).await? else { return Ok(()) };
-        let ran =
-            command::run(self.context.command(&script.program, occasion.reason), &script.name, DEFAULT_TIMEOUT).await;
-        let limit = if occasion.is_first { "" } else { ", or until the last tenth of the certificate's life" };
+        let Some(script) = self.hooks.script(Moment::Before, occasion.is_first).await? else {
+            return Ok(());
+        };
+        let ran = command::run(
+            self.context.command(&script.program, occasion.reason),
+            &script.name,
+            DEFAULT_TIMEOUT,
+        )
+        .await;
+        let limit = if occasion.is_first {
+            ""
+        } else {
+            ", or until the last tenth of the certificate's life"
+        };
         ran.map_err(|problem| {
-            Problem::new(problem.cause, format!("the issuance waits until this hook succeeds{limit}"))
+            Problem::new(
+                problem.cause,
+                format!("the issuance waits until this hook succeeds{limit}"),
+            )
         })
     }
 }
@@ -45,9 +58,17 @@ pub struct Instead {
 
 impl Instead {
     async fn own_offer(&self, record: &Record, now: Timestamp) -> Option<Offer> {
-        let staged = self.staging.good(now).await.map(|set| Offer::Supplied { set, renewable: true });
+        let staged = self.staging.good(now).await.map(|set| Offer::Supplied {
+            set,
+            renewable: true,
+        });
         // A folder that cannot be read fails the issuance, which names the cause.
-        let is_absent = matches!(self.hooks.script(Moment::Instead, record.stored.is_none()).await, Ok(None));
+        let is_absent = matches!(
+            self.hooks
+                .script(Moment::Instead, record.stored.is_none())
+                .await,
+            Ok(None)
+        );
         staged.or((!is_absent).then_some(Offer::OnRequest))
     }
 }
@@ -80,7 +101,12 @@ impl Source for Instead {
         self.source.passed(record);
     }
 
-    async fn create_authority(&self, key: PrivateKey, policy: Policy, now: Timestamp) -> Result<Written, Problem> {
+    async fn create_authority(
+        &self,
+        key: PrivateKey,
+        policy: Policy,
+        now: Timestamp,
+    ) -> Result<Written, Problem> {
         self.source.create_authority(key, policy, now).await
     }
 
@@ -89,9 +115,21 @@ impl Source for Instead {
     }
 
     async fn ask(&self, occasion: Occasion<'_>) -> Result<(), Problem> {
-        match self.hooks.script(Moment::Instead, occasion.is_first).await? {
+        match self
+            .hooks
+            .script(Moment::Instead, occasion.is_first)
+            .await?
+        {
             Some(script) => {
-                self.staging.fill(&script.program, &script.name, DEFAULT_TIMEOUT, &self.context, occasion.reason).await
+                self.staging
+                    .fill(
+                        &script.program,
+                        &script.name,
+                        DEFAULT_TIMEOUT,
+                        &self.context,
+                        occasion.reason,
+                    )
+                    .await
             }
             // What a script supplied has run its course, and the source takes over.
             None if self.staging.good(occasion.now).await.is_some() => self.staging.clear().await,

@@ -21,7 +21,11 @@ pub struct Supplier {
 #[async_trait]
 impl Source for Supplier {
     async fn observe(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        offer(&self.secret, self.cluster.get(&self.secret).await?.as_ref(), now)
+        offer(
+            &self.secret,
+            self.cluster.get(&self.secret).await?.as_ref(),
+            now,
+        )
     }
 }
 
@@ -37,16 +41,25 @@ impl Source for Arc<Cached> {
 }
 
 fn offer(secret: &Object, content: Option<&Value>, now: Timestamp) -> Result<Offer, Problem> {
-    let set = read(content.ok_or_else(|| secret.missing())?, now).map_err(|problem| problem.at(secret))?;
-    Ok(Offer::Supplied { set, renewable: false })
+    let set = read(content.ok_or_else(|| secret.missing())?, now)
+        .map_err(|problem| problem.at(secret))?;
+    Ok(Offer::Supplied {
+        set,
+        renewable: false,
+    })
 }
 
 fn read(content: &Value, now: Timestamp) -> Result<CertSet, Problem> {
     let bytes = |key: &str| secret::value(content, key).unwrap_or_default();
-    let certificates = |key: &str| pem::certificates(&bytes(key)).map_err(|problem| problem.at(key));
-    let (chain, key) =
-        (certificates("tls.crt")?, pem::private_key(&bytes("tls.key")).map_err(|problem| problem.at("tls.key"))?);
+    let certificates =
+        |key: &str| pem::certificates(&bytes(key)).map_err(|problem| problem.at(key));
+    let (chain, key) = (
+        certificates("tls.crt")?,
+        pem::private_key(&bytes("tls.key")).map_err(|problem| problem.at("tls.key"))?,
+    );
     // Some issuers leave the key there, but empty.
-    let bundle = (!bytes("ca.crt").is_empty()).then(|| certificates("ca.crt")).transpose()?;
+    let bundle = (!bytes("ca.crt").is_empty())
+        .then(|| certificates("ca.crt"))
+        .transpose()?;
     CertSet::supplied(Pair::assemble(key, &chain)?, bundle, now)
 }

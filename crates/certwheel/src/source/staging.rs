@@ -32,11 +32,12 @@ impl Staging {
         let home = self.0.clone();
         let (work, _lock) = blocking(&self.0, move || prepare(&home)).await?;
         let mut command = context.command(program, reason);
-        for (variable, path) in context
-            .paths
-            .iter()
-            .flat_map(|paths| [("CERTWHEEL_OLD_CERT", &paths.cert), ("CERTWHEEL_OLD_KEY", &paths.key)])
-        {
+        for (variable, path) in context.paths.iter().flat_map(|paths| {
+            [
+                ("CERTWHEEL_OLD_CERT", &paths.cert),
+                ("CERTWHEEL_OLD_KEY", &paths.key),
+            ]
+        }) {
             command.env(variable, path);
         }
         paths_in(&work).export(&mut command);
@@ -62,7 +63,10 @@ impl Staging {
 
     pub async fn clear(&self) -> Result<(), Problem> {
         let home = self.0.clone();
-        blocking(&self.0, move || fs::remove_dir_all(&home).map_err(|error| problem("remove", &home, &error))).await
+        blocking(&self.0, move || {
+            fs::remove_dir_all(&home).map_err(|error| problem("remove", &home, &error))
+        })
+        .await
     }
 }
 
@@ -76,11 +80,17 @@ fn prepare(home: &Path) -> Result<(PathBuf, fs::File), Problem> {
         fs::remove_dir_all(&work).ok();
         create_folder(&work, 0o700).map(|()| lock)
     };
-    prepare().map_err(|error| problem("create", &work, &error)).map(|lock| (work, lock))
+    prepare()
+        .map_err(|error| problem("create", &work, &error))
+        .map(|lock| (work, lock))
 }
 
 fn paths_in(folder: &Path) -> Paths {
-    Paths { cert: folder.join("tls.crt"), key: folder.join("tls.key"), ca: Some(folder.join("ca.crt")) }
+    Paths {
+        cert: folder.join("tls.crt"),
+        key: folder.join("tls.key"),
+        ca: Some(folder.join("ca.crt")),
+    }
 }
 
 fn read(folder: &Path, now: Timestamp) -> Result<CertSet, Problem> {

@@ -34,7 +34,12 @@ impl Folder {
                     .map(|base| base.join("certwheel"))
             })
             .or_else(|| Some(std::env::home_dir()?.join(".local/state/certwheel")))
-            .ok_or_else(|| Problem::new("there is no home folder to keep the state in", "give one with --state"))
+            .ok_or_else(|| {
+                Problem::new(
+                    "there is no home folder to keep the state in",
+                    "give one with --state",
+                )
+            })
     }
 
     /// Makes the folder if need be, and removes what killed writers left.
@@ -63,10 +68,17 @@ impl Shelf for Folder {
         blocking(&self.0, move || read(&path)).await
     }
 
-    async fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem> {
+    async fn swap(
+        &self,
+        name: &str,
+        expected: Option<&Revision>,
+        bytes: Option<Vec<u8>>,
+    ) -> Result<bool, Problem> {
         let (folder, path, expected) = (self.0.clone(), self.0.join(name), expected.copied());
-        let write =
-            move || swap(&folder, &path, expected, bytes.as_deref()).map_err(|error| problem("write", &path, &error));
+        let write = move || {
+            swap(&folder, &path, expected, bytes.as_deref())
+                .map_err(|error| problem("write", &path, &error))
+        };
         blocking(&self.0, write).await
     }
 
@@ -81,7 +93,11 @@ impl Shelf for Folder {
             names.sort_unstable();
             Ok(names
                 .into_iter()
-                .filter_map(|name| read(&folder.join(&name)).transpose().map(|bytes| (name, bytes)))
+                .filter_map(|name| {
+                    read(&folder.join(&name))
+                        .transpose()
+                        .map(|bytes| (name, bytes))
+                })
                 .collect())
         };
         blocking(&self.0, list).await
@@ -91,33 +107,60 @@ impl Shelf for Folder {
 fn read(path: &Path) -> Result<Option<Vec<u8>>, Problem> {
     match files::read(path, MAX_DOCUMENT) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        other => other.map(Some).map_err(|error| problem("read", path, &error)),
+        other => other
+            .map(Some)
+            .map_err(|error| problem("read", path, &error)),
     }
 }
 
 /// The lock is on the document itself and spans no slow step, so a stopped writer holds up little.
-fn swap(folder: &Path, path: &Path, expected: Option<Revision>, bytes: Option<&[u8]>) -> io::Result<bool> {
+fn swap(
+    folder: &Path,
+    path: &Path,
+    expected: Option<Revision>,
+    bytes: Option<&[u8]>,
+) -> io::Result<bool> {
     let draft = bytes.map(|bytes| write_draft(folder, bytes)).transpose()?;
     let outcome = match (expected, draft) {
         (None, None) => Ok(true),
-        (None, Some(draft)) => draft.persist_noclobber(path).map(|_| true).map_err(|failure| failure.error),
-        (Some(expected), draft) => File::options().read(true).write(true).open(path).and_then(|present| {
-            files::lock(&present)?;
-            let mut content: Vec<u8> = Vec::new();
-            (&present).take(MAX_DOCUMENT as u64 + 1).read_to_end(&mut content)?;
-            if present.metadata()?.ino() != fs::metadata(path)?.ino() || Revision::of(&content) != expected {
-                return Ok(false);
-            }
-            draft.map_or_else(
-                || fs::remove_file(path),
-                |draft| draft.persist(path).map(drop).map_err(|failure| failure.error),
-            )?;
-            Ok(true)
-        }),
+        (None, Some(draft)) => draft
+            .persist_noclobber(path)
+            .map(|_| true)
+            .map_err(|failure| failure.error),
+        (Some(expected), draft) => {
+            File::options()
+                .read(true)
+                .write(true)
+                .open(path)
+                .and_then(|present| {
+                    files::lock(&present)?;
+                    let mut content: Vec<u8> = Vec::new();
+                    (&present)
+                        .take(MAX_DOCUMENT as u64 + 1)
+                        .read_to_end(&mut content)?;
+                    if present.metadata()?.ino() != fs::metadata(path)?.ino()
+                        || Revision::of(&content) != expected
+                    {
+                        return Ok(false);
+                    }
+                    draft.map_or_else(
+                        || fs::remove_file(path),
+                        |draft| {
+                            draft
+                                .persist(path)
+                                .map(drop)
+                                .map_err(|failure| failure.error)
+                        },
+                    )?;
+                    Ok(true)
+                })
+        }
     };
     match outcome {
         Ok(true) => File::open(folder)?.sync_all()?,
-        Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) => return Ok(false),
+        Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::NotFound) => {
+            return Ok(false);
+        }
         other => return other,
     }
     if path.ends_with(CA_DOCUMENT) {
@@ -128,7 +171,10 @@ fn swap(folder: &Path, path: &Path, expected: Option<Revision>, bytes: Option<&[
 
 fn write_draft(folder: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     files::create_folder(folder, 0o700)?;
-    let mut draft = tempfile::Builder::new().prefix(DRAFT_PREFIX).tempfile_in(folder).map_err(files::without_path)?;
+    let mut draft = tempfile::Builder::new()
+        .prefix(DRAFT_PREFIX)
+        .tempfile_in(folder)
+        .map_err(files::without_path)?;
     draft.as_file().try_lock().ok();
     files::set_mode(draft.as_file(), 0o600)?;
     give_to_owner(folder, draft.as_file());
@@ -146,7 +192,11 @@ pub(super) fn give_to_owner(folder: &Path, file: &File) {
 
 /// A draft whose writer died may hold a CA key that has since been destroyed.
 fn sweep(folder: &Path) {
-    for name in files::names_in(folder).unwrap_or_default().iter().filter(|name| name.starts_with(DRAFT_PREFIX)) {
+    for name in files::names_in(folder)
+        .unwrap_or_default()
+        .iter()
+        .filter(|name| name.starts_with(DRAFT_PREFIX))
+    {
         let path = folder.join(name);
         if File::open(&path).is_ok_and(|draft| draft.try_lock().is_ok()) {
             fs::remove_file(path).ok();

@@ -23,8 +23,10 @@ pub struct Presence(Option<File>);
 /// would undo each other. A read-only or full state folder shows as a fault of each certificate.
 pub fn announce(state: &Path, keeper: &str, version: Fingerprint) -> Result<Presence, Problem> {
     let path = lock_path(state, keeper);
-    let differs =
-        || std::fs::read_to_string(&path).is_ok_and(|running| !running.is_empty() && running != version.to_string());
+    let differs = || {
+        std::fs::read_to_string(&path)
+            .is_ok_and(|running| !running.is_empty() && running != version.to_string())
+    };
     // Twice, since another's look at the lock also holds it for a moment.
     if (0..2).all(|_| differs() && is_alive(state, keeper)) {
         return Err(Problem::new(
@@ -32,16 +34,27 @@ pub fn announce(state: &Path, keeper: &str, version: Fingerprint) -> Result<Pres
             "send that one SIGHUP, or stop it first",
         ));
     }
-    let file = File::options().create(true).write(true).truncate(false).open(&path).or_else(|_| File::open(&path)).ok();
-    file.iter().for_each(|file| super::folder::give_to_owner(state, file));
+    let file = File::options()
+        .create(true)
+        .write(true)
+        .truncate(false)
+        .open(&path)
+        .or_else(|_| File::open(&path))
+        .ok();
+    file.iter()
+        .for_each(|file| super::folder::give_to_owner(state, file));
     let presence = Presence(file);
     presence.update(version);
-    Ok(Presence(presence.0.filter(|file| file.lock_shared().is_ok())))
+    Ok(Presence(
+        presence.0.filter(|file| file.lock_shared().is_ok()),
+    ))
 }
 
 impl Presence {
     pub fn update(&self, version: Fingerprint) {
-        self.0.as_ref().map(|file| file.write_all_at(version.to_string().as_bytes(), 0));
+        self.0
+            .as_ref()
+            .map(|file| file.write_all_at(version.to_string().as_bytes(), 0));
     }
 }
 
@@ -50,25 +63,46 @@ pub(super) fn is_alive(state: &Path, keeper: &str) -> bool {
 }
 
 fn lock_path(state: &Path, keeper: &str) -> PathBuf {
-    state.join(format!(".keeper-{}", Fingerprint::of(keeper.as_bytes()).short()))
+    state.join(format!(
+        ".keeper-{}",
+        Fingerprint::of(keeper.as_bytes()).short()
+    ))
 }
 
 /// The records that `mine` replace or that this keeper no longer describes. Refuses a store that
 /// a running keeper writes, since the two would undo each other for ever.
-pub async fn superseded(ledger: &Ledger, keeper: &str, mine: &[(&str, &About)]) -> Result<Vec<String>, Problem> {
+pub async fn superseded(
+    ledger: &Ledger,
+    keeper: &str,
+    mine: &[(&str, &About)],
+) -> Result<Vec<String>, Problem> {
     let ids: std::collections::BTreeSet<&str> = mine.iter().map(|(id, _)| *id).collect();
     let mut found: Vec<String> = Vec::new();
     for consumer in ledger.consumers().await.unwrap_or_default() {
-        let Ok(Record { about, retired, .. }) = &consumer.record else { continue };
+        let Ok(Record { about, retired, .. }) = &consumer.record else {
+            continue;
+        };
         let is_same_keeper = keeper == about.keeper;
         let overlaps = |(id, own): &&(&str, &About)| {
             *id == consumer.id
-                || own.stores.iter().any(|place| about.stores.iter().any(|theirs| theirs.collides_with(place)))
+                || own.stores.iter().any(|place| {
+                    about
+                        .stores
+                        .iter()
+                        .any(|theirs| theirs.collides_with(place))
+                })
         };
-        let rival = if is_same_keeper || *retired { None } else { mine.iter().find(overlaps) };
+        let rival = if is_same_keeper || *retired {
+            None
+        } else {
+            mine.iter().find(overlaps)
+        };
         if let Some((_, own)) = rival.filter(|_| ledger.is_alive(&about.keeper) == Some(true)) {
             return Err(Problem::new(
-                format!("{}: its store is being written by another running certwheel ({})", own.name, about.keeper),
+                format!(
+                    "{}: its store is being written by another running certwheel ({})",
+                    own.name, about.keeper
+                ),
                 "stop that one first, or choose another store",
             ));
         }
@@ -82,7 +116,8 @@ pub async fn superseded(ledger: &Ledger, keeper: &str, mine: &[(&str, &About)]) 
 /// Removes the records of others that nothing keeps, and that no gate would wait for.
 pub async fn sweep(ledger: &Ledger, mine: &[String], now: Timestamp) -> Result<(), Problem> {
     let is_spent = |record: &Record| {
-        (record.retired || now >= record.abandoned_at()) && record.claims.iter().all(|claim| claim.until <= now)
+        (record.retired || now >= record.abandoned_at())
+            && record.claims.iter().all(|claim| claim.until <= now)
     };
     for Consumer { id, record } in ledger.consumers().await? {
         if !mine.contains(&id) && record.as_ref().is_ok_and(is_spent) {
@@ -94,9 +129,13 @@ pub async fn sweep(ledger: &Ledger, mine: &[String], now: Timestamp) -> Result<(
 
 /// Ends a certificate. Its record stays for as long as one of its leaves may be presented.
 pub async fn retire(ledger: &Ledger, id: &str, now: Timestamp) -> Result<(), Problem> {
-    let is_spent = |record: &Record| record.authority.is_none() || record.claims.iter().all(|claim| claim.until <= now);
+    let is_spent = |record: &Record| {
+        record.authority.is_none() || record.claims.iter().all(|claim| claim.until <= now)
+    };
     if !ledger.remove_record(id, is_spent).await? && !ledger.record(id).await?.0.retired {
-        ledger.update_record(id, |record| record.retired = true).await?;
+        ledger
+            .update_record(id, |record| record.retired = true)
+            .await?;
     }
     Ok(())
 }

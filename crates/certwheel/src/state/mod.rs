@@ -35,7 +35,12 @@ pub trait Shelf: Send + Sync {
     fn place(&self, name: &str) -> String;
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem>;
     /// Replaces a document, or removes it, if it is still as `expected`. Durable once it says so.
-    async fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem>;
+    async fn swap(
+        &self,
+        name: &str,
+        expected: Option<&Revision>,
+        bytes: Option<Vec<u8>>,
+    ) -> Result<bool, Problem>;
     /// Every document whose name is `wanted`, read afresh.
     async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem>;
 
@@ -60,7 +65,11 @@ pub trait Shelf: Send + Sync {
     }
 
     /// The consumers that have no document here, listed afresh. `gate` is the CA that asks.
-    async fn each_elsewhere(&self, _gate: Option<&Authority>, _visit: Visit<'_>) -> Result<(), Problem> {
+    async fn each_elsewhere(
+        &self,
+        _gate: Option<&Authority>,
+        _visit: Visit<'_>,
+    ) -> Result<(), Problem> {
         Ok(())
     }
 
@@ -95,7 +104,11 @@ enum Unreadable {
 
 impl Ledger {
     pub fn new(name: &str, shelf: Box<dyn Shelf>) -> Self {
-        Self { name: name.into(), shelf, parsed: Mutex::new(None) }
+        Self {
+            name: name.into(),
+            shelf,
+            parsed: Mutex::new(None),
+        }
     }
 
     pub fn in_folder(path: &std::path::Path) -> Self {
@@ -126,18 +139,27 @@ impl Ledger {
     pub async fn request_renewal(&self, id: &str) -> Result<Record, Problem> {
         let (before, _) = self.record(id).await?;
         if self.shelf.request_renewal(id).await? {
-            return Ok(Record { renewals_asked: before.renewals_asked + 1, ..before });
+            return Ok(Record {
+                renewals_asked: before.renewals_asked + 1,
+                ..before
+            });
         }
-        self.update_record(id, |record| record.renewals_asked += 1).await
+        self.update_record(id, |record| record.renewals_asked += 1)
+            .await
     }
 
     /// A record that does not exist is empty, and a damaged one is empty but for `lost`.
     pub async fn record(&self, id: &str) -> Result<(Record, Option<Revision>), Problem> {
         let name = record_document(id);
-        let Some(bytes) = self.shelf.read(&name).await? else { return Ok((Record::default(), None)) };
+        let Some(bytes) = self.shelf.read(&name).await? else {
+            return Ok((Record::default(), None));
+        };
         let record = match decode(&bytes, record::VERSION) {
             Ok(record) => record,
-            Err(Unreadable::Damaged) => Record { lost: true, ..Record::default() },
+            Err(Unreadable::Damaged) => Record {
+                lost: true,
+                ..Record::default()
+            },
             Err(Unreadable::Newer(problem)) => return Err(problem.at(self.shelf.place(&name))),
         };
         Ok((record, Some(Revision::of(&bytes))))
@@ -152,43 +174,80 @@ impl Ledger {
     ) -> Result<Option<Revision>, Problem> {
         let bytes = encode_record(record)?;
         let revision = Revision::of(&bytes);
-        Ok(self.shelf.swap(&record_document(id), expected, Some(bytes)).await?.then_some(revision))
+        Ok(self
+            .shelf
+            .swap(&record_document(id), expected, Some(bytes))
+            .await?
+            .then_some(revision))
     }
 
-    pub async fn update_record(&self, id: &str, change: impl Fn(&mut Record)) -> Result<Record, Problem> {
+    pub async fn update_record(
+        &self,
+        id: &str,
+        change: impl Fn(&mut Record),
+    ) -> Result<Record, Problem> {
         for _ in 0..MAX_UPDATE_TRIES {
             let (mut record, revision) = self.record(id).await?;
             change(&mut record);
-            if self.swap_record(id, &record, revision.as_ref()).await?.is_some() {
+            if self
+                .swap_record(id, &record, revision.as_ref())
+                .await?
+                .is_some()
+            {
                 return Ok(record);
             }
         }
-        Err(Problem::new("it keeps changing", "try again").at(self.shelf.place(&record_document(id))))
+        Err(Problem::new("it keeps changing", "try again")
+            .at(self.shelf.place(&record_document(id))))
     }
 
-    pub async fn remove_record(&self, id: &str, is_spent: impl Fn(&Record) -> bool) -> Result<bool, Problem> {
+    pub async fn remove_record(
+        &self,
+        id: &str,
+        is_spent: impl Fn(&Record) -> bool,
+    ) -> Result<bool, Problem> {
         let (record, revision) = self.record(id).await?;
-        Ok(is_spent(&record) && self.shelf.swap(&record_document(id), revision.as_ref(), None).await?)
+        Ok(is_spent(&record)
+            && self
+                .shelf
+                .swap(&record_document(id), revision.as_ref(), None)
+                .await?)
     }
 
     pub async fn consumers(&self) -> Result<Vec<Consumer>, Problem> {
         let mut all: Vec<Consumer> = Vec::new();
-        self.each_consumer(None, &mut |consumer| all.push(consumer)).await.map(|()| all)
+        self.each_consumer(None, &mut |consumer| all.push(consumer))
+            .await
+            .map(|()| all)
     }
 
-    pub async fn each_consumer(&self, gate: Option<&Authority>, visit: Visit<'_>) -> Result<(), Problem> {
+    pub async fn each_consumer(
+        &self,
+        gate: Option<&Authority>,
+        visit: Visit<'_>,
+    ) -> Result<(), Problem> {
         for (name, bytes) in self.shelf.list(|name| record_id(name).is_some()).await? {
             let record = bytes.and_then(|bytes| decode_record(&bytes, &self.shelf.place(&name)));
-            visit(Consumer { id: record_id(&name).unwrap_or_default().to_owned(), record });
+            visit(Consumer {
+                id: record_id(&name).unwrap_or_default().to_owned(),
+                record,
+            });
         }
         self.shelf.each_elsewhere(gate, visit).await
     }
 
     /// Makes the CA, unless a rival has. A request for a rotation that is there already is met by it.
-    pub async fn found(&self, key: PrivateKey, policy: Policy, now: Timestamp) -> Result<bool, Problem> {
+    pub async fn found(
+        &self,
+        key: PrivateKey,
+        policy: Policy,
+        now: Timestamp,
+    ) -> Result<bool, Problem> {
         let mut was_there = false;
         let mut note = |consumer: Consumer| {
-            was_there |= consumer.record.is_ok_and(|record| record.authority.is_some());
+            was_there |= consumer
+                .record
+                .is_ok_and(|record| record.authority.is_some());
         };
         self.each_consumer(None, &mut note).await?;
         self.refresh().await?;
@@ -203,13 +262,17 @@ impl Ledger {
     }
 
     pub async fn authority(&self) -> Result<Option<(Arc<Authority>, Revision)>, Problem> {
-        let Some(bytes) = self.shelf.read(CA_DOCUMENT).await? else { return Ok(None) };
+        let Some(bytes) = self.shelf.read(CA_DOCUMENT).await? else {
+            return Ok(None);
+        };
         let revision = Revision::of(&bytes);
         let mut parsed = lock(&self.parsed);
         if parsed.as_ref().is_none_or(|(_, known)| *known != revision) {
             *parsed = Some(match decode_authority(&bytes) {
                 Ok(authority) => (Arc::new(authority), revision),
-                Err(Unreadable::Newer(problem)) => return Err(problem.at(self.shelf.place(CA_DOCUMENT))),
+                Err(Unreadable::Newer(problem)) => {
+                    return Err(problem.at(self.shelf.place(CA_DOCUMENT)));
+                }
                 Err(Unreadable::Damaged) => {
                     return Err(Problem::new(
                         format!("the CA in {} is damaged", self.shelf.place(CA_DOCUMENT)),
@@ -221,14 +284,27 @@ impl Ledger {
         Ok(parsed.clone())
     }
 
-    pub async fn swap_authority(&self, authority: &Authority, expected: Option<&Revision>) -> Result<bool, Problem> {
-        self.shelf.swap(CA_DOCUMENT, expected, Some(encode(authority, authority::VERSION)?)).await
+    pub async fn swap_authority(
+        &self,
+        authority: &Authority,
+        expected: Option<&Revision>,
+    ) -> Result<bool, Problem> {
+        self.shelf
+            .swap(
+                CA_DOCUMENT,
+                expected,
+                Some(encode(authority, authority::VERSION)?),
+            )
+            .await
     }
 
     /// Moves a damaged CA out of the way, keeping its bytes. Returns where they are.
     pub async fn set_damaged_authority_aside(&self) -> Result<Option<String>, Problem> {
-        let is_damaged = |bytes: &Vec<u8>| matches!(decode_authority(bytes), Err(Unreadable::Damaged));
-        let Some(bytes) = self.shelf.read(CA_DOCUMENT).await?.filter(is_damaged) else { return Ok(None) };
+        let is_damaged =
+            |bytes: &Vec<u8>| matches!(decode_authority(bytes), Err(Unreadable::Damaged));
+        let Some(bytes) = self.shelf.read(CA_DOCUMENT).await?.filter(is_damaged) else {
+            return Ok(None);
+        };
         let revision = Revision::of(&bytes);
         let aside = format!("ca.damaged-{}", revision.short());
         self.shelf.swap(&aside, None, Some(bytes)).await?;
@@ -274,7 +350,10 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, Unreadable
         .ok()
         .filter(|text| text.starts_with("{\""))
         .map_or_else(|| certwheel_core::text::decode(bytes).into(), Cow::from);
-    match serde_json::from_str::<Header>(&text).map_err(|_| Unreadable::Damaged)?.version {
+    match serde_json::from_str::<Header>(&text)
+        .map_err(|_| Unreadable::Damaged)?
+        .version
+    {
         version if version > known => Err(Unreadable::Newer(Problem::new(
             format!("it has format version {version}, and this certwheel knows only up to {known}"),
             "upgrade certwheel",
@@ -284,6 +363,10 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, Unreadable
 }
 
 fn decode_authority(bytes: &[u8]) -> Result<Authority, Unreadable> {
-    decode(bytes, authority::VERSION)
-        .and_then(|authority: Authority| authority.is_whole().then_some(authority).ok_or(Unreadable::Damaged))
+    decode(bytes, authority::VERSION).and_then(|authority: Authority| {
+        authority
+            .is_whole()
+            .then_some(authority)
+            .ok_or(Unreadable::Damaged)
+    })
 }

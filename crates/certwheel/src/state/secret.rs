@@ -25,13 +25,21 @@ pub struct InSecret {
 
 impl InSecret {
     pub fn new(cluster: Arc<Cluster>, secret: Object, metadata: Metadata) -> Self {
-        Self { cluster, secret, metadata, writing: Mutex::new(()) }
+        Self {
+            cluster,
+            secret,
+            metadata,
+            writing: Mutex::new(()),
+        }
     }
 
     async fn load(&self) -> Result<Value, Problem> {
         match self.cluster.get(&self.secret).await? {
             Some(found) if found["type"] != "Opaque" => Err(Problem::new(
-                format!("{} holds something else than certwheel's state", self.secret),
+                format!(
+                    "{} holds something else than certwheel's state",
+                    self.secret
+                ),
                 "name a Secret that does not exist yet; certwheel creates it",
             )),
             found => Ok(found.unwrap_or_else(|| self.secret.blank())),
@@ -49,11 +57,20 @@ impl Shelf for InSecret {
         Ok(secret::value(&self.load().await?, name))
     }
 
-    async fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem> {
+    async fn swap(
+        &self,
+        name: &str,
+        expected: Option<&Revision>,
+        bytes: Option<Vec<u8>>,
+    ) -> Result<bool, Problem> {
         let _turn = self.writing.lock().await;
         for _ in 0..MAX_TRIES {
             let mut content = self.load().await?;
-            if secret::value(&content, name).map(|bytes| Revision::of(&bytes)).as_ref() != expected {
+            if secret::value(&content, name)
+                .map(|bytes| Revision::of(&bytes))
+                .as_ref()
+                != expected
+            {
                 break;
             }
             secret::set_value(&mut content, name, bytes.as_deref());
@@ -69,8 +86,19 @@ impl Shelf for InSecret {
 
     async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
         let content = self.load().await?;
-        let names = content["data"].as_object().into_iter().flat_map(|data| data.keys()).filter(|name| wanted(name));
-        Ok(names.map(|name| (name.clone(), Ok(secret::value(&content, name).unwrap_or_default()))).collect())
+        let names = content["data"]
+            .as_object()
+            .into_iter()
+            .flat_map(|data| data.keys())
+            .filter(|name| wanted(name));
+        Ok(names
+            .map(|name| {
+                (
+                    name.clone(),
+                    Ok(secret::value(&content, name).unwrap_or_default()),
+                )
+            })
+            .collect())
     }
 
     async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {

@@ -78,7 +78,14 @@ pub(super) type Rendered = BTreeMap<String, Vec<u8>>;
 impl Contents {
     /// Each file that may be written, and whether it holds the key.
     pub fn files(&self) -> impl Iterator<Item = (&str, bool)> {
-        let FileNames { cert, key, ca, combined, keystore, truststore } = &self.names;
+        let FileNames {
+            cert,
+            key,
+            ca,
+            combined,
+            keystore,
+            truststore,
+        } = &self.names;
         let p12 = self.pkcs12.is_some();
         [
             (cert, false, true),
@@ -99,7 +106,8 @@ impl Contents {
                 let (place, name) = (path.clone(), shown(&path));
                 (
                     files::blocking(&place, move || {
-                        files::read(&path, MAX_PASSWORD).map_err(|error| problem("read", &path, &error))
+                        files::read(&path, MAX_PASSWORD)
+                            .map_err(|error| problem("read", &path, &error))
                     })
                     .await?,
                     name,
@@ -107,7 +115,10 @@ impl Contents {
             }
             Some(Password::Secret(object, key)) => {
                 let content = cluster.require(&object).await?;
-                (secret::value(&content, &key).unwrap_or_default(), format!("key {key} of {object}"))
+                (
+                    secret::value(&content, &key).unwrap_or_default(),
+                    format!("key {key} of {object}"),
+                )
             }
         };
         let text = certwheel_core::text::decode(&bytes);
@@ -134,28 +145,56 @@ impl Contents {
         mark: Option<&Mark>,
         password: &str,
     ) -> Result<(Rendered, Stamp), Problem> {
-        let (names, chain, key, has_roots) =
-            (&self.names, pem::bundle(set.pair.chain()), set.pair.key().to_pem(), !set.bundle.is_empty());
+        let (names, chain, key, has_roots) = (
+            &self.names,
+            pem::bundle(set.pair.chain()),
+            set.pair.key().to_pem(),
+            !set.bundle.is_empty(),
+        );
         let p12 = |store: p12_keystore::Result<KeyStore>| {
-            store.and_then(|store| store.writer(password).write()).map_err(|error| {
-                Problem::new(format!("PKCS#12 cannot hold this certificate: {error}"), "leave the format out")
-            })
+            store
+                .and_then(|store| store.writer(password).write())
+                .map_err(|error| {
+                    Problem::new(
+                        format!("PKCS#12 cannot hold this certificate: {error}"),
+                        "leave the format out",
+                    )
+                })
         };
         let rendered: Rendered = [
-            (&names.combined, self.combined.then(|| format!("{chain}{key}").into_bytes())),
+            (
+                &names.combined,
+                self.combined.then(|| format!("{chain}{key}").into_bytes()),
+            ),
             (&names.cert, Some(chain.into_bytes())),
             (&names.key, Some(key.into_bytes())),
-            (&names.ca, has_roots.then(|| pem::bundle(&set.bundle).into_bytes())),
-            (&names.keystore, self.pkcs12.as_ref().map(|_| p12(keystore(&set.pair))).transpose()?),
+            (
+                &names.ca,
+                has_roots.then(|| pem::bundle(&set.bundle).into_bytes()),
+            ),
+            (
+                &names.keystore,
+                self.pkcs12
+                    .as_ref()
+                    .map(|_| p12(keystore(&set.pair)))
+                    .transpose()?,
+            ),
             (
                 &names.truststore,
-                self.pkcs12.as_ref().filter(|_| has_roots).map(|_| p12(truststore(&set.bundle))).transpose()?,
+                self.pkcs12
+                    .as_ref()
+                    .filter(|_| has_roots)
+                    .map(|_| p12(truststore(&set.bundle)))
+                    .transpose()?,
             ),
         ]
         .into_iter()
         .filter_map(|(name, bytes)| Some((name.to_string(), bytes?)))
         .collect();
-        let files = rendered.iter().map(|(name, bytes)| (name.clone(), Fingerprint::of(bytes))).collect();
+        let files = rendered
+            .iter()
+            .map(|(name, bytes)| (name.clone(), Fingerprint::of(bytes)))
+            .collect();
         Ok((
             rendered,
             Stamp {
@@ -163,7 +202,9 @@ impl Contents {
                 mark: mark.cloned(),
                 files,
                 rendering: self.rendering(set.pair.key(), password),
-                leaf: set.root().map(|root| (root.fingerprint(), set.window().not_after)),
+                leaf: set
+                    .root()
+                    .map(|root| (root.fingerprint(), set.window().not_after)),
             },
         ))
     }
@@ -180,18 +221,31 @@ impl Contents {
         let pair = parse_pair();
         let is_as_written = |name: &str| {
             stamp.is_none_or(|stamp| {
-                stamp.files.get(name).copied() == found.get(name).map(|bytes| Fingerprint::of(bytes))
+                stamp.files.get(name).copied()
+                    == found.get(name).map(|bytes| Fingerprint::of(bytes))
             })
         };
-        let bundle = match found.get(&*self.names.ca).filter(|_| is_as_written(&self.names.ca)) {
+        let bundle = match found
+            .get(&*self.names.ca)
+            .filter(|_| is_as_written(&self.names.ca))
+        {
             Some(bytes) => pem::certificates(bytes).ok(),
-            None => stamp.filter(|stamp| !stamp.files.contains_key(&*self.names.ca)).map(|_| Vec::new()),
+            None => stamp
+                .filter(|stamp| !stamp.files.contains_key(&*self.names.ca))
+                .map(|_| Vec::new()),
         };
         let damage = match (stamp, self.files().find(|(name, _)| !is_as_written(name))) {
-            (None, _) => (!found.is_empty()).then(|| "the files there were not written by certwheel".into()),
-            (_, Some((name, _))) => {
-                Some(format!("{name} {}", if found.contains_key(name) { "was changed" } else { "is missing" }))
+            (None, _) => {
+                (!found.is_empty()).then(|| "the files there were not written by certwheel".into())
             }
+            (_, Some((name, _))) => Some(format!(
+                "{name} {}",
+                if found.contains_key(name) {
+                    "was changed"
+                } else {
+                    "is missing"
+                }
+            )),
             (Some(stamp), None) => pair
                 .as_ref()
                 .filter(|pair| stamp.rendering != self.rendering(pair.key(), password))
@@ -210,7 +264,9 @@ impl Contents {
     /// The key is part of it, so that the stamp gives no way to test guesses at the password.
     fn rendering(&self, key: &PrivateKey, password: &str) -> Fingerprint {
         Fingerprint::of_parts(
-            [key.pkcs8(), password.as_bytes()].into_iter().chain(self.files().map(|(name, _)| name.as_bytes())),
+            [key.pkcs8(), password.as_bytes()]
+                .into_iter()
+                .chain(self.files().map(|(name, _)| name.as_bytes())),
         )
     }
 }
@@ -219,8 +275,14 @@ impl Stamp {
     /// `None` if it is damaged. A newer certwheel's stamp must not be written over.
     pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Problem> {
         let value: serde_json::Value = serde_json::from_slice(bytes).unwrap_or_default();
-        if value["version"].as_u64().is_some_and(|version| version > STAMP_VERSION.into()) {
-            return Err(Problem::new("a newer certwheel wrote it", "upgrade certwheel"));
+        if value["version"]
+            .as_u64()
+            .is_some_and(|version| version > STAMP_VERSION.into())
+        {
+            return Err(Problem::new(
+                "a newer certwheel wrote it",
+                "upgrade certwheel",
+            ));
         }
         Ok(serde_json::from_value(value).ok())
     }
@@ -235,13 +297,20 @@ impl Stamp {
 }
 
 fn keystore(pair: &Pair) -> p12_keystore::Result<KeyStore> {
-    let chain: Vec<Certificate> =
-        pair.chain().iter().map(|cert| Certificate::from_der(cert.der())).collect::<Result<_, _>>()?;
+    let chain: Vec<Certificate> = pair
+        .chain()
+        .iter()
+        .map(|cert| Certificate::from_der(cert.der()))
+        .collect::<Result<_, _>>()?;
     let key = p12_keystore::PrivateKey::from_der(pair.key().pkcs8())?;
     let mut store = KeyStore::new();
     store.add_entry(
         "certificate",
-        KeyStoreEntry::PrivateKeyChain(PrivateKeyChain::new(&pair.leaf().fingerprint().as_ref()[..20], key, chain)),
+        KeyStoreEntry::PrivateKeyChain(PrivateKeyChain::new(
+            &pair.leaf().fingerprint().as_ref()[..20],
+            key,
+            chain,
+        )),
     );
     Ok(store)
 }

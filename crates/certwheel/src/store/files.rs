@@ -45,10 +45,18 @@ impl Store for InFolder {
         blocking(&self.0.path, move || folder.look(&password)).await
     }
 
-    async fn publish(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem> {
+    async fn publish(
+        &self,
+        set: &CertSet,
+        mark: Option<&Mark>,
+        revision: &str,
+    ) -> Result<Written, Problem> {
         let (folder, password) = (self.0.clone(), self.0.contents.password(&self.1).await?);
         let (set, mark, revision) = (set.clone(), mark.cloned(), revision.to_owned());
-        blocking(&self.0.path, move || folder.write(&set, mark.as_ref(), &revision, &password)).await
+        blocking(&self.0.path, move || {
+            folder.write(&set, mark.as_ref(), &revision, &password)
+        })
+        .await
     }
 }
 
@@ -78,7 +86,10 @@ impl Folder {
                 now => revision = now,
             }
         }
-        Ok(Held { revision: "unsettled".into(), ..self.read(password)? })
+        Ok(Held {
+            revision: "unsettled".into(),
+            ..self.read(password)?
+        })
     }
 
     fn revision(&self) -> String {
@@ -96,26 +107,53 @@ impl Folder {
         let stamp = Stamp::parse(&read(self.path.join(DATA).join(STAMP)).unwrap_or_default())
             .map_err(|problem| problem.at(shown(&self.path)))?;
         let held = self.contents.judge(&found, stamp.as_ref(), password);
-        let files = self.contents.files().filter(|(name, _)| found.contains_key(*name));
-        let damage =
-            held.damage.or_else(|| files.into_iter().find_map(|(name, has_key)| self.misplacement(name, has_key)));
-        let damage = damage.or_else(|| self.mode_to_enter().map(|_| "the folder cannot be entered".into()));
-        let rendering = held
-            .rendering
-            .map(|rendering| Fingerprint::of_parts([rendering.as_ref(), self.path.as_os_str().as_encoded_bytes()]));
-        let request = self.renewal_request.clone().and_then(read).filter(|value| !value.is_empty());
-        Ok(Held { damage, rendering, renewal_request: request.map(|value| Fingerprint::of(&value)), ..held })
+        let files = self
+            .contents
+            .files()
+            .filter(|(name, _)| found.contains_key(*name));
+        let damage = held.damage.or_else(|| {
+            files
+                .into_iter()
+                .find_map(|(name, has_key)| self.misplacement(name, has_key))
+        });
+        let damage = damage.or_else(|| {
+            self.mode_to_enter()
+                .map(|_| "the folder cannot be entered".into())
+        });
+        let rendering = held.rendering.map(|rendering| {
+            Fingerprint::of_parts([rendering.as_ref(), self.path.as_os_str().as_encoded_bytes()])
+        });
+        let request = self
+            .renewal_request
+            .clone()
+            .and_then(read)
+            .filter(|value| !value.is_empty());
+        Ok(Held {
+            damage,
+            rendering,
+            renewal_request: request.map(|value| Fingerprint::of(&value)),
+            ..held
+        })
     }
 
     fn misplacement(&self, name: &str, has_key: bool) -> Option<String> {
-        let (metadata, wanted) = (self.path.join(name).metadata().ok()?, if has_key { self.mode } else { PUBLIC });
+        let (metadata, wanted) = (
+            self.path.join(name).metadata().ok()?,
+            if has_key { self.mode } else { PUBLIC },
+        );
         let generation = self.path.join(DATA).metadata().ok();
         if !layout::is_linked(&self.path, name) || layout::generation(&self.path).is_none() {
             Some(format!("{name} was replaced"))
         } else if metadata.mode() & 0o7777 != wanted {
-            Some(format!("{name} has mode {:04o}, not {wanted:04o}", metadata.mode() & 0o7777))
+            Some(format!(
+                "{name} has mode {:04o}, not {wanted:04o}",
+                metadata.mode() & 0o7777
+            ))
         } else if self.owner.user.is_some_and(|user| user != metadata.uid())
-            || self.owner.group.is_some_and(|group| group != metadata.gid())
+            || self
+                .owner
+                .group
+                .is_some_and(|group| group != metadata.gid())
         {
             Some(format!("{name} has another owner"))
         } else {
@@ -132,25 +170,48 @@ impl Folder {
         let us = rustix::process::geteuid();
         let is_ours = || {
             files::names_in(&self.path).is_ok_and(|names| {
-                names.iter().all(|name| name.starts_with("..") || layout::is_linked(&self.path, name))
+                names
+                    .iter()
+                    .all(|name| name.starts_with("..") || layout::is_linked(&self.path, name))
             })
         };
-        let is_closed_to_owner = self.owner.user.is_some_and(|user| user != folder.uid()) && folder.mode() & 0o011 == 0;
-        let mode = folder.mode() | 0o700 | if is_closed_to_owner && is_ours() { 0o011 } else { 0 };
+        let is_closed_to_owner =
+            self.owner.user.is_some_and(|user| user != folder.uid()) && folder.mode() & 0o011 == 0;
+        let mode = folder.mode()
+            | 0o700
+            | if is_closed_to_owner && is_ours() {
+                0o011
+            } else {
+                0
+            };
         (mode != folder.mode() && (us.is_root() || us.as_raw() == folder.uid())).then_some(mode)
     }
 
-    fn write(&self, set: &CertSet, mark: Option<&Mark>, revision: &str, password: &str) -> Result<Written, Problem> {
+    fn write(
+        &self,
+        set: &CertSet,
+        mark: Option<&Mark>,
+        revision: &str,
+        password: &str,
+    ) -> Result<Written, Problem> {
         let (rendered, stamp) = self.contents.render(set, mark, password)?;
         let stamp = stamp.to_json()?;
         let entry = |(name, has_key)| {
-            Some(Entry { name, bytes: rendered.get(name)?, mode: if has_key { self.mode } else { PUBLIC } })
+            Some(Entry {
+                name,
+                bytes: rendered.get(name)?,
+                mode: if has_key { self.mode } else { PUBLIC },
+            })
         };
         let entries: Vec<Entry<'_>> = self
             .contents
             .files()
             .filter_map(entry)
-            .chain([Entry { name: STAMP, bytes: stamp.as_bytes(), mode: PUBLIC }])
+            .chain([Entry {
+                name: STAMP,
+                bytes: stamp.as_bytes(),
+                mode: PUBLIC,
+            }])
             .collect();
         let write = || {
             let _lock = self.open()?;
@@ -177,11 +238,12 @@ impl Folder {
                 Mode::RUSR | Mode::WUSR,
             )?))
         };
-        let lock: File =
-            open().or_else(|error: io::Error| match fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)) {
+        let lock: File = open().or_else(|error: io::Error| {
+            match fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)) {
                 Ok(()) => open(),
                 Err(_) => Err(error),
-            })?;
+            }
+        })?;
         files::lock(&lock).map(|()| lock)
     }
 }

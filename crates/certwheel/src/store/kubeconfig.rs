@@ -29,7 +29,10 @@ pub struct InKubeconfig(pub Arc<Credential>, pub Arc<Cluster>);
 impl Store for InKubeconfig {
     async fn observe(&self) -> Result<Held, Problem> {
         let Self(credential, cluster) = self;
-        let (document, content) = credential.location.read(cluster, credential.context.as_deref()).await?;
+        let (document, content) = credential
+            .location
+            .read(cluster, credential.context.as_deref())
+            .await?;
         // With another way in, a broken certificate is replaced like a missing one.
         let pair = match document.as_ref().map_or(Ok(None), Document::pair) {
             Err(_) if credential.bootstrap.is_some() => None,
@@ -40,28 +43,49 @@ impl Store for InKubeconfig {
             bundle: Some(Vec::new()),
             revision: revision(document.as_ref(), content.as_ref()),
             renewal_request: content.as_ref().and_then(secret::renewal_request),
-            wants_renewal: content.is_some_and(|content| annotation(&content, GARDENER_OPERATION) == "renew"),
+            wants_renewal: content
+                .is_some_and(|content| annotation(&content, GARDENER_OPERATION) == "renew"),
             is_credential: true,
             ..Held::default()
         })
     }
 
-    async fn publish(&self, set: &CertSet, _: Option<&Mark>, expected: &str) -> Result<Written, Problem> {
+    async fn publish(
+        &self,
+        set: &CertSet,
+        _: Option<&Mark>,
+        expected: &str,
+    ) -> Result<Written, Problem> {
         let Self(credential, cluster) = self;
         let way = self.try_out(&set.pair).await?;
-        let (document, content) = credential.location.read(cluster, credential.context.as_deref()).await?;
+        let (document, content) = credential
+            .location
+            .read(cluster, credential.context.as_deref())
+            .await?;
         if revision(document.as_ref(), content.as_ref()) != expected {
             return Ok(Written::Conflict);
         }
         let before = document.unwrap_or_else(|| {
-            Document::empty(&credential.location, credential.context.as_deref().unwrap_or_default())
+            Document::empty(
+                &credential.location,
+                credential.context.as_deref().unwrap_or_default(),
+            )
         });
-        let text = before.with(&set.pair, &way, if credential.is_gardeners { "gardenlet" } else { "certwheel" })?;
+        let text = before.with(
+            &set.pair,
+            &way,
+            if credential.is_gardeners {
+                "gardenlet"
+            } else {
+                "certwheel"
+            },
+        )?;
         match credential.location.clone() {
             Location::File(path) => {
                 let place = path.clone();
                 blocking(&place, move || {
-                    write(&path, &before.text, &text).map_err(|error| problem("write", &path, &error))
+                    write(&path, &before.text, &text)
+                        .map_err(|error| problem("write", &path, &error))
                 })
                 .await
             }
@@ -99,7 +123,11 @@ impl InKubeconfig {
 }
 
 fn revision(document: Option<&Document>, secret: Option<&Value>) -> String {
-    let digest = || document.map(|document| Fingerprint::of(document.text.as_bytes()).to_string()).unwrap_or_default();
+    let digest = || {
+        document
+            .map(|document| Fingerprint::of(document.text.as_bytes()).to_string())
+            .unwrap_or_default()
+    };
     secret.map_or_else(digest, |secret| version(secret).into())
 }
 
@@ -112,7 +140,9 @@ fn write(path: &Path, before: &str, after: &str) -> io::Result<Written> {
             if lock
                 .metadata()
                 .and_then(|found| found.modified())
-                .is_ok_and(|made| made.elapsed().unwrap_or_else(|ahead| ahead.duration()) > STALE_LOCK)
+                .is_ok_and(|made| {
+                    made.elapsed().unwrap_or_else(|ahead| ahead.duration()) > STALE_LOCK
+                })
             {
                 fs::remove_file(&lock)?;
             }

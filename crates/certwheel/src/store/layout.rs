@@ -38,13 +38,21 @@ pub fn is_linked(folder: &Path, name: &str) -> bool {
 
 /// The name of the present generation, if `..data` is as it should be.
 pub fn generation(folder: &Path) -> Option<String> {
-    fs::read_link(folder.join(DATA)).ok()?.to_str().filter(|name| name.starts_with(GENERATION)).map(str::to_owned)
+    fs::read_link(folder.join(DATA))
+        .ok()?
+        .to_str()
+        .filter(|name| name.starts_with(GENERATION))
+        .map(str::to_owned)
 }
 
 /// Puts `entries` in place. Names that start with a dot get no visible link. With `keep_old` off,
 /// earlier generations go at once, since their keys may be more open than is now asked.
 pub fn swap(folder: &Path, entries: &[Entry<'_>], owner: Owner, keep_old: bool) -> io::Result<()> {
-    let visible: Vec<&str> = entries.iter().map(|entry| entry.name).filter(|name| !name.starts_with('.')).collect();
+    let visible: Vec<&str> = entries
+        .iter()
+        .map(|entry| entry.name)
+        .filter(|name| !name.starts_with('.'))
+        .collect();
     let (previous, next) = (generation(folder), unique_name(GENERATION));
     let placed = write_generation(&folder.join(&next), entries, owner).and_then(|()| {
         set_strangers_aside(folder, &visible)?;
@@ -96,8 +104,11 @@ pub fn swap(folder: &Path, entries: &[Entry<'_>], owner: Owner, keep_old: bool) 
 /// Writes through one handle, so that whoever owns the folder cannot send the files elsewhere.
 fn write_generation(path: &Path, entries: &[Entry<'_>], owner: Owner) -> io::Result<()> {
     rustix::fs::mkdir(path, Mode::RWXU)?;
-    let folder =
-        File::from(rustix::fs::open(path, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?);
+    let folder = File::from(rustix::fs::open(
+        path,
+        OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+    )?);
     set_mode(&folder, 0o755)?;
     let mut written: Vec<File> = Vec::new();
     for entry in entries {
@@ -129,9 +140,19 @@ fn write_generation(path: &Path, entries: &[Entry<'_>], owner: Owner) -> io::Res
 /// Keeps whatever else has taken our names. It becomes a generation first, so that a reader sees
 /// the old files until the swap, and never a mix.
 fn set_strangers_aside(folder: &Path, visible: &[&str]) -> io::Result<()> {
-    let kind = |name: &str| folder.join(name).symlink_metadata().ok().map(|metadata| metadata.file_type());
+    let kind = |name: &str| {
+        folder
+            .join(name)
+            .symlink_metadata()
+            .ok()
+            .map(|metadata| metadata.file_type())
+    };
     let has_foreign_data = kind(DATA).is_some_and(|kind| !kind.is_symlink());
-    if !has_foreign_data && visible.iter().all(|name| kind(name).is_none() || is_linked(folder, name)) {
+    if !has_foreign_data
+        && visible
+            .iter()
+            .all(|name| kind(name).is_none() || is_linked(folder, name))
+    {
         return Ok(());
     }
     let name = unique_name(REPLACED);
@@ -154,7 +175,9 @@ fn set_strangers_aside(folder: &Path, visible: &[&str]) -> io::Result<()> {
 
 fn link(folder: &Path, name: &str, target: &Path) -> io::Result<()> {
     let draft = folder.join(NEXT_LINK);
-    fs::remove_file(&draft).or_else(|_| fs::remove_dir_all(&draft)).ok();
+    fs::remove_file(&draft)
+        .or_else(|_| fs::remove_dir_all(&draft))
+        .ok();
     symlink(target, &draft)?;
     fs::rename(draft, folder.join(name))
 }

@@ -31,34 +31,50 @@ pub struct InSecret(pub Arc<Secret>, pub Arc<Cluster>);
 impl Store for InSecret {
     async fn observe(&self) -> Result<Held, Problem> {
         let Self(settings, cluster) = self;
-        settings.judge(cluster.get(&settings.object).await?.as_ref(), cluster).await
+        settings
+            .judge(cluster.get(&settings.object).await?.as_ref(), cluster)
+            .await
     }
 
-    async fn publish(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem> {
+    async fn publish(
+        &self,
+        set: &CertSet,
+        mark: Option<&Mark>,
+        revision: &str,
+    ) -> Result<Written, Problem> {
         let Self(settings, cluster) = self;
         let found = cluster.get(&settings.object).await?;
         if found.as_ref().map_or("", version) != revision {
             return Ok(Written::Conflict);
         }
-        cluster.write(&settings.object, &settings.fill(found, set, mark, cluster).await?).await
+        cluster
+            .write(
+                &settings.object,
+                &settings.fill(found, set, mark, cluster).await?,
+            )
+            .await
     }
 }
 
 impl Secret {
     pub async fn judge(&self, content: Option<&Value>, cluster: &Cluster) -> Result<Held, Problem> {
         let password = self.contents.password(cluster).await?;
-        let Some(content) = content else { return Ok(Held::default()) };
+        let Some(content) = content else {
+            return Ok(Held::default());
+        };
         let found: Rendered = self
             .contents
             .files()
             .filter_map(|(name, _)| Some((name.to_owned(), secret::value(content, name)?)))
             .collect();
-        let held = self.contents.judge(&found, self.stamp(content)?.as_ref(), &password);
+        let held = self
+            .contents
+            .judge(&found, self.stamp(content)?.as_ref(), &password);
         Ok(Held {
             damage: held.damage.or_else(|| self.metadata.drift(content)),
-            rendering: held
-                .rendering
-                .map(|rendering| Fingerprint::of_parts([rendering.as_ref(), self.object.to_string().as_bytes()])),
+            rendering: held.rendering.map(|rendering| {
+                Fingerprint::of_parts([rendering.as_ref(), self.object.to_string().as_bytes()])
+            }),
             revision: version(content).into(),
             renewal_request: secret::renewal_request(content),
             ..held
@@ -73,13 +89,19 @@ impl Secret {
         mark: Option<&Mark>,
         cluster: &Cluster,
     ) -> Result<Value, Problem> {
-        let (rendered, stamp) = self.contents.render(set, mark, &self.contents.password(cluster).await?)?;
+        let (rendered, stamp) =
+            self.contents
+                .render(set, mark, &self.contents.password(cluster).await?)?;
         let mut content = found.unwrap_or_else(|| self.object.blank());
         if version(&content).is_empty() {
             content["type"] = "kubernetes.io/tls".into();
         }
         let earlier = self.stamp(&content)?;
-        for name in earlier.iter().flat_map(Stamp::names).chain(self.contents.files().map(|(name, _)| name)) {
+        for name in earlier
+            .iter()
+            .flat_map(Stamp::names)
+            .chain(self.contents.files().map(|(name, _)| name))
+        {
             secret::set_value(&mut content, name, rendered.get(name).map(Vec::as_slice));
         }
         self.metadata.apply(&mut content, cluster).await?;
@@ -88,11 +110,14 @@ impl Secret {
     }
 
     fn stamp(&self, content: &Value) -> Result<Option<Stamp>, Problem> {
-        Stamp::parse(annotation(content, STAMP).as_bytes()).map_err(|problem| problem.at(&self.object))
+        Stamp::parse(annotation(content, STAMP).as_bytes())
+            .map_err(|problem| problem.at(&self.object))
     }
 }
 
 /// The root and the end of the leaf that certwheel put in a Secret, from its metadata alone.
 pub fn stamped_leaf(secret: &Value) -> Option<(Fingerprint, Timestamp)> {
-    Stamp::parse(annotation(secret, STAMP).as_bytes()).ok()??.leaf
+    Stamp::parse(annotation(secret, STAMP).as_bytes())
+        .ok()??
+        .leaf
 }

@@ -15,7 +15,12 @@ use crate::cluster::{Cluster, Kind, Object};
 use crate::engine::{Trust, Written};
 use crate::json::{bytes, items, text};
 
-pub const KINDS: [&Kind; 4] = [&Kind::MUTATING, &Kind::VALIDATING, &Kind::API_SERVICE, &Kind::CRD];
+pub const KINDS: [&Kind; 4] = [
+    &Kind::MUTATING,
+    &Kind::VALIDATING,
+    &Kind::API_SERVICE,
+    &Kind::CRD,
+];
 
 pub struct CaBundle {
     pub cluster: Arc<Cluster>,
@@ -30,29 +35,51 @@ pub struct CaBundle {
 impl Trust for CaBundle {
     async fn observe(&self) -> Result<Trusted, Problem> {
         let Some(content) = self.read().await? else {
-            return Ok(Trusted::Absent((!self.is_optional).then(|| self.object.missing())));
+            return Ok(Trusted::Absent(
+                (!self.is_optional).then(|| self.object.missing()),
+            ));
         };
-        let bundles: Vec<Vec<Cert>> = self.bundles(&content).into_iter().map(|(_, roots)| roots).collect();
+        let bundles: Vec<Vec<Cert>> = self
+            .bundles(&content)
+            .into_iter()
+            .map(|(_, roots)| roots)
+            .collect();
         if bundles.is_empty() {
             return Ok(Trusted::Absent((!self.is_optional).then(|| {
-                Problem::new(format!("{} calls no webhook", self.object), "give it one, or take it out of `trust`")
+                Problem::new(
+                    format!("{} calls no webhook", self.object),
+                    "give it one, or take it out of `trust`",
+                )
             })));
         }
         let found = bundles.concat();
-        let in_all: Vec<Cert> =
-            found.iter().filter(|root| bundles.iter().all(|bundle| bundle.contains(root))).cloned().collect();
-        Ok(Trusted::Roots { held: fingerprints(&in_all), found })
+        let in_all: Vec<Cert> = found
+            .iter()
+            .filter(|root| bundles.iter().all(|bundle| bundle.contains(root)))
+            .cloned()
+            .collect();
+        Ok(Trusted::Roots {
+            held: fingerprints(&in_all),
+            found,
+        })
     }
 
     /// Only that field is patched, and only in the entries that need it.
     async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {
-        let Some(content) = self.read().await? else { return Ok(Written::Conflict) };
+        let Some(content) = self.read().await? else {
+            return Ok(Written::Conflict);
+        };
         let mut patch: Vec<Value> = vec![
             json!({"op": "replace", "path": "/metadata/resourceVersion", "value": content["metadata"]["resourceVersion"]}),
         ];
         for (path, before) in self.bundles(&content) {
-            let kept = before.iter().filter(|root| !drop.contains(&root.fingerprint()));
-            let after: Vec<Cert> = kept.chain(add.iter().filter(|root| !before.contains(root))).cloned().collect();
+            let kept = before
+                .iter()
+                .filter(|root| !drop.contains(&root.fingerprint()));
+            let after: Vec<Cert> = kept
+                .chain(add.iter().filter(|root| !before.contains(root)))
+                .cloned()
+                .collect();
             if after != before {
                 patch.push(json!({"op": "add", "path": path, "value": STANDARD.encode(pem::bundle(&after))}));
             }
@@ -64,9 +91,9 @@ impl Trust for CaBundle {
 impl CaBundle {
     async fn read(&self) -> Result<Option<Value>, Problem> {
         let has_opted_in = |content: &Value| {
-            self.opt_in
-                .as_ref()
-                .is_none_or(|(key, value)| text(&content["metadata"]["annotations"][key]).trim() == value)
+            self.opt_in.as_ref().is_none_or(|(key, value)| {
+                text(&content["metadata"]["annotations"][key]).trim() == value
+            })
         };
         Ok(self.cluster.get(&self.object).await?.filter(has_opted_in))
     }
@@ -77,7 +104,10 @@ impl CaBundle {
             let roots = salvage(&bytes(&content.pointer(&parent)?["caBundle"]));
             Some((parent + "/caBundle", roots))
         };
-        client_configs(self.object.kind, content).into_iter().filter_map(bundle).collect()
+        client_configs(self.object.kind, content)
+            .into_iter()
+            .filter_map(bundle)
+            .collect()
     }
 }
 
@@ -86,6 +116,8 @@ pub fn client_configs(kind: &Kind, content: &Value) -> Vec<String> {
     match kind {
         kind if *kind == Kind::API_SERVICE => vec!["/spec".into()],
         kind if *kind == Kind::CRD => vec!["/spec/conversion/webhook/clientConfig".into()],
-        _ => (0..items(&content["webhooks"]).count()).map(|index| format!("/webhooks/{index}/clientConfig")).collect(),
+        _ => (0..items(&content["webhooks"]).count())
+            .map(|index| format!("/webhooks/{index}/clientConfig"))
+            .collect(),
     }
 }

@@ -28,7 +28,9 @@ impl Trust for TrustFile {
             let path = files::resolve(&path);
             let cannot_write = |error: io::Error| problem("write", &path, &error);
             let folder = path.parent().unwrap_or(&path);
-            let lock = files::create_folder(folder, 0o755).and_then(|()| File::open(folder)).map_err(cannot_write)?;
+            let lock = files::create_folder(folder, 0o755)
+                .and_then(|()| File::open(folder))
+                .map_err(cannot_write)?;
             files::lock(&lock).map_err(cannot_write)?;
             files::replace(&path, &read(&path)?.changed(&add, &drop), 0o644)
                 .and_then(|()| lock.sync_all())

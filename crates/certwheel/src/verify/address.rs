@@ -30,34 +30,59 @@ pub fn parse(text: &str) -> Result<Endpoint, Problem> {
     };
     Ok(Endpoint {
         host,
-        port: port.parse().ok().filter(|port| *port != 0).ok_or_else(refuse)?,
+        port: port
+            .parse()
+            .ok()
+            .filter(|port| *port != 0)
+            .ok_or_else(refuse)?,
         server_name: None,
         starttls: None,
     })
 }
 
-pub async fn chains(endpoint: &Endpoint, expected: Option<&Stored>, handshakes: usize) -> Vec<Seen> {
+pub async fn chains(
+    endpoint: &Endpoint,
+    expected: Option<&Stored>,
+    handshakes: usize,
+) -> Vec<Seen> {
     let resolved = tokio::time::timeout(TIMEOUT, net::resolve(&endpoint.host, endpoint.port)).await;
-    let addresses = match resolved.unwrap_or_else(|_| Err(io::Error::other("its name was not resolved in time"))) {
+    let addresses = match resolved
+        .unwrap_or_else(|_| Err(io::Error::other("its name was not resolved in time")))
+    {
         Ok(addresses) => addresses,
         Err(error) => return vec![(endpoint.to_string(), Err(error))],
     };
-    let server_name = endpoint.server_name.clone().or_else(|| server_name(&endpoint.host, expected));
+    let server_name = endpoint
+        .server_name
+        .clone()
+        .or_else(|| server_name(&endpoint.host, expected));
     let look = async |address: &SocketAddr| {
         let target = if address.to_string() == endpoint.to_string() {
             endpoint.to_string()
         } else {
             format!("{endpoint} ({})", address.ip())
         };
-        (target, repeat(*address, server_name.as_deref(), endpoint.starttls, expected, handshakes).await)
+        (
+            target,
+            repeat(
+                *address,
+                server_name.as_deref(),
+                endpoint.starttls,
+                expected,
+                handshakes,
+            )
+            .await,
+        )
     };
     let mut seen = join_all(addresses.iter().map(look)).await;
     // `localhost` also means ::1, where many servers do not listen. Clients pass over it too.
     let is_closed = |chain: &io::Result<Vec<Cert>>| {
         use io::ErrorKind::{AddrNotAvailable, ConnectionRefused, NetworkUnreachable};
         chain.as_ref().is_err_and(|error| {
-            matches!(error.kind(), ConnectionRefused | NetworkUnreachable | AddrNotAvailable)
-                || error.raw_os_error() == Some(rustix::io::Errno::AFNOSUPPORT.raw_os_error())
+            matches!(
+                error.kind(),
+                ConnectionRefused | NetworkUnreachable | AddrNotAvailable
+            ) || error.raw_os_error() == Some(rustix::io::Errno::AFNOSUPPORT.raw_os_error())
         })
     };
     if seen.iter().all(|(_, chain)| is_closed(chain)) {

@@ -30,8 +30,11 @@ pub async fn served_chain(
     starttls: Option<Starttls>,
     key_kind: Option<&str>,
 ) -> io::Result<Vec<Cert>> {
-    let connect =
-        async { TcpStream::connect(address).await.and_then(|stream| stream.set_nodelay(true).map(|()| stream)) };
+    let connect = async {
+        TcpStream::connect(address)
+            .await
+            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
+    };
     chain_over(connect, address.ip(), server_name, starttls, key_kind).await
 }
 
@@ -46,10 +49,21 @@ pub async fn chain_over<S: AsyncRead + AsyncWrite + Unpin>(
     let algorithms = net::provider().signature_verification_algorithms;
     let mut schemes = algorithms.supported_schemes();
     schemes.retain(|scheme| {
-        key_kind.is_none_or(|kind| scheme.as_str().is_some_and(|name| name.to_lowercase().starts_with(family(kind))))
+        key_kind.is_none_or(|kind| {
+            scheme
+                .as_str()
+                .is_some_and(|name| name.to_lowercase().starts_with(family(kind)))
+        })
     });
-    let witness = Arc::new(Witness { algorithms, schemes, chain: OnceLock::new(), is_proven: OnceLock::new() });
-    let name = server_name.and_then(|name| ServerName::try_from(name.to_owned()).ok()).unwrap_or(address.into());
+    let witness = Arc::new(Witness {
+        algorithms,
+        schemes,
+        chain: OnceLock::new(),
+        is_proven: OnceLock::new(),
+    });
+    let name = server_name
+        .and_then(|name| ServerName::try_from(name.to_owned()).ok())
+        .unwrap_or(address.into());
     let connect = async {
         let mut stream = connect.await?;
         if starttls == Some(Starttls::Postgres) {
@@ -64,10 +78,14 @@ pub async fn chain_over<S: AsyncRead + AsyncWrite + Unpin>(
             .shutdown()
             .await
     };
-    let outcome = tokio::time::timeout(TIMEOUT, connect).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+    let outcome = tokio::time::timeout(TIMEOUT, connect)
+        .await
+        .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
     match witness.is_proven.get().and(witness.chain.get()) {
         Some(chain) => Ok(chain.clone()),
-        None => Err(outcome.err().unwrap_or_else(|| io::Error::other("it showed no certificate"))),
+        None => Err(outcome
+            .err()
+            .unwrap_or_else(|| io::Error::other("it showed no certificate"))),
     }
 }
 
@@ -87,10 +105,18 @@ struct Witness {
 impl Witness {
     /// By the bare key, because webpki refuses to parse the version 1 certificates that OpenSSL makes.
     fn leaf_key(&self) -> SubjectPublicKeyInfoDer<'static> {
-        self.chain.get().and_then(|chain| chain.first()).map(Cert::public_key_der).unwrap_or_default().into()
+        self.chain
+            .get()
+            .and_then(|chain| chain.first())
+            .map(Cert::public_key_der)
+            .unwrap_or_default()
+            .into()
     }
 
-    fn note(&self, verdict: Result<HandshakeSignatureValid, Error>) -> Result<HandshakeSignatureValid, Error> {
+    fn note(
+        &self,
+        verdict: Result<HandshakeSignatureValid, Error>,
+    ) -> Result<HandshakeSignatureValid, Error> {
         verdict.inspect(|_| *self.is_proven.get_or_init(|| ()))
     }
 }
@@ -106,7 +132,9 @@ impl ServerCertVerifier for Witness {
     ) -> Result<ServerCertVerified, Error> {
         let leaf = Cert::from_der(leaf).map_err(|_| CertificateError::BadEncoding)?;
         self.chain.get_or_init(|| {
-            std::iter::once(leaf).chain(issuers.iter().filter_map(|der| Cert::from_der(der).ok())).collect()
+            std::iter::once(leaf)
+                .chain(issuers.iter().filter_map(|der| Cert::from_der(der).ok()))
+                .collect()
         });
         Ok(ServerCertVerified::assertion())
     }
@@ -118,16 +146,23 @@ impl ServerCertVerifier for Witness {
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         let key = self.leaf_key();
-        let key = webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+        let key = webpki::RawPublicKeyEntity::try_from(&key)
+            .map_err(|_| CertificateError::BadEncoding)?;
         let mut candidates = self
             .algorithms
             .mapping
             .iter()
             .filter(|(scheme, _)| *scheme == signed.scheme)
             .flat_map(|(_, algorithms)| *algorithms);
-        let is_valid =
-            candidates.any(|algorithm| key.verify_signature(*algorithm, message, signed.signature()).is_ok());
-        self.note(is_valid.then(HandshakeSignatureValid::assertion).ok_or(CertificateError::BadSignature.into()))
+        let is_valid = candidates.any(|algorithm| {
+            key.verify_signature(*algorithm, message, signed.signature())
+                .is_ok()
+        });
+        self.note(
+            is_valid
+                .then(HandshakeSignatureValid::assertion)
+                .ok_or(CertificateError::BadSignature.into()),
+        )
     }
 
     fn verify_tls13_signature(
@@ -136,7 +171,12 @@ impl ServerCertVerifier for Witness {
         _: &CertificateDer<'_>,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.note(verify_tls13_signature_with_raw_key(message, &self.leaf_key(), signed, &self.algorithms))
+        self.note(verify_tls13_signature_with_raw_key(
+            message,
+            &self.leaf_key(),
+            signed,
+            &self.algorithms,
+        ))
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -31,7 +31,11 @@ pub struct Probe {
 
 impl Probe {
     pub fn new(target: Target, cluster: Arc<Cluster>) -> Self {
-        Self { target, cluster, spares_host_network: false }
+        Self {
+            target,
+            cluster,
+            spares_host_network: false,
+        }
     }
 
     /// What each server behind the target presents.
@@ -47,7 +51,10 @@ impl Probe {
 impl Verify for Probe {
     async fn look(&self, expected: &Stored, handshakes: usize) -> Vec<Sighting> {
         let chains = self.chains(Some(expected), handshakes).await;
-        chains.into_iter().map(|(target, chain)| sighting(target, chain)).collect()
+        chains
+            .into_iter()
+            .map(|(target, chain)| sighting(target, chain))
+            .collect()
     }
 }
 
@@ -59,11 +66,17 @@ async fn repeat(
     expected: Option<&Stored>,
     handshakes: usize,
 ) -> io::Result<Vec<Cert>> {
-    let (mut chain, mut key_kind) = (served_chain(address, server_name, starttls, None).await?, None);
-    let Some(expected) = expected else { return Ok(chain) };
+    let (mut chain, mut key_kind) = (
+        served_chain(address, server_name, starttls, None).await?,
+        None,
+    );
+    let Some(expected) = expected else {
+        return Ok(chain);
+    };
     // A server may have one certificate of each family, and shows the one that the client prefers.
     if family(&chain[0].key_kind()) != family(&expected.key_kind)
-        && let Ok(other) = served_chain(address, server_name, starttls, Some(&expected.key_kind)).await
+        && let Ok(other) =
+            served_chain(address, server_name, starttls, Some(&expected.key_kind)).await
     {
         (chain, key_kind) = (other, Some(&*expected.key_kind));
     }
@@ -76,17 +89,28 @@ async fn repeat(
 }
 
 fn sighting(target: String, chain: io::Result<Vec<Cert>>) -> Sighting {
-    let served = chain.map(|chain| Served { leaf: chain[0].fingerprint(), not_after: chain[0].not_after() });
-    Sighting { target, served: served.map_err(|error| net::describe(&error)) }
+    let served = chain.map(|chain| Served {
+        leaf: chain[0].fingerprint(),
+        not_after: chain[0].not_after(),
+    });
+    Sighting {
+        target,
+        served: served.map_err(|error| net::describe(&error)),
+    }
 }
 
 /// A server with several certificates picks one by the name asked for, so ask for one of ours.
 fn server_name(host: &str, expected: Option<&Stored>) -> Option<String> {
     let names = expected.map_or(&[][..], |stored| &stored.names);
-    let dns: Vec<Name> =
-        names.iter().filter_map(|name| name.parse().ok()).filter(|name| matches!(name, Name::Dns(_))).collect();
+    let dns: Vec<Name> = names
+        .iter()
+        .filter_map(|name| name.parse().ok())
+        .filter(|name| matches!(name, Name::Dns(_)))
+        .collect();
     match dns.first() {
-        Some(first) if !dns.iter().any(|name| name.covers(host)) => Some(first.to_string().replace('*', "certwheel")),
+        Some(first) if !dns.iter().any(|name| name.covers(host)) => {
+            Some(first.to_string().replace('*', "certwheel"))
+        }
         _ => Some(host.to_owned()),
     }
 }

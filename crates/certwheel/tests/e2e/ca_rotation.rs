@@ -17,22 +17,38 @@ impl MutualTls {
         for config in ["server.yaml", "client.yaml"] {
             site.edit(config, "bridge: true", &format!("bridge: {bridge}"));
         }
-        let (server, client) = (site.daemon("--config server.yaml"), site.daemon("--config client.yaml"));
+        let (server, client) = (
+            site.daemon("--config server.yaml"),
+            site.daemon("--config client.yaml"),
+        );
         let nginx = site.nginx();
         site.wait_until_well();
-        Self { site, server, client, _nginx: nginx }
+        Self {
+            site,
+            server,
+            client,
+            _nginx: nginx,
+        }
     }
 
     fn client(&self) -> Client {
-        Client::new(&self.site, "client-tls/ca.crt").with_identity(self.site.path("client-tls/tls-combined.pem"))
+        Client::new(&self.site, "client-tls/ca.crt")
+            .with_identity(self.site.path("client-tls/tls-combined.pem"))
     }
 
     fn rotate(&self) {
         let before = self.site.certificates("server-tls/ca.crt");
-        self.site.certwheel("ca rotate --wait --timeout 2m").ok().says("Spreading").says("Reissuing").says("Steady");
+        self.site
+            .certwheel("ca rotate --wait --timeout 2m")
+            .ok()
+            .says("Spreading")
+            .says("Reissuing")
+            .says("Steady");
         wait_for("the old root to go", || {
             let roots = self.site.certificates("server-tls/ca.crt");
-            roots.len() == 1 && roots != before && roots == self.site.certificates("client-tls/ca.crt")
+            roots.len() == 1
+                && roots != before
+                && roots == self.site.certificates("client-tls/ca.crt")
         });
         self.site.wait_until_well();
     }
@@ -58,12 +74,23 @@ fn three_rotations(bridge: bool) {
     let traffic = setup.client().keep_calling();
     for _ in 0..3 {
         setup.rotate();
-        assert_eq!(setup.site.certificates("server-tls/tls.crt").len(), 1 + usize::from(bridge));
+        assert_eq!(
+            setup.site.certificates("server-tls/tls.crt").len(),
+            1 + usize::from(bridge)
+        );
         traffic.wait_to_see(&setup.site.certificates("server-tls/tls.crt")[0]);
         traffic.wait_for_more(100);
     }
     traffic.assert_none_failed(300);
-    assert_eq!(setup.site.read("state/ca.json").matches("BEGIN PRIVATE KEY").count(), 1, "old keys are destroyed");
+    assert_eq!(
+        setup
+            .site
+            .read("state/ca.json")
+            .matches("BEGIN PRIVATE KEY")
+            .count(),
+        1,
+        "old keys are destroyed"
+    );
 }
 
 #[test]
@@ -83,17 +110,33 @@ fn control_a_plain_swap_of_the_ca_fails_nginx_handshakes() {
     setup.server.stop();
     setup.client.stop();
     assert!(traffic.tally().failures.is_empty());
-    setup.site.sh("rm -r state server-tls && certwheel run --config server.yaml --once").ok();
+    setup
+        .site
+        .sh("rm -r state server-tls && certwheel run --config server.yaml --once")
+        .ok();
     traffic.wait_for_more(10);
-    assert!(traffic.tally().failures.iter().any(|failure| failure.contains("UnknownIssuer")));
+    assert!(
+        traffic
+            .tally()
+            .failures
+            .iter()
+            .any(|failure| failure.contains("UnknownIssuer"))
+    );
 }
 
 #[test]
 fn java_openssl_curl_and_python_with_the_first_root_still_reach_nginx_through_the_bridge() {
     let setup = MutualTls::new(true);
     let site = &setup.site;
-    site.write("Client.java", include_str!("../../../../examples/java/Client.java"));
-    site.edit("nginx.conf", "ssl_verify_client on", "ssl_verify_client optional");
+    site.write(
+        "Client.java",
+        include_str!("../../../../examples/java/Client.java"),
+    );
+    site.edit(
+        "nginx.conf",
+        "ssl_verify_client on",
+        "ssl_verify_client optional",
+    );
     site.sh("cp server-tls/ca.crt first.crt && keytool -importcert -noprompt -file first.crt -keystore first.p12 -storepass changeit").ok();
     let url = format!("https://localhost:{}/", site.port);
     let clients = [
@@ -113,8 +156,12 @@ fn java_openssl_curl_and_python_with_the_first_root_still_reach_nginx_through_th
     clients.iter().for_each(|client| drop(site.sh(client).ok()));
 
     // It covers one rotation, and `ca rotate` says so.
-    site.certwheel("ca rotate --wait").ok().says("have worked through the bridge");
-    clients.iter().for_each(|client| assert_ne!(site.sh(client).code, Some(0), "{client}"));
+    site.certwheel("ca rotate --wait")
+        .ok()
+        .says("have worked through the bridge");
+    clients
+        .iter()
+        .for_each(|client| assert_ne!(site.sh(client).code, Some(0), "{client}"));
 }
 
 #[test]
@@ -124,15 +171,26 @@ fn r22_a_stopped_consumer_of_nginx_holds_each_stage_and_releases_it_on_return() 
     setup.client.stop();
     site.certwheel("ca rotate").ok();
     wait_for_blocker(site, "Spreading", "client", "the new root");
-    setup.server.wait_for_log("client: holds the CA in Spreading");
-    site.certwheel("ca status").exits(1).says("client lacks the new root").says("stops mattering at");
-    site.certwheel("ca rotate --wait --timeout 3s").exits(1).says("Joined").says("still Spreading");
+    setup
+        .server
+        .wait_for_log("client: holds the CA in Spreading");
+    site.certwheel("ca status")
+        .exits(1)
+        .says("client lacks the new root")
+        .says("stops mattering at");
+    site.certwheel("ca rotate --wait --timeout 3s")
+        .exits(1)
+        .says("Joined")
+        .says("still Spreading");
 
     // With the server's keeper away, the client's one run cannot take the rotation past Reissuing.
     setup.server.stop();
     site.certwheel("run --config client.yaml --once").ok();
     wait_for_blocker(site, "Reissuing", "server", "a leaf under the new root");
-    let _back = (site.start("certwheel run --config server.yaml"), site.start("certwheel run --config client.yaml"));
+    let _back = (
+        site.start("certwheel run --config server.yaml"),
+        site.start("certwheel run --config client.yaml"),
+    );
     wait_for("the end", || ca_status(site)["stage"] == "Steady");
     traffic.assert_none_failed(100);
 }
@@ -144,8 +202,12 @@ fn nginx_that_is_signalled_but_fails_to_reload_holds_the_stage() {
     site.edit("nginx.conf", "events {}", "events {} broken;");
     site.certwheel("ca rotate").ok();
     wait_for_blocker(site, "Spreading", "server", "not the stored");
-    site.certwheel("ca rotate --wait --timeout 4s").exits(1).says("still Spreading");
-    site.certwheel("drill --ca --timeout 2s").exits(1).says("Spreading: server lacks");
+    site.certwheel("ca rotate --wait --timeout 4s")
+        .exits(1)
+        .says("still Spreading");
+    site.certwheel("drill --ca --timeout 2s")
+        .exits(1)
+        .says("Spreading: server lacks");
     site.edit("nginx.conf", " broken;", "");
     site.certwheel("ca rotate --wait").ok().says("Joined");
     traffic.assert_none_failed(100);
@@ -154,11 +216,25 @@ fn nginx_that_is_signalled_but_fails_to_reload_holds_the_stage() {
 #[test]
 fn r20_five_racing_processes_end_with_one_ca() {
     let site = Site::new();
-    let mut racers: Vec<Running> =
-        (0..10).map(|n| site.start(&format!("certwheel run localhost --out tls{} --once", n.min(5)))).collect();
+    let mut racers: Vec<Running> = (0..10)
+        .map(|n| {
+            site.start(&format!(
+                "certwheel run localhost --out tls{} --once",
+                n.min(5)
+            ))
+        })
+        .collect();
     assert!(racers.iter_mut().all(|racer| racer.wait().success()));
-    assert_eq!(racers.iter().map(|racer| racer.count("made a new CA")).sum::<usize>(), 1);
-    assert!((0..=5).all(|n| site.whole_set(&format!("tls{n}")).bundle == site.whole_set("tls0").bundle));
+    assert_eq!(
+        racers
+            .iter()
+            .map(|racer| racer.count("made a new CA"))
+            .sum::<usize>(),
+        1
+    );
+    assert!(
+        (0..=5).all(|n| site.whole_set(&format!("tls{n}")).bundle == site.whole_set("tls0").bundle)
+    );
 }
 
 #[test]
@@ -171,14 +247,28 @@ fn once_from_cron_moves_a_rotation_as_far_as_the_evidence_allows() {
             "minProof: assumed",
             &format!("store: [{{files: {{dir: {name}}}}}]"),
         ]);
-        site.sh(&format!("mv certwheel.yaml {name}.yaml && certwheel run --config {name}.yaml --once")).ok();
+        site.sh(&format!(
+            "mv certwheel.yaml {name}.yaml && certwheel run --config {name}.yaml --once"
+        ))
+        .ok();
     }
     site.certwheel("ca rotate").ok();
-    for (name, stage, roots) in
-        [("a", "Spreading", 2), ("a", "Spreading", 2), ("b", "Reissuing", 2), ("a", "Steady", 1), ("b", "Steady", 1)]
-    {
-        site.certwheel(&format!("run --config {name}.yaml --once")).ok();
-        assert_eq!((&ca_status(&site)["stage"], site.whole_set(name).bundle.len()), (&stage.into(), roots));
+    for (name, stage, roots) in [
+        ("a", "Spreading", 2),
+        ("a", "Spreading", 2),
+        ("b", "Reissuing", 2),
+        ("a", "Steady", 1),
+        ("b", "Steady", 1),
+    ] {
+        site.certwheel(&format!("run --config {name}.yaml --once"))
+            .ok();
+        assert_eq!(
+            (
+                &ca_status(&site)["stage"],
+                site.whole_set(name).bundle.len()
+            ),
+            (&stage.into(), roots)
+        );
     }
 }
 
@@ -186,12 +276,21 @@ fn once_from_cron_moves_a_rotation_as_far_as_the_evidence_allows() {
 fn force_passes_one_gate_and_says_whom_that_may_break() {
     let site = Site::new();
     site.certwheel("run localhost --once").ok();
-    site.certwheel("ca rotate --force").ok().says("No gate was forced");
-    site.certwheel("ca rotate --force").ok().says("This may break localhost, which lacks the new root");
+    site.certwheel("ca rotate --force")
+        .ok()
+        .says("No gate was forced");
+    site.certwheel("ca rotate --force")
+        .ok()
+        .says("This may break localhost, which lacks the new root");
     assert_eq!(ca_status(&site)["stage"], "Reissuing");
-    site.certwheel("ca rotate --force").ok().says("This may break localhost");
+    site.certwheel("ca rotate --force")
+        .ok()
+        .says("This may break localhost");
     site.certwheel("run localhost --once").ok();
-    assert_eq!(site.whole_set("tls").bundle[0].fingerprint().to_string(), ca_status(&site)["roots"][0]["fingerprint"]);
+    assert_eq!(
+        site.whole_set("tls").bundle[0].fingerprint().to_string(),
+        ca_status(&site)["roots"][0]["fingerprint"]
+    );
 }
 
 #[test]
@@ -207,7 +306,9 @@ fn a_forgotten_consumer_no_longer_holds_spreading_but_its_leaf_is_waited_out() {
     let _daemon = site.daemon("--config certwheel.yaml");
     site.certwheel("ca rotate").ok();
     wait_for_blocker(&site, "Spreading", "gone.test", "the new root");
-    site.certwheel("forget web").exits(1).says("kept by a running certwheel");
+    site.certwheel("forget web")
+        .exits(1)
+        .says("kept by a running certwheel");
     site.certwheel("forget gone.test").ok();
     wait_for_blocker(&site, "Reissuing", "gone.test", "waited out");
 }

@@ -10,7 +10,13 @@ test -s "$CERTWHEEL_KEY" && echo start >>events
 while test -e app; do sleep 0.05; done"#;
 
 fn wait_for_events(site: &Site, events: &str) {
-    wait_for(events, || site.read("events").split_whitespace().collect::<Vec<_>>().join(" ") == events);
+    wait_for(events, || {
+        site.read("events")
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            == events
+    });
 }
 
 #[test]
@@ -45,10 +51,15 @@ fn it_is_signalled_at_a_rotation_and_other_signals_pass_through() {
 #[test]
 fn its_exit_code_passes_through() {
     let site = Site::new();
-    site.certwheel("run localhost -- echo '$HOME'").ok().says("$HOME");
+    site.certwheel("run localhost -- echo '$HOME'")
+        .ok()
+        .says("$HOME");
     site.certwheel("run localhost -- sh -c 'exit 3'").exits(3);
-    site.certwheel("run localhost -- sh -c 'kill -KILL $$'").exits(137);
-    site.certwheel("run localhost -- no-such-program").exits(127).says("was not found");
+    site.certwheel("run localhost -- sh -c 'kill -KILL $$'")
+        .exits(137);
+    site.certwheel("run localhost -- no-such-program")
+        .exits(127)
+        .says("was not found");
 }
 
 #[test]
@@ -62,7 +73,9 @@ fn as_root_and_pid_1_it_reaps_orphans_and_obeys_sigterm() {
         while sleep 0.02; do :; done"#;
     site.write("app", script);
     assert_eq!(
-        site.start("unshare --pid --fork --mount-proc certwheel run localhost -- sh app").wait().code(),
+        site.start("unshare --pid --fork --mount-proc certwheel run localhost -- sh app")
+            .wait()
+            .code(),
         Some(5)
     );
 }
@@ -70,8 +83,10 @@ fn as_root_and_pid_1_it_reaps_orphans_and_obeys_sigterm() {
 #[test]
 fn nginx_as_the_command_rotates_with_no_failed_handshake() {
     let site = Site::from_example("nginx");
-    let mut daemon = site
-        .daemon(&format!("localhost --signal HUP --verify {} -- nginx -p . -c nginx.conf -e stderr", site.address()));
+    let mut daemon = site.daemon(&format!(
+        "localhost --signal HUP --verify {} -- nginx -p . -c nginx.conf -e stderr",
+        site.address()
+    ));
     site.wait_for_status("proof", "verified");
     let traffic = Client::new(&site, "tls/ca.crt").keep_calling();
     site.rotate_under(&traffic, 3);
@@ -83,9 +98,14 @@ fn nginx_as_the_command_rotates_with_no_failed_handshake() {
 fn nginx_behind_a_start_script_is_restarted_and_stopped_with_it() {
     let site = Site::from_example("nginx");
     site.write("start", "nginx -p . -c nginx.conf -e stderr; echo ended");
-    let mut daemon = site.daemon(&format!("localhost --verify {} -- sh start", site.address()));
+    let mut daemon = site.daemon(&format!(
+        "localhost --verify {} -- sh start",
+        site.address()
+    ));
     site.wait_for_status("proof", "verified");
-    site.certwheel("renew --wait --timeout 1m").ok().says("(verified)");
+    site.certwheel("renew --wait --timeout 1m")
+        .ok()
+        .says("(verified)");
     daemon.stop();
     assert!(std::net::TcpStream::connect(site.address()).is_err());
 }

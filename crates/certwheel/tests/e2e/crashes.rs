@@ -15,15 +15,30 @@ const CONFIG: [&str; 5] = [
 
 fn assert_whole(site: &Site) {
     let set = site.whole_set("tls");
-    assert_eq!(site.read("tls/tls-combined.pem"), site.read("tls/tls.crt") + &site.read("tls/tls.key"));
-    assert!(set.pair.root(&site.certificates("clients.crt")).is_some(), "the trust file lacks the root");
+    assert_eq!(
+        site.read("tls/tls-combined.pem"),
+        site.read("tls/tls.crt") + &site.read("tls/tls.key")
+    );
+    assert!(
+        set.pair.root(&site.certificates("clients.crt")).is_some(),
+        "the trust file lacks the root"
+    );
     let ca = site.certwheel("ca status --json").json();
-    assert!(ca["roots"].to_string().contains(&set.root().unwrap().fingerprint().to_string()), "the CA is lost: {ca}");
+    assert!(
+        ca["roots"]
+            .to_string()
+            .contains(&set.root().unwrap().fingerprint().to_string()),
+        "the CA is lost: {ca}"
+    );
 }
 
 #[test]
 fn r7_a_kill_at_any_moment_leaves_a_whole_set_and_the_next_start_finishes_the_job() {
-    let kills: usize = if std::env::var_os("CI").is_some() { 60 } else { 200 };
+    let kills: usize = if std::env::var_os("CI").is_some() {
+        60
+    } else {
+        200
+    };
     let (mut rng, mut interrupted) = (fastrand::Rng::with_seed(7), BTreeSet::new());
     let mut site = Site::new();
     for round in 0..kills {
@@ -66,7 +81,10 @@ fn r7_a_kill_at_any_moment_leaves_a_whole_set_and_the_next_start_finishes_the_jo
         assert_eq!(site.sh("ls -A state | grep -c draft").stdout, "0\n");
     }
     println!("{kills} kills, in: {interrupted:#?}");
-    assert!(interrupted.len() >= 3, "the kills all came at one point: {interrupted:?}");
+    assert!(
+        interrupted.len() >= 3,
+        "the kills all came at one point: {interrupted:?}"
+    );
 }
 
 /// Runs the daemon with small file systems of its own for `tls` and `state`, and `script` beside it.

@@ -25,7 +25,8 @@ fn r25_every_key_type_and_kind_of_name_passes_strict_openssl() {
         )
         .ok();
         let names = "DNS:a.test, DNS:*.xn--bcher-kva.example, IP Address:10.0.0.1, IP Address:0:0:0:0:0:0:0:1, URI:spiffe://a/b, email:ops@a.test";
-        site.sh("openssl x509 -in tls/tls.crt -noout -ext subjectAltName").says(names);
+        site.sh("openssl x509 -in tls/tls.crt -noout -ext subjectAltName")
+            .says(names);
     }
 }
 
@@ -33,7 +34,10 @@ fn r25_every_key_type_and_kind_of_name_passes_strict_openssl() {
 fn r35_a_name_too_long_for_a_common_name_is_issued() {
     let (site, name) = (Site::new(), format!("{0}.{0}.svc.test", "a".repeat(60)));
     site.certwheel(&format!("run {name} --once")).ok();
-    site.sh(&format!("openssl verify -x509_strict -verify_hostname {name} -CAfile tls/ca.crt tls/tls.crt")).ok();
+    site.sh(&format!(
+        "openssl verify -x509_strict -verify_hostname {name} -CAfile tls/ca.crt tls/tls.crt"
+    ))
+    .ok();
     assert!(site.leaf().unwrap().subject().is_empty());
 }
 
@@ -46,8 +50,10 @@ fn subject_usages_and_file_names_are_as_asked() {
         "store: [{files: {dir: tls, fileNames: {cert: site.pem, key: site.key, ca: root.pem}}}]",
     ]);
     site.once().ok();
-    site.sh("openssl x509 -in tls/site.pem -noout -subject -nameopt RFC2253").says("subject=CN=web,O=a,O=b");
-    site.sh("openssl verify -purpose sslserver -CAfile tls/root.pem tls/site.pem").exits(2);
+    site.sh("openssl x509 -in tls/site.pem -noout -subject -nameopt RFC2253")
+        .says("subject=CN=web,O=a,O=b");
+    site.sh("openssl verify -purpose sslserver -CAfile tls/root.pem tls/site.pem")
+        .exits(2);
     assert_eq!(site.sh("ls tls").stdout, "root.pem\nsite.key\nsite.pem\n");
 }
 
@@ -60,12 +66,19 @@ fn r7_a_reader_that_opens_the_folder_once_gets_a_matching_pair_through_1_000_rot
         while !is_done.load(Ordering::Relaxed) {
             let folder = File::open(site.path("tls/..data")).unwrap();
             let read = |name| {
-                read_to_string(File::from(openat(&folder, name, OFlags::RDONLY, Mode::empty()).unwrap())).unwrap()
+                read_to_string(File::from(
+                    openat(&folder, name, OFlags::RDONLY, Mode::empty()).unwrap(),
+                ))
+                .unwrap()
             };
             let certificates = pem::certificates(read("tls.crt").as_bytes()).unwrap();
             // Leaves room for a swap between the two reads.
             std::thread::sleep(std::time::Duration::from_millis(2));
-            Pair::assemble(pem::private_key(read("tls.key").as_bytes()).unwrap(), &certificates).unwrap();
+            Pair::assemble(
+                pem::private_key(read("tls.key").as_bytes()).unwrap(),
+                &certificates,
+            )
+            .unwrap();
             reads += 1;
         }
         reads
@@ -93,15 +106,26 @@ fn r8_as_root_mode_and_owner_hold_under_any_umask() {
         for _ in 0..2 {
             site.sh(&format!("umask {umask}; certwheel renew; certwheel run localhost --out a/tls --owner 1234:5678 --mode 0640 --once")).ok();
             let seen = |name: &str| {
-                fs::metadata(site.path(name)).map(|file| (file.mode() & 0o7777, file.uid(), file.gid())).unwrap()
+                fs::metadata(site.path(name))
+                    .map(|file| (file.mode() & 0o7777, file.uid(), file.gid()))
+                    .unwrap()
             };
-            assert_eq!([seen("a/tls/tls.key"), seen("a/tls/tls.crt")], [(0o640, 1234, 5678), (0o644, 1234, 5678)]);
-            site.sh("setpriv --reuid 4321 --regid 5678 --clear-groups test -r a/tls/tls.key").ok();
-            site.sh("setpriv --reuid 4321 --regid 4321 --clear-groups test -r a/tls/tls.key").exits(1);
+            assert_eq!(
+                [seen("a/tls/tls.key"), seen("a/tls/tls.crt")],
+                [(0o640, 1234, 5678), (0o644, 1234, 5678)]
+            );
+            site.sh("setpriv --reuid 4321 --regid 5678 --clear-groups test -r a/tls/tls.key")
+                .ok();
+            site.sh("setpriv --reuid 4321 --regid 4321 --clear-groups test -r a/tls/tls.key")
+                .exits(1);
         }
         // No copy of the key stays more open than is now asked.
-        site.certwheel("run localhost --out a/tls --owner 1234:5678 --once").ok();
-        assert_eq!(site.sh("find a -name tls.key -type f -perm /077").stdout, "");
+        site.certwheel("run localhost --out a/tls --owner 1234:5678 --once")
+            .ok();
+        assert_eq!(
+            site.sh("find a -name tls.key -type f -perm /077").stdout,
+            ""
+        );
     }
 }
 
@@ -137,8 +161,15 @@ fn whatever_state_the_folder_is_in_the_next_pass_mends_it() {
         site.sh(&format!("cd tls && {damage}")).ok();
         site.certwheel("run localhost --once").ok().says("stored");
         assert_eq!(site.whole_set("tls").bundle, roots, "{damage}");
-        assert_eq!(site.sh("stat -Lc %a tls/tls.key tls/..data").stdout, "600\n755\n", "{damage}");
-        assert!(!site.certwheel("run localhost --once").ok().has("stored"), "{damage}");
+        assert_eq!(
+            site.sh("stat -Lc %a tls/tls.key tls/..data").stdout,
+            "600\n755\n",
+            "{damage}"
+        );
+        assert!(
+            !site.certwheel("run localhost --once").ok().has("stored"),
+            "{damage}"
+        );
     }
 }
 
@@ -160,7 +191,8 @@ fn files_that_were_there_before_are_kept_and_their_root_stays_trusted() {
     site.openssl_leaf("mine", Some("root"));
     site.sh("mkdir tls && cp mine.crt tls/tls.crt && cp mine.key tls/tls.key && cp root.crt tls/ca.crt && echo hi >tls/notes").ok();
     site.certwheel("run localhost --once").ok();
-    site.sh("cmp mine.key tls/..replaced-*/tls.key && grep hi tls/notes").ok();
+    site.sh("cmp mine.key tls/..replaced-*/tls.key && grep hi tls/notes")
+        .ok();
     assert_eq!(site.whole_set("tls").bundle.len(), 2);
 }
 
@@ -171,5 +203,8 @@ fn a_rivals_files_are_set_aside_but_do_not_pile_up() {
         site.sh(&format!("mkdir -p tls; rm -f tls/ca.crt; echo {round} >tls/ca.crt; certwheel run localhost --once"))
             .ok();
     }
-    assert_eq!(site.sh("cat tls/..replaced-*/ca.crt | xargs").stdout, "0 4 5 6 7 8 9 10 11 12\n");
+    assert_eq!(
+        site.sh("cat tls/..replaced-*/ca.crt | xargs").stdout,
+        "0 4 5 6 7 8 9 10 11 12\n"
+    );
 }

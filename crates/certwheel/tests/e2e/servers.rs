@@ -8,7 +8,10 @@ use crate::support::{Client, Site, wait_for};
 #[test]
 fn haproxy_rotates_under_traffic_with_no_failed_handshake() {
     let site = Site::from_example("haproxy");
-    let _running = (site.daemon("--config certwheel.yaml"), site.serve("haproxy -W -f haproxy.cfg -p haproxy.pid"));
+    let _running = (
+        site.daemon("--config certwheel.yaml"),
+        site.serve("haproxy -W -f haproxy.cfg -p haproxy.pid"),
+    );
     site.wait_until_well();
     let traffic = Client::new(&site, "tls/ca.crt").keep_calling();
     site.rotate_under(&traffic, 10);
@@ -18,11 +21,20 @@ fn haproxy_rotates_under_traffic_with_no_failed_handshake() {
 #[test]
 fn postgres_as_root_rotates_under_traffic_with_no_failed_handshake() {
     let site = Site::from_example("postgresql");
-    let programs = site.sh("ls -d /usr/lib/postgresql/*/bin | tail -1").ok().stdout;
-    let as_postgres = format!("setpriv --reuid postgres --regid postgres --clear-groups {}", programs.trim());
+    let programs = site
+        .sh("ls -d /usr/lib/postgresql/*/bin | tail -1")
+        .ok()
+        .stdout;
+    let as_postgres = format!(
+        "setpriv --reuid postgres --regid postgres --clear-groups {}",
+        programs.trim()
+    );
     site.sh(&format!("install -d -o postgres data && {as_postgres}/initdb --no-sync -A trust data && cat tls.conf >>data/postgresql.conf")).ok();
     let _daemon = site.daemon("--config certwheel.yaml");
-    let mut postgres = site.serve(&format!("{as_postgres}/postgres -D data -k '' -h 127.0.0.1 -p {}", site.port));
+    let mut postgres = site.serve(&format!(
+        "{as_postgres}/postgres -D data -k '' -h 127.0.0.1 -p {}",
+        site.port
+    ));
     let client = Client::new(&site, "tls/ca.crt").for_postgres();
     site.wait_until_well();
     wait_for("PostgreSQL to take logins", || client.call().is_ok());
@@ -30,9 +42,20 @@ fn postgres_as_root_rotates_under_traffic_with_no_failed_handshake() {
     let traffic = client.keep_calling();
     site.rotate_under(&traffic, 10);
     traffic.assert_none_failed(100);
-    let login = format!("host=localhost port={} user=postgres sslmode=verify-full sslrootcert=tls/ca.crt", site.port);
-    site.sh(&format!("psql '{login}' -Atc 'select ssl from pg_stat_ssl where pid = pg_backend_pid()'")).ok().says("t");
-    site.certwheel(&format!("inspect {} --starttls postgres --ca tls/ca.crt", site.address())).ok();
+    let login = format!(
+        "host=localhost port={} user=postgres sslmode=verify-full sslrootcert=tls/ca.crt",
+        site.port
+    );
+    site.sh(&format!(
+        "psql '{login}' -Atc 'select ssl from pg_stat_ssl where pid = pg_backend_pid()'"
+    ))
+    .ok()
+    .says("t");
+    site.certwheel(&format!(
+        "inspect {} --starttls postgres --ca tls/ca.crt",
+        site.address()
+    ))
+    .ok();
     assert_ne!(fs::metadata(site.path("tls/tls.key")).unwrap().uid(), 0);
     postgres.stop();
 }
@@ -40,8 +63,9 @@ fn postgres_as_root_rotates_under_traffic_with_no_failed_handshake() {
 #[test]
 fn java_serves_from_the_keystore_and_trusts_by_the_truststore() {
     let site = Site::from_example("java");
-    let store =
-        |kind: &str, file: &str| format!("-Djavax.net.ssl.{kind}=tls/{file} -Djavax.net.ssl.{kind}Password=changeit");
+    let store = |kind: &str, file: &str| {
+        format!("-Djavax.net.ssl.{kind}=tls/{file} -Djavax.net.ssl.{kind}Password=changeit")
+    };
     let mut daemon = site.daemon(&format!(
         "--config certwheel.yaml -- java {} Server.java {}",
         store("keyStore", "keystore.p12"),
@@ -50,8 +74,14 @@ fn java_serves_from_the_keystore_and_trusts_by_the_truststore() {
     site.wait_for_status("proof", "verified");
     site.certwheel("renew --wait").ok().says("(verified)");
     let url = format!("https://localhost:{}/", site.port);
-    site.sh(&format!("java {} Client.java {url}", store("trustStore", "truststore.p12"))).ok();
-    site.sh(&format!("java Client.java {url}")).exits(1).says("PKIX");
+    site.sh(&format!(
+        "java {} Client.java {url}",
+        store("trustStore", "truststore.p12")
+    ))
+    .ok();
+    site.sh(&format!("java Client.java {url}"))
+        .exits(1)
+        .says("PKIX");
     daemon.stop();
 }
 
@@ -59,14 +89,22 @@ fn java_serves_from_the_keystore_and_trusts_by_the_truststore() {
 fn the_systemd_units_commands_work() {
     let site = Site::from_example("systemd");
     site.config(&["names: [localhost]", "store: [{files: {dir: tls}}]"]);
-    let unit = site.read("certwheel.service").replace("/usr/local/bin/", "").replace("/etc/certwheel/", "");
+    let unit = site
+        .read("certwheel.service")
+        .replace("/usr/local/bin/", "")
+        .replace("/etc/certwheel/", "");
     let lines = |key: &'static str| unit.lines().filter_map(move |line| line.strip_prefix(key));
     site.sh(lines("ExecStartPre=-").next().unwrap()).ok();
     site.whole_set("tls");
     let mut service = site.start(lines("ExecStart=").next().unwrap());
     wait_for("the service", || site.status()["running"] == true);
     lines("ExecReload=").for_each(|line| {
-        drop(site.sh(&line.replace("/bin/kill", "kill").replace("$MAINPID", &service.pid().to_string())).ok())
+        drop(
+            site.sh(&line
+                .replace("/bin/kill", "kill")
+                .replace("$MAINPID", &service.pid().to_string()))
+                .ok(),
+        )
     });
     service.wait_for_log("read the config again");
     assert!(service.stop().success());

@@ -15,8 +15,15 @@ fn supplied() -> Site {
     site.openssl_ca("root", None, 90);
     site.openssl_ca("middle", Some("root"), 10);
     site.openssl_leaf("leaf", Some("middle"));
-    site.sh("mkdir in && cat leaf.crt middle.crt >in/cert && cp leaf.key in/key && cp root.crt in/ca").ok();
-    site.config(&["source: {files: {cert: in/cert, key: in/key, ca: in/ca}}", STORE, COUNT_RELOADS]);
+    site.sh(
+        "mkdir in && cat leaf.crt middle.crt >in/cert && cp leaf.key in/key && cp root.crt in/ca",
+    )
+    .ok();
+    site.config(&[
+        "source: {files: {cert: in/cert, key: in/key, ca: in/ca}}",
+        STORE,
+        COUNT_RELOADS,
+    ]);
     site
 }
 
@@ -41,7 +48,11 @@ fn r29_r30_files_as_tools_write_them_give_the_same_result() {
         assert!(!site.once().ok().has("stored"), "{rewrite}");
         site.sh("rm -r tls").ok();
         site.once().ok();
-        assert_eq!((stored(), site.read("reloads").len()), (clean.clone(), 1), "{rewrite}");
+        assert_eq!(
+            (stored(), site.read("reloads").len()),
+            (clean.clone(), 1),
+            "{rewrite}"
+        );
     }
 }
 
@@ -51,7 +62,10 @@ fn r32_an_rsa_key_in_pkcs1_is_stored_as_pkcs8() {
     site.sh("openssl genrsa -traditional -out key 2048 && openssl req -x509 -key key -subj /CN=a -out cert && grep 'BEGIN RSA' key").ok();
     site.config(&["source: {files: {cert: cert, key: key}}", STORE]);
     site.once().ok();
-    assert_eq!(site.read("tls/tls.key"), site.sh("openssl pkey -in key").stdout);
+    assert_eq!(
+        site.read("tls/tls.key"),
+        site.sh("openssl pkey -in key").stdout
+    );
 }
 
 #[test]
@@ -60,19 +74,40 @@ fn r32_r34_bad_files_are_named_and_the_last_good_ones_stay() {
     site.once().ok();
     let good = site.whole_set("tls");
     let key = PrivateKey::generate(KeyType::default()).unwrap();
-    let expired =
-        Authority::found(key.clone(), Policy { lifetime: Some(DAY), settle: None }, Timestamp::now().plus(DAY * -2))
-            .unwrap();
-    site.write("expired.pem", expired.current.certificate.to_pem() + &key.to_pem());
+    let expired = Authority::found(
+        key.clone(),
+        Policy {
+            lifetime: Some(DAY),
+            settle: None,
+        },
+        Timestamp::now().plus(DAY * -2),
+    )
+    .unwrap();
+    site.write(
+        "expired.pem",
+        expired.current.certificate.to_pem() + &key.to_pem(),
+    );
     for (damage, error) in [
         (": >in/cert", "in/cert: it is empty"),
         ("truncate -s -40 in/cert", "in/cert: it is truncated"),
-        ("cp root.key in/key", "in/key: the private key does not match"),
-        ("openssl pkey -in leaf.key -aes256 -passout pass:abcd >in/key", "in/key: the private key is encrypted"),
-        ("openssl ec -in leaf.key -aes256 -passout pass:abcd >in/key", "in/key: the private key is encrypted"),
+        (
+            "cp root.key in/key",
+            "in/key: the private key does not match",
+        ),
+        (
+            "openssl pkey -in leaf.key -aes256 -passout pass:abcd >in/key",
+            "in/key: the private key is encrypted",
+        ),
+        (
+            "openssl ec -in leaf.key -aes256 -passout pass:abcd >in/key",
+            "in/key: the private key is encrypted",
+        ),
         ("cp leaf.crt in/key", "holds no private key"),
         ("cp leaf.crt in/cert", "add the missing intermediate"),
-        ("for f in cert key ca; do cp expired.pem in/$f; done", "expired at"),
+        (
+            "for f in cert key ca; do cp expired.pem in/$f; done",
+            "expired at",
+        ),
         ("truncate -s 9G in/ca", "limit of 1 MiB"),
         ("rm in/key && mkfifo in/key", "not a regular file"),
         ("rm in/ca", "in/ca: it does not exist"),
@@ -80,7 +115,10 @@ fn r32_r34_bad_files_are_named_and_the_last_good_ones_stay() {
         site.sh(&format!("cp -a in good && {damage}")).ok();
         let run = site.once().exits(1).says(error).says("Fix: ");
         assert!(!run.has(site.read("leaf.key").lines().nth(1).unwrap()));
-        assert_eq!((site.whole_set("tls"), site.read("reloads").len()), (good.clone(), 1));
+        assert_eq!(
+            (site.whole_set("tls"), site.read("reloads").len()),
+            (good.clone(), 1)
+        );
         site.sh("rm -r in && mv good in").ok();
     }
     site.once().ok();
@@ -89,11 +127,13 @@ fn r32_r34_bad_files_are_named_and_the_last_good_ones_stay() {
 #[test]
 fn r10_r34_swaps_removals_and_halves_are_followed() {
     let site = supplied();
-    site.sh("mkdir in/..0 && mv in/* in/..0 && ln -s ..0 in/..data && cd in && ln -s ..data/* .").ok();
+    site.sh("mkdir in/..0 && mv in/* in/..0 && ln -s ..0 in/..data && cd in && ln -s ..data/* .")
+        .ok();
     let _daemon = site.daemon("--config certwheel.yaml");
     let delivered = |count: usize| {
         wait_for("the reload", || {
-            site.read("reloads").len() == count && site.leaf().as_slice() == site.certificates("leaf.crt")
+            site.read("reloads").len() == count
+                && site.leaf().as_slice() == site.certificates("leaf.crt")
         })
     };
     for round in 1..=5 {
@@ -106,11 +146,15 @@ fn r10_r34_swaps_removals_and_halves_are_followed() {
     let last = site.whole_set("tls");
     site.sh("rm -r in").ok();
     site.wait_for_fault("does not exist");
-    site.sh("mkdir in && cp leaf.key in/key && cp root.crt in/ca").ok();
+    site.sh("mkdir in && cp leaf.key in/key && cp root.crt in/ca")
+        .ok();
     site.openssl_leaf("leaf", Some("middle"));
     site.sh("cat leaf.crt middle.crt >in/cert").ok();
     site.wait_for_fault("does not match");
-    assert_eq!((site.whole_set("tls"), site.read("reloads").len()), (last, 6));
+    assert_eq!(
+        (site.whole_set("tls"), site.read("reloads").len()),
+        (last, 6)
+    );
     site.sh("cp leaf.key in/key").ok();
     delivered(7);
 }
@@ -131,7 +175,10 @@ fn r23_r26_a_leaf_under_the_users_intermediate_ends_with_its_chain() {
     )
     .ok();
     let end = site.certificates("middle.crt")[0].not_after();
-    assert_eq!((site.leaf().unwrap().not_after(), &site.status()["notAfter"]), (end, &end.to_string().into()));
+    assert_eq!(
+        (site.leaf().unwrap().not_after(), &site.status()["notAfter"]),
+        (end, &end.to_string().into())
+    );
     site.certwheel("status").ok().says("web (warning)");
     assert!(!site.once().ok().has("stored") && !site.path("state/ca.json").exists());
 }
@@ -141,15 +188,23 @@ fn r23_a_supplied_chain_counts_by_its_earliest_end() {
     let site = supplied();
     site.openssl_ca("middle", Some("root"), 1);
     site.openssl_leaf("leaf", Some("middle"));
-    site.sh("cat leaf.crt middle.crt >in/cert && cp leaf.key in/key").ok();
+    site.sh("cat leaf.crt middle.crt >in/cert && cp leaf.key in/key")
+        .ok();
     site.once().ok();
-    assert_eq!(site.status()["notAfter"], site.certificates("middle.crt")[0].not_after().to_string());
+    assert_eq!(
+        site.status()["notAfter"],
+        site.certificates("middle.crt")[0].not_after().to_string()
+    );
 }
 
 #[test]
 fn an_own_ca_that_may_not_sign_these_names_is_refused() {
     let site = supplied();
-    site.config(&["names: [a.test]", "source: {ca: {cert: leaf.crt, key: leaf.key}}", STORE]);
+    site.config(&[
+        "names: [a.test]",
+        "source: {ca: {cert: leaf.crt, key: leaf.key}}",
+        STORE,
+    ]);
     site.once().exits(1).says("may not sign certificates");
     site.sh("openssl req -x509 -key leaf.key -subj /CN=narrow -addext 'nameConstraints=critical,permitted;DNS:b.test' -out leaf.crt").ok();
     site.once().exits(1).says("constraints allow");
@@ -168,7 +223,10 @@ fn r14_a_command_supplies_the_pair_and_is_not_needed_while_that_is_valid() {
     site.once().ok();
     site.sh("rm -r state").ok();
     site.once().ok();
-    assert_eq!((site.read("asked"), site.whole_set("tls")), ("bootstrap\n".into(), first.clone()));
+    assert_eq!(
+        (site.read("asked"), site.whole_set("tls")),
+        ("bootstrap\n".into(), first.clone())
+    );
 
     site.certwheel("renew").ok();
     site.once().exits(1).says("exited with status 1");
@@ -176,7 +234,8 @@ fn r14_a_command_supplies_the_pair_and_is_not_needed_while_that_is_valid() {
     site.once().exits(1).says("left no good pair");
     assert_eq!(site.whole_set("tls"), first);
     site.openssl_leaf("leaf", Some("middle"));
-    site.sh("cat leaf.crt middle.crt >in/cert && cp leaf.key in/key").ok();
+    site.sh("cat leaf.crt middle.crt >in/cert && cp leaf.key in/key")
+        .ok();
     site.once().ok();
     assert_eq!(site.leaf().as_slice(), site.certificates("leaf.crt"));
 }
@@ -184,14 +243,22 @@ fn r14_a_command_supplies_the_pair_and_is_not_needed_while_that_is_valid() {
 #[test]
 fn a_trust_file_that_cannot_take_the_root_holds_the_leaf_back() {
     let site = supplied();
-    site.config(&["names: [localhost]", "trust: [{file: {path: leaf.key}}]", STORE]);
+    site.config(&[
+        "names: [localhost]",
+        "trust: [{file: {path: leaf.key}}]",
+        STORE,
+    ]);
     let key = site.read("leaf.key");
-    site.once().exits(1).says("leaf.key: it holds a private key");
+    site.once()
+        .exits(1)
+        .says("leaf.key: it holds a private key");
     assert_eq!((site.leaf(), site.read("leaf.key")), (None, key));
 }
 
 fn two_certificates(site: &Site, folder: &str) {
-    let supplied = format!("{{source: {{files: {{cert: {folder}/a.crt, key: {folder}/a.key}}}}, hooks: {folder}}}");
+    let supplied = format!(
+        "{{source: {{files: {{cert: {folder}/a.crt, key: {folder}/a.key}}}}, hooks: {folder}}}"
+    );
     site.write(
         "certwheel.yaml",
         format!(
@@ -214,8 +281,13 @@ fn a_link_that_moves_from_release_to_release_leaves_no_watches_behind() {
     release(0);
     two_certificates(&site, "current");
     let daemon = site.daemon("--config certwheel.yaml");
-    let watches =
-        || site.sh(&format!("cat /proc/{}/fdinfo/* | grep -c ^inotify", daemon.pid().as_raw_nonzero())).stdout;
+    let watches = || {
+        site.sh(&format!(
+            "cat /proc/{}/fdinfo/* | grep -c ^inotify",
+            daemon.pid().as_raw_nonzero()
+        ))
+        .stdout
+    };
     let is_watched = |folder: &str| {
         site.sh(&format!(
             "grep -q \"ino:$(printf %x $(stat -c %i {folder})) \" /proc/{}/fdinfo/*",
@@ -224,11 +296,15 @@ fn a_link_that_moves_from_release_to_release_leaves_no_watches_behind() {
         .code
             == Some(0)
     };
-    wait_for("the first watches", || is_watched("r0") && is_watched("tls"));
+    wait_for("the first watches", || {
+        is_watched("r0") && is_watched("tls")
+    });
     let before = watches();
     release(1);
     site.certwheel("renew b --wait").ok();
-    wait_for("the watch to move", || is_watched("r1") && !is_watched("r0"));
+    wait_for("the watch to move", || {
+        is_watched("r1") && !is_watched("r0")
+    });
     assert_eq!(watches(), before);
 }
 
@@ -240,7 +316,10 @@ fn as_root_a_dead_mount_holds_up_no_other_certificate() {
     two_certificates(&site, "far");
     // A FUSE mount whose server never answers. It exists only for this process, and ends with it.
     let mount = "until test -e go; do sleep 0.05; done; mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 none far; touch dead; sleep 1000";
-    site.write("start", format!("({mount}) 3<>/dev/fuse &\nexec certwheel run --config certwheel.yaml"));
+    site.write(
+        "start",
+        format!("({mount}) 3<>/dev/fuse &\nexec certwheel run --config certwheel.yaml"),
+    );
     let mut daemon = site.start("unshare --mount --pid --fork --kill-child sh start");
     wait_for("both", || daemon.count("is valid until") == 2);
     site.write("go", "");
@@ -248,6 +327,7 @@ fn as_root_a_dead_mount_holds_up_no_other_certificate() {
     for _ in 0..8 {
         site.certwheel("renew b --wait --timeout 20s").ok();
     }
-    site.sh(&format!("pkill -TERM -P {}", daemon.pid().as_raw_nonzero())).ok();
+    site.sh(&format!("pkill -TERM -P {}", daemon.pid().as_raw_nonzero()))
+        .ok();
     assert!(daemon.wait().success());
 }

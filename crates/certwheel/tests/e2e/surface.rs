@@ -8,21 +8,36 @@ use serde_json::{Value, json};
 use crate::support::{Site, assert_pinned, free_port, shape, wait_for};
 
 fn project(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
 }
 
 /// Without the tests that are in them.
 fn sources(path: &Path) -> Vec<String> {
     match fs::read_dir(path) {
         _ if path.file_stem().is_some_and(|name| name == "tests") => Vec::new(),
-        Ok(entries) => entries.flat_map(|entry| sources(&entry.unwrap().path())).collect(),
-        Err(_) => vec![fs::read_to_string(path).unwrap().split("#[cfg(test)]\nmod tests {").next().unwrap().into()],
+        Ok(entries) => entries
+            .flat_map(|entry| sources(&entry.unwrap().path()))
+            .collect(),
+        Err(_) => vec![
+            fs::read_to_string(path)
+                .unwrap()
+                .split("#[cfg(test)]\nmod tests {")
+                .next()
+                .unwrap()
+                .into(),
+        ],
     }
 }
 
 /// The word that follows each `prefix`.
 fn words_after(texts: &[String], prefix: &str) -> Vec<String> {
-    let word = |rest: &str| rest.chars().take_while(|c| c.is_ascii_alphanumeric() || "-_".contains(*c)).collect();
+    let word = |rest: &str| {
+        rest.chars()
+            .take_while(|c| c.is_ascii_alphanumeric() || "-_".contains(*c))
+            .collect()
+    };
     texts
         .iter()
         .flat_map(|text| text.split(prefix).skip(1).map(word))
@@ -31,13 +46,20 @@ fn words_after(texts: &[String], prefix: &str) -> Vec<String> {
 }
 
 fn flags(site: &Site, command: &str) -> Vec<String> {
-    let (help, mut found) = (site.sh(&format!("{command} -h")).ok().stdout, vec![command.to_owned()]);
+    let (help, mut found) = (
+        site.sh(&format!("{command} -h")).ok().stdout,
+        vec![command.to_owned()],
+    );
     let mut section = "";
     for line in help.replace("\n          ", "  ").lines() {
         let term = line.trim().split("  ").next().unwrap();
         match section {
             _ if line.ends_with(':') && !line.starts_with(' ') => {
-                section = if line == "Commands:" { "commands" } else { "flags" }
+                section = if line == "Commands:" {
+                    "commands"
+                } else {
+                    "flags"
+                }
             }
             "commands" if !["", "help", "webhook-cert-manager"].contains(&term) => {
                 found.extend(flags(site, &format!("{command} {term}")))
@@ -47,7 +69,9 @@ fn flags(site: &Site, command: &str) -> Vec<String> {
                     .split('[')
                     .skip(1)
                     .filter(|note| note.starts_with("default: ") || note.starts_with("possible "));
-                found.push(notes.fold(format!("{command} {term}"), |all, note| format!("{all} [{}", note.trim_end())));
+                found.push(notes.fold(format!("{command} {term}"), |all, note| {
+                    format!("{all} [{}", note.trim_end())
+                }));
             }
             _ => {}
         }
@@ -61,9 +85,11 @@ fn commands_and_flags() {
     let consul = words_after(&[site.certwheel("webhook-cert-manager -h").stdout], "  -");
     assert_pinned(
         "flags",
-        flags(&site, "certwheel")
-            .into_iter()
-            .chain(consul.iter().map(|flag| format!("certwheel webhook-cert-manager -{flag}"))),
+        flags(&site, "certwheel").into_iter().chain(
+            consul
+                .iter()
+                .map(|flag| format!("certwheel webhook-cert-manager -{flag}")),
+        ),
     );
 }
 
@@ -90,18 +116,38 @@ fn config_keys(site: &Site, path: &[&str]) -> Vec<String> {
         } else if path.starts_with(&["store", "kubeconfig"]) {
             entry["source"] = json!({"csr": {}});
         }
-        entry.as_object_mut().unwrap().extend(nested.as_object().cloned().unwrap_or_default());
-        site.write("probe.yaml", json!({"version": 1, "certificates": {"a": entry}}).to_string());
+        entry
+            .as_object_mut()
+            .unwrap()
+            .extend(nested.as_object().cloned().unwrap_or_default());
+        site.write(
+            "probe.yaml",
+            json!({"version": 1, "certificates": {"a": entry}}).to_string(),
+        );
         let faults = site.certwheel("check probe.yaml").stderr;
-        let listed = faults.split(cause).nth(1).and_then(|rest| rest.lines().nth(1)?.split_once("use one of: "));
-        listed.into_iter().flat_map(|(_, list)| list.split(", ")).map(Into::into).collect()
+        let listed = faults
+            .split(cause)
+            .nth(1)
+            .and_then(|rest| rest.lines().nth(1)?.split_once("use one of: "));
+        listed
+            .into_iter()
+            .flat_map(|(_, list)| list.split(", "))
+            .map(Into::into)
+            .collect()
     };
-    let (name, keys) = (path.join("."), choices(json!({"zzzzzzzz": 1}), "unknown key \"zzzzzzzz\""));
+    let (name, keys) = (
+        path.join("."),
+        choices(json!({"zzzzzzzz": 1}), "unknown key \"zzzzzzzz\""),
+    );
     if keys.is_empty() {
-        let words = choices("zzzzzzzz".into(), "\"zzzzzzzz\" is not").into_iter().map(|word| format!("{name}: {word}"));
+        let words = choices("zzzzzzzz".into(), "\"zzzzzzzz\" is not")
+            .into_iter()
+            .map(|word| format!("{name}: {word}"));
         return words.chain([name.clone()]).collect();
     }
-    keys.iter().flat_map(|key| config_keys(site, &[path, &[key]].concat())).collect()
+    keys.iter()
+        .flat_map(|key| config_keys(site, &[path, &[key]].concat()))
+        .collect()
 }
 
 #[test]
@@ -111,9 +157,16 @@ fn config_keys_and_their_words() {
 
 fn schema_paths(path: &str, schema: &Value) -> Vec<String> {
     let each = |key: &str| schema[key].as_array().cloned().unwrap_or_default();
-    let mut found: Vec<String> = vec![format!("{path}: {}", schema["type"].to_string().replace('"', ""))];
+    let mut found: Vec<String> = vec![format!(
+        "{path}: {}",
+        schema["type"].to_string().replace('"', "")
+    )];
     found.extend(each("enum").iter().map(|word| format!("{path} = {word}")));
-    found.extend(each("required").iter().map(|key| format!("{path} requires {key}")));
+    found.extend(
+        each("required")
+            .iter()
+            .map(|key| format!("{path} requires {key}")),
+    );
     found.extend(
         schema["properties"]
             .as_object()
@@ -121,7 +174,12 @@ fn schema_paths(path: &str, schema: &Value) -> Vec<String> {
             .flatten()
             .flat_map(|(key, inner)| schema_paths(&format!("{path}.{key}"), inner)),
     );
-    found.extend(schema.get("items").into_iter().flat_map(|inner| schema_paths(&format!("{path}[]"), inner)));
+    found.extend(
+        schema
+            .get("items")
+            .into_iter()
+            .flat_map(|inner| schema_paths(&format!("{path}[]"), inner)),
+    );
     found
 }
 
@@ -129,47 +187,96 @@ fn schema_paths(path: &str, schema: &Value) -> Vec<String> {
 fn custom_resources_and_the_chart() {
     let read = |name: &str| fs::read_to_string(project("charts/certwheel").join(name)).unwrap();
     let fields = |name: &str| {
-        let spec = serde_saphyr::from_str::<Value>(&read(&format!("crds/{name}.yaml"))).unwrap()["spec"].take();
+        let spec =
+            serde_saphyr::from_str::<Value>(&read(&format!("crds/{name}.yaml"))).unwrap()["spec"]
+                .take();
         let version = &spec["versions"][0];
         schema_paths(
-            &format!("{} {}", version["name"].as_str().unwrap(), spec["names"]["kind"].as_str().unwrap()),
+            &format!(
+                "{} {}",
+                version["name"].as_str().unwrap(),
+                spec["names"]["kind"].as_str().unwrap()
+            ),
             &version["schema"]["openAPIV3Schema"],
         )
     };
-    assert_pinned("resources", ["authorities", "rotatingcertificates"].into_iter().flat_map(fields));
-    let alerts = words_after(&[read("alerts.yaml")], "alert: ").into_iter().map(|name| format!("alert {name}"));
+    assert_pinned(
+        "resources",
+        ["authorities", "rotatingcertificates"]
+            .into_iter()
+            .flat_map(fields),
+    );
+    let alerts = words_after(&[read("alerts.yaml")], "alert: ")
+        .into_iter()
+        .map(|name| format!("alert {name}"));
     assert_pinned(
         "chart",
-        schema_paths("values", &serde_json::from_str(&read("values.schema.json")).unwrap()).into_iter().chain(alerts),
+        schema_paths(
+            "values",
+            &serde_json::from_str(&read("values.schema.json")).unwrap(),
+        )
+        .into_iter()
+        .chain(alerts),
     );
 }
 
 /// No one run brings them all about, so these are read from the source.
 #[test]
 fn annotations_variables_events_and_reasons() {
-    let (all, file) = (sources(&project("crates/certwheel/src")), |path: &str| sources(&project("crates").join(path)));
-    let labelled =
-        |label: &str, words: Vec<String>| words.iter().map(|word| format!("{label}{word}")).collect::<Vec<_>>();
-    let between = |path: &str, from: &str, to: &str| {
-        [file(path)[0].split(from).nth(1).unwrap().split(to).next().unwrap().to_owned()]
+    let (all, file) = (sources(&project("crates/certwheel/src")), |path: &str| {
+        sources(&project("crates").join(path))
+    });
+    let labelled = |label: &str, words: Vec<String>| {
+        words
+            .iter()
+            .map(|word| format!("{label}{word}"))
+            .collect::<Vec<_>>()
     };
-    let reasons =
-        ["controller/leader", "report/events.rs"].iter().flat_map(|path| file(&format!("certwheel/src/{path}")));
+    let between = |path: &str, from: &str, to: &str| {
+        [file(path)[0]
+            .split(from)
+            .nth(1)
+            .unwrap()
+            .split(to)
+            .next()
+            .unwrap()
+            .to_owned()]
+    };
+    let reasons = ["controller/leader", "report/events.rs"]
+        .iter()
+        .flat_map(|path| file(&format!("certwheel/src/{path}")));
     let is_name = |word: &&str| {
         word.starts_with(char::is_uppercase)
             && word.chars().all(|c| c.is_ascii_alphabetic())
             && word.contains(char::is_lowercase)
     };
-    let reasons = reasons.flat_map(|text| text.split('"').filter(is_name).map(Into::into).collect::<Vec<String>>());
+    let reasons = reasons.flat_map(|text| {
+        text.split('"')
+            .filter(is_name)
+            .map(Into::into)
+            .collect::<Vec<String>>()
+    });
     let names = [
         labelled("key certwheel.dev/", words_after(&all, "\"certwheel.dev/")),
         labelled(
             "key certwheel.dev/",
-            words_after(&between("certwheel/src/inject/settings.rs", "const KEYS", "];"), "\""),
+            words_after(
+                &between("certwheel/src/inject/settings.rs", "const KEYS", "];"),
+                "\"",
+            ),
         ),
-        labelled("key internal.certwheel.dev/", words_after(&all, "\"internal.certwheel.dev/")),
+        labelled(
+            "key internal.certwheel.dev/",
+            words_after(&all, "\"internal.certwheel.dev/"),
+        ),
         labelled("variable CERTWHEEL_", words_after(&all, "\"CERTWHEEL_")),
-        labelled("CERTWHEEL_REASON ", words_after(&between("core/src/reason.rs", "fn code", "impl fmt"), "=> \"")),
+        labelled(
+            "CERTWHEEL_REASON ",
+            words_after(
+                &between("core/src/reason.rs", "fn code", "impl fmt"),
+                "=> \"",
+            ),
+        ),
         labelled("log event ", words_after(&all, "event = \"")),
         labelled("condition or reason ", reasons.collect()),
     ];
@@ -182,11 +289,20 @@ fn record_ids() {
     let site = Site::new();
     let files = "{names: [a.test], store: [{files: {dir: /nonexistent/tls}}]}";
     let kubeconfig = "{source: {csr: {}}, store: [{kubeconfig: {path: /nonexistent/kubeconfig, context: robot}}]}";
-    site.write("certwheel.yaml", format!("version: 1\ncertificates: {{a: {files}, b: {kubeconfig}}}"));
-    let status = site.certwheel("status --json --config certwheel.yaml").json();
+    site.write(
+        "certwheel.yaml",
+        format!("version: 1\ncertificates: {{a: {files}, b: {kubeconfig}}}"),
+    );
+    let status = site
+        .certwheel("status --json --config certwheel.yaml")
+        .json();
     assert_pinned(
         "ids",
-        status["certificates"].as_array().unwrap().iter().map(|entry| entry["id"].as_str().unwrap().into()),
+        status["certificates"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|entry| entry["id"].as_str().unwrap().into()),
     );
 }
 
@@ -200,16 +316,26 @@ fn json_and_metrics_beside_nginx() {
         "reload: [{signal: {pidFile: nginx.pid}}]",
         &format!("verify: [{{address: '{}'}}]", site.address()),
     ]);
-    let mut daemon = site.daemon(&format!("--config certwheel.yaml --log-format json --metrics 127.0.0.1:{port}"));
+    let mut daemon = site.daemon(&format!(
+        "--config certwheel.yaml --log-format json --metrics 127.0.0.1:{port}"
+    ));
     let mut seen: Vec<String> = Vec::new();
     let mut note = |command: &str, more: &str| {
         let mut output = site.certwheel(&format!("{command} {more} --json")).json();
-        output.as_object_mut().unwrap().remove("causes").inspect(|causes| {
-            seen.push(format!("{command} .causes: {}", if causes.is_object() { "map" } else { "?" }))
-        });
+        output
+            .as_object_mut()
+            .unwrap()
+            .remove("causes")
+            .inspect(|causes| {
+                seen.push(format!(
+                    "{command} .causes: {}",
+                    if causes.is_object() { "map" } else { "?" }
+                ))
+            });
         seen.extend(shape(&format!("{command} "), &output));
     };
-    site.certwheel("run other.test --out other --state other-state --once").ok();
+    site.certwheel("run other.test --out other --state other-state --once")
+        .ok();
     note("status", "--state other-state");
     site.wait_for_status("state", "waiting");
     note("status", "");
@@ -223,13 +349,27 @@ fn json_and_metrics_beside_nginx() {
     note("inspect", "tls/tls.crt --server-name other.test");
     site.wait_until_well();
 
-    let metrics = site.sh(&format!("curl -fsS 127.0.0.1:{port}/metrics")).ok().stdout;
+    let metrics = site
+        .sh(&format!("curl -fsS 127.0.0.1:{port}/metrics"))
+        .ok()
+        .stdout;
     let series = |line: &str| {
-        let (name, labels) = line.rsplit_once(' ').unwrap().0.split_once('{').unwrap_or((line, ""));
+        let (name, labels) = line
+            .rsplit_once(' ')
+            .unwrap()
+            .0
+            .split_once('{')
+            .unwrap_or((line, ""));
         let labels: Vec<&str> = labels
             .trim_end_matches('}')
             .split(',')
-            .map(|label| if label.starts_with("name=") { "name" } else { label })
+            .map(|label| {
+                if label.starts_with("name=") {
+                    "name"
+                } else {
+                    label
+                }
+            })
             .collect();
         format!("{name} {}", labels.join(" "))
     };
@@ -243,14 +383,22 @@ fn json_and_metrics_beside_nginx() {
             .chain(metrics.lines().filter(is_type).map(Into::into)),
     );
 
-    site.sh("mv nginx.pid elsewhere.pid && certwheel ca rotate").ok();
-    wait_for("the failed reload", || daemon.count("\"failed\"") > 0 && daemon.count("ca-blocked") > 0);
+    site.sh("mv nginx.pid elsewhere.pid && certwheel ca rotate")
+        .ok();
+    wait_for("the failed reload", || {
+        daemon.count("\"failed\"") > 0 && daemon.count("ca-blocked") > 0
+    });
     daemon.stop();
     note("status", "");
     note("ca status", "");
     site.write("state/ca.json", "damaged");
     note("status", "");
     note("ca status", "");
-    seen.extend(daemon.log().lines().flat_map(|line| shape("log ", &serde_json::from_str(line).unwrap())));
+    seen.extend(
+        daemon
+            .log()
+            .lines()
+            .flat_map(|line| shape("log ", &serde_json::from_str(line).unwrap())),
+    );
     assert_pinned("json", seen);
 }

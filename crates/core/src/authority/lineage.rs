@@ -32,7 +32,8 @@ impl Lineage {
         let has_taken_over = |mark: &Mark| self.recovered && mark.founded <= self.mark.founded;
         for mark in recorded.into_iter().chain(stored.iter().copied()) {
             if mark.lineage == self.mark.lineage {
-                if mark.generation > self.mark.generation || !self.roots.contains(&mark.newest_root) {
+                if mark.generation > self.mark.generation || !self.roots.contains(&mark.newest_root)
+                {
                     return Err(Problem::new(
                         "the CA is older than the one that this certificate last saw, as after restoring a backup",
                         "restore a newer backup, or run `certwheel ca recover` to go on with this one; clients may then need the new ca.crt",

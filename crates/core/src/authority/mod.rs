@@ -28,7 +28,10 @@ impl Policy {
     /// Where consumers disagree, the careful value holds: the shortest life, the longest pause.
     #[must_use]
     pub fn merge(self, other: Self) -> Self {
-        Self { lifetime: self.lifetime.into_iter().chain(other.lifetime).min(), settle: self.settle.max(other.settle) }
+        Self {
+            lifetime: self.lifetime.into_iter().chain(other.lifetime).min(),
+            settle: self.settle.max(other.settle),
+        }
     }
 
     pub fn lifetime(&self) -> SignedDuration {
@@ -61,8 +64,12 @@ impl Stage {
     pub fn meaning(self) -> &'static str {
         match self {
             Self::Steady => "one root is trusted and signs",
-            Self::Spreading => "the new root is going out to every consumer, and the old one still signs",
-            Self::Reissuing => "the new root signs, and the old one stays trusted until its leaves are gone",
+            Self::Spreading => {
+                "the new root is going out to every consumer, and the old one still signs"
+            }
+            Self::Reissuing => {
+                "the new root signs, and the old one stays trusted until its leaves are gone"
+            }
         }
     }
 }
@@ -102,11 +109,19 @@ pub struct Root {
 
 impl Root {
     fn new(key: PrivateKey, lifetime: SignedDuration, now: Timestamp) -> Result<Self, Problem> {
-        Ok(Self { certificate: make_root(&key, lifetime, now)?, key, bridge: None })
+        Ok(Self {
+            certificate: make_root(&key, lifetime, now)?,
+            key,
+            bridge: None,
+        })
     }
 
     pub fn signer(&self) -> Signer<'_> {
-        Signer { cert: &self.certificate, key: &self.key, not_after: self.certificate.not_after() }
+        Signer {
+            cert: &self.certificate,
+            key: &self.key,
+            not_after: self.certificate.not_after(),
+        }
     }
 
     /// When two thirds of its life are gone.
@@ -116,13 +131,18 @@ impl Root {
     }
 
     pub fn live_bridge(&self, now: Timestamp) -> Option<&Cert> {
-        self.bridge.as_ref().filter(|bridge| now < bridge.not_after())
+        self.bridge
+            .as_ref()
+            .filter(|bridge| now < bridge.not_after())
     }
 
     fn is_whole(&self) -> bool {
         self.certificate.matches(&self.key)
             && self.certificate.is_self_signed()
-            && self.bridge.as_ref().is_none_or(|bridge| bridge.matches(&self.key))
+            && self
+                .bridge
+                .as_ref()
+                .is_none_or(|bridge| bridge.matches(&self.key))
     }
 }
 
@@ -147,8 +167,14 @@ impl Authority {
     /// Makes this state the one that holds, whatever its consumers saw before.
     #[must_use]
     pub fn recover(self, now: Timestamp) -> Self {
-        let lineage = Fingerprint::of_parts([self.lineage.as_ref(), &now.as_nanosecond().to_be_bytes()]);
-        Self { lineage, founded: now, recovered: true, ..self }
+        let lineage =
+            Fingerprint::of_parts([self.lineage.as_ref(), &now.as_nanosecond().to_be_bytes()]);
+        Self {
+            lineage,
+            founded: now,
+            recovered: true,
+            ..self
+        }
     }
 
     /// Whether the keys match the roots and the roots match the stage.
@@ -162,12 +188,25 @@ impl Authority {
     }
 
     pub fn signing_root(&self) -> &Root {
-        self.next.as_ref().filter(|_| self.stage == Stage::Reissuing).unwrap_or(&self.current)
+        self.next
+            .as_ref()
+            .filter(|_| self.stage == Stage::Reissuing)
+            .unwrap_or(&self.current)
     }
 
     pub fn mark(&self) -> Mark {
-        let newest_root = self.next.as_ref().unwrap_or(&self.current).certificate.fingerprint();
-        Mark { lineage: self.lineage, founded: self.founded, generation: self.generation, newest_root }
+        let newest_root = self
+            .next
+            .as_ref()
+            .unwrap_or(&self.current)
+            .certificate
+            .fingerprint();
+        Mark {
+            lineage: self.lineage,
+            founded: self.founded,
+            generation: self.generation,
+            newest_root,
+        }
     }
 
     /// What a consumer is offered. `bridge` is that consumer's setting.
@@ -176,13 +215,23 @@ impl Authority {
         let bundle: Vec<Cert> = self.roots().map(|root| root.certificate.clone()).collect();
         Signing {
             issuer: root.certificate.clone(),
-            chain: root.live_bridge(now).filter(|_| bridge).cloned().into_iter().collect(),
+            chain: root
+                .live_bridge(now)
+                .filter(|_| bridge)
+                .cloned()
+                .into_iter()
+                .collect(),
             root: root.certificate.clone(),
             not_after: root.certificate.not_after(),
             lineage: Some(Lineage {
                 mark: self.mark(),
                 recovered: self.recovered,
-                roots: self.retired.iter().copied().chain(bundle.iter().map(Cert::fingerprint)).collect(),
+                roots: self
+                    .retired
+                    .iter()
+                    .copied()
+                    .chain(bundle.iter().map(Cert::fingerprint))
+                    .collect(),
             }),
             bundle,
         }
@@ -194,7 +243,10 @@ impl Authority {
         if now < self.current.certificate.not_after() {
             next.bridge = Some(make_bridge(&next.certificate, &self.current.signer(), now)?);
         }
-        Ok(Self { next: Some(next), ..self.enter(Stage::Spreading, now) })
+        Ok(Self {
+            next: Some(next),
+            ..self.enter(Stage::Spreading, now)
+        })
     }
 
     /// Through the gate of the present stage. Leaving `Reissuing` drops the old root and its key.
@@ -203,7 +255,11 @@ impl Authority {
         match (self.stage, &self.next) {
             (Stage::Spreading, _) => self.enter(Stage::Reissuing, now),
             (Stage::Reissuing, Some(next)) => {
-                let mut steady = Self { current: next.clone(), next: None, ..self.enter(Stage::Steady, now) };
+                let mut steady = Self {
+                    current: next.clone(),
+                    next: None,
+                    ..self.enter(Stage::Steady, now)
+                };
                 steady.retired.push(self.current.certificate.fingerprint());
                 steady
             }
@@ -214,10 +270,19 @@ impl Authority {
     /// Starts or stops the time that a gate waits after nothing blocks it.
     #[must_use]
     pub fn settling(&self, clear_since: Option<Timestamp>) -> Self {
-        Self { clear_since, ..self.clone() }
+        Self {
+            clear_since,
+            ..self.clone()
+        }
     }
 
     fn enter(&self, stage: Stage, now: Timestamp) -> Self {
-        Self { stage, since: now, clear_since: None, generation: self.generation + 1, ..self.clone() }
+        Self {
+            stage,
+            since: now,
+            clear_since: None,
+            generation: self.generation + 1,
+            ..self.clone()
+        }
     }
 }

@@ -8,7 +8,8 @@ use x509_cert::der::oid::AssociatedOid;
 use x509_cert::der::oid::db::{rfc5280, rfc5912, rfc8410};
 use x509_cert::der::{Decode, Encode, Reader, SliceReader};
 use x509_cert::ext::pkix::{
-    AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAltName, SubjectKeyIdentifier,
+    AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAltName,
+    SubjectKeyIdentifier,
 };
 use x509_cert::spki::{AlgorithmIdentifierOwned, ObjectIdentifier, SubjectPublicKeyInfoOwned};
 use x509_cert::time::Time;
@@ -33,8 +34,12 @@ struct Parsed {
 
 impl Cert {
     pub fn from_der(der: &[u8]) -> Result<Self, Problem> {
-        let x509 = CertificateInner::from_der(der)
-            .map_err(|_| Problem::new("the certificate is damaged", "copy the file again from its origin"))?;
+        let x509 = CertificateInner::from_der(der).map_err(|_| {
+            Problem::new(
+                "the certificate is damaged",
+                "copy the file again from its origin",
+            )
+        })?;
         Ok(Self(Arc::new(Parsed {
             der: der.to_vec(),
             fingerprint: Fingerprint::of(der),
@@ -64,7 +69,12 @@ impl Cert {
     }
 
     pub fn serial(&self) -> String {
-        self.tbs().serial_number().as_bytes().iter().map(|byte| format!("{byte:02x}")).collect()
+        self.tbs()
+            .serial_number()
+            .as_bytes()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
     }
 
     pub fn not_before(&self) -> Timestamp {
@@ -84,30 +94,46 @@ impl Cert {
     /// A certificate that states no usage is good for both.
     pub fn usages(&self) -> Usages {
         let stated: Option<ExtendedKeyUsage> = self.extension();
-        let allows = |usage: ObjectIdentifier| stated.as_ref().is_none_or(|stated| stated.0.contains(&usage));
-        Usages { server: allows(rfc5280::ID_KP_SERVER_AUTH), client: allows(rfc5280::ID_KP_CLIENT_AUTH) }
+        let allows = |usage: ObjectIdentifier| {
+            stated
+                .as_ref()
+                .is_none_or(|stated| stated.0.contains(&usage))
+        };
+        Usages {
+            server: allows(rfc5280::ID_KP_SERVER_AUTH),
+            client: allows(rfc5280::ID_KP_CLIENT_AUTH),
+        }
     }
 
     /// Whether clients accept what this certificate signs.
     pub fn is_ca(&self) -> bool {
-        self.extension::<BasicConstraints>().is_some_and(|constraints| constraints.ca)
-            && self.extension::<KeyUsage>().is_none_or(|usage| usage.key_cert_sign())
+        self.extension::<BasicConstraints>()
+            .is_some_and(|constraints| constraints.ca)
+            && self
+                .extension::<KeyUsage>()
+                .is_none_or(|usage| usage.key_cert_sign())
     }
 
     /// The key's kind and size, spelled as the `keyType` setting spells it.
     pub fn key_kind(&self) -> String {
         let key = self.public_key();
-        let curve: Option<ObjectIdentifier> =
-            key.algorithm.parameters.as_ref().and_then(|curve| curve.decode_as().ok());
+        let curve: Option<ObjectIdentifier> = key
+            .algorithm
+            .parameters
+            .as_ref()
+            .and_then(|curve| curve.decode_as().ok());
         match (key.algorithm.oid, curve) {
             (rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_256_R_1)) => "ecdsa-p256".into(),
             (rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_384_R_1)) => "ecdsa-p384".into(),
             (rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_521_R_1)) => "ecdsa-p521".into(),
             (rfc8410::ID_ED_25519, _) => "ed25519".into(),
             (rfc5912::RSA_ENCRYPTION, _) => {
-                let modulus =
-                    first_field(key.subject_public_key.raw_bytes()).and_then(|der| UintRef::from_der(der).ok());
-                format!("rsa-{}", modulus.map_or(0, |modulus| modulus.as_bytes().len() * 8))
+                let modulus = first_field(key.subject_public_key.raw_bytes())
+                    .and_then(|der| UintRef::from_der(der).ok());
+                format!(
+                    "rsa-{}",
+                    modulus.map_or(0, |modulus| modulus.as_bytes().len() * 8)
+                )
             }
             (other, _) => other.to_string(),
         }
@@ -134,14 +160,22 @@ impl Cert {
         } else if !same_name(self.tbs().issuer(), issuer.tbs().subject()) {
             return false;
         }
-        let ids = (self.extension::<AuthorityKeyIdentifier>().and_then(|id| id.key_identifier), issuer.key_id());
+        let ids = (
+            self.extension::<AuthorityKeyIdentifier>()
+                .and_then(|id| id.key_identifier),
+            issuer.key_id(),
+        );
         if matches!(&ids, (Some(wanted), Some(held)) if *wanted != held.0) {
             return false;
         }
         let x509 = &self.0.x509;
-        let issued =
-            check_signature(self.der(), x509.signature_algorithm(), x509.signature().raw_bytes(), issuer.public_key())
-                .unwrap_or(true);
+        let issued = check_signature(
+            self.der(),
+            x509.signature_algorithm(),
+            x509.signature().raw_bytes(),
+            issuer.public_key(),
+        )
+        .unwrap_or(true);
         if issued {
             self.0.signed_by.get_or_init(|| issuer.fingerprint());
         }
@@ -170,14 +204,20 @@ impl Cert {
     }
 
     fn extension<'a, T: Decode<'a> + AssociatedOid>(&'a self) -> Option<T> {
-        self.tbs().get_extension().ok().flatten().map(|(_critical, value)| value)
+        self.tbs()
+            .get_extension()
+            .ok()
+            .flatten()
+            .map(|(_critical, value)| value)
     }
 }
 
 /// CAs sometimes change a name's string type or case between their own certificate and a leaf.
 fn same_name(a: &x509_cert::name::Name, b: &x509_cert::name::Name) -> bool {
     a.len() == b.len()
-        && a.iter().zip(b.iter()).all(|(a, b)| a.oid == b.oid && a.value.value().eq_ignore_ascii_case(b.value.value()))
+        && a.iter()
+            .zip(b.iter())
+            .all(|(a, b)| a.oid == b.oid && a.value.value().eq_ignore_ascii_case(b.value.value()))
 }
 
 /// Checks a signed structure (certificate or request). `None` if the algorithm is unknown.
@@ -189,10 +229,18 @@ pub(super) fn check_signature(
 ) -> Option<bool> {
     let (signature_id, key_id) = (algorithm.to_der().ok()?, key.algorithm.to_der().ok()?);
     let (signature_id, key_id) = (contents(&signature_id)?, contents(&key_id)?);
-    let verifier = webpki::ALL_VERIFICATION_ALGS
-        .iter()
-        .find(|known| *known.signature_alg_id() == *signature_id && *known.public_key_alg_id() == *key_id)?;
-    Some(verifier.verify_signature(key.subject_public_key.raw_bytes(), first_field(signed)?, signature).is_ok())
+    let verifier = webpki::ALL_VERIFICATION_ALGS.iter().find(|known| {
+        *known.signature_alg_id() == *signature_id && *known.public_key_alg_id() == *key_id
+    })?;
+    Some(
+        verifier
+            .verify_signature(
+                key.subject_public_key.raw_bytes(),
+                first_field(signed)?,
+                signature,
+            )
+            .is_ok(),
+    )
 }
 
 fn contents(der: &[u8]) -> Option<&[u8]> {
@@ -204,7 +252,8 @@ fn first_field(sequence: &[u8]) -> Option<&[u8]> {
 }
 
 fn timestamp(time: Time) -> Timestamp {
-    Timestamp::from_second(time.to_unix_duration().as_secs().cast_signed()).unwrap_or(Timestamp::MAX)
+    Timestamp::from_second(time.to_unix_duration().as_secs().cast_signed())
+        .unwrap_or(Timestamp::MAX)
 }
 
 impl PartialEq for Cert {
@@ -231,6 +280,8 @@ impl TryFrom<String> for Cert {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        Ok(pem::certificates(text.as_bytes()).map_err(|problem| problem.cause)?.swap_remove(0))
+        Ok(pem::certificates(text.as_bytes())
+            .map_err(|problem| problem.cause)?
+            .swap_remove(0))
     }
 }

@@ -29,8 +29,14 @@ pub enum KeyType {
 }
 
 impl KeyType {
-    pub const ALL: [Self; 6] =
-        [Self::EcdsaP256, Self::EcdsaP384, Self::Ed25519, Self::Rsa2048, Self::Rsa3072, Self::Rsa4096];
+    pub const ALL: [Self; 6] = [
+        Self::EcdsaP256,
+        Self::EcdsaP384,
+        Self::Ed25519,
+        Self::Rsa2048,
+        Self::Rsa3072,
+        Self::Rsa4096,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -48,12 +54,15 @@ impl FromStr for KeyType {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
-        Self::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(text.trim())).ok_or_else(|| {
-            Problem::new(
-                format!("{} is not a key type", crate::text::quote(text)),
-                format!("use one of {}", Self::ALL.map(Self::name).join(", ")),
-            )
-        })
+        Self::ALL
+            .into_iter()
+            .find(|known| known.name().eq_ignore_ascii_case(text.trim()))
+            .ok_or_else(|| {
+                Problem::new(
+                    format!("{} is not a key type", crate::text::quote(text)),
+                    format!("use one of {}", Self::ALL.map(Self::name).join(", ")),
+                )
+            })
     }
 }
 
@@ -76,9 +85,18 @@ enum Algorithm {
 }
 
 static CURVES: [(&aws::EcdsaSigningAlgorithm, ObjectIdentifier); 3] = [
-    (&aws::ECDSA_P256_SHA256_ASN1_SIGNING, rfc5912::ECDSA_WITH_SHA_256),
-    (&aws::ECDSA_P384_SHA384_ASN1_SIGNING, rfc5912::ECDSA_WITH_SHA_384),
-    (&aws::ECDSA_P521_SHA512_ASN1_SIGNING, rfc5912::ECDSA_WITH_SHA_512),
+    (
+        &aws::ECDSA_P256_SHA256_ASN1_SIGNING,
+        rfc5912::ECDSA_WITH_SHA_256,
+    ),
+    (
+        &aws::ECDSA_P384_SHA384_ASN1_SIGNING,
+        rfc5912::ECDSA_WITH_SHA_384,
+    ),
+    (
+        &aws::ECDSA_P521_SHA512_ASN1_SIGNING,
+        rfc5912::ECDSA_WITH_SHA_512,
+    ),
 ];
 
 impl PrivateKey {
@@ -95,16 +113,27 @@ impl PrivateKey {
             KeyType::Rsa3072 => RsaKeyPair::generate(KeySize::Rsa3072).map(Algorithm::Rsa),
             KeyType::Rsa4096 => RsaKeyPair::generate(KeySize::Rsa4096).map(Algorithm::Rsa),
         };
-        pair.and_then(Self::new).map_err(|_| Problem::internal("key generation failed"))
+        pair.and_then(Self::new)
+            .map_err(|_| Problem::internal("key generation failed"))
     }
 
     /// Takes PKCS#8, SEC1 or PKCS#1, whatever the PEM label said.
     pub fn from_der(der: &[u8]) -> Result<Self, Problem> {
         CURVES
             .iter()
-            .find_map(|(curve, id)| Some(Algorithm::Ecdsa(EcdsaKeyPair::from_private_key_der(curve, der).ok()?, *id)))
+            .find_map(|(curve, id)| {
+                Some(Algorithm::Ecdsa(
+                    EcdsaKeyPair::from_private_key_der(curve, der).ok()?,
+                    *id,
+                ))
+            })
             .or_else(|| Ed25519KeyPair::from_pkcs8(der).ok().map(Algorithm::Ed25519))
-            .or_else(|| RsaKeyPair::from_pkcs8(der).or_else(|_| RsaKeyPair::from_der(der)).ok().map(Algorithm::Rsa))
+            .or_else(|| {
+                RsaKeyPair::from_pkcs8(der)
+                    .or_else(|_| RsaKeyPair::from_der(der))
+                    .ok()
+                    .map(Algorithm::Rsa)
+            })
             .and_then(|pair| Self::new(pair).ok())
             .ok_or_else(|| {
                 Problem::new(
@@ -116,14 +145,26 @@ impl PrivateKey {
 
     fn new(pair: Algorithm) -> Result<Self, Unspecified> {
         let (pkcs8, public): (Vec<u8>, PublicKeyX509Der<'_>) = match &pair {
-            Algorithm::Ecdsa(key, _) => (key.to_pkcs8v1()?.as_ref().to_vec(), key.public_key().as_der()?),
-            Algorithm::Ed25519(key) => (key.to_pkcs8v1()?.as_ref().to_vec(), key.public_key().as_der()?),
-            Algorithm::Rsa(key) => {
-                (AsDer::<Pkcs8V1Der<'_>>::as_der(key)?.as_ref().to_vec(), key.public_key().as_der()?)
-            }
+            Algorithm::Ecdsa(key, _) => (
+                key.to_pkcs8v1()?.as_ref().to_vec(),
+                key.public_key().as_der()?,
+            ),
+            Algorithm::Ed25519(key) => (
+                key.to_pkcs8v1()?.as_ref().to_vec(),
+                key.public_key().as_der()?,
+            ),
+            Algorithm::Rsa(key) => (
+                AsDer::<Pkcs8V1Der<'_>>::as_der(key)?.as_ref().to_vec(),
+                key.public_key().as_der()?,
+            ),
         };
-        let public = SubjectPublicKeyInfoOwned::from_der(public.as_ref()).map_err(|_| Unspecified)?;
-        Ok(Self(Arc::new(Parts { pair, pkcs8: pkcs8.into(), public })))
+        let public =
+            SubjectPublicKeyInfoOwned::from_der(public.as_ref()).map_err(|_| Unspecified)?;
+        Ok(Self(Arc::new(Parts {
+            pair,
+            pkcs8: pkcs8.into(),
+            public,
+        })))
     }
 
     pub fn pkcs8(&self) -> &[u8] {

@@ -26,7 +26,8 @@ impl FromStr for Name {
 
     /// The form decides the kind: `10.0.0.1`, `spiffe://a/b`, `ops@example.test`, `*.example.test`.
     fn from_str(text: &str) -> Result<Self, Problem> {
-        parse(text.trim()).map_err(|(cause, fix)| Problem::new(format!("the name {} {cause}", quote(text)), fix))
+        parse(text.trim())
+            .map_err(|(cause, fix)| Problem::new(format!("the name {} {cause}", quote(text)), fix))
     }
 }
 
@@ -34,12 +35,17 @@ type Refusal = (&'static str, &'static str);
 
 fn parse(text: &str) -> Result<Name, Refusal> {
     if text.is_empty() {
-        return Err(("is empty", "give a DNS name, IP address, URI or e-mail address"));
+        return Err((
+            "is empty",
+            "give a DNS name, IP address, URI or e-mail address",
+        ));
     }
     if text.len() > MAX_BYTES {
         return Err(("is longer than 2,048 bytes", "shorten it"));
     }
-    let unbracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+    let unbracketed = text
+        .strip_prefix('[')
+        .and_then(|rest| rest.strip_suffix(']'));
     if let Ok(address) = unbracketed.unwrap_or(text).parse() {
         return Ok(Name::Ip(address));
     }
@@ -63,11 +69,16 @@ fn uri(scheme: &str, rest: &str) -> Result<(), Refusal> {
         ));
     }
     let scheme_is_valid = scheme.starts_with(|c: char| c.is_ascii_alphabetic())
-        && scheme.chars().all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
+        && scheme
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "+-.".contains(c));
     if !scheme_is_valid || matches!(rest, "" | "//") {
         return Err(("is not a whole URI", "write it as scheme://host/path"));
     }
-    if !rest.chars().all(|c| c.is_ascii_graphic() && !"<>\"{}|\\^`".contains(c)) {
+    if !rest
+        .chars()
+        .all(|c| c.is_ascii_graphic() && !"<>\"{}|\\^`".contains(c))
+    {
         return Err((
             "has characters that a URI may not hold",
             "percent-encode them, and write its host in the xn-- form",
@@ -78,7 +89,11 @@ fn uri(scheme: &str, rest: &str) -> Result<(), Refusal> {
 
 fn email(mailbox: &str, domain: &str) -> Result<Name, Refusal> {
     let allowed = |c: char| c.is_ascii_alphanumeric() || ".!#$%&'*+-/=?^_`{|}~".contains(c);
-    if mailbox.is_empty() || mailbox.len() > 64 || !mailbox.chars().all(allowed) || domain.contains('*') {
+    if mailbox.is_empty()
+        || mailbox.len() > 64
+        || !mailbox.chars().all(allowed)
+        || domain.contains('*')
+    {
         return Err((
             "is not an e-mail address that a certificate can hold",
             "write mailbox@domain with an ASCII mailbox",
@@ -88,25 +103,48 @@ fn email(mailbox: &str, domain: &str) -> Result<Name, Refusal> {
 }
 
 fn dns(text: &str) -> Result<String, Refusal> {
-    let (wildcard, host) = text.strip_prefix("*.").map_or(("", text), |host| ("*.", host));
+    let (wildcard, host) = text
+        .strip_prefix("*.")
+        .map_or(("", text), |host| ("*.", host));
     if host.contains('*') {
-        return Err(("has a misplaced wildcard", "use * only as the whole first label, as in *.example.test"));
+        return Err((
+            "has a misplaced wildcard",
+            "use * only as the whole first label, as in *.example.test",
+        ));
     }
-    let invalid: Refusal =
-        ("is not a valid DNS name", "use letters, digits and inner hyphens, with single dots between labels");
+    let invalid: Refusal = (
+        "is not a valid DNS name",
+        "use letters, digits and inner hyphens, with single dots between labels",
+    );
     let ascii = Uts46::new()
-        .to_ascii(host.as_bytes(), AsciiDenyList::EMPTY, Hyphens::CheckFirstLast, DnsLength::Ignore)
+        .to_ascii(
+            host.as_bytes(),
+            AsciiDenyList::EMPTY,
+            Hyphens::CheckFirstLast,
+            DnsLength::Ignore,
+        )
         .map_err(|_| invalid)?;
     let host = ascii.strip_suffix('.').unwrap_or(&ascii);
-    let label_is_valid =
-        |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_');
+    let label_is_valid = |label: &str| {
+        !label.is_empty()
+            && label
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || c == '-' || c == '_')
+    };
     if !host.split('.').all(label_is_valid) {
         return Err(invalid);
     }
     if wildcard.len() + host.len() > 253 || host.split('.').any(|label| label.len() > 63) {
-        return Err(("is too long for DNS", "keep each label within 63 bytes and the whole within 253"));
+        return Err((
+            "is too long for DNS",
+            "keep each label within 63 bytes and the whole within 253",
+        ));
     }
-    if host.rsplit('.').next().is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit())) {
+    if host
+        .rsplit('.')
+        .next()
+        .is_some_and(|last| last.bytes().all(|byte| byte.is_ascii_digit()))
+    {
         return Err((
             "is neither an IP address nor a DNS name",
             "write an IPv4 address as four numbers from 0 to 255, with no leading zeros",
@@ -144,7 +182,9 @@ impl Name {
             GeneralName::Rfc822Name(address) => Some(Self::Email(address.to_string())),
             GeneralName::IpAddress(octets) => {
                 let v4 = <[u8; 4]>::try_from(octets.as_bytes()).map(IpAddr::from);
-                v4.or_else(|_| <[u8; 16]>::try_from(octets.as_bytes()).map(IpAddr::from)).ok().map(Self::Ip)
+                v4.or_else(|_| <[u8; 16]>::try_from(octets.as_bytes()).map(IpAddr::from))
+                    .ok()
+                    .map(Self::Ip)
             }
             _ => None,
         }

@@ -36,26 +36,33 @@ impl Pair {
     pub fn assemble(key: PrivateKey, certificates: &[Cert]) -> Result<Self, Problem> {
         if certificates.len() > MAX_CHAIN {
             return Err(Problem::new(
-                format!("it holds {} certificates, past the limit of {MAX_CHAIN} for a chain", certificates.len()),
+                format!(
+                    "it holds {} certificates, past the limit of {MAX_CHAIN} for a chain",
+                    certificates.len()
+                ),
                 "keep the leaf and its issuers, and give other roots as the CA bundle",
             ));
         }
-        let leaf =
-            certificates.iter().filter(|cert| cert.matches(&key)).max_by_key(|cert| cert.not_after()).ok_or_else(
-                || {
-                    Problem::new(
-                        "the private key does not match the certificate",
-                        "supply the key that this certificate was issued for",
-                    )
-                },
-            )?;
+        let leaf = certificates
+            .iter()
+            .filter(|cert| cert.matches(&key))
+            .max_by_key(|cert| cert.not_after())
+            .ok_or_else(|| {
+                Problem::new(
+                    "the private key does not match the certificate",
+                    "supply the key that this certificate was issued for",
+                )
+            })?;
         if leaf.names().len() > MAX_NAMES {
             return Err(Problem::new(
                 "the certificate has more than the limit of 1,000 names",
                 "split it into several certificates",
             ));
         }
-        Ok(Self { chain: order_chain(leaf, certificates), key })
+        Ok(Self {
+            chain: order_chain(leaf, certificates),
+            key,
+        })
     }
 
     pub fn key(&self) -> &PrivateKey {
@@ -73,7 +80,10 @@ impl Pair {
     /// The same leaf, followed by whichever of `issuers` lead up from it.
     #[must_use]
     pub fn with_issuers(&self, issuers: &[Cert]) -> Self {
-        Self { key: self.key.clone(), chain: order_chain(self.leaf(), issuers) }
+        Self {
+            key: self.key.clone(),
+            chain: order_chain(self.leaf(), issuers),
+        }
     }
 
     /// The member of `roots` that this chain leads to.
@@ -83,7 +93,10 @@ impl Pair {
 
     /// What follows the root in a chain, such as a bridge, counts in no expiry.
     pub fn window(&self, roots: &[Cert]) -> Window {
-        let whole = Window { not_before: Timestamp::MIN, not_after: Timestamp::MAX };
+        let whole = Window {
+            not_before: Timestamp::MIN,
+            not_after: Timestamp::MAX,
+        };
         self.path(roots).fold(whole, |window, cert| Window {
             not_before: window.not_before.max(cert.not_before()),
             not_after: window.not_after.min(cert.not_after()),
@@ -93,11 +106,19 @@ impl Pair {
     pub fn check_valid(&self, roots: &[Cert], now: Timestamp) -> Result<(), Problem> {
         self.path(roots).try_for_each(|cert| match cert {
             _ if now >= cert.not_after() => Err(Problem::new(
-                format!("the certificate {} expired at {}", cert.title(), cert.not_after()),
+                format!(
+                    "the certificate {} expired at {}",
+                    cert.title(),
+                    cert.not_after()
+                ),
                 "supply a renewed one, or correct this machine's clock",
             )),
             _ if now < cert.not_before() => Err(Problem::new(
-                format!("the certificate {} is not valid before {}", cert.title(), cert.not_before()),
+                format!(
+                    "the certificate {} is not valid before {}",
+                    cert.title(),
+                    cert.not_before()
+                ),
                 "wait until then, or correct this machine's clock",
             )),
             _ => Ok(()),
@@ -106,7 +127,9 @@ impl Pair {
 
     fn path<'a>(&'a self, roots: &'a [Cert]) -> impl Iterator<Item = &'a Cert> {
         let anchor = self.anchor(roots);
-        self.chain[..anchor.map_or(self.chain.len(), |(length, _)| length)].iter().chain(anchor.map(|(_, root)| root))
+        self.chain[..anchor.map_or(self.chain.len(), |(length, _)| length)]
+            .iter()
+            .chain(anchor.map(|(_, root)| root))
     }
 
     /// How much of the chain it takes to reach a root, and that root. A self-signed one is
@@ -115,9 +138,12 @@ impl Pair {
         let search = |self_signed_only: bool| {
             self.chain.iter().zip(1..).find_map(|(cert, length)| {
                 let anchors = roots.iter().filter(|root| {
-                    (*root == cert || cert.is_issued_by(root)) && (!self_signed_only || root.is_self_signed())
+                    (*root == cert || cert.is_issued_by(root))
+                        && (!self_signed_only || root.is_self_signed())
                 });
-                anchors.max_by_key(|root| root.not_after()).map(|root| (length, root))
+                anchors
+                    .max_by_key(|root| root.not_after())
+                    .map(|root| (length, root))
             })
         };
         search(true).or_else(|| search(false))
@@ -126,10 +152,20 @@ impl Pair {
 
 impl CertSet {
     /// Checks a pair that someone else made. Without a bundle, a root at the end of the chain is one.
-    pub fn supplied(pair: Pair, bundle: Option<Vec<Cert>>, now: Timestamp) -> Result<Self, Problem> {
+    pub fn supplied(
+        pair: Pair,
+        bundle: Option<Vec<Cert>>,
+        now: Timestamp,
+    ) -> Result<Self, Problem> {
         let set = match bundle {
             None => Self {
-                bundle: pair.chain.last().filter(|last| last.is_self_signed()).cloned().into_iter().collect(),
+                bundle: pair
+                    .chain
+                    .last()
+                    .filter(|last| last.is_self_signed())
+                    .cloned()
+                    .into_iter()
+                    .collect(),
                 pair,
             },
             Some(bundle) => {
@@ -144,7 +180,9 @@ impl CertSet {
                         .map(|top| crate::text::printable(&top.issuer().to_string()))
                         .unwrap_or_default();
                     return Err(Problem::new(
-                        format!("the chain does not lead to the CA bundle: its issuer {issuer} is in neither"),
+                        format!(
+                            "the chain does not lead to the CA bundle: its issuer {issuer} is in neither"
+                        ),
                         "add the missing intermediate to the certificate file, or give the CA that issued it",
                     ));
                 }
@@ -164,7 +202,10 @@ impl CertSet {
         now: Timestamp,
     ) -> Result<Self, Problem> {
         let refuse = |cause: String| {
-            Problem::new(format!("the issuer's answer is unusable: {cause}"), "check the issuer and its policy")
+            Problem::new(
+                format!("the issuer's answer is unusable: {cause}"),
+                "check the issuer and its policy",
+            )
         };
         let pair = Pair::assemble(key, chain).map_err(|problem| refuse(problem.cause))?;
         if let Some(name) = request.missing_name(pair.leaf()) {
@@ -193,10 +234,18 @@ impl CertSet {
 /// `leaf`, then its issuer from `pool`, and so on up.
 pub fn order_chain(leaf: &Cert, pool: &[Cert]) -> Vec<Cert> {
     let mut chain: Vec<Cert> = vec![leaf.clone()];
-    while let Some(top) = chain.last().filter(|top| chain.len() < MAX_CHAIN && !top.is_self_signed()) {
-        let issuers = pool.iter().filter(|cert| !chain.contains(cert) && top.is_issued_by(cert));
+    while let Some(top) = chain
+        .last()
+        .filter(|top| chain.len() < MAX_CHAIN && !top.is_self_signed())
+    {
+        let issuers = pool
+            .iter()
+            .filter(|cert| !chain.contains(cert) && top.is_issued_by(cert));
         // A cross-signed issuer reaches more clients than its self-signed twin.
-        let Some(issuer) = issuers.max_by_key(|cert| (!cert.is_self_signed(), cert.not_after())) else { break };
+        let Some(issuer) = issuers.max_by_key(|cert| (!cert.is_self_signed(), cert.not_after()))
+        else {
+            break;
+        };
         chain.push(issuer.clone());
     }
     chain

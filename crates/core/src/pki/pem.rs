@@ -30,11 +30,22 @@ pub struct Block {
 /// Every certificate in a file, in its order. There is at least one.
 pub fn certificates(bytes: &[u8]) -> Result<Vec<Cert>, Problem> {
     let blocks = match load(bytes)? {
-        Content::Der(der) => return Ok(vec![Cert::from_der(&der).map_err(|_| not_pem("certificate"))?]),
+        Content::Der(der) => {
+            return Ok(vec![
+                Cert::from_der(&der).map_err(|_| not_pem("certificate"))?,
+            ]);
+        }
         Content::Pem(blocks) => blocks,
     };
-    let found: Vec<Cert> = blocks.iter().filter_map(Block::certificate).collect::<Result<_, _>>()?;
-    if found.is_empty() { Err(holds_no("certificate", &blocks)) } else { Ok(found) }
+    let found: Vec<Cert> = blocks
+        .iter()
+        .filter_map(Block::certificate)
+        .collect::<Result<_, _>>()?;
+    if found.is_empty() {
+        Err(holds_no("certificate", &blocks))
+    } else {
+        Ok(found)
+    }
 }
 
 /// The one private key in a file, as PKCS#8, SEC1 or PKCS#1.
@@ -43,13 +54,17 @@ pub fn private_key(bytes: &[u8]) -> Result<PrivateKey, Problem> {
         Content::Der(der) => return PrivateKey::from_der(&der).map_err(|_| not_pem("private key")),
         Content::Pem(blocks) => blocks,
     };
-    let keys: Vec<PrivateKey> = blocks.iter().filter_map(Block::private_key).collect::<Result<_, _>>()?;
+    let keys: Vec<PrivateKey> = blocks
+        .iter()
+        .filter_map(Block::private_key)
+        .collect::<Result<_, _>>()?;
     match keys.split_first() {
         None => Err(holds_no("private key", &blocks)),
         Some((key, others)) if others.iter().all(|other| other == key) => Ok(key.clone()),
-        Some(_) => {
-            Err(Problem::new("it holds several private keys", "keep only the one that belongs to the certificate"))
-        }
+        Some(_) => Err(Problem::new(
+            "it holds several private keys",
+            "keep only the one that belongs to the certificate",
+        )),
     }
 }
 
@@ -59,8 +74,13 @@ pub(super) fn request(bytes: &[u8]) -> Result<Vec<u8>, Problem> {
         Content::Der(der) => return Ok(der.to_vec()),
         Content::Pem(blocks) => blocks,
     };
-    let found = blocks.iter().find(|block| block.label.ends_with("CERTIFICATE REQUEST"));
-    Ok(found.ok_or_else(|| holds_no("certificate request", &blocks))?.der()?.to_vec())
+    let found = blocks
+        .iter()
+        .find(|block| block.label.ends_with("CERTIFICATE REQUEST"));
+    Ok(found
+        .ok_or_else(|| holds_no("certificate request", &blocks))?
+        .der()?
+        .to_vec())
 }
 
 pub fn bundle(certificates: &[Cert]) -> String {
@@ -81,19 +101,29 @@ pub fn blocks(text: &str) -> Result<Vec<Block>, Problem> {
     let mut found: Vec<Block> = Vec::new();
     let (mut position, mut line): (usize, usize) = (0, 1);
     loop {
-        let start = text[position..].find(BEGIN).map_or(text.len(), |offset| position + offset);
+        let start = text[position..]
+            .find(BEGIN)
+            .map_or(text.len(), |offset| position + offset);
         let between = &text[position..start];
         if let Some(stray) = between.find(END) {
-            return Err(truncated(line + between[..stray].matches('\n').count(), "has no BEGIN line"));
+            return Err(truncated(
+                line + between[..stray].matches('\n').count(),
+                "has no BEGIN line",
+            ));
         }
         line += between.matches('\n').count();
         if start == text.len() {
             // A file cut inside a BEGIN line must not pass for a shorter, whole one.
             let last = between.lines().last().unwrap_or_default().trim_start();
             let cut = !last.is_empty() && !between.ends_with('\n') && BEGIN.starts_with(last);
-            return if cut { Err(truncated(line, "has no END line")) } else { Ok(found) };
+            return if cut {
+                Err(truncated(line, "has no END line"))
+            } else {
+                Ok(found)
+            };
         }
-        let block = block_at(text, start, line).ok_or_else(|| truncated(line, "has no END line"))?;
+        let block =
+            block_at(text, start, line).ok_or_else(|| truncated(line, "has no END line"))?;
         line += text[block.span.clone()].matches('\n').count();
         position = block.span.end;
         found.push(block);
@@ -118,11 +148,20 @@ impl Block {
     pub fn certificate(&self) -> Option<Result<Cert, Problem>> {
         let parse = |der: Zeroizing<Vec<u8>>| {
             // OpenSSL's trusted form appends its own settings to the certificate.
-            let own = SliceReader::new(&der).and_then(|mut reader| reader.tlv_bytes()).unwrap_or(&der);
+            let own = SliceReader::new(&der)
+                .and_then(|mut reader| reader.tlv_bytes())
+                .unwrap_or(&der);
             Cert::from_der(own)
         };
-        matches!(&*self.label, "CERTIFICATE" | "X509 CERTIFICATE" | "TRUSTED CERTIFICATE")
-            .then(|| self.der().and_then(parse).map_err(|problem| problem.at(format!("line {}", self.line))))
+        matches!(
+            &*self.label,
+            "CERTIFICATE" | "X509 CERTIFICATE" | "TRUSTED CERTIFICATE"
+        )
+        .then(|| {
+            self.der()
+                .and_then(parse)
+                .map_err(|problem| problem.at(format!("line {}", self.line)))
+        })
     }
 
     /// `None` if this block is something else.
@@ -142,7 +181,10 @@ impl Block {
         let unescaped = Zeroizing::new(self.body.replace("\\n", "").replace("\\r", ""));
         base64(&unescaped).ok_or_else(|| {
             Problem::new(
-                format!("the {} block is not valid base64", text::printable(&self.label)),
+                format!(
+                    "the {} block is not valid base64",
+                    text::printable(&self.label)
+                ),
                 "copy the file again from its origin",
             )
         })
@@ -177,12 +219,19 @@ fn load(bytes: &[u8]) -> Result<Content, Problem> {
 }
 
 fn base64(text: &str) -> Option<Zeroizing<Vec<u8>>> {
-    let digits: Zeroizing<String> = Zeroizing::new(text.chars().filter(|c| !c.is_whitespace()).collect());
-    STANDARD_NO_PAD.decode(digits.trim_end_matches('=')).ok().map(Zeroizing::new)
+    let digits: Zeroizing<String> =
+        Zeroizing::new(text.chars().filter(|c| !c.is_whitespace()).collect());
+    STANDARD_NO_PAD
+        .decode(digits.trim_end_matches('='))
+        .ok()
+        .map(Zeroizing::new)
 }
 
 fn truncated(line: usize, lack: &str) -> Problem {
-    Problem::new(format!("it is truncated: the block at line {line} {lack}"), "write the whole file again")
+    Problem::new(
+        format!("it is truncated: the block at line {line} {lack}"),
+        "write the whole file again",
+    )
 }
 
 fn not_pem(wanted: &str) -> Problem {
@@ -196,8 +245,16 @@ fn holds_no(wanted: &str, blocks: &[Block]) -> Problem {
     let label = blocks.first().map_or("", |block| &block.label);
     let fix = match label {
         "PKCS7" => "unpack it: openssl pkcs7 -print_certs -in FILE",
-        "CERTIFICATE REQUEST" | "NEW CERTIFICATE REQUEST" => "have the request signed, and give the certificate",
+        "CERTIFICATE REQUEST" | "NEW CERTIFICATE REQUEST" => {
+            "have the request signed, and give the certificate"
+        }
         _ => "check that the certificate and key paths are right and not swapped",
     };
-    Problem::new(format!("it holds no {wanted}, but a {} block", text::printable(label)), fix)
+    Problem::new(
+        format!(
+            "it holds no {wanted}, but a {} block",
+            text::printable(label)
+        ),
+        fix,
+    )
 }

@@ -24,7 +24,10 @@ pub struct Usages {
 
 impl Default for Usages {
     fn default() -> Self {
-        Self { server: true, client: true }
+        Self {
+            server: true,
+            client: true,
+        }
     }
 }
 
@@ -63,7 +66,9 @@ impl Request {
             ("server auth", self.usages.server),
             ("client auth", self.usages.client),
         ];
-        all.into_iter().filter_map(|(name, is_wanted)| is_wanted.then_some(name)).collect()
+        all.into_iter()
+            .filter_map(|(name, is_wanted)| is_wanted.then_some(name))
+            .collect()
     }
 
     pub fn missing_name(&self, leaf: &Cert) -> Option<&Name> {
@@ -72,7 +77,11 @@ impl Request {
     }
 
     pub(super) fn alternative_names(&self) -> x509_cert::der::Result<Option<SubjectAltName>> {
-        let names = self.names.iter().map(Name::to_general).collect::<Result<Vec<_>, _>>()?;
+        let names = self
+            .names
+            .iter()
+            .map(Name::to_general)
+            .collect::<Result<Vec<_>, _>>()?;
         Ok((!names.is_empty()).then_some(SubjectAltName(names)))
     }
 }
@@ -103,45 +112,79 @@ impl Csr {
 
     /// The DER of its subject public key info.
     pub fn public_key_der(&self) -> Vec<u8> {
-        CertReq::from_der(&self.0).and_then(|csr| csr.info.public_key.to_der()).unwrap_or_default()
+        CertReq::from_der(&self.0)
+            .and_then(|csr| csr.info.public_key.to_der())
+            .unwrap_or_default()
     }
 
     /// Whether it asks for nothing beyond `request`. An outside issuer may copy whatever else it holds.
     pub fn is_within(&self, request: &Request) -> bool {
-        let Ok(CertReq { info, .. }) = CertReq::from_der(&self.0) else { return false };
-        let is_asked = |name: &GeneralName| Name::from_general(name).is_some_and(|name| request.names.contains(&name));
+        let Ok(CertReq { info, .. }) = CertReq::from_der(&self.0) else {
+            return false;
+        };
+        let is_asked = |name: &GeneralName| {
+            Name::from_general(name).is_some_and(|name| request.names.contains(&name))
+        };
         let is_plain = |extension: &Extension| {
             extension.extn_id == SubjectAltName::OID
                 && SubjectAltName::from_der(extension.extn_value.as_bytes())
                     .is_ok_and(|names| names.0.iter().all(is_asked))
         };
-        let mut values = info.attributes.iter().flat_map(|attribute| attribute.values.iter());
+        let mut values = info
+            .attributes
+            .iter()
+            .flat_map(|attribute| attribute.values.iter());
         (info.subject.is_empty() || info.subject.to_string() == request.subject.to_string())
             && values.all(|value| {
-                value.decode_as::<Vec<Extension>>().is_ok_and(|extensions| extensions.iter().all(is_plain))
+                value
+                    .decode_as::<Vec<Extension>>()
+                    .is_ok_and(|extensions| extensions.iter().all(is_plain))
             })
     }
 
     /// The alternative names and the common name that it asks for, checked as if they were typed.
     pub fn names(&self) -> Result<(Vec<Name>, Option<Name>), Problem> {
         let info = CertReq::from_der(&self.0).map_err(|_| damaged())?.info;
-        let asked = info.attributes.iter().filter(|attribute| attribute.oid == ID_EXTENSION_REQ);
+        let asked = info
+            .attributes
+            .iter()
+            .filter(|attribute| attribute.oid == ID_EXTENSION_REQ);
         let mut names: Vec<Name> = Vec::new();
         for value in asked.flat_map(|attribute| attribute.values.iter()) {
             let extensions: Vec<Extension> = value.decode_as().map_err(|_| damaged())?;
-            for extension in extensions.iter().filter(|extension| extension.extn_id == SubjectAltName::OID) {
-                let listed = SubjectAltName::from_der(extension.extn_value.as_bytes()).map_err(|_| damaged())?.0;
-                for name in listed.iter().filter_map(Name::from_general).take(MAX_NAMES + 1) {
+            for extension in extensions
+                .iter()
+                .filter(|extension| extension.extn_id == SubjectAltName::OID)
+            {
+                let listed = SubjectAltName::from_der(extension.extn_value.as_bytes())
+                    .map_err(|_| damaged())?
+                    .0;
+                for name in listed
+                    .iter()
+                    .filter_map(Name::from_general)
+                    .take(MAX_NAMES + 1)
+                {
                     let name: Name = name.to_string().parse()?;
                     names.extend((!names.contains(&name)).then_some(name));
                 }
             }
         }
         if names.len() > MAX_NAMES {
-            return Err(Problem::new("the request has more than the limit of 1,000 names", "ask for fewer"));
+            return Err(Problem::new(
+                "the request has more than the limit of 1,000 names",
+                "ask for fewer",
+            ));
         }
-        let common = info.subject.iter().find(|attribute| attribute.oid == COMMON_NAME);
-        Ok((names, common.map(|attribute| String::from_utf8_lossy(attribute.value.value()).parse()).transpose()?))
+        let common = info
+            .subject
+            .iter()
+            .find(|attribute| attribute.oid == COMMON_NAME);
+        Ok((
+            names,
+            common
+                .map(|attribute| String::from_utf8_lossy(attribute.value.value()).parse())
+                .transpose()?,
+        ))
     }
 
     /// The key, once the signature has shown that the requester holds it.
@@ -149,7 +192,12 @@ impl Csr {
         CertReq::from_der(&self.0)
             .ok()
             .filter(|csr| {
-                check_signature(&self.0, &csr.algorithm, csr.signature.raw_bytes(), &csr.info.public_key) == Some(true)
+                check_signature(
+                    &self.0,
+                    &csr.algorithm,
+                    csr.signature.raw_bytes(),
+                    &csr.info.public_key,
+                ) == Some(true)
             })
             .map(|csr| csr.info.public_key)
             .ok_or_else(damaged)

@@ -20,22 +20,35 @@ pub struct Case<'a> {
 pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
     let (mut notes, mut faults): (Vec<String>, Vec<Problem>) = (Vec::new(), Vec::new());
     let all = case.certificates;
-    let keyed = case.key.and_then(|key| all.iter().find(|cert| cert.matches(key)));
+    let keyed = case
+        .key
+        .and_then(|key| all.iter().find(|cert| cert.matches(key)));
     match (case.key, keyed) {
         (Some(_), None) if all.is_empty() => {
-            return (vec!["It holds a private key, unencrypted and usable.".into()], faults);
+            return (
+                vec!["It holds a private key, unencrypted and usable.".into()],
+                faults,
+            );
         }
-        (Some(_), None) => faults
-            .push(Problem::new("the private key does not match the certificate", "use the key that it was issued for")),
+        (Some(_), None) => faults.push(Problem::new(
+            "the private key does not match the certificate",
+            "use the key that it was issued for",
+        )),
         (Some(_), Some(_)) => notes.push("The private key matches.".into()),
         (None, _) => {}
     }
     let served = all.first().filter(|_| case.host.is_some());
     let leaf = keyed
-        .or_else(|| all.iter().find(|cert| !cert.is_ca() && (all.len() == 1 || !cert.is_self_signed())))
+        .or_else(|| {
+            all.iter()
+                .find(|cert| !cert.is_ca() && (all.len() == 1 || !cert.is_self_signed()))
+        })
         .or(served);
     let Some(leaf) = leaf else {
-        notes.push(format!("It holds {} CA certificate(s) and no leaf.", all.len()));
+        notes.push(format!(
+            "It holds {} CA certificate(s) and no leaf.",
+            all.len()
+        ));
         faults.extend(all.iter().filter_map(|cert| own_fault(cert, now)));
         return (notes, faults);
     };
@@ -43,11 +56,18 @@ pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
     let trusted = validate(&chain, case.roots.unwrap_or(case.system_roots), now);
     // What a trusted chain does not need, such as a bridge, may have ended.
     faults.extend(
-        chain.iter().take(if trusted.is_ok() { 1 } else { chain.len() }).filter_map(|cert| own_fault(cert, now)),
+        chain
+            .iter()
+            .take(if trusted.is_ok() { 1 } else { chain.len() })
+            .filter_map(|cert| own_fault(cert, now)),
     );
     if let Some(stranger) = all.iter().find(|cert| !chain.contains(cert)) {
         faults.push(Problem::new(
-            format!("{} is not part of the chain of {}", stranger.title(), leaf.title()),
+            format!(
+                "{} is not part of the chain of {}",
+                stranger.title(),
+                leaf.title()
+            ),
             "take it out, or add the issuer that links them",
         ));
     } else if chain != all {
@@ -64,13 +84,17 @@ pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
             ));
         }
         None if leaf.names().is_empty() && leaf.usages().server && !leaf.is_ca() => {
-            notes.push("It has no alternative names, so most clients refuse it from a server.".into());
+            notes.push(
+                "It has no alternative names, so most clients refuse it from a server.".into(),
+            );
         }
         _ => {}
     }
     let top_issuer = printable(&chain[chain.len() - 1].issuer().to_string());
     match trusted {
-        Ok(()) if case.roots.is_some() => notes.push("The chain leads to a root in the CA bundle.".into()),
+        Ok(()) if case.roots.is_some() => {
+            notes.push("The chain leads to a root in the CA bundle.".into())
+        }
         Ok(()) => notes.push("The chain leads to a root that this system trusts.".into()),
         Err(Rejection::Untrusted) if case.roots.is_none() => {
             notes.push(format!("This system does not trust {top_issuer}: it is a private CA, or an intermediate is missing. Check with --ca."));
@@ -82,22 +106,35 @@ pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
             ));
         }
         Err(Rejection::Expired | Rejection::NotYetValid) if !faults.is_empty() => {}
-        Err(rejection) => {
-            faults.push(Problem::new(format!("strict clients refuse it: {rejection}"), "have it issued again"))
-        }
+        Err(rejection) => faults.push(Problem::new(
+            format!("strict clients refuse it: {rejection}"),
+            "have it issued again",
+        )),
     }
     (notes, faults)
 }
 
 fn own_fault(cert: &Cert, now: Timestamp) -> Option<Problem> {
-    let bits: Option<u32> = cert.key_kind().strip_prefix("rsa-").and_then(|bits| bits.parse().ok());
+    let bits: Option<u32> = cert
+        .key_kind()
+        .strip_prefix("rsa-")
+        .and_then(|bits| bits.parse().ok());
     let (cause, fix) = if now >= cert.not_after() {
-        (format!("expired {}", relative(cert.not_after(), now)), "renew it")
+        (
+            format!("expired {}", relative(cert.not_after(), now)),
+            "renew it",
+        )
     } else if now < cert.not_before() {
-        (format!("becomes valid only {}", relative(cert.not_before(), now)), "wait, or correct the clock")
+        (
+            format!("becomes valid only {}", relative(cert.not_before(), now)),
+            "wait, or correct the clock",
+        )
     } else {
         (
-            format!("has an RSA key of only {} bits", bits.filter(|bits| *bits < 2048)?),
+            format!(
+                "has an RSA key of only {} bits",
+                bits.filter(|bits| *bits < 2048)?
+            ),
             "issue it again with a key of at least 2048 bits",
         )
     };

@@ -10,13 +10,14 @@ use x509_cert::der::oid::db::{rfc5280, rfc5912};
 use x509_cert::der::{Document, Encode};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::{
-    AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, KeyUsages, SubjectKeyIdentifier,
+    AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, KeyUsages,
+    SubjectKeyIdentifier,
 };
 use x509_cert::name::Name as X509Name;
 use x509_cert::serial_number::SerialNumber;
 use x509_cert::spki::{
-    self, AlgorithmIdentifierOwned, DynSignatureAlgorithmIdentifier, EncodePublicKey, SubjectPublicKeyInfoOwned,
-    SubjectPublicKeyInfoRef,
+    self, AlgorithmIdentifierOwned, DynSignatureAlgorithmIdentifier, EncodePublicKey,
+    SubjectPublicKeyInfoOwned, SubjectPublicKeyInfoRef,
 };
 use x509_cert::time::{Time, Validity};
 
@@ -46,12 +47,18 @@ impl Signer<'_> {
             role: Role::Leaf(request),
             not_after: now.plus(request.lifetime).min(self.not_after),
         };
-        draft.sign(Some(self.cert), self.key, now).map_err(Problem::internal)
+        draft
+            .sign(Some(self.cert), self.key, now)
+            .map_err(Problem::internal)
     }
 }
 
 /// Each root has its own subject, so that no client mistakes one for another.
-pub fn make_root(key: &PrivateKey, lifetime: SignedDuration, now: Timestamp) -> Result<Cert, Problem> {
+pub fn make_root(
+    key: &PrivateKey,
+    lifetime: SignedDuration,
+    now: Timestamp,
+) -> Result<Cert, Problem> {
     let id = Fingerprint::of(key.public().subject_public_key.raw_bytes()).short();
     let subject: Subject = format!("CN=certwheel root {id}").parse()?;
     // A path length of 1 leaves room for the bridge to the next root.
@@ -72,7 +79,9 @@ pub fn make_bridge(next: &Cert, previous: &Signer<'_>, now: Timestamp) -> Result
         role: Role::Ca { path_length: 0 },
         not_after: previous.not_after.min(next.not_after()),
     };
-    draft.sign(Some(previous.cert), previous.key, now).map_err(Problem::internal)
+    draft
+        .sign(Some(previous.cert), previous.key, now)
+        .map_err(Problem::internal)
 }
 
 struct Draft<'a> {
@@ -88,10 +97,17 @@ enum Role<'a> {
 }
 
 impl Draft<'_> {
-    fn sign(self, issuer: Option<&Cert>, issuer_key: &PrivateKey, now: Timestamp) -> BuildResult<Cert> {
+    fn sign(
+        self,
+        issuer: Option<&Cert>,
+        issuer_key: &PrivateKey,
+        now: Timestamp,
+    ) -> BuildResult<Cert> {
         let own_id = key_id(&self.key)?;
         let issuer_id = match issuer {
-            Some(issuer) => issuer.key_id().map_or_else(|| key_id(issuer.public_key()), Ok)?,
+            Some(issuer) => issuer
+                .key_id()
+                .map_or_else(|| key_id(issuer.public_key()), Ok)?,
             None => own_id.clone(),
         };
         let is_rsa = self.key.algorithm.oid == rfc5912::RSA_ENCRYPTION;
@@ -105,16 +121,33 @@ impl Draft<'_> {
         builder.add_extension((false, &own_id))?;
         builder.add_extension((
             false,
-            &AuthorityKeyIdentifier { key_identifier: Some(issuer_id.0), ..Default::default() },
+            &AuthorityKeyIdentifier {
+                key_identifier: Some(issuer_id.0),
+                ..Default::default()
+            },
         ))?;
         match self.role {
             Role::Ca { path_length } => {
-                builder
-                    .add_extension((true, &BasicConstraints { ca: true, path_len_constraint: Some(path_length) }))?;
-                builder.add_extension((true, &KeyUsage(KeyUsages::KeyCertSign | KeyUsages::CRLSign)))?;
+                builder.add_extension((
+                    true,
+                    &BasicConstraints {
+                        ca: true,
+                        path_len_constraint: Some(path_length),
+                    },
+                ))?;
+                builder.add_extension((
+                    true,
+                    &KeyUsage(KeyUsages::KeyCertSign | KeyUsages::CRLSign),
+                ))?;
             }
             Role::Leaf(request) => {
-                builder.add_extension((true, &BasicConstraints { ca: false, path_len_constraint: None }))?;
+                builder.add_extension((
+                    true,
+                    &BasicConstraints {
+                        ca: false,
+                        path_len_constraint: None,
+                    },
+                ))?;
                 let usage = if is_rsa {
                     KeyUsages::DigitalSignature | KeyUsages::KeyEncipherment
                 } else {
@@ -125,7 +158,10 @@ impl Draft<'_> {
                     request.usages.server.then_some(rfc5280::ID_KP_SERVER_AUTH),
                     request.usages.client.then_some(rfc5280::ID_KP_CLIENT_AUTH),
                 ];
-                builder.add_extension((false, &ExtendedKeyUsage(purposes.into_iter().flatten().collect())))?;
+                builder.add_extension((
+                    false,
+                    &ExtendedKeyUsage(purposes.into_iter().flatten().collect()),
+                ))?;
                 if let Some(names) = request.alternative_names()? {
                     // RFC 5280, 4.2.1.6: critical where it is the only identity.
                     builder.add_extension((has_no_subject, &names))?;
@@ -139,7 +175,9 @@ impl Draft<'_> {
 /// RFC 7093, method 1.
 fn key_id(key: &SubjectPublicKeyInfoOwned) -> BuildResult<SubjectKeyIdentifier> {
     let digest = Fingerprint::of(key.subject_public_key.raw_bytes());
-    Ok(SubjectKeyIdentifier(OctetString::new(&digest.as_ref()[..20])?))
+    Ok(SubjectKeyIdentifier(OctetString::new(
+        &digest.as_ref()[..20],
+    )?))
 }
 
 fn serial() -> BuildResult<SerialNumber> {
@@ -150,7 +188,10 @@ fn serial() -> BuildResult<SerialNumber> {
 }
 
 fn time(moment: Timestamp) -> BuildResult<Time> {
-    Ok(GeneralizedTime::from_unix_duration(Duration::from_secs(moment.as_second().max(0).cast_unsigned()))?.into())
+    Ok(GeneralizedTime::from_unix_duration(Duration::from_secs(
+        moment.as_second().max(0).cast_unsigned(),
+    ))?
+    .into())
 }
 
 /// Lets x509-cert lay a structure out and aws-lc sign it.

@@ -29,8 +29,18 @@ impl Subject {
 
     /// Nothing but this common name.
     pub fn common(name: &Name) -> Result<Self, Problem> {
-        let escape = |c: char| if ",+\"\\<>;=#".contains(c) { format!("\\{c}") } else { c.into() };
-        format!("CN={}", name.to_string().chars().map(escape).collect::<String>()).parse()
+        let escape = |c: char| {
+            if ",+\"\\<>;=#".contains(c) {
+                format!("\\{c}")
+            } else {
+                c.into()
+            }
+        };
+        format!(
+            "CN={}",
+            name.to_string().chars().map(escape).collect::<String>()
+        )
+        .parse()
     }
 
     pub fn common_name(&self) -> Option<String> {
@@ -56,7 +66,9 @@ impl FromStr for Subject {
 
     /// Reads RFC 4514 (`CN=web,O=a`), with or without spaces, and OpenSSL's `/O=a/CN=web`.
     fn from_str(text: &str) -> Result<Self, Problem> {
-        let refuse = |cause: &str, fix: &str| Problem::new(format!("the subject {} {cause}", quote(text)), fix);
+        let refuse = |cause: &str, fix: &str| {
+            Problem::new(format!("the subject {} {cause}", quote(text)), fix)
+        };
         let malformed = || {
             refuse(
                 "is not a distinguished name",
@@ -67,13 +79,22 @@ impl FromStr for Subject {
             return Err(refuse("is longer than 2,048 bytes", "shorten it"));
         }
         let attributes: Vec<String> = match text.trim().strip_prefix('/') {
-            Some(path) => path.rsplit('/').map(|part| part.replace(',', "\\,").replace('+', "\\+")).collect(),
+            Some(path) => path
+                .rsplit('/')
+                .map(|part| part.replace(',', "\\,").replace('+', "\\+"))
+                .collect(),
             None => split_at_commas(text),
         };
         let tidy = |attribute: &String| {
-            attribute.split_once('=').map(|(key, value)| format!("{}={}", key.trim(), value.trim()))
+            attribute
+                .split_once('=')
+                .map(|(key, value)| format!("{}={}", key.trim(), value.trim()))
         };
-        let tidied: Vec<String> = attributes.iter().map(tidy).collect::<Option<_>>().ok_or_else(malformed)?;
+        let tidied: Vec<String> = attributes
+            .iter()
+            .map(tidy)
+            .collect::<Option<_>>()
+            .ok_or_else(malformed)?;
         let name = X509Name::from_str(&tidied.join(",")).map_err(|_| malformed())?;
         let found = name.iter().find_map(fault);
         match found {
@@ -104,16 +125,25 @@ fn fault(attribute: &AttributeTypeAndValue) -> Option<(&'static str, &'static st
         _ => false,
     };
     if text.is_empty() {
-        Some(("has an empty value", "fill it in or leave the attribute out"))
+        Some((
+            "has an empty value",
+            "fill it in or leave the attribute out",
+        ))
     } else if !fits || text.contains(char::is_control) {
         Some((
             "has a character that its attribute cannot hold",
             "use plain text, and only ASCII in C, DC, serialNumber and emailAddress",
         ))
     } else if attribute.oid == COMMON_NAME && text.len() > MAX_COMMON_NAME {
-        Some(("has a common name longer than 64 bytes", "shorten it, and put the full name in `names`"))
+        Some((
+            "has a common name longer than 64 bytes",
+            "shorten it, and put the full name in `names`",
+        ))
     } else if attribute.oid == COUNTRY_NAME && text.len() != 2 {
-        Some(("has a country that is not two letters", "use a code such as C=DE"))
+        Some((
+            "has a country that is not two letters",
+            "use a code such as C=DE",
+        ))
     } else {
         None
     }

@@ -34,18 +34,41 @@ pub fn validate(chain: &[Cert], roots: &[Cert], now: Timestamp) -> Result<(), Re
         return Ok(());
     }
     let der = |cert: &Cert| CertificateDer::from(cert.der().to_vec());
-    let roots: Vec<CertificateDer<'_>> = roots.iter().filter(|root| now <= root.not_after()).map(der).collect();
-    let anchors: Vec<_> = roots.iter().filter_map(|root| webpki::anchor_from_trusted_cert(root).ok()).collect();
+    let roots: Vec<CertificateDer<'_>> = roots
+        .iter()
+        .filter(|root| now <= root.not_after())
+        .map(der)
+        .collect();
+    let anchors: Vec<_> = roots
+        .iter()
+        .filter_map(|root| webpki::anchor_from_trusted_cert(root).ok())
+        .collect();
     let issuers: Vec<CertificateDer<'_>> = issuers.iter().map(der).collect();
-    let usage = if leaf.usages().server { KeyUsage::server_auth() } else { KeyUsage::client_auth() };
-    let time = UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().max(0).cast_unsigned()));
+    let usage = if leaf.usages().server {
+        KeyUsage::server_auth()
+    } else {
+        KeyUsage::client_auth()
+    };
+    let time =
+        UnixTime::since_unix_epoch(Duration::from_secs(now.as_second().max(0).cast_unsigned()));
     let verdict = EndEntityCert::try_from(&der(leaf)).and_then(|leaf| {
-        leaf.verify_for_usage(webpki::ALL_VERIFICATION_ALGS, &anchors, &issuers, time, usage, None, None).map(drop)
+        leaf.verify_for_usage(
+            webpki::ALL_VERIFICATION_ALGS,
+            &anchors,
+            &issuers,
+            time,
+            usage,
+            None,
+            None,
+        )
+        .map(drop)
     });
     verdict.map_err(|error| match error {
         Error::CertExpired { .. } => Rejection::Expired,
         Error::CertNotValidYet { .. } => Rejection::NotYetValid,
-        Error::UnknownIssuer | Error::CaUsedAsEndEntity | Error::InvalidSignatureForPublicKey => Rejection::Untrusted,
+        Error::UnknownIssuer | Error::CaUsedAsEndEntity | Error::InvalidSignatureForPublicKey => {
+            Rejection::Untrusted
+        }
         Error::NameConstraintViolation | Error::PathLenConstraintViolated => Rejection::Constrained,
         other => Rejection::Other(other.to_string()),
     })

@@ -10,37 +10,78 @@ impl Pass<'_> {
     /// Claims the root of every leaf in sight, and returns the roots that should be trusted.
     pub(super) fn update_claims(&mut self, offer: &Offer) -> Vec<Cert> {
         let (offered, owned): (&[Cert], &[Fingerprint]) = match offer {
-            Offer::Signer(signing) => (&signing.bundle, signing.lineage.as_ref().map_or(&[], |lineage| &lineage.roots)),
+            Offer::Signer(signing) => (
+                &signing.bundle,
+                signing
+                    .lineage
+                    .as_ref()
+                    .map_or(&[], |lineage| &lineage.roots),
+            ),
             Offer::Supplied { set, .. } => (&set.bundle, &[]),
             Offer::Issuer(_) | Offer::OnRequest | Offer::NoAuthority => (&[], &[]),
         };
         let stored_roots = self.stores().flat_map(|held| held.bundle.iter().flatten());
-        let kept_roots = self.record.claims.iter().filter_map(|claim| claim.certificate.as_ref());
+        let kept_roots = self
+            .record
+            .claims
+            .iter()
+            .filter_map(|claim| claim.certificate.as_ref());
         let trusted_roots = self.facts.trust.iter().flatten().flat_map(Trusted::found);
-        let known: Vec<Cert> =
-            offered.iter().chain(stored_roots).chain(kept_roots).chain(trusted_roots).cloned().collect();
+        let known: Vec<Cert> = offered
+            .iter()
+            .chain(stored_roots)
+            .chain(kept_roots)
+            .chain(trusted_roots)
+            .cloned()
+            .collect();
 
         // A stranger's root is carried along only when a store is first taken over. Later, whoever
         // can write to the store could use this to get a root trusted.
-        let roots: &[Cert] = if self.record.stored.is_none() { &known } else { offered };
-        let supplied: Option<&Pair> = if let Offer::Supplied { set, .. } = offer { Some(&set.pair) } else { None };
-        for pair in self.stores().filter_map(|held| held.pair.as_ref()).chain(supplied) {
+        let roots: &[Cert] = if self.record.stored.is_none() {
+            &known
+        } else {
+            offered
+        };
+        let supplied: Option<&Pair> = if let Offer::Supplied { set, .. } = offer {
+            Some(&set.pair)
+        } else {
+            None
+        };
+        for pair in self
+            .stores()
+            .filter_map(|held| held.pair.as_ref())
+            .chain(supplied)
+        {
             if let Some(root) = pair.root(offered).or_else(|| pair.root(roots)) {
-                self.record.claim(root.fingerprint(), pair.window(roots).not_after);
+                self.record
+                    .claim(root.fingerprint(), pair.window(roots).not_after);
             }
         }
         if std::mem::take(&mut self.record.lost) {
-            let lifetime = self.spec.request.as_ref().map_or(SignedDuration::ZERO, |request| request.lifetime);
+            let lifetime = self
+                .spec
+                .request
+                .as_ref()
+                .map_or(SignedDuration::ZERO, |request| request.lifetime);
             for root in offered {
-                self.record.claim(root.fingerprint(), self.now.plus(lifetime).min(root.not_after()));
+                self.record.claim(
+                    root.fingerprint(),
+                    self.now.plus(lifetime).min(root.not_after()),
+                );
             }
         }
         let now = self.now;
         self.record.claims.retain(|claim| claim.until > now);
-        for claim in
-            self.record.claims.iter_mut().filter(|claim| claim.certificate.is_none() && !owned.contains(&claim.root))
+        for claim in self
+            .record
+            .claims
+            .iter_mut()
+            .filter(|claim| claim.certificate.is_none() && !owned.contains(&claim.root))
         {
-            claim.certificate = known.iter().find(|root| root.fingerprint() == claim.root).cloned();
+            claim.certificate = known
+                .iter()
+                .find(|root| root.fingerprint() == claim.root)
+                .cloned();
         }
         if let Some(end) = self.record.claims.iter().map(|claim| claim.until).min() {
             self.wake(end, Reason::Bundle);
@@ -53,9 +94,16 @@ impl Pass<'_> {
             .iter()
             .filter(|claim| !owned.contains(&claim.root))
             .filter_map(|claim| claim.certificate.as_ref());
-        let unchanged =
-            self.stores().filter(|_| *offer == Offer::OnRequest).flat_map(|held| held.bundle.iter().flatten());
-        let mut bundle: Vec<Cert> = offered.iter().chain(retained).chain(unchanged).cloned().collect();
+        let unchanged = self
+            .stores()
+            .filter(|_| *offer == Offer::OnRequest)
+            .flat_map(|held| held.bundle.iter().flatten());
+        let mut bundle: Vec<Cert> = offered
+            .iter()
+            .chain(retained)
+            .chain(unchanged)
+            .cloned()
+            .collect();
         bundle.sort_by_key(|root| (root.not_before(), root.fingerprint()));
         bundle.dedup();
         bundle
@@ -66,13 +114,18 @@ impl Pass<'_> {
         if !self.record.reloads_done() {
             return;
         }
-        let proven = self.record.proof().is_some_and(|proof| proof >= self.spec.about.min_proof);
+        let proven = self
+            .record
+            .proof()
+            .is_some_and(|proof| proof >= self.spec.about.min_proof);
         if proven || !self.needs_handshake() {
             self.record.in_effect = fingerprints(&set.bundle);
             let trust = &self.facts.trust;
-            self.record
-                .in_effect
-                .retain(|root| trust.iter().all(|target| target.as_ref().is_ok_and(|target| !target.lacks(root))));
+            self.record.in_effect.retain(|root| {
+                trust
+                    .iter()
+                    .all(|target| target.as_ref().is_ok_and(|target| !target.lacks(root)))
+            });
         }
         if !proven {
             return;
@@ -82,10 +135,28 @@ impl Pass<'_> {
             Offer::Supplied { set, .. } => set.root(),
             Offer::Issuer(_) | Offer::OnRequest | Offer::NoAuthority => None,
         };
-        let in_use: Vec<Fingerprint> = set.root().into_iter().chain(coming).map(Cert::fingerprint).collect();
-        let settle = if self.facts.trust.is_empty() { SignedDuration::ZERO } else { self.spec.settle };
-        for claim in self.record.claims.iter_mut().filter(|claim| !in_use.contains(&claim.root)) {
-            claim.until = claim.until.min(if claim.certificate.is_some() { self.now.plus(settle) } else { self.now });
+        let in_use: Vec<Fingerprint> = set
+            .root()
+            .into_iter()
+            .chain(coming)
+            .map(Cert::fingerprint)
+            .collect();
+        let settle = if self.facts.trust.is_empty() {
+            SignedDuration::ZERO
+        } else {
+            self.spec.settle
+        };
+        for claim in self
+            .record
+            .claims
+            .iter_mut()
+            .filter(|claim| !in_use.contains(&claim.root))
+        {
+            claim.until = claim.until.min(if claim.certificate.is_some() {
+                self.now.plus(settle)
+            } else {
+                self.now
+            });
             self.wait.busy |= settle <= super::LONGEST_STAY;
         }
     }

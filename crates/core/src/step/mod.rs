@@ -66,8 +66,19 @@ pub struct Wait {
 }
 
 pub fn step(spec: &Spec, record: &Record, facts: &Facts, now: Timestamp) -> Step {
-    let wait = Wait { until: now.plus(spec.poll), reason: Reason::AtRest, busy: false };
-    let mut pass = Pass { spec, facts, now, record: record.clone(), wait, needs_leaf: false };
+    let wait = Wait {
+        until: now.plus(spec.poll),
+        reason: Reason::AtRest,
+        busy: false,
+    };
+    let mut pass = Pass {
+        spec,
+        facts,
+        now,
+        record: record.clone(),
+        wait,
+        needs_leaf: false,
+    };
     let decision = pass.decide();
     match decision {
         _ if pass.record != *record => Step::Note(Box::new(pass.record)),
@@ -92,7 +103,9 @@ impl<'a> Pass<'a> {
     fn decide(&mut self) -> Decision {
         self.open_record();
         let offer: Option<&'a Offer> = self.admit_source()?;
-        let bundle: Vec<Cert> = offer.map(|offer| self.update_claims(offer)).unwrap_or_default();
+        let bundle: Vec<Cert> = offer
+            .map(|offer| self.update_claims(offer))
+            .unwrap_or_default();
         if offer.is_some() {
             self.spread_trust(&bundle)?;
         }
@@ -117,7 +130,10 @@ impl<'a> Pass<'a> {
                 self.record.clear(Part::Verify);
             }
             // A new spec may be the cure, so it is tried at once.
-            self.record.faults.iter_mut().for_each(|fault| fault.retry_at = fault.retry_at.map(|_| self.now));
+            self.record
+                .faults
+                .iter_mut()
+                .for_each(|fault| fault.retry_at = fault.retry_at.map(|_| self.now));
             self.record.about = spec.about.clone();
         }
         self.record.retired = false;
@@ -136,7 +152,13 @@ impl<'a> Pass<'a> {
     /// A request that is there before the first certificate is met by it.
     fn count_renewal_requests(&mut self) {
         for (store, held) in self.facts.stores.iter().enumerate() {
-            let Ok(Held { renewal_request: request @ Some(_), .. }) = held else { continue };
+            let Ok(Held {
+                renewal_request: request @ Some(_),
+                ..
+            }) = held
+            else {
+                continue;
+            };
             let seen = &mut self.record.renewal_requests;
             seen.resize(seen.len().max(store + 1), None);
             let is_new = std::mem::replace(&mut seen[store], *request) != *request;
@@ -150,11 +172,19 @@ impl<'a> Pass<'a> {
 
     /// Whether `part` may be tried now. If it is backing off, the pass wakes when that ends.
     fn may_try(&mut self, part: Part) -> bool {
-        if let Some((_, until)) = self.facts.postponed.iter().find(|(postponed, _)| *postponed == part) {
+        if let Some((_, until)) = self
+            .facts
+            .postponed
+            .iter()
+            .find(|(postponed, _)| *postponed == part)
+        {
             self.wake(*until, Reason::Settling);
             return false;
         }
-        let fault = self.record.fault(part).filter(|fault| fault.last >= self.facts.started.min(self.now));
+        let fault = self
+            .record
+            .fault(part)
+            .filter(|fault| fault.last >= self.facts.started.min(self.now));
         match fault.and_then(|fault| fault.retry_at) {
             Some(retry_at) if retry_at > self.now => {
                 self.wake(retry_at, Reason::Retry);
@@ -167,8 +197,14 @@ impl<'a> Pass<'a> {
     /// Notes a bad condition, and looks again the less often the longer it has lasted.
     fn stand(&mut self, part: Part, problem: Problem) {
         self.record.stand(part, problem, self.now);
-        let since = self.record.fault(part).map_or(self.now, |fault| fault.since);
-        self.wake(self.now.plus(self.now.duration_since(since).max(SECOND)), Reason::Retry);
+        let since = self
+            .record
+            .fault(part)
+            .map_or(self.now, |fault| fault.since);
+        self.wake(
+            self.now.plus(self.now.duration_since(since).max(SECOND)),
+            Reason::Retry,
+        );
     }
 
     fn wake(&mut self, at: Timestamp, reason: Reason) {

@@ -25,14 +25,21 @@ pub(super) struct Target {
 impl<'a> Pass<'a> {
     /// The source's offer, unless it is broken or is not the CA that this consumer knows.
     pub(super) fn admit_source(&mut self) -> Decision<Option<&'a Offer>> {
-        let marks: Vec<&Mark> = self.stores().filter_map(|held| held.mark.as_ref()).collect();
+        let marks: Vec<&Mark> = self
+            .stores()
+            .filter_map(|held| held.mark.as_ref())
+            .collect();
         let recorded = self.record.authority.as_ref();
         let admitted: Result<&'a Offer, Problem> = match &self.facts.offer {
             Err(problem) => Err(problem.clone()),
-            Ok(Offer::NoAuthority) if recorded.is_some() || !marks.is_empty() => Err(authority::missing()),
-            Ok(offer @ Offer::Signer(signing)) => {
-                signing.lineage.as_ref().map_or(Ok(()), |lineage| lineage.admits(recorded, &marks)).map(|()| offer)
+            Ok(Offer::NoAuthority) if recorded.is_some() || !marks.is_empty() => {
+                Err(authority::missing())
             }
+            Ok(offer @ Offer::Signer(signing)) => signing
+                .lineage
+                .as_ref()
+                .map_or(Ok(()), |lineage| lineage.admits(recorded, &marks))
+                .map(|()| offer),
             Ok(offer) => Ok(offer),
         };
         match admitted {
@@ -46,7 +53,11 @@ impl<'a> Pass<'a> {
                 if let Some(mark) = mark_of(offer) {
                     self.record.authority = Some(mark.clone());
                 } else if self.stores().all(|held| held.mark.is_none())
-                    && self.record.claims.iter().all(|claim| claim.certificate.is_some())
+                    && self
+                        .record
+                        .claims
+                        .iter()
+                        .all(|claim| claim.certificate.is_some())
                 {
                     self.record.authority = None;
                 }
@@ -56,14 +67,22 @@ impl<'a> Pass<'a> {
         Continue(None)
     }
 
-    pub(super) fn choose_set(&mut self, offer: Option<&'a Offer>, bundle: &[Cert]) -> Decision<Option<Target>> {
+    pub(super) fn choose_set(
+        &mut self,
+        offer: Option<&'a Offer>,
+        bundle: &[Cert],
+    ) -> Decision<Option<Target>> {
         let held = self.best_held(offer);
         match offer {
             Some(Offer::Signer(signing)) => self.choose_signed(signing, held, bundle),
-            Some(Offer::Supplied { set, renewable }) => self.choose_supplied(set, *renewable, held, bundle),
+            Some(Offer::Supplied { set, renewable }) => {
+                self.choose_supplied(set, *renewable, held, bundle)
+            }
             Some(Offer::OnRequest | Offer::Issuer(_)) => {
                 let need = match held {
-                    Some((pair, store)) => self.why_renew(pair, store.bundle.as_deref().unwrap_or_default(), None),
+                    Some((pair, store)) => {
+                        self.why_renew(pair, store.bundle.as_deref().unwrap_or_default(), None)
+                    }
                     None => Some(self.why_missing()),
                 };
                 self.renew(need, held)?;
@@ -81,24 +100,46 @@ impl<'a> Pass<'a> {
     ) -> Decision<Option<Target>> {
         let spread = self.spread_part(bundle, held);
         let unstored = |fresh: &&Pair| {
-            self.stores().all(|store| store.pair.as_ref().is_none_or(|pair| pair.leaf() != fresh.leaf()))
+            self.stores().all(|store| {
+                store
+                    .pair
+                    .as_ref()
+                    .is_none_or(|pair| pair.leaf() != fresh.leaf())
+            })
         };
-        if let (Some(fresh), Some(issued)) = (self.facts.fresh.as_ref().filter(unstored), &self.record.issued)
-            && fresh.leaf().is_issued_by(&signing.issuer)
+        if let (Some(fresh), Some(issued)) = (
+            self.facts.fresh.as_ref().filter(unstored),
+            &self.record.issued,
+        ) && fresh.leaf().is_issued_by(&signing.issuer)
         {
-            let set = CertSet { pair: fresh.with_issuers(&signing.chain), bundle: spread };
-            return Continue(Some(Target { set, reason: issued.reason.clone() }));
+            let set = CertSet {
+                pair: fresh.with_issuers(&signing.chain),
+                bundle: spread,
+            };
+            return Continue(Some(Target {
+                set,
+                reason: issued.reason.clone(),
+            }));
         }
         let lacks_root = held.is_some_and(|(_, store)| {
-            store.bundle.as_ref().is_some_and(|roots| spread.iter().any(|root| !roots.contains(root)))
+            store
+                .bundle
+                .as_ref()
+                .is_some_and(|roots| spread.iter().any(|root| !roots.contains(root)))
         });
         let needs_witness = lacks_root && signing.lineage.is_some() && self.needs_handshake();
         let need = match held {
             None => Some(self.why_missing()),
-            Some((pair, _)) => self.why_renew(pair, bundle, Some(signing)).or(needs_witness.then_some(Reason::Witness)),
+            Some((pair, _)) => self
+                .why_renew(pair, bundle, Some(signing))
+                .or(needs_witness.then_some(Reason::Witness)),
         };
         if signing.not_after <= self.now || self.now < signing.issuer.not_before() {
-            let (title, from, to) = (signing.issuer.title(), signing.issuer.not_before(), signing.not_after);
+            let (title, from, to) = (
+                signing.issuer.title(),
+                signing.issuer.not_before(),
+                signing.not_after,
+            );
             self.stand(
                 Part::Issuance,
                 Problem::new(
@@ -113,12 +154,27 @@ impl<'a> Pass<'a> {
             return Continue(self.keep_as_stored(held));
         }
         let rechain = |pair: &Pair| {
-            if pair.leaf().is_issued_by(&signing.issuer) { pair.with_issuers(&signing.chain) } else { pair.clone() }
+            if pair.leaf().is_issued_by(&signing.issuer) {
+                pair.with_issuers(&signing.chain)
+            } else {
+                pair.clone()
+            }
         };
-        if let Some(end) = signing.chain.iter().map(Cert::not_after).filter(|end| *end > self.now).min() {
+        if let Some(end) = signing
+            .chain
+            .iter()
+            .map(Cert::not_after)
+            .filter(|end| *end > self.now)
+            .min()
+        {
             self.wake(end, Reason::Bundle);
         }
-        Continue(held.and_then(|(pair, _)| self.keep(CertSet { pair: rechain(pair), bundle: spread })))
+        Continue(held.and_then(|(pair, _)| {
+            self.keep(CertSet {
+                pair: rechain(pair),
+                bundle: spread,
+            })
+        }))
     }
 
     fn choose_supplied(
@@ -129,7 +185,11 @@ impl<'a> Pass<'a> {
         bundle: &[Cert],
     ) -> Decision<Option<Target>> {
         let leaf = set.pair.leaf().fingerprint();
-        let is_stored = self.record.stored.as_ref().is_some_and(|stored| stored.leaf == leaf);
+        let is_stored = self
+            .record
+            .stored
+            .as_ref()
+            .is_some_and(|stored| stored.leaf == leaf);
         if !renewable {
             self.record.renewals_done = self.record.renewals_asked;
             self.renew(None, held)?;
@@ -139,12 +199,22 @@ impl<'a> Pass<'a> {
         }
         let bundle = self.spread_part(bundle, held);
         if set.root().is_none() && !self.facts.trust.is_empty() && !self.needs_leaf {
-            let problem =
-                Problem::new("the source gives no root to put in the trust targets", "give it a CA bundle with `ca`");
+            let problem = Problem::new(
+                "the source gives no root to put in the trust targets",
+                "give it a CA bundle with `ca`",
+            );
             self.stand(Part::Issuance, problem);
         }
-        if set.root().is_some_and(|root| !self.root_is_ready(root, false)) {
-            return Continue(held.and_then(|(pair, _)| self.keep(CertSet { pair: pair.clone(), bundle })));
+        if set
+            .root()
+            .is_some_and(|root| !self.root_is_ready(root, false))
+        {
+            return Continue(held.and_then(|(pair, _)| {
+                self.keep(CertSet {
+                    pair: pair.clone(),
+                    bundle,
+                })
+            }));
         }
         let reason = match &self.record.issued {
             Some(issued) if issued.leaf == leaf && !is_stored => issued.reason.clone(),
@@ -153,8 +223,18 @@ impl<'a> Pass<'a> {
             _ => Reason::Supplied,
         };
         // With no store the application reads the supplier's own files, and so its bundle.
-        let bundle = if self.facts.stores.is_empty() { set.bundle.clone() } else { bundle };
-        Continue(Some(Target { set: CertSet { pair: set.pair.clone(), bundle }, reason }))
+        let bundle = if self.facts.stores.is_empty() {
+            set.bundle.clone()
+        } else {
+            bundle
+        };
+        Continue(Some(Target {
+            set: CertSet {
+                pair: set.pair.clone(),
+                bundle,
+            },
+            reason,
+        }))
     }
 
     /// The stored pair to go on with. One that someone else put there is never delivered.
@@ -162,8 +242,22 @@ impl<'a> Pass<'a> {
         let rank = |pair: &Pair| {
             let leaf = pair.leaf().fingerprint();
             match offer {
-                _ if self.record.issued.as_ref().is_some_and(|issued| issued.leaf == leaf) => Some(3),
-                _ if self.record.stored.as_ref().is_some_and(|stored| stored.leaf == leaf) => Some(2),
+                _ if self
+                    .record
+                    .issued
+                    .as_ref()
+                    .is_some_and(|issued| issued.leaf == leaf) =>
+                {
+                    Some(3)
+                }
+                _ if self
+                    .record
+                    .stored
+                    .as_ref()
+                    .is_some_and(|stored| stored.leaf == leaf) =>
+                {
+                    Some(2)
+                }
                 Some(Offer::Signer(signing)) => pair.root(&signing.bundle).map(|_| 1),
                 Some(Offer::OnRequest) => self.record.stored.is_none().then_some(1),
                 _ => None,
@@ -171,7 +265,10 @@ impl<'a> Pass<'a> {
         };
         self.stores()
             .filter_map(|store| {
-                store.pair.as_ref().and_then(|pair| Some(((rank(pair)?, pair.leaf().not_before()), pair, store)))
+                store
+                    .pair
+                    .as_ref()
+                    .and_then(|pair| Some(((rank(pair)?, pair.leaf().not_before()), pair, store)))
             })
             .max_by_key(|(rank, ..)| *rank)
             .map(|(_, pair, store)| (pair, store))
@@ -179,7 +276,10 @@ impl<'a> Pass<'a> {
 
     fn keep_as_stored(&self, held: Option<(&Pair, &Held)>) -> Option<Target> {
         let (pair, store) = held?;
-        self.keep(CertSet { pair: pair.clone(), bundle: store.bundle.clone()? })
+        self.keep(CertSet {
+            pair: pair.clone(),
+            bundle: store.bundle.clone()?,
+        })
     }
 
     fn keep(&self, set: CertSet) -> Option<Target> {
@@ -190,7 +290,9 @@ impl<'a> Pass<'a> {
             (Some(_), _) => Reason::Supplied,
             (None, _) => Reason::Bootstrap,
         };
-        set.window().contains(self.now).then_some(Target { set, reason })
+        set.window()
+            .contains(self.now)
+            .then_some(Target { set, reason })
     }
 
     fn why_missing(&self) -> Reason {
@@ -201,7 +303,12 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn why_renew(&mut self, pair: &Pair, roots: &[Cert], signing: Option<&Signing>) -> Option<Reason> {
+    fn why_renew(
+        &mut self,
+        pair: &Pair,
+        roots: &[Cert],
+        signing: Option<&Signing>,
+    ) -> Option<Reason> {
         let (leaf, window) = (pair.leaf(), pair.window(roots));
         let (issued_at, lifetime_asked) = self.origin(leaf);
         let request = self.spec.request.as_ref().filter(|_| signing.is_some());
@@ -225,7 +332,10 @@ impl<'a> Pass<'a> {
             return Some(reason);
         } else if let Some(setting) = request.and_then(|request| request.unmet_by(leaf)) {
             return Some(Reason::Changed(setting.into()));
-        } else if request.zip(lifetime_asked).is_some_and(|(request, asked)| request.lifetime != asked) {
+        } else if request
+            .zip(lifetime_asked)
+            .is_some_and(|(request, asked)| request.lifetime != asked)
+        {
             return Some(Reason::Changed("lifetime".into()));
         }
         match self.renewal_point(leaf, issued_at, window.not_after, signing) {
@@ -237,10 +347,20 @@ impl<'a> Pass<'a> {
 
     /// Goes by what was asked, where that is known: asking again for what an issuer left out would be a loop.
     fn why_order_again(&self, pair: &Pair) -> Option<Reason> {
-        let (issuer, request, leaf) = (self.facts.issuer.as_ref()?, self.spec.request.as_ref()?, pair.leaf());
-        let has_other_subject =
-            || !request.subject.is_empty() && request.subject.to_string() != leaf.subject().to_string();
-        let has_changed = match self.record.issued.as_ref().filter(|issued| issued.leaf == leaf.fingerprint()) {
+        let (issuer, request, leaf) = (
+            self.facts.issuer.as_ref()?,
+            self.spec.request.as_ref()?,
+            pair.leaf(),
+        );
+        let has_other_subject = || {
+            !request.subject.is_empty() && request.subject.to_string() != leaf.subject().to_string()
+        };
+        let has_changed = match self
+            .record
+            .issued
+            .as_ref()
+            .filter(|issued| issued.leaf == leaf.fingerprint())
+        {
             Some(issued) => issued.order != Some(issuer.order(request)),
             None => request.missing_name(leaf).is_some() || has_other_subject(),
         };
@@ -260,8 +380,12 @@ impl<'a> Pass<'a> {
         signing: Option<&Signing>,
     ) -> Option<Timestamp> {
         let ends_with_signer = signing.is_some_and(|signing| signing.not_after <= not_after);
-        (!ends_with_signer)
-            .then(|| self.spec.renewal.due(leaf.fingerprint(), issued_at, not_after).max(issued_at.plus(SECOND / 2)))
+        (!ends_with_signer).then(|| {
+            self.spec
+                .renewal
+                .due(leaf.fingerprint(), issued_at, not_after)
+                .max(issued_at.plus(SECOND / 2))
+        })
     }
 
     /// Asks for a new leaf if there is a `need` and nothing stands in the way.
@@ -313,7 +437,9 @@ impl<'a> Pass<'a> {
 
     /// Whether the leaf is in the last tenth of its life, or gone, so that no hook may hold it up.
     fn is_urgent(&mut self, held: Option<(&Pair, &Held)>) -> bool {
-        let Some(stored) = &self.record.stored else { return false };
+        let Some(stored) = &self.record.stored else {
+            return false;
+        };
         let from = last_tenth(stored.issued_at, stored.not_after);
         if held.is_some() && self.now < from {
             self.wake(from, Reason::Due);

@@ -30,18 +30,24 @@ impl Pass<'_> {
                 }
             };
             let mark = offer.map_or(held.mark.as_ref(), mark_of);
-            let same_ca = held.mark.as_ref().map(|mark| mark.lineage) == mark.map(|mark| mark.lineage);
+            let same_ca =
+                held.mark.as_ref().map(|mark| mark.lineage) == mark.map(|mark| mark.lineage);
             let holds_set = holds(held, set);
             let is_right = holds_set && held.damage.is_none() && same_ca;
             let is_fought_over = self.is_fought_over(part, is_right);
             if is_right {
                 // A store that refused the next leaf is not well just because it still holds the last.
-                let has_refused =
-                    self.needs_leaf && self.record.fault(part).is_some_and(|fault| fault.retry_at.is_some());
+                let has_refused = self.needs_leaf
+                    && self
+                        .record
+                        .fault(part)
+                        .is_some_and(|fault| fault.retry_at.is_some());
                 if !has_refused && !is_fought_over {
                     self.record.clear(part);
                 }
-                contents.push(Fingerprint::of_parts(std::iter::once(digest).chain(held.rendering)));
+                contents.push(Fingerprint::of_parts(
+                    std::iter::once(digest).chain(held.rendering),
+                ));
             } else if !is_fought_over && self.may_try(part) && self.may_swap() {
                 let is_news = !self.record.has_stored(set);
                 let reason = held
@@ -49,7 +55,14 @@ impl Pass<'_> {
                     .clone()
                     .filter(|_| holds_set || !is_news)
                     .map_or_else(|| reason.clone(), Reason::Repair);
-                return Break((Action::Publish { store, set: set.clone(), mark: mark.cloned() }, reason));
+                return Break((
+                    Action::Publish {
+                        store,
+                        set: set.clone(),
+                        mark: mark.cloned(),
+                    },
+                    reason,
+                ));
             }
         }
         let complete = contents.len() == self.facts.stores.len();
@@ -59,7 +72,14 @@ impl Pass<'_> {
         if !contents.is_empty() {
             let is_same_set = self.record.has_stored(set);
             self.note_stored(set, offer);
-            self.open_delivery(contents, if is_same_set { Reason::Changed("store".into()) } else { reason.clone() });
+            self.open_delivery(
+                contents,
+                if is_same_set {
+                    Reason::Changed("store".into())
+                } else {
+                    reason.clone()
+                },
+            );
         }
         Continue(complete)
     }
@@ -78,14 +98,20 @@ impl Pass<'_> {
 
     /// A swap in the middle of a reload would hand the server a certificate and key that differ.
     pub(super) fn may_swap(&mut self) -> bool {
-        let last_reload = self.record.delivery.as_ref().and_then(|delivery| delivery.last_reload);
+        let last_reload = self
+            .record
+            .delivery
+            .as_ref()
+            .and_then(|delivery| delivery.last_reload);
         let seen_since = |reload: &Timestamp| {
-            self.record
-                .serving
-                .as_ref()
-                .is_some_and(|serving| serving.verdict == Verdict::Verified && serving.since >= *reload)
+            self.record.serving.as_ref().is_some_and(|serving| {
+                serving.verdict == Verdict::Verified && serving.since >= *reload
+            })
         };
-        match last_reload.filter(|reload| !seen_since(reload)).map(|reload| reload.plus(RELOAD_IN_FLIGHT)) {
+        match last_reload
+            .filter(|reload| !seen_since(reload))
+            .map(|reload| reload.plus(RELOAD_IN_FLIGHT))
+        {
             Some(until) if until > self.now => {
                 self.stay_until(until, Reason::Settling);
                 false
@@ -97,24 +123,56 @@ impl Pass<'_> {
     /// When `leaf` was issued and what lifetime was asked. Without a record, its own start serves.
     pub(super) fn origin(&self, leaf: &Cert) -> (Timestamp, Option<SignedDuration>) {
         match (&self.record.stored, &self.record.issued) {
-            (Some(stored), _) if stored.leaf == leaf.fingerprint() => (stored.issued_at, stored.lifetime_asked),
-            (_, Some(issued)) if issued.leaf == leaf.fingerprint() => (issued.at, issued.lifetime_asked),
-            _ => (leaf.not_before().plus(BACKDATE).min(self.now).min(leaf.not_after()), None),
+            (Some(stored), _) if stored.leaf == leaf.fingerprint() => {
+                (stored.issued_at, stored.lifetime_asked)
+            }
+            (_, Some(issued)) if issued.leaf == leaf.fingerprint() => {
+                (issued.at, issued.lifetime_asked)
+            }
+            _ => (
+                leaf.not_before()
+                    .plus(BACKDATE)
+                    .min(self.now)
+                    .min(leaf.not_after()),
+                None,
+            ),
         }
     }
 
     fn note_stored(&mut self, set: &CertSet, offer: Option<&Offer>) {
         let leaf = set.pair.leaf();
-        if let Some(issued) = self.record.issued.as_ref().filter(|issued| issued.leaf == leaf.fingerprint()) {
+        if let Some(issued) = self
+            .record
+            .issued
+            .as_ref()
+            .filter(|issued| issued.leaf == leaf.fingerprint())
+        {
             self.record.renewals_done = self.record.renewals_done.max(issued.answers);
         }
-        if offer.is_none() && self.record.stored.as_ref().is_some_and(|stored| stored.leaf == leaf.fingerprint()) {
+        if offer.is_none()
+            && self
+                .record
+                .stored
+                .as_ref()
+                .is_some_and(|stored| stored.leaf == leaf.fingerprint())
+        {
             return;
         }
         let (issued_at, lifetime_asked) = self.origin(leaf);
         let not_after = set.window().not_after;
-        let signing = if let Some(Offer::Signer(signing)) = offer { Some(&**signing) } else { None };
-        let renewable = self.spec.about.renewable && !matches!(offer, Some(Offer::Supplied { renewable: false, .. }));
+        let signing = if let Some(Offer::Signer(signing)) = offer {
+            Some(&**signing)
+        } else {
+            None
+        };
+        let renewable = self.spec.about.renewable
+            && !matches!(
+                offer,
+                Some(Offer::Supplied {
+                    renewable: false,
+                    ..
+                })
+            );
         let life = not_after.duration_since(issued_at);
         let warning = match lifetime_asked {
             // Some issuers count their backdating in the lifetime.
@@ -127,7 +185,10 @@ impl Pass<'_> {
                 "renew the CA, or ask for a shorter lifetime",
             )),
             _ if renewable && !self.spec.renewal.fits(life) => Some(Problem::new(
-                format!("`renewBefore` does not fit the {} that it lasts, so it is renewed at 60% to 70%", human(life)),
+                format!(
+                    "`renewBefore` does not fit the {} that it lasts, so it is renewed at 60% to 70%",
+                    human(life)
+                ),
                 "shorten `renewBefore`, or use `renewAt`",
             )),
             _ => None,
@@ -141,15 +202,23 @@ impl Pass<'_> {
             issued_at,
             lifetime_asked,
             not_after,
-            renew_at: self.renewal_point(leaf, issued_at, not_after, signing).filter(|_| renewable),
+            renew_at: self
+                .renewal_point(leaf, issued_at, not_after, signing)
+                .filter(|_| renewable),
             warning,
             is_tried: self.stores().any(|held| held.is_credential)
-                && self.record.issued.as_ref().is_some_and(|issued| issued.leaf == leaf.fingerprint()),
+                && self
+                    .record
+                    .issued
+                    .as_ref()
+                    .is_some_and(|issued| issued.leaf == leaf.fingerprint()),
         });
     }
 }
 
 fn holds(held: &Held, set: &CertSet) -> bool {
-    held.pair.as_ref().is_some_and(|pair| pair.chain() == set.pair.chain())
+    held.pair
+        .as_ref()
+        .is_some_and(|pair| pair.chain() == set.pair.chain())
         && held.bundle.as_deref().map(fingerprints) == Some(fingerprints(&set.bundle))
 }

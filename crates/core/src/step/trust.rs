@@ -22,31 +22,66 @@ impl Pass<'_> {
         let wanted = fingerprints(bundle);
         for root in &wanted {
             if self.record.placed.iter().all(|placed| placed.root != *root) {
-                self.record.placed.push(Placed { root: *root, everywhere_since: None });
+                self.record.placed.push(Placed {
+                    root: *root,
+                    everywhere_since: None,
+                });
             }
         }
         // Only roots that certwheel placed are ever taken out.
-        let outdated: Vec<Fingerprint> =
-            self.record.placed.iter().map(|placed| placed.root).filter(|root| !wanted.contains(root)).collect();
+        let outdated: Vec<Fingerprint> = self
+            .record
+            .placed
+            .iter()
+            .map(|placed| placed.root)
+            .filter(|root| !wanted.contains(root))
+            .collect();
         let everywhere = |root: &Fingerprint| {
-            facts.trust.iter().all(|target| target.as_ref().is_ok_and(|target| !target.lacks(root)))
+            facts
+                .trust
+                .iter()
+                .all(|target| target.as_ref().is_ok_and(|target| !target.lacks(root)))
         };
         let nowhere = |root: &Fingerprint| {
-            facts.trust.iter().all(|target| target.as_ref().is_ok_and(|target| !target.mentions(root)))
+            facts
+                .trust
+                .iter()
+                .all(|target| target.as_ref().is_ok_and(|target| !target.mentions(root)))
         };
         let in_use = self.record.stored.as_ref().and_then(|stored| stored.root);
-        self.record.placed.retain(|placed| wanted.contains(&placed.root) || !nowhere(&placed.root));
+        self.record
+            .placed
+            .retain(|placed| wanted.contains(&placed.root) || !nowhere(&placed.root));
         // A root that is taken out settles anew. The one in use has no wait, and its repair is urgent.
-        for placed in self.record.placed.iter_mut().filter(|placed| Some(placed.root) != in_use) {
-            placed.everywhere_since = everywhere(&placed.root).then(|| placed.everywhere_since.unwrap_or(self.now));
+        for placed in self
+            .record
+            .placed
+            .iter_mut()
+            .filter(|placed| Some(placed.root) != in_use)
+        {
+            placed.everywhere_since =
+                everywhere(&placed.root).then(|| placed.everywhere_since.unwrap_or(self.now));
         }
         for (index, target) in facts.trust.iter().enumerate() {
             match target {
-                Ok(Trusted::Absent(Some(problem))) | Err(problem) => self.stand(Part::Trust(index), problem.clone()),
+                Ok(Trusted::Absent(Some(problem))) | Err(problem) => {
+                    self.stand(Part::Trust(index), problem.clone())
+                }
                 Ok(target) => {
-                    let add: Vec<Cert> =
-                        bundle.iter().filter(|root| target.lacks(&root.fingerprint())).cloned().collect();
-                    self.mend(index, add, outdated.iter().filter(|root| target.mentions(root)).copied().collect())?;
+                    let add: Vec<Cert> = bundle
+                        .iter()
+                        .filter(|root| target.lacks(&root.fingerprint()))
+                        .cloned()
+                        .collect();
+                    self.mend(
+                        index,
+                        add,
+                        outdated
+                            .iter()
+                            .filter(|root| target.mentions(root))
+                            .copied()
+                            .collect(),
+                    )?;
                 }
             }
         }
@@ -57,7 +92,9 @@ impl Pass<'_> {
         let (part, is_right) = (Part::Trust(target), add.is_empty() && drop.is_empty());
         match self.is_fought_over(part, is_right) {
             false if is_right => self.record.clear(part),
-            false if self.may_try(part) => return Break((Action::Trust { target, add, drop }, Reason::Bundle)),
+            false if self.may_try(part) => {
+                return Break((Action::Trust { target, add, drop }, Reason::Bundle));
+            }
             _ => {}
         }
         Continue(())
@@ -66,13 +103,17 @@ impl Pass<'_> {
     /// The part of `bundle` that a store may hold: a root gets there only after the trust targets,
     /// so the reload that follows covers both.
     pub(super) fn spread_part(&self, bundle: &[Cert], held: Option<(&Pair, &Held)>) -> Vec<Cert> {
-        let stored: &[Cert] = held.and_then(|(_, store)| store.bundle.as_deref()).unwrap_or_default();
+        let stored: &[Cert] = held
+            .and_then(|(_, store)| store.bundle.as_deref())
+            .unwrap_or_default();
         let in_use = self.record.stored.as_ref().and_then(|stored| stored.root);
         let may_store = |root: &&Cert| {
             self.facts.trust.is_empty()
                 || stored.contains(root)
                 || in_use == Some(root.fingerprint())
-                || self.placed(root).is_some_and(|placed| placed.everywhere_since.is_some())
+                || self
+                    .placed(root)
+                    .is_some_and(|placed| placed.everywhere_since.is_some())
         };
         bundle.iter().filter(may_store).cloned().collect()
     }
@@ -80,15 +121,30 @@ impl Pass<'_> {
     /// Whether a leaf under `root` may be stored. The built-in CA has `settled` its roots already.
     pub(super) fn root_is_ready(&mut self, root: &Cert, settled: bool) -> bool {
         let id = root.fingerprint();
-        if self.facts.trust.is_empty() || self.record.stored.as_ref().is_some_and(|stored| stored.root == Some(id)) {
+        if self.facts.trust.is_empty()
+            || self
+                .record
+                .stored
+                .as_ref()
+                .is_some_and(|stored| stored.root == Some(id))
+        {
             return true;
         }
-        let Some(since) = self.placed(root).and_then(|placed| placed.everywhere_since) else { return false };
+        let Some(since) = self.placed(root).and_then(|placed| placed.everywhere_since) else {
+            return false;
+        };
         // Waiting helps only while a leaf under another root can be served in the meantime.
-        let others =
-            self.record.claims.iter().filter(|claim| claim.root != id && (claim.certificate.is_some() || !settled));
-        let Some(served_until) = others.map(|claim| claim.until).max() else { return true };
-        let ready = since.plus(self.spec.settle).min(served_until.plus(-self.spec.settle));
+        let others = self
+            .record
+            .claims
+            .iter()
+            .filter(|claim| claim.root != id && (claim.certificate.is_some() || !settled));
+        let Some(served_until) = others.map(|claim| claim.until).max() else {
+            return true;
+        };
+        let ready = since
+            .plus(self.spec.settle)
+            .min(served_until.plus(-self.spec.settle));
         if ready > self.now {
             self.wait.busy |= self.spec.settle <= LONGEST_STAY;
             self.wake(ready, Reason::Settling);
@@ -97,6 +153,9 @@ impl Pass<'_> {
     }
 
     fn placed(&self, root: &Cert) -> Option<&Placed> {
-        self.record.placed.iter().find(|placed| placed.root == root.fingerprint())
+        self.record
+            .placed
+            .iter()
+            .find(|placed| placed.root == root.fingerprint())
     }
 }

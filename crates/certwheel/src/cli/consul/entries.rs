@@ -26,10 +26,16 @@ pub struct Entry {
 
 /// As Go reads it: names match in any case, unknown ones are ignored, and `null` is empty.
 pub fn parse(text: &str) -> serde_json::Result<Vec<Entry>> {
-    fn field<T: DeserializeOwned + Default>(entry: &Map<String, Value>, name: &str) -> serde_json::Result<T> {
-        let found = entry.iter().find(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null());
+    fn field<T: DeserializeOwned + Default>(
+        entry: &Map<String, Value>,
+        name: &str,
+    ) -> serde_json::Result<T> {
+        let found = entry
+            .iter()
+            .find(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null());
         found.map_or(Ok(T::default()), |(_, value)| {
-            T::deserialize(value).map_err(|error| serde::de::Error::custom(format!("{name}: {error}")))
+            T::deserialize(value)
+                .map_err(|error| serde::de::Error::custom(format!("{name}: {error}")))
         })
     }
     let entry = |entry: Option<Map<String, Value>>| {
@@ -41,17 +47,31 @@ pub fn parse(text: &str) -> serde_json::Result<Vec<Entry>> {
             secret_namespace: field(entry, "secretNamespace")?,
         })
     };
-    serde_json::from_str::<Option<Vec<_>>>(text)?.unwrap_or_default().into_iter().map(entry).collect()
+    serde_json::from_str::<Option<Vec<_>>>(text)?
+        .unwrap_or_default()
+        .into_iter()
+        .map(entry)
+        .collect()
 }
 
 impl Entry {
     /// The error lists the faults in Consul's words.
-    pub async fn describe(&self, cluster: &Cluster, deployment: &Object) -> Result<Description, String> {
-        let trust =
-            if self.name.is_empty() { Err(r#"config.Name cannot be """#.into()) } else { self.trust(cluster).await };
-        let empty = [("SecretName", &self.secret_name), ("SecretNameSpace", &self.secret_namespace)]
-            .into_iter()
-            .filter(|(_, value)| value.is_empty());
+    pub async fn describe(
+        &self,
+        cluster: &Cluster,
+        deployment: &Object,
+    ) -> Result<Description, String> {
+        let trust = if self.name.is_empty() {
+            Err(r#"config.Name cannot be """#.into())
+        } else {
+            self.trust(cluster).await
+        };
+        let empty = [
+            ("SecretName", &self.secret_name),
+            ("SecretNameSpace", &self.secret_namespace),
+        ]
+        .into_iter()
+        .filter(|(_, value)| value.is_empty());
         let faults: Vec<String> = trust
             .clone()
             .err()
@@ -61,12 +81,17 @@ impl Entry {
         if !faults.is_empty() {
             return Err(faults.join(", "));
         }
-        self.translate(trust?, deployment).map_err(|problem| problem.to_string())
+        self.translate(trust?, deployment)
+            .map_err(|problem| problem.to_string())
     }
 
     async fn trust(&self, cluster: &Cluster) -> Result<Vec<TrustKind>, String> {
-        let [mutating, validating] = [&Kind::MUTATING, &Kind::VALIDATING].map(|kind| Object::new(kind, "", &self.name));
-        let objects = match tokio::join!(cluster.settled_existence(&mutating), cluster.settled_existence(&validating)) {
+        let [mutating, validating] =
+            [&Kind::MUTATING, &Kind::VALIDATING].map(|kind| Object::new(kind, "", &self.name));
+        let objects = match tokio::join!(
+            cluster.settled_existence(&mutating),
+            cluster.settled_existence(&validating)
+        ) {
             (Existence::Absent, Existence::Absent) => {
                 return Err(format!(
                     r#"ValidatingWebhookConfiguration or MutatingWebhookConfiguration with name "{}" must exist in cluster"#,
@@ -77,18 +102,35 @@ impl Entry {
             (Existence::Present | Existence::Absent, Existence::Forbidden) => vec![mutating],
             _ => vec![mutating, validating],
         };
-        Ok(objects.into_iter().map(|object| TrustKind::CaBundle { object, is_optional: true }).collect())
+        Ok(objects
+            .into_iter()
+            .map(|object| TrustKind::CaBundle {
+                object,
+                is_optional: true,
+            })
+            .collect())
     }
 
-    fn translate(&self, trust: Vec<TrustKind>, deployment: &Object) -> Result<Description, certwheel_core::Problem> {
+    fn translate(
+        &self,
+        trust: Vec<TrustKind>,
+        deployment: &Object,
+    ) -> Result<Description, certwheel_core::Problem> {
         if self.hosts.len() > MAX_NAMES {
             return Err(certwheel_core::Problem::new(
                 "tlsAutoHosts has more than the limit of 1,000 names",
                 "use fewer",
             ));
         }
-        let names: Vec<Name> = self.hosts.iter().map(|host| host.parse()).collect::<Result<_, _>>()?;
-        let object = secret::object(&parse_name(&self.secret_namespace)?, &parse_name(&self.secret_name)?);
+        let names: Vec<Name> = self
+            .hosts
+            .iter()
+            .map(|host| host.parse())
+            .collect::<Result<_, _>>()?;
+        let object = secret::object(
+            &parse_name(&self.secret_namespace)?,
+            &parse_name(&self.secret_name)?,
+        );
         let metadata = Metadata {
             labels: [("managed-by".into(), "consul-k8s".into())].into(),
             // Kubernetes takes an owner in another namespace for gone, and deletes the Secret.
@@ -110,7 +152,11 @@ impl Entry {
                 lifetime: DAY,
             }),
             renewal: Renewal::default(),
-            source: SourceKind::BuiltIn { policy: Policy::default(), bridge: true, home },
+            source: SourceKind::BuiltIn {
+                policy: Policy::default(),
+                bridge: true,
+                home,
+            },
             // While the original still runs it takes our root out each second, so this also waits for its end.
             settle: Some(SECOND * 5),
             trust,

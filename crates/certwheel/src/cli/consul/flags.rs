@@ -23,16 +23,24 @@ pub struct Flags {
 
 /// `None` asks for help. An error is the whole message.
 pub fn parse(arguments: &[String]) -> Result<Option<Flags>, String> {
-    let mut flags = Flags { log_level: "info".into(), ..Flags::default() };
+    let mut flags = Flags {
+        log_level: "info".into(),
+        ..Flags::default()
+    };
     let refuse = |cause: String| format!("Error parsing flagSet: {cause}");
     let mut rest = arguments.iter().peekable();
-    while let Some(argument) =
-        rest.next_if(|argument| argument.len() > 1 && argument.starts_with('-')).filter(|argument| *argument != "--")
+    while let Some(argument) = rest
+        .next_if(|argument| argument.len() > 1 && argument.starts_with('-'))
+        .filter(|argument| *argument != "--")
     {
         let flag = argument.strip_prefix("--").unwrap_or(&argument[1..]);
-        let (name, value) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
+        let (name, value) = flag
+            .split_once('=')
+            .map_or((flag, None), |(name, value)| (name, Some(value)));
         let slot = match name {
-            _ if flag.starts_with(['-', '=']) => return Err(refuse(format!("bad flag syntax: {argument}"))),
+            _ if flag.starts_with(['-', '=']) => {
+                return Err(refuse(format!("bad flag syntax: {argument}")));
+            }
             "h" | "help" => return Ok(None),
             "config-file" => &mut flags.config_file,
             "deployment-name" => &mut flags.deployment_name,
@@ -43,7 +51,11 @@ pub fn parse(arguments: &[String]) -> Result<Option<Flags>, String> {
                 flags.log_json = match value.unwrap_or("true") {
                     "1" | "t" | "T" | "true" | "TRUE" | "True" => true,
                     "0" | "f" | "F" | "false" | "FALSE" | "False" => false,
-                    other => return Err(refuse(format!("invalid boolean value {other:?} for -{name}: parse error"))),
+                    other => {
+                        return Err(refuse(format!(
+                            "invalid boolean value {other:?} for -{name}: parse error"
+                        )));
+                    }
                 };
                 continue;
             }
@@ -62,7 +74,10 @@ pub fn parse(arguments: &[String]) -> Result<Option<Flags>, String> {
         ("deployment-name", &flags.deployment_name),
         ("deployment-namespace", &flags.deployment_namespace),
     ];
-    let missing = required.into_iter().find(|(_, value)| value.is_empty()).map(|(name, _)| name);
+    let missing = required
+        .into_iter()
+        .find(|(_, value)| value.is_empty())
+        .map(|(name, _)| name);
     missing.map_or(Ok(Some(flags)), |name| Err(format!("-{name} must be set")))
 }
 
@@ -72,11 +87,17 @@ mod tests {
 
     #[test]
     fn reads_gos_syntax() {
-        let line =
-            "-config-file=x --config-file a=b -deployment-name -d --deployment-namespace=ns -log-json=F -log-json --";
-        let flags = parse(&line.split(' ').map(String::from).collect::<Vec<_>>()).unwrap().unwrap();
+        let line = "-config-file=x --config-file a=b -deployment-name -d --deployment-namespace=ns -log-json=F -log-json --";
+        let flags = parse(&line.split(' ').map(String::from).collect::<Vec<_>>())
+            .unwrap()
+            .unwrap();
         assert_eq!(
-            (&*flags.config_file, &*flags.deployment_name, &*flags.deployment_namespace, flags.log_json),
+            (
+                &*flags.config_file,
+                &*flags.deployment_name,
+                &*flags.deployment_namespace,
+                flags.log_json
+            ),
             ("a=b", "-d", "ns", true)
         );
     }

@@ -47,7 +47,12 @@ pub async fn run(arguments: &[String]) -> Outcome {
             daemon::run(
                 config,
                 workshop,
-                Options { config_file: None, once: false, metrics: None, grace: GRACE },
+                Options {
+                    config_file: None,
+                    once: false,
+                    metrics: None,
+                    grace: GRACE,
+                },
                 signals,
             )
             .await
@@ -62,40 +67,67 @@ pub async fn run(arguments: &[String]) -> Outcome {
 /// Checks in the original's order, since the first fault is the one that is reported.
 async fn prepare(flags: &Flags) -> Result<(Config, Workshop), String> {
     let kubeconfig = if flags.kubeconfig.is_empty() {
-        std::env::home_dir().unwrap_or_default().join(".kube/config")
+        std::env::home_dir()
+            .unwrap_or_default()
+            .join(".kube/config")
     } else {
         flags.kubeconfig.clone().into()
     };
-    let cluster = Arc::new(Cluster::new(Access { kubeconfig: Some(kubeconfig), ..Access::default() }));
+    let cluster = Arc::new(Cluster::new(Access {
+        kubeconfig: Some(kubeconfig),
+        ..Access::default()
+    }));
     cluster
         .connect_or_use_own_account()
         .await
         .map_err(|problem| format!("Error retrieving Kubernetes auth: {problem}"))?;
 
     let is_named = |level: &&str| {
-        ["trace", "debug", "info", "warn", "error", "off"].iter().any(|known| known.eq_ignore_ascii_case(level))
+        ["trace", "debug", "info", "warn", "error", "off"]
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(level))
     };
-    let level: Option<LevelFilter> = Some(flags.log_level.trim()).filter(is_named).and_then(|level| level.parse().ok());
+    let level: Option<LevelFilter> = Some(flags.log_level.trim())
+        .filter(is_named)
+        .and_then(|level| level.parse().ok());
     log::install(
-        if flags.log_json { log::Format::Consul } else { log::Format::Text },
+        if flags.log_json {
+            log::Format::Consul
+        } else {
+            log::Format::Text
+        },
         level.ok_or_else(|| format!("unknown log level: {}", flags.log_level))?,
     );
 
     let path = &flags.config_file;
     let text = Config::read_text(Path::new(path))
         .map_err(|problem| format!("Error reading config file from {path}: {problem}"))?;
-    let entries = entries::parse(&text).map_err(|error| format!("Error unmarshalling config file: {error}"))?;
-    let deployment = Object::new(&Kind::DEPLOYMENT, &flags.deployment_namespace, &flags.deployment_name);
+    let entries = entries::parse(&text)
+        .map_err(|error| format!("Error unmarshalling config file: {error}"))?;
+    let deployment = Object::new(
+        &Kind::DEPLOYMENT,
+        &flags.deployment_namespace,
+        &flags.deployment_name,
+    );
     let mut certificates: Vec<Description> = Vec::new();
     for (index, entry) in entries.iter().enumerate() {
         let refuse = |faults: String| format!("Error parsing config at index {index}: {faults}");
-        let description = entry.describe(&cluster, &deployment).await.map_err(refuse)?;
-        if let Some(other) = certificates.iter().position(|other| other.home() == description.home()) {
+        let description = entry
+            .describe(&cluster, &deployment)
+            .await
+            .map_err(refuse)?;
+        if let Some(other) = certificates
+            .iter()
+            .position(|other| other.home() == description.home())
+        {
             return Err(refuse(format!("its Secret is also that of index {other}")));
         }
         certificates.push(description);
     }
-    let workshop = Workshop::new(Err(Problem::internal("this mode has no state folder")), cluster);
+    let workshop = Workshop::new(
+        Err(Problem::internal("this mode has no state folder")),
+        cluster,
+    );
     Ok((
         Config {
             keeper: COMMAND.into(),

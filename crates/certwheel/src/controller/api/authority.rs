@@ -189,15 +189,26 @@ impl Ca {
     pub fn policy(&self) -> Result<Policy, Problem> {
         Ok(Policy {
             lifetime: duration("source.ca.lifetime", self.lifetime.as_ref(), SECOND * 15)?,
-            settle: duration("source.ca.settle", self.settle.as_ref(), SignedDuration::ZERO)?,
+            settle: duration(
+                "source.ca.settle",
+                self.settle.as_ref(),
+                SignedDuration::ZERO,
+            )?,
         })
     }
 }
 
 impl RootStatus {
     pub fn of(root: &Cert, signs: bool) -> Self {
-        let (fingerprint, subject, not_after) = (root.fingerprint(), root.title(), root.not_after());
-        Self { fingerprint, subject, not_after, signs, bridged_until: None }
+        let (fingerprint, subject, not_after) =
+            (root.fingerprint(), root.title(), root.not_after());
+        Self {
+            fingerprint,
+            subject,
+            not_after,
+            signs,
+            bridged_until: None,
+        }
     }
 
     pub fn all(authority: &Authority, now: Timestamp) -> Vec<Self> {
@@ -210,11 +221,29 @@ impl RootStatus {
 }
 
 impl From<&authority::Blocker> for Blocker {
-    fn from(authority::Blocker { id, name, lacks, until }: &authority::Blocker) -> Self {
-        Self { id: id.clone(), name: name.clone(), lacks: lacks.clone(), until: until.whole() }
+    fn from(
+        authority::Blocker {
+            id,
+            name,
+            lacks,
+            until,
+        }: &authority::Blocker,
+    ) -> Self {
+        Self {
+            id: id.clone(),
+            name: name.clone(),
+            lacks: lacks.clone(),
+            until: until.whole(),
+        }
     }
 }
 
 pub fn gate_of(authority: &Authority) -> Option<String> {
-    authority.next.as_ref().map(|next| format!("{}-{}", authority.stage.name(), next.certificate.fingerprint().short()))
+    authority.next.as_ref().map(|next| {
+        format!(
+            "{}-{}",
+            authority.stage.name(),
+            next.certificate.fingerprint().short()
+        )
+    })
 }

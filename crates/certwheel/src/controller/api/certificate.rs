@@ -220,7 +220,11 @@ impl SecretKey {
 impl Spec {
     /// `None` for an external Secret.
     pub fn authority(&self) -> Option<&str> {
-        let named = self.source.authority.as_ref().map_or(DEFAULT_AUTHORITY, |authority| &authority.name);
+        let named = self
+            .source
+            .authority
+            .as_ref()
+            .map_or(DEFAULT_AUTHORITY, |authority| &authority.name);
         self.source.external.is_none().then_some(named)
     }
 

@@ -14,7 +14,9 @@ fn schema<T: JsonSchema>() -> Value {
         for keyword in ["default", "nullable", "title", "$schema"] {
             schema.remove(keyword);
         }
-        let Some(fields) = schema.as_object_mut() else { return };
+        let Some(fields) = schema.as_object_mut() else {
+            return;
+        };
         if fields.get("type") == Some(&json!("integer")) {
             fields.insert("format".into(), "int64".into());
         }
@@ -23,10 +25,17 @@ fn schema<T: JsonSchema>() -> Value {
         }
     };
     let settings = SchemaSettings::openapi3().with(|settings| settings.inline_subschemas = true);
-    settings.with_transform(RecursiveTransform(tidy)).into_generator().into_root_schema_for::<T>().to_value()
+    settings
+        .with_transform(RecursiveTransform(tidy))
+        .into_generator()
+        .into_root_schema_for::<T>()
+        .to_value()
 }
 
-fn definition<Spec: JsonSchema, Status: JsonSchema>(kind: &Kind, columns: &[(&str, &str, u8)]) -> Value {
+fn definition<Spec: JsonSchema, Status: JsonSchema>(
+    kind: &Kind,
+    columns: &[(&str, &str, u8)],
+) -> Value {
     let column = |(name, path, priority): &(&str, &str, u8)| {
         let kind = if *name == "Age" { "date" } else { "string" };
         let path = if path.starts_with('.') {
@@ -73,7 +82,11 @@ fn the_charts_crds_are_those_of_the_types() {
             ("Blockers", ".status.blockerCount", 0),
             ("Moves at", ".status.movesAt", 0),
             AGE,
-            ("Message", ".status.conditions[?(@.type==\"Ready\")].message", 1),
+            (
+                "Message",
+                ".status.conditions[?(@.type==\"Ready\")].message",
+                1,
+            ),
         ],
     );
     // Its name is the value of a label.
@@ -90,14 +103,21 @@ fn the_charts_crds_are_those_of_the_types() {
             ("Renews", ".status.renewalTime", 1),
             ("Proof", ".status.proof", 1),
             AGE,
-            ("Message", ".status.conditions[?(@.status==\"False\")].message", 1),
+            (
+                "Message",
+                ".status.conditions[?(@.status==\"False\")].message",
+                1,
+            ),
         ],
     );
     certificates["spec"]["names"]["shortNames"] = json!(["rcert"]);
     certificates["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["required"] = json!(["spec"]);
     for crd in [authorities, certificates] {
         let name = crd["spec"]["names"]["plural"].as_str().unwrap();
-        let path = format!("{}/../../charts/certwheel/crds/{name}.yaml", env!("CARGO_MANIFEST_DIR"));
+        let path = format!(
+            "{}/../../charts/certwheel/crds/{name}.yaml",
+            env!("CARGO_MANIFEST_DIR")
+        );
         let text = format!(
             "# Generated from crates/certwheel/src/controller/api.\n{}",
             serde_saphyr::to_string(&crd).unwrap()

@@ -41,16 +41,24 @@ pub struct Condition {
 pub type Finding = (Option<bool>, &'static str, String);
 
 impl Condition {
-    pub fn new(kind: &str, (holds, reason, message): Finding, generation: u64, before: &[Self]) -> Self {
+    pub fn new(
+        kind: &str,
+        (holds, reason, message): Finding,
+        generation: u64,
+        before: &[Self],
+    ) -> Self {
         let status = holds.map_or("Unknown", |holds| if holds { "True" } else { "False" });
-        let unchanged = before.iter().find(|old| old.r#type == kind && old.status == status);
+        let unchanged = before
+            .iter()
+            .find(|old| old.r#type == kind && old.status == status);
         Self {
             r#type: kind.into(),
             status: status.into(),
             reason: reason.into(),
             message: message.chars().take(MAX_MESSAGE).collect(),
             observed_generation: generation,
-            last_transition_time: unchanged.map_or_else(|| Timestamp::now().whole(), |old| old.last_transition_time),
+            last_transition_time: unchanged
+                .map_or_else(|| Timestamp::now().whole(), |old| old.last_transition_time),
         }
     }
 }
@@ -82,7 +90,11 @@ struct Requirement {
 
 impl Selector {
     pub fn selects(&self, labels: &Labels) -> bool {
-        let is_met = |Requirement { key, operator, values }: &Requirement| {
+        let is_met = |Requirement {
+                          key,
+                          operator,
+                          values,
+                      }: &Requirement| {
             let is_in = labels.get(key).is_some_and(|value| values.contains(value));
             match &**operator {
                 "In" => is_in,
@@ -92,7 +104,9 @@ impl Selector {
                 _ => false,
             }
         };
-        self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
+        self.match_labels
+            .iter()
+            .all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(is_met)
     }
 }
@@ -103,14 +117,28 @@ pub fn field<T>(
     text: Option<&String>,
     parse: impl FnOnce(&str) -> Result<T, Problem>,
 ) -> Result<Option<T>, Problem> {
-    text.map(|text| parse(text).map_err(|problem| problem.at(name))).transpose()
+    text.map(|text| parse(text).map_err(|problem| problem.at(name)))
+        .transpose()
 }
 
-pub fn duration(name: &str, text: Option<&String>, least: SignedDuration) -> Result<Option<SignedDuration>, Problem> {
+pub fn duration(
+    name: &str,
+    text: Option<&String>,
+    least: SignedDuration,
+) -> Result<Option<SignedDuration>, Problem> {
     field(name, text, |text| parse_at_least(text, least))
 }
 
-pub fn read<T: serde::de::DeserializeOwned + Default>(part: &serde_json::Value) -> Result<T, Problem> {
-    let unreadable = |error| Problem::new(format!("it cannot be read: {error}"), "apply the CRDs of this certwheel");
-    Option::<T>::deserialize(part).map(Option::unwrap_or_default).map_err(unreadable)
+pub fn read<T: serde::de::DeserializeOwned + Default>(
+    part: &serde_json::Value,
+) -> Result<T, Problem> {
+    let unreadable = |error| {
+        Problem::new(
+            format!("it cannot be read: {error}"),
+            "apply the CRDs of this certwheel",
+        )
+    };
+    Option::<T>::deserialize(part)
+        .map(Option::unwrap_or_default)
+        .map_err(unreadable)
 }

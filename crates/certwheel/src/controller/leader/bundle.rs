@@ -26,7 +26,10 @@ const KEY: &str = "ca.crt";
 /// In place of an Authority's name, which has no underscore.
 const SERVING: &str = "certwheel_serving";
 const POLL: SignedDuration = SignedDuration::from_hours(1);
-const ROUTINE: Urgency = Urgency { is_routine: true, ..Urgency::FIRST };
+const ROUTINE: Urgency = Urgency {
+    is_routine: true,
+    ..Urgency::FIRST
+};
 
 pub fn is_delivered(config_map: &Value) -> bool {
     annotation(config_map, DELIVERED) == digest(text(&config_map["data"][KEY]))
@@ -34,7 +37,9 @@ pub fn is_delivered(config_map: &Value) -> bool {
 
 impl Leader {
     pub(super) fn note_bundle(&self, news: News<'_>) {
-        let Some((id, found)) = news.parts() else { return };
+        let Some((id, found)) = news.parts() else {
+            return;
+        };
         match found {
             Some(_) => lock(&self.bundles).insert(id.into()),
             None => lock(&self.bundles).remove(id),
@@ -50,25 +55,48 @@ impl Leader {
             .filter(|id| is_meant(id.split('/').next().unwrap_or_default()))
             .cloned()
             .collect();
-        for wanted in self.directory.issuers().iter().filter_map(|issuer| issuer.spec.config_map.as_ref()) {
-            let selected =
-                self.directory.namespaces(|name, labels| is_meant(name) && wanted.namespace_selector.selects(labels));
-            ids.extend(selected.iter().map(|namespace| format!("{namespace}/{}", wanted.name).into()));
+        for wanted in self
+            .directory
+            .issuers()
+            .iter()
+            .filter_map(|issuer| issuer.spec.config_map.as_ref())
+        {
+            let selected = self.directory.namespaces(|name, labels| {
+                is_meant(name) && wanted.namespace_selector.selects(labels)
+            });
+            ids.extend(
+                selected
+                    .iter()
+                    .map(|namespace| format!("{namespace}/{}", wanted.name).into()),
+            );
         }
-        let injected = self.directory.namespaces(|name, labels| is_meant(name) && self.directory.injects(name, labels));
-        ids.extend(injected.iter().map(|namespace| format!("{namespace}/{CONTROLLER_ROOTS}").into()));
-        ids.into_iter().for_each(|id| self.engine.wake_as(Key::Bundle(id), ROUTINE));
+        let injected = self
+            .directory
+            .namespaces(|name, labels| is_meant(name) && self.directory.injects(name, labels));
+        ids.extend(
+            injected
+                .iter()
+                .map(|namespace| format!("{namespace}/{CONTROLLER_ROOTS}").into()),
+        );
+        ids.into_iter()
+            .for_each(|id| self.engine.wake_as(Key::Bundle(id), ROUTINE));
     }
 
     /// One that carries the label stays current even where it is no longer asked for: pods may mount it.
     pub(super) async fn keep_bundle(&self, id: &str) -> Result<Next, Problem> {
         let (cluster, object) = (&self.directory.cluster, Kind::CONFIG_MAP.with_id(id));
-        let Some(labels) = self.directory.labels(&object.namespace).await? else { return Ok(None) };
+        let Some(labels) = self.directory.labels(&object.namespace).await? else {
+            return Ok(None);
+        };
         let found = cluster.get(&object).await?;
-        let owner = found.as_ref().map_or("", |found| text(&found["metadata"]["labels"][AUTHORITY_LABEL]));
+        let owner = found.as_ref().map_or("", |found| {
+            text(&found["metadata"]["labels"][AUTHORITY_LABEL])
+        });
         let asking = self.directory.issuers().into_iter().filter(|issuer| {
             let wanted = issuer.spec.config_map.as_ref();
-            wanted.is_some_and(|wanted| wanted.name == object.name && wanted.namespace_selector.selects(&labels))
+            wanted.is_some_and(|wanted| {
+                wanted.name == object.name && wanted.namespace_selector.selects(&labels)
+            })
         });
         let is_for_sidecars = object.name == CONTROLLER_ROOTS;
         // Of several that ask, the one that has it keeps it.
@@ -78,7 +106,9 @@ impl Leader {
             .filter(|_| !is_for_sidecars);
         let label = match &issuer {
             Some(issuer) => &*issuer.name,
-            None if is_for_sidecars && (owner == SERVING || self.directory.injects(&object.namespace, &labels)) => {
+            None if is_for_sidecars
+                && (owner == SERVING || self.directory.injects(&object.namespace, &labels)) =>
+            {
                 SERVING
             }
             None => return Ok(None),
@@ -86,7 +116,9 @@ impl Leader {
         if found.is_some() && owner.is_empty() {
             return Err(Problem::new(
                 format!("{object} exists, and certwheel did not create it"),
-                format!("delete it, or label it {AUTHORITY_LABEL}={label} to have its {KEY} overwritten"),
+                format!(
+                    "delete it, or label it {AUTHORITY_LABEL}={label} to have its {KEY} overwritten"
+                ),
             ));
         }
         // The CA is read after the ConfigMap, so a stale leader cannot put older roots over newer ones.
@@ -99,7 +131,11 @@ impl Leader {
                 Err(_) => String::new(),
             },
         };
-        if roots.is_empty() { Ok(routine(MINUTE)) } else { self.write_bundle(&object, found, &roots, label).await }
+        if roots.is_empty() {
+            Ok(routine(MINUTE))
+        } else {
+            self.write_bundle(&object, found, &roots, label).await
+        }
     }
 
     /// One step: the roots, or else the touch of the pods and the note of it. The watch brings the next.
@@ -112,15 +148,28 @@ impl Leader {
     ) -> Result<Next, Problem> {
         let (cluster, is_new) = (&self.directory.cluster, found.is_none());
         let mut content = found.unwrap_or_else(|| object.blank());
-        let holds_roots = content["data"][KEY] == roots && content["metadata"]["labels"][AUTHORITY_LABEL] == label;
+        let holds_roots = content["data"][KEY] == roots
+            && content["metadata"]["labels"][AUTHORITY_LABEL] == label;
         if holds_roots && is_delivered(&content) {
             return Ok(routine(POLL));
         } else if holds_roots {
-            Touch { cluster: cluster.clone(), mounted: object.clone() }.touch(&Timestamp::now().to_string()).await?;
+            Touch {
+                cluster: cluster.clone(),
+                mounted: object.clone(),
+            }
+            .touch(&Timestamp::now().to_string())
+            .await?;
         }
-        (content["data"][KEY], content["metadata"]["labels"][AUTHORITY_LABEL]) = (roots.into(), label.into());
-        content["metadata"]["annotations"][DELIVERED] =
-            if holds_roots || is_new { digest(roots) } else { String::new() }.into();
+        (
+            content["data"][KEY],
+            content["metadata"]["labels"][AUTHORITY_LABEL],
+        ) = (roots.into(), label.into());
+        content["metadata"]["annotations"][DELIVERED] = if holds_roots || is_new {
+            digest(roots)
+        } else {
+            String::new()
+        }
+        .into();
         let has_lost = cluster.write(object, &content).await? == Written::Conflict;
         Ok(routine(if has_lost { SECOND } else { POLL }))
     }

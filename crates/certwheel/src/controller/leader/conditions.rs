@@ -10,17 +10,25 @@ use crate::controller::api::certificate::Status;
 use crate::controller::api::{Condition, Finding};
 
 pub fn status(record: &Record, wanted: &Result<Wanted, Refusal>, before: &[Condition]) -> Status {
-    let (generation, stored) = (record.about.generation.unwrap_or_default(), record.stored.as_ref());
+    let (generation, stored) = (
+        record.about.generation.unwrap_or_default(),
+        record.stored.as_ref(),
+    );
     let ready = ready(record, wanted);
     let (served, healthy) = (served(record, &ready), healthy(record));
-    let condition = |(kind, finding): (&str, Finding)| Condition::new(kind, finding, generation, before);
+    let condition =
+        |(kind, finding): (&str, Finding)| Condition::new(kind, finding, generation, before);
     Status {
-        conditions: [("Ready", ready), ("Healthy", healthy), ("Served", served)].map(condition).into(),
+        conditions: [("Ready", ready), ("Healthy", healthy), ("Served", served)]
+            .map(condition)
+            .into(),
         observed_generation: generation,
         proof: record.proof().map(|proof| proof.name().into()),
         fingerprint: stored.map(|stored| stored.leaf.to_string()),
         not_after: stored.map(|stored| stored.not_after),
-        renewal_time: stored.and_then(|stored| stored.renew_at).map(TimestampExt::whole),
+        renewal_time: stored
+            .and_then(|stored| stored.renew_at)
+            .map(TimestampExt::whole),
         record: None,
     }
 }
@@ -31,19 +39,32 @@ fn ready(record: &Record, wanted: &Result<Wanted, Refusal>) -> Finding {
         Err((reason, problem)) => return not(reason, problem.to_string()),
         Ok(wanted) => wanted.signed.as_ref().map(|(_, request)| request),
     };
-    let secret = if request.is_some() { Part::Store(0) } else { Part::Source };
+    let secret = if request.is_some() {
+        Part::Store(0)
+    } else {
+        Part::Source
+    };
     match (&record.stored, record.fault(secret), record.faults.first()) {
         (_, Some(fault), _) => not("SecretUnusable", fault.problem.to_string()),
         (Some(stored), ..) if stored.not_after <= Timestamp::now() => {
             not("Expired", format!("it expired at {}", stored.not_after))
         }
-        (Some(stored), ..) if is_current(record, stored, request) => {
-            (Some(true), "Stored", "a valid certificate is in the Secret".into())
-        }
+        (Some(stored), ..) if is_current(record, stored, request) => (
+            Some(true),
+            "Stored",
+            "a valid certificate is in the Secret".into(),
+        ),
         (.., Some(fault)) => not("Failed", fault.problem.to_string()),
-        _ => match record.pending.as_ref().and_then(|pending| pending.awaiting.as_ref()) {
+        _ => match record
+            .pending
+            .as_ref()
+            .and_then(|pending| pending.awaiting.as_ref())
+        {
             Some(what) => not("Issuing", format!("waiting for {what}")),
-            None => not("Issuing", "a certificate for this spec is on its way".into()),
+            None => not(
+                "Issuing",
+                "a certificate for this spec is on its way".into(),
+            ),
         },
     }
 }
@@ -51,30 +72,64 @@ fn ready(record: &Record, wanted: &Result<Wanted, Refusal>) -> Finding {
 fn is_current(record: &Record, stored: &Stored, request: Option<&Request>) -> bool {
     let is_replaced = record.issued.as_ref().is_some_and(|issued| {
         issued.leaf != stored.leaf
-            && matches!(issued.reason, Reason::Changed(_) | Reason::Reordered | Reason::Repair(_))
+            && matches!(
+                issued.reason,
+                Reason::Changed(_) | Reason::Reordered | Reason::Repair(_)
+            )
     });
-    request.is_none_or(|Request { names, key_type, .. }| {
-        let has_names = names.iter().all(|name| stored.names.contains(&name.to_string()));
-        has_names && key_type.name() == stored.key_kind && !is_replaced
-    })
+    request.is_none_or(
+        |Request {
+             names, key_type, ..
+         }| {
+            let has_names = names
+                .iter()
+                .all(|name| stored.names.contains(&name.to_string()));
+            has_names && key_type.name() == stored.key_kind && !is_replaced
+        },
+    )
 }
 
 fn served(record: &Record, ready: &Finding) -> Finding {
-    let lagging = || record.serving.as_ref().map(|serving| serving.lagging.join(", and ")).unwrap_or_default();
+    let lagging = || {
+        record
+            .serving
+            .as_ref()
+            .map(|serving| serving.lagging.join(", and "))
+            .unwrap_or_default()
+    };
     match record.verdict() {
-        _ if record.about.verify.is_empty() => (None, "NotChecked", "the spec has no verify".into()),
-        _ if ready.0 != Some(true) => (Some(false), "NotReady", "the certificate is not ready".into()),
-        Some(Verdict::Verified) => (Some(true), "Verified", "every pod serves the stored certificate".into()),
+        _ if record.about.verify.is_empty() => {
+            (None, "NotChecked", "the spec has no verify".into())
+        }
+        _ if ready.0 != Some(true) => (
+            Some(false),
+            "NotReady",
+            "the certificate is not ready".into(),
+        ),
+        Some(Verdict::Verified) => (
+            Some(true),
+            "Verified",
+            "every pod serves the stored certificate".into(),
+        ),
         Some(Verdict::Stale) => (Some(false), "Stale", lagging()),
         Some(Verdict::Unreachable) => (Some(false), "Unreachable", lagging()),
-        Some(Verdict::Seen) | None => (Some(false), "Checking", "the pods are being checked".into()),
+        Some(Verdict::Seen) | None => {
+            (Some(false), "Checking", "the pods are being checked".into())
+        }
     }
 }
 
 fn healthy(record: &Record) -> Finding {
-    let faults: Vec<String> =
-        record.faults.iter().map(|fault| format!("{}: {}", fault.part.stage(), fault.problem)).collect();
-    match record.stored.as_ref().and_then(|stored| stored.warning.as_ref()) {
+    let faults: Vec<String> = record
+        .faults
+        .iter()
+        .map(|fault| format!("{}: {}", fault.part.stage(), fault.problem))
+        .collect();
+    match record
+        .stored
+        .as_ref()
+        .and_then(|stored| stored.warning.as_ref())
+    {
         _ if !faults.is_empty() => (Some(false), "Failed", faults.join(". ")),
         Some(warning) => (Some(true), "Warning", warning.to_string()),
         None => (Some(true), "NoFault", "no step fails".into()),

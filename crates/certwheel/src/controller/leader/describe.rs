@@ -36,19 +36,43 @@ pub struct Wanted {
     pub verify_timeout: SignedDuration,
 }
 
-pub async fn wanted(directory: &Directory, namespace: &str, spec: &Spec) -> Result<Wanted, Refusal> {
+pub async fn wanted(
+    directory: &Directory,
+    namespace: &str,
+    spec: &Spec,
+) -> Result<Wanted, Refusal> {
     let invalid = |problem: Problem| ("Invalid", problem);
     let mut wanted = settings(namespace, spec).map_err(invalid)?;
-    let Some(name) = spec.authority() else { return Ok(wanted) };
-    let (wish, key_type) = (wish(spec).map_err(invalid)?, field("keyType", spec.key_type.as_ref(), str::parse));
-    let issuer = directory.issuer(name).map_err(|problem| ("NoAuthority", problem))?;
-    issuer.rules.as_ref().map_err(|problem| ("NoAuthority", problem.clone().at(format!("Authority {name}"))))?;
-    let labels = directory.labels(namespace).await.map_err(|problem| ("Failed", problem))?.unwrap_or_default();
-    let granted =
-        issuer.check_namespace(namespace, &labels).and_then(|()| issuer.grant(&directory.holder(namespace), wish));
+    let Some(name) = spec.authority() else {
+        return Ok(wanted);
+    };
+    let (wish, key_type) = (
+        wish(spec).map_err(invalid)?,
+        field("keyType", spec.key_type.as_ref(), str::parse),
+    );
+    let issuer = directory
+        .issuer(name)
+        .map_err(|problem| ("NoAuthority", problem))?;
+    issuer.rules.as_ref().map_err(|problem| {
+        (
+            "NoAuthority",
+            problem.clone().at(format!("Authority {name}")),
+        )
+    })?;
+    let labels = directory
+        .labels(namespace)
+        .await
+        .map_err(|problem| ("Failed", problem))?
+        .unwrap_or_default();
+    let granted = issuer
+        .check_namespace(namespace, &labels)
+        .and_then(|()| issuer.grant(&directory.holder(namespace), wish));
     let has = |usage: Usage| spec.usages.is_empty() || spec.usages.contains(&usage);
     let request = Request {
-        usages: Usages { server: has(Usage::Server), client: has(Usage::Client) },
+        usages: Usages {
+            server: has(Usage::Server),
+            client: has(Usage::Client),
+        },
         key_type: key_type.map_err(invalid)?.unwrap_or_default(),
         ..granted.map_err(|problem| ("Refused", problem))?
     };
@@ -63,7 +87,10 @@ pub async fn wanted(directory: &Directory, namespace: &str, spec: &Spec) -> Resu
 }
 
 pub fn store(object: &Object, spec: &Spec, authority: &str) -> Secret {
-    let (mut labels, mut annotations) = (spec.secret_template.labels.clone(), spec.secret_template.annotations.clone());
+    let (mut labels, mut annotations) = (
+        spec.secret_template.labels.clone(),
+        spec.secret_template.annotations.clone(),
+    );
     labels.insert(AUTHORITY_LABEL.into(), authority.into());
     annotations.insert(OWNER.into(), object.name.clone());
     let password = spec.password_secret().map_or(Password::Default, |given| {
@@ -72,20 +99,35 @@ pub fn store(object: &Object, spec: &Spec, authority: &str) -> Secret {
     let pkcs12 = spec.formats.pkcs12.as_ref().map(|_| password);
     Secret {
         object: secret::object(&object.namespace, &spec.secret_name),
-        metadata: Metadata { labels, annotations, owner: None },
-        contents: Contents { combined: spec.formats.combined.is_some(), pkcs12, ..Contents::default() },
+        metadata: Metadata {
+            labels,
+            annotations,
+            owner: None,
+        },
+        contents: Contents {
+            combined: spec.formats.combined.is_some(),
+            pkcs12,
+            ..Contents::default()
+        },
         touch_pods: true,
     }
 }
 
 pub fn targets(namespace: &str, spec: &Spec) -> Vec<Target> {
-    let target = |Verify { service, server_name, starttls }: &Verify| {
+    let target = |Verify {
+                      service,
+                      server_name,
+                      starttls,
+                  }: &Verify| {
         Target::Service(Service {
             namespace: namespace.into(),
             name: service.name.clone(),
             port: match &service.port {
                 Value::Null => None,
-                port => Some(port.as_str().map_or_else(|| port.to_string(), str::to_owned)),
+                port => Some(
+                    port.as_str()
+                        .map_or_else(|| port.to_string(), str::to_owned),
+                ),
             },
             server_name: server_name.clone(),
             starttls: starttls.as_ref().map(|_| Starttls::Postgres),
@@ -95,13 +137,18 @@ pub fn targets(namespace: &str, spec: &Spec) -> Vec<Target> {
 }
 
 pub fn min_proof(spec: &Spec) -> Proof {
-    Proof::ALL.into_iter().find(|proof| Some(proof.name()) == spec.min_proof.as_deref()).unwrap_or_default()
+    Proof::ALL
+        .into_iter()
+        .find(|proof| Some(proof.name()) == spec.min_proof.as_deref())
+        .unwrap_or_default()
 }
 
 fn wish(spec: &Spec) -> Result<Wish, Problem> {
     let mut names: Vec<Name> = Vec::new();
     for name in &spec.names {
-        let name: Name = name.parse().map_err(|problem: Problem| problem.at("names"))?;
+        let name: Name = name
+            .parse()
+            .map_err(|problem: Problem| problem.at("names"))?;
         names.extend((!names.contains(&name)).then_some(name));
     }
     Ok(Wish {
@@ -114,22 +161,47 @@ fn wish(spec: &Spec) -> Result<Wish, Problem> {
 
 fn settings(namespace: &str, spec: &Spec) -> Result<Wanted, Problem> {
     let template = &spec.secret_template;
-    if template.labels.keys().chain(template.annotations.keys()).any(|key| secret::is_own_key(key)) {
-        return Err(Problem::new("secretTemplate: certwheel.dev/ is certwheel's own prefix", "choose another"));
+    if template
+        .labels
+        .keys()
+        .chain(template.annotations.keys())
+        .any(|key| secret::is_own_key(key))
+    {
+        return Err(Problem::new(
+            "secretTemplate: certwheel.dev/ is certwheel's own prefix",
+            "choose another",
+        ));
     }
     let restart = |Reload { restart }: &Reload| {
-        let kind: &Kind = restart::KINDS.into_iter().find(|kind| kind.name == restart.kind).ok_or_else(|| {
-            Problem::new("restart: that kind cannot be restarted", "use Deployment, StatefulSet or DaemonSet")
-        })?;
-        let interval = duration("interval", restart.interval.as_ref(), SignedDuration::ZERO)?.unwrap_or(MINUTE);
+        let kind: &Kind = restart::KINDS
+            .into_iter()
+            .find(|kind| kind.name == restart.kind)
+            .ok_or_else(|| {
+                Problem::new(
+                    "restart: that kind cannot be restarted",
+                    "use Deployment, StatefulSet or DaemonSet",
+                )
+            })?;
+        let interval = duration("interval", restart.interval.as_ref(), SignedDuration::ZERO)?
+            .unwrap_or(MINUTE);
         Ok((Object::new(kind, namespace, &restart.name), interval))
     };
     let before = duration("renewBefore", spec.renew_before.as_ref(), SECOND)?.map(Renewal::Before);
     Ok(Wanted {
         signed: None,
-        renewal: field("renewAt", spec.renew_at.as_ref(), Renewal::parse_share)?.or(before).unwrap_or_default(),
-        reloads: spec.reload.iter().map(restart).collect::<Result<_, Problem>>()?,
-        escalations: spec.escalate.iter().map(restart).collect::<Result<_, Problem>>()?,
+        renewal: field("renewAt", spec.renew_at.as_ref(), Renewal::parse_share)?
+            .or(before)
+            .unwrap_or_default(),
+        reloads: spec
+            .reload
+            .iter()
+            .map(restart)
+            .collect::<Result<_, Problem>>()?,
+        escalations: spec
+            .escalate
+            .iter()
+            .map(restart)
+            .collect::<Result<_, Problem>>()?,
         verify_timeout: duration("verifyTimeout", spec.verify_timeout.as_ref(), SECOND / 10)?
             .unwrap_or(DEFAULT_VERIFY_TIMEOUT),
     })

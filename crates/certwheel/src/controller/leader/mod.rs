@@ -32,7 +32,10 @@ use crate::report::board::Board;
 use crate::report::events::Notice;
 
 /// For normal Events, and again for warnings. Those beyond it are only logged.
-const EVENTS: Rate = Rate { burst: 25, then_one_every: Duration::from_secs(1) };
+const EVENTS: Rate = Rate {
+    burst: 25,
+    then_one_every: Duration::from_secs(1),
+};
 
 struct Leader {
     directory: Arc<Directory>,
@@ -48,12 +51,24 @@ struct Leader {
 
 /// Runs until it is dropped.
 pub async fn lead(directory: Arc<Directory>, board: Arc<Board>) {
-    let ((engine, inbox), (roster, offers, bundles, event_budgets)) = (engine::channel(), Default::default());
-    let leader = Arc::new(Leader { directory, board: board.clone(), engine, roster, offers, bundles, event_budgets });
+    let ((engine, inbox), (roster, offers, bundles, event_budgets)) =
+        (engine::channel(), Default::default());
+    let leader = Arc::new(Leader {
+        directory,
+        board: board.clone(),
+        engine,
+        roster,
+        offers,
+        bundles,
+        event_budgets,
+    });
     let _watches = leader.watch().await;
     // Only now: one that cannot list some kind does no work, and must set off the alert.
     board.entries().is_leading = true;
-    Engine::new(Arc::new(System), board, Vec::new()).with_errands(leader).run(inbox, Until::Stopped).await;
+    Engine::new(Arc::new(System), board, Vec::new())
+        .with_errands(leader)
+        .run(inbox, Until::Stopped)
+        .await;
 }
 
 #[async_trait]
@@ -71,7 +86,11 @@ impl Errands for Leader {
                 if !matches!(key, Key::Certificate(_)) {
                     memory.succeed();
                 }
-                next.map(|(at, urgency)| Again { at, urgency, memory })
+                next.map(|(at, urgency)| Again {
+                    at,
+                    urgency,
+                    memory,
+                })
             }
             Err(problem) => Some(Again::at(retry(name, problem, &mut memory), memory)),
         }

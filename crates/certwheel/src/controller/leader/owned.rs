@@ -47,8 +47,18 @@ impl Owned {
         is_presumed_absent: bool,
         is_unverified: bool,
     ) -> Self {
-        let state = State { content: is_presumed_absent.then_some(None), ..State::default() }.into();
-        Self { cluster, settings, renewal_request, is_unverified, state }
+        let state = State {
+            content: is_presumed_absent.then_some(None),
+            ..State::default()
+        }
+        .into();
+        Self {
+            cluster,
+            settings,
+            renewal_request,
+            is_unverified,
+            state,
+        }
     }
 
     pub fn last_written(&self) -> u64 {
@@ -75,14 +85,23 @@ impl Owned {
                     "choose another secretName, annotate the Secret {ADOPT}=true to have it overwritten, or use source external"
                 ),
             ));
-        } else if owner.is_empty() || Some(owner) == self.settings.metadata.annotations.get(OWNER).map(String::as_str) {
+        } else if owner.is_empty()
+            || Some(owner)
+                == self
+                    .settings
+                    .metadata
+                    .annotations
+                    .get(OWNER)
+                    .map(String::as_str)
+        {
             return Ok(());
         }
         let rival = Object::new(&Kind::CERTIFICATE, &secret.namespace, owner);
         match self.cluster.get(&rival).await? {
-            Some(found) if found["spec"]["secretName"] == secret.name => {
-                Err(Problem::new(format!("{secret} belongs to {rival}"), "choose another secretName"))
-            }
+            Some(found) if found["spec"]["secretName"] == secret.name => Err(Problem::new(
+                format!("{secret} belongs to {rival}"),
+                "choose another secretName",
+            )),
             _ => Ok(()),
         }
     }
@@ -94,14 +113,34 @@ impl Store for Arc<Owned> {
         let content = self.content().await?;
         let held = self.settings.judge(content.as_ref(), &self.cluster).await?;
         // A Secret that is taken over from another CA has that one's mark.
-        let label = self.settings.metadata.labels.get(AUTHORITY_LABEL).map(String::as_str);
-        let is_ours = content.is_some_and(|content| content["metadata"]["labels"][AUTHORITY_LABEL].as_str() == label);
-        let requests: Vec<Fingerprint> = held.renewal_request.into_iter().chain(self.renewal_request).collect();
+        let label = self
+            .settings
+            .metadata
+            .labels
+            .get(AUTHORITY_LABEL)
+            .map(String::as_str);
+        let is_ours = content.is_some_and(|content| {
+            content["metadata"]["labels"][AUTHORITY_LABEL].as_str() == label
+        });
+        let requests: Vec<Fingerprint> = held
+            .renewal_request
+            .into_iter()
+            .chain(self.renewal_request)
+            .collect();
         let renewal_request = (!requests.is_empty()).then(|| Fingerprint::of_parts(requests));
-        Ok(Held { mark: held.mark.filter(|_| is_ours), renewal_request, ..held })
+        Ok(Held {
+            mark: held.mark.filter(|_| is_ours),
+            renewal_request,
+            ..held
+        })
     }
 
-    async fn publish(&self, set: &CertSet, mark: Option<&Mark>, _: &str) -> Result<Written, Problem> {
+    async fn publish(
+        &self,
+        set: &CertSet,
+        mark: Option<&Mark>,
+        _: &str,
+    ) -> Result<Written, Problem> {
         let found = self.content().await?;
         let is_new = found.is_none();
         let content = self.settings.fill(found, set, mark, &self.cluster).await?;
@@ -109,7 +148,11 @@ impl Store for Arc<Owned> {
             return Ok(Written::Conflict);
         };
         let last_written = version(&stored).parse().unwrap_or_default();
-        *lock(&self.state) = State { content: Some(Some(stored)), was_created: is_new, last_written };
+        *lock(&self.state) = State {
+            content: Some(Some(stored)),
+            was_created: is_new,
+            last_written,
+        };
         Ok(Written::Yes)
     }
 }
@@ -117,8 +160,14 @@ impl Store for Arc<Owned> {
 #[async_trait]
 impl Reload for Arc<Owned> {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        let touch = Touch { cluster: self.cluster.clone(), mounted: self.settings.object.clone() };
-        touch.touch(&change.delivery.since.to_string()).await.map(|()| Reloaded::Nudged)
+        let touch = Touch {
+            cluster: self.cluster.clone(),
+            mounted: self.settings.object.clone(),
+        };
+        touch
+            .touch(&change.delivery.since.to_string())
+            .await
+            .map(|()| Reloaded::Nudged)
     }
 
     fn is_harmless(&self) -> bool {

@@ -53,23 +53,41 @@ fn number(object: &Value) -> u64 {
 
 impl Roster {
     pub fn note_certificate(&mut self, news: News<'_>, engine: &Handle) {
-        let Some((id, found)) = news.parts() else { return };
-        let (id, before) =
-            self.entries.remove_entry(id).map_or_else(|| (id.into(), None), |(id, entry)| (id, Some(entry)));
-        for secret in before.iter().flat_map(|entry| entry.secrets.iter().flatten()) {
+        let Some((id, found)) = news.parts() else {
+            return;
+        };
+        let (id, before) = self
+            .entries
+            .remove_entry(id)
+            .map_or_else(|| (id.into(), None), |(id, entry)| (id, Some(entry)));
+        for secret in before
+            .iter()
+            .flat_map(|entry| entry.secrets.iter().flatten())
+        {
             self.readers.remove(&(secret.clone(), id.clone()));
         }
-        let Some(object) = found else { return engine.wake(Key::Certificate(id)) };
+        let Some(object) = found else {
+            return engine.wake(Key::Certificate(id));
+        };
         let mut entry = Entry::of(object);
         if let Some(before) = before {
-            (entry.seen.secret, entry.known, entry.is_in_pass) = (before.seen.secret, before.known, before.is_in_pass);
+            (entry.seen.secret, entry.known, entry.is_in_pass) =
+                (before.seen.secret, before.known, before.is_in_pass);
         }
-        self.readers.extend(entry.secrets.iter().flatten().map(|secret| (secret.clone(), id.clone())));
+        self.readers.extend(
+            entry
+                .secrets
+                .iter()
+                .flatten()
+                .map(|secret| (secret.clone(), id.clone())),
+        );
         // After a restore of etcd the versions start lower.
         if matches!(news, News::Listed(..)) && entry.seen.object != entry.known.object {
             entry.known = Versions::default();
         }
-        let renew_at = text(&object["status"]["renewAt"]).parse::<Timestamp>().unwrap_or(entry.expires);
+        let renew_at = text(&object["status"]["renewAt"])
+            .parse::<Timestamp>()
+            .unwrap_or(entry.expires);
         let is_at_rest = matches!(news, News::Listed(..))
             && renew_at > Timestamp::now()
             && object["status"]["observedGeneration"] == object["metadata"]["generation"];
@@ -81,12 +99,23 @@ impl Roster {
 
     pub fn note_secret(&mut self, news: News<'_>, engine: &Handle) {
         let Some((secret, found)) = news.parts() else {
-            self.entries.values_mut().for_each(|entry| (entry.seen.secret, entry.known.secret) = (0, 0));
-            return self.entries.iter().for_each(|(id, entry)| entry.wake(id, true, engine));
+            self.entries
+                .values_mut()
+                .for_each(|entry| (entry.seen.secret, entry.known.secret) = (0, 0));
+            return self
+                .entries
+                .iter()
+                .for_each(|(id, entry)| entry.wake(id, true, engine));
         };
         let from: (Arc<str>, Arc<str>) = (secret.into(), "".into());
-        for (_, id) in self.readers.range(from..).take_while(|(read, _)| **read == *secret) {
-            let Some(entry) = self.entries.get_mut(id) else { continue };
+        for (_, id) in self
+            .readers
+            .range(from..)
+            .take_while(|(read, _)| **read == *secret)
+        {
+            let Some(entry) = self.entries.get_mut(id) else {
+                continue;
+            };
             let own = found.filter(|_| entry.secrets[0].as_deref() == Some(secret));
             entry.seen.secret = own.map_or(entry.seen.secret, number);
             if own.is_none() || entry.has_news() {
@@ -97,10 +126,21 @@ impl Roster {
 
     pub fn note_target(&mut self, target: Object, opt_in: Option<OptIn>, engine: &Handle) {
         let before = self.targets.remove(&target);
-        if let Some((key, _)) = opt_in.as_ref().filter(|(_, id)| !id.contains('/') && before != opt_in) {
-            warn!(event = "warning", fix = "write NAMESPACE/NAME", "{target}: {key} names no RotatingCertificate");
+        if let Some((key, _)) = opt_in
+            .as_ref()
+            .filter(|(_, id)| !id.contains('/') && before != opt_in)
+        {
+            warn!(
+                event = "warning",
+                fix = "write NAMESPACE/NAME",
+                "{target}: {key} names no RotatingCertificate"
+            );
         }
-        for (id, entry) in before.iter().chain(&opt_in).filter_map(|(_, id)| self.entries.get_key_value(&**id)) {
+        for (id, entry) in before
+            .iter()
+            .chain(&opt_in)
+            .filter_map(|(_, id)| self.entries.get_key_value(&**id))
+        {
             entry.wake(id, false, engine);
         }
         self.targets.extend(opt_in.map(|opt_in| (target, opt_in)));
@@ -108,17 +148,24 @@ impl Roster {
 
     pub fn targets_of(&self, id: &str) -> Vec<(Object, OptIn)> {
         let own = self.targets.iter().filter(|(_, (_, named))| named == id);
-        own.map(|(target, opt_in)| (target.clone(), opt_in.clone())).collect()
+        own.map(|(target, opt_in)| (target.clone(), opt_in.clone()))
+            .collect()
     }
 
     pub fn wake_consumers(&self, authority: &str, engine: &Handle) {
-        let consumers = self.entries.iter().filter(|(_, entry)| entry.authority.as_deref() == Some(authority));
+        let consumers = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.authority.as_deref() == Some(authority));
         consumers.for_each(|(id, entry)| entry.wake(id, true, engine));
     }
 
     pub fn wake_namespace(&self, namespace: &str, engine: &Handle) {
         let prefix: Arc<str> = format!("{namespace}/").into();
-        let within = self.entries.range(prefix.clone()..).take_while(|(id, _)| id.starts_with(&*prefix));
+        let within = self
+            .entries
+            .range(prefix.clone()..)
+            .take_while(|(id, _)| id.starts_with(&*prefix));
         within.for_each(|(id, entry)| entry.wake(id, true, engine));
     }
 
@@ -131,10 +178,14 @@ impl Roster {
 
     /// `written` are the versions that the pass itself made.
     pub fn end_pass(&mut self, id: &Arc<str>, written: Versions, engine: &Handle) {
-        let Some(entry) = self.entries.get_mut(id) else { return };
+        let Some(entry) = self.entries.get_mut(id) else {
+            return;
+        };
         entry.is_in_pass = false;
-        entry.known =
-            Versions { object: entry.known.object.max(written.object), secret: entry.known.secret.max(written.secret) };
+        entry.known = Versions {
+            object: entry.known.object.max(written.object),
+            secret: entry.known.secret.max(written.secret),
+        };
         if entry.seen.object > entry.known.object || entry.seen.secret > entry.known.secret {
             entry.wake(id, false, engine);
         }
@@ -143,19 +194,33 @@ impl Roster {
 
 impl Entry {
     fn of(object: &Value) -> Self {
-        let (metadata, spec) =
-            (&object["metadata"], api::read::<certificate::Spec>(&object["spec"]).unwrap_or_default());
+        let (metadata, spec) = (
+            &object["metadata"],
+            api::read::<certificate::Spec>(&object["spec"]).unwrap_or_default(),
+        );
         let beside = |name: &str| format!("{}/{name}", text(&metadata["namespace"])).into();
         let slim = || {
             let mut own = json!({"annotations": {RENEW: metadata["annotations"][RENEW]}});
-            ["uid", "generation", "resourceVersion"].iter().for_each(|field| own[field] = metadata[field].clone());
-            json!({"metadata": own, "spec": object["spec"]}).to_string().into()
+            ["uid", "generation", "resourceVersion"]
+                .iter()
+                .for_each(|field| own[field] = metadata[field].clone());
+            json!({"metadata": own, "spec": object["spec"]})
+                .to_string()
+                .into()
         };
         Self {
             authority: spec.authority().map(Into::into),
-            secrets: [Some(beside(&spec.secret_name)), spec.password_secret().map(|secret| beside(&secret.name))],
-            expires: text(&object["status"]["notAfter"]).parse().unwrap_or(Timestamp::MIN),
-            seen: Versions { object: number(object), secret: 0 },
+            secrets: [
+                Some(beside(&spec.secret_name)),
+                spec.password_secret().map(|secret| beside(&secret.name)),
+            ],
+            expires: text(&object["status"]["notAfter"])
+                .parse()
+                .unwrap_or(Timestamp::MIN),
+            seen: Versions {
+                object: number(object),
+                secret: 0,
+            },
             known: Versions::default(),
             is_in_pass: false,
             newcomer: object["status"].is_null().then(slim),
@@ -166,10 +231,17 @@ impl Entry {
     fn has_news(&self) -> bool {
         let is_newer = |seen: u64, known: u64| seen > known || seen == u64::MAX;
         !self.is_in_pass
-            && (is_newer(self.seen.object, self.known.object) || is_newer(self.seen.secret, self.known.secret))
+            && (is_newer(self.seen.object, self.known.object)
+                || is_newer(self.seen.secret, self.known.secret))
     }
 
     fn wake(&self, id: &Arc<str>, is_routine: bool, engine: &Handle) {
-        engine.wake_as(Key::Certificate(id.clone()), Urgency { is_routine, expires: self.expires });
+        engine.wake_as(
+            Key::Certificate(id.clone()),
+            Urgency {
+                is_routine,
+                expires: self.expires,
+            },
+        );
     }
 }

@@ -47,7 +47,12 @@ pub struct Visit {
 
 impl Visit {
     /// A newcomer has no status, and most likely no Secret.
-    pub(super) async fn begin(leader: &Leader, object: Object, content: &Value, is_new: bool) -> Arc<Self> {
+    pub(super) async fn begin(
+        leader: &Leader,
+        object: Object,
+        content: &Value,
+        is_new: bool,
+    ) -> Arc<Self> {
         let (cluster, namespace) = (leader.directory.cluster.clone(), &object.namespace);
         let (spec, wanted) = match api::read::<certificate::Spec>(&content["spec"]) {
             Ok(spec) => {
@@ -72,17 +77,28 @@ impl Visit {
             keeper: keeper(spec.authority()),
             source: if is_supplied { "external" } else { "authority" }.into(),
             renewable: !is_supplied,
-            stores: vec![Place::Secret { namespace: namespace.clone(), name: spec.secret_name.clone(), is_supplied }],
+            stores: vec![Place::Secret {
+                namespace: namespace.clone(),
+                name: spec.secret_name.clone(),
+                is_supplied,
+            }],
             verify: describe::targets(namespace, &spec),
             min_proof: describe::min_proof(&spec),
-            generation: Some(content["metadata"]["generation"].as_u64().unwrap_or_default()),
+            generation: Some(
+                content["metadata"]["generation"]
+                    .as_u64()
+                    .unwrap_or_default(),
+            ),
             ..About::default()
         };
         Arc::new(Self {
             uid: text(&content["metadata"]["uid"]).into(),
             authority: spec.authority().map(Into::into),
             secret: secret::object(namespace, &spec.secret_name),
-            owned: spec.authority().filter(|_| !spec.secret_name.is_empty()).map(owned),
+            owned: spec
+                .authority()
+                .filter(|_| !spec.secret_name.is_empty())
+                .map(owned),
             status: Some(status_of(content)).into(),
             last_written: 0.into(),
             object,
@@ -99,32 +115,59 @@ impl Visit {
         let source: Box<dyn Source> = match (&self.wanted, &wanted.signed) {
             (Err((_, problem)), _) => Box::new(Refused(problem.clone())),
             (_, Some((issuer, _))) => Box::new(issuer.clone()),
-            (_, None) => Box::new(Supplier { cluster: cluster.clone(), secret: self.secret.clone() }),
+            (_, None) => Box::new(Supplier {
+                cluster: cluster.clone(),
+                secret: self.secret.clone(),
+            }),
         };
         let touch: Box<dyn Reload> = match &self.owned {
             Some(owned) => Box::new(owned.clone()),
-            None => Box::new(Touch { cluster: cluster.clone(), mounted: self.secret.clone() }),
+            None => Box::new(Touch {
+                cluster: cluster.clone(),
+                mounted: self.secret.clone(),
+            }),
         };
         let restart = |(workload, interval): &(Object, SignedDuration)| {
             let (cluster, workload, id) = (cluster.clone(), workload.clone(), id.clone());
-            Box::new(Restart { cluster, workload, interval: *interval, id }) as Box<dyn Reload>
+            Box::new(Restart {
+                cluster,
+                workload,
+                interval: *interval,
+                id,
+            }) as Box<dyn Reload>
         };
         let target = |(object, opt_in)| {
-            Box::new(CaBundle { cluster: cluster.clone(), object, is_optional: true, opt_in: Some(opt_in) })
-                as Box<dyn Trust>
+            Box::new(CaBundle {
+                cluster: cluster.clone(),
+                object,
+                is_optional: true,
+                opt_in: Some(opt_in),
+            }) as Box<dyn Trust>
         };
         let probe = |target: &_| {
-            Box::new(Probe { spares_host_network: true, ..Probe::new(Clone::clone(target), cluster.clone()) })
-                as Box<dyn Verify>
+            Box::new(Probe {
+                spares_host_network: true,
+                ..Probe::new(Clone::clone(target), cluster.clone())
+            }) as Box<dyn Verify>
         };
         Certificate {
             spec: self.spec(wanted),
             ledger: Arc::new(Ledger::new(&self.about.keeper, Box::new(self.clone()))),
             source,
             hook: None,
-            trust: lock(&leader.roster).targets_of(&id).into_iter().map(target).collect(),
-            stores: self.owned.iter().map(|owned| Box::new(owned.clone()) as Box<dyn Store>).collect(),
-            reloads: std::iter::once(touch).chain(wanted.reloads.iter().map(restart)).collect(),
+            trust: lock(&leader.roster)
+                .targets_of(&id)
+                .into_iter()
+                .map(target)
+                .collect(),
+            stores: self
+                .owned
+                .iter()
+                .map(|owned| Box::new(owned.clone()) as Box<dyn Store>)
+                .collect(),
+            reloads: std::iter::once(touch)
+                .chain(wanted.reloads.iter().map(restart))
+                .collect(),
             escalations: wanted.escalations.iter().map(restart).collect(),
             verify: self.about.verify.iter().map(probe).collect(),
             id,
@@ -132,18 +175,31 @@ impl Visit {
     }
 
     fn spec(&self, wanted: &Wanted) -> Spec {
-        let settle = wanted.signed.as_ref().and_then(|(issuer, _)| issuer.rules.as_ref().ok()?.policy.settle);
+        let settle = wanted
+            .signed
+            .as_ref()
+            .and_then(|(issuer, _)| issuer.rules.as_ref().ok()?.policy.settle);
         // Only a handshake shows a pod that has gone back to an old certificate. All else is watched.
-        let poll = if self.about.verify.is_empty() { MINUTE * 60 } else { MINUTE * 5 };
+        let poll = if self.about.verify.is_empty() {
+            MINUTE * 60
+        } else {
+            MINUTE * 5
+        };
         Spec {
             about: self.about.clone(),
             request: wanted.signed.as_ref().map(|(_, request)| request.clone()),
             renewal: wanted.renewal,
             settle: settle.unwrap_or(SECOND * 2),
             has_hooks: false,
-            reloads: std::iter::once(Repeat::WhileStale).chain(wanted.reloads.iter().map(|_| Repeat::Never)).collect(),
+            reloads: std::iter::once(Repeat::WhileStale)
+                .chain(wanted.reloads.iter().map(|_| Repeat::Never))
+                .collect(),
             escalations: wanted.escalations.len(),
-            verify_timeout: if self.wanted.is_ok() { wanted.verify_timeout } else { DEFAULT_VERIFY_TIMEOUT },
+            verify_timeout: if self.wanted.is_ok() {
+                wanted.verify_timeout
+            } else {
+                DEFAULT_VERIFY_TIMEOUT
+            },
             poll: poll.mul_f64(0.5 + Fingerprint::of(self.about.name.as_bytes()).fraction() / 2.0),
         }
     }
@@ -157,12 +213,14 @@ impl Visit {
 
     /// Returns when the stored certificate ends.
     pub(super) async fn refresh_status(&self) -> Result<Option<Timestamp>, Problem> {
-        let Some((record, expires)) =
-            lock(&self.status).as_ref().map(|(_, status)| (status.record.clone(), status.not_after))
+        let Some((record, expires)) = lock(&self.status)
+            .as_ref()
+            .map(|(_, status)| (status.record.clone(), status.not_after))
         else {
             return Ok(None);
         };
-        if let Some(text) = record.filter(|text| state::decode_record(text.as_bytes(), "").is_ok()) {
+        if let Some(text) = record.filter(|text| state::decode_record(text.as_bytes(), "").is_ok())
+        {
             self.write(text).await?;
         }
         Ok(expires)
@@ -170,15 +228,27 @@ impl Visit {
 
     async fn write(&self, text: String) -> Result<bool, Problem> {
         let record = state::decode_record(text.as_bytes(), "the record")?;
-        let Some((at, before)) = lock(&self.status).take() else { return Ok(false) };
-        let status = Status { record: Some(text), ..conditions::status(&record, &self.wanted, &before.conditions) };
+        let Some((at, before)) = lock(&self.status).take() else {
+            return Ok(false);
+        };
+        let status = Status {
+            record: Some(text),
+            ..conditions::status(&record, &self.wanted, &before.conditions)
+        };
         let mut stored = Some(at.clone());
         if status != before {
             stored = self
                 .cluster
-                .put_status(&self.object, &at, &serde_json::to_value(&status).map_err(Problem::internal)?)
+                .put_status(
+                    &self.object,
+                    &at,
+                    &serde_json::to_value(&status).map_err(Problem::internal)?,
+                )
                 .await?;
-            stored.iter().filter_map(|at| at.parse().ok()).for_each(|at| *lock(&self.last_written) = at);
+            stored
+                .iter()
+                .filter_map(|at| at.parse().ok())
+                .for_each(|at| *lock(&self.last_written) = at);
         }
         let mut known = lock(&self.status);
         *known = stored.map(|at| (at, status));
@@ -198,20 +268,33 @@ impl Shelf for Arc<Visit> {
             let content = self.cluster.require(&self.object).await?;
             *lock(&self.status) = Some(status_of(&content));
         }
-        let Some(text) = lock(&self.status).as_ref().and_then(|(_, status)| status.record.clone()) else {
+        let Some(text) = lock(&self.status)
+            .as_ref()
+            .and_then(|(_, status)| status.record.clone())
+        else {
             return Ok(None);
         };
         match state::decode_record(text.as_bytes(), "") {
             // Having seen another Authority's CA is no reason to refuse this one's.
             Ok(record) if record.about.keeper != self.about.keeper => {
-                state::encode_record(&Record { authority: None, ..record }).map(Some)
+                state::encode_record(&Record {
+                    authority: None,
+                    ..record
+                })
+                .map(Some)
             }
             _ => Ok(Some(text.into())),
         }
     }
 
-    async fn swap(&self, _: &str, _: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem> {
-        self.write(String::from_utf8(bytes.unwrap_or_default()).map_err(Problem::internal)?).await
+    async fn swap(
+        &self,
+        _: &str,
+        _: Option<&Revision>,
+        bytes: Option<Vec<u8>>,
+    ) -> Result<bool, Problem> {
+        self.write(String::from_utf8(bytes.unwrap_or_default()).map_err(Problem::internal)?)
+            .await
     }
 
     async fn list(&self, _: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
@@ -220,7 +303,10 @@ impl Shelf for Arc<Visit> {
 }
 
 fn status_of(content: &Value) -> (String, Status) {
-    (version(content).into(), api::read(&content["status"]).unwrap_or_default())
+    (
+        version(content).into(),
+        api::read(&content["status"]).unwrap_or_default(),
+    )
 }
 
 struct Refused(Problem);

@@ -25,7 +25,9 @@ impl Leader {
         let everywhere = |kind: &'static Kind| Query::metadata(kind.everywhere());
         let mut followers: Vec<Follower> = Vec::new();
         for kind in ca_bundle::KINDS {
-            followers.push(self.follower(everywhere(kind), move |leader, news| leader.note_target(kind, news)));
+            followers.push(self.follower(everywhere(kind), move |leader, news| {
+                leader.note_target(kind, news)
+            }));
         }
         followers.extend([
             // An external Secret has no label of ours, so all are watched. None is listed or kept.
@@ -33,10 +35,16 @@ impl Leader {
                 lock(&leader.roster).note_secret(news, &leader.engine)
             })
             .without_list(),
-            self.follower(Query::whole(Kind::CERTIFICATE.everywhere()), |leader, news| {
-                lock(&leader.roster).note_certificate(news, &leader.engine);
-            }),
-            self.follower(everywhere(&Kind::CONFIG_MAP).labelled(AUTHORITY_LABEL), Self::note_bundle),
+            self.follower(
+                Query::whole(Kind::CERTIFICATE.everywhere()),
+                |leader, news| {
+                    lock(&leader.roster).note_certificate(news, &leader.engine);
+                },
+            ),
+            self.follower(
+                everywhere(&Kind::CONFIG_MAP).labelled(AUTHORITY_LABEL),
+                Self::note_bundle,
+            ),
             self.follower(Query::whole(Kind::CSR.everywhere()), Self::note_request),
         ]);
         for follower in followers {
@@ -45,9 +53,15 @@ impl Leader {
         watches
     }
 
-    fn follower(self: &Arc<Self>, query: Query, note: impl Fn(&Self, News<'_>) + Send + Sync + 'static) -> Follower {
+    fn follower(
+        self: &Arc<Self>,
+        query: Query,
+        note: impl Fn(&Self, News<'_>) + Send + Sync + 'static,
+    ) -> Follower {
         let leader = self.clone();
-        Follower::new(&self.directory.cluster, query, move |news| note(&leader, news))
+        Follower::new(&self.directory.cluster, query, move |news| {
+            note(&leader, news)
+        })
     }
 
     async fn follow_directory(self: Arc<Self>) {
@@ -63,9 +77,18 @@ impl Leader {
                 Ok(Change::ServingRoots) => self.wake_bundles(None),
                 Err(_) => {
                     self.wake_bundles(None);
-                    let mut names: Vec<Arc<str>> = std::mem::take(&mut *lock(&self.offers)).into_keys().collect();
-                    names.extend(self.directory.issuers().iter().map(|issuer| issuer.name.clone()));
-                    names.into_iter().for_each(|name| self.engine.wake(Key::Authority(name)));
+                    let mut names: Vec<Arc<str>> = std::mem::take(&mut *lock(&self.offers))
+                        .into_keys()
+                        .collect();
+                    names.extend(
+                        self.directory
+                            .issuers()
+                            .iter()
+                            .map(|issuer| issuer.name.clone()),
+                    );
+                    names
+                        .into_iter()
+                        .for_each(|name| self.engine.wake(Key::Authority(name)));
                 }
             }
             change = changes.recv().await;
@@ -73,12 +96,16 @@ impl Leader {
     }
 
     fn note_target(&self, kind: &'static Kind, news: News<'_>) {
-        let Some((name, found)) = news.parts() else { return };
+        let Some((name, found)) = news.parts() else {
+            return;
+        };
         let keys = [INJECT, INJECT_FOR_CERT_MANAGER];
         let keys = &keys[..1 + usize::from(self.directory.options.cert_manager_annotation)];
         let opt_in = |target: &Value| {
-            let (key, id) =
-                keys.iter().map(|key| (*key, annotation(target, key).trim())).find(|(_, id)| !id.is_empty())?;
+            let (key, id) = keys
+                .iter()
+                .map(|key| (*key, annotation(target, key).trim()))
+                .find(|(_, id)| !id.is_empty())?;
             Some((key, id.to_owned()))
         };
         lock(&self.roster).note_target(kind.with_id(name), found.and_then(opt_in), &self.engine);

@@ -41,24 +41,37 @@ impl Server {
             Ok(patch) => {
                 json!({"allowed": true, "patchType": "JSONPatch", "patch": STANDARD.encode(json!(patch).to_string())})
             }
-            Err(problem) => json!({"allowed": false, "status": {"code": 403, "message": problem.to_string()}}),
+            Err(problem) => {
+                json!({"allowed": false, "status": {"code": 403, "message": problem.to_string()}})
+            }
         };
         response["uid"] = request["uid"].clone();
-        Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
+        Ok(
+            json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
+        )
     }
 
-    async fn patch(&self, namespace: &str, pod: &Value, reading: Reading) -> Result<Vec<Value>, Problem> {
-        let Some((settings, issuer)) = self.settings(namespace, pod, reading).await? else { return Ok(Vec::new()) };
+    async fn patch(
+        &self,
+        namespace: &str,
+        pod: &Value,
+        reading: Reading,
+    ) -> Result<Vec<Value>, Problem> {
+        let Some((settings, issuer)) = self.settings(namespace, pod, reading).await? else {
+            return Ok(Vec::new());
+        };
         // Neither may be known yet. Signing checks the real ones.
-        let name = pod["metadata"]["name"]
-            .as_str()
-            .map_or_else(|| format!("{:.58}xxxxx", text(&pod["metadata"]["generateName"])), str::to_owned);
+        let name = pod["metadata"]["name"].as_str().map_or_else(
+            || format!("{:.58}xxxxx", text(&pod["metadata"]["generateName"])),
+            str::to_owned,
+        );
         let identity = Identity::of(pod, &name, SOME_ADDRESS);
         let holder = identity.holder(&self.directory, namespace);
         let (names, common_name) = settings.names(&holder)?;
         let granted = issuer.grant(&holder, wish(&settings, names, common_name));
-        let granted =
-            granted.map_err(|Problem { cause, fix }| Problem::new(cause, fix.replace(SOME_ADDRESS, "{podIP}")))?;
+        let granted = granted.map_err(|Problem { cause, fix }| {
+            Problem::new(cause, fix.replace(SOME_ADDRESS, "{podIP}"))
+        })?;
         let orders = Orders {
             version: Orders::VERSION,
             annotations: settings.given.clone(),
@@ -75,7 +88,9 @@ impl Server {
         };
         inject(&mut changed, &settings, &orders, &template)?;
         let change = |path: &&str| {
-            let value = changed.pointer(path).filter(|value| pod.pointer(path) != Some(value))?;
+            let value = changed
+                .pointer(path)
+                .filter(|value| pod.pointer(path) != Some(value))?;
             Some(json!({"op": "add", "path": path, "value": value}))
         };
         Ok(CHANGED.iter().filter_map(change).collect())
@@ -85,11 +100,14 @@ impl Server {
 /// Anyone may call, so whatever injection writes into must have the type that it expects.
 fn is_pod(pod: &Value) -> bool {
     let is_map = |value: &Value| value.is_object() || value.is_null();
-    let has_maps = |container: &Value| container.is_object() && is_map(&container["securityContext"]);
+    let has_maps =
+        |container: &Value| container.is_object() && is_map(&container["securityContext"]);
     let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
     metadata.is_object()
         && is_map(&metadata["labels"])
         && is_map(&metadata["annotations"])
         && spec.is_object()
-        && items(&spec["containers"]).chain(items(&spec["initContainers"])).all(has_maps)
+        && items(&spec["containers"])
+            .chain(items(&spec["initContainers"]))
+            .all(has_maps)
 }

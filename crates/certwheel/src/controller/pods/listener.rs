@@ -38,13 +38,18 @@ const IDLE: Duration = Duration::from_secs(120);
 
 impl Server {
     pub(super) async fn listen(self: Arc<Self>, listener: TcpListener, serving: Arc<Serving>) {
-        let Ok(builder) = ServerConfig::builder_with_provider(net::provider()).with_safe_default_protocol_versions()
+        let Ok(builder) = ServerConfig::builder_with_provider(net::provider())
+            .with_safe_default_protocol_versions()
         else {
             return;
         };
         let mut config = builder.with_no_client_auth().with_cert_resolver(serving);
-        (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
-        let (acceptor, places) = (TlsAcceptor::from(Arc::new(config)), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        (config.session_storage, config.send_tls13_tickets) =
+            (Arc::new(NoServerSessionStorage {}), 0);
+        let (acceptor, places) = (
+            TlsAcceptor::from(Arc::new(config)),
+            Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+        );
         while let Ok(place) = places.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -53,12 +58,19 @@ impl Server {
             stream.set_nodelay(true).ok();
             let (server, handshake) = (self.clone(), timeout(PATIENCE, acceptor.accept(stream)));
             tokio::spawn(async move {
-                let (_place, Ok(Ok(stream))) = (place, handshake.await) else { return };
-                let service =
-                    service_fn(|request| async { Ok::<_, Infallible>(Box::pin(server.handle(request)).await) });
+                let (_place, Ok(Ok(stream))) = (place, handshake.await) else {
+                    return;
+                };
+                let service = service_fn(|request| async {
+                    Ok::<_, Infallible>(Box::pin(server.handle(request)).await)
+                });
                 let mut http = http1::Builder::new();
-                http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEAD);
-                http.serve_connection(TokioIo::new(stream), service).await.ok();
+                http.timer(TokioTimer::new())
+                    .header_read_timeout(IDLE)
+                    .max_buf_size(MAX_HEAD);
+                http.serve_connection(TokioIo::new(stream), service)
+                    .await
+                    .ok();
             });
         }
     }
@@ -69,7 +81,9 @@ impl Server {
         let admission = (request.uri().path() == ADMIT).then(|| self.drain.begin_call());
         let mut response = respond(self.route(request).await);
         if admission.is_some_and(|call| call.is_last_on_its_connection()) {
-            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .insert(CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }
@@ -79,34 +93,64 @@ impl Server {
         let (head, body) = request.into_parts();
         match head.uri.path() {
             ADMIT if head.method == Method::POST => {
-                let is_small =
-                    hyper::body::Body::size_hint(&body).upper().is_some_and(|size| size <= MAX_QUESTION as u64);
-                let _turn = if is_small { None } else { LARGE_REVIEWS.acquire().await.ok() };
-                self.review(&serde_json::from_slice(&read(body, MAX_REVIEW).await?).unwrap_or_default()).await
+                let is_small = hyper::body::Body::size_hint(&body)
+                    .upper()
+                    .is_some_and(|size| size <= MAX_QUESTION as u64);
+                let _turn = if is_small {
+                    None
+                } else {
+                    LARGE_REVIEWS.acquire().await.ok()
+                };
+                self.review(
+                    &serde_json::from_slice(&read(body, MAX_REVIEW).await?).unwrap_or_default(),
+                )
+                .await
             }
             route @ (REPORT | WAIT | SIGN) if head.method == Method::POST => {
-                let question =
-                    serde_json::from_slice(&read(body, MAX_QUESTION).await?).map_err(|_| malformed("JSON question"))?;
-                let token =
-                    head.headers.get(AUTHORIZATION).and_then(|login| login.to_str().ok()?.strip_prefix("Bearer "));
-                Ok(json!(self.answer(route, token.unwrap_or_default(), question).await?))
+                let question = serde_json::from_slice(&read(body, MAX_QUESTION).await?)
+                    .map_err(|_| malformed("JSON question"))?;
+                let token = head
+                    .headers
+                    .get(AUTHORIZATION)
+                    .and_then(|login| login.to_str().ok()?.strip_prefix("Bearer "));
+                Ok(json!(
+                    self.answer(route, token.unwrap_or_default(), question)
+                        .await?
+                ))
             }
-            _ => Err((StatusCode::NOT_FOUND, Problem::new("there is no such route", "upgrade the controller"))),
+            _ => Err((
+                StatusCode::NOT_FOUND,
+                Problem::new("there is no such route", "upgrade the controller"),
+            )),
         }
     }
 }
 
 async fn read(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
-    let collected = timeout(PATIENCE, Limited::new(body, limit).collect()).await.ok().and_then(Result::ok);
-    let refusal = || Problem::new(format!("the call is too slow, or larger than {} KiB", limit >> 10), "send less");
-    collected.map(|body| body.to_bytes()).ok_or_else(|| (StatusCode::PAYLOAD_TOO_LARGE, refusal()))
+    let collected = timeout(PATIENCE, Limited::new(body, limit).collect())
+        .await
+        .ok()
+        .and_then(Result::ok);
+    let refusal = || {
+        Problem::new(
+            format!("the call is too slow, or larger than {} KiB", limit >> 10),
+            "send less",
+        )
+    };
+    collected
+        .map(|body| body.to_bytes())
+        .ok_or_else(|| (StatusCode::PAYLOAD_TOO_LARGE, refusal()))
 }
 
 fn respond(outcome: Result<Value, Refusal>) -> Response<String> {
-    let (status, body) =
-        outcome.map_or_else(|(status, problem)| (status, json!(problem)), |body| (StatusCode::OK, body));
+    let (status, body) = outcome.map_or_else(
+        |(status, problem)| (status, json!(problem)),
+        |body| (StatusCode::OK, body),
+    );
     let mut response = Response::new(body.to_string());
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+        .headers_mut()
+        .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }

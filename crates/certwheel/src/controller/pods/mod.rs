@@ -87,7 +87,10 @@ pub async fn serve(
     serving: Arc<Serving>,
     listener: TcpListener,
 ) -> Running {
-    let (cluster, namespace) = (directory.cluster.side_door(), directory.cluster.default_namespace());
+    let (cluster, namespace) = (
+        directory.cluster.side_door(),
+        directory.cluster.default_namespace(),
+    );
     let object = Object::new(&Kind::SERVICE, namespace, NAME);
     let service = loop {
         match cluster.get(&object).await {
@@ -96,7 +99,10 @@ pub async fn serve(
         }
     };
     let ip = service.and_then(|service| Some(service["spec"]["clusterIP"].as_str()?.to_owned()));
-    let address = Address { host: format!("{NAME}.{namespace}.svc"), ip };
+    let address = Address {
+        host: format!("{NAME}.{namespace}.svc"),
+        ip,
+    };
     let mut work = serving.keep(&directory, board, &address.host);
     let server = Arc::new(Server {
         directory,
@@ -107,7 +113,10 @@ pub async fn serve(
         drain: Drain::default(),
     });
     work.spawn(server.clone().listen(listener, serving));
-    Running { server, _work: work }
+    Running {
+        server,
+        _work: work,
+    }
 }
 
 fn parse_json(text: &str) -> Result<Value, serde_json::Error> {
@@ -123,5 +132,11 @@ fn forbidden(problem: Problem) -> Refusal {
 }
 
 fn malformed(what: &str) -> Refusal {
-    (StatusCode::BAD_REQUEST, Problem::new(format!("the call holds no {what}"), "send what this route takes"))
+    (
+        StatusCode::BAD_REQUEST,
+        Problem::new(
+            format!("the call holds no {what}"),
+            "send what this route takes",
+        ),
+    )
 }

@@ -41,21 +41,42 @@ pub struct Serving(Mutex<Option<(Arc<CertifiedKey>, Timestamp)>>);
 
 impl Serving {
     pub fn is_valid(&self) -> bool {
-        lock(&self.0).as_ref().is_some_and(|(_, end)| Timestamp::now() < *end)
+        lock(&self.0)
+            .as_ref()
+            .is_some_and(|(_, end)| Timestamp::now() < *end)
     }
 
     /// The work ends when the result is dropped.
-    pub(super) fn keep(self: &Arc<Self>, directory: &Arc<Directory>, board: Arc<Board>, host: &str) -> JoinSet<()> {
-        let (cluster, options) = (Arc::new(directory.cluster.side_door()), &directory.options.pods);
+    pub(super) fn keep(
+        self: &Arc<Self>,
+        directory: &Arc<Directory>,
+        board: Arc<Board>,
+        host: &str,
+    ) -> JoinSet<()> {
+        let (cluster, options) = (
+            Arc::new(directory.cluster.side_door()),
+            &directory.options.pods,
+        );
         let namespace = directory.cluster.default_namespace();
         let [stored, state] = [STORE, STATE].map(|name| secret::object(namespace, name));
-        let (supplied, webhook) =
-            (options.serving_secret.as_ref().map(|name| secret::object(namespace, name)), Kind::MUTATING.with_id(NAME));
+        let (supplied, webhook) = (
+            options
+                .serving_secret
+                .as_ref()
+                .map(|name| secret::object(namespace, name)),
+            Kind::MUTATING.with_id(NAME),
+        );
         let shelf = state::InSecret::new(cluster.clone(), state.clone(), Metadata::default());
         let ledger = Arc::new(Ledger::new(&state.to_string(), Box::new(shelf)));
         let source: Box<dyn Source> = match supplied.clone() {
-            Some(secret) => Box::new(Supplier { cluster: cluster.clone(), secret }),
-            None => Box::new(BuiltIn { ledger: ledger.clone(), bridge: true }),
+            Some(secret) => Box::new(Supplier {
+                cluster: cluster.clone(),
+                secret,
+            }),
+            None => Box::new(BuiltIn {
+                ledger: ledger.clone(),
+                bridge: true,
+            }),
         };
         let settings = Secret {
             object: stored.clone(),
@@ -82,26 +103,49 @@ impl Serving {
             stores: vec![Box::new(store)],
             reloads: Vec::new(),
             escalations: Vec::new(),
-            verify: vec![Box::new(Probe::new(spec.about.verify[0].clone(), cluster.clone()))],
+            verify: vec![Box::new(Probe::new(
+                spec.about.verify[0].clone(),
+                cluster.clone(),
+            ))],
             spec,
             ledger,
         };
         board.admit(STORE, namespace, STORE);
-        let ((engine, inbox), keys) =
-            (engine::channel(), [certificate.key(), Key::Authority(certificate.ledger.name().clone())]);
+        let ((engine, inbox), keys) = (
+            engine::channel(),
+            [
+                certificate.key(),
+                Key::Authority(certificate.ledger.name().clone()),
+            ],
+        );
         let watch = |object: Object| {
             let (cluster, engine, keys) = (cluster.clone(), engine.clone(), keys.clone());
-            async move { cluster.watch(&object, || keys.iter().for_each(|key| engine.wake(key.clone()))).await }
+            async move {
+                cluster
+                    .watch(&object, || {
+                        keys.iter().for_each(|key| engine.wake(key.clone()))
+                    })
+                    .await
+            }
         };
-        let mut work: JoinSet<()> = [stored, state, webhook].into_iter().chain(supplied).map(watch).collect();
-        work.spawn(Engine::new(Arc::new(System), board, vec![certificate]).run(inbox, Until::Stopped));
+        let mut work: JoinSet<()> = [stored, state, webhook]
+            .into_iter()
+            .chain(supplied)
+            .map(watch)
+            .collect();
+        work.spawn(
+            Engine::new(Arc::new(System), board, vec![certificate]).run(inbox, Until::Stopped),
+        );
         work
     }
 }
 
 fn spec(directory: &Directory, host: &str, stored: &Object) -> Spec {
     let (options, namespace) = (&directory.options.pods, stored.namespace.clone());
-    let (names, is_own) = (vec![Name::Dns(host.into())], options.serving_secret.is_none());
+    let (names, is_own) = (
+        vec![Name::Dns(host.into())],
+        options.serving_secret.is_none(),
+    );
     let service = Service {
         namespace: namespace.clone(),
         name: NAME.into(),
@@ -114,12 +158,22 @@ fn spec(directory: &Directory, host: &str, stored: &Object) -> Spec {
         keeper: "controller".into(),
         source: if is_own { "ca" } else { "secret" }.into(),
         renewable: is_own,
-        stores: vec![Place::Secret { namespace, name: STORE.into(), is_supplied: false }],
+        stores: vec![Place::Secret {
+            namespace,
+            name: STORE.into(),
+            is_supplied: false,
+        }],
         verify: vec![Target::Service(service)],
-        ca: Policy { lifetime: None, settle: Some(options.serving_settle) },
+        ca: Policy {
+            lifetime: None,
+            settle: Some(options.serving_settle),
+        },
         ..About::default()
     };
-    let usages = Usages { server: true, client: false };
+    let usages = Usages {
+        server: true,
+        client: false,
+    };
     Spec {
         about,
         request: is_own.then(|| Request {
@@ -156,15 +210,28 @@ struct Tap {
 impl Store for Tap {
     async fn observe(&self) -> Result<Held, Problem> {
         let held = self.store.observe().await?;
-        if let Held { pair: Some(pair), bundle: Some(roots), damage: None, .. } = &held {
-            *lock(&self.serving.0) =
-                Some((Arc::new(net::certified(pair).map_err(Problem::internal)?), pair.window(roots).not_after));
+        if let Held {
+            pair: Some(pair),
+            bundle: Some(roots),
+            damage: None,
+            ..
+        } = &held
+        {
+            *lock(&self.serving.0) = Some((
+                Arc::new(net::certified(pair).map_err(Problem::internal)?),
+                pair.window(roots).not_after,
+            ));
             self.directory.set_serving_roots(pem::bundle(roots));
         }
         Ok(held)
     }
 
-    async fn publish(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem> {
+    async fn publish(
+        &self,
+        set: &CertSet,
+        mark: Option<&Mark>,
+        revision: &str,
+    ) -> Result<Written, Problem> {
         self.store.publish(set, mark, revision).await
     }
 }

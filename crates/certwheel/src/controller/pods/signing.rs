@@ -26,8 +26,18 @@ use crate::json::text;
 const FOR_ADDRESS: Duration = Duration::from_secs(10);
 
 impl Server {
-    pub(super) async fn answer(&self, route: &str, token: &str, question: Question) -> Result<Answer, Refusal> {
-        let busy = |_| (StatusCode::TOO_MANY_REQUESTS, Problem::new("the controller is busy", "wait, and try again"));
+    pub(super) async fn answer(
+        &self,
+        route: &str,
+        token: &str,
+        question: Question,
+    ) -> Result<Answer, Refusal> {
+        let busy = |_| {
+            (
+                StatusCode::TOO_MANY_REQUESTS,
+                Problem::new("the controller is busy", "wait, and try again"),
+            )
+        };
         let pending = self.pending.try_acquire().map_err(busy)?;
         let (mut caller, nobody) = (Box::pin(self.identify(token)).await?, Record::default());
         match route {
@@ -37,14 +47,28 @@ impl Server {
                 self.wait(&name, question.known).await
             }
             SIGN => {
-                let (chain, roots) = self.sign(&mut caller, &question.request.unwrap_or_default()).await?;
-                Ok(Answer { chain, roots, ..answer(caller.issuer.observe(&nobody, Timestamp::now()).await)? })
+                let (chain, roots) = self
+                    .sign(&mut caller, &question.request.unwrap_or_default())
+                    .await?;
+                Ok(Answer {
+                    chain,
+                    roots,
+                    ..answer(caller.issuer.observe(&nobody, Timestamp::now()).await)?
+                })
             }
             _ => {
-                if let Some(record) = question.record.filter(|record| record != annotation(&caller.pod, RECORD)) {
-                    let patch =
-                        json!({"metadata": {"uid": caller.pod["metadata"]["uid"], "annotations": {RECORD: record}}});
-                    if self.cluster.patch(&caller.object, &patch).await.map_err(unavailable)? == Written::Conflict {
+                if let Some(record) = question
+                    .record
+                    .filter(|record| record != annotation(&caller.pod, RECORD))
+                {
+                    let patch = json!({"metadata": {"uid": caller.pod["metadata"]["uid"], "annotations": {RECORD: record}}});
+                    if self
+                        .cluster
+                        .patch(&caller.object, &patch)
+                        .await
+                        .map_err(unavailable)?
+                        == Written::Conflict
+                    {
                         return Err(unavailable(caller.object.missing()));
                     }
                 }
@@ -53,8 +77,15 @@ impl Server {
         }
     }
 
-    async fn wait(&self, authority: &Arc<str>, known: Option<Fingerprint>) -> Result<Answer, Refusal> {
-        let (mut changes, deadline) = (self.directory.changes.subscribe(), Instant::now() + LONGEST_WAIT);
+    async fn wait(
+        &self,
+        authority: &Arc<str>,
+        known: Option<Fingerprint>,
+    ) -> Result<Answer, Refusal> {
+        let (mut changes, deadline) = (
+            self.directory.changes.subscribe(),
+            Instant::now() + LONGEST_WAIT,
+        );
         loop {
             let issuer = self.directory.issuer(authority).map_err(unavailable)?;
             let present = answer(issuer.observe(&Record::default(), Timestamp::now()).await)?;
@@ -62,36 +93,96 @@ impl Server {
                 return Ok(present);
             }
             drop((issuer, present));
-            let is_other = |change: &Change| !matches!(change, Change::Authority(name) if name == authority);
-            while timeout_at(deadline, changes.recv()).await.is_ok_and(|change| change.as_ref().is_ok_and(is_other)) {}
+            let is_other =
+                |change: &Change| !matches!(change, Change::Authority(name) if name == authority);
+            while timeout_at(deadline, changes.recv())
+                .await
+                .is_ok_and(|change| change.as_ref().is_ok_and(is_other))
+            {}
         }
     }
 
     /// The request may leave names out, so a sidecar goes on when one is added to its running pod.
-    async fn sign(&self, caller: &mut Caller, request: &str) -> Result<(Vec<Cert>, Vec<Cert>), Refusal> {
-        let csr = Csr::from_pem(request.as_bytes()).map_err(|_| malformed("sound certificate request"))?;
-        let (needs_address, deadline) =
-            (caller.settings.given.values().any(|value| value.contains("{podIP}")), Instant::now() + FOR_ADDRESS);
-        while needs_address && caller.pod["status"]["podIP"].is_null() && Instant::now() < deadline {
+    async fn sign(
+        &self,
+        caller: &mut Caller,
+        request: &str,
+    ) -> Result<(Vec<Cert>, Vec<Cert>), Refusal> {
+        let csr = Csr::from_pem(request.as_bytes())
+            .map_err(|_| malformed("sound certificate request"))?;
+        let (needs_address, deadline) = (
+            caller
+                .settings
+                .given
+                .values()
+                .any(|value| value.contains("{podIP}")),
+            Instant::now() + FOR_ADDRESS,
+        );
+        while needs_address && caller.pod["status"]["podIP"].is_null() && Instant::now() < deadline
+        {
             sleep(Duration::from_millis(200)).await;
-            caller.pod["status"] =
-                self.cluster.get(&caller.object).await.map_err(unavailable)?.unwrap_or_default()["status"].take();
+            caller.pod["status"] = self
+                .cluster
+                .get(&caller.object)
+                .await
+                .map_err(unavailable)?
+                .unwrap_or_default()["status"]
+                .take();
         }
-        let Caller { object, pod, settings, issuer } = caller;
-        let holder =
-            Identity::of(pod, &object.name, text(&pod["status"]["podIP"])).holder(&self.directory, &object.namespace);
-        let ((own, own_common), (names, common_name)) =
-            (settings.names(&holder).map_err(forbidden)?, csr.names().map_err(forbidden)?);
-        let foreign_common = common_name.iter().filter(|name| own_common.as_ref() != Some(name));
-        if let Some(name) = names.iter().chain(foreign_common).find(|name| !own.contains(name)) {
-            let cause = format!("{} is not among the names of {object}", quote(&name.to_string()));
-            return Err(forbidden(Problem::new(cause, "after a change of its annotations, create the pod anew")));
+        let Caller {
+            object,
+            pod,
+            settings,
+            issuer,
+        } = caller;
+        let holder = Identity::of(pod, &object.name, text(&pod["status"]["podIP"]))
+            .holder(&self.directory, &object.namespace);
+        let ((own, own_common), (names, common_name)) = (
+            settings.names(&holder).map_err(forbidden)?,
+            csr.names().map_err(forbidden)?,
+        );
+        let foreign_common = common_name
+            .iter()
+            .filter(|name| own_common.as_ref() != Some(name));
+        if let Some(name) = names
+            .iter()
+            .chain(foreign_common)
+            .find(|name| !own.contains(name))
+        {
+            let cause = format!(
+                "{} is not among the names of {object}",
+                quote(&name.to_string())
+            );
+            return Err(forbidden(Problem::new(
+                cause,
+                "after a change of its annotations, create the pod anew",
+            )));
         }
-        let request = issuer.grant(&holder, wish(settings, names, common_name)).map_err(forbidden)?;
+        let request = issuer
+            .grant(&holder, wish(settings, names, common_name))
+            .map_err(forbidden)?;
         if issuer.outside().is_none() {
-            return Ok((vec![issuer.sign(&csr, &request, Timestamp::now()).await.map_err(unavailable)?], Vec::new()));
+            return Ok((
+                vec![
+                    issuer
+                        .sign(&csr, &request, Timestamp::now())
+                        .await
+                        .map_err(unavailable)?,
+                ],
+                Vec::new(),
+            ));
         }
-        match issuer.relay(csr, Request { key_type: settings.key_type, ..request }).await.map_err(unavailable)? {
+        match issuer
+            .relay(
+                csr,
+                Request {
+                    key_type: settings.key_type,
+                    ..request
+                },
+            )
+            .await
+            .map_err(unavailable)?
+        {
             Reply::Granted { chain, roots } => Ok((chain, roots)),
             Reply::Refused(problem) => Err(forbidden(problem)),
             Reply::Pending(what) => Err(unavailable(Problem::internal(what))),
@@ -103,7 +194,11 @@ fn answer(offer: Result<Offer, Problem>) -> Result<Answer, Refusal> {
     let offer = match offer.map_err(unavailable)? {
         Offer::Signer(signing) => Offered::Signer(signing),
         Offer::Issuer(issuing) => Offered::Issuer(issuing),
-        _ => return Err(unavailable(Problem::internal("the Authority does not sign"))),
+        _ => {
+            return Err(unavailable(Problem::internal(
+                "the Authority does not sign",
+            )));
+        }
     };
     Ok(Answer {
         digest: Fingerprint::of(json!(offer).to_string().as_bytes()),

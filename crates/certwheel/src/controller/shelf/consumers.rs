@@ -32,22 +32,35 @@ pub struct Census<'a> {
 
 impl Census<'_> {
     pub async fn take(mut self) -> Result<(), Problem> {
-        let (cluster, label) = (self.cluster, format!("{AUTHORITY_LABEL}={}", self.authority));
+        let (cluster, label) = (
+            self.cluster,
+            format!("{AUTHORITY_LABEL}={}", self.authority),
+        );
         let mut kept: BTreeSet<Fingerprint> = BTreeSet::new();
         cluster
-            .each(&Query::whole(Kind::CERTIFICATE.everywhere()), |object| self.certificate(object, &mut kept))
+            .each(&Query::whole(Kind::CERTIFICATE.everywhere()), |object| {
+                self.certificate(object, &mut kept)
+            })
             .await?;
         if let Some(gate) = self.gate.filter(|gate| gate.stage != Stage::Steady) {
-            cluster.each(&of_pod::injected("", Some(self.authority)), |pod| self.pod(pod, gate)).await?;
+            cluster
+                .each(&of_pod::injected("", Some(self.authority)), |pod| {
+                    self.pod(pod, gate)
+                })
+                .await?;
         }
         match self.gate.map(|gate| gate.stage) {
             Some(Stage::Spreading) => {
                 let bundles = Query::whole(Kind::CONFIG_MAP.everywhere()).labelled(&label);
-                cluster.each(&bundles, |config_map| self.bundle(config_map)).await?;
+                cluster
+                    .each(&bundles, |config_map| self.bundle(config_map))
+                    .await?;
             }
             Some(Stage::Reissuing) => {
                 let secrets = Query::metadata(Kind::SECRET.everywhere()).labelled(&label);
-                cluster.each(&secrets, |secret| self.secret(secret, &kept)).await?;
+                cluster
+                    .each(&secrets, |secret| self.secret(secret, &kept))
+                    .await?;
             }
             _ => {}
         }
@@ -57,17 +70,35 @@ impl Census<'_> {
     /// Adds to `kept` the Secrets that a record stands for.
     fn certificate(&mut self, object: &Value, kept: &mut BTreeSet<Fingerprint>) {
         let (id, source) = (id_of(object), &object["spec"]["source"]);
-        let named = source["authority"]["name"].as_str().unwrap_or(DEFAULT_AUTHORITY);
+        let named = source["authority"]["name"]
+            .as_str()
+            .unwrap_or(DEFAULT_AUTHORITY);
         match record_of(object) {
             Some(Ok(record)) if !is_stillborn(&record) => {
-                kept.extend(record.stored.as_ref().map(|_| pairing(&id, text(&object["spec"]["secretName"]))));
+                kept.extend(
+                    record
+                        .stored
+                        .as_ref()
+                        .map(|_| pairing(&id, text(&object["spec"]["secretName"]))),
+                );
                 // One that has moved to another source counts by the leaves that it left behind.
                 let is_ours = record.about.keeper == keeper(Some(self.authority));
                 let authority = record.authority.clone().filter(|_| is_ours);
-                self.add(id, Record { retired: !is_ours, lost: record.lost && is_ours, authority, ..record });
+                self.add(
+                    id,
+                    Record {
+                        retired: !is_ours,
+                        lost: record.lost && is_ours,
+                        authority,
+                        ..record
+                    },
+                );
             }
             Some(Err(problem)) if named == self.authority && source["external"].is_null() => {
-                (self.visit)(Consumer { id, record: Err(problem) });
+                (self.visit)(Consumer {
+                    id,
+                    record: Err(problem),
+                });
             }
             _ => {}
         }
@@ -88,37 +119,71 @@ impl Census<'_> {
     /// A deleted object's Secret may still be mounted, so its leaf is waited out.
     fn secret(&mut self, secret: &Value, kept: &BTreeSet<Fingerprint>) {
         let [namespace, name] = ["namespace", "name"].map(|field| text(&secret["metadata"][field]));
-        let is_kept = kept.contains(&pairing(&format!("{namespace}/{}", annotation(secret, OWNER)), name));
+        let is_kept = kept.contains(&pairing(
+            &format!("{namespace}/{}", annotation(secret, OWNER)),
+            name,
+        ));
         if let Some((root, until)) = stamped_leaf(secret).filter(|_| !is_kept) {
-            let mut record = Record { retired: true, ..named("Secret", secret) };
+            let mut record = Record {
+                retired: true,
+                ..named("Secret", secret)
+            };
             record.claim(root, until);
             self.add(record.about.name.clone(), record);
         }
     }
 
     fn bundle(&mut self, config_map: &Value) {
-        let roots = if is_delivered(config_map) { text(&config_map["data"]["ca.crt"]) } else { "" };
-        let (authority, in_effect) = (self.gate.map(Authority::mark), fingerprints(&salvage(roots.as_bytes())));
-        let record = Record { authority, in_effect, ..named("ConfigMap", config_map) };
+        let roots = if is_delivered(config_map) {
+            text(&config_map["data"]["ca.crt"])
+        } else {
+            ""
+        };
+        let (authority, in_effect) = (
+            self.gate.map(Authority::mark),
+            fingerprints(&salvage(roots.as_bytes())),
+        );
+        let record = Record {
+            authority,
+            in_effect,
+            ..named("ConfigMap", config_map)
+        };
         self.add(record.about.name.clone(), record);
     }
 
     fn add(&mut self, id: String, mut record: Record) {
-        let last_end = self.gate.map_or(Timestamp::MAX, |gate| gate.since.plus(self.longest));
-        record.claims.iter_mut().for_each(|claim| claim.until = claim.until.min(last_end));
+        let last_end = self
+            .gate
+            .map_or(Timestamp::MAX, |gate| gate.since.plus(self.longest));
+        record
+            .claims
+            .iter_mut()
+            .for_each(|claim| claim.until = claim.until.min(last_end));
         record.about.ca = Policy::default();
-        (self.visit)(Consumer { id, record: Ok(record) });
+        (self.visit)(Consumer {
+            id,
+            record: Ok(record),
+        });
     }
 }
 
 /// It has never had a certificate, and failed after its last try. So it has nothing to break.
 fn is_stillborn(record: &Record) -> bool {
-    let tried = record.issued.as_ref().map_or(Timestamp::MIN, |issued| issued.at);
+    let tried = record
+        .issued
+        .as_ref()
+        .map_or(Timestamp::MIN, |issued| issued.at);
     record.stored.is_none() && record.faults.iter().any(|fault| fault.last >= tried)
 }
 
 fn named(kind: &str, object: &Value) -> Record {
-    Record { about: About { name: format!("{kind} {}", id_of(object)), ..About::default() }, ..Record::default() }
+    Record {
+        about: About {
+            name: format!("{kind} {}", id_of(object)),
+            ..About::default()
+        },
+        ..Record::default()
+    }
 }
 
 fn pairing(certificate: &str, secret: &str) -> Fingerprint {

@@ -25,7 +25,9 @@ pub fn keeper(authority: Option<&str>) -> String {
 /// `None` if the controller has not got to it yet.
 fn record_of(object: &Value) -> Option<Result<Record, Problem>> {
     let text = object["status"]["record"].as_str()?;
-    let fix =
-        |problem: Problem| Problem { fix: "the controller writes it anew, unless it is too old to".into(), ..problem };
+    let fix = |problem: Problem| Problem {
+        fix: "the controller writes it anew, unless it is too old to".into(),
+        ..problem
+    };
     Some(decode_record(text.as_bytes(), &format!("the status of {}", id_of(object))).map_err(fix))
 }

@@ -28,7 +28,15 @@ impl OfAuthority {
     pub fn new(cluster: Arc<Cluster>, name: &str, cached: Arc<Cached>) -> Self {
         let direct = InSecret::new(cluster.clone(), cached.object.clone(), Metadata::default());
         let (policy, longest) = (Policy::default(), SignedDuration::MAX);
-        Self { cluster, name: name.into(), cached, direct, request: None, policy, longest }
+        Self {
+            cluster,
+            name: name.into(),
+            cached,
+            direct,
+            request: None,
+            policy,
+            longest,
+        }
     }
 }
 
@@ -39,11 +47,20 @@ impl Shelf for OfAuthority {
     }
 
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
-        let content = if name == CA_DOCUMENT { self.cached.get().await? } else { self.cached.afresh().await? };
+        let content = if name == CA_DOCUMENT {
+            self.cached.get().await?
+        } else {
+            self.cached.afresh().await?
+        };
         Ok(content.and_then(|content| secret::value(&content, name)))
     }
 
-    async fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem> {
+    async fn swap(
+        &self,
+        name: &str,
+        expected: Option<&Revision>,
+        bytes: Option<Vec<u8>>,
+    ) -> Result<bool, Problem> {
         let swapped = self.direct.swap(name, expected, bytes).await;
         self.cached.invalidate();
         swapped
@@ -65,7 +82,19 @@ impl Shelf for OfAuthority {
         self.policy
     }
 
-    async fn each_elsewhere(&self, gate: Option<&Authority>, visit: Visit<'_>) -> Result<(), Problem> {
-        Census { cluster: &self.cluster, authority: &self.name, gate, longest: self.longest, visit }.take().await
+    async fn each_elsewhere(
+        &self,
+        gate: Option<&Authority>,
+        visit: Visit<'_>,
+    ) -> Result<(), Problem> {
+        Census {
+            cluster: &self.cluster,
+            authority: &self.name,
+            gate,
+            longest: self.longest,
+            visit,
+        }
+        .take()
+        .await
     }
 }

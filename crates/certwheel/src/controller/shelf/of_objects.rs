@@ -31,7 +31,9 @@ impl Shelf for OfObjects {
     }
 
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
-        let Some(object) = record_id(name).map(object) else { return Ok(None) };
+        let Some(object) = record_id(name).map(object) else {
+            return Ok(None);
+        };
         let found = self.cluster.require(&object).await?;
         if *object.kind == Kind::POD {
             return encode_record(&of_pod::record_of(&found).0).map(Some);
@@ -39,8 +41,16 @@ impl Shelf for OfObjects {
         Ok(Some(text(&found["status"]["record"]).into()))
     }
 
-    async fn swap(&self, name: &str, _: Option<&Revision>, _: Option<Vec<u8>>) -> Result<bool, Problem> {
-        Err(Problem::new(format!("the controller keeps {}", self.place(name)), "delete it with kubectl"))
+    async fn swap(
+        &self,
+        name: &str,
+        _: Option<&Revision>,
+        _: Option<Vec<u8>>,
+    ) -> Result<bool, Problem> {
+        Err(Problem::new(
+            format!("the controller keeps {}", self.place(name)),
+            "delete it with kubectl",
+        ))
     }
 
     async fn list(&self, _: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
@@ -49,27 +59,57 @@ impl Shelf for OfObjects {
 
     async fn each_elsewhere(&self, _: Option<&Authority>, visit: Visit<'_>) -> Result<(), Problem> {
         let add = |found: &Value| {
-            let (id, spec) = (id_of(found), api::read::<certificate::Spec>(&found["spec"]).unwrap_or_default());
-            if self.authority.as_deref().is_none_or(|wanted| spec.authority() == Some(wanted)) {
+            let (id, spec) = (
+                id_of(found),
+                api::read::<certificate::Spec>(&found["spec"]).unwrap_or_default(),
+            );
+            if self
+                .authority
+                .as_deref()
+                .is_none_or(|wanted| spec.authority() == Some(wanted))
+            {
                 let about = About {
                     name: id.clone(),
                     keeper: keeper(spec.authority()),
                     generation: Some(0),
                     ..About::default()
                 };
-                visit(Consumer { id, record: record_of(found).unwrap_or(Ok(Record { about, ..Record::default() })) });
+                visit(Consumer {
+                    id,
+                    record: record_of(found).unwrap_or(Ok(Record {
+                        about,
+                        ..Record::default()
+                    })),
+                });
             }
         };
-        self.cluster.each(&Query::whole(Object::new(&Kind::CERTIFICATE, &self.namespace, "")), add).await?;
+        self.cluster
+            .each(
+                &Query::whole(Object::new(&Kind::CERTIFICATE, &self.namespace, "")),
+                add,
+            )
+            .await?;
         let add = |pod: &Value| {
             let (record, _) = of_pod::record_of(pod);
-            visit(Consumer { id: record.about.name.clone(), record: Ok(record) });
+            visit(Consumer {
+                id: record.about.name.clone(),
+                record: Ok(record),
+            });
         };
-        self.cluster.each(&of_pod::injected(&self.namespace, self.authority.as_deref()), add).await.map(drop)
+        self.cluster
+            .each(
+                &of_pod::injected(&self.namespace, self.authority.as_deref()),
+                add,
+            )
+            .await
+            .map(drop)
     }
 
     async fn request_renewal(&self, id: &str) -> Result<bool, Problem> {
-        self.cluster.annotate(&object(id), RENEW, &Timestamp::now().to_string()).await.map(|()| true)
+        self.cluster
+            .annotate(&object(id), RENEW, &Timestamp::now().to_string())
+            .await
+            .map(|()| true)
     }
 }
 

@@ -14,28 +14,51 @@ use crate::state::decode_record;
 
 /// The injected pods that have not ended, in one namespace or with "" in all.
 pub fn injected(namespace: &str, authority: Option<&str>) -> Query {
-    let labels = authority.map_or(AUTHORITY_LABEL.into(), |name| format!("{AUTHORITY_LABEL}={name}"));
+    let labels = authority.map_or(AUTHORITY_LABEL.into(), |name| {
+        format!("{AUTHORITY_LABEL}={name}")
+    });
     let fields = "status.phase!=Succeeded,status.phase!=Failed".into();
-    Query { labels, fields, ..Query::metadata(Object::new(&Kind::POD, namespace, "")) }
+    Query {
+        labels,
+        fields,
+        ..Query::metadata(Object::new(&Kind::POD, namespace, ""))
+    }
 }
 
 /// From the id `NAMESPACE/pod/NAME`.
 pub fn pod_with_id(id: &str) -> Option<Object> {
-    id.split_once("/pod/").map(|(namespace, name)| Object::new(&Kind::POD, namespace, name))
+    id.split_once("/pod/")
+        .map(|(namespace, name)| Object::new(&Kind::POD, namespace, name))
 }
 
 /// What it says of itself is taken from the pod. The flag says whether the report could be read.
 pub fn record_of(pod: &Value) -> (Record, bool) {
     let (metadata, report) = (&pod["metadata"], annotation(pod, RECORD));
-    let read = if report.is_empty() { Some(Record::default()) } else { decode_record(report.as_bytes(), "").ok() };
+    let read = if report.is_empty() {
+        Some(Record::default())
+    } else {
+        decode_record(report.as_bytes(), "").ok()
+    };
     let (is_readable, record) = (read.is_some(), read.unwrap_or_default());
     let about = About {
-        name: format!("{}/pod/{}", text(&metadata["namespace"]), text(&metadata["name"])),
+        name: format!(
+            "{}/pod/{}",
+            text(&metadata["namespace"]),
+            text(&metadata["name"])
+        ),
         keeper: keeper(metadata["labels"][AUTHORITY_LABEL].as_str()),
         source: "sidecar".into(),
         ca: Policy::default(),
         generation: Some(0),
         ..record.about.clone()
     };
-    (Record { about, retired: annotation(pod, INJECTED).starts_with("once"), lost: false, ..record }, is_readable)
+    (
+        Record {
+            about,
+            retired: annotation(pod, INJECTED).starts_with("once"),
+            lost: false,
+            ..record
+        },
+        is_readable,
+    )
 }

@@ -29,18 +29,39 @@ impl Shelf for Shelved {
     }
 
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
-        Ok(self.0.call(|state| state.documents.get(name).cloned()).await)
+        Ok(self
+            .0
+            .call(|state| state.documents.get(name).cloned())
+            .await)
     }
 
-    async fn swap(&self, name: &str, expected: Option<&Revision>, bytes: Option<Vec<u8>>) -> Result<bool, Problem> {
+    async fn swap(
+        &self,
+        name: &str,
+        expected: Option<&Revision>,
+        bytes: Option<Vec<u8>>,
+    ) -> Result<bool, Problem> {
         let text = String::from_utf8_lossy(bytes.as_deref().unwrap_or_default());
-        let is_lost = self.0.state().loses_answer_to.take_if(|word| text.contains(*word)).is_some();
+        let is_lost = self
+            .0
+            .state()
+            .loses_answer_to
+            .take_if(|word| text.contains(*word))
+            .is_some();
         let swap = self.0.call(|state| {
-            if state.documents.get(name).map(|bytes| Revision::of(bytes)).as_ref() != expected {
+            if state
+                .documents
+                .get(name)
+                .map(|bytes| Revision::of(bytes))
+                .as_ref()
+                != expected
+            {
                 return false;
             }
             state.documents.remove(name);
-            state.documents.extend(bytes.map(|bytes| (name.to_owned(), bytes)));
+            state
+                .documents
+                .extend(bytes.map(|bytes| (name.to_owned(), bytes)));
             state.changed.extend(state.yields.then(|| name.to_owned()));
             state.writes += 1;
             true
@@ -50,11 +71,21 @@ impl Shelf for Shelved {
 
     /// One by one, as a folder is read.
     async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
-        let names =
-            self.0.call(|state| state.documents.keys().filter(|name| wanted(name)).cloned().collect::<Vec<_>>());
+        let names = self.0.call(|state| {
+            state
+                .documents
+                .keys()
+                .filter(|name| wanted(name))
+                .cloned()
+                .collect::<Vec<_>>()
+        });
         let mut found = Vec::new();
         for name in names.await {
-            found.extend(self.read(&name).await?.map(|bytes| (name, Ok(self.as_a_gate_sees(bytes)))));
+            found.extend(
+                self.read(&name)
+                    .await?
+                    .map(|bytes| (name, Ok(self.as_a_gate_sees(bytes)))),
+            );
         }
         Ok(found)
     }
@@ -64,7 +95,10 @@ impl Shelved {
     fn as_a_gate_sees(&self, bytes: Vec<u8>) -> Vec<u8> {
         let state = self.0.state();
         let is_in = |stage: &str| {
-            state.documents.get(CA_DOCUMENT).is_some_and(|ca| String::from_utf8_lossy(ca).contains(stage))
+            state
+                .documents
+                .get(CA_DOCUMENT)
+                .is_some_and(|ca| String::from_utf8_lossy(ca).contains(stage))
         };
         if !state.blind_during.is_some_and(is_in) {
             return bytes;
@@ -93,7 +127,13 @@ fn broken() -> Problem {
 impl Source for Kind {
     async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
         self.call(|site, _| {
-            site.supplied.clone().map(|set| Offer::Supplied { set, renewable: false }).ok_or_else(broken)
+            site.supplied
+                .clone()
+                .map(|set| Offer::Supplied {
+                    set,
+                    renewable: false,
+                })
+                .ok_or_else(broken)
         })
         .await
     }
@@ -105,7 +145,11 @@ pub struct Issuer(pub World, pub Root);
 #[async_trait]
 impl Source for Issuer {
     async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
-        Ok(Offer::Issuer(Issuing { id: self.1.certificate.fingerprint(), roots: Vec::new(), pin: None }))
+        Ok(Offer::Issuer(Issuing {
+            id: self.1.certificate.fingerprint(),
+            roots: Vec::new(),
+            pin: None,
+        }))
     }
 
     fn outside(&self) -> Option<&dyn Outside> {
@@ -116,15 +160,23 @@ impl Source for Issuer {
 #[async_trait]
 impl Outside for Issuer {
     async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
-        let leaf = self.1.signer().sign(order.csr, order.request, self.0.now())?;
-        Ok(Reply::Granted { chain: vec![leaf], roots: vec![self.1.certificate.clone()] })
+        let leaf = self
+            .1
+            .signer()
+            .sign(order.csr, order.request, self.0.now())?;
+        Ok(Reply::Granted {
+            chain: vec![leaf],
+            roots: vec![self.1.certificate.clone()],
+        })
     }
 }
 
 #[async_trait]
 impl Trust for Kind {
     async fn observe(&self) -> Result<Trusted, Problem> {
-        Ok(self.call(|site, _| Trusted::shared(fingerprints(&site.trusted))).await)
+        Ok(self
+            .call(|site, _| Trusted::shared(fingerprints(&site.trusted)))
+            .await)
     }
 
     async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {
@@ -132,7 +184,8 @@ impl Trust for Kind {
             if site.is_trust_broken {
                 return Err(broken());
             }
-            site.trusted.retain(|root| !drop.contains(&root.fingerprint()) && !add.contains(root));
+            site.trusted
+                .retain(|root| !drop.contains(&root.fingerprint()) && !add.contains(root));
             site.trusted.extend_from_slice(add);
             Ok(Written::Yes)
         })
@@ -146,13 +199,23 @@ impl Store for Kind {
         Ok(self.call(|site, _| site.held.clone()).await)
     }
 
-    async fn publish(&self, set: &CertSet, mark: Option<&Mark>, revision: &str) -> Result<Written, Problem> {
+    async fn publish(
+        &self,
+        set: &CertSet,
+        mark: Option<&Mark>,
+        revision: &str,
+    ) -> Result<Written, Problem> {
         self.call(|site, now| {
             if site.is_store_broken {
                 return Err(broken());
             } else if site.held.revision != revision {
                 return Ok(Written::Conflict);
-            } else if site.held.pair.as_ref().is_none_or(|pair| pair.leaf() != set.pair.leaf()) {
+            } else if site
+                .held
+                .pair
+                .as_ref()
+                .is_none_or(|pair| pair.leaf() != set.pair.leaf())
+            {
                 site.leaves.push((now, set.pair.leaf().not_after()));
             }
             let revision = format!("{revision}+");
@@ -206,9 +269,18 @@ impl Reload for Restart {
 #[async_trait]
 impl Verify for Kind {
     async fn look(&self, _: &Stored, _: usize) -> Vec<Sighting> {
-        let leaf = self.call(|site, _| site.loaded.as_ref().map(|set| set.pair.leaf().clone())).await;
-        let served =
-            leaf.map(|leaf| Served { leaf: leaf.fingerprint(), not_after: leaf.not_after() }).ok_or("refused".into());
-        vec![Sighting { target: "site".into(), served }]
+        let leaf = self
+            .call(|site, _| site.loaded.as_ref().map(|set| set.pair.leaf().clone()))
+            .await;
+        let served = leaf
+            .map(|leaf| Served {
+                leaf: leaf.fingerprint(),
+                not_after: leaf.not_after(),
+            })
+            .ok_or("refused".into());
+        vec![Sighting {
+            target: "site".into(),
+            served,
+        }]
     }
 }

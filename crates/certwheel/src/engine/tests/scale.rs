@@ -24,12 +24,19 @@ fn ten_thousand_certificates_are_each_renewed_once_per_lifetime_and_none_expires
         assert_eq!(site.leaves.len(), 4);
         for pair in site.leaves.windows(2) {
             let ((stored, ends), (replaced, _)) = (pair[0], pair[1]);
-            let used = replaced.duration_since(stored).as_secs_f64() / ends.duration_since(stored).as_secs_f64();
-            assert!((0.5999..0.7001).contains(&used), "renewed at {used} of its life");
+            let used = replaced.duration_since(stored).as_secs_f64()
+                / ends.duration_since(stored).as_secs_f64();
+            assert!(
+                (0.5999..0.7001).contains(&used),
+                "renewed at {used} of its life"
+            );
             *per_minute.entry(replaced.as_second() / 60).or_insert(0) += 1;
         }
         assert!(site.leaves[3].1 > state.now());
     }
     // An even spread over the 144 minutes of the first window is 69 a minute.
-    assert!(per_minute.values().all(|count| *count < 140), "the renewals come in a burst");
+    assert!(
+        per_minute.values().all(|count| *count < 140),
+        "the renewals come in a burst"
+    );
 }

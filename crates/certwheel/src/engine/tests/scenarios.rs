@@ -20,32 +20,67 @@ fn settled(world: &World, certificates: Vec<Certificate>) -> Process {
     world.run(&mut process, SECOND);
     world.state().sites.iter_mut().for_each(|site| site.load());
     world.run(&mut process, SECOND * 30);
-    world.state().sites.iter_mut().for_each(|site| site.reloads.clear());
+    world
+        .state()
+        .sites
+        .iter_mut()
+        .for_each(|site| site.reloads.clear());
     process
 }
 
 fn renew(world: &World, process: &Process, site: usize) {
-    world.at_once(world.ledger().update_record(&site.to_string(), |record| record.renewals_asked += 1)).unwrap();
-    process.handle.wake(Key::Certificate(site.to_string().into()));
+    world
+        .at_once(
+            world
+                .ledger()
+                .update_record(&site.to_string(), |record| record.renewals_asked += 1),
+        )
+        .unwrap();
+    process
+        .handle
+        .wake(Key::Certificate(site.to_string().into()));
 }
 
 fn stage(world: &World) -> (Stage, Vec<String>) {
-    let (authority, _, outlook) = world.at_once(survey(&world.ledger(), world.now())).unwrap().unwrap();
-    (authority.stage, outlook.blockers.into_iter().map(|blocker| blocker.name).collect())
+    let (authority, _, outlook) = world
+        .at_once(survey(&world.ledger(), world.now()))
+        .unwrap()
+        .unwrap();
+    (
+        authority.stage,
+        outlook
+            .blockers
+            .into_iter()
+            .map(|blocker| blocker.name)
+            .collect(),
+    )
 }
 
 fn rotate_ca(world: &World) {
-    world.at_once(advance(&world.ledger(), &*world.host(), Push::Begin)).unwrap();
+    world
+        .at_once(advance(&world.ledger(), &*world.host(), Push::Begin))
+        .unwrap();
 }
 
 /// A set under a CA of its own.
 fn foreign_set(world: &World, lifetime: SignedDuration) -> CertSet {
     let new_key = || PrivateKey::generate(KeyType::default()).unwrap();
-    let (ca, key) = (Authority::found(new_key(), Policy::default(), world.now()).unwrap().current, new_key());
+    let (ca, key) = (
+        Authority::found(new_key(), Policy::default(), world.now())
+            .unwrap()
+            .current,
+        new_key(),
+    );
     let mut request = world.certificate(&world.ledger(), 0).spec.request.unwrap();
     request.lifetime = lifetime;
-    let leaf = ca.signer().sign(&Csr::new(&request, &key).unwrap(), &request, world.now()).unwrap();
-    CertSet { pair: Pair::assemble(key, &[leaf]).unwrap(), bundle: vec![ca.certificate] }
+    let leaf = ca
+        .signer()
+        .sign(&Csr::new(&request, &key).unwrap(), &request, world.now())
+        .unwrap();
+    CertSet {
+        pair: Pair::assemble(key, &[leaf]).unwrap(),
+        bundle: vec![ca.certificate],
+    }
 }
 
 #[test]
@@ -56,10 +91,20 @@ fn nothing_is_written_or_reloaded_at_rest() {
     let before = world.state().writes;
 
     world.run(&mut process, HOUR * 6);
-    world.run(&mut world.start(vec![world.server(&world.ledger(), 0)]), HOUR * 6);
+    world.run(
+        &mut world.start(vec![world.server(&world.ledger(), 0)]),
+        HOUR * 6,
+    );
 
     let state = world.state();
-    assert_eq!((state.writes, state.sites[0].leaves.len(), state.sites[0].reloads.len()), (before, 1, 0));
+    assert_eq!(
+        (
+            state.writes,
+            state.sites[0].leaves.len(),
+            state.sites[0].reloads.len()
+        ),
+        (before, 1, 0)
+    );
 }
 
 #[test]
@@ -71,11 +116,20 @@ fn r3_a_failing_reload_is_retried_alone_with_growing_pauses() {
     world.run(&mut process, HOUR);
 
     let tries = world.state().sites[0].reloads.clone();
-    let pauses: Vec<_> = tries.windows(2).map(|pair| pair[1].duration_since(pair[0])).collect();
+    let pauses: Vec<_> = tries
+        .windows(2)
+        .map(|pair| pair[1].duration_since(pair[0]))
+        .collect();
     assert!((11..30).contains(&tries.len()), "{} tries", tries.len());
-    assert!(pauses[..10].is_sorted() && pauses.iter().all(|pause| *pause <= MINUTE * 5), "{pauses:?}");
+    assert!(
+        pauses[..10].is_sorted() && pauses.iter().all(|pause| *pause <= MINUTE * 5),
+        "{pauses:?}"
+    );
     assert_eq!(world.state().sites[0].leaves.len(), 2);
-    assert_eq!(health(&world.record(0), world.now()).findings[0].stage, "reload");
+    assert_eq!(
+        health(&world.record(0), world.now()).findings[0].stage,
+        "reload"
+    );
 }
 
 #[test]
@@ -102,11 +156,17 @@ fn r27_renewal_starts_within_a_minute_of_a_suspension() {
     let mut process = settled(&world, vec![certificate]);
 
     world.state().skew += DAY * 3;
-    assert_eq!(health(&world.record(0), world.now()).condition, Condition::Expired);
+    assert_eq!(
+        health(&world.record(0), world.now()).condition,
+        Condition::Expired
+    );
     world.run(&mut process, SECOND * 15);
 
     assert_eq!(world.state().sites[0].leaves.len(), 2);
-    assert_eq!(health(&world.record(0), world.now()).condition, Condition::Ok);
+    assert_eq!(
+        health(&world.record(0), world.now()).condition,
+        Condition::Ok
+    );
 }
 
 #[test]
@@ -125,7 +185,9 @@ fn a_clock_set_back_gives_one_new_leaf_and_no_loop() {
 fn a_stale_server_is_escalated_once_and_only_after_the_timeout() {
     let world = World::with_sites(1);
     let mut certificate = world.server(&world.ledger(), 0);
-    certificate.escalations.push(Box::new(Restart(world.kind(0))));
+    certificate
+        .escalations
+        .push(Box::new(Restart(world.kind(0))));
     certificate.spec.escalations = 1;
     let mut process = settled(&world, vec![certificate]);
     world.state().sites[0].on_reload = OnReload::Ignore;
@@ -133,8 +195,14 @@ fn a_stale_server_is_escalated_once_and_only_after_the_timeout() {
 
     world.run(&mut process, SECOND * 29);
     assert_eq!(world.state().sites[0].escalations, 0);
-    assert_eq!(health(&world.record(0), world.now()).condition, Condition::Stale);
-    assert!(world.state().sites[0].reloads.len() > 2, "the signal is repeated");
+    assert_eq!(
+        health(&world.record(0), world.now()).condition,
+        Condition::Stale
+    );
+    assert!(
+        world.state().sites[0].reloads.len() > 2,
+        "the signal is repeated"
+    );
 
     world.run(&mut process, HOUR);
     assert_eq!(world.state().sites[0].escalations, 1);
@@ -160,10 +228,18 @@ fn a_server_that_goes_back_to_an_old_leaf_is_noticed_and_reloaded() {
 fn stuck_certificates_delay_no_other() {
     let world = World::with_sites(41);
     let ledger = world.ledger();
-    world.state().sites[..40].iter_mut().for_each(|site| site.on_reload = OnReload::Hang);
+    world.state().sites[..40]
+        .iter_mut()
+        .for_each(|site| site.on_reload = OnReload::Hang);
     let mut process = world.start((0..41).map(|site| world.client(&ledger, site)).collect());
     world.run(&mut process, SECOND * 5);
-    assert!(world.state().sites.iter().all(|site| site.leaves.len() == 1));
+    assert!(
+        world
+            .state()
+            .sites
+            .iter()
+            .all(|site| site.leaves.len() == 1)
+    );
 
     renew(&world, &process, 40);
     world.run(&mut process, SECOND);
@@ -180,7 +256,16 @@ fn r26_a_margin_as_long_as_the_life_granted_gives_a_warning_and_no_loop() {
     world.run(&mut world.start(vec![certificate]), DAY);
 
     assert_eq!(world.state().sites[0].leaves.len(), 1);
-    assert!(world.record(0).stored.unwrap().warning.unwrap().cause.contains("of the 60d asked"));
+    assert!(
+        world
+            .record(0)
+            .stored
+            .unwrap()
+            .warning
+            .unwrap()
+            .cause
+            .contains("of the 60d asked")
+    );
 }
 
 #[test]
@@ -193,7 +278,14 @@ fn the_ca_rotates_on_schedule_and_no_leaf_expires() {
         certificate.spec.request.as_mut().unwrap().lifetime = HOUR;
     }
     let mut process = settled(&world, certificates);
-    let generation = || world.at_once(ledger.authority()).unwrap().unwrap().0.generation;
+    let generation = || {
+        world
+            .at_once(ledger.authority())
+            .unwrap()
+            .unwrap()
+            .0
+            .generation
+    };
 
     world.run(&mut process, HOUR * 4 - MINUTE);
     assert_eq!(generation(), 0);
@@ -206,7 +298,10 @@ fn the_ca_rotates_on_schedule_and_no_leaf_expires() {
 
 #[test]
 fn a_leaf_that_cannot_be_verified_is_waited_out_unless_min_proof_is_lowered() {
-    for (min_proof, expected) in [(Proof::Verified, Stage::Reissuing), (Proof::Acknowledged, Stage::Steady)] {
+    for (min_proof, expected) in [
+        (Proof::Verified, Stage::Reissuing),
+        (Proof::Acknowledged, Stage::Steady),
+    ] {
         let world = World::with_sites(1);
         let mut certificate = world.client(&world.ledger(), 0);
         certificate.spec.about.min_proof = min_proof;
@@ -223,7 +318,10 @@ fn a_leaf_that_cannot_be_verified_is_waited_out_unless_min_proof_is_lowered() {
 fn spreading_gives_up_on_a_consumer_after_seven_days() {
     let world = World::with_sites(2);
     let ledger = world.ledger();
-    drop(settled(&world, vec![world.server(&ledger, 0), world.server(&ledger, 1)]));
+    drop(settled(
+        &world,
+        vec![world.server(&ledger, 0), world.server(&ledger, 1)],
+    ));
     let mut process = world.start(vec![world.server(&ledger, 0)]);
     rotate_ca(&world);
 
@@ -241,7 +339,11 @@ fn r16_with_a_mount_delay_of_100_s_the_trust_target_always_accepts_what_is_serve
         let ledger = world.ledger();
         let mut certificate = Certificate {
             trust: vec![world.kind(0)],
-            ..if is_verified { world.server(&ledger, 0) } else { world.certificate(&ledger, 0) }
+            ..if is_verified {
+                world.server(&ledger, 0)
+            } else {
+                world.certificate(&ledger, 0)
+            }
         };
         certificate.spec.request.as_mut().unwrap().lifetime = MINUTE * 10;
         let mut process = settled(&world, vec![certificate]);
@@ -255,7 +357,14 @@ fn r16_with_a_mount_delay_of_100_s_the_trust_target_always_accepts_what_is_serve
             if mounting.len() > 100 {
                 site.loaded = mounting.pop_front().unwrap();
             }
-            assert_eq!(validate(site.loaded.as_ref().unwrap().pair.chain(), &site.trusted, now), Ok(()));
+            assert_eq!(
+                validate(
+                    site.loaded.as_ref().unwrap().pair.chain(),
+                    &site.trusted,
+                    now
+                ),
+                Ok(())
+            );
         }
         let last = world.state().sites[0].trusted.clone();
         assert!(last.len() == 1 && last != first);
@@ -266,7 +375,10 @@ fn r16_with_a_mount_delay_of_100_s_the_trust_target_always_accepts_what_is_serve
 fn an_unreadable_record_blocks_the_gate() {
     let world = World::with_sites(1);
     let mut process = settled(&world, vec![world.server(&world.ledger(), 0)]);
-    world.state().documents.insert("cert.other.json".into(), b"{".to_vec());
+    world
+        .state()
+        .documents
+        .insert("cert.other.json".into(), b"{".to_vec());
     rotate_ca(&world);
     world.run(&mut process, HOUR);
     assert_eq!(stage(&world), (Stage::Spreading, vec!["other".to_owned()]));
@@ -277,8 +389,11 @@ fn a_suppliers_new_root_is_trusted_first_and_the_old_one_goes_only_after_proof()
     let world = World::with_sites(1);
     let (old, new) = (foreign_set(&world, DAY), foreign_set(&world, DAY));
     world.state().sites[0].supplied = Some(old.clone());
-    let mut certificate =
-        Certificate { source: world.kind(0), trust: vec![world.kind(0)], ..world.server(&world.ledger(), 0) };
+    let mut certificate = Certificate {
+        source: world.kind(0),
+        trust: vec![world.kind(0)],
+        ..world.server(&world.ledger(), 0)
+    };
     (certificate.spec.request, certificate.spec.about.renewable) = (None, false);
     let mut process = settled(&world, vec![certificate]);
     let seen = || {
@@ -300,17 +415,27 @@ fn a_suppliers_new_root_is_trusted_first_and_the_old_one_goes_only_after_proof()
     world.run(&mut process, MINUTE * 10);
     assert_eq!(seen(), (new.pair, 1));
     assert_eq!(world.state().sites[0].trusted, new.bundle);
-    assert!(world.now() < old.bundle[0].not_before().plus(DAY), "it was proof, not expiry");
+    assert!(
+        world.now() < old.bundle[0].not_before().plus(DAY),
+        "it was proof, not expiry"
+    );
 }
 
 #[test]
 fn a_request_that_was_recorded_but_never_sent_is_made_anew_with_no_fault() {
     let world = World::with_sites(1);
-    let ca =
-        Authority::found(PrivateKey::generate(KeyType::default()).unwrap(), Policy::default(), world.now()).unwrap();
+    let ca = Authority::found(
+        PrivateKey::generate(KeyType::default()).unwrap(),
+        Policy::default(),
+        world.now(),
+    )
+    .unwrap();
     let source = Box::new(Issuer(world.clone(), ca.current));
     world.state().loses_answer_to = Some("ticket");
-    let mut process = world.start(vec![Certificate { source, ..world.certificate(&world.ledger(), 0) }]);
+    let mut process = world.start(vec![Certificate {
+        source,
+        ..world.certificate(&world.ledger(), 0)
+    }]);
     while world.record(0).stored.is_none() {
         world.run(&mut process, SECOND / 20);
         assert_eq!(world.record(0).faults, []);

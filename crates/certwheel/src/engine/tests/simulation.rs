@@ -64,9 +64,25 @@ impl Simulation {
         let consumers = [Presence::Here, Presence::Here, Presence::NotYet]
             .map(|presence| (rng.choice(roles).unwrap(), presence))
             .to_vec();
-        let sites = [0, 1, 2].into_iter().chain(rng.bool().then(|| rng.usize(..3)));
-        let replicas = sites.map(|site| Replica { site, process: None, paused_until: SignedDuration::ZERO }).collect();
-        Self { latest: world.now(), world, rng, consumers, replicas, is_rotation_asked: false, steps: 0 }
+        let sites = [0, 1, 2]
+            .into_iter()
+            .chain(rng.bool().then(|| rng.usize(..3)));
+        let replicas = sites
+            .map(|site| Replica {
+                site,
+                process: None,
+                paused_until: SignedDuration::ZERO,
+            })
+            .collect();
+        Self {
+            latest: world.now(),
+            world,
+            rng,
+            consumers,
+            replicas,
+            is_rotation_asked: false,
+            steps: 0,
+        }
     }
 
     fn run(&mut self) -> Result<(), String> {
@@ -81,7 +97,8 @@ impl Simulation {
             self.check()?;
         }
         for site in &mut self.world.state().sites {
-            (site.on_reload, site.is_store_broken, site.is_trust_broken) = (OnReload::Load, false, false);
+            (site.on_reload, site.is_store_broken, site.is_trust_broken) =
+                (OnReload::Load, false, false);
         }
         self.start_all();
         let end = self.world.state().elapsed + TIME_TO_FINISH;
@@ -93,7 +110,9 @@ impl Simulation {
             if self.world.state().elapsed > end || self.steps > 200_000 {
                 return Err(format!(
                     "the rotation did not finish: {:#?}",
-                    (0..3).map(|site| self.world.record(site)).collect::<Vec<_>>()
+                    (0..3)
+                        .map(|site| self.world.record(site))
+                        .collect::<Vec<_>>()
                 ));
             }
         }
@@ -105,7 +124,8 @@ impl Simulation {
         self.steps += 1;
         let elapsed = self.world.state().elapsed;
         let is_ready = |replica: &&mut Replica| {
-            replica.paused_until <= elapsed && replica.process.as_ref().is_some_and(Process::is_ready)
+            replica.paused_until <= elapsed
+                && replica.process.as_ref().is_some_and(Process::is_ready)
         };
         let ready: Vec<_> = self.replicas.iter_mut().filter(is_ready).collect();
         if let Some(replica) = self.rng.choice(ready) {
@@ -113,9 +133,21 @@ impl Simulation {
         } else {
             let next = |replica: &Replica| {
                 let process = replica.process.as_ref()?;
-                Some(if process.is_ready() { elapsed } else { process.alarm()? }.max(replica.paused_until))
+                Some(
+                    if process.is_ready() {
+                        elapsed
+                    } else {
+                        process.alarm()?
+                    }
+                    .max(replica.paused_until),
+                )
             };
-            self.world.state().elapsed = self.replicas.iter().filter_map(next).min().unwrap_or(elapsed + SECOND);
+            self.world.state().elapsed = self
+                .replicas
+                .iter()
+                .filter_map(next)
+                .min()
+                .unwrap_or(elapsed + SECOND);
         }
         self.deliver_watch_events();
         for site in &mut self.world.state().sites {
@@ -131,11 +163,16 @@ impl Simulation {
     fn deliver_watch_events(&mut self) {
         let changed = std::mem::take(&mut self.world.state().changed);
         for (name, process) in changed.iter().flat_map(|name| {
-            self.replicas.iter().flat_map(|replica| &replica.process).map(move |process| (name, process))
+            self.replicas
+                .iter()
+                .flat_map(|replica| &replica.process)
+                .map(move |process| (name, process))
         }) {
             if self.rng.usize(..4) > 0 {
                 process.handle.wake(Key::Authority("memory".into()));
-                record_id(name).into_iter().for_each(|id| process.handle.wake(Key::Certificate(id.into())));
+                record_id(name)
+                    .into_iter()
+                    .for_each(|id| process.handle.wake(Key::Certificate(id.into())));
             }
         }
     }
@@ -144,14 +181,25 @@ impl Simulation {
     fn check(&mut self) -> Result<(), String> {
         let state = self.world.state();
         self.latest = self.latest.max(state.now());
-        let pairs =
-            state.sites.iter().flat_map(|site| site.held.pair.iter().chain(site.loaded.iter().map(|set| &set.pair)));
-        for leaf in pairs.map(|pair| pair.leaf()).filter(|leaf| self.latest < leaf.not_after()) {
-            for (index, site) in
-                state.sites.iter().enumerate().filter(|(index, _)| self.consumers[*index].1 == Presence::Here)
+        let pairs = state.sites.iter().flat_map(|site| {
+            site.held
+                .pair
+                .iter()
+                .chain(site.loaded.iter().map(|set| &set.pair))
+        });
+        for leaf in pairs
+            .map(|pair| pair.leaf())
+            .filter(|leaf| self.latest < leaf.not_after())
+        {
+            for (index, site) in state
+                .sites
+                .iter()
+                .enumerate()
+                .filter(|(index, _)| self.consumers[*index].1 == Presence::Here)
             {
-                let trusted = (self.consumers[index].0 == Role::ServerWithTrustTarget && site.held.pair.is_some())
-                    .then_some(&site.trusted);
+                let trusted = (self.consumers[index].0 == Role::ServerWithTrustTarget
+                    && site.held.pair.is_some())
+                .then_some(&site.trusted);
                 let bundles: [(&str, Option<&Vec<Cert>>); 3] = [
                     ("store", site.held.bundle.as_ref()),
                     ("application", site.loaded.as_ref().map(|set| &set.bundle)),
@@ -159,7 +207,9 @@ impl Simulation {
                 ];
                 // Newest first: a leaf remembers its issuer, but not who is not.
                 let lacks = |(_, roots): &&(&str, Option<&Vec<Cert>>)| {
-                    roots.is_some_and(|roots| !roots.iter().rev().any(|root| leaf.is_issued_by(root)))
+                    roots.is_some_and(|roots| {
+                        !roots.iter().rev().any(|root| leaf.is_issued_by(root))
+                    })
                 };
                 if let Some((who, _)) = bundles.iter().find(lacks) {
                     return Err(format!(
@@ -174,22 +224,43 @@ impl Simulation {
     }
 
     fn is_finished(&self) -> bool {
-        let Some((authority, _)) = self.world.at_once(self.world.ledger().authority()).unwrap() else { return false };
-        let (root, state) = (std::slice::from_ref(&authority.current.certificate), self.world.state());
-        let is_through = |set: Option<CertSet>| {
-            set.is_some_and(|set| set.bundle == root && set.root().is_some() && set.window().contains(state.now()))
+        let Some((authority, _)) = self.world.at_once(self.world.ledger().authority()).unwrap()
+        else {
+            return false;
         };
-        let mut present =
-            state.sites.iter().zip(&self.consumers).filter(|(_, (_, presence))| *presence == Presence::Here);
+        let (root, state) = (
+            std::slice::from_ref(&authority.current.certificate),
+            self.world.state(),
+        );
+        let is_through = |set: Option<CertSet>| {
+            set.is_some_and(|set| {
+                set.bundle == root && set.root().is_some() && set.window().contains(state.now())
+            })
+        };
+        let mut present = state
+            .sites
+            .iter()
+            .zip(&self.consumers)
+            .filter(|(_, (_, presence))| *presence == Presence::Here);
         let is_done = |site: &super::world::Site| {
             is_through(site.stored()) && is_through(site.loaded.clone()) && site.trusted.len() <= 1
         };
-        authority.generation >= 3 && authority.stage == Stage::Steady && present.all(|(site, _)| is_done(site))
+        authority.generation >= 3
+            && authority.stage == Stage::Steady
+            && present.all(|(site, _)| is_done(site))
     }
 
     fn ask_for_rotation(&self) -> bool {
         self.is_rotation_asked
-            || self.world.at_once(advance(&self.world.ledger(), &*self.world.host(), Push::Begin)).unwrap().is_some()
+            || self
+                .world
+                .at_once(advance(
+                    &self.world.ledger(),
+                    &*self.world.host(),
+                    Push::Begin,
+                ))
+                .unwrap()
+                .is_some()
     }
 
     fn make_trouble(&mut self) {
@@ -202,22 +273,38 @@ impl Simulation {
             0 => self.replicas[replica].process = None,
             1 => self.start(replica),
             2 => self.start_all(),
-            3 | 4 => self.replicas[replica].paused_until = world.state().elapsed + seconds(&mut self.rng, 0..40),
+            3 | 4 => {
+                self.replicas[replica].paused_until =
+                    world.state().elapsed + seconds(&mut self.rng, 0..40)
+            }
             5 => world.state().skew += seconds(&mut self.rng, -30..120),
             // Only a handshake can catch a reload that lies, so only a server's may.
             6 | 7 => {
-                let lies = if matches!(role, Role::Client(_)) { &[][..] } else { &[OnReload::Lag, OnReload::Ignore] };
-                world.state().sites[site].on_reload =
-                    self.rng.choice([&[OnReload::Load, OnReload::Fail], lies].concat()).unwrap();
+                let lies = if matches!(role, Role::Client(_)) {
+                    &[][..]
+                } else {
+                    &[OnReload::Lag, OnReload::Ignore]
+                };
+                world.state().sites[site].on_reload = self
+                    .rng
+                    .choice([&[OnReload::Load, OnReload::Fail], lies].concat())
+                    .unwrap();
             }
             8 => world.state().sites[site].is_store_broken ^= true,
             9 => world.state().sites[site].is_trust_broken ^= true,
             10 => world.state().sites[site].loaded = None,
             11 if presence == Presence::Here && world.record(site).stored.is_some() => {
                 world
-                    .at_once(world.ledger().update_record(&site.to_string(), |record| record.renewals_asked += 1))
+                    .at_once(
+                        world
+                            .ledger()
+                            .update_record(&site.to_string(), |record| record.renewals_asked += 1),
+                    )
                     .unwrap();
-                world.state().changed.push(crate::state::record_document(&site.to_string()));
+                world
+                    .state()
+                    .changed
+                    .push(crate::state::record_document(&site.to_string()));
             }
             12 if site > 0 && presence == Presence::Here => {
                 self.consumers[site].1 = Presence::Left;
@@ -225,7 +312,13 @@ impl Simulation {
                     .iter_mut()
                     .filter(|replica| replica.site == site)
                     .for_each(|replica| replica.process = None);
-                world.at_once(keeper::retire(&world.ledger(), &site.to_string(), world.now())).unwrap();
+                world
+                    .at_once(keeper::retire(
+                        &world.ledger(),
+                        &site.to_string(),
+                        world.now(),
+                    ))
+                    .unwrap();
             }
             _ if self.consumers[2].1 == Presence::NotYet => {
                 self.consumers[2].1 = Presence::Here;
@@ -245,7 +338,9 @@ impl Simulation {
 
     fn start(&mut self, replica: usize) {
         let (site, ledger) = (self.replicas[replica].site, self.world.ledger());
-        let (role, Presence::Here) = self.consumers[site] else { return };
+        let (role, Presence::Here) = self.consumers[site] else {
+            return;
+        };
         let mut certificate = if matches!(role, Role::Client(_)) {
             self.world.client(&ledger, site)
         } else {
@@ -263,7 +358,10 @@ impl Simulation {
 
 fn first_failure(seeds: Range<u64>, blind_during: Option<&'static str>) -> Option<String> {
     seeds.into_iter().find_map(|seed| {
-        Simulation::new(seed, blind_during).run().err().map(|failure| format!("seed {seed}: {failure}"))
+        Simulation::new(seed, blind_during)
+            .run()
+            .err()
+            .map(|failure| format!("seed {seed}: {failure}"))
     })
 }
 
@@ -282,6 +380,9 @@ fn every_leaf_stays_trusted_through_the_second_5_000_schedules() {
 fn removing_either_gate_breaks_trust() {
     for stage in ["Spreading", "Reissuing"] {
         let failure = first_failure(0..200, Some(stage)).unwrap_or_default();
-        assert!(failure.contains("untrusted"), "without the gate of {stage}: {failure}");
+        assert!(
+            failure.contains("untrusted"),
+            "without the gate of {stage}: {failure}"
+        );
     }
 }

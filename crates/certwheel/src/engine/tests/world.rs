@@ -82,7 +82,10 @@ impl State {
 
 impl Site {
     pub fn stored(&self) -> Option<CertSet> {
-        Some(CertSet { pair: self.held.pair.clone()?, bundle: self.held.bundle.clone()? })
+        Some(CertSet {
+            pair: self.held.pair.clone()?,
+            bundle: self.held.bundle.clone()?,
+        })
     }
 
     pub fn load(&mut self) {
@@ -110,7 +113,9 @@ impl World {
     }
 
     pub fn record(&self, site: usize) -> Record {
-        self.at_once(self.ledger().record(&site.to_string())).unwrap().0
+        self.at_once(self.ledger().record(&site.to_string()))
+            .unwrap()
+            .0
     }
 
     /// Runs a command of the operator's with no other process in between.
@@ -144,9 +149,17 @@ impl World {
     /// From the built-in CA, with one store and nothing else.
     pub fn certificate(&self, ledger: &Arc<Ledger>, site: usize) -> Certificate {
         let names = vec![format!("site-{site}.test").parse().unwrap()];
-        let ca = Policy { lifetime: None, settle: Some(SECOND) };
+        let ca = Policy {
+            lifetime: None,
+            settle: Some(SECOND),
+        };
         let spec = Spec {
-            about: About { name: site.to_string(), renewable: true, ca, ..About::default() },
+            about: About {
+                name: site.to_string(),
+                renewable: true,
+                ca,
+                ..About::default()
+            },
             request: Some(Request {
                 subject: Subject::for_names(&names),
                 names,
@@ -166,7 +179,10 @@ impl World {
             id: site.to_string(),
             spec,
             ledger: ledger.clone(),
-            source: Box::new(BuiltIn { ledger: ledger.clone(), bridge: false }),
+            source: Box::new(BuiltIn {
+                ledger: ledger.clone(),
+                bridge: false,
+            }),
             hook: None,
             trust: Vec::new(),
             stores: vec![self.kind(site)],
@@ -189,27 +205,40 @@ impl World {
         let mut certificate = self.client(ledger, site);
         certificate.spec.reloads = vec![Repeat::WhileStale];
         certificate.verify.push(self.kind(site));
-        certificate.spec.about.verify.push(Target::Address(Endpoint {
-            host: "site".into(),
-            port: 1,
-            server_name: None,
-            starttls: None,
-        }));
+        certificate
+            .spec
+            .about
+            .verify
+            .push(Target::Address(Endpoint {
+                host: "site".into(),
+                port: 1,
+                server_name: None,
+                starttls: None,
+            }));
         certificate
     }
 
     pub fn kind(&self, site: usize) -> Box<Kind> {
-        Box::new(Kind { world: self.clone(), site })
+        Box::new(Kind {
+            world: self.clone(),
+            site,
+        })
     }
 
     pub fn host(&self) -> Arc<Clock> {
-        Arc::new(Clock { world: self.clone(), alarm: Mutex::default(), is_woken: AtomicBool::new(true) })
+        Arc::new(Clock {
+            world: self.clone(),
+            alarm: Mutex::default(),
+            is_woken: AtomicBool::new(true),
+        })
     }
 
     pub fn start(&self, certificates: Vec<Certificate>) -> Process {
         let (clock, (handle, inbox)) = (self.host(), channel());
         Process {
-            engine: Engine::new(clock.clone(), Arc::new(Deaf), certificates).run(inbox, Until::Stopped).boxed(),
+            engine: Engine::new(clock.clone(), Arc::new(Deaf), certificates)
+                .run(inbox, Until::Stopped)
+                .boxed(),
             clock,
             handle,
         }
@@ -245,13 +274,20 @@ impl Process {
 
     pub fn is_ready(&self) -> bool {
         self.clock.is_woken.load(Ordering::Relaxed)
-            || self.alarm().is_some_and(|alarm| alarm <= self.clock.world.state().elapsed)
+            || self
+                .alarm()
+                .is_some_and(|alarm| alarm <= self.clock.world.state().elapsed)
     }
 
     pub fn poll(&mut self) {
         self.clock.is_woken.store(false, Ordering::Relaxed);
         *self.clock.alarm.lock().unwrap() = None;
-        assert!(self.engine.as_mut().poll(&mut Context::from_waker(&Waker::from(self.clock.clone()))).is_pending());
+        assert!(
+            self.engine
+                .as_mut()
+                .poll(&mut Context::from_waker(&Waker::from(self.clock.clone())))
+                .is_pending()
+        );
     }
 }
 
@@ -277,7 +313,11 @@ impl Host for Clock {
         let end = self.world.state().elapsed + duration;
         poll_fn(|_| {
             *self.alarm.lock().unwrap() = Some(end);
-            if self.world.state().elapsed >= end { Poll::Ready(()) } else { Poll::Pending }
+            if self.world.state().elapsed >= end {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
         })
         .await;
     }

@@ -56,30 +56,58 @@ pub struct Etcd {
 impl Settings {
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
         let identity = self.identity.iter().flat_map(|(cert, key)| [cert, key]);
-        self.ca.iter().chain(identity).chain(self.login.iter().map(|(_, path)| path))
+        self.ca
+            .iter()
+            .chain(identity)
+            .chain(self.login.iter().map(|(_, path)| path))
     }
 }
 
 impl Etcd {
     pub fn new(settings: Settings) -> Self {
-        Self { client: Client::new(settings), last_good: Mutex::new(None) }
+        Self {
+            client: Client::new(settings),
+            last_good: Mutex::new(None),
+        }
     }
 
     async fn read(&self) -> Result<Snapshot, Problem> {
-        if self.client.settings.is_v2 { v2::read(&self.client).await } else { v3::read(&self.client).await }
+        if self.client.settings.is_v2 {
+            v2::read(&self.client).await
+        } else {
+            v3::read(&self.client).await
+        }
     }
 
-    fn check(&self, Snapshot { values, .. }: &Snapshot, now: Timestamp) -> Result<CertSet, Problem> {
-        let place =
-            |index: usize| format!("etcd key {}", certwheel_core::text::printable(&self.client.settings.keys[index]));
+    fn check(
+        &self,
+        Snapshot { values, .. }: &Snapshot,
+        now: Timestamp,
+    ) -> Result<CertSet, Problem> {
+        let place = |index: usize| {
+            format!(
+                "etcd key {}",
+                certwheel_core::text::printable(&self.client.settings.keys[index])
+            )
+        };
         let missing = || {
-            Problem::new("it does not exist", "write it, or check its path and `api`: v2 and v3 are separate stores")
+            Problem::new(
+                "it does not exist",
+                "write it, or check its path and `api`: v2 and v3 are separate stores",
+            )
         };
         let value = |index: usize| values[index].as_deref().ok_or_else(missing);
-        let certificates =
-            |index: usize| value(index).and_then(pem::certificates).map_err(|problem| problem.at(place(index)));
-        let (chain, key) =
-            (certificates(0)?, value(1).and_then(pem::private_key).map_err(|problem| problem.at(place(1)))?);
+        let certificates = |index: usize| {
+            value(index)
+                .and_then(pem::certificates)
+                .map_err(|problem| problem.at(place(index)))
+        };
+        let (chain, key) = (
+            certificates(0)?,
+            value(1)
+                .and_then(pem::private_key)
+                .map_err(|problem| problem.at(place(1)))?,
+        );
         let bundle = (values.len() > 2).then(|| certificates(2)).transpose()?;
         Pair::assemble(key, &chain)
             .and_then(|pair| CertSet::supplied(pair, bundle, now))
@@ -92,10 +120,17 @@ impl Etcd {
         loop {
             let snapshot = self.read().await.ok();
             let digest = snapshot.as_ref().map(|found| {
-                Fingerprint::of_parts(found.values.iter().map(|value| value.as_deref().unwrap_or_default()))
+                Fingerprint::of_parts(
+                    found
+                        .values
+                        .iter()
+                        .map(|value| value.as_deref().unwrap_or_default()),
+                )
             });
             let has_changed = seen.replace(digest) != Some(digest);
-            let is_half_written = lock(&self.last_good).as_ref().is_some_and(|(_, since)| since.is_some());
+            let is_half_written = lock(&self.last_good)
+                .as_ref()
+                .is_some_and(|(_, since)| since.is_some());
             if has_changed || is_half_written {
                 wake();
             }
@@ -112,9 +147,16 @@ impl Etcd {
                     }
                 })
             };
-            let limit = if has_changed || is_half_written { HALF_WRITTEN } else { LONGEST_WATCH };
-            if let Ok((false, ..)) =
-                timeout(limit, select_all(client.settings.keys.iter().map(String::as_str).map(change))).await
+            let limit = if has_changed || is_half_written {
+                HALF_WRITTEN
+            } else {
+                LONGEST_WATCH
+            };
+            if let Ok((false, ..)) = timeout(
+                limit,
+                select_all(client.settings.keys.iter().map(String::as_str).map(change)),
+            )
+            .await
             {
                 sleep(AFTER_FAILURE).await;
             }
@@ -130,14 +172,18 @@ impl Source for Arc<Etcd> {
         let (set, bad_since) = match (checked, last_good.take()) {
             (Ok(set), _) => (set, None),
             (Err(_), Some((set, since)))
-                if since.is_none_or(|since| since.elapsed() < HALF_WRITTEN) && set.window().contains(now) =>
+                if since.is_none_or(|since| since.elapsed() < HALF_WRITTEN)
+                    && set.window().contains(now) =>
             {
                 (set, since.or_else(|| Some(Instant::now())))
             }
             (Err(problem), _) => return Err(problem),
         };
         *last_good = Some((set.clone(), bad_since));
-        Ok(Offer::Supplied { set, renewable: false })
+        Ok(Offer::Supplied {
+            set,
+            renewable: false,
+        })
     }
 
     fn watch(&self, wake: Wake) -> Option<BoxFuture<'static, ()>> {

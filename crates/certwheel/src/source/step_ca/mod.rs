@@ -66,7 +66,10 @@ pub struct StepCa {
 
 pub fn parse_url(text: &str) -> Result<Uri, Problem> {
     let refusal = || Problem::new("it is not an https URL", "write https://HOST:PORT");
-    crate::os::http::parse_url(text).ok().filter(|url| url.scheme_str() == Some("https")).ok_or_else(refusal)
+    crate::os::http::parse_url(text)
+        .ok()
+        .filter(|url| url.scheme_str() == Some("https"))
+        .ok_or_else(refusal)
 }
 
 pub fn parse_fingerprint(text: &str) -> Result<Fingerprint, Problem> {
@@ -81,7 +84,12 @@ pub fn parse_fingerprint(text: &str) -> Result<Fingerprint, Problem> {
 
 impl StepCa {
     pub fn new(settings: Settings, vouched: Vec<Fingerprint>) -> Self {
-        Self { settings, vouched, roots: Mutex::new(None), key: Mutex::new(None) }
+        Self {
+            settings,
+            vouched,
+            roots: Mutex::new(None),
+            key: Mutex::new(None),
+        }
     }
 
     /// The pinned root vouches for the CA's list of roots, and so do those that were on that list last.
@@ -94,21 +102,51 @@ impl StepCa {
         };
         if trusted.is_empty() {
             let pinned = self.root(&self.settings.fingerprint).await;
-            for other in last.iter().filter(|other| **other != self.settings.fingerprint) {
+            for other in last
+                .iter()
+                .filter(|other| **other != self.settings.fingerprint)
+            {
                 trusted.extend(self.root(other).await);
             }
-            trusted.extend(if trusted.is_empty() { Some(pinned?) } else { pinned.ok() });
+            trusted.extend(if trusted.is_empty() {
+                Some(pinned?)
+            } else {
+                pinned.ok()
+            });
         }
-        let answer = self.call(&Client { roots: &trusted, ..Client::default() }, "/roots", None).await?;
-        Ok(known.insert((Instant::now(), certificates(items(&answer["crts"]))?)).1.clone())
+        let answer = self
+            .call(
+                &Client {
+                    roots: &trusted,
+                    ..Client::default()
+                },
+                "/roots",
+                None,
+            )
+            .await?;
+        Ok(known
+            .insert((Instant::now(), certificates(items(&answer["crts"]))?))
+            .1
+            .clone())
     }
 
     async fn root(&self, fingerprint: &Fingerprint) -> Result<Cert, Problem> {
         let answer = self
-            .call(&Client { is_unverified: true, ..Client::default() }, &format!("/root/{fingerprint}"), None)
+            .call(
+                &Client {
+                    is_unverified: true,
+                    ..Client::default()
+                },
+                &format!("/root/{fingerprint}"),
+                None,
+            )
             .await?;
-        let other =
-            || Problem::new("step-ca sent another root than the pinned one", "check the `url` and the `fingerprint`");
+        let other = || {
+            Problem::new(
+                "step-ca sent another root than the pinned one",
+                "check the `url` and the `fingerprint`",
+            )
+        };
         certificates([&answer["ca"]].into_iter())?
             .into_iter()
             .find(|root| root.fingerprint() == *fingerprint)
@@ -118,39 +156,63 @@ impl StepCa {
     async fn token(&self, client: &Client<'_>, request: &Request) -> Result<String, Problem> {
         let (name, password) = match &self.settings.login {
             Login::Token(path) => return read_apart(path, read_word).await,
-            Login::Provisioner(name, Password::File(path)) => (name, read_apart(path, read_word).await?),
+            Login::Provisioner(name, Password::File(path)) => {
+                (name, read_apart(path, read_word).await?)
+            }
             Login::Provisioner(name, Password::Secret(cached, key)) => {
                 let content = cached.get().await?.ok_or_else(|| cached.object.missing())?;
-                (name, decode(&secret::value(&content, key).unwrap_or_default()).trim().into())
+                (
+                    name,
+                    decode(&secret::value(&content, key).unwrap_or_default())
+                        .trim()
+                        .into(),
+                )
             }
         };
         let provisioner = self.provisioner(client, name).await?;
         let sealed = text(&provisioner["encryptedKey"]).to_owned();
-        let (mut opened, digest) = (self.key.lock().await, Fingerprint::of_parts([&sealed, &password]));
+        let (mut opened, digest) = (
+            self.key.lock().await,
+            Fingerprint::of_parts([&sealed, &password]),
+        );
         let key = match opened.clone().filter(|(known, _)| *known == digest) {
             Some((_, key)) => key,
             None => {
-                let key = tokio::task::spawn_blocking(move || ProvisionerKey::open(&sealed, &password))
-                    .await
-                    .map_err(Problem::internal)?;
+                let key =
+                    tokio::task::spawn_blocking(move || ProvisionerKey::open(&sealed, &password))
+                        .await
+                        .map_err(Problem::internal)?;
                 opened
                     .insert((
                         digest,
-                        Arc::new(key.map_err(|problem| problem.at(format!("provisioner {}", quote(name))))?),
+                        Arc::new(key.map_err(|problem| {
+                            problem.at(format!("provisioner {}", quote(name)))
+                        })?),
                     ))
                     .1
                     .clone()
             }
         };
-        key.token(name, text(&provisioner["key"]["kid"]), &self.address("/1.0/sign"), request)
+        key.token(
+            name,
+            text(&provisioner["key"]["kid"]),
+            &self.address("/1.0/sign"),
+            request,
+        )
     }
 
     async fn provisioner(&self, client: &Client<'_>, name: &str) -> Result<Value, Problem> {
         let mut cursor = String::new();
         for _ in 0..MAX_PAGES {
-            let page = self.call(client, &format!("/provisioners?limit=100&cursor={}", escape(&cursor)), None).await?;
-            if let Some(found) =
-                items(&page["provisioners"]).find(|one| one["name"] == name && one["encryptedKey"].is_string())
+            let page = self
+                .call(
+                    client,
+                    &format!("/provisioners?limit=100&cursor={}", escape(&cursor)),
+                    None,
+                )
+                .await?;
+            if let Some(found) = items(&page["provisioners"])
+                .find(|one| one["name"] == name && one["encryptedKey"].is_string())
             {
                 return Ok(found.clone());
             }
@@ -160,22 +222,40 @@ impl StepCa {
             }
         }
         Err(Problem::new(
-            format!("step-ca has no JWK provisioner {} with an encrypted key", quote(name)),
+            format!(
+                "step-ca has no JWK provisioner {} with an encrypted key",
+                quote(name)
+            ),
             "choose one from `step ca provisioner list`",
         ))
     }
 
-    async fn call(&self, client: &Client<'_>, path: &str, body: Option<Value>) -> Result<Value, Problem> {
-        let (url, server): (Uri, &str) =
-            (self.address(path).parse().map_err(Problem::internal)?, authority(&self.settings.url));
-        let (method, body) = body.map_or((Method::GET, String::new()), |body| (Method::POST, body.to_string()));
+    async fn call(
+        &self,
+        client: &Client<'_>,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Value, Problem> {
+        let (url, server): (Uri, &str) = (
+            self.address(path).parse().map_err(Problem::internal)?,
+            authority(&self.settings.url),
+        );
+        let (method, body) = body.map_or((Method::GET, String::new()), |body| {
+            (Method::POST, body.to_string())
+        });
         let unreachable = |error| {
             Problem::new(
-                format!("step-ca at {server} cannot be reached: {}", net::describe(&error)),
+                format!(
+                    "step-ca at {server} cannot be reached: {}",
+                    net::describe(&error)
+                ),
                 "check that it runs, and its `url`",
             )
         };
-        let (head, body) = client.fetch(&method, &url, body, TIMEOUT).await.map_err(unreachable)?;
+        let (head, body) = client
+            .fetch(&method, &url, body, TIMEOUT)
+            .await
+            .map_err(unreachable)?;
         let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
         let fix = match head.status {
             status if status.is_success() => return Ok(answer),
@@ -187,7 +267,11 @@ impl StepCa {
             _ => "read its log",
         };
         Err(Problem::new(
-            format!("step-ca at {server} answered {}{}", head.status, first_words(text(&answer["message"]).as_bytes())),
+            format!(
+                "step-ca at {server} answered {}{}",
+                head.status,
+                first_words(text(&answer["message"]).as_bytes())
+            ),
             fix,
         ))
     }
@@ -197,8 +281,16 @@ impl StepCa {
     }
 
     async fn rekey(&self, roots: &[Cert], pair: &Pair, csr: &str) -> Result<Value, Problem> {
-        self.call(&Client { roots, identity: Some(pair), ..Client::default() }, "/rekey", Some(json!({"csr": csr})))
-            .await
+        self.call(
+            &Client {
+                roots,
+                identity: Some(pair),
+                ..Client::default()
+            },
+            "/rekey",
+            Some(json!({"csr": csr})),
+        )
+        .await
     }
 }
 
@@ -208,10 +300,18 @@ impl Source for StepCa {
         let pin = Some(self.settings.fingerprint);
         let roots = self
             .roots(
-                record.issued.as_ref().filter(|issued| issued.pin == pin).map_or(&self.vouched, |issued| &issued.roots),
+                record
+                    .issued
+                    .as_ref()
+                    .filter(|issued| issued.pin == pin)
+                    .map_or(&self.vouched, |issued| &issued.roots),
             )
             .await?;
-        Ok(Offer::Issuer(Issuing { id: Fingerprint::of(self.address("").as_bytes()), roots, pin }))
+        Ok(Offer::Issuer(Issuing {
+            id: Fingerprint::of(self.address("").as_bytes()),
+            roots,
+            pin,
+        }))
     }
 
     fn outside(&self) -> Option<&dyn Outside> {
@@ -221,10 +321,21 @@ impl Source for StepCa {
 
 #[async_trait]
 impl Outside for StepCa {
-    async fn submit(&self, Order { csr, request, renews, .. }: Order<'_>) -> Result<Reply, Problem> {
+    async fn submit(
+        &self,
+        Order {
+            csr,
+            request,
+            renews,
+            ..
+        }: Order<'_>,
+    ) -> Result<Reply, Problem> {
         let (roots, csr) = (self.roots(&self.vouched).await?, csr.to_pem());
         let sign = async {
-            let client = Client { roots: &roots, ..Client::default() };
+            let client = Client {
+                roots: &roots,
+                ..Client::default()
+            };
             let body = json!({"csr": csr, "ott": self.token(&client, request).await?, "notAfter": format!("{}s", request.lifetime.as_secs())});
             self.call(&client, "/sign", Some(body)).await
         };
@@ -236,8 +347,12 @@ impl Outside for StepCa {
                 Err(problem) => sign.await.map_err(|_| problem)?,
             },
         };
-        let chain = certificates(items(&answer["certChain"]).chain([&answer["crt"], &answer["ca"]]))?;
-        Ok(Reply::Granted { chain, roots: roots.clone() })
+        let chain =
+            certificates(items(&answer["certChain"]).chain([&answer["crt"], &answer["ca"]]))?;
+        Ok(Reply::Granted {
+            chain,
+            roots: roots.clone(),
+        })
     }
 }
 

@@ -17,38 +17,69 @@ const HOSTILE: &str = "CN=\\<script\\>\u{202e}a";
 type Data = [(&'static str, String); 3];
 
 fn root(lifetime: SignedDuration) -> Root {
-    let policy = Policy { lifetime: Some(lifetime), settle: None };
-    Authority::found(PrivateKey::generate(KeyType::default()).unwrap(), policy, Timestamp::now() - DAY * 100)
-        .unwrap()
-        .current
+    let policy = Policy {
+        lifetime: Some(lifetime),
+        settle: None,
+    };
+    Authority::found(
+        PrivateKey::generate(KeyType::default()).unwrap(),
+        policy,
+        Timestamp::now() - DAY * 100,
+    )
+    .unwrap()
+    .current
 }
 
 /// For 90 days, from `age` days ago.
 fn issue(lab: &Lab, root: &Root, name: &str, age: i32) -> Data {
-    let (key, names) =
-        (PrivateKey::generate(KeyType::default()).unwrap(), vec![format!("{name}.{}.svc", lab.name).parse().unwrap()]);
-    let subject = if name == "hostile" { HOSTILE.into() } else { format!("CN={name}") }.parse().unwrap();
-    let request =
-        Request { names, subject, usages: Usages::default(), key_type: KeyType::default(), lifetime: DAY * 90 };
-    let leaf = Signer { not_after: Timestamp::MAX, ..root.signer() }.sign(
+    let (key, names) = (
+        PrivateKey::generate(KeyType::default()).unwrap(),
+        vec![format!("{name}.{}.svc", lab.name).parse().unwrap()],
+    );
+    let subject = if name == "hostile" {
+        HOSTILE.into()
+    } else {
+        format!("CN={name}")
+    }
+    .parse()
+    .unwrap();
+    let request = Request {
+        names,
+        subject,
+        usages: Usages::default(),
+        key_type: KeyType::default(),
+        lifetime: DAY * 90,
+    };
+    let leaf = Signer {
+        not_after: Timestamp::MAX,
+        ..root.signer()
+    }
+    .sign(
         &Csr::new(&request, &key).unwrap(),
         &request,
         Timestamp::now() - DAY * age,
     );
-    [("tls.crt", leaf.unwrap().to_pem()), ("tls.key", key.to_pem()), ("ca.crt", root.certificate.to_pem())]
+    [
+        ("tls.crt", leaf.unwrap().to_pem()),
+        ("tls.key", key.to_pem()),
+        ("ca.crt", root.certificate.to_pem()),
+    ]
 }
 
 fn secret(name: &str, data: &[(&str, String)]) -> Value {
-    let (kind, encode) =
-        (if data[0].0 == "tls.crt" { "kubernetes.io/tls" } else { "Opaque" }, |(key, text): &(&str, String)| {
-            (key.to_string(), STANDARD.encode(text))
-        });
+    let (kind, encode) = (
+        if data[0].0 == "tls.crt" {
+            "kubernetes.io/tls"
+        } else {
+            "Opaque"
+        },
+        |(key, text): &(&str, String)| (key.to_string(), STANDARD.encode(text)),
+    );
     json!({"apiVersion": "v1", "kind": "Secret", "type": kind, "metadata": {"name": name}, "data": data.iter().map(encode).collect::<Value>()})
 }
 
 fn kubeconfig(data: &Data) -> [(&'static str, String); 1] {
-    let user =
-        json!({"client-certificate-data": STANDARD.encode(&data[0].1), "client-key-data": STANDARD.encode(&data[1].1)});
+    let user = json!({"client-certificate-data": STANDARD.encode(&data[0].1), "client-key-data": STANDARD.encode(&data[1].1)});
     let contexts = json!([{"name": "a", "context": {"user": "a"}}]);
     [(
         "kubeconfig",
@@ -60,7 +91,10 @@ fn kubeconfig(data: &Data) -> [(&'static str, String); 1] {
 fn server(name: &str, script: &str, change: impl Fn(&mut Value)) -> [Value; 2] {
     let mut container = json!({"name": "app", "image": "lab.local/tools:1", "command": ["sh", "-c", script], "volumeMounts": [{"name": "tls", "mountPath": "/tls"}]});
     change(&mut container);
-    let (labels, volumes) = (json!({"app": name}), json!([{"name": "tls", "secret": {"secretName": name}}]));
+    let (labels, volumes) = (
+        json!({"app": name}),
+        json!([{"name": "tls", "secret": {"secretName": name}}]),
+    );
     let template = json!({"metadata": {"labels": labels}, "spec": {"terminationGracePeriodSeconds": 1, "containers": [container], "volumes": volumes}});
     [
         json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}, "spec": {"selector": {"matchLabels": labels}, "template": template}}),
@@ -81,7 +115,9 @@ fn seed(lab: &Lab) {
         secret(name, &data)
     };
     let mut saved_on_windows = good("twin-windows");
-    saved_on_windows.iter_mut().for_each(|(_, text)| *text = format!("\u{feff}{}", text.replace('\n', "\r\n")));
+    saved_on_windows
+        .iter_mut()
+        .for_each(|(_, text)| *text = format!("\u{feff}{}", text.replace('\n', "\r\n")));
     let mut objects = vec![
         secret("expired", &issue(lab, &ca, "hostile", 91)),
         secret("overdue", &issue(lab, &ca, "overdue", 85)),
@@ -90,16 +126,25 @@ fn seed(lab: &Lab) {
         with("junk", 0, good("a")[1].1.clone()),
         with("broken", 2, other.certificate.to_pem()),
         with("twin-no-ca", 2, String::new()),
-        with("twin-two-roots", 2, other.certificate.to_pem() + &ca.certificate.to_pem()),
+        with(
+            "twin-two-roots",
+            2,
+            other.certificate.to_pem() + &ca.certificate.to_pem(),
+        ),
         secret("twin-windows", &saved_on_windows),
         secret("outlives", &issue(lab, &root(DAY * 130), "outlives", 10)),
-        secret("kubeconfig-expired", &kubeconfig(&issue(lab, &ca, "robot", 95))),
+        secret(
+            "kubeconfig-expired",
+            &kubeconfig(&issue(lab, &ca, "robot", 95)),
+        ),
         secret("twin-kubeconfig", &kubeconfig(&good("robot"))),
         secret("twin-other", &[("password", "not a certificate".into())]),
     ];
-    let serve =
-        |address: &str| format!("exec openssl s_server -www -accept {address} -cert /tls/tls.crt -key /tls/tls.key");
-    let variable = json!([{"name": "CERT", "valueFrom": {"secretKeyRef": {"name": "env", "key": "tls.crt"}}}]);
+    let serve = |address: &str| {
+        format!("exec openssl s_server -www -accept {address} -cert /tls/tls.crt -key /tls/tls.key")
+    };
+    let variable =
+        json!([{"name": "CERT", "valueFrom": {"secretKeyRef": {"name": "env", "key": "tls.crt"}}}]);
     let servers = [
         // Only a port-forward reaches this one.
         server("stale", &serve("127.0.0.1:8443"), |_| ()),
@@ -107,7 +152,9 @@ fn seed(lab: &Lab) {
         server("subpath", "exec httpd -f -p 8443", |container| {
             container["volumeMounts"][0]["subPath"] = "tls.crt".into()
         }),
-        server("env", "exec sleep 100000", |container| container["env"] = variable.clone()),
+        server("env", "exec sleep 100000", |container| {
+            container["env"] = variable.clone()
+        }),
     ];
     for [deployment, service] in servers {
         let name = deployment["metadata"]["name"].as_str().unwrap().to_owned();
@@ -120,20 +167,31 @@ fn seed(lab: &Lab) {
     }
     apply_all(lab, objects);
     lab.kubectl("wait deployment --all --for condition=Available --timeout 2m");
-    ["stale", "twin-hook"]
-        .iter()
-        .for_each(|name| wait_for(name, || lab.kubectl(&format!("logs deployment/{name}")).has("ACCEPT")));
+    ["stale", "twin-hook"].iter().for_each(|name| {
+        wait_for(name, || {
+            lab.kubectl(&format!("logs deployment/{name}"))
+                .has("ACCEPT")
+        })
+    });
     apply_all(lab, vec![secret("stale", &issue(lab, &ca, "stale", 0))]);
 }
 
 fn grant(lab: &Lab, scope: &str, verbs: &str, resources: &str) {
     let name = format!("{}-{}", lab.name, resources.len());
-    lab.kubectl(&format!("create {scope} {name} --verb {verbs} --resource {resources}"));
-    lab.kubectl(&format!("create {scope}binding {name} --{scope} {name} --serviceaccount {}:certwheel", lab.name));
+    lab.kubectl(&format!(
+        "create {scope} {name} --verb {verbs} --resource {resources}"
+    ));
+    lab.kubectl(&format!(
+        "create {scope}binding {name} --{scope} {name} --serviceaccount {}:certwheel",
+        lab.name
+    ));
 }
 
 fn audit(lab: &Lab, flags: &str) -> Ran {
-    lab.certwheel(&format!("audit --kubeconfig account -n {} {flags}", lab.name))
+    lab.certwheel(&format!(
+        "audit --kubeconfig account -n {} {flags}",
+        lab.name
+    ))
 }
 
 /// As `FAULT NAME`, in their order.
@@ -146,9 +204,22 @@ fn faults(lab: &Lab, report: &Value) -> Vec<String> {
             .next()
             .unwrap()
             .replace(&format!("{}-", lab.name), "");
-        format!("{} {}", finding["code"].as_str().unwrap(), if name.starts_with("stale-") { "stale" } else { &name })
+        format!(
+            "{} {}",
+            finding["code"].as_str().unwrap(),
+            if name.starts_with("stale-") {
+                "stale"
+            } else {
+                &name
+            }
+        )
     };
-    report["findings"].as_array().unwrap().iter().map(short).collect()
+    report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(short)
+        .collect()
 }
 
 #[test]
@@ -159,13 +230,25 @@ fn every_fault_is_found_worst_first_no_twin_is_flagged_and_nothing_is_written() 
     lab.log_in("");
     audit(&lab, "").exits(2).says("no Secret could be checked");
     grant(&lab, "role", "list", "secrets,services,pods");
-    wait_for("the role", || audit(&lab, "--reach forward").has("may not forward a port"));
-    audit(&lab, "--reach forward").exits(1).says("not seen").says("may not list validatingwebhookconfigurations");
+    wait_for("the role", || {
+        audit(&lab, "--reach forward").has("may not forward a port")
+    });
+    audit(&lab, "--reach forward")
+        .exits(1)
+        .says("not seen")
+        .says("may not list validatingwebhookconfigurations");
     let partial = audit(&lab, "--json --reach forward").json();
 
-    grant(&lab, "clusterrole", "list", "mutatingwebhookconfigurations,validatingwebhookconfigurations,apiservices,crd");
+    grant(
+        &lab,
+        "clusterrole",
+        "list",
+        "mutatingwebhookconfigurations,validatingwebhookconfigurations,apiservices,crd",
+    );
     grant(&lab, "role", "get", "pods/portforward");
-    wait_for("the rights", || !audit(&lab, "--reach forward").has("may not"));
+    wait_for("the rights", || {
+        !audit(&lab, "--reach forward").has("may not")
+    });
     let all = [
         "untrustedByCaBundle wrong",
         "expired kubeconfig-expired",
@@ -179,15 +262,27 @@ fn every_fault_is_found_worst_first_no_twin_is_flagged_and_nothing_is_written() 
         "frozenMount env",
         "frozenMount subpath",
     ];
-    let json = audit(&lab, "--json --html page.html").exits(1).says("checking secrets");
+    let json = audit(&lab, "--json --html page.html")
+        .exits(1)
+        .says("checking secrets");
     assert_eq!(faults(&lab, &json.json()), all);
     assert_shape_is_pinned(&json.json(), &partial);
-    assert_eq!(faults(&lab, &audit(&lab, "--json --reach forward").json()), all);
-    assert!(!faults(&lab, &audit(&lab, "--json --reach direct").json()).contains(&"stalePod stale".into()));
+    assert_eq!(
+        faults(&lab, &audit(&lab, "--json --reach forward").json()),
+        all
+    );
+    assert!(
+        !faults(&lab, &audit(&lab, "--json --reach direct").json())
+            .contains(&"stalePod stale".into())
+    );
     assert_eq!(lab.writes(), 0);
 
     let (text, page) = (
-        audit(&lab, "").exits(1).says("Result: 11 faults").says("kind: RotatingCertificate").stdout,
+        audit(&lab, "")
+            .exits(1)
+            .says("Result: 11 faults")
+            .says("kind: RotatingCertificate")
+            .stdout,
         lab.read("page.html"),
     );
     assert!(
@@ -196,7 +291,9 @@ fn every_fault_is_found_worst_first_no_twin_is_flagged_and_nothing_is_written() 
             && !page.contains("http:")
             && page.contains("Time left")
     );
-    let key = lab.kubectl("get secret junk -o jsonpath={.data.tls\\\\.crt} | base64 -d | sed -n 2p").stdout;
+    let key = lab
+        .kubectl("get secret junk -o jsonpath={.data.tls\\\\.crt} | base64 -d | sed -n 2p")
+        .stdout;
     assert!(
         key.len() > 60
             && [&text, &page, &json.stdout]
@@ -205,7 +302,12 @@ fn every_fault_is_found_worst_first_no_twin_is_flagged_and_nothing_is_written() 
     );
 
     let cure = |fault: &str| {
-        json.json()["findings"].as_array().unwrap().iter().find(|one| one["code"] == fault).unwrap()["cure"]
+        json.json()["findings"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|one| one["code"] == fault)
+            .unwrap()["cure"]
             .as_str()
             .unwrap()
             .to_owned()
@@ -215,13 +317,25 @@ fn every_fault_is_found_worst_first_no_twin_is_flagged_and_nothing_is_written() 
     lab.kubectl("annotate secret overdue certwheel.dev/adopt=true");
     lab.write(
         "cures",
-        [cure("overdue"), cure("frozenMount"), cure("untrustedByCaBundle"), cure("stalePod")].join("\n---\n"),
+        [
+            cure("overdue"),
+            cure("frozenMount"),
+            cure("untrustedByCaBundle"),
+            cure("stalePod"),
+        ]
+        .join("\n---\n"),
     );
     lab.kubectl(&format!("apply -f cures && kubectl annotate validatingwebhookconfiguration {0}-wrong certwheel.dev/inject-ca-from={0}/twin-hook", lab.name));
 
-    let cured = ["overdue overdue", "frozenMount env", "untrustedByCaBundle wrong"];
+    let cured = [
+        "overdue overdue",
+        "frozenMount env",
+        "untrustedByCaBundle wrong",
+    ];
     wait_for("the cures", || {
-        faults(&lab, &audit(&lab, "--json").json()).iter().all(|fault| !cured.contains(&&**fault))
+        faults(&lab, &audit(&lab, "--json").json())
+            .iter()
+            .all(|fault| !cured.contains(&&**fault))
     });
 }
 
@@ -230,39 +344,87 @@ fn a_hanging_pod_is_named_a_clean_namespace_passes_and_no_namespace_means_all() 
     let lab = Lab::new();
     let ca = root(YEAR);
     let [deployment, service] = server("hangs", "sleep 100000 | nc -l -p 8443 >/dev/null", |_| ());
-    apply_all(&lab, vec![secret("hangs", &issue(&lab, &ca, "hangs", 1)), deployment, service]);
+    apply_all(
+        &lab,
+        vec![
+            secret("hangs", &issue(&lab, &ca, "hangs", 1)),
+            deployment,
+            service,
+        ],
+    );
     lab.kubectl("rollout status deployment/hangs --timeout 2m");
-    wait_for("it to listen", || lab.sh("kubectl exec deployment/hangs -- netstat -ltn").has(":8443"));
+    wait_for("it to listen", || {
+        lab.sh("kubectl exec deployment/hangs -- netstat -ltn")
+            .has(":8443")
+    });
     lab.certwheel(&format!("audit -n {}", lab.name))
         .ok()
         .says("gave no handshake on port 8443: timed out")
         .says("no fault found");
 
-    lab.certwheel("audit -n no-such-namespace").exits(2).says("does not exist");
+    lab.certwheel("audit -n no-such-namespace")
+        .exits(2)
+        .says("does not exist");
     apply_all(&lab, vec![secret("late", &issue(&lab, &ca, "late", 99))]);
-    lab.sh("kubectl config set-context --current --namespace default").ok();
-    lab.certwheel("audit --reach direct").exits(1).says(&format!("Secret {}/late", lab.name));
-    lab.sh(&format!("kubectl config set-context --current --namespace {}", lab.name)).ok();
+    lab.sh("kubectl config set-context --current --namespace default")
+        .ok();
+    lab.certwheel("audit --reach direct")
+        .exits(1)
+        .says(&format!("Secret {}/late", lab.name));
+    lab.sh(&format!(
+        "kubectl config set-context --current --namespace {}",
+        lab.name
+    ))
+    .ok();
 }
 
 #[test]
 fn the_bundle_of_every_kind_of_caller_is_read() {
     let lab = Lab::new();
-    let (targets, ended) = (lab.add_every_kind_of_target(), STANDARD.encode(root(DAY * 99).certificate.to_pem()));
-    let paths =
-        ["/webhooks/1/clientConfig", "/webhooks/0/clientConfig", "/spec/conversion/webhook/clientConfig", "/spec"];
+    let (targets, ended) = (
+        lab.add_every_kind_of_target(),
+        STANDARD.encode(root(DAY * 99).certificate.to_pem()),
+    );
+    let paths = [
+        "/webhooks/1/clientConfig",
+        "/webhooks/0/clientConfig",
+        "/spec/conversion/webhook/clientConfig",
+        "/spec",
+    ];
     for (target, path) in targets.iter().zip(paths) {
-        lab.patch(target, json!([{"op": "add", "path": format!("{path}/caBundle"), "value": ended}]));
+        lab.patch(
+            target,
+            json!([{"op": "add", "path": format!("{path}/caBundle"), "value": ended}]),
+        );
     }
-    apply_all(&lab, vec![secret("early", &issue(&lab, &root(YEAR), "early", -1))]);
-    let report = lab.certwheel(&format!("audit --json -n {}", lab.name)).exits(1).json();
+    apply_all(
+        &lab,
+        vec![secret("early", &issue(&lab, &root(YEAR), "early", -1))],
+    );
+    let report = lab
+        .certwheel(&format!("audit --json -n {}", lab.name))
+        .exits(1)
+        .json();
     lab.kubectl(&format!("delete {} --wait=false", targets.join(" ")));
-    let found: Vec<String> = faults(&lab, &report).iter().map(|fault| fault.replace(&lab.name, "demo")).collect();
+    let found: Vec<String> = faults(&lab, &report)
+        .iter()
+        .map(|fault| fault.replace(&lab.name, "demo"))
+        .collect();
     assert_eq!(
         found,
-        ["expired v1.api.demo.test", "expired things.demo.test", "expired demo", "expired demo", "notYetValid early"]
+        [
+            "expired v1.api.demo.test",
+            "expired things.demo.test",
+            "expired demo",
+            "expired demo",
+            "notYetValid early"
+        ]
     );
-    assert!(report["unseen"].to_string().contains("behind which no ready pod was found"));
+    assert!(
+        report["unseen"]
+            .to_string()
+            .contains("behind which no ready pod was found")
+    );
 }
 
 fn assert_shape_is_pinned(report: &Value, partial: &Value) {
@@ -271,5 +433,11 @@ fn assert_shape_is_pinned(report: &Value, partial: &Value) {
         .unwrap()
         .iter()
         .map(|finding| format!("code {} is {}", finding["code"], finding["severity"]));
-    assert_pinned("audit", [report, partial].into_iter().flat_map(|report| shape("audit ", report)).chain(codes));
+    assert_pinned(
+        "audit",
+        [report, partial]
+            .into_iter()
+            .flat_map(|report| shape("audit ", report))
+            .chain(codes),
+    );
 }

@@ -22,8 +22,13 @@ struct Etcd<'a> {
 
 impl<'a> Etcd<'a> {
     fn start(site: &'a Site, is_v2: bool) -> Self {
-        let mut etcd =
-            Self { site, url: format!("http://{}", site.address()), flags: String::new(), is_v2, process: None };
+        let mut etcd = Self {
+            site,
+            url: format!("http://{}", site.address()),
+            flags: String::new(),
+            is_v2,
+            process: None,
+        };
         etcd.restart("");
         etcd
     }
@@ -34,8 +39,16 @@ impl<'a> Etcd<'a> {
         let urls = format!(
             "--listen-client-urls {url} --advertise-client-urls {url} --listen-peer-urls http://127.0.0.1:{peer}"
         );
-        self.process = Some(self.site.serve(&format!("etcd --enable-v2 --data-dir data {urls} {flags}")));
-        wait_for("etcd", || self.site.sh(&self.line(if self.is_v2 { "ls" } else { "get a" })).code == Some(0));
+        self.process = Some(
+            self.site
+                .serve(&format!("etcd --enable-v2 --data-dir data {urls} {flags}")),
+        );
+        wait_for("etcd", || {
+            self.site
+                .sh(&self.line(if self.is_v2 { "ls" } else { "get a" }))
+                .code
+                == Some(0)
+        });
     }
 
     fn line(&self, arguments: &str) -> String {
@@ -49,7 +62,10 @@ impl<'a> Etcd<'a> {
 
     fn put(&self, key: &str, file: &str) {
         self.site
-            .sh(&self.line(&format!("{} -- {FOLDER}/{key} \"$(cat {file})\"", if self.is_v2 { "set" } else { "put" })))
+            .sh(&self.line(&format!(
+                "{} -- {FOLDER}/{key} \"$(cat {file})\"",
+                if self.is_v2 { "set" } else { "put" }
+            )))
             .ok();
     }
 
@@ -60,31 +76,47 @@ impl<'a> Etcd<'a> {
     }
 
     fn describe(&self, endpoints: &str, more: &str) {
-        let (api, keys) =
-            (if self.is_v2 { "v2" } else { "v3" }, format!("cert: {FOLDER}/server.crt, key: {FOLDER}/server.key"));
-        let source = format!("source: {{etcd: {{endpoints: [{endpoints}], api: {api}, {keys}, {more}}}}}");
+        let (api, keys) = (
+            if self.is_v2 { "v2" } else { "v3" },
+            format!("cert: {FOLDER}/server.crt, key: {FOLDER}/server.key"),
+        );
+        let source =
+            format!("source: {{etcd: {{endpoints: [{endpoints}], api: {api}, {keys}, {more}}}}}");
         self.site.config(&[&source, "store: [{files: {dir: tls}}]"]);
     }
 
     #[track_caller]
     fn wait_for(&self, name: &str) {
-        wait_for(name, || self.site.certificates("tls/tls.crt") == self.site.certificates(&format!("{name}.crt")));
+        wait_for(name, || {
+            self.site.certificates("tls/tls.crt") == self.site.certificates(&format!("{name}.crt"))
+        });
     }
 }
 
 #[test]
 fn r34_the_example_does_cloudogus_job_within_its_rights() {
     let lab = Lab::new();
-    let (etcd, deployment) = (Etcd::start(&lab, true), "k8s-service-discovery-controller-manager");
+    let (etcd, deployment) = (
+        Etcd::start(&lab, true),
+        "k8s-service-discovery-controller-manager",
+    );
     lab.add_example("etcd");
-    lab.edit("certwheel.yaml", "http://etcd.ecosystem.svc.cluster.local:4001", &etcd.url);
+    lab.edit(
+        "certwheel.yaml",
+        "http://etcd.ecosystem.svc.cluster.local:4001",
+        &etcd.url,
+    );
     lab.kubectl(&format!(
         "create deployment {deployment} --image none --replicas 0 && kubectl create serviceaccount certwheel"
     ));
-    for (resource, verbs) in
-        [("secrets", "get,list,watch,create,update"), ("deployments", "get,list,watch"), ("events", "create,patch")]
-    {
-        lab.kubectl(&format!("create role {resource} --resource {resource} --verb {verbs}"));
+    for (resource, verbs) in [
+        ("secrets", "get,list,watch,create,update"),
+        ("deployments", "get,list,watch"),
+        ("events", "create,patch"),
+    ] {
+        lab.kubectl(&format!(
+            "create role {resource} --resource {resource} --verb {verbs}"
+        ));
         lab.kubectl(&format!(
             "create rolebinding {resource} --role {resource} --serviceaccount {}:certwheel",
             lab.name
@@ -93,11 +125,16 @@ fn r34_the_example_does_cloudogus_job_within_its_rights() {
     lab.log_in("secrets");
     let keeper = lab.keeper();
     lab.wait_for_fault("server.crt: it does not exist");
-    let holds = |name: &str| lab.stored("ecosystem-certificate", "tls.crt") == lab.certificates(&format!("{name}.crt"));
+    let holds = |name: &str| {
+        lab.stored("ecosystem-certificate", "tls.crt") == lab.certificates(&format!("{name}.crt"))
+    };
     etcd.renew("first");
     wait_for("the first", || holds("first"));
     let secret = lab.get("secret/ecosystem-certificate");
-    assert_eq!((&secret["type"], &secret["metadata"]["labels"]["app"]), (&json!("kubernetes.io/tls"), &json!("ces")));
+    assert_eq!(
+        (&secret["type"], &secret["metadata"]["labels"]["app"]),
+        (&json!("kubernetes.io/tls"), &json!("ces"))
+    );
 
     lab.openssl_leaf("second", None);
     etcd.put("server.crt", "second.crt");
@@ -115,7 +152,9 @@ fn r34_the_example_does_cloudogus_job_within_its_rights() {
             .split_whitespace()
             .collect::<Vec<_>>()
             .join(" ");
-        ["created", "changed"].iter().all(|what| events.contains(&format!("{deployment} SSL secret {what}.")))
+        ["created", "changed"]
+            .iter()
+            .all(|what| events.contains(&format!("{deployment} SSL secret {what}.")))
     });
     lab.kubectl("delete secret ecosystem-certificate");
     wait_for("the repair", || holds("second"));
@@ -126,7 +165,10 @@ fn survives_restart_and_compaction(is_v2: bool) {
     let site = Site::new();
     let mut etcd = Etcd::start(&site, is_v2);
     etcd.renew("first");
-    etcd.describe(&format!("'http://127.0.0.1:{}', '{}'", free_port(), etcd.url), "");
+    etcd.describe(
+        &format!("'http://127.0.0.1:{}', '{}'", free_port(), etcd.url),
+        "",
+    );
     let keeper = site.daemon("--config certwheel.yaml");
     etcd.wait_for("first");
 
@@ -136,9 +178,14 @@ fn survives_restart_and_compaction(is_v2: bool) {
     etcd.restart("");
     etcd.renew("second");
     if is_v2 {
-        site.sh(&format!("curl -sX PUT -d value=a '{}/v2/keys/other?n=[1-1100]' >/dev/null", etcd.url)).ok();
+        site.sh(&format!(
+            "curl -sX PUT -d value=a '{}/v2/keys/other?n=[1-1100]' >/dev/null",
+            etcd.url
+        ))
+        .ok();
     } else {
-        let revision = site.sh(&etcd.line("put other a -w json")).json()["header"]["revision"].take();
+        let revision =
+            site.sh(&etcd.line("put other a -w json")).json()["header"]["revision"].take();
         site.sh(&etcd.line(&format!("compact {revision}"))).ok();
     }
     keeper.signal(Signal::CONT);
@@ -165,7 +212,10 @@ fn r43_v3_survives_a_restart_a_compaction_and_a_new_store() {
 
 #[test]
 fn r43_a_change_is_delivered_though_every_watch_stays_silent() {
-    let (site, proxy) = (Site::new(), TcpListener::bind(("127.0.0.1", free_port())).unwrap());
+    let (site, proxy) = (
+        Site::new(),
+        TcpListener::bind(("127.0.0.1", free_port())).unwrap(),
+    );
     let (etcd, address) = (Etcd::start(&site, false), site.address());
     etcd.renew("first");
     etcd.describe(&format!("'http://{}'", proxy.local_addr().unwrap()), "");
@@ -196,8 +246,14 @@ fn both_apis_work_over_mutual_tls_with_a_login() {
         let site = Site::new();
         let mut etcd = Etcd::start(&site, is_v2);
         etcd.renew("first");
-        let grant = if is_v2 { "" } else { "user grant-role root root" };
-        for command in ["user add root:s3cret-word", grant, "auth enable"].iter().filter(|command| !command.is_empty())
+        let grant = if is_v2 {
+            ""
+        } else {
+            "user grant-role root root"
+        };
+        for command in ["user add root:s3cret-word", grant, "auth enable"]
+            .iter()
+            .filter(|command| !command.is_empty())
         {
             site.sh(&etcd.line(command)).ok();
         }
@@ -205,9 +261,14 @@ fn both_apis_work_over_mutual_tls_with_a_login() {
         site.openssl_leaf("server", Some("ca"));
         // With a login, etcd's gateway refuses a client certificate that has a common name.
         site.sh("openssl req -x509 -newkey rsa:2048 -nodes -subj /O=a -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE -keyout own.key -out own.crt").ok();
-        let for_v2 = "--ca-file ca.crt --cert-file own.crt --key-file own.key --no-sync -u root:s3cret-word";
-        etcd.flags =
-            if is_v2 { for_v2 } else { "--cacert ca.crt --cert own.crt --key own.key --user root:s3cret-word" }.into();
+        let for_v2 =
+            "--ca-file ca.crt --cert-file own.crt --key-file own.key --no-sync -u root:s3cret-word";
+        etcd.flags = if is_v2 {
+            for_v2
+        } else {
+            "--cacert ca.crt --cert own.crt --key own.key --user root:s3cret-word"
+        }
+        .into();
         etcd.url = etcd.url.replace("http", "https");
         etcd.restart("--cert-file server.crt --key-file server.key --trusted-ca-file ca.crt --client-cert-auth");
 
@@ -216,7 +277,10 @@ fn both_apis_work_over_mutual_tls_with_a_login() {
             "username: root, passwordFile: password, tls: {ca: ca.crt, cert: own.crt, key: own.key}",
         );
         site.write("password", "wrong");
-        site.once().exits(1).says("etcd answered 40").says("passwordFile");
+        site.once()
+            .exits(1)
+            .says("etcd answered 40")
+            .says("passwordFile");
         site.write("password", "\u{feff}s3cret-word\r\n");
         let keeper = site.daemon("--config certwheel.yaml");
         etcd.renew("second");

@@ -27,14 +27,26 @@ pub struct Lab {
 }
 
 pub fn home() -> PathBuf {
-    std::env::var_os("LAB_HOME").expect("these tests need the cluster that scripts/test starts").into()
+    std::env::var_os("LAB_HOME")
+        .expect("these tests need the cluster that scripts/test starts")
+        .into()
 }
 
 impl Lab {
     pub fn new() -> Self {
-        let (turn, site) = (CLUSTER.read().unwrap_or_else(PoisonError::into_inner), Site::new());
-        let lab = Self { name: format!("t{}-{}", std::process::id(), site.port), site, turn: Some(turn) };
-        lab.write("admin", std::fs::read(home().join("admin.kubeconfig")).unwrap());
+        let (turn, site) = (
+            CLUSTER.read().unwrap_or_else(PoisonError::into_inner),
+            Site::new(),
+        );
+        let lab = Self {
+            name: format!("t{}-{}", std::process::id(), site.port),
+            site,
+            turn: Some(turn),
+        };
+        lab.write(
+            "admin",
+            std::fs::read(home().join("admin.kubeconfig")).unwrap(),
+        );
         lab.sh(&format!(
             "kubectl create namespace {0} && kubectl config set-context --current --namespace {0}",
             lab.name
@@ -98,25 +110,47 @@ impl Lab {
 
     /// `Null` if it does not exist.
     pub fn get(&self, object: &str) -> Value {
-        self.sh(&format!("kubectl get {} -o json", object.replace("demo", &self.name))).json()
+        self.sh(&format!(
+            "kubectl get {} -o json",
+            object.replace("demo", &self.name)
+        ))
+        .json()
     }
 
     #[track_caller]
     pub fn patch(&self, object: &str, patch: Value) {
         self.write("patch", patch.to_string());
         let format = if patch.is_array() { "json" } else { "merge" };
-        self.kubectl(&format!("patch {} --type {format} --patch-file patch", object.replace("demo", &self.name)));
+        self.kubectl(&format!(
+            "patch {} --type {format} --patch-file patch",
+            object.replace("demo", &self.name)
+        ));
     }
 
     /// Writes `certwheel.yaml` for a certificate from a CA in Secret `ca`.
     pub fn describe(&self, lines: &[&str]) {
-        self.config(&[&["names: [hook.demo.svc]", "source: {ca: {secret: {name: ca}, settle: 0s}}"], lines].concat());
-        self.write("certwheel.yaml", self.read("certwheel.yaml").replace("demo", &self.name));
+        self.config(
+            &[
+                &[
+                    "names: [hook.demo.svc]",
+                    "source: {ca: {secret: {name: ca}, settle: 0s}}",
+                ],
+                lines,
+            ]
+            .concat(),
+        );
+        self.write(
+            "certwheel.yaml",
+            self.read("certwheel.yaml").replace("demo", &self.name),
+        );
     }
 
     /// Makes the account `certwheel` with the rights for the config, and `account`, its kubeconfig.
     pub fn grant(&self) {
-        let manifests = self.certwheel("manifests --config certwheel.yaml --image none --replicas 0").ok().stdout;
+        let manifests = self
+            .certwheel("manifests --config certwheel.yaml --image none --replicas 0")
+            .ok()
+            .stdout;
         self.apply(&manifests);
         self.log_in(&manifests);
     }
@@ -126,9 +160,13 @@ impl Lab {
         self.sh(&format!("cp admin account && {config} set-credentials own --token $(kubectl create token certwheel) && {config} set-context --current --user own")).ok();
         wait_for("the rights to hold", || {
             let rights = self.kubectl("--kubeconfig account auth can-i --list");
-            ["secrets", "webhookconfigurations", "certificatesigningrequests"]
-                .iter()
-                .all(|resource| rights.has(resource) || !manifests.contains(resource))
+            [
+                "secrets",
+                "webhookconfigurations",
+                "certificatesigningrequests",
+            ]
+            .iter()
+            .all(|resource| rights.has(resource) || !manifests.contains(resource))
         });
     }
 
@@ -165,11 +203,21 @@ impl Lab {
     /// Every caBundle in an object.
     pub fn bundles(&self, object: &str) -> Vec<Vec<Cert>> {
         let object = self.get(object);
-        let single = [&object["spec"]["conversion"]["webhook"]["clientConfig"], &object["spec"]]
+        let single = [
+            &object["spec"]["conversion"]["webhook"]["clientConfig"],
+            &object["spec"],
+        ]
+        .into_iter()
+        .find(|parent| parent.is_object());
+        let entries = object["webhooks"]
+            .as_array()
             .into_iter()
-            .find(|parent| parent.is_object());
-        let entries = object["webhooks"].as_array().into_iter().flatten().map(|entry| &entry["clientConfig"]);
-        entries.chain(single).map(|parent| decode(&parent["caBundle"])).collect()
+            .flatten()
+            .map(|entry| &entry["clientConfig"]);
+        entries
+            .chain(single)
+            .map(|parent| decode(&parent["caBundle"]))
+            .collect()
     }
 
     pub fn set_bundle(&self, object: &str, entries: usize, content: &str) {
@@ -180,13 +228,18 @@ impl Lab {
     /// A configuration with two webhooks that match nothing.
     pub fn add_webhooks(&self, kind: &str, name: &str) {
         let entry = |name| json!({"name": name, "admissionReviewVersions": ["v1"], "sideEffects": "None", "clientConfig": {"service": {"name": "hook", "namespace": "demo"}}});
-        let (kind, webhooks) = (format!("{kind}WebhookConfiguration"), ["a.example.test", "b.example.test"].map(entry));
+        let (kind, webhooks) = (
+            format!("{kind}WebhookConfiguration"),
+            ["a.example.test", "b.example.test"].map(entry),
+        );
         self.apply(&json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": webhooks}).to_string());
     }
 
     /// Gives their names for kubectl.
     pub fn add_every_kind_of_target(&self) -> [String; 4] {
-        ["Mutating", "Validating"].iter().for_each(|kind| self.add_webhooks(kind, "demo"));
+        ["Mutating", "Validating"]
+            .iter()
+            .for_each(|kind| self.add_webhooks(kind, "demo"));
         let service = json!({"name": "hook", "namespace": "demo"});
         let crd = json!({
             "group": "demo.test", "scope": "Cluster", "names": {"kind": "Thing", "plural": "things"},
@@ -207,8 +260,16 @@ impl Lab {
 
     /// Writes `hook-tls` as Consul's tool does, under a new CA that is in no Secret.
     pub fn write_foreign_secret(&self, lifetime: SignedDuration) -> CertSet {
-        let (new_key, now) = (|| PrivateKey::generate(KeyType::default()).unwrap(), Timestamp::now());
-        let (ca, key) = (Authority::found(new_key(), Policy::default(), now).unwrap().current, new_key());
+        let (new_key, now) = (
+            || PrivateKey::generate(KeyType::default()).unwrap(),
+            Timestamp::now(),
+        );
+        let (ca, key) = (
+            Authority::found(new_key(), Policy::default(), now)
+                .unwrap()
+                .current,
+            new_key(),
+        );
         let names = vec![format!("hook.{}.svc", self.name).parse().unwrap()];
         let request = Request {
             subject: Subject::for_names(&names),
@@ -217,14 +278,25 @@ impl Lab {
             key_type: KeyType::default(),
             lifetime,
         };
-        let leaf = ca.signer().sign(&Csr::new(&request, &key).unwrap(), &request, now).unwrap();
-        self.write_secret("hook-tls", &[("tls.crt", leaf.to_pem()), ("tls.key", key.to_pem())]);
-        CertSet { pair: Pair::assemble(key, &[leaf]).unwrap(), bundle: vec![ca.certificate] }
+        let leaf = ca
+            .signer()
+            .sign(&Csr::new(&request, &key).unwrap(), &request, now)
+            .unwrap();
+        self.write_secret(
+            "hook-tls",
+            &[("tls.crt", leaf.to_pem()), ("tls.key", key.to_pem())],
+        );
+        CertSet {
+            pair: Pair::assemble(key, &[leaf]).unwrap(),
+            bundle: vec![ca.certificate],
+        }
     }
 
     pub fn write_secret(&self, name: &str, data: &[(&str, String)]) {
-        let data: serde_json::Map<_, _> =
-            data.iter().map(|(key, text)| (key.to_string(), STANDARD.encode(text).into())).collect();
+        let data: serde_json::Map<_, _> = data
+            .iter()
+            .map(|(key, text)| (key.to_string(), STANDARD.encode(text).into()))
+            .collect();
         self.apply(&json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/tls", "metadata": {"name": name}, "data": data}).to_string());
     }
 
@@ -238,10 +310,15 @@ impl Lab {
 
     /// One admission call for each call, once the example's webhook answers.
     pub fn admission_client(&self) -> Client {
-        let path = format!("/api/v1/namespaces/{}-guarded/configmaps?dryRun=All", self.name);
+        let path = format!(
+            "/api/v1/namespaces/{}-guarded/configmaps?dryRun=All",
+            self.name
+        );
         let client = self.api_client(&path, r#"{"metadata": {"name": "a"}}"#);
         self.kubectl("rollout status deployment/hook --timeout 2m");
-        wait_for("the webhook to answer", || (0..10).all(|_| client.call().is_ok()));
+        wait_for("the webhook to answer", || {
+            (0..10).all(|_| client.call().is_ok())
+        });
         // A kept connection would hide a wrong certificate.
         self.sh("curl -ski -d '{}' https://$(kubectl get service hook -o jsonpath={.spec.clusterIP}) | grep -i 'connection: close'").ok();
         client
@@ -253,8 +330,10 @@ impl Lab {
     }
 
     pub fn requests_from(&self, namespace: &str) -> Vec<Value> {
-        let (log, user) =
-            (std::fs::read_to_string(home().join("log/audit.log")).unwrap(), format!(":{namespace}:certwheel\""));
+        let (log, user) = (
+            std::fs::read_to_string(home().join("log/audit.log")).unwrap(),
+            format!(":{namespace}:certwheel\""),
+        );
         log.lines()
             .filter(|line| line.contains(&user) && !line.contains("kubectl/"))
             .filter_map(|line| serde_json::from_str(line).ok())
@@ -264,13 +343,16 @@ impl Lab {
     pub fn writes(&self) -> usize {
         self.requests()
             .iter()
-            .filter(|request| !["get", "list", "watch"].contains(&request["verb"].as_str().unwrap()))
+            .filter(|request| {
+                !["get", "list", "watch"].contains(&request["verb"].as_str().unwrap())
+            })
             .count()
     }
 }
 
 fn decode(value: &Value) -> Vec<Cert> {
-    pem::certificates(&STANDARD.decode(value.as_str().unwrap_or_default()).unwrap()).unwrap_or_default()
+    pem::certificates(&STANDARD.decode(value.as_str().unwrap_or_default()).unwrap())
+        .unwrap_or_default()
 }
 
 impl Deref for Lab {

@@ -10,12 +10,17 @@ use crate::support::{Site, wait_for};
 
 const STORE: &str = "store: [{secret: {name: hook-tls}}]";
 const BOTH_WEBHOOKS: &str = "trust: [{caBundle: {kind: MutatingWebhookConfiguration, name: demo}}, {caBundle: {kind: ValidatingWebhookConfiguration, name: demo}}]";
-const WEBHOOKS: [&str; 2] = ["mutatingwebhookconfiguration/demo", "validatingwebhookconfiguration/demo"];
+const WEBHOOKS: [&str; 2] = [
+    "mutatingwebhookconfiguration/demo",
+    "validatingwebhookconfiguration/demo",
+];
 const IDLE_DEPLOYMENT: &str = "create deployment app --image none --replicas 0";
 
 fn with_webhooks() -> Lab {
     let lab = Lab::new();
-    ["Mutating", "Validating"].iter().for_each(|kind| lab.add_webhooks(kind, "demo"));
+    ["Mutating", "Validating"]
+        .iter()
+        .for_each(|kind| lab.add_webhooks(kind, "demo"));
     lab.describe(&[STORE, BOTH_WEBHOOKS]);
     lab.grant();
     lab
@@ -27,19 +32,37 @@ fn every_kind_of_trust_target_goes_through_the_stages() {
     let targets = lab.add_every_kind_of_target();
     lab.kubectl("create configmap roots --from-literal other=kept --from-literal ca.crt=junk");
     let more = ", {caBundle: {kind: CustomResourceDefinition, name: things.demo.test}}, {caBundle: {kind: APIService, name: v1.api.demo.test}}, {configMap: {name: roots}}]";
-    lab.describe(&[STORE, &BOTH_WEBHOOKS.replace(']', more), "reload: [{http: {url: 'http://127.0.0.1:1/'}}]"]);
+    lab.describe(&[
+        STORE,
+        &BOTH_WEBHOOKS.replace(']', more),
+        "reload: [{http: {url: 'http://127.0.0.1:1/'}}]",
+    ]);
     lab.grant();
 
     // The reload finds nobody, so no gate opens until it is forced.
     let mut seen = Vec::new();
-    for (command, count) in [("status", 1), ("ca rotate", 2), ("ca rotate --force", 2), ("ca rotate --force", 1)] {
+    for (command, count) in [
+        ("status", 1),
+        ("ca rotate", 2),
+        ("ca rotate --force", 2),
+        ("ca rotate --force", 1),
+    ] {
         lab.ask(command);
         wait_for("a good run", || lab.keep_once().code == Some(0));
         let mut roots = lab.stored("hook-tls", "ca.crt");
         let map = lab.get("configmap/roots")["data"].take();
-        let mut bundles = targets.each_ref().map(|object| lab.bundles(object)).concat();
-        bundles.push(certwheel_core::pki::pem::certificates(map["ca.crt"].as_str().unwrap().as_bytes()).unwrap());
-        bundles.iter_mut().chain([&mut roots]).for_each(|bundle| bundle.sort_by_key(|root| root.fingerprint()));
+        let mut bundles = targets
+            .each_ref()
+            .map(|object| lab.bundles(object))
+            .concat();
+        bundles.push(
+            certwheel_core::pki::pem::certificates(map["ca.crt"].as_str().unwrap().as_bytes())
+                .unwrap(),
+        );
+        bundles
+            .iter_mut()
+            .chain([&mut roots])
+            .for_each(|bundle| bundle.sort_by_key(|root| root.fingerprint()));
         assert!(
             roots.len() == count && bundles == vec![roots.clone(); 7] && map["other"] == "kept",
             "after {command}: {bundles:?}"
@@ -47,7 +70,10 @@ fn every_kind_of_trust_target_goes_through_the_stages() {
         seen.push(roots);
     }
     assert_ne!(seen[0], seen[3]);
-    lab.kubectl(&format!("delete apiservice/v1.api.{0}.test crd/things.{0}.test --wait=false", lab.name));
+    lab.kubectl(&format!(
+        "delete apiservice/v1.api.{0}.test crd/things.{0}.test --wait=false",
+        lab.name
+    ));
 }
 
 #[test]
@@ -57,13 +83,22 @@ fn r18_blanked_or_junk_bundles_are_restored_with_no_new_certificate() {
     lab.wait_until_well();
     let (secret, root) = (lab.get("secret/hook-tls"), lab.stored("hook-tls", "ca.crt"));
     lab.openssl_ca("other", None, 9);
-    let half_junk = format!("junk\n{}-----BEGIN CERTIFICATE-----\nMII", lab.read("other.crt"));
-    for (content, expected) in
-        [("", root.clone()), ("junk", root.clone()), (&half_junk, [lab.certificates("other.crt"), root].concat())]
-    {
-        WEBHOOKS.iter().for_each(|object| lab.set_bundle(object, 2, content));
+    let half_junk = format!(
+        "junk\n{}-----BEGIN CERTIFICATE-----\nMII",
+        lab.read("other.crt")
+    );
+    for (content, expected) in [
+        ("", root.clone()),
+        ("junk", root.clone()),
+        (&half_junk, [lab.certificates("other.crt"), root].concat()),
+    ] {
+        WEBHOOKS
+            .iter()
+            .for_each(|object| lab.set_bundle(object, 2, content));
         wait_for("the repair", || {
-            WEBHOOKS.iter().all(|object| lab.bundles(object) == [expected.clone(), expected.clone()])
+            WEBHOOKS
+                .iter()
+                .all(|object| lab.bundles(object) == [expected.clone(), expected.clone()])
         });
     }
     assert_eq!(lab.get("secret/hook-tls"), secret);
@@ -75,11 +110,15 @@ fn r19_only_the_bundle_is_patched_rest_is_silent_and_a_fight_is_slowed_and_repor
     let before = lab.get(WEBHOOKS[0])["webhooks"].take();
     lab.keep_once().ok();
     let mut after = lab.get(WEBHOOKS[0])["webhooks"].take();
-    after
-        .as_array_mut()
-        .unwrap()
-        .iter_mut()
-        .for_each(|entry| drop(entry["clientConfig"].as_object_mut().unwrap().remove("caBundle").unwrap()));
+    after.as_array_mut().unwrap().iter_mut().for_each(|entry| {
+        drop(
+            entry["clientConfig"]
+                .as_object_mut()
+                .unwrap()
+                .remove("caBundle")
+                .unwrap(),
+        )
+    });
     assert_eq!(after, before);
     let writes = lab.writes();
     (0..3).for_each(|_| drop(lab.keep_once().ok()));
@@ -95,9 +134,23 @@ fn r19_only_the_bundle_is_patched_rest_is_silent_and_a_fight_is_slowed_and_repor
         .requests()
         .into_iter()
         .filter(|request| request["verb"] == "patch" && request["responseStatus"]["code"] == 200);
-    let times: Vec<Timestamp> =
-        patches.map(|patch| patch["requestReceivedTimestamp"].as_str().unwrap().parse().unwrap()).collect();
-    assert!(times.windows(2).rev().take(3).all(|pair| pair[1].duration_since(pair[0]).as_secs() >= 2), "{times:?}");
+    let times: Vec<Timestamp> = patches
+        .map(|patch| {
+            patch["requestReceivedTimestamp"]
+                .as_str()
+                .unwrap()
+                .parse()
+                .unwrap()
+        })
+        .collect();
+    assert!(
+        times
+            .windows(2)
+            .rev()
+            .take(3)
+            .all(|pair| pair[1].duration_since(pair[0]).as_secs() >= 2),
+        "{times:?}"
+    );
 }
 
 #[test]
@@ -112,7 +165,10 @@ fn a_deleted_target_is_reported_holds_nothing_up_and_is_filled_on_return() {
     wait_for("the renewal", || lab.stored("hook-tls", "tls.crt") != leaf);
     lab.add_webhooks("Mutating", "demo");
     lab.wait_until_well();
-    assert_eq!(lab.bundles(WEBHOOKS[0])[1], lab.stored("hook-tls", "ca.crt"));
+    assert_eq!(
+        lab.bundles(WEBHOOKS[0])[1],
+        lab.stored("hook-tls", "ca.crt")
+    );
 }
 
 #[test]
@@ -159,7 +215,8 @@ fn drift_in_a_secret_is_repaired_under_the_same_ca_and_what_others_put_there_sur
     lab.patch("secret/hook-tls", json!({"metadata": {"finalizers": null}}));
     lab.kubectl("delete secret hook-tls --wait=false");
     wait_for("a new Secret", || {
-        lab.get("secret/hook-tls")["data"]["theirs"].is_null() && is_right(&lab.get("secret/hook-tls"))
+        lab.get("secret/hook-tls")["data"]["theirs"].is_null()
+            && is_right(&lab.get("secret/hook-tls"))
     });
     assert_eq!(lab.stored("hook-tls", "ca.crt"), roots);
     lab.sh(r"kubectl get secret hook-tls -o 'jsonpath={.data.keystore\.p12}' | base64 -d | openssl pkcs12 -passin pass:s3cret -noout").ok();
@@ -188,20 +245,36 @@ fn the_renew_annotation_works_once_for_each_value_on_a_secret_and_on_a_ca() {
     for (secret, key) in [("hook-tls", "tls.crt"), ("ca", "ca.crt")] {
         for (value, is_new) in [("a", true), ("a", false), ("b", true)] {
             let before = lab.stored("hook-tls", key);
-            lab.kubectl(&format!("annotate secret {secret} --overwrite certwheel.dev/renew={value}"));
+            lab.kubectl(&format!(
+                "annotate secret {secret} --overwrite certwheel.dev/renew={value}"
+            ));
             lab.keep_once().ok();
-            assert_eq!(lab.stored("hook-tls", key) != before, is_new, "{secret} {value}");
+            assert_eq!(
+                lab.stored("hook-tls", key) != before,
+                is_new,
+                "{secret} {value}"
+            );
         }
     }
-    lab.certwheel(&format!("status --ca-secret ca --kubeconfig account -n {}", lab.name)).ok().says("Steady");
-    lab.certwheel("status --ca-secret ca --context nowhere").exits(1).says("nowhere");
+    lab.certwheel(&format!(
+        "status --ca-secret ca --kubeconfig account -n {}",
+        lab.name
+    ))
+    .ok()
+    .says("Steady");
+    lab.certwheel("status --ca-secret ca --context nowhere")
+        .exits(1)
+        .says("nowhere");
 }
 
 #[test]
 fn restart_makes_one_rollout_for_each_change_and_keeps_its_interval() {
     let lab = Lab::new();
     lab.kubectl(IDLE_DEPLOYMENT);
-    lab.describe(&[STORE, "reload: [{restart: {kind: Deployment, name: app, interval: 4s}}]"]);
+    lab.describe(&[
+        STORE,
+        "reload: [{restart: {kind: Deployment, name: app, interval: 4s}}]",
+    ]);
     lab.grant();
     let rollout = || {
         let deployment = lab.get("deployment/app");
@@ -224,7 +297,10 @@ fn restart_makes_one_rollout_for_each_change_and_keeps_its_interval() {
 fn events_tell_of_rotations_and_failures() {
     let lab = Lab::new();
     lab.kubectl(IDLE_DEPLOYMENT);
-    lab.describe(&[STORE, r#"events: {object: {kind: Deployment, name: app}, messages: {rotated: 'It "changed".'}}"#]);
+    lab.describe(&[
+        STORE,
+        r#"events: {object: {kind: Deployment, name: app}, messages: {rotated: 'It "changed".'}}"#,
+    ]);
     lab.grant();
     lab.keep_once().ok();
     lab.ask("renew").ok();
@@ -237,7 +313,14 @@ fn events_tell_of_rotations_and_failures() {
         .says("CertificateIssued")
         .says(r#"It "changed"."#)
         .says("web: store failed");
-    assert!(events.has("Warning") && !events.has(lab.get("secret/hook-tls")["data"]["tls.key"].as_str().unwrap()));
+    assert!(
+        events.has("Warning")
+            && !events.has(
+                lab.get("secret/hook-tls")["data"]["tls.key"]
+                    .as_str()
+                    .unwrap()
+            )
+    );
 }
 
 #[test]
@@ -245,12 +328,19 @@ fn r45_secrets_are_asked_for_by_name_and_a_missing_right_is_named_and_backed_off
     let lab = with_webhooks();
     lab.kubectl(&format!("delete clusterrolebinding certwheel:{}", lab.name));
     wait_for("the right to go", || {
-        lab.sh(&format!("kubectl --kubeconfig account auth can-i get mutatingwebhookconfiguration/{}", lab.name)).code
+        lab.sh(&format!(
+            "kubectl --kubeconfig account auth can-i get mutatingwebhookconfiguration/{}",
+            lab.name
+        ))
+        .code
             == Some(1)
     });
     let _keeper = lab.keeper();
     lab.wait_for_fault("grant `get` on `mutatingwebhookconfigurations.admissionregistration.k8s.io` in a ClusterRole");
-    assert!(lab.get("secret/hook-tls").is_null(), "no leaf before its root is trusted");
+    assert!(
+        lab.get("secret/hook-tls").is_null(),
+        "no leaf before its root is trusted"
+    );
     let refused = || {
         let watches = lab.requests().into_iter().filter(|request| {
             request["verb"] == "watch"
@@ -258,7 +348,13 @@ fn r45_secrets_are_asked_for_by_name_and_a_missing_right_is_named_and_backed_off
                 && request["objectRef"]["resource"] == "mutatingwebhookconfigurations"
         });
         watches
-            .map(|request| request["requestReceivedTimestamp"].as_str().unwrap().parse::<Timestamp>().unwrap())
+            .map(|request| {
+                request["requestReceivedTimestamp"]
+                    .as_str()
+                    .unwrap()
+                    .parse::<Timestamp>()
+                    .unwrap()
+            })
             .collect::<Vec<_>>()
     };
     wait_for("four tries", || refused().len() >= 4);
@@ -266,11 +362,16 @@ fn r45_secrets_are_asked_for_by_name_and_a_missing_right_is_named_and_backed_off
 
     lab.grant();
     lab.wait_until_well();
-    let on_secrets: Vec<Value> =
-        lab.requests().into_iter().filter(|request| request["objectRef"]["resource"] == "secrets").collect();
+    let on_secrets: Vec<Value> = lab
+        .requests()
+        .into_iter()
+        .filter(|request| request["objectRef"]["resource"] == "secrets")
+        .collect();
     assert!(
         on_secrets.iter().any(|request| request["verb"] == "watch")
-            && on_secrets.iter().all(|request| request["verb"] != "list" && request["objectRef"]["name"].is_string())
+            && on_secrets.iter().all(
+                |request| request["verb"] != "list" && request["objectRef"]["name"].is_string()
+            )
     );
 }
 
@@ -278,20 +379,30 @@ fn r45_secrets_are_asked_for_by_name_and_a_missing_right_is_named_and_backed_off
 fn a_supplied_secret_is_copied_and_junk_in_it_changes_nothing() {
     let lab = Lab::new();
     let set = lab.write_foreign_secret(DAY);
-    lab.config(&["source: {secret: {name: hook-tls}}", "store: [{secret: {name: copy}}]"]);
+    lab.config(&[
+        "source: {secret: {name: hook-tls}}",
+        "store: [{secret: {name: copy}}]",
+    ]);
     lab.grant();
     lab.keep_once().ok();
     lab.patch("secret/hook-tls", json!({"data": {"tls.key": ""}}));
-    lab.keep_once().exits(1).says("hook-tls: tls.key: it is empty");
+    lab.keep_once()
+        .exits(1)
+        .says("hook-tls: tls.key: it is empty");
     assert_eq!(lab.stored("copy", "tls.crt"), set.pair.chain());
 }
 
 #[test]
 fn manifests_refuses_what_a_pod_cannot_do_and_a_bad_kubeconfig_is_not_quoted() {
     let site = Site::new();
-    for (store, cause) in [("{files: {dir: tls}}", "uses files"), ("{secret: {name: a}}", "lost with the pod")] {
+    for (store, cause) in [
+        ("{files: {dir: tls}}", "uses files"),
+        ("{secret: {name: a}}", "lost with the pod"),
+    ] {
         site.config(&["names: [a.test]", &format!("store: [{store}]")]);
-        site.certwheel("manifests --config certwheel.yaml --image a").exits(2).says(cause);
+        site.certwheel("manifests --config certwheel.yaml --image a")
+            .exits(2)
+            .says(cause);
     }
     site.write("broken", "users: [{name: a, user: {token: s3cret}\n");
     assert!(
@@ -311,7 +422,10 @@ fn a_start_removes_the_spent_records_of_others_from_the_cas_secret() {
     let spent = include_str!("../fixtures/v1/full-record.json");
     let mut live: serde_json::Value = serde_json::from_str(spent).unwrap();
     live["claims"][0]["until"] = "2999-01-01T00:00:00Z".into();
-    lab.patch("secret/ca", json!({"stringData": {"cert.spent.json": spent, "cert.live.json": live.to_string()}}));
+    lab.patch(
+        "secret/ca",
+        json!({"stringData": {"cert.spent.json": spent, "cert.live.json": live.to_string()}}),
+    );
     lab.ask("run --once").ok();
     assert!(lab.get("secret/ca")["data"]["cert.spent.json"].is_null());
     assert_eq!(lab.get("secret/ca")["data"].as_object().unwrap().len(), 3);

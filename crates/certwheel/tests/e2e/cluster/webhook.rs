@@ -23,7 +23,11 @@ fn wait_for_one_root(lab: &Lab) {
 
 fn under_a_foreign_ca() -> Lab {
     let lab = Lab::from_example("kubernetes");
-    lab.set_bundle(WEBHOOK, 1, &lab.write_foreign_secret(DAY).bundle[0].to_pem());
+    lab.set_bundle(
+        WEBHOOK,
+        1,
+        &lab.write_foreign_secret(DAY).bundle[0].to_pem(),
+    );
     lab
 }
 
@@ -41,11 +45,16 @@ fn r17_a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
         lab.ask("renew --wait").ok().says("(verified)");
         traffic.wait_for_more(20);
     }
-    assert_eq!(lab.get(WEBHOOK), before, "a renewal leaves the caBundle alone");
+    assert_eq!(
+        lab.get(WEBHOOK),
+        before,
+        "a renewal leaves the caBundle alone"
+    );
 
     let report = lab.ask("drill --ca --json --timeout 2m").ok().json();
     assert!(
-        report["handshakes"].as_u64().unwrap() >= 10 && report["timeline"].to_string().contains("pod "),
+        report["handshakes"].as_u64().unwrap() >= 10
+            && report["timeline"].to_string().contains("pod "),
         "{report}"
     );
     wait_for_one_root(&lab);
@@ -56,7 +65,11 @@ fn r17_a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
     for name in ["Spreading", "Reissuing", "Steady"] {
         // Killed as it enters the stage, or in Spreading at its first write.
         keeper = lab.keeper();
-        let sign = if name == "Spreading" { "root(s) added".into() } else { format!("the CA is {name}") };
+        let sign = if name == "Spreading" {
+            "root(s) added".into()
+        } else {
+            format!("the CA is {name}")
+        };
         keeper.wait_for_log(&sign);
         drop(keeper);
         assert_eq!(stage(&lab), name);
@@ -73,14 +86,28 @@ fn control_a_plain_swap_fails_admission_calls() {
     let lab = under_a_foreign_ca();
     let traffic = lab.admission_traffic();
     assert!(traffic.tally().failures.is_empty());
-    lab.set_bundle(WEBHOOK, 1, &lab.write_foreign_secret(DAY).bundle[0].to_pem());
-    wait_for("a failed call", || traffic.tally().failures.iter().any(|failure| failure.contains("unknown authority")));
+    lab.set_bundle(
+        WEBHOOK,
+        1,
+        &lab.write_foreign_secret(DAY).bundle[0].to_pem(),
+    );
+    wait_for("a failed call", || {
+        traffic
+            .tally()
+            .failures
+            .iter()
+            .any(|failure| failure.contains("unknown authority"))
+    });
 }
 
 #[test]
 fn r16_pods_whose_mount_lags_hold_each_stage_and_no_call_fails() {
     let lab = Lab::from_example("kubernetes");
-    lab.edit("certwheel.yaml", "name: hook-tls}", "name: hook-tls, touchPods: false}");
+    lab.edit(
+        "certwheel.yaml",
+        "name: hook-tls}",
+        "name: hook-tls, touchPods: false}",
+    );
     lab.grant();
     let (_keeper, traffic) = (lab.keeper(), lab.admission_traffic());
     lab.wait_until_well();
@@ -95,7 +122,9 @@ fn r16_pods_whose_mount_lags_hold_each_stage_and_no_call_fails() {
         let mut touches = 0;
         wait_for("the stage to end", || {
             touches += 1;
-            lab.kubectl(&format!("annotate pods --all --overwrite sync={round}-{touches}"));
+            lab.kubectl(&format!(
+                "annotate pods --all --overwrite sync={round}-{touches}"
+            ));
             stage(&lab) != name
         });
     }
@@ -113,7 +142,9 @@ fn pods_that_never_reload_are_named_and_one_restart_cures_them() {
     lab.kubectl("rollout status deployment/hook --timeout 2m");
     lab.wait_until_well();
     lab.ask("renew").ok();
-    wait_for("both pods to be named", || lab.ask("status").stdout.matches(", not the stored").count() == 2);
+    wait_for("both pods to be named", || {
+        lab.ask("status").stdout.matches(", not the stored").count() == 2
+    });
 
     keeper.stop();
     lab.write(
@@ -133,7 +164,11 @@ fn renew_self_signed(lab: &Lab, secret: &str) -> Cert {
     lab.sh(&format!("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=hook -addext {names} -keyout key -out crt && openssl rsa -traditional -in key -out key")).ok();
     lab.write_secret(
         secret,
-        &[("tls.crt", lab.read("crt")), ("tls.key", lab.read("key")), ("ca.crt", lab.read("crt"))],
+        &[
+            ("tls.crt", lab.read("crt")),
+            ("tls.key", lab.read("key")),
+            ("ca.crt", lab.read("crt")),
+        ],
     );
     lab.certificates("crt").remove(0)
 }
@@ -142,7 +177,10 @@ fn renew_self_signed(lab: &Lab, secret: &str) -> Cert {
 fn a_mounted_copy_fails_no_call_when_a_self_signed_issuer_renews_with_certwheel_away() {
     let lab = Lab::from_example("webhook");
     lab.edit("certwheel.yaml", "name: hook-tls}}", "name: issued}}");
-    let store = format!("    store: [{{secret: {{namespace: {}, name: hook-tls}}}}]\n", lab.name);
+    let store = format!(
+        "    store: [{{secret: {{namespace: {}, name: hook-tls}}}}]\n",
+        lab.name
+    );
     lab.write("certwheel.yaml", lab.read("certwheel.yaml") + &store);
     renew_self_signed(&lab, "issued");
     lab.grant();
@@ -154,7 +192,9 @@ fn a_mounted_copy_fails_no_call_when_a_self_signed_issuer_renews_with_certwheel_
         lab.kubectl(&format!("annotate pods --all --overwrite sync={round}"));
         traffic.wait_for_more(20);
         keeper = lab.keeper();
-        wait_for("the old root to go", || lab.bundles(WEBHOOK) == [[leaf.clone()]]);
+        wait_for("the old root to go", || {
+            lab.bundles(WEBHOOK) == [[leaf.clone()]]
+        });
         traffic.wait_for_more(20);
     }
     traffic.assert_none_failed(120);
@@ -168,21 +208,35 @@ fn a_webhook_on_the_library_follows_a_self_signed_issuer_with_no_restart() {
     let (_keeper, client) = (lab.keeper(), lab.admission_client());
     lab.wait_until_well();
     for _ in 0..3 {
-        let (leaf, secret) = (renew_self_signed(&lab, "hook-tls"), lab.get("secret/hook-tls"));
+        let (leaf, secret) = (
+            renew_self_signed(&lab, "hook-tls"),
+            lab.get("secret/hook-tls"),
+        );
         // Until then nothing holds the kubelet back, since the pods mount the issuer's own Secret.
         wait_for("the new root", || lab.bundles(WEBHOOK)[0].contains(&leaf));
         let traffic = client.keep_calling();
-        wait_for("the old root to go", || lab.bundles(WEBHOOK) == [[leaf.clone()]]);
+        wait_for("the old root to go", || {
+            lab.bundles(WEBHOOK) == [[leaf.clone()]]
+        });
         let status = lab.ask("status --json").ok().json()["certificates"][0].take();
-        assert_eq!((&status["proof"], &status["fingerprint"]), (&json!("verified"), &json!(leaf.fingerprint())));
+        assert_eq!(
+            (&status["proof"], &status["fingerprint"]),
+            (&json!("verified"), &json!(leaf.fingerprint()))
+        );
         assert_eq!(lab.get("secret/hook-tls"), secret);
         traffic.assert_none_failed(20);
     }
     let traffic = client.keep_calling();
-    lab.write_secret("hook-tls", &[("tls.crt", "junk".into()), ("tls.key", lab.read("key"))]);
+    lab.write_secret(
+        "hook-tls",
+        &[("tls.crt", "junk".into()), ("tls.key", lab.read("key"))],
+    );
     lab.wait_for_fault("hook-tls: tls.crt: ");
     traffic.assert_none_failed(20);
-    assert_eq!(lab.kubectl("get pods -o jsonpath={..restartCount}").stdout, "0 0");
+    assert_eq!(
+        lab.kubectl("get pods -o jsonpath={..restartCount}").stdout,
+        "0 0"
+    );
     let forbidden = format!(
         "kubectl -n {}-guarded create configmap a --dry-run=client -o yaml | kubectl label --local -f - forbidden=1 -o yaml | kubectl create -f -",
         lab.name
@@ -193,21 +247,36 @@ fn a_webhook_on_the_library_follows_a_self_signed_issuer_with_no_restart() {
 #[test]
 fn r20_five_replicas_of_the_printed_deployment_run_restricted_and_end_with_one_ca() {
     let lab = Lab::new();
-    lab.kubectl(&format!("label namespace {} pod-security.kubernetes.io/enforce=restricted", lab.name));
+    lab.kubectl(&format!(
+        "label namespace {} pod-security.kubernetes.io/enforce=restricted",
+        lab.name
+    ));
     lab.add_webhooks("Mutating", "demo");
     lab.describe(&[
         "store: [{secret: {name: hook-tls}}]",
         "trust: [{caBundle: {kind: MutatingWebhookConfiguration, name: demo}}]",
     ]);
     lab.apply(
-        &lab.certwheel("manifests --config certwheel.yaml --image lab.local/certwheel:plain --replicas 5").ok().stdout,
+        &lab.certwheel(
+            "manifests --config certwheel.yaml --image lab.local/certwheel:plain --replicas 5",
+        )
+        .ok()
+        .stdout,
     );
     lab.kubectl("rollout status deployment/certwheel --timeout 2m");
 
-    let logs = lab.kubectl("logs -l app.kubernetes.io/name=certwheel --tail -1").stdout;
+    let logs = lab
+        .kubectl("logs -l app.kubernetes.io/name=certwheel --tail -1")
+        .stdout;
     assert_eq!(logs.matches("made a new CA").count(), 1, "{logs}");
     let roots = lab.stored("hook-tls", "ca.crt");
-    assert!(roots.len() == 1 && lab.bundles("mutatingwebhookconfiguration/demo") == [roots.clone(), roots]);
+    assert!(
+        roots.len() == 1
+            && lab.bundles("mutatingwebhookconfiguration/demo") == [roots.clone(), roots]
+    );
     lab.ask("renew --wait").ok();
-    lab.certwheel("inspect secret/hook-tls").ok().says("leads to a root in the CA bundle").says("key matches");
+    lab.certwheel("inspect secret/hook-tls")
+        .ok()
+        .says("leads to a root in the CA bundle")
+        .says("key matches");
 }

@@ -11,8 +11,12 @@ const WEBHOOK: &str = "validatingwebhookconfiguration/demo";
 
 /// The name of the leader's pod.
 fn leader(lab: &Lab) -> String {
-    let holder =
-        || lab.get("-n certwheel lease/certwheel")["spec"]["holderIdentity"].as_str().unwrap_or("-").replace("_1", "");
+    let holder = || {
+        lab.get("-n certwheel lease/certwheel")["spec"]["holderIdentity"]
+            .as_str()
+            .unwrap_or("-")
+            .replace("_1", "")
+    };
     let mut name = String::new();
     wait_for("a leader", || {
         name = holder();
@@ -23,7 +27,10 @@ fn leader(lab: &Lab) -> String {
 }
 
 fn signal(lab: &Lab, pod: &str, signal: &str) {
-    lab.signal_container(&lab.get(&format!("-n certwheel pod/{pod}"))["status"]["containerStatuses"][0], signal);
+    lab.signal_container(
+        &lab.get(&format!("-n certwheel pod/{pod}"))["status"]["containerStatuses"][0],
+        signal,
+    );
 }
 
 /// The pod goes too, or else its restart would take the Lease back at once.
@@ -34,8 +41,13 @@ fn kill_leader(lab: &Lab) {
 }
 
 fn restart_api_server(lab: &Lab) {
-    lab.sh(&format!("{SCRIPTS}/lab stop kube-apiserver && {SCRIPTS}/lab start kube-apiserver")).ok();
-    wait_for("the API server", || lab.sh("kubectl get --raw /readyz").code == Some(0));
+    lab.sh(&format!(
+        "{SCRIPTS}/lab stop kube-apiserver && {SCRIPTS}/lab start kube-apiserver"
+    ))
+    .ok();
+    wait_for("the API server", || {
+        lab.sh("kubectl get --raw /readyz").code == Some(0)
+    });
 }
 
 /// A webhook and a pair in mutual TLS, under an Authority of their own.
@@ -51,7 +63,9 @@ impl Workloads {
         lab.apply_example("controller/mutual-tls.yaml");
         lab.add_webhook();
         wait_for("the client's first call", || {
-            lab.sh("kubectl logs deployment/client").stdout.ends_with("ok\nok\nok\n")
+            lab.sh("kubectl logs deployment/client")
+                .stdout
+                .ends_with("ok\nok\nok\n")
         });
         Self {
             admissions: lab.admission_traffic(),
@@ -65,57 +79,91 @@ impl Workloads {
         lab.wait_for_stage("Steady", step);
         wait_for("one root everywhere", || {
             let roots = lab.stored("hook-tls", "ca.crt");
-            roots.len() == 1 && lab.bundles(WEBHOOK) == [roots.clone()] && lab.stored("client-tls", "ca.crt") == roots
+            roots.len() == 1
+                && lab.bundles(WEBHOOK) == [roots.clone()]
+                && lab.stored("client-tls", "ca.crt") == roots
         });
-        wait_for("all to be well", || lab.ask_authority("status").code == Some(0));
+        wait_for("all to be well", || {
+            lab.ask_authority("status").code == Some(0)
+        });
     }
 
     fn failed_calls(&self) -> (usize, Vec<String>) {
         let log = self.lab.kubectl("logs deployment/client").stdout;
         let lines = || log.lines().skip(self.early);
-        (lines().count(), lines().filter(|line| *line != "ok").map(Into::into).collect())
+        (
+            lines().count(),
+            lines()
+                .filter(|line| *line != "ok")
+                .map(Into::into)
+                .collect(),
+        )
     }
 }
 
 #[test]
-fn r20_r22_no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_chart_is_upgraded() {
+fn r20_r22_no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_chart_is_upgraded()
+{
     let mut labs = [true, false].map(|bridge| {
-        let mut lab = Lab::with_controller(&format!("source: {{ca: {{settle: 4s, bridge: {bridge}}}}}"));
+        let mut lab =
+            Lab::with_controller(&format!("source: {{ca: {{settle: 4s, bridge: {bridge}}}}}"));
         lab.turn = None;
         lab
     });
     let _alone = labs[0].have_to_itself();
     let both = labs.map(Workloads::start);
-    let first_roots = both.each_ref().map(|one| one.lab.stored("hook-tls", "ca.crt"));
+    let first_roots = both
+        .each_ref()
+        .map(|one| one.lab.stored("hook-tls", "ca.crt"));
     for Workloads { lab, .. } in &both {
-        lab.certwheel(&format!("drill -n {} --timeout 2m", lab.name)).ok().says(" 0 failed");
+        lab.certwheel(&format!("drill -n {} --timeout 2m", lab.name))
+            .ok()
+            .says(" 0 failed");
     }
 
     kill_leader(&both[0].lab);
-    both.iter()
-        .for_each(|one| drop(one.lab.kubectl(&format!("annotate authority {} certwheel.dev/renew=1", one.lab.name))));
+    both.iter().for_each(|one| {
+        drop(one.lab.kubectl(&format!(
+            "annotate authority {} certwheel.dev/renew=1",
+            one.lab.name
+        )))
+    });
     for (stage, step) in [("Spreading", 1), ("Reissuing", 2)] {
         both[1].lab.wait_for_stage(stage, step);
         kill_leader(&both[0].lab);
     }
     both.iter().for_each(|one| one.wait_for_rest(3));
 
-    both.iter().for_each(|one| drop(one.lab.ask_authority("ca rotate").ok()));
+    both.iter()
+        .for_each(|one| drop(one.lab.ask_authority("ca rotate").ok()));
     both[0].lab.install("--set logFormat=json");
-    both.iter().for_each(|one| one.admissions.assert_none_failed(200));
+    both.iter()
+        .for_each(|one| one.admissions.assert_none_failed(200));
     restart_api_server(&both[0].lab);
 
     both.iter().for_each(|one| one.wait_for_rest(6));
 
-    both[1].lab.ask_authority("drill --ca --timeout 2m").ok().says("the CA is Reissuing").says(" 0 failed");
+    both[1]
+        .lab
+        .ask_authority("drill --ca --timeout 2m")
+        .ok()
+        .says("the CA is Reissuing")
+        .says(" 0 failed");
     for (one, first_roots) in both.into_iter().zip(first_roots) {
         assert_ne!(one.lab.stored("hook-tls", "ca.crt"), first_roots);
         let (calls, failures) = one.failed_calls();
-        assert!(failures.is_empty() && calls >= 100, "of {calls} calls these failed: {failures:?}");
+        assert!(
+            failures.is_empty() && calls >= 100,
+            "of {calls} calls these failed: {failures:?}"
+        );
         // Calls fail while there is no API server, and until it finds the Service again. Those reach no handshake.
         let is_unreached = |failure: &str| failure.contains(r#"\"hook\" not found"#);
-        let is_the_webhooks = |failure: &&String| failure.contains("webhook") && !is_unreached(failure);
-        assert_eq!(one.admissions.tally().failures.iter().find(is_the_webhooks), None);
+        let is_the_webhooks =
+            |failure: &&String| failure.contains("webhook") && !is_unreached(failure);
+        assert_eq!(
+            one.admissions.tally().failures.iter().find(is_the_webhooks),
+            None
+        );
     }
 }
 
@@ -142,19 +190,32 @@ fn r5_r45_a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
     let stale = leader(&lab);
     signal(&lab, &stale, "STOP");
     lab.ask_authority("ca rotate --wait --timeout 2m").ok();
-    wait_for("rest", || lab.stored("web-tls", "ca.crt").len() == 1 && lab.ask_authority("status").code == Some(0));
+    wait_for("rest", || {
+        lab.stored("web-tls", "ca.crt").len() == 1 && lab.ask_authority("status").code == Some(0)
+    });
     let state = || {
-        ["secret/web-tls", "rcert/web", "deployment/app", "-n certwheel secret/certwheel-authority-demo"].map(|name| {
+        [
+            "secret/web-tls",
+            "rcert/web",
+            "deployment/app",
+            "-n certwheel secret/certwheel-authority-demo",
+        ]
+        .map(|name| {
             let object = lab.get(name);
             json!([object["data"], object["spec"], object["status"]["record"]])
         })
     };
     let before = state();
     signal(&lab, &stale, "CONT");
-    wait_for("it to stand by", || lab.kubectl(&format!("-n certwheel logs {stale}")).has("lost the Lease"));
+    wait_for("it to stand by", || {
+        lab.kubectl(&format!("-n certwheel logs {stale}"))
+            .has("lost the Lease")
+    });
 
     lab.helm("uninstall certwheel --wait").ok();
-    lab.kubectl(&format!("get authority default && kubectl apply -f {CHART}/crds"));
+    lab.kubectl(&format!(
+        "get authority default && kubectl apply -f {CHART}/crds"
+    ));
     let earlier = lab.controller_requests().len();
     lab.add_webhooks("Mutating", "demo");
     lab.kubectl(&format!(
@@ -163,24 +224,41 @@ fn r5_r45_a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
     ));
     lab.install("--set certManagerAnnotation=true");
     let address = lab.get(&format!("-n certwheel pod/{}", leader(&lab)))["status"]["podIP"].take();
-    let metrics = || lab.sh(&format!("curl -s {}:9090/metrics", address.as_str().unwrap()));
+    let metrics = || {
+        lab.sh(&format!(
+            "curl -s {}:9090/metrics",
+            address.as_str().unwrap()
+        ))
+    };
     wait_for("its pass", || {
-        metrics().has(&format!("proof{{name=\"web\",namespace=\"{}\",proof=\"acknowledged\"}} 1", lab.name))
+        metrics().has(&format!(
+            "proof{{name=\"web\",namespace=\"{}\",proof=\"acknowledged\"}} 1",
+            lab.name
+        ))
     });
-    metrics()
-        .says("\ncertwheel_leader 1")
-        .says(&format!("certwheel_ca_stage{{name=\"{}\",stage=\"Steady\"}} 1", lab.name));
+    metrics().says("\ncertwheel_leader 1").says(&format!(
+        "certwheel_ca_stage{{name=\"{}\",stage=\"Steady\"}} 1",
+        lab.name
+    ));
     assert_eq!(state(), before);
-    assert!(lab.controller_requests()[earlier..].iter().all(|request| request.starts_with("get")));
+    assert!(
+        lab.controller_requests()[earlier..]
+            .iter()
+            .all(|request| request.starts_with("get"))
+    );
 
     lab.certificate("late", "names: [late.demo.svc]");
     wait_for("cert-manager's annotation to be honoured", || {
         !lab.bundles("mutatingwebhookconfiguration/demo")[0].is_empty()
     });
     lab.install("");
-    let is_unfiltered = |uri: &str| uri.starts_with("/api/v1/secrets?labelSelector=&") && !uri.contains("watch=true");
+    let is_unfiltered = |uri: &str| {
+        uri.starts_with("/api/v1/secrets?labelSelector=&") && !uri.contains("watch=true")
+    };
     assert!(
-        !lab.requests_from("certwheel").iter().any(|request| is_unfiltered(request["requestURI"].as_str().unwrap()))
+        !lab.requests_from("certwheel")
+            .iter()
+            .any(|request| is_unfiltered(request["requestURI"].as_str().unwrap()))
     );
 }
 
@@ -190,14 +268,30 @@ fn r14_pods_outlast_the_controller_and_follow_its_own_certificate() {
     let _alone = lab.have_to_itself();
     lab.apply(&pod("brief", json!({"lifetime": "8s"}), IDLE).to_string());
     lab.apply(&pod("lasting", json!({}), IDLE).to_string());
-    ["brief", "lasting"].iter().for_each(|name| lab.wait_for_pod(name));
-    let (leaf, lasting) = (|name| lab.pod_file(name, "tls.crt").remove(0), lab.pod_file("lasting", "tls.crt"));
+    ["brief", "lasting"]
+        .iter()
+        .for_each(|name| lab.wait_for_pod(name));
+    let (leaf, lasting) = (
+        |name| lab.pod_file(name, "tls.crt").remove(0),
+        lab.pod_file("lasting", "tls.crt"),
+    );
 
     lab.install("--set replicaCount=0");
-    wait_for("the expiry", || leaf("brief").not_after() < certwheel_core::time::Timestamp::now());
-    wait_for("its complaint", || lab.sidecar_log("brief").contains("cannot be reached"));
-    lab.dry_run(&pod("new", json!({}), IDLE)).exits(1).says("pods.certwheel.dev");
-    lab.dry_run(&pod("other", json!({"names": null, "authority": null}), IDLE)).ok();
+    wait_for("the expiry", || {
+        leaf("brief").not_after() < certwheel_core::time::Timestamp::now()
+    });
+    wait_for("its complaint", || {
+        lab.sidecar_log("brief").contains("cannot be reached")
+    });
+    lab.dry_run(&pod("new", json!({}), IDLE))
+        .exits(1)
+        .says("pods.certwheel.dev");
+    lab.dry_run(&pod(
+        "other",
+        json!({"names": null, "authority": null}),
+        IDLE,
+    ))
+    .ok();
     let expired = leaf("brief");
     // As after a very long outage, the controller comes back to no certificate of its own.
     lab.kubectl("-n certwheel delete secret certwheel-serving");
@@ -206,18 +300,32 @@ fn r14_pods_outlast_the_controller_and_follow_its_own_certificate() {
     assert_eq!(lab.pod_file("lasting", "tls.crt"), lasting);
     lab.kubectl("delete pod brief --wait=false");
 
-    let (path, body) =
-        (format!("/api/v1/namespaces/{}/pods?dryRun=All", lab.name), pod("new", json!({}), IDLE).to_string());
-    let admissions = lab.api_client(&path, &body.replace("demo", &lab.name)).keep_calling();
-    let roots = || lab.bundles("mutatingwebhookconfiguration/certwheel").remove(0);
+    let (path, body) = (
+        format!("/api/v1/namespaces/{}/pods?dryRun=All", lab.name),
+        pod("new", json!({}), IDLE).to_string(),
+    );
+    let admissions = lab
+        .api_client(&path, &body.replace("demo", &lab.name))
+        .keep_calling();
+    let roots = || {
+        lab.bundles("mutatingwebhookconfiguration/certwheel")
+            .remove(0)
+    };
     let first = roots();
-    lab.certwheel("ca rotate --wait --timeout 2m --ca-secret certwheel-serving-ca -n certwheel").ok();
-    wait_for("the new root alone", || roots().len() == 1 && roots() != first);
-    lab.ask_namespace("renew pod/lasting --wait --timeout 2m").ok();
+    lab.certwheel("ca rotate --wait --timeout 2m --ca-secret certwheel-serving-ca -n certwheel")
+        .ok();
+    wait_for("the new root alone", || {
+        roots().len() == 1 && roots() != first
+    });
+    lab.ask_namespace("renew pod/lasting --wait --timeout 2m")
+        .ok();
 
     let supply = || {
         let names = "-addext subjectAltName=DNS:certwheel.certwheel.svc";
-        lab.sh(&format!("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=given {names} -keyout key -out crt")).ok();
+        lab.sh(&format!(
+            "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=given {names} -keyout key -out crt"
+        ))
+        .ok();
         let files = "--from-file tls.crt=crt --from-file tls.key=key --from-file ca.crt=crt";
         lab.kubectl(&format!(
             "-n certwheel create secret generic given {files} --dry-run=client -o yaml | kubectl apply -f -"
@@ -225,12 +333,17 @@ fn r14_pods_outlast_the_controller_and_follow_its_own_certificate() {
     };
     supply();
     lab.install("--set pods.servingSecret=given");
-    wait_for("the given root alone", || roots() == lab.certificates("crt"));
+    wait_for("the given root alone", || {
+        roots() == lab.certificates("crt")
+    });
     supply();
     wait_for("its successor alone", || roots() == lab.certificates("crt"));
-    lab.ask_namespace("renew pod/lasting --wait --timeout 2m").ok();
+    lab.ask_namespace("renew pod/lasting --wait --timeout 2m")
+        .ok();
     lab.install("");
-    wait_for("the own root alone", || roots().len() == 1 && roots() != lab.certificates("crt"));
+    wait_for("the own root alone", || {
+        roots().len() == 1 && roots() != lab.certificates("crt")
+    });
     admissions.assert_none_failed(200);
 }
 
@@ -249,12 +362,18 @@ fn a_replica_whose_watch_is_behind_refuses_no_pod_for_it() {
     // Rights are checked when a watch begins, so the open ones must end.
     grant(&blind);
     restart_api_server(&lab);
-    wait_for("admission", || lab.dry_run(&pod("new", json!({}), IDLE)).code == Some(0));
+    wait_for("admission", || {
+        lab.dry_run(&pod("new", json!({}), IDLE)).code == Some(0)
+    });
 
     lab.apply(&object("Authority", "demo-unseen", QUICK));
     lab.patch("authority/demo", json!({"spec": {"maxLifetime": "200d"}}));
-    let answers = [json!({"authority": "demo-unseen"}), json!({"lifetime": "100d"}), json!({"authority": "demo-none"})]
-        .map(|annotations| lab.dry_run(&pod("new", annotations, IDLE)));
+    let answers = [
+        json!({"authority": "demo-unseen"}),
+        json!({"lifetime": "100d"}),
+        json!({"authority": "demo-none"}),
+    ]
+    .map(|annotations| lab.dry_run(&pod("new", annotations, IDLE)));
     let status = lab.get("authority/demo-unseen")["status"].take();
     grant(&rules);
     lab.kubectl("-n certwheel rollout restart deployment/certwheel");
@@ -274,15 +393,26 @@ fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
     let _alone = lab.have_to_itself();
     let replica = leader(&lab);
     let address = lab.get(&format!("-n certwheel pod/{replica}"))["status"]["podIP"].take();
-    lab.write("head", "POST /admit HTTP/1.1\r\nhost: a\r\nexpect: 100-continue\r\ncontent-length: 2\r\n\r\n");
-    lab.write("call", format!("cat head body | openssl s_client -quiet -connect {}:8443", address.as_str().unwrap()));
+    lab.write(
+        "head",
+        "POST /admit HTTP/1.1\r\nhost: a\r\nexpect: 100-continue\r\ncontent-length: 2\r\n\r\n",
+    );
+    lab.write(
+        "call",
+        format!(
+            "cat head body | openssl s_client -quiet -connect {}:8443",
+            address.as_str().unwrap()
+        ),
+    );
     lab.sh("mkfifo body").ok();
     let mut call = lab.start("sh call");
     call.wait_for_log("100 Continue");
 
     signal(&lab, &replica, "TERM");
     wait_for("it to give up the Lease", || {
-        !lab.get("-n certwheel lease/certwheel")["spec"]["holderIdentity"].to_string().contains(&replica)
+        !lab.get("-n certwheel lease/certwheel")["spec"]["holderIdentity"]
+            .to_string()
+            .contains(&replica)
     });
     lab.write("body", "{}");
     call.wait();
@@ -290,13 +420,19 @@ fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
     lab.install("");
 
     let answer = call.log();
-    assert!(answer.contains("400 Bad Request") && answer.contains("connection: close"), "{answer}");
+    assert!(
+        answer.contains("400 Bad Request") && answer.contains("connection: close"),
+        "{answer}"
+    );
 }
 
 #[test]
 fn the_lab_keeps_no_trace_of_a_packet_that_no_service_forwards() {
     // The API server's Service has no port 1.
     let lab = Lab::new();
-    lab.sh("curl -sS --connect-timeout 0.2 http://10.96.0.1:1").says("(28)");
-    lab.sh("conntrack --dump --proto tcp --orig-dst 10.96.0.1 --dport 1").ok().says(" 0 flow entries");
+    lab.sh("curl -sS --connect-timeout 0.2 http://10.96.0.1:1")
+        .says("(28)");
+    lab.sh("conntrack --dump --proto tcp --orig-dst 10.96.0.1 --dport 1")
+        .ok()
+        .says(" 0 flow entries");
 }

@@ -19,7 +19,10 @@ pub const CERTWHEEL: &str = env!("CARGO_BIN_EXE_certwheel");
 pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
-        assert!(began.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        assert!(
+            began.elapsed() < Duration::from_secs(120),
+            "gave up waiting for {what}"
+        );
         std::thread::sleep(Duration::from_millis(10));
     }
 }

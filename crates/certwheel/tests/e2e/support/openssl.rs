@@ -16,12 +16,22 @@ impl Site {
 
     /// For `localhost`. With no issuer it is self-signed and CA:TRUE, as OpenSSL makes it by default.
     pub fn openssl_leaf(&self, name: &str, issuer: Option<&str>) {
-        let constraints = if issuer.is_some() { "-addext basicConstraints=CA:FALSE" } else { "" };
-        self.openssl(name, issuer, &format!("-days 2 -addext subjectAltName=DNS:localhost,IP:127.0.0.1 {constraints}"));
+        let constraints = if issuer.is_some() {
+            "-addext basicConstraints=CA:FALSE"
+        } else {
+            ""
+        };
+        self.openssl(
+            name,
+            issuer,
+            &format!("-days 2 -addext subjectAltName=DNS:localhost,IP:127.0.0.1 {constraints}"),
+        );
     }
 
     fn openssl(&self, name: &str, issuer: Option<&str>, options: &str) {
-        let signer = issuer.map(|issuer| format!("-CA {issuer}.crt -CAkey {issuer}.key")).unwrap_or_default();
+        let signer = issuer
+            .map(|issuer| format!("-CA {issuer}.crt -CAkey {issuer}.key"))
+            .unwrap_or_default();
         self.sh(&format!(
             "openssl req -x509 {NEW_KEY} -subj /CN={name} -keyout {name}.key -out {name}.crt {signer} {options}"
         ))

@@ -6,24 +6,55 @@ use serde_json::Value;
 
 #[track_caller]
 pub fn assert_pinned(name: &str, present: impl IntoIterator<Item = String>) {
-    let path = format!("{}/tests/e2e/fixtures/surface/{name}.txt", env!("CARGO_MANIFEST_DIR"));
+    let path = format!(
+        "{}/tests/e2e/fixtures/surface/{name}.txt",
+        env!("CARGO_MANIFEST_DIR")
+    );
     let present: BTreeSet<String> = present.into_iter().collect();
-    let pinned: BTreeSet<String> = std::fs::read_to_string(&path).unwrap_or_default().lines().map(Into::into).collect();
-    let (gone, new): (Vec<_>, Vec<_>) = (pinned.difference(&present).collect(), present.difference(&pinned).collect());
-    assert!(gone.is_empty() && !present.is_empty(), "users rely on these {name}, and they are gone: {gone:#?}");
+    let pinned: BTreeSet<String> = std::fs::read_to_string(&path)
+        .unwrap_or_default()
+        .lines()
+        .map(Into::into)
+        .collect();
+    let (gone, new): (Vec<_>, Vec<_>) = (
+        pinned.difference(&present).collect(),
+        present.difference(&pinned).collect(),
+    );
+    assert!(
+        gone.is_empty() && !present.is_empty(),
+        "users rely on these {name}, and they are gone: {gone:#?}"
+    );
     if std::env::var_os("UPDATE_SURFACE").is_some() {
-        return std::fs::write(path, present.iter().map(|line| format!("{line}\n")).collect::<String>()).unwrap();
+        return std::fs::write(
+            path,
+            present
+                .iter()
+                .map(|line| format!("{line}\n"))
+                .collect::<String>(),
+        )
+        .unwrap();
     }
-    assert!(new.is_empty(), "if these {name} are to stay for ever, run this with UPDATE_SURFACE=1: {new:#?}");
+    assert!(
+        new.is_empty(),
+        "if these {name} are to stay for ever, run this with UPDATE_SURFACE=1: {new:#?}"
+    );
 }
 
 /// The path and type of each value. A null shows no type, so a test must bring about each field's value once.
 pub fn shape(path: &str, value: &Value) -> Vec<String> {
     let kind = match value {
         Value::Object(fields) => {
-            return fields.iter().flat_map(|(key, value)| shape(&format!("{path}.{key}"), value)).collect();
+            return fields
+                .iter()
+                .flat_map(|(key, value)| shape(&format!("{path}.{key}"), value))
+                .collect();
         }
-        Value::Array(items) => return items.iter().flat_map(|item| shape(&format!("{path}[]"), item)).collect(),
+        Value::Array(items) => {
+            return items
+                .iter()
+                .flat_map(|item| shape(&format!("{path}[]"), item))
+                .collect();
+        }
         Value::Null => return Vec::new(),
         Value::Bool(_) => "boolean",
         Value::Number(_) => "number",

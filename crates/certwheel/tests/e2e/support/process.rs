@@ -23,7 +23,11 @@ impl Ran {
             .output()
             .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; use scripts/test"));
         let text = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).into_owned();
-        Self { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Self {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: text(output.stderr),
+        }
     }
 
     #[track_caller]
@@ -39,7 +43,12 @@ impl Ran {
 
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.has(text), "{text:?} is not in:\n{}{}", self.stdout, self.stderr);
+        assert!(
+            self.has(text),
+            "{text:?} is not in:\n{}{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
@@ -62,11 +71,15 @@ pub struct Running {
 impl Running {
     pub fn start(command: &mut Command, log: &Path) -> Self {
         let file = File::create(log).unwrap();
-        command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file).process_group(0);
+        command
+            .stdin(Stdio::null())
+            .stdout(file.try_clone().unwrap())
+            .stderr(file)
+            .process_group(0);
         Self {
-            child: command
-                .spawn()
-                .unwrap_or_else(|error| panic!("cannot start {command:?}: {error}; use scripts/test")),
+            child: command.spawn().unwrap_or_else(|error| {
+                panic!("cannot start {command:?}: {error}; use scripts/test")
+            }),
             log: log.into(),
         }
     }
@@ -94,7 +107,9 @@ impl Running {
 
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
-        wait_for("the process to end", || self.child.try_wait().unwrap().is_some());
+        wait_for("the process to end", || {
+            self.child.try_wait().unwrap().is_some()
+        });
         self.child.wait().unwrap()
     }
 
@@ -114,7 +129,11 @@ impl Drop for Running {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<&str> = log.lines().collect();
-            eprintln!("--- {}\n{}", self.log.display(), lines[lines.len().saturating_sub(40)..].join("\n"));
+            eprintln!(
+                "--- {}\n{}",
+                self.log.display(),
+                lines[lines.len().saturating_sub(40)..].join("\n")
+            );
         }
     }
 }

@@ -21,9 +21,16 @@ pub struct Site {
 
 impl Site {
     pub fn new() -> Self {
-        let folder =
-            tempfile::Builder::new().prefix("certwheel-").permissions(Permissions::from_mode(0o755)).tempdir().unwrap();
-        Self { folder, port: free_port(), logs: AtomicUsize::new(0) }
+        let folder = tempfile::Builder::new()
+            .prefix("certwheel-")
+            .permissions(Permissions::from_mode(0o755))
+            .tempdir()
+            .unwrap();
+        Self {
+            folder,
+            port: free_port(),
+            logs: AtomicUsize::new(0),
+        }
     }
 
     /// A copy of a folder under `examples/`, on a port of its own.
@@ -34,14 +41,23 @@ impl Site {
     }
 
     pub fn add_example(&self, name: &str) {
-        let example = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples").join(name);
+        let example = Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("../../examples")
+            .join(name);
         let mut folders = vec![example.clone()];
         while let Some(folder) = folders.pop() {
-            for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+            for path in fs::read_dir(folder)
+                .unwrap()
+                .map(|entry| entry.unwrap().path())
+            {
                 // Someone may have tried the example in place.
                 if path.ends_with("hooks") {
                     folders.push(path);
-                } else if path.is_file() && path.extension().is_none_or(|ending| ending != "pid" && ending != "log") {
+                } else if path.is_file()
+                    && path
+                        .extension()
+                        .is_none_or(|ending| ending != "pid" && ending != "log")
+                {
                     let port = format!(":{}", self.port);
                     let text = fs::read_to_string(&path)
                         .unwrap()
@@ -80,7 +96,13 @@ impl Site {
 
     /// Writes `certwheel.yaml` with one certificate, `web`, from one line for each key.
     pub fn config(&self, lines: &[&str]) {
-        self.write("certwheel.yaml", format!("version: 1\ncertificates:\n  web:\n    {}\n", lines.join("\n    ")));
+        self.write(
+            "certwheel.yaml",
+            format!(
+                "version: 1\ncertificates:\n  web:\n    {}\n",
+                lines.join("\n    ")
+            ),
+        );
     }
 
     pub fn command(&self, program: &str) -> Command {
@@ -118,8 +140,15 @@ impl Site {
 
     pub fn start(&self, line: &str) -> Running {
         // Under nohup a shell could not trap HUP.
-        let log = self.path(&format!("{}.log", self.logs.fetch_add(1, Ordering::Relaxed)));
-        Running::start(self.command("sh").args(["-c", &format!("exec env --default-signal {line}")]), &log)
+        let log = self.path(&format!(
+            "{}.log",
+            self.logs.fetch_add(1, Ordering::Relaxed)
+        ));
+        Running::start(
+            self.command("sh")
+                .args(["-c", &format!("exec env --default-signal {line}")]),
+            &log,
+        )
     }
 
     /// Starts `certwheel run`, and waits until it has stored a certificate.
@@ -158,12 +187,16 @@ impl Site {
 
     #[track_caller]
     pub fn wait_until_well(&self) {
-        wait_for("all to be well", || self.certwheel("status").code == Some(0));
+        wait_for("all to be well", || {
+            self.certwheel("status").code == Some(0)
+        });
     }
 
     #[track_caller]
     pub fn wait_for_fault(&self, cause: &str) {
-        wait_for(cause, || self.status()["faults"].to_string().contains(cause));
+        wait_for(cause, || {
+            self.status()["faults"].to_string().contains(cause)
+        });
     }
 
     /// Empty if there is no such file.
@@ -180,8 +213,14 @@ impl Site {
     pub fn whole_set(&self, folder: &str) -> CertSet {
         let key = pem::private_key(self.read(&format!("{folder}/tls.key")).as_bytes()).unwrap();
         let pair = Pair::assemble(key, &self.certificates(&format!("{folder}/tls.crt"))).unwrap();
-        let set = CertSet { pair, bundle: self.certificates(&format!("{folder}/ca.crt")) };
-        assert!(set.root().is_some(), "the chain in {folder} leads to no root");
+        let set = CertSet {
+            pair,
+            bundle: self.certificates(&format!("{folder}/ca.crt")),
+        };
+        assert!(
+            set.root().is_some(),
+            "the chain in {folder} leads to no root"
+        );
         set
     }
 }

@@ -49,7 +49,9 @@ impl Client {
 
     /// Creates an object as the cluster's administrator.
     pub fn for_api(address: &str, keys: &Path, path: &str, body: &str) -> Self {
-        let head = format!("POST {path} HTTP/1.1\r\nHost: api\r\nConnection: close\r\nContent-Type: application/json");
+        let head = format!(
+            "POST {path} HTTP/1.1\r\nHost: api\r\nConnection: close\r\nContent-Type: application/json"
+        );
         Self {
             address: address.into(),
             roots: keys.join("ca.crt"),
@@ -63,11 +65,19 @@ impl Client {
     }
 
     pub fn to(self, address: &str, server_name: &str) -> Self {
-        Self { address: address.into(), server_name: server_name.into(), pause: Duration::from_millis(30), ..self }
+        Self {
+            address: address.into(),
+            server_name: server_name.into(),
+            pause: Duration::from_millis(30),
+            ..self
+        }
     }
 
     pub fn with_identity(self, combined: PathBuf) -> Self {
-        Self { identity: Some(combined), ..self }
+        Self {
+            identity: Some(combined),
+            ..self
+        }
     }
 
     pub fn for_postgres(self) -> Self {
@@ -83,8 +93,12 @@ impl Client {
     pub fn call(&self) -> Result<Vec<u8>, Failure> {
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(CertificateDer::pem_file_iter(&self.roots)?.flatten());
-        let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let builder = builder.with_safe_default_protocol_versions()?.with_root_certificates(roots);
+        let builder = ClientConfig::builder_with_provider(
+            rustls::crypto::aws_lc_rs::default_provider().into(),
+        );
+        let builder = builder
+            .with_safe_default_protocol_versions()?
+            .with_root_certificates(roots);
         let config = match self.identity.as_ref().map(std::fs::read).transpose()? {
             Some(pem) => builder.with_client_auth_cert(
                 CertificateDer::pem_slice_iter(&pem).flatten().collect(),
@@ -99,8 +113,10 @@ impl Client {
             socket.write_all(&[0, 0, 0, 8, 4, 210, 22, 47])?;
             socket.read_exact(&mut [0])?;
         }
-        let mut stream =
-            StreamOwned::new(ClientConnection::new(config.into(), self.server_name.clone().try_into()?)?, socket);
+        let mut stream = StreamOwned::new(
+            ClientConnection::new(config.into(), self.server_name.clone().try_into()?)?,
+            socket,
+        );
         let mut answer = vec![0; self.expected.len()];
         stream.write_all(&self.request)?;
         stream.read_exact(&mut answer)?;
@@ -123,7 +139,10 @@ impl Client {
                 }
             })
         };
-        let traffic = Traffic { workers: (0..2).map(worker).collect(), shared: shared.clone() };
+        let traffic = Traffic {
+            workers: (0..2).map(worker).collect(),
+            shared: shared.clone(),
+        };
         traffic.wait_for_more(10);
         traffic
     }
@@ -163,14 +182,21 @@ impl Traffic {
 
     #[track_caller]
     pub fn wait_to_see(&self, leaf: &certwheel_core::pki::Cert) {
-        wait_for("the leaf to be served", || self.tally().leaves.contains(leaf.der()));
+        wait_for("the leaf to be served", || {
+            self.tally().leaves.contains(leaf.der())
+        });
     }
 
     #[track_caller]
     pub fn assert_none_failed(&self, at_least: usize) {
         self.wait_for_more(10);
         let Tally { made, failures, .. } = self.tally();
-        assert!(failures.is_empty(), "{} of {made} handshakes failed, first: {}", failures.len(), failures[0]);
+        assert!(
+            failures.is_empty(),
+            "{} of {made} handshakes failed, first: {}",
+            failures.len(),
+            failures[0]
+        );
         assert!(made >= at_least, "only {made} handshakes were made");
         println!("{made} handshakes, none failed");
     }
@@ -179,7 +205,9 @@ impl Traffic {
 impl Drop for Traffic {
     fn drop(&mut self) {
         self.shared.1.store(true, Ordering::Relaxed);
-        self.workers.drain(..).for_each(|worker| drop(worker.join()));
+        self.workers
+            .drain(..)
+            .for_each(|worker| drop(worker.join()));
     }
 }
 

@@ -31,7 +31,10 @@ impl Lab {
 
     pub fn install(&self, values: &str) {
         let image = "image.repository=lab.local/certwheel,image.tag=plain,leaseDuration=7s,pods.autocert=true,pods.servingSettle=3s";
-        self.helm(&format!("upgrade --install certwheel {CHART} --reset-values --set {image} {values}")).ok();
+        self.helm(&format!(
+            "upgrade --install certwheel {CHART} --reset-values --set {image} {values}"
+        ))
+        .ok();
         self.kubectl("-n certwheel rollout status deployment/certwheel --timeout 2m");
     }
 
@@ -40,7 +43,11 @@ impl Lab {
     }
 
     pub fn authority(&self, name: &str, spec: &str) {
-        self.apply(&object("Authority", name, &format!("minLifetime: 5s, {spec}")));
+        self.apply(&object(
+            "Authority",
+            name,
+            &format!("minLifetime: 5s, {spec}"),
+        ));
         self.kubectl(&format!(
             "wait authority/{} --for jsonpath={{.status.observedGeneration}} --timeout 2m",
             name.replace("demo", &self.name)
@@ -55,14 +62,24 @@ impl Lab {
     /// Waits until a condition is about the present spec and has this status and message.
     #[track_caller]
     pub fn wait_for_condition(&self, object: &str, wanted: &str, message: &str) -> Value {
-        let ((kind, status), mut found) = (wanted.split_once('=').unwrap_or((wanted, "True")), Value::Null);
+        let ((kind, status), mut found) = (
+            wanted.split_once('=').unwrap_or((wanted, "True")),
+            Value::Null,
+        );
         wait_for(&format!("{object} to be {wanted}: {message}"), || {
             found = self.get(object);
-            found["status"]["conditions"].as_array().into_iter().flatten().any(|condition| {
-                (&condition["type"], &condition["status"]) == (&json!(kind), &json!(status))
-                    && condition["observedGeneration"] == found["metadata"]["generation"]
-                    && condition["message"].as_str().unwrap().contains(&message.replace("demo", &self.name))
-            })
+            found["status"]["conditions"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|condition| {
+                    (&condition["type"], &condition["status"]) == (&json!(kind), &json!(status))
+                        && condition["observedGeneration"] == found["metadata"]["generation"]
+                        && condition["message"]
+                            .as_str()
+                            .unwrap()
+                            .contains(&message.replace("demo", &self.name))
+                })
         });
         found["status"].take()
     }
@@ -100,20 +117,40 @@ impl Lab {
     /// The controller's requests about this namespace, as `VERB RESOURCE`.
     pub fn controller_requests(&self) -> Vec<String> {
         let requests = self.requests_from("certwheel");
-        let own = requests.iter().filter(|request| request["objectRef"]["namespace"] == self.name);
+        let own = requests
+            .iter()
+            .filter(|request| request["objectRef"]["namespace"] == self.name);
         own.map(|request| {
-            format!("{} {}", request["verb"].as_str().unwrap(), request["objectRef"]["resource"].as_str().unwrap())
+            format!(
+                "{} {}",
+                request["verb"].as_str().unwrap(),
+                request["objectRef"]["resource"].as_str().unwrap()
+            )
         })
         .collect()
     }
 }
 
 pub fn object(kind: &str, name: &str, spec: &str) -> String {
-    format!("---\napiVersion: certwheel.dev/v1alpha1\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n")
+    format!(
+        "---\napiVersion: certwheel.dev/v1alpha1\nkind: {kind}\nmetadata: {{name: {name}}}\nspec: {{{spec}}}\n"
+    )
 }
 
 pub fn certificate(name: &str, spec: &str) -> String {
-    let source = if spec.contains("source:") { "" } else { "source: {authority: {name: demo}}, " };
-    let secret = if spec.contains("secretName:") { String::new() } else { format!("secretName: {name}-tls, ") };
-    object("RotatingCertificate", name, &format!("{secret}{source}{spec}"))
+    let source = if spec.contains("source:") {
+        ""
+    } else {
+        "source: {authority: {name: demo}}, "
+    };
+    let secret = if spec.contains("secretName:") {
+        String::new()
+    } else {
+        format!("secretName: {name}-tls, ")
+    };
+    object(
+        "RotatingCertificate",
+        name,
+        &format!("{secret}{source}{spec}"),
+    )
 }

@@ -27,26 +27,45 @@ fn install(lab: &Lab) {
 }
 
 fn requests(lab: &Lab, namespace: &str) -> Vec<Value> {
-    lab.get(&format!("-n {namespace} certificaterequests"))["items"].as_array().cloned().unwrap_or_default()
+    lab.get(&format!("-n {namespace} certificaterequests"))["items"]
+        .as_array()
+        .cloned()
+        .unwrap_or_default()
 }
 
 fn set_status(lab: &Lab, request: &Value, status: Value) {
-    let [namespace, name] = ["namespace", "name"].map(|field| request["metadata"][field].as_str().unwrap());
+    let [namespace, name] =
+        ["namespace", "name"].map(|field| request["metadata"][field].as_str().unwrap());
     lab.write("answer", json!({"status": status}).to_string());
-    lab.sh(&format!("kubectl -n {namespace} patch certificaterequest {name} --type merge --patch-file answer"));
+    lab.sh(&format!(
+        "kubectl -n {namespace} patch certificaterequest {name} --type merge --patch-file answer"
+    ));
 }
 
 fn issued(lab: &Lab, request: &Value, ca: &str, options: &str) -> Value {
-    lab.write("csr", STANDARD.decode(request["spec"]["request"].as_str().unwrap()).unwrap());
-    let chain = lab.sh(&format!("openssl x509 -req -in csr -CA {ca}.crt -CAkey {ca}.key {options}")).ok().stdout;
-    let conditions =
-        json!([{"type": "Approved", "status": "True"}, {"type": "Ready", "status": "True", "reason": "Issued"}]);
+    lab.write(
+        "csr",
+        STANDARD
+            .decode(request["spec"]["request"].as_str().unwrap())
+            .unwrap(),
+    );
+    let chain = lab
+        .sh(&format!(
+            "openssl x509 -req -in csr -CA {ca}.crt -CAkey {ca}.key {options}"
+        ))
+        .ok()
+        .stdout;
+    let conditions = json!([{"type": "Approved", "status": "True"}, {"type": "Ready", "status": "True", "reason": "Issued"}]);
     json!({"conditions": conditions, "certificate": STANDARD.encode(chain), "ca": STANDARD.encode(lab.read(&format!("{ca}.crt")))})
 }
 
 #[track_caller]
 fn answer(lab: &Lab, status: impl Fn(&Value) -> Value) -> Value {
-    let open = || requests(lab, "demo").into_iter().find(|request| request["status"].is_null());
+    let open = || {
+        requests(lab, "demo")
+            .into_iter()
+            .find(|request| request["status"].is_null())
+    };
     wait_for("a request", || open().is_some());
     let request = open().unwrap();
     set_status(lab, &request, status(&request));
@@ -59,16 +78,28 @@ fn r26_each_final_condition_and_bad_answer_is_told_and_a_shorter_life_is_followe
     install(&lab);
     lab.grant();
     let run = |status: &dyn Fn(&Value) -> Value, code: i32, said: &str| {
-        let mut keeper = lab.start("certwheel run --config certwheel.yaml --kubeconfig account --once");
+        let mut keeper =
+            lab.start("certwheel run --config certwheel.yaml --kubeconfig account --once");
         let request = answer(&lab, status);
-        assert!(keeper.wait().code() == Some(code) && keeper.log().contains(said), "{said}: {}", keeper.log());
+        assert!(
+            keeper.wait().code() == Some(code) && keeper.log().contains(said),
+            "{said}: {}",
+            keeper.log()
+        );
         assert_eq!(requests(&lab, "demo"), [] as [Value; 0]);
         request
     };
-    let request = run(&|request| issued(&lab, request, "ca", "-copy_extensions copy -days 30"), 0, "of the 60d asked");
+    let request = run(
+        &|request| issued(&lab, request, "ca", "-copy_extensions copy -days 30"),
+        0,
+        "of the 60d asked",
+    );
     assert_eq!(
         (&request["spec"]["duration"], &request["spec"]["usages"]),
-        (&json!("5184000s"), &json!(["digital signature", "server auth", "client auth"]))
+        (
+            &json!("5184000s"),
+            &json!(["digital signature", "server auth", "client auth"])
+        )
     );
     let secret = lab.get("secret/web-tls");
     assert_eq!(lab.stored("web-tls", "ca.crt"), lab.certificates("ca.crt"));
@@ -81,27 +112,40 @@ fn r26_each_final_condition_and_bad_answer_is_told_and_a_shorter_life_is_followe
         ("Denied", "True", "Policy"),
         ("InvalidRequest", "True", "Bad"),
     ] {
-        let conditions = json!([{"type": kind, "status": status, "reason": reason, "message": "its own words"}]);
+        let conditions =
+            json!([{"type": kind, "status": status, "reason": reason, "message": "its own words"}]);
         run(
             &|_| json!({"conditions": conditions}),
             1,
-            &format!("ended as {}: its own words", if kind == "Ready" { reason } else { kind }),
+            &format!(
+                "ended as {}: its own words",
+                if kind == "Ready" { reason } else { kind }
+            ),
         );
     }
     lab.openssl_leaf("stranger", Some("ca"));
-    lab.sh("openssl pkey -in stranger.key -pubout -out stranger.pub").ok();
+    lab.sh("openssl pkey -in stranger.key -pubout -out stranger.pub")
+        .ok();
     for (options, cause) in [
         ("", "lacks the name"),
         ("-copy_extensions copy -days -1", "expired"),
-        ("-copy_extensions copy -force_pubkey stranger.pub", "does not match"),
+        (
+            "-copy_extensions copy -force_pubkey stranger.pub",
+            "does not match",
+        ),
     ] {
         run(&|request| issued(&lab, request, "ca", options), 1, cause);
     }
-    lab.ask("status").exits(1).says("the issuer's answer is unusable");
+    lab.ask("status")
+        .exits(1)
+        .says("the issuer's answer is unusable");
     assert_eq!(lab.get("secret/web-tls"), secret);
 
     lab.apply(r#"{"apiVersion": "cert-manager.io/v1", "kind": "Issuer", "metadata": {"name": "my-issuer"}, "spec": {"selfSigned": {}}}"#);
-    lab.keep_once().exits(1).says("is SelfSigned").says("source `secret`");
+    lab.keep_once()
+        .exits(1)
+        .says("is SelfSigned")
+        .says("source `secret`");
 }
 
 #[test]
@@ -121,15 +165,22 @@ fn a_new_root_reaches_the_trust_target_before_its_leaf_is_stored() {
         |_| json!({"conditions": [{"type": "Ready", "status": "False", "reason": "Pending", "message": "no such issuer"}]}),
     );
     lab.wait_for_fault("no such issuer");
-    set_status(&lab, &pending, issued(&lab, &pending, "ca", "-copy_extensions copy -days 60"));
+    set_status(
+        &lab,
+        &pending,
+        issued(&lab, &pending, "ca", "-copy_extensions copy -days 60"),
+    );
     lab.wait_until_well();
 
     lab.openssl_ca("next", None, 90);
     lab.ask("renew").ok();
-    answer(&lab, |request| issued(&lab, request, "next", "-copy_extensions copy -days 60"));
+    answer(&lab, |request| {
+        issued(&lab, request, "next", "-copy_extensions copy -days 60")
+    });
     let next = lab.certificates("next.crt");
     wait_for("the new root alone", || {
-        lab.bundles("mutatingwebhookconfiguration/demo")[0] == next && lab.stored("web-tls", "ca.crt") == next
+        lab.bundles("mutatingwebhookconfiguration/demo")[0] == next
+            && lab.stored("web-tls", "ca.crt") == next
     });
     let log = keeper.log();
     let [added, rotated, dropped] =
@@ -141,13 +192,20 @@ fn a_new_root_reaches_the_trust_target_before_its_leaf_is_stored() {
 fn it_backs_an_authority_for_objects_and_pods() {
     let (lab, is_done) = (Lab::with_injection(), AtomicBool::new(false));
     install(&lab);
-    let own =
-        || requests(&lab, "certwheel").into_iter().filter(|request| request["spec"]["issuerRef"]["name"] == lab.name);
+    let own = || {
+        requests(&lab, "certwheel")
+            .into_iter()
+            .filter(|request| request["spec"]["issuerRef"]["name"] == lab.name)
+    };
     std::thread::scope(|scope| {
         scope.spawn(|| {
             wait_for("the test's end", || {
                 for request in own().filter(|request| request["status"].is_null()) {
-                    set_status(&lab, &request, issued(&lab, &request, "ca", "-copy_extensions copy -days 1"));
+                    set_status(
+                        &lab,
+                        &request,
+                        issued(&lab, &request, "ca", "-copy_extensions copy -days 1"),
+                    );
                 }
                 is_done.load(Ordering::Relaxed)
             });

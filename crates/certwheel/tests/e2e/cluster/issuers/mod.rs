@@ -14,7 +14,10 @@ impl Lab {
     fn with_issuer_example(name: &str) -> Self {
         let lab = Self::new();
         lab.add_example("issuers");
-        lab.write("certwheel.yaml", lab.read(&format!("{name}.yaml")).replace("demo", &lab.name));
+        lab.write(
+            "certwheel.yaml",
+            lab.read(&format!("{name}.yaml")).replace("demo", &lab.name),
+        );
         lab
     }
 
@@ -25,15 +28,28 @@ impl Lab {
         self.apply(&pod("app", json!({}), IDLE).to_string());
         self.wait_for_condition("rcert/web", "Ready", "");
         self.wait_for_pod("app");
-        let chains = || [self.stored("web-tls", "tls.crt"), self.pod_file("app", "tls.crt")];
+        let chains = || {
+            [
+                self.stored("web-tls", "tls.crt"),
+                self.pod_file("app", "tls.crt"),
+            ]
+        };
         let before = chains();
-        crate::support::wait_for("both to be well", || self.ask_namespace("status").code == Some(0));
+        crate::support::wait_for("both to be well", || {
+            self.ask_namespace("status").code == Some(0)
+        });
         self.ask_namespace("renew --wait --timeout 2m").ok();
         for (chain, old) in chains().iter().zip(before) {
             validate(chain, roots, Timestamp::now()).unwrap();
             assert_ne!(chain[0].public_key_der(), old[0].public_key_der());
         }
-        assert_eq!([self.stored("web-tls", "ca.crt"), self.pod_file("app", "ca.crt")], [roots, roots]);
+        assert_eq!(
+            [
+                self.stored("web-tls", "ca.crt"),
+                self.pod_file("app", "ca.crt")
+            ],
+            [roots, roots]
+        );
     }
 }
 
@@ -47,10 +63,20 @@ fn csr_approves_itself_within_the_printed_rights_and_leaves_no_request() {
     lab.keep_once().ok();
     assert_eq!(lab.stored("robot-tls", "tls.crt"), first);
 
-    lab.edit("certwheel.yaml", "lifetime: 1h", "lifetime: 60d\n    renewBefore: 40d");
-    lab.keep_once().ok().says("the request or the issuer changed").says("of the 60d asked");
+    lab.edit(
+        "certwheel.yaml",
+        "lifetime: 1h",
+        "lifetime: 60d\n    renewBefore: 40d",
+    );
+    lab.keep_once()
+        .ok()
+        .says("the request or the issuer changed")
+        .says("of the 60d asked");
     let second = lab.stored("robot-tls", "tls.crt");
     lab.keep_once().ok();
     assert!(second != first && lab.stored("robot-tls", "tls.crt") == second);
-    assert!(!lab.kubectl("get csr").has(&format!("{}:certwheel", lab.name)));
+    assert!(
+        !lab.kubectl("get csr")
+            .has(&format!("{}:certwheel", lab.name))
+    );
 }

@@ -19,11 +19,21 @@ struct StepCa<'a> {
 impl<'a> StepCa<'a> {
     fn start(lab: &'a Lab) -> Self {
         let url = format!("https://{HOST}:{}", lab.port);
-        let mut made = lab.sh(&format!("step-ca provisioner s3cret-word {url}/1.0/sign localhost")).ok().json();
+        let mut made = lab
+            .sh(&format!(
+                "step-ca provisioner s3cret-word {url}/1.0/sign localhost"
+            ))
+            .ok()
+            .json();
         made["provisioner"]["claims"] = json!({"minTLSCertDuration": "5s"});
         lab.write("password", "s3cret-word\n");
         lab.openssl_ca("root", None, 9);
-        let mut ca = Self { lab, url, made, process: None };
+        let mut ca = Self {
+            lab,
+            url,
+            made,
+            process: None,
+        };
         ca.serve("root", &["root.crt"]);
         ca
     }
@@ -38,12 +48,16 @@ impl<'a> StepCa<'a> {
     }
 
     fn fingerprint(&self) -> String {
-        self.lab.certificates("root.crt")[0].fingerprint().to_string()
+        self.lab.certificates("root.crt")[0]
+            .fingerprint()
+            .to_string()
     }
 
     fn fill_in_example(&self) {
-        self.lab.edit("certwheel.yaml", "https://ca.example.test", &self.url);
-        self.lab.edit("certwheel.yaml", &"0".repeat(64), &self.fingerprint());
+        self.lab
+            .edit("certwheel.yaml", "https://ca.example.test", &self.url);
+        self.lab
+            .edit("certwheel.yaml", &"0".repeat(64), &self.fingerprint());
     }
 }
 
@@ -54,33 +68,55 @@ fn a_provisioner_signs_each_refusal_is_told_and_a_new_root_is_followed() {
     ca.fill_in_example();
     lab.once().ok();
     let (first, config) = (lab.whole_set("tls"), lab.read("certwheel.yaml"));
-    assert_eq!((first.pair.chain().len(), &first.bundle), (2, &lab.certificates("root.crt")));
+    assert_eq!(
+        (first.pair.chain().len(), &first.bundle),
+        (2, &lab.certificates("root.crt"))
+    );
 
     lab.certwheel("renew").ok();
     lab.write("wrong", "wrong");
     for (from, to, cause) in [
-        ("passwordFile: password", "passwordFile: wrong", "the password does not open its key"),
-        ("provisioner: admin", "provisioner: nobody", "no JWK provisioner \"nobody\""),
+        (
+            "passwordFile: password",
+            "passwordFile: wrong",
+            "the password does not open its key",
+        ),
+        (
+            "provisioner: admin",
+            "provisioner: nobody",
+            "no JWK provisioner \"nobody\"",
+        ),
         ("names:", "lifetime: 48h\n    names:", "403 Forbidden"),
     ] {
         lab.write("certwheel.yaml", config.replace(from, to));
         assert!(!lab.once().exits(1).says(cause).has("s3cret"));
     }
-    lab.write("certwheel.yaml", config.replace(&ca.fingerprint(), &"1".repeat(64)));
+    lab.write(
+        "certwheel.yaml",
+        config.replace(&ca.fingerprint(), &"1".repeat(64)),
+    );
     lab.once().exits(1).says("`fingerprint`");
     lab.write("certwheel.yaml", &config);
     ca.process = None;
     lab.once().exits(1);
-    lab.certwheel("status").exits(1).says("cannot be reached: connection refused");
+    lab.certwheel("status")
+        .exits(1)
+        .says("cannot be reached: connection refused");
     assert_eq!(lab.whole_set("tls"), first);
 
     lab.openssl_ca("next", None, 9);
     ca.serve("root", &["root.crt", "next.crt"]);
     lab.once().ok();
-    assert!(lab.whole_set("tls").bundle.len() == 2 && lab.whole_set("tls").pair.key() != first.pair.key());
+    assert!(
+        lab.whole_set("tls").bundle.len() == 2
+            && lab.whole_set("tls").pair.key() != first.pair.key()
+    );
     ca.serve("next", &["next.crt"]);
     lab.once().ok().says("another CA signs now");
-    assert_eq!(lab.whole_set("tls").root(), lab.certificates("next.crt").first());
+    assert_eq!(
+        lab.whole_set("tls").root(),
+        lab.certificates("next.crt").first()
+    );
 }
 
 #[test]
@@ -88,8 +124,16 @@ fn a_one_time_token_gets_the_first_certificate_and_that_the_next_with_a_new_key(
     let lab = Lab::with_issuer_example("step-ca");
     let ca = StepCa::start(&lab);
     ca.fill_in_example();
-    lab.edit("certwheel.yaml", "provisioner: admin\n        passwordFile: password", "tokenFile: token");
-    lab.edit("certwheel.yaml", "names:", "lifetime: 30s\n    renewAt: 10%\n    names:");
+    lab.edit(
+        "certwheel.yaml",
+        "provisioner: admin\n        passwordFile: password",
+        "tokenFile: token",
+    );
+    lab.edit(
+        "certwheel.yaml",
+        "names:",
+        "lifetime: 30s\n    renewAt: 10%\n    names:",
+    );
     lab.write("token", ca.made["token"].as_str().unwrap());
     let (keeper, first) = (lab.daemon("--config certwheel.yaml"), lab.leaf().unwrap());
     std::fs::remove_file(lab.path("token")).unwrap();
@@ -102,7 +146,10 @@ fn a_one_time_token_gets_the_first_certificate_and_that_the_next_with_a_new_key(
 fn it_backs_an_authority_for_objects_and_pods() {
     let lab = Lab::with_injection();
     let ca = StepCa::start(&lab);
-    lab.kubectl(&format!("-n certwheel create secret generic {} --from-file password", lab.name));
+    lab.kubectl(&format!(
+        "-n certwheel create secret generic {} --from-file password",
+        lab.name
+    ));
     let source = format!(
         "stepCa: {{url: '{}', fingerprint: '{}', provisioner: admin, passwordSecret: {{name: demo}}}}",
         ca.url,
@@ -111,9 +158,21 @@ fn it_backs_an_authority_for_objects_and_pods() {
     lab.renew_an_object_and_a_pod(&source, &lab.certificates("root.crt"));
     lab.ask_authority("ca status").ok().says("CN=root");
     let plain = "-subj /CN=a.demo.svc -addext subjectAltName=DNS:a.demo.svc";
-    assert!(approve(&lab, &request(&lab, "plain", plain, "server auth"))["certificate"].is_string());
-    let refused =
-        approve(&lab, &request(&lab, "ca", &format!("{plain} -addext basicConstraints=CA:TRUE"), "server auth"));
-    assert!(refused["certificate"].is_null() && refused.to_string().contains("holds more than"), "{refused}");
+    assert!(
+        approve(&lab, &request(&lab, "plain", plain, "server auth"))["certificate"].is_string()
+    );
+    let refused = approve(
+        &lab,
+        &request(
+            &lab,
+            "ca",
+            &format!("{plain} -addext basicConstraints=CA:TRUE"),
+            "server auth",
+        ),
+    );
+    assert!(
+        refused["certificate"].is_null() && refused.to_string().contains("holds more than"),
+        "{refused}"
+    );
     lab.kubectl(&format!("delete authority {}", lab.name));
 }

@@ -6,19 +6,38 @@ use super::{IDLE, pod, restrict};
 use crate::cluster::lab::Lab;
 
 fn names(list: &Value) -> Vec<&str> {
-    list.as_array().into_iter().flatten().map(|entry| entry["name"].as_str().unwrap()).collect()
+    list.as_array()
+        .into_iter()
+        .flatten()
+        .map(|entry| entry["name"].as_str().unwrap())
+        .collect()
 }
 
 #[test]
 fn a_bad_annotation_is_refused_with_its_cause_and_fix() {
     let lab = Lab::with_injection();
     for (annotations, cause) in [
-        (json!({"reload-proces": "nginx"}), "use certwheel.dev/reload-process"),
-        (json!({"names": null, "lifetime": "1h"}), "add certwheel.dev/names"),
+        (
+            json!({"reload-proces": "nginx"}),
+            "use certwheel.dev/reload-process",
+        ),
+        (
+            json!({"names": null, "lifetime": "1h"}),
+            "add certwheel.dev/names",
+        ),
         (json!({"names": " , "}), "lists no name"),
-        (json!({"names": "web.kube-system.svc"}), "is not allowed; use a name like"),
-        (json!({"names": "{name}.demo.svc"}), "use {pod}, {namespace}"),
-        (json!({"names": "spiffe://cluster.local/ns/demo/sa/other"}), "is not allowed"),
+        (
+            json!({"names": "web.kube-system.svc"}),
+            "is not allowed; use a name like",
+        ),
+        (
+            json!({"names": "{name}.demo.svc"}),
+            "use {pod}, {namespace}",
+        ),
+        (
+            json!({"names": "spiffe://cluster.local/ns/demo/sa/other"}),
+            "is not allowed",
+        ),
         (json!({"common-name": "admin"}), "\"admin\" is not allowed"),
         (json!({"authority": "none"}), "there is no Authority"),
         (json!({"lifetime": "24"}), "certwheel.dev/lifetime: "),
@@ -29,17 +48,31 @@ fn a_bad_annotation_is_refused_with_its_cause_and_fix() {
         (json!({"mode": "666"}), "certwheel.dev/mode: "),
         (json!({"formats": "jks"}), "combined, pkcs12"),
         (json!({"container": "db"}), "has no container"),
-        (json!({"reload-signal": "HUP"}), "add certwheel.dev/reload-process"),
-        (json!({"reload-process": "a", "reload-signal": "HOP"}), "certwheel.dev/reload-signal: "),
-        (json!({"reload-process": "a", "share-process-namespace": "false"}), "a signal needs"),
-        (json!({"reload-process": "a", "once": "true"}), "keep one of them"),
+        (
+            json!({"reload-signal": "HUP"}),
+            "add certwheel.dev/reload-process",
+        ),
+        (
+            json!({"reload-process": "a", "reload-signal": "HOP"}),
+            "certwheel.dev/reload-signal: ",
+        ),
+        (
+            json!({"reload-process": "a", "share-process-namespace": "false"}),
+            "a signal needs",
+        ),
+        (
+            json!({"reload-process": "a", "once": "true"}),
+            "keep one of them",
+        ),
         (json!({"reload-exec": "[\"a\","}), "no JSON list"),
         (json!({"reload-http": "localhost:80"}), "not an HTTP URL"),
         (json!({"hooks-volume": "none"}), "has no volume"),
         (json!({"verify-port": "https"}), "as a number"),
         (json!({"min-proof": "some"}), "verified"),
     ] {
-        lab.dry_run(&pod("a", annotations, IDLE)).exits(1).says(cause);
+        lab.dry_run(&pod("a", annotations, IDLE))
+            .exits(1)
+            .says(cause);
     }
     let mut on_host = pod("a", json!({"names": "{podIP}"}), IDLE);
     on_host["spec"]["hostNetwork"] = true.into();
@@ -55,11 +88,16 @@ fn injection_is_least_idempotent_and_safe_in_a_dry_run() {
         change(&mut asking);
         lab.dry_run(&asking).ok().json()
     };
-    let privileged =
-        |pod: &mut Value| pod["spec"]["containers"][0]["securityContext"] = json!({"privileged": true, "runAsUser": 0});
+    let privileged = |pod: &mut Value| {
+        pod["spec"]["containers"][0]["securityContext"] =
+            json!({"privileged": true, "runAsUser": 0})
+    };
     let plain = inject(json!({"reload-http": "http://127.0.0.1/"}), privileged)["spec"].take();
     assert_eq!(names(&plain["initContainers"]), ["certwheel", "own"]);
-    let (sidecar, context) = (&plain["initContainers"][0], &plain["initContainers"][0]["securityContext"]);
+    let (sidecar, context) = (
+        &plain["initContainers"][0],
+        &plain["initContainers"][0]["securityContext"],
+    );
     assert!(plain["shareProcessNamespace"].is_null() && sidecar["restartPolicy"] == "Always");
     assert!(
         context["privileged"].is_null()
@@ -69,7 +107,10 @@ fn injection_is_least_idempotent_and_safe_in_a_dry_run() {
 
     let signalled = inject(json!({"reload-process": "nginx"}), restrict);
     let spec = &signalled["spec"];
-    assert_eq!(names(&spec["initContainers"]), ["certwheel-install", "certwheel", "own"]);
+    assert_eq!(
+        names(&spec["initContainers"]),
+        ["certwheel-install", "certwheel", "own"]
+    );
     assert_eq!(spec["shareProcessNamespace"], true);
     assert!(
         ["image", "securityContext"]
@@ -79,7 +120,10 @@ fn injection_is_least_idempotent_and_safe_in_a_dry_run() {
     assert_eq!(lab.dry_run(&signalled).ok().json()["spec"], *spec);
 
     let mut edited = signalled.clone();
-    edited["metadata"]["annotations"].as_object_mut().unwrap().remove("certwheel.dev/reload-process");
+    edited["metadata"]["annotations"]
+        .as_object_mut()
+        .unwrap()
+        .remove("certwheel.dev/reload-process");
     edited["metadata"]["annotations"]["certwheel.dev/once"] = "true".into();
     let once = lab.dry_run(&edited).ok().json()["spec"]["initContainers"].take();
     assert!(names(&once) == ["certwheel", "own"] && once[0]["restartPolicy"].is_null());
