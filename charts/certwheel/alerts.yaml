@@ -25,6 +25,11 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations: {summary: "A pod still serves an old certificate of {{ $labels.namespace }}/{{ $labels.name }}."}
+      - alert: CertwheelRootRefused
+        expr: certwheel_certificate_roots_proof{proof="refused"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations: {summary: "A pod of {{ $labels.namespace }}/{{ $labels.name }} does not trust a stored root."}
       - alert: CertwheelRotationBlocked
         expr: certwheel_ca_blockers > 0
         for: 1d

@@ -44,6 +44,10 @@ spec:
       name: Proof
       priority: 1
       type: string
+    - jsonPath: .status.rootsProof
+      name: Roots
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       priority: 0
@@ -69,8 +73,8 @@ spec:
                 type: string
               escalate:
                 description: >-
-                  What is done, once, if a pod still serves an old certificate after
-                  verifyTimeout.
+                  What is done, once, if a pod still serves an old certificate or lacks a root
+                  after verifyTimeout.
                 items:
                   properties:
                     restart:
@@ -150,6 +154,16 @@ spec:
                   default is verified.
                 enum:
                 - verified
+                - acknowledged
+                - assumed
+                type: string
+              minRootsProof:
+                description: >-
+                  What a CA rotation waits for before the new root signs. A refusal holds it
+                  whatever this says.
+                enum:
+                - verified
+                - restarted
                 - acknowledged
                 - assumed
                 type: string
@@ -260,6 +274,18 @@ spec:
                 description: Where the certificate must be seen served.
                 items:
                   properties:
+                    pods:
+                      description: Each pod that mounts the Secret.
+                      properties:
+                        port:
+                          description: >-
+                            A container's port, by number or name. The default is each declared port that
+                            speaks TLS.
+                          x-kubernetes-int-or-string: true
+                      type: object
+                    proxyProtocol:
+                      description: Send a PROXY header first, as a load balancer would.
+                      type: boolean
                     serverName:
                       description: The name to ask for in the handshake. The default is one of the certificate's.
                       maxLength: 253
@@ -283,10 +309,16 @@ spec:
                       description: What is spoken before the handshake.
                       enum:
                       - postgres
+                      - mysql
+                      - smtp
+                      - imap
+                      - pop3
+                      - ldap
                       type: string
-                  required:
-                  - service
                   type: object
+                  x-kubernetes-validations:
+                  - message: give either service or pods
+                    rule: has(self.service) != has(self.pods)
                 maxItems: 16
                 type: array
               verifyTimeout:
@@ -305,13 +337,15 @@ spec:
               rule: "!(has(self.source) && has(self.source.external)) || !(has(self.names) || has(self.commonName) || has(self.lifetime) || has(self.keyType) || has(self.usages) || has(self.renewAt) || has(self.renewBefore) || has(self.formats) || has(self.secretTemplate))"
             - message: give renewAt or renewBefore, not both
               rule: "!(has(self.renewAt) && has(self.renewBefore))"
-            - message: "escalate runs only when verify finds an old certificate: add verify, or use reload"
-              rule: "!has(self.escalate) || size(self.escalate) == 0 || (has(self.verify) && size(self.verify) > 0)"
+            - message: "escalate runs only when verify finds an old certificate: add verify or minRootsProof: restarted, or use reload"
+              rule: "!has(self.escalate) || size(self.escalate) == 0 || (has(self.verify) && size(self.verify) > 0) || (has(self.minRootsProof) && self.minRootsProof == 'restarted')"
+            - message: "only verify can show the roots: add verify, or set minRootsProof to restarted"
+              rule: "!has(self.minRootsProof) || self.minRootsProof != 'verified' || (has(self.verify) && size(self.verify) > 0)"
           status:
             description: What is stored, and what is served.
             properties:
               conditions:
-                description: "Ready: a valid certificate for this spec is in the Secret. Served: every pod under verify was seen serving it. Healthy: no step fails."
+                description: "Ready: a valid certificate for this spec is in the Secret. Served: every pod under verify was seen serving it, and none refuses a root. Healthy: no step fails."
                 items:
                   properties:
                     lastTransitionTime:
@@ -370,6 +404,9 @@ spec:
               renewalTime:
                 description: When it is due for renewal.
                 format: date-time
+                type: string
+              rootsProof:
+                description: "The evidence that the pods trust the stored roots: verified, restarted, acknowledged, assumed or refused."
                 type: string
             type: object
         required:

@@ -2,7 +2,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "certwheel.metadata" . | nindent 2 }}
 ---
-# docs/security.md says what each right is for. None lets it delete anything.
+# docs/security.md says what each right is for. None lets it delete anything but a pod, by eviction.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -18,7 +18,8 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
   {{- if .Values.pods.enabled }}
   - {apiGroups: [certwheel.dev], resources: [authorities], verbs: [get]}
-  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, watch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
   {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Problem;
 use crate::authority::{Lineage, Mark};
-use crate::pki::{Cert, CertSet, Fingerprint, Pair, Request};
+use crate::pki::{Cert, CertSet, Fingerprint, Pair, Request, RootName};
 use crate::record::{Part, Record};
 use crate::time::Timestamp;
 
@@ -28,6 +28,9 @@ pub struct Facts {
     pub checked: bool,
     /// Set where the source is an outside issuer. See [`Self::take_offer`].
     pub issuer: Option<Issuing>,
+    /// `None` until this pass has looked, which it does only when that can matter.
+    pub application: Option<Running>,
+    pub turn: Turn,
 }
 
 impl Facts {
@@ -44,6 +47,8 @@ impl Facts {
             postponed: Vec::new(),
             checked: false,
             issuer: None,
+            application: None,
+            turn: Turn::Free,
         }
     }
 
@@ -258,28 +263,117 @@ pub struct Signing {
     pub not_after: Timestamp,
     /// Present for the built-in CA.
     pub lineage: Option<Lineage>,
+    /// When an operator forced the CA into its present stage.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forced_at: Option<Timestamp>,
 }
 
-/// What the handshakes with one address showed.
+/// What one server, or one command, showed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sighting {
     pub target: String,
-    /// The chain of a handshake that did not show the expected leaf, or else of the last one.
-    pub served: Result<Served, String>,
+    pub seen: Seen,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
+pub enum Seen {
+    Served(Served),
+    NoHandshake(Problem),
+    /// The target is a workload that is scaled to zero.
+    NoPods,
+    /// How the user's own client fared.
+    Command(Result<(), Problem>),
+}
+
+impl Sighting {
+    pub fn served(&self) -> Option<&Served> {
+        match &self.seen {
+            Seen::Served(served) => Some(served),
+            Seen::NoHandshake(_) | Seen::NoPods | Seen::Command(_) => None,
+        }
+    }
+
+    /// Whether it leaves open which roots the server trusts, although another look may not.
+    pub(crate) fn is_inconclusive(&self) -> bool {
+        match &self.seen {
+            Seen::Served(served) => served.trusts.as_ref().is_some_and(|it| it.was_cut_short),
+            Seen::NoHandshake(_) => true,
+            Seen::NoPods | Seen::Command(_) => false,
+        }
+    }
+}
+
+/// From the first handshake of a round that showed something wrong, or else from the last.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Served {
     pub leaf: Fingerprint,
     pub not_after: Timestamp,
+    /// Why a strict client refuses the chain.
+    pub rejection: Option<Problem>,
+    /// The chain is the stored one, so that no reload can mend it.
+    pub is_stored_chain: bool,
+    /// An earlier handshake of the round showed the stored leaf.
+    pub is_after_stored: bool,
+    /// `None` if the server asks for no client certificate.
+    pub trusts: Option<Trusts>,
+}
+
+/// The roots under which a server takes its clients' certificates.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Trusts {
+    /// Of the stored roots.
+    pub has: Vec<RootName>,
+    pub lacks: Vec<RootName>,
+    /// It showed neither of some stored root.
+    pub is_unsure: bool,
+    /// A probe got no answer.
+    pub was_cut_short: bool,
+    /// Those that it has, and that are stored no longer.
+    pub retired: Vec<RootName>,
+}
+
+impl Trusts {
+    pub fn has_all(&self) -> bool {
+        !self.has.is_empty() && self.lacks.is_empty() && !self.is_unsure
+    }
+
+    /// Whether it knows no root of this certificate, present or past.
+    pub fn is_foreign(&self) -> bool {
+        self.has.is_empty() && self.retired.is_empty() && !self.lacks.is_empty() && !self.is_unsure
+    }
+}
+
+/// What can be seen of the application's processes or containers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Running {
+    /// When the oldest started.
+    Since(Timestamp),
+    Nothing,
+    Unseen,
+}
+
+/// Whether the application may be reloaded without regard to its replicas.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Turn {
+    Free,
+    /// Only in turn. With the last request that was granted, by the time at which it was made.
+    Granted(Option<Timestamp>),
 }
 
 /// How a reload went, if it did not fail.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reloaded {
     Done,
+    /// A rollout has been started. Ask again at this time.
+    Begun(Timestamp),
+    /// Every pod has been replaced.
+    Restarted,
+    /// The rollout cannot go on by itself.
+    Held(Problem),
     /// The files are on their way to the application, which has not been told.
     Nudged,
+    /// The controller has been asked to replace the pod.
+    Requested,
     /// There was nothing to run.
     Skipped,
     /// Now would be a bad moment.

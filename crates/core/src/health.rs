@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::Problem;
-use crate::record::{Record, Verdict};
+use crate::record::{Record, Serving, Verdict};
 use crate::time::{MINUTE, SECOND, Timestamp, TimestampExt, relative};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -14,7 +14,7 @@ pub enum Condition {
     Waiting,
     /// A rotation is under way, and nothing has failed yet.
     Rotating,
-    /// A server still shows another leaf.
+    /// A server still shows another leaf, or lacks a root.
     Stale,
     /// A step fails. The stored certificate is still valid.
     Failing,
@@ -82,11 +82,6 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
             record.about.keeper_title()
         ),
     };
-    let lagging = record
-        .serving
-        .as_ref()
-        .map(|serving| serving.lagging.join(", and "))
-        .unwrap_or_default();
     let awaiting = record
         .pending
         .as_ref()
@@ -117,13 +112,17 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
             );
             Condition::Expired
         }
-        Some(_) if record.verdict() == Some(Verdict::Stale) => {
-            if !is_failing {
-                find(
-                    "verify",
-                    lagging,
-                    "if this lasts, check that the reload reaches the server",
-                );
+        Some(_) if record.is_stale() => {
+            let serving = record.serving.iter();
+            let of_leaf = serving
+                .filter(|serving| !serving.lagging.is_empty() && !is_failing)
+                .map(|it| it.problem("if this lasts, check that the reload reaches the server"));
+            let is_news = |problem: &Problem| {
+                let mut faults = record.faults.iter();
+                faults.all(|fault| fault.problem.cause != problem.cause)
+            };
+            for problem in of_leaf.chain(record.refusal().filter(is_news)) {
+                find("verify", problem.cause, &problem.fix);
             }
             Condition::Stale
         }
@@ -132,7 +131,6 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
         Some(stored) => {
             let grace =
                 (stored.not_after.duration_since(stored.issued_at) / 10).clamp(SECOND, MINUTE * 60);
-            let unreachable = record.verdict() == Some(Verdict::Unreachable);
             match stored.renew_at.filter(|due| now > due.plus(grace)) {
                 Some(due) => {
                     find(
@@ -142,29 +140,52 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
                     );
                     Condition::Overdue
                 }
-                None if unreachable => {
-                    find(
-                        "verify",
-                        lagging,
-                        "start the server, or correct the address",
-                    );
-                    if record.application_seen {
-                        Condition::Failing
-                    } else {
-                        Condition::Waiting
+                None => {
+                    let (condition, problem) = in_use(record);
+                    if let Some(problem) = problem {
+                        find("verify", problem.cause, &problem.fix);
                     }
+                    condition
                 }
-                None if record.verdict() == Some(Verdict::Verified) => Condition::Ok,
-                None if !record.about.verify.is_empty() => Condition::Rotating,
-                None if record.waiting_for().is_some() => Condition::Waiting,
-                None if record.reloads_done() => Condition::Ok,
-                None => Condition::Rotating,
             }
         }
     };
     Health {
         condition,
         findings,
+    }
+}
+
+/// For a certificate that is valid, current and free of faults.
+fn in_use(record: &Record) -> (Condition, Option<Problem>) {
+    let verdict: Option<Verdict> = record.verdict();
+    let serving: Option<&Serving> = record.serving.as_ref().filter(|_| verdict.is_some());
+    if let Some(serving) = serving {
+        if !serving.lagging.is_empty() {
+            let problem: Problem = serving.problem("start the server, or correct the address");
+            let condition: Condition = if record.application_seen {
+                Condition::Failing
+            } else {
+                Condition::Waiting
+            };
+            return (condition, Some(problem));
+        }
+        if !serving.idle.is_empty() {
+            let problem: Problem = serving.problem("scale it up, or take it out of `verify`");
+            return (Condition::Waiting, Some(problem));
+        }
+    }
+    let condition: Condition = match verdict {
+        Some(Verdict::Verified) if record.is_reload_due() => Condition::Rotating,
+        Some(Verdict::Verified) => Condition::Ok,
+        _ if !record.about.verify.is_empty() => Condition::Rotating,
+        _ if record.waiting_for().is_some() => Condition::Waiting,
+        _ if record.reloads_done() => Condition::Ok,
+        _ => Condition::Rotating,
+    };
+    match record.roots_shortfall() {
+        Some(problem) if condition == Condition::Ok => (Condition::Rotating, Some(problem)),
+        _ => (condition, None),
     }
 }
 

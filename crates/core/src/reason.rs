@@ -68,7 +68,7 @@ impl fmt::Display for Reason {
             Self::Witness => "a new root is spreading",
             Self::Supplied => "the source has a new certificate",
             Self::Bundle => "the trusted roots or the chain changed",
-            Self::Stale => "an old certificate is still served",
+            Self::Stale => "an old certificate or old roots are still in use",
             Self::Unproven => "the certificate has not been seen served yet",
             Self::Recheck => "routine check",
             Self::Settling => "the last change is settling",

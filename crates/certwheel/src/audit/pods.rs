@@ -10,10 +10,10 @@ use super::finding::{Fault, Finding};
 use super::secrets::Stored;
 use super::{Report, cure};
 use crate::cluster::holding;
-use crate::cluster::{Kind, Object, id_of, secret};
+use crate::cluster::{Kind, Object, id_of, secret, workload_of};
 use crate::json::{items, text};
 use crate::reload::restart;
-use crate::verify::service::{containers, port_of};
+use crate::verify::pods::{containers, port_of};
 
 const MAX_PORTS: usize = 16;
 
@@ -122,7 +122,7 @@ impl Pod {
             && pod["metadata"]["deletionTimestamp"].is_null();
         is_of_interest.then(|| Self {
             address: text(&pod["status"]["podIP"]).parse().ok(),
-            workload: workload(pod, &object),
+            workload: workload_of(pod),
             object,
             secrets,
             ports,
@@ -203,24 +203,4 @@ fn secrets_of(pod: &Value) -> Vec<(&str, Option<String>)> {
         );
     }
     all
-}
-
-fn workload(pod: &Value, object: &Object) -> Option<Object> {
-    let owner =
-        items(&pod["metadata"]["ownerReferences"]).find(|owner| owner["controller"] == true)?;
-    let (name, hash) = (
-        text(&owner["name"]),
-        &pod["metadata"]["labels"]["pod-template-hash"],
-    );
-    let (kind, name) = match text(&owner["kind"]) {
-        "ReplicaSet" => (
-            &Kind::DEPLOYMENT,
-            name.strip_suffix(&format!("-{}", hash.as_str()?))?,
-        ),
-        other => (
-            restart::KINDS.into_iter().find(|kind| kind.name == other)?,
-            name,
-        ),
-    };
-    Some(Object::new(kind, &object.namespace, name))
 }

@@ -1,17 +1,20 @@
 //! One handshake with a pod, from wherever the audit runs.
 
-use std::cell::Cell;
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::SocketAddr;
+use std::sync::Mutex;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use certwheel_core::pki::Cert;
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
+use certwheel_core::spec::Hello;
 
 use super::pods::Pod;
-use crate::cluster::Cluster;
-use crate::verify::handshake::chain_over;
+use crate::cluster::{Cluster, Tunnel};
+use crate::lock::lock;
+use crate::verify::door::{Connection, Door};
+use crate::verify::failure::Failure;
+use crate::verify::handshake::Attempt;
 
 const TO_CONNECT: Duration = Duration::from_secs(1);
 
@@ -25,48 +28,68 @@ pub enum Reach {
     Forward,
 }
 
-trait Stream: AsyncRead + AsyncWrite + Unpin {}
+struct PodDoor<'a> {
+    cluster: &'a Cluster,
+    pod: &'a Pod,
+    port: u16,
+    reach: &'a Mutex<Reach>,
+    /// The latest, which is closed when it is dropped.
+    tunnel: Mutex<Option<Tunnel>>,
+}
 
-impl<T: AsyncRead + AsyncWrite + Unpin> Stream for T {}
-
-/// `reach` turns to `Forward` once an address has proved to be out of reach. One timeout covers both ways.
+/// With the opening that the server wanted. `reach` turns to `Forward` once an address has proved
+/// to be out of reach.
 pub async fn served_chain(
     cluster: &Cluster,
     pod: &Pod,
     port: u16,
-    server_name: Option<&str>,
-    reach: &Cell<Reach>,
-) -> io::Result<Vec<Cert>> {
-    let mut tunnel = None;
-    let connect = async {
-        let mut has_no_route = false;
-        if let Some(address) = pod.address.filter(|_| reach.get() != Reach::Forward) {
-            let direct =
-                tokio::time::timeout(TO_CONNECT, TcpStream::connect((address, port))).await;
+    server_name: Option<String>,
+    reach: &Mutex<Reach>,
+) -> Result<(Hello, Vec<Cert>), Failure> {
+    let door = PodDoor {
+        cluster,
+        pod,
+        port,
+        reach,
+        tunnel: Mutex::new(None),
+    };
+    let hello = Hello {
+        server_name,
+        ..Hello::default()
+    };
+    let (hello, shown) = match Attempt::new(&hello).make(&door).await {
+        Ok(shown) => (hello, shown),
+        Err(failure) => failure.find_way(&door, &hello).await.ok_or(failure)?,
+    };
+    Ok((hello, shown.chain))
+}
+
+#[async_trait]
+impl Door for PodDoor<'_> {
+    async fn open(&self) -> io::Result<Connection> {
+        let reach: Reach = *lock(self.reach);
+        let mut has_no_route: bool = false;
+        if let Some(address) = self.pod.address.filter(|_| reach != Reach::Forward) {
+            let direct = Connection::to(SocketAddr::new(address, self.port));
+            let direct = tokio::time::timeout(TO_CONNECT, direct).await;
             match direct.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
-                Ok(stream) => return Ok(Box::new(stream) as Box<dyn Stream>),
-                Err(error) if reach.get() == Reach::Direct => return Err(error),
+                Ok(connection) => return Ok(connection),
+                Err(error) if reach == Reach::Direct => return Err(error),
                 Err(error) => has_no_route = error.kind() != io::ErrorKind::ConnectionRefused,
             }
         }
-        let (opened, stream) = cluster
-            .forward(&pod.object, port)
+        let (tunnel, stream) = self
+            .cluster
+            .forward(&self.pod.object, self.port)
             .await
             .map_err(io::Error::other)?;
-        tunnel = Some(opened);
+        *lock(&self.tunnel) = Some(tunnel);
         if has_no_route {
-            reach.set(Reach::Forward);
+            *lock(self.reach) = Reach::Forward;
         }
-        Ok(Box::new(stream) as Box<dyn Stream>)
-    };
-    let chain = chain_over(
-        connect,
-        pod.address.unwrap_or(Ipv4Addr::LOCALHOST.into()),
-        server_name,
-        None,
-        None,
-    )
-    .await;
-    drop(tunnel);
-    chain
+        Ok(Connection {
+            stream: Box::new(stream),
+            ends: None,
+        })
+    }
 }

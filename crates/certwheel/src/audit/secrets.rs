@@ -23,7 +23,7 @@ const MAX_WORKERS: usize = 4;
 const QUEUE: usize = 256;
 const MAX_KNOWN_BUNDLES: usize = 64;
 
-pub static SYSTEM_ROOTS: LazyLock<Vec<Cert>> = LazyLock::new(net::system_roots);
+pub static SYSTEM_ROOTS: LazyLock<Vec<Cert>> = LazyLock::new(|| net::system_roots().to_vec());
 
 /// What is kept of a TLS Secret's leaf.
 pub struct Leaf {

@@ -1,11 +1,12 @@
 //! What is served, against what is stored and what is trusted.
 
-use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::io;
+use std::sync::Mutex;
 
 use certwheel_core::Problem;
 use certwheel_core::pki::Cert;
+use certwheel_core::spec::Hello;
 use certwheel_core::time::relative;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
@@ -17,7 +18,7 @@ use super::reach::{Reach, served_chain};
 use super::secrets::{Leaf, Stored};
 use super::{Audit, cure};
 use crate::cluster::Object;
-use crate::os::net;
+use crate::verify::failure::{Failure, Wording};
 
 const AT_ONCE: usize = 32;
 
@@ -26,6 +27,8 @@ struct Look<'a> {
     number: u16,
     port: &'a Port,
     server_name: Option<String>,
+    /// What the server turned out to want before the handshake.
+    opening: Hello,
 }
 
 impl Audit<'_> {
@@ -36,7 +39,7 @@ impl Audit<'_> {
         callers: &[Caller],
         reach: Reach,
     ) {
-        let (cluster, reach) = (self.cluster, &Cell::new(reach));
+        let (cluster, reach) = (self.cluster, &Mutex::new(reach));
         let looks = pods.iter().flat_map(|pod| looks(pod, stored, callers));
         let shake = |look| async move {
             let look: Look<'_> = look;
@@ -45,7 +48,7 @@ impl Audit<'_> {
                     cluster,
                     look.pod,
                     look.number,
-                    look.server_name.as_deref(),
+                    look.server_name.clone(),
                     reach,
                 )
                 .await,
@@ -59,11 +62,12 @@ impl Audit<'_> {
                 .enumerate(),
             BTreeSet::<usize>::new(),
         );
-        while let Some((done, (chain, look))) = answers.next().await {
+        while let Some((done, (chain, mut look))) = answers.next().await {
             (self.progress)("handshakes", done + 1);
             reached.extend(&look.port.callers);
             match chain {
-                Ok(chain) => {
+                Ok((hello, chain)) => {
+                    look.opening = hello;
                     self.report.counts.handshakes += 1;
                     self.check_age(&look, &chain[0], stored);
                     let asking = look
@@ -162,7 +166,14 @@ impl Look<'_> {
     fn remedy(&self) -> Value {
         match &self.port.service {
             Some((name, port)) => {
-                json!({"verify": [{"service": {"name": name, "port": port}}], "escalate": self.pod.restart()})
+                let mut target: Value = json!({"service": {"name": name, "port": port}});
+                if let Some(protocol) = self.opening.starttls {
+                    target["starttls"] = protocol.name().into();
+                }
+                if self.opening.proxy_protocol {
+                    target["proxyProtocol"] = true.into();
+                }
+                json!({"verify": [target], "escalate": self.pod.restart()})
             }
             None => json!({"reload": self.pod.restart()}),
         }
@@ -199,6 +210,7 @@ fn looks<'a>(pod: &'a Pod, stored: &Stored, callers: &[Caller]) -> Vec<Look<'a>>
             number,
             port,
             server_name,
+            opening: Hello::default(),
         })
     };
     pod.ports.iter().flat_map(for_port).collect()
@@ -215,27 +227,26 @@ fn holding<'a>(pod: &Pod, stored: &'a Stored, served: &Cert) -> Option<(&'a Obje
 }
 
 /// A port that is closed or speaks no TLS is no news, unless the API server calls it.
-fn unseen(look: &Look<'_>, error: &io::Error) -> Option<Problem> {
-    let silent = || {
-        Problem::new(
-            format!(
-                "{} gave no handshake on port {}: {}",
-                look.pod.object,
-                look.number,
-                net::describe(error)
-            ),
-            "check that pod",
-        )
+fn unseen(look: &Look<'_>, failure: &Failure) -> Option<Problem> {
+    let error: Option<&io::Error> = match failure {
+        Failure::NoConnection(error) => Some(error),
+        _ => None,
     };
-    let refusal = error
-        .get_ref()
-        .and_then(|inner| inner.downcast_ref::<Problem>());
-    let refusal = refusal.map(|problem| {
-        problem
-            .clone()
-            .at(format!("pods in namespace {}", look.pod.object.namespace))
-    });
-    refusal.or_else(|| {
-        (error.kind() == io::ErrorKind::TimedOut || !look.port.callers.is_empty()).then(silent)
-    })
+    let refusal: Option<&Problem> = error.and_then(|error| error.get_ref()?.downcast_ref());
+    if let Some(refusal) = refusal {
+        let pods: String = format!("pods in namespace {}", look.pod.object.namespace);
+        return Some(refusal.clone().at(pods));
+    }
+    let is_silent: bool = matches!(failure, Failure::Silent)
+        || error.is_some_and(|error| error.kind() == io::ErrorKind::TimedOut);
+    let mut problem: Problem = failure.problem(Wording::Flags, 0);
+    if !failure.is_of_tls() {
+        problem.fix = "check that pod".into();
+    }
+    let place: String = format!(
+        "{} gave no handshake on port {}",
+        look.pod.object, look.number
+    );
+    let is_news: bool = is_silent || failure.is_of_tls() || !look.port.callers.is_empty();
+    is_news.then(|| problem.at(place))
 }

@@ -2,11 +2,12 @@
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::pki::review::{Case, review};
 use certwheel_core::pki::{Cert, Fingerprint, PrivateKey, pem};
-use certwheel_core::spec::{Endpoint, Starttls};
+use certwheel_core::spec::{Endpoint, Hello, Starttls, Target};
 use certwheel_core::text::{decode, printable};
 use certwheel_core::time::Timestamp;
 use serde::Serialize;
@@ -17,7 +18,9 @@ use crate::cluster::{Access, Cluster, parse_name, secret};
 use crate::failure::Failure;
 use crate::os::files::{problem, read_pem, read_up_to, shown};
 use crate::os::net;
-use crate::verify::address;
+use crate::verify::failure::Wording;
+use crate::verify::handshake::Attempt;
+use crate::verify::{Probe, Reached, Server, Sought, address};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,8 +36,11 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     server_name: Option<String>,
     /// Begin with this protocol's request for TLS
-    #[arg(long, value_parser = ["postgres"], value_name = "PROTOCOL")]
+    #[arg(long, value_parser = Starttls::ALL.map(Starttls::name), value_name = "PROTOCOL")]
     starttls: Option<String>,
+    /// Send a PROXY header first, as a load balancer would
+    #[arg(long)]
+    proxy_protocol: bool,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -192,25 +198,33 @@ async fn dial(args: &Args) -> Result<Vec<Found>, Failure> {
         || address::parse(&args.target),
         |host| address::parse(host).or_else(|_| address::parse(&format!("{host}:443"))),
     );
-    let starttls = args.starttls.as_ref().map(|_| Starttls::Postgres);
     let endpoint = Endpoint {
-        server_name: args.server_name.clone(),
-        starttls,
+        hello: Hello {
+            server_name: args.server_name.clone(),
+            starttls: args.starttls.as_deref().map(Starttls::parse).transpose()?,
+            proxy_protocol: args.proxy_protocol,
+        },
         ..endpoint.map_err(Failure::usage)?
     };
-    let host = endpoint
+    let host = args
         .server_name
         .clone()
         .unwrap_or_else(|| endpoint.host.clone());
     let mut found: Vec<Found> = Vec::new();
-    for (target, chain) in address::chains(&endpoint, None, 1).await {
-        let no_handshake = |error| {
-            Problem::new(
-                format!("{target} gave no handshake: {}", net::describe(&error)),
-                "check the address; PostgreSQL needs --starttls postgres",
-            )
+    let cluster = Arc::new(Cluster::new(args.access.clone()));
+    let probe = Probe {
+        wording: Wording::Flags,
+        ..Probe::new(Target::Address(endpoint), cluster)
+    };
+    let shake = async |server: Server| Attempt::new(&server.hello).make(&server.door).await;
+    for (target, reached) in probe.visit(Sought::default(), shake).await? {
+        let certificates: Vec<Cert> = match reached {
+            Reached::Answered(shown) => shown.chain,
+            Reached::Failed(problem) => {
+                return Err(problem.at(format!("{target} gave no handshake")).into());
+            }
+            Reached::NoPods => continue,
         };
-        let certificates = chain.map_err(no_handshake)?;
         if found
             .iter()
             .all(|earlier| earlier.certificates != certificates)
@@ -232,7 +246,7 @@ impl Inspection {
         let system_roots = if found.roots.is_none() {
             net::system_roots()
         } else {
-            Vec::new()
+            Arc::default()
         };
         let case = Case {
             certificates: &found.certificates,

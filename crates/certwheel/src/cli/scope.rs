@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Consumer;
-use certwheel_core::pki::{Cert, pem};
+use certwheel_core::pki::{Cert, Pair, PrivateKey, pem};
 use certwheel_core::record::Record;
 use certwheel_core::spec::{About, Place};
 use certwheel_core::text::quote;
@@ -373,6 +373,38 @@ impl Scope {
                     .map_err(|problem| problem.at(format!("{object}: {key}")))
             }
         }
+    }
+
+    /// The key in a store, with its chain.
+    pub async fn read_pair(&self, place: &Place) -> Result<Pair, Problem> {
+        let (cert, key): (PathBuf, PathBuf) = match place {
+            Place::Files { dir, cert, key, .. } => {
+                let key: &str = key.as_deref().unwrap_or("tls.key");
+                (Path::new(dir).join(cert), Path::new(dir).join(key))
+            }
+            Place::Supplied { cert, key, .. } => (cert.into(), key.as_ref().unwrap_or(cert).into()),
+            Place::Secret {
+                namespace, name, ..
+            } => {
+                let object = secret::object(namespace, name);
+                let content: Value = self.workshop.cluster.require(&object).await?;
+                let bytes = |key: &str| secret::value(&content, key).unwrap_or_default();
+                let key: PrivateKey = pem::private_key(&bytes("tls.key"))?;
+                return Pair::assemble(key, &pem::certificates(&bytes("tls.crt"))?);
+            }
+            Place::Kubeconfig(place) => {
+                return Err(Problem::new(
+                    format!("{place} is a kubeconfig"),
+                    "use it as one",
+                ));
+            }
+        };
+        let read = || {
+            let key: PrivateKey = read_pem(&key, pem::private_key)?;
+            Pair::assemble(key, &read_pem(&cert, pem::certificates)?)
+        };
+        // The set may be swapped between the two files.
+        read().or_else(|_| read())
     }
 }
 

@@ -3,7 +3,7 @@
 use certwheel_core::Problem;
 use certwheel_core::health::{Condition, Finding, Health, health};
 use certwheel_core::pki::Fingerprint;
-use certwheel_core::spec::{Place, Proof};
+use certwheel_core::spec::{Place, Proof, RootsProof};
 use certwheel_core::time::{Timestamp, TimestampExt, human, relative};
 use serde::Serialize;
 
@@ -36,6 +36,7 @@ struct Entry {
     ok: bool,
     state: Condition,
     proof: Option<Proof>,
+    roots_proof: Option<RootsProof>,
     names: Vec<String>,
     source: String,
     stores: Vec<String>,
@@ -97,6 +98,7 @@ impl Entry {
             proof: record
                 .proof()
                 .filter(|_| health.condition != Condition::Expired),
+            roots_proof: record.roots_proof(),
             names: stored
                 .map(|stored| stored.names.clone())
                 .unwrap_or_default(),
@@ -120,10 +122,7 @@ impl Entry {
             running: found.is_kept(),
             waiting_for: record.waiting_for().map(str::to_owned),
             faults: health.findings,
-            warnings: stored
-                .and_then(|stored| stored.warning.clone())
-                .into_iter()
-                .collect(),
+            warnings: record.warnings().cloned().collect(),
         }
     }
 
@@ -162,6 +161,10 @@ impl Entry {
             life,
             plain(self.renewal_time.map(|due| relative(due, now))),
             plain(self.proof.map(|proof| proof.name().into())),
+            match self.roots_proof {
+                Some(proof @ RootsProof::Refused) => (Tone::Bad, proof.name().into()),
+                proof => plain(proof.map(|proof| proof.name().into())),
+            },
             plain(Some(self.stores.join(", ")).filter(|stores| !stores.is_empty())),
         ]
     }
@@ -238,7 +241,15 @@ impl Status {
             .map(|entry| entry.row(now))
             .collect();
         say_table(
-            &["NAME", "STATE", "LIFE LEFT", "RENEWAL", "PROOF", "STORE"],
+            &[
+                "NAME",
+                "STATE",
+                "LIFE LEFT",
+                "RENEWAL",
+                "PROOF",
+                "ROOTS",
+                "STORE",
+            ],
             &rows,
         );
         self.certificates.iter().for_each(Entry::explain);

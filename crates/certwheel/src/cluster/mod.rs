@@ -12,6 +12,7 @@ pub mod kubeconfig;
 mod object;
 mod outage;
 mod page;
+mod pod;
 pub mod secret;
 mod watch;
 
@@ -36,6 +37,7 @@ pub use self::json::{annotation, condition, holding, id_of, service_account, ver
 pub use self::object::{Kind, Object, Right, parse_name};
 pub use self::outage::is_outage;
 use self::outage::{outage, unreachable};
+pub use self::pod::{is_mounted_by, owner_of, workload_of};
 use crate::engine::Written;
 use crate::json::text;
 use crate::os::http::escape;
@@ -44,6 +46,8 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 const PAGE: usize = 200;
 /// Watches do not count.
 const REQUESTS_AT_ONCE: usize = 24;
+/// The field selector for pods that run, or are yet to.
+pub const NOT_ENDED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 const WHOLE: &str = "application/json";
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
@@ -295,6 +299,28 @@ impl Cluster {
         .map(drop)
     }
 
+    /// Returns whether the pod is on its way out. It is not while its disruption budget forbids.
+    pub async fn evict(&self, pod: &Object, uid: &str) -> Result<bool, Problem> {
+        let eviction = serde_json::json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"namespace": pod.namespace, "name": pod.name},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        });
+        let right = Object::new(&Kind::EVICTION, &pod.namespace, &pod.name);
+        let call = Call {
+            verb: "create",
+            method: Method::POST,
+            path: format!("{}/eviction", pod.path()),
+            body: Some((WHOLE, &eviction)),
+            ..Call::get(&right)
+        };
+        match self.exchange(&call).await? {
+            (StatusCode::TOO_MANY_REQUESTS, _) => Ok(false),
+            (status, body) => call.answer(status, &body).map(|_| true),
+        }
+    }
+
     /// A connection to a pod's port through the API server, which lasts as long as the first value.
     pub async fn forward(
         &self,
@@ -366,15 +392,16 @@ impl Cluster {
         })
     }
 
-    /// What `pick` makes of each running pod that `labels` selects. Only one page is held at a time.
-    pub async fn running_pods<T>(
+    /// What `pick` makes of each pod that `labels` selects and that has not ended. Only one page
+    /// is held at a time.
+    pub async fn live_pods<T>(
         &self,
         beside: &Object,
         labels: &str,
         pick: impl Fn(&Value) -> Option<T>,
     ) -> Result<Vec<T>, Problem> {
         let query = Query {
-            fields: "status.phase=Running".into(),
+            fields: NOT_ENDED.into(),
             ..Query::whole(beside.all(&Kind::POD))
         };
         let mut picked: Vec<T> = Vec::new();

@@ -31,6 +31,10 @@ impl Kind {
     pub const CONFIG_MAP: Self = kind("ConfigMap", "", "configmaps");
     pub const SERVICE: Self = kind("Service", "", "services");
     pub const POD: Self = kind("Pod", "", "pods");
+    pub const EVICTION: Self = Self {
+        resource: "pods/eviction",
+        ..Self::POD
+    };
     pub const EVENT: Self = kind("Event", "", "events");
     pub const DEPLOYMENT: Self = kind("Deployment", "apps", "deployments");
     pub const STATEFUL_SET: Self = kind("StatefulSet", "apps", "statefulsets");

@@ -3,19 +3,19 @@
 use certwheel_core::authority::Policy;
 use certwheel_core::pki::{MAX_NAMES, Name, Request, Subject, Usages};
 use certwheel_core::schedule::Renewal;
-use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
-use certwheel_core::spec::Proof;
+use certwheel_core::spec::{DEFAULT_VERIFY_TIMEOUT, Proof, RootsProof};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, human};
 
 use super::description::{Description, Home, SourceKind, StoreKind};
 use super::reader::{Fields, Setting};
-use super::{kinds, objects};
+use super::{kinds, objects, verify};
+use crate::cluster::Object;
 use crate::os::files::shown;
 use crate::os::hooks::Hooks;
 
 const MAX_PER_STAGE: usize = 64;
 const REQUEST_KEYS: [&str; 5] = ["names", "subject", "usages", "keyType", "lifetime"];
-const OTHER_KEYS: [&str; 12] = [
+const OTHER_KEYS: [&str; 13] = [
     "renewAt",
     "renewBefore",
     "source",
@@ -28,6 +28,7 @@ const OTHER_KEYS: [&str; 12] = [
     "events",
     "verifyTimeout",
     "minProof",
+    "minRootsProof",
 ];
 
 pub fn read(setting: Setting<'_>) -> Option<Description> {
@@ -94,7 +95,16 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
         stage(&fields, "reload", kinds::reload),
         stage(&fields, "escalate", kinds::reload),
     );
-    let verify = stage(&fields, "verify", kinds::verify);
+    let supplied_in: Option<&Object> = match &source {
+        Some((SourceKind::Secret { secret, .. }, _)) => Some(secret),
+        _ => None,
+    };
+    let secret: Option<Object> = store
+        .iter()
+        .find_map(StoreKind::secret)
+        .or(supplied_in)
+        .cloned();
+    let verify = stage(&fields, "verify", |it| verify::read(it, secret.as_ref()));
     let hooks = fields.get("hooks").and_then(hooks);
     let verify_timeout = fields
         .get("verifyTimeout")
@@ -104,22 +114,17 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
         .get("minProof")
         .and_then(|proof| proof.one_of(&Proof::ALL.map(|proof| (proof.name(), proof))))
         .unwrap_or_default();
-    if fields.items("verify").is_empty() && !escalate.is_empty() {
-        fields.get("escalate")?.refuse::<()>(
-            "it runs only when `verify` finds an old certificate",
-            "add `verify`, or move it to `reload`",
-        );
+    let min_roots_proof: RootsProof = fields
+        .get("minRootsProof")
+        .and_then(|proof| proof.with(RootsProof::parse_minimum))
+        .unwrap_or_default();
+    if fields.items("verify").is_empty() {
+        refuse_without_verify(&fields, min_roots_proof);
     }
     let (source, settle) = source?;
-    let stored_in = store.iter().find_map(StoreKind::secret);
-    let supplied_in = if let SourceKind::Secret { secret, .. } = &source {
-        Some(secret)
-    } else {
-        None
-    };
     let events = fields
         .get("events")
-        .and_then(|events| objects::events(events, stored_in.or(supplied_in), credential.as_ref()));
+        .and_then(|events| objects::events(events, secret.as_ref(), credential.as_ref()));
     if source.is_supplied() {
         fields.forbid(
             &["renewAt", "renewBefore"],
@@ -148,10 +153,26 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
         events,
         verify_timeout,
         min_proof,
+        min_roots_proof,
     })
 }
 
-fn stage<T>(fields: &Fields<'_>, key: &str, read: fn(Setting<'_>) -> Option<T>) -> Vec<T> {
+fn refuse_without_verify(fields: &Fields<'_>, min_roots_proof: RootsProof) -> Option<()> {
+    match min_roots_proof {
+        RootsProof::Verified => fields.get("minRootsProof")?.refuse(
+            "only a `verify` target can show that",
+            "add `verify`, or ask for `restarted`",
+        ),
+        RootsProof::Restarted => None,
+        _ if fields.items("escalate").is_empty() => None,
+        _ => fields.get("escalate")?.refuse(
+            "it runs only when `verify` finds an old certificate, or a restart is asked for",
+            "add `verify` or `minRootsProof: restarted`, or move it to `reload`",
+        ),
+    }
+}
+
+fn stage<T>(fields: &Fields<'_>, key: &str, read: impl Fn(Setting<'_>) -> Option<T>) -> Vec<T> {
     let items = fields.items(key);
     if let Some(surplus) = items.get(MAX_PER_STAGE) {
         return surplus

@@ -7,7 +7,7 @@ use std::time::Duration;
 use certwheel_core::authority::Policy;
 use certwheel_core::pki::Request;
 use certwheel_core::schedule::Renewal;
-use certwheel_core::spec::{Proof, Target};
+use certwheel_core::spec::{Proof, RootsProof, Target};
 use certwheel_core::time::SignedDuration;
 
 use crate::cluster::kubeconfig::{Credential, Location};
@@ -15,6 +15,7 @@ use crate::cluster::secret::Metadata;
 use crate::cluster::{Kind, Object, Right};
 use crate::os::command::{Paths, Program};
 use crate::os::hooks::Hooks;
+use crate::reload::evict::Evict;
 use crate::reload::http::Http;
 use crate::reload::signal::Signaller;
 use crate::report::events::Events;
@@ -23,6 +24,7 @@ use crate::source::{cert_manager, csr, etcd, step_ca};
 use crate::store::files::Folder;
 use crate::store::secret::Secret;
 use crate::store::{Contents, Password};
+use crate::verify::pods;
 
 #[derive(Clone, Debug)]
 pub struct Description {
@@ -36,11 +38,12 @@ pub struct Description {
     pub store: Vec<StoreKind>,
     pub reload: Vec<ReloadKind>,
     pub escalate: Vec<ReloadKind>,
-    pub verify: Vec<Target>,
+    pub verify: Vec<VerifyKind>,
     pub hooks: Option<Hooks>,
     pub events: Option<Arc<Events>>,
     pub verify_timeout: SignedDuration,
     pub min_proof: Proof,
+    pub min_roots_proof: RootsProof,
 }
 
 #[derive(Clone, Debug)]
@@ -99,6 +102,24 @@ pub enum ReloadKind {
     Exec(Program, Duration),
     Http(Http),
     Restart(Object, SignedDuration),
+    /// For a sidecar.
+    Evict(Evict),
+}
+
+#[derive(Clone, Debug)]
+pub enum VerifyKind {
+    Handshake(Target),
+    Exec(Program, Duration),
+}
+
+impl VerifyKind {
+    /// As the record has it.
+    pub fn target(&self) -> Target {
+        match self {
+            Self::Handshake(target) => target.clone(),
+            Self::Exec(program, _) => Target::Exec(program.name()),
+        }
+    }
 }
 
 impl Description {
@@ -237,6 +258,21 @@ impl Description {
             || self.hooks.is_some()
             || matches!(self.source, SourceKind::Exec(..))
             || self.reload.iter().chain(&self.escalate).any(is_local)
+            || self
+                .verify
+                .iter()
+                .any(|kind| matches!(kind, VerifyKind::Exec(..)))
+    }
+
+    /// The Secrets whose pods must be seen to restart. Listing them is worth it only then.
+    pub fn awaited_secrets(&self) -> Vec<&Object> {
+        if self.min_roots_proof != RootsProof::Restarted {
+            return Vec::new();
+        }
+        match &self.source {
+            SourceKind::Secret { secret, .. } if self.store.is_empty() => vec![secret],
+            _ => self.secrets().map(|secret| &secret.object).collect(),
+        }
     }
 
     /// The Secrets and ConfigMaps whose pods are touched after a change.
@@ -318,17 +354,17 @@ impl Description {
                 None
             }
         }));
-        for service in self.verify.iter().filter_map(|target| {
-            if let Target::Service(service) = target {
-                Some(crate::verify::service::object(service))
-            } else {
-                None
+        let list_pods = |beside: &Object| beside.all(&Kind::POD).rights(&["list"]);
+        rights.extend(self.awaited_secrets().into_iter().map(list_pods));
+        for kind in &self.verify {
+            match kind.target() {
+                Target::Service(service) => {
+                    let service: Object = pods::service_object(&service);
+                    rights.extend([service.rights(&["get"]), list_pods(&service)]);
+                }
+                Target::Pods(target) => rights.push(list_pods(&pods::secret_object(&target))),
+                Target::Address(_) | Target::Exec(_) => {}
             }
-        }) {
-            rights.extend([
-                service.rights(&["get"]),
-                service.all(&Kind::POD).rights(&["list"]),
-            ]);
         }
         rights.extend(self.events.iter().map(|events| events.rights()));
         rights.concat()

@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
-use certwheel_core::pki::Name;
-use certwheel_core::spec::{self, Endpoint, Starttls};
 use certwheel_core::text::quote;
 use certwheel_core::time::{SECOND, SignedDuration};
 use hyper::Method;
@@ -182,34 +180,6 @@ pub fn reload(setting: Setting<'_>) -> Option<ReloadKind> {
     }
 }
 
-pub fn verify(setting: Setting<'_>) -> Option<spec::Target> {
-    let fields = setting.fields(&["address", "service", "serverName", "starttls"]);
-    let server_name = fields
-        .get("serverName")
-        .and_then(|setting| match setting.parse()? {
-            Name::Dns(name) if !name.contains('*') => Some(name),
-            _ => setting.refuse(
-                "it is not a host name",
-                "give the DNS name that clients ask for",
-            ),
-        });
-    let starttls = fields
-        .get("starttls")
-        .and_then(|protocol| protocol.one_of(&[("postgres", Starttls::Postgres)]));
-    if let Some(service) = fields.get("service") {
-        fields.forbid(&["address"], "`service` is given too");
-        return objects::service(service, server_name, starttls).map(spec::Target::Service);
-    }
-    let endpoint = fields
-        .require("address", "\"127.0.0.1:8443\"")?
-        .with(crate::verify::address::parse)?;
-    Some(spec::Target::Address(Endpoint {
-        server_name,
-        starttls,
-        ..endpoint
-    }))
-}
-
 fn paths(fields: &Fields<'_>) -> Option<Paths> {
     let [cert, key] = [("cert", "cert.pem"), ("key", "key.pem")]
         .map(|(key, example)| fields.require(key, example).and_then(Setting::path));
@@ -348,7 +318,7 @@ fn signal(fields: &Fields<'_>) -> Option<Signaller> {
     Some(Signaller { signal, target })
 }
 
-fn command(fields: &Fields<'_>) -> Option<(Program, Duration)> {
+pub fn command(fields: &Fields<'_>) -> Option<(Program, Duration)> {
     let timeout = timeout(fields).unwrap_or(DEFAULT_TIMEOUT);
     let setting = fields.require("command", "nginx -s reload")?;
     let mut words: Vec<String> = setting

@@ -10,6 +10,7 @@ mod outside;
 mod reader;
 #[cfg(test)]
 mod tests;
+mod verify;
 mod yaml;
 
 use std::fmt;
@@ -20,7 +21,9 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 
-pub use self::description::{Description, Home, ReloadKind, SourceKind, StoreKind, TrustKind};
+pub use self::description::{
+    Description, Home, ReloadKind, SourceKind, StoreKind, TrustKind, VerifyKind,
+};
 pub use self::kinds::parse_mode;
 pub use self::node::Node;
 use self::node::Place;

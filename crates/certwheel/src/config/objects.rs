@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::spec::{Service, Starttls};
 use certwheel_core::text::quote;
 use certwheel_core::time::{MINUTE, SignedDuration};
 
@@ -136,26 +135,6 @@ pub fn restart(setting: Setting<'_>) -> Option<ReloadKind> {
         named(&fields, kind(&fields, &restart::KINDS)?)?,
         interval,
     ))
-}
-
-pub fn service(
-    setting: Setting<'_>,
-    server_name: Option<String>,
-    starttls: Option<Starttls>,
-) -> Option<Service> {
-    let fields = setting.fields(&["namespace", "name", "port"]);
-    let port = fields.get("port").and_then(|port| port.with(parse_name));
-    named(&fields, &Kind::SERVICE).map(
-        |Object {
-             namespace, name, ..
-         }| Service {
-            namespace,
-            name,
-            port,
-            server_name,
-            starttls,
-        },
-    )
 }
 
 /// `own` is the certificate's Secret, if it has one.

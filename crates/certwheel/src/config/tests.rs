@@ -102,7 +102,12 @@ fn each_bad_setting_is_refused_for_its_own_reason() {
         ),
         ("reload: [{restart: {name: a}}]", "`kind` is missing"),
         ("events: {}", "`object` is missing"),
-        ("verify: [{address: \"a:1\", starttls: smtp}]", "postgres"),
+        ("verify: [{address: \"a:1\", starttls: ftp}]", "postgres"),
+        ("verify: [{pods: {}}]", "Secret"),
+        ("verify: [{exec: {command: a}, starttls: smtp}]", "its own"),
+        ("verify: [{exec: {command: a}, address: \"a:1\"}]", "given too"),
+        ("minRootsProof: verified", "add `verify`"),
+        ("minRootsProof: refused", "restarted"),
     ] {
         let found = faults(&format!("{HEAD}    {setting}\n"));
         assert!(

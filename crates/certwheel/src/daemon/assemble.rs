@@ -14,8 +14,9 @@ use crate::cluster::kubeconfig::Location;
 use crate::cluster::{Cluster, Object};
 use crate::config::{
     Config, Description, Home, ReloadKind, SourceKind, StoreKind, Surroundings, TrustKind,
+    VerifyKind,
 };
-use crate::engine::{Certificate, Hook, Reload, Source, Store, Trust, Verify};
+use crate::engine::{Certificate, Hook, Processes, Reload, Source, Store, Trust, Verify};
 use crate::os::command::Context;
 use crate::os::files::{resolve, shown};
 use crate::os::hooks::Moment;
@@ -26,7 +27,8 @@ use crate::source::{self, Staging};
 use crate::state::{InSecret, Ledger};
 use crate::store::files::Folder;
 use crate::verify::Probe;
-use crate::{reload, store, trust};
+use crate::verify::failure::Wording;
+use crate::{reload, store, trust, verify};
 
 /// The keeper of every record in a Secret. A config's path would differ between its replicas.
 const IN_CLUSTER: &str = "cluster";
@@ -176,9 +178,6 @@ impl Workshop {
                 context: context.clone(),
             }) as Box<dyn Hook>
         };
-        let probe = |target: &_| {
-            Box::new(Probe::new(Clone::clone(target), self.cluster.clone())) as Box<dyn Verify>
-        };
         Ok(Certificate {
             spec: spec(config, description, repeats),
             source: self.source(&id, description, &context, &ledger)?,
@@ -199,7 +198,12 @@ impl Workshop {
                 .iter()
                 .map(|kind| self.reload(&id, kind, &context).0)
                 .collect(),
-            verify: description.verify.iter().map(probe).collect(),
+            verify: description
+                .verify
+                .iter()
+                .map(|kind| self.verify(kind, description, &context))
+                .collect(),
+            processes: self.processes(description),
             ledger,
             id,
         })
@@ -260,6 +264,48 @@ impl Workshop {
             }),
             None => source,
         })
+    }
+
+    fn verify(
+        &self,
+        kind: &VerifyKind,
+        description: &Description,
+        context: &Arc<Context>,
+    ) -> Box<dyn Verify> {
+        match kind.clone() {
+            VerifyKind::Exec(program, timeout) => Box::new(verify::exec::Exec {
+                program,
+                timeout,
+                context: context.clone(),
+            }),
+            VerifyKind::Handshake(target) => {
+                let mut probe = Probe::new(target, self.cluster.clone());
+                if let SourceKind::Controller(link) = &description.source {
+                    probe.wording = Wording::Annotations;
+                    probe.own_address = link.pod_address;
+                }
+                Box::new(probe)
+            }
+        }
+    }
+
+    fn processes(&self, description: &Description) -> Vec<Box<dyn Processes>> {
+        let mut all: Vec<Box<dyn Processes>> = Vec::new();
+        if let Some(application) = &self.application {
+            all.push(Box::new(application.clone()));
+        }
+        for kind in description.reload.iter().chain(&description.escalate) {
+            if let ReloadKind::Signal(signaller) = kind {
+                all.push(Box::new(signaller.clone()));
+            }
+        }
+        for secret in description.awaited_secrets() {
+            all.push(Box::new(reload::mounters::Mounters {
+                cluster: self.cluster.clone(),
+                secret: secret.clone(),
+            }));
+        }
+        all
     }
 
     fn trust(&self, kind: &TrustKind) -> Box<dyn Trust> {
@@ -429,6 +475,7 @@ impl Workshop {
                 context: context.clone(),
             }),
             ReloadKind::Http(http) => Box::new(http),
+            ReloadKind::Evict(evict) => Box::new(evict),
             ReloadKind::Restart(workload, interval) => Box::new(reload::restart::Restart {
                 cluster: self.cluster.clone(),
                 workload,
@@ -464,8 +511,9 @@ fn spec(config: &Config, description: &Description, reloads: Vec<Repeat>) -> Spe
                 .as_ref()
                 .is_some_and(|hooks| hooks.has(Moment::Instead, false)),
         stores: places(description),
-        verify: description.verify.clone(),
+        verify: description.verify.iter().map(VerifyKind::target).collect(),
         min_proof: description.min_proof,
+        min_roots_proof: description.min_roots_proof,
         ca: if let SourceKind::BuiltIn { policy, .. } = description.source {
             policy
         } else {
@@ -502,6 +550,7 @@ fn places(description: &Description) -> Vec<Place> {
             dir: text(&resolve(&folder.path)),
             cert: folder.contents.names.cert.to_string(),
             ca: folder.contents.names.ca.to_string(),
+            key: Some(folder.contents.names.key.to_string()),
         },
         StoreKind::Secret(secret) => in_secret(&secret.object, false),
         StoreKind::Kubeconfig(credential) => {
@@ -518,6 +567,7 @@ fn places(description: &Description) -> Vec<Place> {
             vec![Place::Supplied {
                 cert: text(&paths.cert),
                 ca: paths.ca.as_deref().map(text),
+                key: Some(text(&paths.key)),
             }]
         }
         SourceKind::Secret { secret, .. } if description.store.is_empty() => {

@@ -109,13 +109,11 @@ pub async fn advance(
         else {
             return Ok(None);
         };
+        let is_forced: bool =
+            push == Push::Force(authority.generation) && authority.stage != Stage::Steady;
         let next = match push {
             Push::Begin if authority.stage == Stage::Steady => Move::Begin,
-            Push::Force(generation)
-                if generation == authority.generation && authority.stage != Stage::Steady =>
-            {
-                Move::Advance
-            }
+            _ if is_forced => Move::Advance,
             _ => next,
         };
         if authority.stage != Stage::Steady && push == Push::Begin {
@@ -131,7 +129,11 @@ pub async fn advance(
                 }));
             }
             Move::Begin => begin(&authority, policy, host).await?,
-            Move::Advance => authority.advance(host.now()),
+            Move::Advance => {
+                let mut advanced: Authority = authority.advance(host.now());
+                advanced.is_forced = is_forced;
+                advanced
+            }
             Move::Settle(since) => authority.settling(since.map(|_| host.now())),
         };
         if ledger.swap_authority(&moved, Some(&revision)).await? {

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::{Mark, Policy};
-use certwheel_core::facts::{Held, Offer, Reloaded, Sighting, Trusted};
-use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, Pair, PrivateKey, Request};
+use certwheel_core::facts::{Held, Offer, Reloaded, Running, Sighting, Trusted, Turn};
+use certwheel_core::pki::{
+    Cert, CertSet, Csr, Fingerprint, KeyType, Pair, PrivateKey, Request, RootName,
+};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Delivery, Record, Stored};
 use certwheel_core::spec::Spec;
@@ -30,6 +32,8 @@ pub struct Certificate {
     pub reloads: Vec<Box<dyn Reload>>,
     pub escalations: Vec<Box<dyn Reload>>,
     pub verify: Vec<Box<dyn Verify>>,
+    /// The ways to see when the application started.
+    pub processes: Vec<Box<dyn Processes>>,
 }
 
 impl Certificate {
@@ -64,6 +68,11 @@ pub trait Source: Send + Sync {
 
     /// Is shown the saved record after each pass.
     fn passed(&self, _record: &Record) {}
+
+    /// A sidecar's source also says when its pod may reload.
+    async fn turn(&self) -> Turn {
+        Turn::Free
+    }
 
     /// Follows [`Offer::NoAuthority`].
     async fn create_authority(
@@ -193,6 +202,8 @@ pub struct Change<'a> {
     pub reason: &'a Reason,
     pub delivery: &'a Delivery,
     pub bundle: &'a [Cert],
+    /// When an operator forced the CA into its present stage.
+    pub forced_at: Option<Timestamp>,
 }
 
 #[async_trait]
@@ -211,7 +222,28 @@ pub trait Reload: Send + Sync {
 }
 
 #[async_trait]
+pub trait Processes: Send + Sync {
+    async fn running(&self) -> Result<Running, Problem>;
+}
+
+/// What a target should show.
+#[derive(Clone, Copy)]
+pub struct Expected<'a> {
+    pub stored: &'a Stored,
+    /// Empty while it cannot be read.
+    pub chain: &'a [Cert],
+    /// `None` while they cannot be read.
+    pub roots: Option<&'a [Cert]>,
+    /// Roots that a server may still have, and that are stored no longer.
+    pub former_roots: &'a [RootName],
+    pub handshakes: usize,
+    /// The servers that need more.
+    pub mixed: &'a [String],
+    pub reason: &'a Reason,
+}
+
+#[async_trait]
 pub trait Verify: Send + Sync {
-    /// Makes up to `handshakes` fresh handshakes with each address behind the target.
-    async fn look(&self, expected: &Stored, handshakes: usize) -> Vec<Sighting>;
+    /// Makes fresh handshakes with each server behind the target.
+    async fn look(&self, expected: Expected<'_>) -> Vec<Sighting>;
 }

@@ -3,6 +3,7 @@
 //! A mode supplies [`Certificate`]s, wakes them through a [`Handle`] and hears back through a
 //! [`Report`]. Time comes from a [`Host`] and no task is spawned, so a test can step it by hand.
 
+mod application;
 mod authority;
 mod errand;
 mod kinds;
@@ -28,8 +29,8 @@ use tokio::sync::{mpsc, oneshot};
 pub use self::authority::{Push, Standing, advance, survey};
 pub use self::errand::{Again, Errands};
 pub use self::kinds::{
-    Certificate, Change, Hook, Host, Occasion, Order, Outside, Reload, Reply, Source, Store, Trust,
-    Verify, Wake, Written, plain_ticket,
+    Certificate, Change, Expected, Hook, Host, Occasion, Order, Outside, Processes, Reload, Reply,
+    Source, Store, Trust, Verify, Wake, Written, plain_ticket,
 };
 pub use self::pass::{Memory, Passed, run as pass};
 use self::queue::Queue;
@@ -56,6 +57,8 @@ pub enum Key {
     Bundle(Arc<str>),
     /// The CertificateSigningRequest of this name.
     Request(Arc<str>),
+    /// The injected pods in the namespace of this name.
+    Turns(Arc<str>),
 }
 
 enum Message {
@@ -376,8 +379,8 @@ impl Engine {
             Vec::new()
         };
         let mut moved: Option<Arc<Ledger>> = None;
-        // A gate reads every record, so it gets at most a fifth of the time.
-        row.not_before = now.plus(if matches!(key, Key::Authority(_)) {
+        // These read every record or pod, so each gets at most a fifth of the time.
+        row.not_before = now.plus(if matches!(key, Key::Authority(_) | Key::Turns(_)) {
             (took * 4).clamp(spacing, MINUTE)
         } else {
             spacing

@@ -2,7 +2,7 @@
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Mark;
-use certwheel_core::facts::{Facts, Held, Offer, Reloaded, Signing};
+use certwheel_core::facts::{Facts, Held, Offer, Signing};
 use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, Pair};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Fault, Issued, Part, Record};
@@ -10,7 +10,7 @@ use certwheel_core::step::{Action, Step, Wait, step};
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use futures_util::future::join_all;
 
-use super::kinds::{Certificate, Change, Host, Occasion, Written};
+use super::kinds::{Certificate, Host, Occasion, Written};
 use super::order::Placed;
 use super::report::{Event, Report, differences};
 use crate::state::Revision;
@@ -180,6 +180,7 @@ impl Pass<'_> {
         (self.saved, self.revision) = ledger.record(id).await.map_err(Halt::State)?;
         self.record = self.saved.clone();
         self.observe().await;
+        self.facts.turn = self.certificate.source.turn().await;
         self.record.lost |=
             self.revision.is_none() && self.stores().any(|held| held.mark.is_some());
         // A new process has not logged the conditions that an earlier one recorded.
@@ -189,6 +190,9 @@ impl Pass<'_> {
             self.saved.faults.clone()
         };
         for _ in 0..MAX_STEPS {
+            if self.facts.application.is_none() && self.is_restart_awaited() {
+                self.observe_application().await;
+            }
             match step(spec, &self.record, &self.facts, self.host.now()) {
                 Step::Note(record) => self.record = *record,
                 Step::Act(action, reason) => self.act(action, &reason).await?,
@@ -259,7 +263,7 @@ impl Pass<'_> {
             Action::Reload(part) => self.reload(part, reason).await?,
             Action::Verify { handshakes } => {
                 self.save().await?;
-                self.verify(handshakes).await;
+                self.verify(handshakes, reason).await;
             }
         }
         Ok(())
@@ -410,6 +414,7 @@ impl Pass<'_> {
                 if self.record.has_stored(set) {
                     self.record.note_repair(Part::Store(store), self.host.now());
                 }
+                self.facts.checked = false;
                 self.tell(Event::Stored { store, set, reason });
             }
             Err(problem) => {
@@ -447,88 +452,6 @@ impl Pass<'_> {
         } else {
             Err(Halt::Conflict)
         }
-    }
-
-    async fn reload(&mut self, part: Part, reason: &Reason) -> Result<(), Halt> {
-        let (kind, Some(delivery)) = (
-            match part {
-                Part::Escalate(index) => &self.certificate.escalations[index],
-                Part::Reload(index) => &self.certificate.reloads[index],
-                _ => return Ok(()),
-            },
-            self.record.delivery.clone(),
-        ) else {
-            return Ok(());
-        };
-        if kind.is_needless(&delivery) {
-            self.record.reloaded(
-                part,
-                &delivery.contents,
-                Ok(Reloaded::Skipped),
-                self.host.now(),
-            );
-            return Ok(());
-        } else if !kind.is_harmless() {
-            self.save().await?;
-        }
-        let outcome = kind
-            .reload(Change {
-                reason,
-                delivery: &delivery,
-                bundle: self.bundle(),
-            })
-            .await;
-        let now = self.host.now();
-        match &outcome {
-            Ok(Reloaded::Done) => {
-                self.facts.checked = false;
-                self.tell(Event::Reloaded { part, reason });
-            }
-            Ok(Reloaded::Nudged) => self.facts.checked = false,
-            Ok(Reloaded::Later(until)) => self.facts.postponed.push((part, *until)),
-            Ok(Reloaded::Absent(_)) if !self.record.application_seen => {
-                let pause =
-                    (now.duration_since(self.facts.started) / 4).clamp(SECOND / 2, SECOND * 30);
-                self.facts.postponed.push((part, now.plus(pause)));
-            }
-            _ => {}
-        }
-        self.record
-            .reloaded(part, &delivery.contents, outcome.clone(), now);
-        let saved = if kind.is_harmless() {
-            Ok(())
-        } else {
-            self.save().await
-        };
-        if let Err(Halt::Conflict) = saved {
-            // Or else a `renew` at this moment would cause a second reload.
-            let note = |record: &mut Record| {
-                record.reloaded(part, &delivery.contents, outcome.clone(), now)
-            };
-            self.certificate
-                .ledger
-                .update_record(&self.certificate.id, note)
-                .await
-                .map_err(Halt::State)?;
-        }
-        saved
-    }
-
-    async fn verify(&mut self, handshakes: usize) {
-        self.facts.checked = true;
-        let Some(stored) = &self.record.stored else {
-            return;
-        };
-        let sightings = join_all(
-            self.certificate
-                .verify
-                .iter()
-                .map(|target| target.look(stored, handshakes)),
-        )
-        .await
-        .concat();
-        self.record
-            .sighted(stored.leaf, &sightings, self.host.now());
     }
 
     pub(super) async fn save(&mut self) -> Result<(), Halt> {
@@ -575,19 +498,8 @@ impl Pass<'_> {
         }
     }
 
-    fn stores(&self) -> impl Iterator<Item = &Held> {
+    pub(super) fn stores(&self) -> impl Iterator<Item = &Held> {
         self.facts.stores.iter().flatten()
-    }
-
-    fn bundle(&self) -> &[Cert] {
-        match (
-            self.stores().find_map(|held| held.bundle.as_deref()),
-            &self.facts.offer,
-        ) {
-            (Some(bundle), _) => bundle,
-            (None, Ok(Offer::Supplied { set, .. })) => &set.bundle,
-            (None, _) => &[],
-        }
     }
 
     fn is_stored(&self) -> bool {
@@ -606,7 +518,7 @@ impl Pass<'_> {
         self.record.fail(part, problem, self.host.now());
     }
 
-    fn tell(&self, event: Event<'_>) {
+    pub(super) fn tell(&self, event: Event<'_>) {
         self.report.event(self.certificate, event);
     }
 }

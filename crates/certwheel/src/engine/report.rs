@@ -72,6 +72,11 @@ pub fn differences(before: &Record, after: &Record, mut tell: impl FnMut(Event<'
             tell(Event::Verified { leaf: stored.leaf });
         }
     }
+    if let Some(warning) = &after.roots.warning
+        && after.roots.warning != before.roots.warning
+    {
+        tell(Event::Warned(warning));
+    }
     if let (None, Some(cause)) = (before.waiting_for(), after.waiting_for()) {
         tell(Event::Waiting { cause });
     }

@@ -7,7 +7,7 @@ mod settings;
 pub mod sidecar;
 
 pub use self::autocert::NAMESPACE_LABEL as AUTOCERT_LABEL;
-pub use self::settings::{Annotations, Settings};
+pub use self::settings::{Annotations, MIN_ROOTS_PROOF, Settings};
 
 /// With the value `enabled`, on a namespace.
 pub const NAMESPACE_LABEL: &str = "certwheel.dev/inject";
@@ -20,13 +20,15 @@ pub const CONTROLLER_ROOTS: &str = "certwheel-ca";
 pub const INJECTED: &str = "internal.certwheel.dev/injected";
 /// On a pod: its sidecar's last report.
 pub const RECORD: &str = "internal.certwheel.dev/record";
+/// On a pod: the turn to reload that it has been given, as a [`protocol::Grant`].
+pub const TURN: &str = "internal.certwheel.dev/turn";
 
 /// Where the sidecar finds its volumes.
 mod folders {
     pub const ALL: &str = "/.certwheel";
     pub const PROGRAM: &str = "/.certwheel/bin";
     pub const STATE: &str = "/.certwheel/state";
-    /// The token, the controller's roots, the renew annotation and the keystore's password.
+    /// The token, the controller's roots, the renew and turn annotations, and the keystore's password.
     pub const GIVEN: &str = "/.certwheel/given";
     pub const HOOKS: &str = "/.certwheel/hooks";
 }

@@ -9,7 +9,7 @@ use super::AUTHORITY_LABEL;
 use super::protocol::AUDIENCE;
 use super::settings::{LAYOUT, Settings, refusal};
 use super::sidecar::Orders;
-use super::{CONTROLLER_ROOTS, INJECTED, RECORD, autocert, folders};
+use super::{CONTROLLER_ROOTS, INJECTED, RECORD, TURN, autocert, folders};
 use crate::cluster::annotation;
 use crate::cluster::secret::RENEW;
 use crate::json::{items, text};
@@ -71,9 +71,10 @@ pub fn inject(
     if settings.given.contains_key(LAYOUT) {
         metadata["annotations"][autocert::STATUS] = "injected".into();
     }
-    metadata["annotations"]
-        .as_object_mut()
-        .map(|annotations| annotations.remove(RECORD));
+    if let Some(annotations) = metadata["annotations"].as_object_mut() {
+        annotations.remove(RECORD);
+        annotations.remove(TURN);
+    }
     Ok(())
 }
 
@@ -295,10 +296,11 @@ fn mounts(pod: &Value, settings: &Settings, is_twin: bool) -> Result<Vec<Value>,
 }
 
 fn volumes(settings: &Settings, has_installer: bool) -> Vec<Value> {
+    let file = |path: &str, key: &str| json!({"path": path, "fieldRef": {"fieldPath": format!("metadata.annotations['{key}']")}});
     let mut given: Vec<Value> = vec![
         json!({"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": "token"}}),
         json!({"configMap": {"name": CONTROLLER_ROOTS}}),
-        json!({"downwardAPI": {"items": [{"path": "renew", "fieldRef": {"fieldPath": format!("metadata.annotations['{RENEW}']")}}]}}),
+        json!({"downwardAPI": {"items": [file("renew", RENEW), file("turn", TURN)]}}),
     ];
     given.extend(
         settings

@@ -5,6 +5,7 @@
 
 use certwheel_core::facts::{Issuing, Signing};
 use certwheel_core::pki::{Cert, Fingerprint};
+use certwheel_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub const AUDIENCE: &str = "certwheel.dev";
@@ -40,4 +41,17 @@ pub struct Answer {
 pub enum Offered {
     Signer(Box<Signing>),
     Issuer(Issuing),
+}
+
+/// A pod's turn to reload. The leader writes it on the pod, and the kubelet hands it to the sidecar.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Grant {
+    /// The request that it answers, as the sidecar's record has it. The rest is the leader's own.
+    pub asked: Timestamp,
+    /// When it was given, or given back.
+    pub since: Timestamp,
+    pub is_returned: bool,
+    pub was_ready: bool,
+    pub restarts: u64,
 }

@@ -6,9 +6,11 @@ use std::path::{Component, Path, PathBuf};
 use certwheel_core::Problem;
 use certwheel_core::grant::Holder;
 use certwheel_core::pki::{KeyType, Name};
-use certwheel_core::spec::{Endpoint, Proof, Starttls};
+use certwheel_core::spec::{
+    self, DEFAULT_VERIFY_TIMEOUT, Endpoint, Hello, Proof, RootsProof, Starttls,
+};
 use certwheel_core::text::{one_of, quote};
-use certwheel_core::time::{SignedDuration, parse_duration};
+use certwheel_core::time::{SECOND, SignedDuration, parse_at_least, parse_duration};
 use hyper::Method;
 use serde::Deserialize;
 use serde_json::Value;
@@ -17,7 +19,7 @@ use super::DEFAULT_AUTHORITY;
 use super::{INJECTED, autocert, folders};
 use crate::cluster::parse_name;
 use crate::cluster::secret::RENEW;
-use crate::config::{ReloadKind, parse_mode};
+use crate::config::{ReloadKind, VerifyKind, parse_mode};
 use crate::os::command::{DEFAULT_TIMEOUT, Program};
 use crate::os::http::parse_url;
 use crate::os::signal::Signal;
@@ -29,7 +31,7 @@ use crate::store::{Contents, Password};
 pub type Annotations = BTreeMap<String, String>;
 
 const PREFIX: &str = "certwheel.dev/";
-const KEYS: [&str; 23] = [
+const KEYS: [&str; 28] = [
     "names",
     "authority",
     "common-name",
@@ -51,12 +53,19 @@ const KEYS: [&str; 23] = [
     "share-process-namespace",
     "verify-port",
     "verify-starttls",
+    "verify-proxy-protocol",
+    "verify-exec",
+    "verify-timeout",
+    "escalate",
     "min-proof",
+    "min-roots-proof",
     "once",
 ];
+pub const MIN_ROOTS_PROOF: &str = "certwheel.dev/min-roots-proof";
 /// No annotation: it is set for a pod that asked autocert.
 pub(super) const LAYOUT: &str = "layout";
 const MAX_NAMES: usize = 100;
+const MAX_PORTS: usize = 16;
 
 pub struct Settings {
     /// By their key without the prefix.
@@ -72,8 +81,12 @@ pub struct Settings {
     pub password: Option<(String, String)>,
     pub reloads: Vec<ReloadKind>,
     pub shares_processes: Option<bool>,
-    pub verify: Option<Endpoint>,
+    pub verify: Vec<VerifyKind>,
+    pub verify_timeout: SignedDuration,
+    /// The pod may be evicted.
+    pub escalates: bool,
     pub min_proof: Proof,
+    pub min_roots_proof: RootsProof,
     pub is_once: bool,
 }
 
@@ -129,6 +142,11 @@ impl Settings {
         for (key, needs) in [
             ("reload-signal", &["reload-process", "reload-pid-file"][..]),
             ("verify-starttls", &["verify-port"]),
+            ("verify-proxy-protocol", &["verify-port"]),
+            (
+                "verify-timeout",
+                &["verify-port", "verify-exec", "min-roots-proof"],
+            ),
             ("keystore-password-secret", &["formats"]),
         ]
         .into_iter()
@@ -149,6 +167,9 @@ impl Settings {
             "reload-exec",
             "reload-http",
             "verify-port",
+            "verify-exec",
+            "escalate",
+            "min-roots-proof",
         ]
         .map(|key| (key, "once"));
         let rivals = [
@@ -169,15 +190,16 @@ impl Settings {
         }
         read.get("hooks-configmap", parse_name)?;
         let password = read.get("keystore-password-secret", parse_secret_key)?;
-        let starttls = read.get("verify-starttls", |text| {
-            one_of(text, &[("postgres", Starttls::Postgres)])
-        })?;
-        let verify = |port: u16| Endpoint {
-            host: "127.0.0.1".into(),
-            port,
-            server_name: None,
-            starttls,
-        };
+        let verify: Vec<VerifyKind> = read.verify()?;
+        let min_roots_proof: RootsProof = read
+            .get("min-roots-proof", RootsProof::parse_minimum)?
+            .unwrap_or_default();
+        let escalates: bool = read
+            .get("escalate", |text| one_of(text, &[("restart", true)]))?
+            .unwrap_or_default();
+        if verify.is_empty() {
+            check_without_verify(escalates, min_roots_proof)?;
+        }
         Ok(Self {
             authority: read
                 .get("authority", parse_name)?
@@ -192,7 +214,12 @@ impl Settings {
             contents: read.contents(password.is_some())?,
             reloads: read.reloads()?,
             shares_processes: read.get("share-process-namespace", parse_switch)?,
-            verify: read.get("verify-port", parse_port)?.map(verify),
+            verify,
+            verify_timeout: read
+                .get("verify-timeout", |text| parse_at_least(text, SECOND / 10))?
+                .unwrap_or(DEFAULT_VERIFY_TIMEOUT),
+            escalates,
+            min_roots_proof,
             min_proof: read
                 .get("min-proof", |text| {
                     one_of(text, &Proof::ALL.map(|proof| (proof.name(), proof)))
@@ -261,7 +288,32 @@ impl Settings {
     }
 
     pub fn runs_commands(&self) -> bool {
-        self.has_hooks() || self.given.contains_key("reload-exec")
+        self.has_hooks()
+            || self.given.contains_key("reload-exec")
+            || self.given.contains_key("verify-exec")
+    }
+
+    pub fn stops_to_reload(&self) -> bool {
+        self.reloads
+            .iter()
+            .any(|kind| matches!(kind, ReloadKind::Signal(it) if it.signal.is_stop()))
+    }
+}
+
+fn check_without_verify(escalates: bool, min_roots_proof: RootsProof) -> Result<(), Problem> {
+    match min_roots_proof {
+        RootsProof::Verified => Err(refusal(
+            "min-roots-proof",
+            "only a handshake or a command can show that",
+            &format!("add {PREFIX}verify-port or verify-exec, or ask for restarted"),
+        )),
+        RootsProof::Restarted => Ok(()),
+        _ if escalates => Err(refusal(
+            "escalate",
+            "nothing would set it off",
+            &format!("add {PREFIX}verify-port, verify-exec, or min-roots-proof: restarted"),
+        )),
+        _ => Ok(()),
     }
 }
 
@@ -311,6 +363,28 @@ impl Reader<'_> {
         })
     }
 
+    fn verify(&self) -> Result<Vec<VerifyKind>, Problem> {
+        let hello = Hello {
+            server_name: None,
+            starttls: self.get("verify-starttls", Starttls::parse)?,
+            proxy_protocol: self
+                .get("verify-proxy-protocol", parse_switch)?
+                .unwrap_or_default(),
+        };
+        let handshake = |port: u16| {
+            VerifyKind::Handshake(spec::Target::Address(Endpoint {
+                host: "127.0.0.1".into(),
+                port,
+                hello: hello.clone(),
+            }))
+        };
+        let ports: Vec<u16> = self.get("verify-port", parse_ports)?.unwrap_or_default();
+        let command: Option<VerifyKind> = self
+            .get("verify-exec", parse_command)?
+            .map(|program| VerifyKind::Exec(program, DEFAULT_TIMEOUT));
+        Ok(ports.into_iter().map(handshake).chain(command).collect())
+    }
+
     fn reloads(&self) -> Result<Vec<ReloadKind>, Problem> {
         let signal = self
             .get("reload-signal", str::parse)?
@@ -336,6 +410,16 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 
 fn parse_switch(text: &str) -> Result<bool, Problem> {
     one_of(text, &[("true", true), ("false", false)])
+}
+
+fn parse_ports(text: &str) -> Result<Vec<u16>, Problem> {
+    if !(1..=MAX_PORTS).contains(&words(text).count()) {
+        return Err(Problem::new(
+            format!("it lists no port, or more than {MAX_PORTS}"),
+            "give the container's ports as numbers, with commas between them",
+        ));
+    }
+    words(text).map(parse_port).collect()
 }
 
 fn parse_port(text: &str) -> Result<u16, Problem> {

@@ -10,21 +10,20 @@ use certwheel_core::pki::{Fingerprint, Request, Subject, Usages};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::Record;
 use certwheel_core::schedule::Renewal;
-use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
-use certwheel_core::spec::Target;
 use certwheel_core::time::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use tracing::level_filters::LevelFilter;
 
 use super::{Annotations, Settings, folders};
 use crate::cluster::{Access, Cluster};
-use crate::config::{Config, Description, SourceKind, StoreKind};
+use crate::config::{Config, Description, ReloadKind, SourceKind, StoreKind};
 use crate::daemon::assemble::Workshop;
 use crate::daemon::{self, Options};
 use crate::failure::Failure;
 use crate::os::files::problem;
 use crate::os::hooks::Hooks;
 use crate::os::own_signals::Signals;
+use crate::reload::evict::Evict;
 use crate::report::log;
 use crate::source::controller::{Address, Link};
 use crate::state::Ledger;
@@ -59,6 +58,9 @@ pub struct Orders {
     pub namespace: String,
     pub service_account: String,
     pub cluster_domain: String,
+    /// A workload would replace the pod, and may have other replicas.
+    #[serde(default)]
+    pub has_owner: bool,
 }
 
 impl Orders {
@@ -152,9 +154,18 @@ fn describe(
         contents,
         reloads,
         verify,
+        verify_timeout,
+        escalates,
         min_proof,
+        min_roots_proof,
         ..
     } = settings;
+    let mut link = Link::new(orders.controller.clone(), given);
+    link.pod_address = pod_ip.parse().ok();
+    link.takes_turns = orders.has_owner;
+    let evict = ReloadKind::Evict(Evict {
+        has_owner: orders.has_owner,
+    });
     Ok(Description {
         name: pod.into(),
         request: Some(Request {
@@ -165,7 +176,7 @@ fn describe(
             lifetime: orders.lifetime,
         }),
         renewal: Renewal::default(),
-        source: SourceKind::Controller(Arc::new(Link::new(orders.controller.clone(), given))),
+        source: SourceKind::Controller(Arc::new(link)),
         settle: None,
         trust: Vec::new(),
         store: vec![StoreKind::Files(Arc::new(Folder {
@@ -176,12 +187,13 @@ fn describe(
             renewal_request: Some(given.join("renew")),
         }))],
         reload: reloads,
-        escalate: Vec::new(),
-        verify: verify.map(Target::Address).into_iter().collect(),
+        escalate: escalates.then_some(evict).into_iter().collect(),
+        verify,
         hooks,
         events: None,
-        verify_timeout: DEFAULT_VERIFY_TIMEOUT,
+        verify_timeout,
         min_proof,
+        min_roots_proof,
     })
 }
 

@@ -72,7 +72,7 @@ impl Client<'_> {
         }
         let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         exchange(
-            TlsConnector::from(self.config().map_err(io::Error::other)?)
+            TlsConnector::from(Arc::new(self.config().map_err(io::Error::other)?))
                 .connect(name, stream)
                 .await?,
             request,
@@ -104,7 +104,7 @@ impl Client<'_> {
             .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
     }
 
-    fn config(&self) -> Result<Arc<ClientConfig>, Box<dyn std::error::Error + Send + Sync>> {
+    fn config(&self) -> Result<ClientConfig, Box<dyn std::error::Error + Send + Sync>> {
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(self.roots.iter().map(|root| root.der().into()));
         let chains = (!self.is_unverified)

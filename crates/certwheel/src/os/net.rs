@@ -2,7 +2,8 @@
 
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use certwheel_core::pki::{Cert, Pair};
 use rustls::client::Resumption;
@@ -11,6 +12,8 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, Error};
+
+use crate::lock::lock;
 
 const MAX_ADDRESSES: usize = 64;
 
@@ -24,7 +27,7 @@ pub fn provider() -> Arc<CryptoProvider> {
 pub fn client_config(
     verifier: Arc<dyn ServerCertVerifier>,
     identity: Option<&Pair>,
-) -> Result<Arc<ClientConfig>, Error> {
+) -> Result<ClientConfig, Error> {
     let builder =
         ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
     let builder = builder
@@ -37,7 +40,7 @@ pub fn client_config(
         None => builder.with_no_client_auth(),
     };
     config.resumption = Resumption::disabled();
-    Ok(Arc::new(config))
+    Ok(config)
 }
 
 pub fn certified(pair: &Pair) -> Result<CertifiedKey, Error> {
@@ -53,12 +56,17 @@ pub fn certified(pair: &Pair) -> Result<CertifiedKey, Error> {
     ))
 }
 
-pub fn system_roots() -> Vec<Cert> {
-    rustls_native_certs::load_native_certs()
-        .certs
-        .iter()
-        .filter_map(|der| Cert::from_der(der).ok())
-        .collect()
+/// Read at most once a minute, however many certificates ask.
+pub fn system_roots() -> Arc<[Cert]> {
+    static LAST_READ: Mutex<Option<(Instant, Arc<[Cert]>)>> = Mutex::new(None);
+    let mut last_read = lock(&LAST_READ);
+    last_read.take_if(|(at, _)| at.elapsed() > Duration::from_secs(60));
+    let (_, roots) = last_read.get_or_insert_with(|| {
+        let found = rustls_native_certs::load_native_certs().certs;
+        let roots = found.iter().filter_map(|der| Cert::from_der(der).ok());
+        (Instant::now(), roots.collect())
+    });
+    roots.clone()
 }
 
 pub async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {

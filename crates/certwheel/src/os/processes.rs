@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use certwheel_core::time::Timestamp;
 use rustix::process::Pid;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -15,6 +16,8 @@ const NAME_LENGTH: usize = 15;
 pub struct Process {
     pub pid: Pid,
     pub age: Duration,
+    /// When it had that age.
+    pub seen_at: Timestamp,
     parent: i32,
     name: Vec<u8>,
 }
@@ -35,10 +38,12 @@ impl Process {
         let ticks: f64 = fields.get(19)?.parse().ok()?;
         let started =
             Duration::from_secs_f64(ticks / rustix::param::clock_ticks_per_second() as f64);
+        let seen_at: Timestamp = Timestamp::now();
         let uptime: Duration = clock_gettime(ClockId::Boottime).try_into().ok()?;
         let process = Self {
             pid,
             age: uptime.saturating_sub(started),
+            seen_at,
             parent: fields[1].parse().ok()?,
             name: stat.get(open + 1..close)?.to_vec(),
         };

@@ -37,6 +37,11 @@ impl Signal {
         Self(named.as_raw())
     }
 
+    /// Whether programs end at it, as a rule.
+    pub fn is_stop(self) -> bool {
+        [Self::TERM, Self::INT, Self::KILL, Self::of(Named::QUIT)].contains(&self)
+    }
+
     pub fn number(self) -> i32 {
         self.0
     }

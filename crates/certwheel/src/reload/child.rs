@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::Reloaded;
+use certwheel_core::facts::{Reloaded, Running};
 use certwheel_core::reason::Reason;
 use certwheel_core::time::Timestamp;
 use futures_util::future::join_all;
 use rustix::process::Pid;
 use tokio::sync::Notify;
 
-use crate::engine::{Change, Reload};
+use crate::engine::{Change, Processes, Reload};
 use crate::lock::lock;
 use crate::os::children::{self, Child};
 use crate::os::command::{Context, Program, cannot_run};
@@ -164,6 +164,14 @@ impl Application {
 
     fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
+    }
+}
+
+#[async_trait]
+impl Processes for Arc<Application> {
+    async fn running(&self) -> Result<Running, Problem> {
+        let began: Option<Timestamp> = self.state().running.as_ref().map(|(_, began)| *began);
+        Ok(began.map_or(Running::Nothing, Running::Since))
     }
 }
 

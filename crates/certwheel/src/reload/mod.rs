@@ -2,8 +2,10 @@
 
 pub mod bootstrap;
 pub mod child;
+pub mod evict;
 pub mod exec;
 pub mod http;
+pub mod mounters;
 mod not_at_first;
 pub mod restart;
 pub mod signal;

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::Reloaded;
 use certwheel_core::pki::Fingerprint;
-use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
-use serde_json::json;
+use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
+use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Kind, Object};
 use crate::engine::{Change, Reload, Written};
@@ -17,6 +17,8 @@ pub const KINDS: [&Kind; 3] = [&Kind::DEPLOYMENT, &Kind::STATEFUL_SET, &Kind::DA
 /// With a digest of the certificate's id after it.
 pub const CONTENT: &str = "internal.certwheel.dev/content-";
 const RESTARTED_AT: &str = "internal.certwheel.dev/restarted-at";
+/// A rollout that takes longer is reported, and still waited for.
+const SLOW_ROLLOUT: SignedDuration = SignedDuration::from_mins(10);
 
 pub struct Restart {
     pub cluster: Arc<Cluster>,
@@ -46,11 +48,12 @@ impl Reload for Restart {
             .ok()
             .filter(|last| *last <= now.plus(self.interval));
         if annotations[&key] == digest {
-            return Ok(Reloaded::Done);
-        } else if let Some(next) = last
-            .map(|last| last.plus(self.interval))
-            .filter(|next| *next > now)
-        {
+            return Ok(self.progress(&content, last.unwrap_or(now), now));
+        }
+        let next: Option<Timestamp> = last
+            .filter(|last| !is_hurried(change, *last))
+            .map(|last| last.plus(self.interval));
+        if let Some(next) = next.filter(|next| *next > now) {
             return Ok(Reloaded::Later(next));
         }
         let patch = json!({
@@ -58,8 +61,73 @@ impl Reload for Restart {
             "spec": {"template": {"metadata": {"annotations": {key: digest, RESTARTED_AT: now}}}},
         });
         Ok(match self.cluster.patch(&self.workload, &patch).await? {
-            Written::Yes => Reloaded::Done,
+            Written::Yes => Reloaded::Begun(now.plus(SECOND / 4)),
             Written::Conflict => Reloaded::Later(now.plus(SECOND / 10)),
         })
+    }
+}
+
+/// After `ca rotate --force` the old pods may be failing already, so no interval is kept.
+fn is_hurried(change: Change<'_>, last_restart: Timestamp) -> bool {
+    change
+        .forced_at
+        .is_some_and(|forced| last_restart < forced || change.delivery.since < forced.plus(MINUTE))
+}
+
+impl Restart {
+    /// Of a rollout that began at `began`. It counts once no pod from before is left.
+    fn progress(&self, workload: &Value, began: Timestamp, now: Timestamp) -> Reloaded {
+        let status: &Value = &workload["status"];
+        let count = |field: &str| status[field].as_u64().unwrap_or_default();
+        let (all, updated): (u64, u64) = if *self.workload.kind == Kind::DAEMON_SET {
+            (
+                count("currentNumberScheduled"),
+                count("updatedNumberScheduled"),
+            )
+        } else {
+            (count("replicas"), count("updatedReplicas"))
+        };
+        let generation: Option<u64> = workload["metadata"]["generation"].as_u64();
+        let is_observed: bool = status["observedGeneration"].as_u64() >= generation;
+        if is_observed && updated >= all && count("terminatingReplicas") == 0 {
+            return Reloaded::Restarted;
+        }
+        let taken: SignedDuration = now.duration_since(began);
+        let has_old_pods: bool = is_observed && updated < all;
+        let hindrance: Option<(&str, &str)> = match hindrance(&workload["spec"]) {
+            Some(hindrance) if has_old_pods => Some(hindrance),
+            _ if taken > SLOW_ROLLOUT => Some((
+                "has been rolling out for over 10m",
+                "see why with `kubectl rollout status`",
+            )),
+            _ => None,
+        };
+        match hindrance {
+            Some((cause, fix)) => Reloaded::Held(Problem::new(
+                format!("{} {cause}, so its old pods still run", self.workload),
+                fix,
+            )),
+            None => Reloaded::Later(now.plus((taken / 8).clamp(SECOND / 4, SECOND * 10))),
+        }
+    }
+}
+
+/// What keeps a changed template from reaching the pods, and its fix.
+fn hindrance(spec: &Value) -> Option<(&'static str, &'static str)> {
+    let strategy: &Value = &spec["updateStrategy"];
+    if spec["paused"] == true {
+        Some(("is paused", "resume it with `kubectl rollout resume`"))
+    } else if strategy["type"] == "OnDelete" {
+        Some((
+            "has the update strategy OnDelete",
+            "delete its pods one by one, or use RollingUpdate",
+        ))
+    } else if strategy["rollingUpdate"]["partition"].as_u64() > Some(0) {
+        Some((
+            "updates only a partition",
+            "lower `updateStrategy.rollingUpdate.partition` to 0",
+        ))
+    } else {
+        None
     }
 }

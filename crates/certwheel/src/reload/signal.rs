@@ -8,12 +8,12 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::Reloaded;
+use certwheel_core::facts::{Reloaded, Running};
 use certwheel_core::text::{decode, quote};
 use certwheel_core::time::{MINUTE, SignedDuration, Timestamp, TimestampExt};
 use rustix::process::Pid;
 
-use crate::engine::{Change, Reload};
+use crate::engine::{Change, Processes, Reload};
 use crate::lock::lock;
 use crate::os::files::{self, blocking, problem, shown};
 use crate::os::processes::Process;
@@ -47,20 +47,34 @@ pub enum Target {
 #[async_trait]
 impl Reload for Signaller {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        let signaller = self.clone();
-        let place = if let Target::PidFile(path) = &self.target {
-            path
-        } else {
-            Path::new("/proc")
-        };
-        match blocking(place, move || signaller.find()).await? {
+        match self.look_up().await? {
             Ok(process) => send(self.signal, &process, change).await,
             Err(absence) => Ok(Reloaded::Absent(absence)),
         }
     }
 }
 
+#[async_trait]
+impl Processes for Signaller {
+    async fn running(&self) -> Result<Running, Problem> {
+        let Ok(process) = self.look_up().await? else {
+            return Ok(Running::Unseen);
+        };
+        let age: SignedDuration = process.age.try_into().map_err(Problem::internal)?;
+        Ok(Running::Since(process.seen_at.plus(-age)))
+    }
+}
+
 impl Signaller {
+    async fn look_up(&self) -> Result<Result<Process, Problem>, Problem> {
+        let signaller: Self = self.clone();
+        let place: &Path = match &self.target {
+            Target::PidFile(path) => path,
+            _ => Path::new("/proc"),
+        };
+        blocking(place, move || signaller.find()).await
+    }
+
     /// The inner error says why there is no such process.
     fn find(&self) -> Result<Result<Process, Problem>, Problem> {
         match &self.target {

@@ -9,9 +9,9 @@ use certwheel_core::facts::Reloaded;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Kind, Object};
+use crate::cluster::{Cluster, Kind, Object, is_mounted_by};
 use crate::engine::{Change, Reload};
-use crate::json::{items, text};
+use crate::json::text;
 
 const TOUCHED: &str = "internal.certwheel.dev/touched";
 const AT_ONCE: usize = 8;
@@ -39,7 +39,9 @@ impl Touch {
     /// Pods that have been touched with this `value` are passed over.
     pub async fn touch(&self, value: &str) -> Result<(), Problem> {
         let is_due = |pod: &&Value| {
-            self.is_mounted_by(pod) && pod["metadata"]["annotations"][TOUCHED] != value
+            pod["status"]["phase"] == "Running"
+                && is_mounted_by(&self.mounted, pod)
+                && pod["metadata"]["annotations"][TOUCHED] != value
         };
         let to_touch = |pod: &Value| {
             Some(pod).filter(is_due).map(|pod| {
@@ -51,28 +53,11 @@ impl Touch {
             })
         };
         let patch = &json!({"metadata": {"annotations": {TOUCHED: value}}});
-        let pods = self
-            .cluster
-            .running_pods(&self.mounted, "", to_touch)
-            .await?;
+        let pods = self.cluster.live_pods(&self.mounted, "", to_touch).await?;
         stream::iter(pods)
             .map(|pod| async move { self.cluster.patch(&pod, patch).await.map(drop) })
             .buffer_unordered(AT_ONCE)
             .try_collect()
             .await
-    }
-
-    fn is_mounted_by(&self, pod: &Value) -> bool {
-        let (field, key) = if *self.mounted.kind == Kind::SECRET {
-            ("secret", "secretName")
-        } else {
-            ("configMap", "name")
-        };
-        let projects = |volume: &Value| {
-            items(&volume["projected"]["sources"])
-                .any(|source| source[field]["name"] == self.mounted.name)
-        };
-        items(&pod["spec"]["volumes"])
-            .any(|volume| volume[field][key] == self.mounted.name || projects(volume))
     }
 }

@@ -8,7 +8,7 @@ use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
 use certwheel_core::health::{Condition, health};
 use certwheel_core::record::{Part, Record};
-use certwheel_core::spec::{Place, Proof};
+use certwheel_core::spec::{Place, Proof, RootsProof};
 use certwheel_core::time::{Timestamp, TimestampExt};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -50,6 +50,7 @@ pub struct Summary {
     pub served_not_after: Option<Timestamp>,
     pub renew_at: Option<Timestamp>,
     pub proof: Option<Proof>,
+    pub roots_proof: Option<RootsProof>,
     pub rotations: u64,
     /// In the order of [`Part::STAGES`].
     pub failures: [u64; Part::STAGES.len()],
@@ -216,6 +217,7 @@ impl Report for Board {
                 .as_ref()
                 .and_then(|serving| serving.not_after);
             (summary.proof, summary.is_stored) = (record.proof(), is_stored);
+            summary.roots_proof = record.roots_proof();
             summary.condition = Some(health(record, Timestamp::now()).condition);
         }
         self.changed.notify_one();

@@ -12,7 +12,7 @@ use axum::routing::get;
 use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
 use certwheel_core::record::Part;
-use certwheel_core::spec::Proof;
+use certwheel_core::spec::{Proof, RootsProof};
 use certwheel_core::text::quote;
 use certwheel_core::time::Timestamp;
 use prometheus_client::collector::Collector;
@@ -112,7 +112,7 @@ impl Collector for Metrics {
                 .filter_map(|one| Some((one.identity(), None, time(one)?.as_second())))
                 .collect()
         };
-        let families: [(&str, &str, MetricType, Vec<Sample<'_>>); 9] = [
+        let families: [(&str, &str, MetricType, Vec<Sample<'_>>); 10] = [
             (
                 "certificate_not_after_timestamp_seconds",
                 "When the stored chain ends.",
@@ -145,6 +145,14 @@ impl Collector for Metrics {
                             )
                         })
                     })
+                    .collect(),
+            ),
+            (
+                "certificate_roots_proof",
+                "1 for the proof that the application trusts the stored roots.",
+                Gauge,
+                certificates()
+                    .flat_map(|one| roots_samples(one, self.0.is_large))
                     .collect(),
             ),
             (
@@ -234,6 +242,16 @@ impl Collector for Metrics {
         }
         Ok(())
     }
+}
+
+/// The controller has very many certificates, so it leaves the zeros out.
+fn roots_samples(summary: &Summary, is_large: bool) -> impl Iterator<Item = Sample<'_>> {
+    let sample = |proof: RootsProof| -> Sample<'_> {
+        let value: i64 = (summary.roots_proof == Some(proof)).into();
+        (summary.identity(), Some(("proof", proof.name())), value)
+    };
+    let samples = RootsProof::ALL.into_iter().map(sample);
+    samples.filter(move |(_, _, value)| *value == 1 || !is_large)
 }
 
 impl Summary {

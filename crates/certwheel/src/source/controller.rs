@@ -1,13 +1,14 @@
 //! A sidecar's source: the controller, which signs for the pod and hears how it fares.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::Offer;
+use certwheel_core::facts::{Offer, Turn};
 use certwheel_core::pki::{Cert, Csr, Fingerprint, Request, pem};
 use certwheel_core::record::Record;
 use certwheel_core::schedule::backoff;
@@ -19,13 +20,14 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
 use crate::engine::{Order, Outside, Reply, Source, Wake};
-use crate::inject::protocol::{Answer, LONGEST_WAIT, Offered, Question, REPORT, SIGN, WAIT};
-use crate::os::files::{read_pem, read_word};
+use crate::inject::protocol::{Answer, Grant, LONGEST_WAIT, Offered, Question, REPORT, SIGN, WAIT};
+use crate::os::files::{read, read_pem, read_word};
 use crate::os::http::Client;
 use crate::os::net;
 use crate::state::encode_record;
 
 const TIMEOUT: Duration = Duration::from_secs(20);
+const MAX_GRANT: usize = 4096;
 
 /// A rotation changes the record several times in a row.
 const REPORT_AFTER: Duration = Duration::from_millis(250);
@@ -38,6 +40,9 @@ pub struct Address {
 }
 
 pub struct Link {
+    pub pod_address: Option<IpAddr>,
+    /// The pod may have replicas, so it reloads only when the controller says so.
+    pub takes_turns: bool,
     address: Address,
     /// Holds the token and the controller's roots, which are read for each call.
     folder: PathBuf,
@@ -55,6 +60,8 @@ struct Known {
 impl Link {
     pub fn new(address: Address, folder: &Path) -> Self {
         Self {
+            pod_address: None,
+            takes_turns: false,
             address,
             folder: folder.into(),
             known: Mutex::default(),
@@ -210,6 +217,15 @@ impl Source for Arc<Link> {
             .chain
             .pop()
             .ok_or_else(|| Problem::internal("the controller sent no certificate"))
+    }
+
+    async fn turn(&self) -> Turn {
+        if !self.takes_turns {
+            return Turn::Free;
+        }
+        let bytes: Vec<u8> = read(&self.folder.join("turn"), MAX_GRANT).unwrap_or_default();
+        let grant: Option<Grant> = serde_json::from_slice(&bytes).ok();
+        Turn::Granted(grant.map(|grant| grant.asked))
     }
 
     fn outside(&self) -> Option<&dyn Outside> {

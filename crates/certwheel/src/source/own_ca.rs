@@ -49,6 +49,7 @@ fn signer(set: CertSet) -> Offer {
         not_after: set.window().not_after,
         bundle: set.bundle,
         lineage: None,
+        forced_at: None,
     }))
 }
 

@@ -322,7 +322,7 @@ pub fn record_id(document: &str) -> Option<&str> {
 }
 
 pub fn encode_record(record: &Record) -> Result<Vec<u8>, Problem> {
-    encode(record, record::VERSION)
+    encode(record, record.version())
 }
 
 pub fn decode_record(bytes: &[u8], place: &str) -> Result<Record, Problem> {

@@ -1,17 +1,14 @@
 //! Verify `address`: every address that a host name has.
 
-use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use certwheel_core::Problem;
-use certwheel_core::pki::{Cert, Name};
-use certwheel_core::record::Stored;
-use certwheel_core::spec::Endpoint;
+use certwheel_core::pki::Name;
+use certwheel_core::spec::{Endpoint, Hello};
 use certwheel_core::text::quote;
-use futures_util::future::join_all;
 
 use super::handshake::TIMEOUT;
-use super::{Seen, repeat, server_name};
+use super::{Excuse, Group, Server};
 use crate::os::net;
 
 /// Reads `HOST:PORT`.
@@ -35,60 +32,39 @@ pub fn parse(text: &str) -> Result<Endpoint, Problem> {
             .ok()
             .filter(|port| *port != 0)
             .ok_or_else(refuse)?,
-        server_name: None,
-        starttls: None,
+        hello: Hello::default(),
     })
 }
 
-pub async fn chains(
+/// `own_address` is tried where nothing listens at the endpoint's.
+pub(super) async fn group(
     endpoint: &Endpoint,
-    expected: Option<&Stored>,
-    handshakes: usize,
-) -> Vec<Seen> {
-    let resolved = tokio::time::timeout(TIMEOUT, net::resolve(&endpoint.host, endpoint.port)).await;
-    let addresses = match resolved
-        .unwrap_or_else(|_| Err(io::Error::other("its name was not resolved in time")))
-    {
-        Ok(addresses) => addresses,
-        Err(error) => return vec![(endpoint.to_string(), Err(error))],
-    };
-    let server_name = endpoint
-        .server_name
-        .clone()
-        .or_else(|| server_name(&endpoint.host, expected));
-    let look = async |address: &SocketAddr| {
-        let target = if address.to_string() == endpoint.to_string() {
+    own_address: Option<IpAddr>,
+    names: &[String],
+) -> Group {
+    let server = |address: SocketAddr| {
+        let name: String = if address.to_string() == endpoint.to_string() {
             endpoint.to_string()
         } else {
             format!("{endpoint} ({})", address.ip())
         };
-        (
-            target,
-            repeat(
-                *address,
-                server_name.as_deref(),
-                endpoint.starttls,
-                expected,
-                handshakes,
-            )
-            .await,
-        )
+        let mut server = Server::new(name, address, &endpoint.hello, &endpoint.host, names);
+        server.door.fallback = own_address.map(|own| SocketAddr::new(own, endpoint.port));
+        server.excuse = Excuse::Closed;
+        server
     };
-    let mut seen = join_all(addresses.iter().map(look)).await;
-    // `localhost` also means ::1, where many servers do not listen. Clients pass over it too.
-    let is_closed = |chain: &io::Result<Vec<Cert>>| {
-        use io::ErrorKind::{AddrNotAvailable, ConnectionRefused, NetworkUnreachable};
-        chain.as_ref().is_err_and(|error| {
-            matches!(
-                error.kind(),
-                ConnectionRefused | NetworkUnreachable | AddrNotAvailable
-            ) || error.raw_os_error() == Some(rustix::io::Errno::AFNOSUPPORT.raw_os_error())
-        })
-    };
-    if seen.iter().all(|(_, chain)| is_closed(chain)) {
-        seen.truncate(1);
-    } else {
-        seen.retain(|(_, chain)| !is_closed(chain));
+    let addresses: Result<Vec<SocketAddr>, Problem> = resolve(endpoint).await;
+    Group {
+        name: endpoint.to_string(),
+        servers: addresses.map(|all| all.into_iter().map(server).collect()),
+        is_required: true,
     }
-    seen
+}
+
+async fn resolve(endpoint: &Endpoint) -> Result<Vec<SocketAddr>, Problem> {
+    let fix = "correct the address, or check DNS";
+    match tokio::time::timeout(TIMEOUT, net::resolve(&endpoint.host, endpoint.port)).await {
+        Ok(resolved) => resolved.map_err(|error| Problem::new(net::describe(&error), fix)),
+        Err(_) => Err(Problem::new("its name was not resolved in time", fix)),
+    }
 }

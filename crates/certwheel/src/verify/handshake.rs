@@ -1,185 +1,141 @@
-//! One fresh handshake, to see which chain a server presents.
+//! One fresh handshake, to see what a server presents and what it asks for.
 //!
 //! The chain is taken as soon as the server has proved that it holds the leaf's key. So it is
 //! seen even if the server then demands a client certificate, and whoever signed it.
 
 use std::io;
-use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, OnceLock};
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 use std::time::Duration;
 
-use certwheel_core::pki::Cert;
-use certwheel_core::spec::Starttls;
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
-use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
-use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::TcpStream;
+use certwheel_core::pki::{Cert, Pair};
+use certwheel_core::spec::Hello;
+use rustls::pki_types::ServerName;
+use rustls::{AlertDescription, ClientConfig};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_util::io::InspectReader;
 
+use super::door::{Connection, Door, Stream};
+use super::failure::{Failure, tls_error};
+use super::starttls::{self, Upgrade};
+use super::witness::{CaNames, Witness};
 use crate::os::net;
 
 pub const TIMEOUT: Duration = Duration::from_secs(5);
-const POSTGRES_SSL_REQUEST: [u8; 8] = [0, 0, 0, 8, 0x04, 0xd2, 0x16, 0x2f];
+/// For what follows the handshake, when the chain is known already.
+const TO_PART: Duration = Duration::from_secs(1);
+/// Enough to tell a protocol by its greeting.
+const GREETING_BYTES: usize = 8;
 
-/// The chain is never empty. With a `key_kind`, only a key of that family is offered.
-pub async fn served_chain(
-    address: SocketAddr,
-    server_name: Option<&str>,
-    starttls: Option<Starttls>,
-    key_kind: Option<&str>,
-) -> io::Result<Vec<Cert>> {
-    let connect = async {
-        TcpStream::connect(address)
-            .await
-            .and_then(|stream| stream.set_nodelay(true).map(|()| stream))
-    };
-    chain_over(connect, address.ip(), server_name, starttls, key_kind).await
+#[derive(Clone, Copy)]
+pub struct Attempt<'a> {
+    pub hello: &'a Hello,
+    /// Only a key of this family is taken from the server.
+    pub key_kind: Option<&'a str>,
+    /// Presented if the server asks for a client certificate.
+    pub identity: Option<&'a Pair>,
+    /// It covers the connection too.
+    pub limit: Duration,
 }
 
-/// The time limit covers `connect` too.
-pub async fn chain_over<S: AsyncRead + AsyncWrite + Unpin>(
-    connect: impl Future<Output = io::Result<S>>,
-    address: IpAddr,
-    server_name: Option<&str>,
-    starttls: Option<Starttls>,
-    key_kind: Option<&str>,
-) -> io::Result<Vec<Cert>> {
-    let algorithms = net::provider().signature_verification_algorithms;
-    let mut schemes = algorithms.supported_schemes();
-    schemes.retain(|scheme| {
-        key_kind.is_none_or(|kind| {
-            scheme
-                .as_str()
-                .is_some_and(|name| name.to_lowercase().starts_with(family(kind)))
-        })
-    });
-    let witness = Arc::new(Witness {
-        algorithms,
-        schemes,
-        chain: OnceLock::new(),
-        is_proven: OnceLock::new(),
-    });
-    let name = server_name
-        .and_then(|name| ServerName::try_from(name.to_owned()).ok())
-        .unwrap_or(address.into());
-    let connect = async {
-        let mut stream = connect.await?;
-        if starttls == Some(Starttls::Postgres) {
-            stream.write_all(&POSTGRES_SSL_REQUEST).await?;
-            if stream.read_u8().await? != b'S' {
-                return Err(io::Error::other("it declines TLS"));
+#[derive(Clone, PartialEq)]
+pub struct Shown {
+    /// Never empty.
+    pub chain: Vec<Cert>,
+    /// `None` if the server asked for no client certificate.
+    pub asked: Option<CaNames>,
+    /// How it refused the client certificate that was presented.
+    pub alert: Option<AlertDescription>,
+}
+
+impl<'a> Attempt<'a> {
+    pub fn new(hello: &'a Hello) -> Self {
+        Self {
+            hello,
+            key_kind: None,
+            identity: None,
+            limit: TIMEOUT,
+        }
+    }
+
+    pub async fn make(self, door: &dyn Door) -> Result<Shown, Failure> {
+        let identity = self.identity.map(net::certified).transpose();
+        let identity = identity.map_err(|error| Failure::Other(io::Error::other(error)))?;
+        let witness: Arc<Witness> = Arc::new(Witness::new(self.key_kind, identity));
+        let mut heard: Vec<u8> = Vec::new();
+        let ending: Result<(), Failure> =
+            timeout(self.limit, self.talk(door, &witness, &mut heard))
+                .await
+                .unwrap_or(Err(Failure::Silent));
+        match (witness.proven_chain(), ending) {
+            (Some(chain), ending) => Ok(Shown {
+                chain: chain.clone(),
+                asked: witness.asked().cloned(),
+                alert: match ending {
+                    Err(Failure::Alert(alert)) if self.identity.is_some() => Some(alert),
+                    _ => None,
+                },
+            }),
+            (None, Err(Failure::OtherProtocol(_))) => Err(Failure::OtherProtocol(heard)),
+            (None, Err(failure)) => Err(failure),
+            (None, Ok(())) => Err(Failure::Other(io::Error::other("it showed no certificate"))),
+        }
+    }
+
+    async fn talk(
+        self,
+        door: &dyn Door,
+        witness: &Arc<Witness>,
+        heard: &mut Vec<u8>,
+    ) -> Result<(), Failure> {
+        let Connection { stream, ends } = door.open().await.map_err(Failure::NoConnection)?;
+        let mut stream = InspectReader::new(stream, |bytes: &[u8]| {
+            let room: usize = GREETING_BYTES - heard.len();
+            heard.extend(bytes.iter().take(room));
+        });
+        if self.hello.proxy_protocol {
+            let header: String = starttls::proxy_header(ends);
+            stream.write_all(header.as_bytes()).await?;
+        }
+        if let Some(protocol) = self.hello.starttls {
+            match starttls::upgrade(&mut stream, protocol).await? {
+                Upgrade::Agreed => {}
+                Upgrade::Declined => return Err(Failure::Declined),
+                Upgrade::Misunderstood => return Err(Failure::OtherProtocol(Vec::new())),
             }
         }
-        TlsConnector::from(net::client_config(witness.clone(), None).map_err(io::Error::other)?)
-            .connect(name, stream)
-            .await?
-            .shutdown()
-            .await
-    };
-    let outcome = tokio::time::timeout(TIMEOUT, connect)
-        .await
-        .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-    match witness.is_proven.get().and(witness.chain.get()) {
-        Some(chain) => Ok(chain.clone()),
-        None => Err(outcome
-            .err()
-            .unwrap_or_else(|| io::Error::other("it showed no certificate"))),
-    }
-}
-
-/// `rsa`, `ecdsa` or `ed25519`.
-pub fn family(key_kind: &str) -> &str {
-    key_kind.split('-').next().unwrap_or_default()
-}
-
-#[derive(Debug)]
-struct Witness {
-    algorithms: WebPkiSupportedAlgorithms,
-    schemes: Vec<SignatureScheme>,
-    chain: OnceLock<Vec<Cert>>,
-    is_proven: OnceLock<()>,
-}
-
-impl Witness {
-    /// By the bare key, because webpki refuses to parse the version 1 certificates that OpenSSL makes.
-    fn leaf_key(&self) -> SubjectPublicKeyInfoDer<'static> {
-        self.chain
-            .get()
-            .and_then(|chain| chain.first())
-            .map(Cert::public_key_der)
-            .unwrap_or_default()
-            .into()
+        let mut config: ClientConfig =
+            net::client_config(witness.clone(), None).map_err(io::Error::other)?;
+        config.client_auth_cert_resolver = witness.clone();
+        // An address is not sent, so it stands for no name.
+        let no_name: ServerName<'static> = IpAddr::from(Ipv4Addr::UNSPECIFIED).into();
+        let name: Option<String> = self.hello.server_name.clone();
+        let name: ServerName<'static> = name
+            .and_then(|name| name.try_into().ok())
+            .unwrap_or(no_name);
+        let connector: TlsConnector = Arc::new(config).into();
+        let mut tls = connector.connect(name, stream).await?;
+        let awaits_verdict: bool = self.identity.is_some() && witness.asked().is_some();
+        let parting = timeout(TO_PART, self.part(&mut tls, awaits_verdict)).await;
+        Ok(parting.unwrap_or(Ok(()))?)
     }
 
-    fn note(
-        &self,
-        verdict: Result<HandshakeSignatureValid, Error>,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verdict.inspect(|_| *self.is_proven.get_or_init(|| ()))
-    }
-}
-
-impl ServerCertVerifier for Witness {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        issuers: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let leaf = Cert::from_der(leaf).map_err(|_| CertificateError::BadEncoding)?;
-        self.chain.get_or_init(|| {
-            std::iter::once(leaf)
-                .chain(issuers.iter().filter_map(|der| Cert::from_der(der).ok()))
-                .collect()
-        });
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        _: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        let key = self.leaf_key();
-        let key = webpki::RawPublicKeyEntity::try_from(&key)
-            .map_err(|_| CertificateError::BadEncoding)?;
-        let mut candidates = self
-            .algorithms
-            .mapping
-            .iter()
-            .filter(|(scheme, _)| *scheme == signed.scheme)
-            .flat_map(|(_, algorithms)| *algorithms);
-        let is_valid = candidates.any(|algorithm| {
-            key.verify_signature(*algorithm, message, signed.signature())
-                .is_ok()
-        });
-        self.note(
-            is_valid
-                .then(HandshakeSignatureValid::assertion)
-                .ok_or(CertificateError::BadSignature.into()),
-        )
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        _: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        self.note(verify_tls13_signature_with_raw_key(
-            message,
-            &self.leaf_key(),
-            signed,
-            &self.algorithms,
-        ))
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.schemes.clone()
+    /// In TLS 1.3 a server judges the client's certificate after the handshake. To a client that
+    /// has closed its side, it answers with an alert or with the end of the stream.
+    async fn part(self, tls: &mut impl Stream, awaits_verdict: bool) -> io::Result<()> {
+        if let Some(protocol) = self.hello.starttls
+            && let Err(error) = starttls::take_leave(tls, protocol).await
+            && tls_error(&error).is_some()
+        {
+            return Err(error);
+        }
+        // A server that has refused may be gone already, and its alert can still be read.
+        tls.shutdown().await.ok();
+        if awaits_verdict {
+            tls.read_u8().await?;
+        }
+        Ok(())
     }
 }

@@ -99,7 +99,7 @@ fn config_keys(site: &Site, path: &[&str]) -> Vec<String> {
         let mut entry = json!({"names": ["a.test"], "store": {"files": {"dir": "tls"}}});
         let with_needs = |inner: Value, depth: usize| {
             let mut needs = match path[..depth] {
-                ["verify"] if path[depth] == "service" => json!({}),
+                ["verify"] if ["service", "pods", "exec"].contains(&path[depth]) => json!({}),
                 ["verify"] => json!({"address": "a.test:1"}),
                 ["events"] => json!({"object": {"kind": "Deployment", "name": "a"}}),
                 ["store", "files"] => json!({"dir": "tls"}),

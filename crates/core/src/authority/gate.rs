@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::{Authority, Policy, Root, Stage};
 use crate::Problem;
-use crate::pki::Fingerprint;
+use crate::pki::{Cert, Fingerprint, RootName};
 use crate::record::{Part, Record};
 use crate::spec::Proof;
 use crate::time::{SignedDuration, Timestamp, TimestampExt};
@@ -54,6 +54,8 @@ pub struct Gate<'a> {
     now: Timestamp,
     policy: Policy,
     blockers: Vec<Blocker>,
+    /// Until when a consumer that is known to refuse the new root holds `Spreading`.
+    refused_until: Option<Timestamp>,
 }
 
 impl<'a> Gate<'a> {
@@ -64,6 +66,7 @@ impl<'a> Gate<'a> {
             now,
             policy,
             blockers: Vec::new(),
+            refused_until: None,
         }
     }
 
@@ -88,10 +91,17 @@ impl<'a> Gate<'a> {
                 id,
                 Some((format!("a readable record ({})", problem.cause), deadline)),
             ),
-            Ok(record) if self.authority.stage == Stage::Spreading => (
-                &record.about.name,
-                lacks_root(record, next.certificate.fingerprint(), deadline, self.now),
-            ),
+            Ok(record) if self.authority.stage == Stage::Spreading => {
+                let refusal = refuses_root(record, &next.certificate, self.last_call(next))
+                    .filter(|(_, until)| self.now < *until);
+                let until: Option<Timestamp> = refusal.as_ref().map(|(_, until)| *until);
+                self.refused_until = self.refused_until.max(until);
+                let root: Fingerprint = next.certificate.fingerprint();
+                (
+                    &record.about.name,
+                    refusal.or_else(|| lacks_root(record, root, deadline, self.now)),
+                )
+            }
             Ok(record) => (
                 &record.about.name,
                 may_present(record, old, deadline, self.now),
@@ -128,11 +138,12 @@ impl<'a> Gate<'a> {
                 .min(deadline)
                 .min(next.rotates_at())
         };
+        let ends = self.blockers.iter().map(|blocker| blocker.until);
         match (
-            self.blockers.iter().map(|blocker| blocker.until).min(),
+            ends.filter(|until| *until > now).min(),
             self.authority.clear_since,
         ) {
-            _ if now >= deadline => Move::Advance,
+            _ if now >= deadline && self.refused_until.is_none() => Move::Advance,
             (Some(_), Some(_)) => Move::Settle(None),
             (Some(first), None) => Move::Wait(first),
             (None, Some(since)) if since > now => Move::Settle(Some(now)),
@@ -143,20 +154,27 @@ impl<'a> Gate<'a> {
     }
 
     fn deadline(&self, next: &Root) -> Timestamp {
-        let Authority {
-            current,
-            stage,
-            since,
-            ..
-        } = self.authority;
-        let end = current.certificate.not_after();
-        // Half of the time that is left stays for reissuing.
-        let left = end.min(next.rotates_at()).duration_since(*since);
-        if *stage == Stage::Spreading {
-            since.plus(PATIENCE.min(left / 2))
-        } else {
-            end
+        match self.authority.stage {
+            // Half of the time that is left stays for reissuing.
+            Stage::Spreading => {
+                let patience: SignedDuration = PATIENCE.min(self.time_left(next) / 2);
+                self.authority.since.plus(patience)
+            }
+            Stage::Steady | Stage::Reissuing => self.authority.current.certificate.not_after(),
         }
+    }
+
+    /// The latest end of `Spreading` that leaves time to reissue before the old root ends.
+    fn last_call(&self, next: &Root) -> Timestamp {
+        let left: SignedDuration = self.time_left(next);
+        self.authority.since.plus(left - PATIENCE.min(left / 2))
+    }
+
+    /// From the start of the stage until the old root ends, or the new one is itself due.
+    fn time_left(&self, next: &Root) -> SignedDuration {
+        let end: Timestamp = self.authority.current.certificate.not_after();
+        end.min(next.rotates_at())
+            .duration_since(self.authority.since)
     }
 }
 
@@ -168,6 +186,17 @@ impl Record {
     }
 }
 
+/// To pass over this consumer would lock its clients out for certain.
+fn refuses_root(record: &Record, root: &Cert, last_call: Timestamp) -> Option<(String, Timestamp)> {
+    let name: RootName = RootName::of(root);
+    let mut refusals = record.roots.refusals.iter();
+    if record.authority.is_none() || record.retired || !refusals.any(|one| one.root == name) {
+        return None;
+    }
+    let lacks: String = format!("trust in the new root ({})", record.refusal()?);
+    Some((lacks, last_call.min(record.abandoned_at())))
+}
+
 /// The gate of `Spreading`.
 fn lacks_root(
     record: &Record,
@@ -176,21 +205,24 @@ fn lacks_root(
     now: Timestamp,
 ) -> Option<(String, Timestamp)> {
     let abandoned = record.abandoned_at();
-    if record.authority.is_none()
-        || record.retired
-        || record.in_effect.contains(&root)
-        || now >= abandoned
-    {
+    // A sidecar of an earlier release puts a root in effect whatever `minRootsProof` asks.
+    let is_unweighed: bool = record.roots.since.is_none() && record.lacks_roots_proof();
+    let is_in_effect: bool = record.in_effect.contains(&root) && !is_unweighed;
+    if record.authority.is_none() || record.retired || is_in_effect || now >= abandoned {
         return None;
     }
     let is_stored = record
         .stored
         .as_ref()
         .is_some_and(|stored| stored.bundle.contains(&root));
-    let lacks = if is_stored {
-        unproven(record, "the new root")
-    } else {
-        not_stored(record, "the new root")
+    let is_leaf_settled: bool = record.reloads_done()
+        && (record.about.verify.is_empty() || record.proof() == Some(Proof::Verified));
+    let lacks: String = match record.refusal().or_else(|| record.roots_shortfall()) {
+        _ if !is_stored => not_stored(record, "the new root"),
+        Some(problem) if is_leaf_settled => {
+            format!("proof that it trusts the new root ({problem})")
+        }
+        _ => unproven(record, "the new root"),
     };
     Some((lacks, deadline.min(abandoned)))
 }
@@ -236,6 +268,9 @@ fn unproven(record: &Record, what: &str) -> String {
         .first()
         .map(|fault| fault.problem.cause.as_str())
         .or(record.waiting_for())
+        .or(record
+            .turn_asked
+            .map(|_| "it waits for its turn among its replicas"))
         .or_else(lagging);
     let lacks = match record.about.min_proof {
         _ if !record.reloads_done() => format!("a reload with {what}"),

@@ -96,6 +96,9 @@ pub struct Authority {
     /// The last value of the request for a rotation that was met.
     #[serde(default)]
     pub answered: Option<Fingerprint>,
+    /// An operator forced the gate into this stage.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_forced: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -161,6 +164,7 @@ impl Authority {
             next: None,
             retired: Vec::new(),
             answered: None,
+            is_forced: false,
         })
     }
 
@@ -234,6 +238,7 @@ impl Authority {
                     .collect(),
             }),
             bundle,
+            forced_at: self.is_forced.then_some(self.since),
         }
     }
 
@@ -282,6 +287,7 @@ impl Authority {
             since: now,
             clear_since: None,
             generation: self.generation + 1,
+            is_forced: false,
             ..self.clone()
         }
     }

@@ -195,6 +195,11 @@ impl Cert {
         self.extension()
     }
 
+    pub(super) fn issuer_key_id(&self) -> Option<Vec<u8>> {
+        let id: AuthorityKeyIdentifier = self.extension()?;
+        Some(id.key_identifier?.as_bytes().to_vec())
+    }
+
     pub(super) fn public_key(&self) -> &SubjectPublicKeyInfoOwned {
         self.tbs().subject_public_key_info()
     }

@@ -76,6 +76,12 @@ pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
             "put the leaf first, and then each issuer once",
         ));
     }
+    if case.host.is_some() && !leaf.usages().server {
+        faults.push(Problem::new(
+            "it is not good for a server: the extended key usage lacks serverAuth",
+            "have it issued again with that usage",
+        ));
+    }
     match case.host {
         Some(host) if !leaf.names().iter().any(|name| name.covers(host)) => {
             faults.push(Problem::new(

@@ -1,4 +1,4 @@
-//! The three certificate profiles: root, bridge and leaf.
+//! The certificate profiles: root, bridge, leaf and probe.
 
 use std::time::Duration;
 
@@ -21,9 +21,9 @@ use x509_cert::spki::{
 };
 use x509_cert::time::{Time, Validity};
 
-use super::{Cert, Csr, Fingerprint, PrivateKey, Request, Subject};
+use super::{Cert, Csr, Fingerprint, PrivateKey, Request, Subject, Usages};
 use crate::Problem;
-use crate::time::{MINUTE, SignedDuration, Timestamp, TimestampExt};
+use crate::time::{DAY, MINUTE, SignedDuration, Timestamp, TimestampExt};
 
 /// Certificates start this much before they are made, for peers whose clock is behind.
 pub const BACKDATE: SignedDuration = MINUTE;
@@ -84,6 +84,34 @@ pub fn make_bridge(next: &Cert, previous: &Signer<'_>, now: Timestamp) -> Result
         .map_err(Problem::internal)
 }
 
+/// An expired client certificate that names an issuer, but is signed by its own key.
+pub(super) fn make_probe(
+    issuer: X509Name,
+    issuer_id: &[u8],
+    key: &PrivateKey,
+    now: Timestamp,
+) -> Result<Cert, Problem> {
+    let request = Request {
+        names: Vec::new(),
+        subject: "CN=certwheel probe".parse()?,
+        usages: Usages {
+            server: false,
+            client: true,
+        },
+        key_type: Default::default(),
+        lifetime: SignedDuration::ZERO,
+    };
+    let draft = Draft {
+        subject: request.subject.0.clone(),
+        key: key.public().clone(),
+        role: Role::Leaf(&request),
+        not_after: now.plus(-DAY),
+    };
+    draft
+        .sign_as(issuer, issuer_id, key, now.plus(-DAY))
+        .map_err(Problem::internal)
+}
+
 struct Draft<'a> {
     subject: X509Name,
     key: SubjectPublicKeyInfoOwned,
@@ -103,29 +131,42 @@ impl Draft<'_> {
         issuer_key: &PrivateKey,
         now: Timestamp,
     ) -> BuildResult<Cert> {
-        let own_id = key_id(&self.key)?;
-        let issuer_id = match issuer {
-            Some(issuer) => issuer
-                .key_id()
-                .map_or_else(|| key_id(issuer.public_key()), Ok)?,
-            None => own_id.clone(),
+        let (name, id): (X509Name, SubjectKeyIdentifier) = match issuer {
+            Some(issuer) => (
+                issuer.subject().0,
+                issuer
+                    .key_id()
+                    .map_or_else(|| key_id(issuer.public_key()), Ok)?,
+            ),
+            None => (self.subject.clone(), key_id(&self.key)?),
         };
+        self.sign_as(name, id.0.as_bytes(), issuer_key, now)
+    }
+
+    fn sign_as(
+        self,
+        issuer: X509Name,
+        issuer_id: &[u8],
+        issuer_key: &PrivateKey,
+        now: Timestamp,
+    ) -> BuildResult<Cert> {
+        let own_id = key_id(&self.key)?;
         let is_rsa = self.key.algorithm.oid == rfc5912::RSA_ENCRYPTION;
         let has_no_subject = self.subject.is_empty();
         let names = Names {
-            issuer: issuer.map_or_else(|| self.subject.clone(), |issuer| issuer.subject().0),
+            issuer,
             subject: self.subject,
         };
         let validity = Validity::new(time(now.plus(-BACKDATE))?, time(self.not_after)?);
         let mut builder = CertificateBuilder::new(names, serial()?, validity, self.key)?;
         builder.add_extension((false, &own_id))?;
-        builder.add_extension((
-            false,
-            &AuthorityKeyIdentifier {
-                key_identifier: Some(issuer_id.0),
+        if !issuer_id.is_empty() {
+            let identifier = AuthorityKeyIdentifier {
+                key_identifier: Some(OctetString::new(issuer_id)?),
                 ..Default::default()
-            },
-        ))?;
+            };
+            builder.add_extension((false, &identifier))?;
+        }
         match self.role {
             Role::Ca { path_length } => {
                 builder.add_extension((

@@ -66,6 +66,9 @@ pub fn validate(chain: &[Cert], roots: &[Cert], now: Timestamp) -> Result<(), Re
     verdict.map_err(|error| match error {
         Error::CertExpired { .. } => Rejection::Expired,
         Error::CertNotValidYet { .. } => Rejection::NotYetValid,
+        Error::CaUsedAsEndEntity if !leaf.is_self_signed() => {
+            Rejection::Other("its leaf is marked as a CA".into())
+        }
         Error::UnknownIssuer | Error::CaUsedAsEndEntity | Error::InvalidSignatureForPublicKey => {
             Rejection::Untrusted
         }

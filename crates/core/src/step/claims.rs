@@ -4,6 +4,7 @@ use super::Pass;
 use crate::facts::{Offer, Trusted};
 use crate::pki::{Cert, CertSet, Fingerprint, Pair, fingerprints};
 use crate::reason::Reason;
+use crate::record::{Serving, Verdict};
 use crate::time::{SignedDuration, TimestampExt};
 
 impl Pass<'_> {
@@ -114,11 +115,23 @@ impl Pass<'_> {
         if !self.record.reloads_done() {
             return;
         }
-        let proven = self
-            .record
-            .proof()
-            .is_some_and(|proof| proof >= self.spec.about.min_proof);
-        if proven || !self.needs_handshake() {
+        let serving: Option<&Serving> = self.record.serving.as_ref();
+        let is_idle: bool = serving.is_some_and(Serving::is_idle);
+        // What a handshake or the user's own client showed outweighs any `minProof`.
+        let is_contradicted: bool = matches!(
+            self.record.verdict(),
+            Some(Verdict::Stale | Verdict::ClientFailed)
+        ) || serving.is_some_and(|serving| !serving.mixed.is_empty());
+        if is_contradicted {
+            return;
+        }
+        let proven: bool = is_idle
+            || self
+                .record
+                .proof()
+                .is_some_and(|proof| proof >= self.spec.about.min_proof);
+        let has_roots: bool = is_idle || !self.record.lacks_roots_proof();
+        if has_roots && (proven || !self.needs_handshake()) {
             self.record.in_effect = fingerprints(&set.bundle);
             let trust = &self.facts.trust;
             self.record.in_effect.retain(|root| {

@@ -6,9 +6,11 @@
 mod claims;
 mod reload;
 mod repairs;
+mod roots;
 mod source;
 mod store;
 mod trust;
+mod turn;
 mod verify;
 
 use std::ops::ControlFlow;
@@ -78,6 +80,7 @@ pub fn step(spec: &Spec, record: &Record, facts: &Facts, now: Timestamp) -> Step
         record: record.clone(),
         wait,
         needs_leaf: false,
+        awaits_turn: false,
     };
     let decision = pass.decide();
     match decision {
@@ -97,6 +100,7 @@ struct Pass<'a> {
     record: Record,
     wait: Wait,
     needs_leaf: bool,
+    awaits_turn: bool,
 }
 
 impl<'a> Pass<'a> {
@@ -114,9 +118,13 @@ impl<'a> Pass<'a> {
             Some(target) => self.publish(target, offer)?,
             None => false,
         };
+        if complete {
+            self.weigh_roots();
+        }
         self.reload()?;
         self.verify()?;
         if let (Some(offer), Some(target), true) = (offer, &target, complete) {
+            self.warn_of_roots(&target.set);
             self.conclude(offer, &target.set);
         }
         ControlFlow::Continue(())
@@ -127,7 +135,11 @@ impl<'a> Pass<'a> {
         if self.record.about != spec.about {
             if self.record.about.verify != spec.about.verify {
                 self.record.serving = None;
+                self.record.roots.forget_targets();
                 self.record.clear(Part::Verify);
+            }
+            if self.record.about.min_roots_proof < spec.about.min_roots_proof {
+                self.record.in_effect.clear();
             }
             // A new spec may be the cure, so it is tried at once.
             self.record

@@ -7,6 +7,7 @@ use crate::facts::Offer;
 use crate::pki::{Fingerprint, Pair};
 use crate::reason::Reason;
 use crate::record::{Delivery, Part, Progress};
+use crate::time::Timestamp;
 
 impl Pass<'_> {
     /// Starts a round of reloads if a store holds content that the last round did not cover.
@@ -29,10 +30,14 @@ impl Pass<'_> {
             since: self.now,
             reloads: Vec::new(),
             acknowledged: false,
+            restarted: false,
             last_reload: before.and_then(|delivery| delivery.last_reload),
             repeats: 0,
             escalations: Vec::new(),
         });
+        if let Some(serving) = &mut self.record.serving {
+            serving.doubt(self.now);
+        }
         self.record
             .faults
             .retain(|fault| !matches!(fault.part, Part::Escalate(_)));
@@ -60,6 +65,9 @@ impl Pass<'_> {
             delivery.reason.clone()
         };
         let reloads = delivery.reloads.clone();
+        if !self.take_turn(&reloads) {
+            return Continue(());
+        }
         self.run_unfinished(&reloads, Part::Reload, reason)
     }
 
@@ -83,12 +91,22 @@ impl Pass<'_> {
             }
             self.wait.busy |= *progress == Progress::Pending
                 && self
+                    .record
+                    .fault(part)
+                    .is_none_or(|fault| fault.retry_at.is_some())
+                && self
                     .facts
                     .postponed
                     .iter()
                     .any(|(postponed, _)| *postponed == part);
         }
         Continue(())
+    }
+
+    /// When the application was last given something, or told of it.
+    pub(super) fn last_change(&self) -> Option<Timestamp> {
+        let delivery: &Delivery = self.record.delivery.as_ref()?;
+        delivery.last_reload.max(Some(delivery.since))
     }
 
     /// Whether an application that reloads now finds the recorded leaf, whole and valid.

@@ -6,7 +6,7 @@ use super::source::{Target, mark_of};
 use super::{Action, Decision, Pass};
 use crate::Problem;
 use crate::facts::{Held, Offer};
-use crate::pki::{BACKDATE, Cert, CertSet, Fingerprint, fingerprints};
+use crate::pki::{BACKDATE, Cert, CertSet, Fingerprint, RootName, fingerprints};
 use crate::reason::Reason;
 use crate::record::{Part, Stored, Verdict};
 use crate::time::{SECOND, SignedDuration, Timestamp, TimestampExt, human};
@@ -193,6 +193,7 @@ impl Pass<'_> {
             )),
             _ => None,
         };
+        self.note_roots(set);
         self.record.stored = Some(Stored {
             leaf: leaf.fingerprint(),
             root: set.root().map(Cert::fingerprint),
@@ -213,6 +214,22 @@ impl Pass<'_> {
                     .as_ref()
                     .is_some_and(|issued| issued.leaf == leaf.fingerprint()),
         });
+    }
+
+    /// Compares `set` with what was stored before it.
+    fn note_roots(&mut self, set: &CertSet) {
+        let before: Option<&Stored> = self.record.stored.as_ref();
+        let is_new =
+            |root: &Cert| before.is_none_or(|stored| !stored.bundle.contains(&root.fingerprint()));
+        let roots = &mut self.record.roots;
+        if set.bundle.iter().any(is_new) {
+            roots.begin_anew();
+        }
+        if before.is_none_or(|stored| stored.leaf != set.pair.leaf().fingerprint()) {
+            roots.has_witness = true;
+        }
+        let is_stored = |name: &RootName| set.bundle.iter().any(|root| RootName::of(root) == *name);
+        roots.refusals.retain(|refusal| is_stored(&refusal.root));
     }
 }
 

@@ -1,13 +1,13 @@
-//! Finding out what is served, and pressing harder while it is the old certificate.
+//! Finding out what is served and trusted, and pressing harder while that is not what is stored.
 
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Action, Decision, Pass};
 use crate::Problem;
 use crate::reason::Reason;
-use crate::record::{CONFIRM_AFTER, Part, Progress, Serving, Verdict};
-use crate::spec::Repeat;
-use crate::time::{MINUTE, SECOND, SignedDuration, TimestampExt};
+use crate::record::{CONFIRM_AFTER, HANDSHAKES_TO_CONFIRM, Part, Progress, Serving, Verdict};
+use crate::spec::{Repeat, RootsProof};
+use crate::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 
 const HANDSHAKES_PER_ROUND: usize = 3;
 const QUICKEST_LOOK: SignedDuration = SignedDuration::from_millis(25);
@@ -15,71 +15,203 @@ const SLOWEST_LOOK: SignedDuration = SignedDuration::from_secs(10);
 /// How long a reload gets to show before it is repeated or escalated.
 const GRACE: SignedDuration = SECOND;
 
+/// How the application is behind what is stored.
+struct Lag {
+    since: Timestamp,
+    problem: Problem,
+    remedy: Remedy,
+}
+
+/// The mildest thing that may help. Whatever a reload may cure, a restart may too.
+#[derive(Clone, Copy, PartialEq)]
+enum Remedy {
+    Reload,
+    Restart,
+    /// The server may be on its way up.
+    Time,
+    /// Only another certificate, or another setting.
+    None,
+}
+
 impl Pass<'_> {
     pub(super) fn verify(&mut self) -> Decision {
-        let (Some(stored), Some(delivery), false) = (
-            &self.record.stored,
-            &self.record.delivery,
-            self.spec.about.verify.is_empty(),
-        ) else {
+        if self.record.stored.is_none() || self.record.delivery.is_none() {
             return Continue(());
-        };
-        let last_reload = delivery.last_reload;
-        let last_change = last_reload.map_or(delivery.since, |reload| reload.max(delivery.since));
-        if !self.facts.checked {
-            let (handshakes, reason) = if self.record.verdict() == Some(Verdict::Verified) {
-                (1, Reason::Recheck)
-            } else {
-                (HANDSHAKES_PER_ROUND, Reason::Unproven)
-            };
-            return Break((Action::Verify { handshakes }, reason));
         }
-        let Some(serving) = self
-            .record
-            .serving
-            .clone()
-            .filter(|serving| serving.leaf == stored.leaf)
-        else {
-            self.stay_until(self.now.plus(QUICKEST_LOOK), Reason::Unproven);
-            return Continue(());
-        };
-        if matches!(serving.verdict, Verdict::Seen | Verdict::Verified) {
-            self.stop_pressing();
-            if serving.verdict == Verdict::Seen {
-                self.stay_until(serving.since.plus(CONFIRM_AFTER), Reason::Unproven);
+        if !self.spec.about.verify.is_empty() {
+            self.look()?;
+        }
+        let verdict: Option<Verdict> = self.record.verdict();
+        let serving: Option<Serving> = self.record.serving.clone().filter(|_| verdict.is_some());
+        let lag: Option<Lag> = match &serving {
+            Some(serving) if serving.is_idle() => {
+                self.look_again(serving.since, self.spec.poll);
+                None
             }
-            return Continue(());
+            Some(serving) if serving.verdict == Verdict::Seen => {
+                self.stay_until(serving.since.plus(CONFIRM_AFTER), Reason::Unproven);
+                return Continue(());
+            }
+            Some(serving) if serving.verdict != Verdict::Verified => Some(self.leaf_lag(serving)),
+            None if !self.spec.about.verify.is_empty() => {
+                self.stay_until(self.now.plus(QUICKEST_LOOK), Reason::Unproven);
+                return Continue(());
+            }
+            _ => self.roots_lag(),
+        };
+        match lag {
+            Some(lag) => self.press(lag),
+            None => {
+                self.stop_pressing();
+                Continue(())
+            }
         }
+    }
 
-        let look_in = (self.now.duration_since(last_change.max(serving.since)) / 2)
-            .clamp(QUICKEST_LOOK, SLOWEST_LOOK);
-        self.wake(self.now.plus(look_in), Reason::Unproven);
-        if !self.record.application_seen {
+    /// Once in a pass, and again after each change that it makes.
+    fn look(&self) -> Decision {
+        if self.facts.checked {
             return Continue(());
         }
-        let overdue_at = serving.since.plus(self.spec.verify_timeout);
+        let is_confirmation_due = |serving: &Serving| self.now >= serving.since.plus(CONFIRM_AFTER);
+        let (handshakes, reason): (usize, Reason) = match self.record.verdict() {
+            Some(Verdict::Verified) => (1, Reason::Recheck),
+            Some(Verdict::Seen) if self.record.serving.iter().any(is_confirmation_due) => {
+                (HANDSHAKES_TO_CONFIRM, Reason::Unproven)
+            }
+            _ => (HANDSHAKES_PER_ROUND, Reason::Unproven),
+        };
+        Break((Action::Verify { handshakes }, reason))
+    }
+
+    /// The less often, the longer nothing has changed.
+    fn look_again(&mut self, since: Timestamp, slowest: SignedDuration) {
+        let quiet_since: Timestamp = self.last_change().map_or(since, |at| at.max(since));
+        let pause: SignedDuration = (self.now.duration_since(quiet_since) / 2).min(slowest);
+        self.wake(self.now.plus(pause.max(QUICKEST_LOOK)), Reason::Unproven);
+    }
+
+    fn leaf_lag(&self, serving: &Serving) -> Lag {
+        let is_refused: bool = !self.record.roots.refusals.is_empty();
+        let remedy: Remedy = match serving.verdict {
+            Verdict::Stale => Remedy::Reload,
+            // A command also fails while the server starts, which a repeated signal would disturb.
+            Verdict::ClientFailed => Remedy::Restart,
+            Verdict::Rejected if is_refused => Remedy::Reload,
+            Verdict::Rejected => Remedy::None,
+            Verdict::Unreachable | Verdict::Seen | Verdict::Verified => Remedy::Time,
+        };
+        let escalate: &str = self.spec.about.escalate_setting();
+        let fix: String = match serving.verdict {
+            Verdict::Unreachable => {
+                "check that the server is running and speaks TLS at that address".into()
+            }
+            _ if !serving.mixed.is_empty() => {
+                "it answers with two certificates, so end the old process that shares its port"
+                    .into()
+            }
+            _ if self.spec.reloads.is_empty() => {
+                format!("add a `reload`, or set {escalate} to restart the server")
+            }
+            _ if !self.record.reloads_done() => {
+                "make the reload succeed, or restart the server".into()
+            }
+            _ => format!(
+                "the reload ran but had no effect: read the server's log and check which files it loads. \
+                 A single-file mount (bind or subPath) keeps its old content, so mount the folder. \
+                 If it needs a restart, set {escalate}"
+            ),
+        };
+        Lag {
+            since: serving.since,
+            problem: serving.problem(&fix),
+            remedy,
+        }
+    }
+
+    fn roots_lag(&self) -> Option<Lag> {
+        if let Some(problem) = self.record.refusal() {
+            return Some(Lag {
+                since: self.record.roots.refused_since()?,
+                problem,
+                remedy: Remedy::Reload,
+            });
+        }
+        let problem: Problem = self.record.roots_shortfall()?;
+        let remedy: Remedy = if self.spec.about.min_roots_proof == RootsProof::Verified {
+            Remedy::None
+        } else if self.record.reloads_done() {
+            Remedy::Restart
+        } else {
+            Remedy::Time
+        };
+        Some(Lag {
+            since: self.record.roots.since?,
+            problem,
+            remedy,
+        })
+    }
+
+    fn press(&mut self, lag: Lag) -> Decision {
+        self.look_again(lag.since, SLOWEST_LOOK);
+        let (Some(delivery), Some(last_change)) = (&self.record.delivery, self.last_change())
+        else {
+            return Continue(());
+        };
+        let has_targets: bool = !self.spec.about.verify.is_empty();
+        let is_starting: bool = self.record.waiting_for().is_some() || has_targets;
+        let is_queued: bool = self.awaits_turn && delivery.repeats == 0;
+        if is_queued || (is_starting && !self.record.application_seen) {
+            return Continue(());
+        }
+        let was_just_reloaded: bool = delivery
+            .last_reload
+            .is_some_and(|reload| reload >= self.facts.started);
+        let mut problem: Problem = lag.problem;
+        let has_escalated: bool = !delivery.escalations.is_empty();
+        if has_escalated && self.spec.about.is_sidecar() && delivery.reason != Reason::Bootstrap {
+            problem.fix = "it waits to be evicted: check that its other replicas are Ready, \
+                           and that their disruption budget allows it"
+                .into();
+        }
+        let overdue_at: Timestamp = lag.since.plus(self.spec.verify_timeout);
         if self.now >= overdue_at {
-            self.record
-                .stand(Part::Verify, self.not_served(&serving), self.now);
+            self.record.stand(Part::Verify, problem, self.now);
         } else {
             self.wake(overdue_at, Reason::Unproven);
         }
-        let patience = serving.escalated_at.map_or(overdue_at, |at| {
-            at.plus(self.spec.verify_timeout).max(overdue_at)
-        });
-        let has_hope = self.spec.escalations > 0
-            || !self
-                .record
-                .faults
-                .iter()
-                .any(|fault| matches!(fault.part, Part::Reload(_)));
+        let escalated_at: Option<Timestamp> = self
+            .record
+            .serving
+            .as_ref()
+            .and_then(|serving| serving.escalated_at);
+        let patience: Timestamp = match escalated_at {
+            // With nothing to look at, waiting shows nothing.
+            _ if !has_targets => last_change.plus(GRACE),
+            Some(at) => at.plus(self.spec.verify_timeout).max(overdue_at),
+            None => overdue_at,
+        };
+        let is_reload_failing: bool = self
+            .record
+            .faults
+            .iter()
+            .any(|fault| matches!(fault.part, Part::Reload(_)));
+        let has_hope: bool = self.spec.escalations > 0 || !is_reload_failing;
         // A server that is simply down, as at boot, is not waited for. One that was just reloaded is.
-        let is_awaited = serving.verdict == Verdict::Stale
-            || last_reload.is_some_and(|reload| reload >= self.facts.started);
+        let is_awaited: bool = match lag.remedy {
+            Remedy::Reload | Remedy::Restart => true,
+            Remedy::Time => was_just_reloaded,
+            Remedy::None => false,
+        };
         self.wait.busy |=
             has_hope && is_awaited && (self.now < patience || self.now < last_change.plus(GRACE));
-        if serving.verdict == Verdict::Stale && self.is_loadable() {
+        if !self.is_loadable() {
+            return Continue(());
+        }
+        if matches!(lag.remedy, Remedy::Reload | Remedy::Restart) {
             self.escalate(self.now >= patience && self.now >= last_change.plus(GRACE / 2))?;
+        }
+        if lag.remedy == Remedy::Reload {
             self.repeat_signals();
         }
         Continue(())
@@ -87,13 +219,14 @@ impl Pass<'_> {
 
     /// Once for each stored content, so that a restart that does not help is not repeated.
     fn escalate(&mut self, is_due: bool) -> Decision {
-        let (Some(delivery), Some(serving)) = (&mut self.record.delivery, &mut self.record.serving)
-        else {
+        let Some(delivery) = &mut self.record.delivery else {
             return Continue(());
         };
         if is_due && delivery.escalations.is_empty() && self.spec.escalations > 0 {
             delivery.escalations = vec![Progress::Pending; self.spec.escalations];
-            serving.escalated_at = Some(self.now);
+            if let Some(serving) = &mut self.record.serving {
+                serving.escalated_at = Some(self.now);
+            }
         }
         delivery.escalations.truncate(self.spec.escalations);
         let escalations = delivery.escalations.clone();
@@ -140,23 +273,14 @@ impl Pass<'_> {
             .retain(|fault| !matches!(fault.part, Part::Verify | Part::Escalate(_)));
         if let Some(delivery) = &mut self.record.delivery {
             delivery.escalations.clear();
+            // A repeat that still waits for its turn is needed no more.
+            if self.awaits_turn && delivery.repeats > 0 {
+                delivery.reloads.fill(Progress::Done);
+            }
             delivery.repeats = 0;
         }
-    }
-
-    fn not_served(&self, serving: &Serving) -> Problem {
-        let fix = match serving.verdict {
-            Verdict::Unreachable => {
-                "check that the server is running and speaks TLS at that address"
-            }
-            _ if self.spec.reloads.is_empty() => "add a `reload`, or restart the server",
-            _ if !self.record.reloads_done() => "make the reload succeed, or restart the server",
-            _ => {
-                "the reload ran but had no effect: read the server's log and check which files it loads. \
-                 A single-file mount (bind or subPath) keeps its old content, so mount the folder. \
-                 If it needs a restart, set `escalate`"
-            }
-        };
-        Problem::new(serving.lagging.join(", and "), fix)
+        if let Some(serving) = &mut self.record.serving {
+            serving.escalated_at = None;
+        }
     }
 }

@@ -172,6 +172,7 @@ impl Entry {
             hooks: None,
             events: None,
             verify_timeout: DEFAULT_VERIFY_TIMEOUT,
+            min_roots_proof: Default::default(),
             min_proof: Proof::Verified,
         })
     }

@@ -23,8 +23,11 @@ pub const ADOPT: &str = "certwheel.dev/adopt";
     "rule": "!(has(self.renewAt) && has(self.renewBefore))",
     "message": "give renewAt or renewBefore, not both",
 }, {
-    "rule": "!has(self.escalate) || size(self.escalate) == 0 || (has(self.verify) && size(self.verify) > 0)",
-    "message": "escalate runs only when verify finds an old certificate: add verify, or use reload",
+    "rule": "!has(self.escalate) || size(self.escalate) == 0 || (has(self.verify) && size(self.verify) > 0) || (has(self.minRootsProof) && self.minRootsProof == 'restarted')",
+    "message": "escalate runs only when verify finds an old certificate: add verify or minRootsProof: restarted, or use reload",
+}, {
+    "rule": "!has(self.minRootsProof) || self.minRootsProof != 'verified' || (has(self.verify) && size(self.verify) > 0)",
+    "message": "only verify can show the roots: add verify, or set minRootsProof to restarted",
 }]))]
 pub struct Spec {
     /// The Secret, in this namespace, with tls.crt, tls.key and ca.crt.
@@ -70,7 +73,7 @@ pub struct Spec {
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub verify: Vec<Verify>,
-    /// What is done, once, if a pod still serves an old certificate after verifyTimeout.
+    /// What is done, once, if a pod still serves an old certificate or lacks a root after verifyTimeout.
     #[serde(default)]
     #[schemars(length(max = 16))]
     pub escalate: Vec<Reload>,
@@ -80,6 +83,9 @@ pub struct Spec {
     /// What lets a CA rotation drop the old root before the old leaf expires. The default is verified.
     #[schemars(extend("enum" = ["verified", "acknowledged", "assumed"]))]
     pub min_proof: Option<String>,
+    /// What a CA rotation waits for before the new root signs. A refusal holds it whatever this says.
+    #[schemars(extend("enum" = ["verified", "restarted", "acknowledged", "assumed"]))]
+    pub min_roots_proof: Option<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -165,15 +171,31 @@ pub struct Restart {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = [{
+    "rule": "has(self.service) != has(self.pods)",
+    "message": "give either service or pods",
+}]))]
 pub struct Verify {
     /// Each pod behind a Service in this namespace.
-    pub service: Service,
+    pub service: Option<Service>,
+    /// Each pod that mounts the Secret.
+    pub pods: Option<Pods>,
     /// The name to ask for in the handshake. The default is one of the certificate's.
     #[schemars(regex(pattern = NAME), length(max = 253))]
     pub server_name: Option<String>,
     /// What is spoken before the handshake.
-    #[schemars(extend("enum" = ["postgres"]))]
+    #[schemars(extend("enum" = ["postgres", "mysql", "smtp", "imap", "pop3", "ldap"]))]
     pub starttls: Option<String>,
+    /// Send a PROXY header first, as a load balancer would.
+    pub proxy_protocol: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Pods {
+    /// A container's port, by number or name. The default is each declared port that speaks TLS.
+    #[serde(default)]
+    #[schemars(extend("x-kubernetes-int-or-string" = true))]
+    pub port: serde_json::Value,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -192,13 +214,15 @@ pub struct Service {
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
     /// Ready: a valid certificate for this spec is in the Secret. Served: every pod under verify
-    /// was seen serving it. Healthy: no step fails.
+    /// was seen serving it, and none refuses a root. Healthy: no step fails.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this is about.
     pub observed_generation: u64,
     /// verified, acknowledged or assumed.
     pub proof: Option<String>,
+    /// The evidence that the pods trust the stored roots: verified, restarted, acknowledged, assumed or refused.
+    pub roots_proof: Option<String>,
     /// SHA-256 of the stored leaf, in hexadecimal.
     pub fingerprint: Option<String>,
     /// When the stored chain ends.

@@ -102,6 +102,7 @@ fn the_charts_crds_are_those_of_the_types() {
             ("Expires", ".status.notAfter", 0),
             ("Renews", ".status.renewalTime", 1),
             ("Proof", ".status.proof", 1),
+            ("Roots", ".status.rootsProof", 1),
             AGE,
             (
                 "Message",

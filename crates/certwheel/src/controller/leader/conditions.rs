@@ -24,6 +24,7 @@ pub fn status(record: &Record, wanted: &Result<Wanted, Refusal>, before: &[Condi
             .into(),
         observed_generation: generation,
         proof: record.proof().map(|proof| proof.name().into()),
+        roots_proof: record.roots_proof().map(|proof| proof.name().into()),
         fingerprint: stored.map(|stored| stored.leaf.to_string()),
         not_after: stored.map(|stored| stored.not_after),
         renewal_time: stored
@@ -90,32 +91,33 @@ fn is_current(record: &Record, stored: &Stored, request: Option<&Request>) -> bo
 }
 
 fn served(record: &Record, ready: &Finding) -> Finding {
-    let lagging = || {
-        record
-            .serving
-            .as_ref()
-            .map(|serving| serving.lagging.join(", and "))
-            .unwrap_or_default()
+    if record.about.verify.is_empty() {
+        return (None, "NotChecked", "the spec has no verify".into());
+    }
+    let not = |reason: &'static str, message: String| (Some(false), reason, message);
+    if ready.0 != Some(true) {
+        return not("NotReady", "the certificate is not ready".into());
+    }
+    let checking = || not("Checking", "the pods are being checked".into());
+    let Some((serving, verdict)) = record.serving.as_ref().zip(record.verdict()) else {
+        return checking();
     };
-    match record.verdict() {
-        _ if record.about.verify.is_empty() => {
-            (None, "NotChecked", "the spec has no verify".into())
-        }
-        _ if ready.0 != Some(true) => (
-            Some(false),
-            "NotReady",
-            "the certificate is not ready".into(),
-        ),
-        Some(Verdict::Verified) => (
+    let message: String = match &serving.fix {
+        Some(fix) => format!("{}; {fix}", serving.cause()),
+        None => serving.cause(),
+    };
+    match (verdict, record.refusal()) {
+        (Verdict::Stale, _) => not("Stale", message),
+        (_, Some(refusal)) => not("Stale", refusal.to_string()),
+        (Verdict::Rejected | Verdict::ClientFailed, _) => not("Rejected", message),
+        (Verdict::Unreachable, _) => not("Unreachable", message),
+        _ if !serving.idle.is_empty() => not("Unreachable", message),
+        (Verdict::Seen, _) => checking(),
+        (Verdict::Verified, _) => (
             Some(true),
             "Verified",
             "every pod serves the stored certificate".into(),
         ),
-        Some(Verdict::Stale) => (Some(false), "Stale", lagging()),
-        Some(Verdict::Unreachable) => (Some(false), "Unreachable", lagging()),
-        Some(Verdict::Seen) | None => {
-            (Some(false), "Checking", "the pods are being checked".into())
-        }
     }
 }
 
@@ -125,11 +127,7 @@ fn healthy(record: &Record) -> Finding {
         .iter()
         .map(|fault| format!("{}: {}", fault.part.stage(), fault.problem))
         .collect();
-    match record
-        .stored
-        .as_ref()
-        .and_then(|stored| stored.warning.as_ref())
-    {
+    match record.warnings().next() {
         _ if !faults.is_empty() => (Some(false), "Failed", faults.join(". ")),
         Some(warning) => (Some(true), "Warning", warning.to_string()),
         None => (Some(true), "NoFault", "no step fails".into()),

@@ -7,7 +7,7 @@ use certwheel_core::Problem;
 use certwheel_core::pki::{Name, Request, Usages};
 use certwheel_core::schedule::Renewal;
 use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
-use certwheel_core::spec::{Proof, Service, Starttls, Target};
+use certwheel_core::spec::{Hello, Pods, Proof, RootsProof, Service, Starttls, Target};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration};
 use serde_json::Value;
 
@@ -114,26 +114,39 @@ pub fn store(object: &Object, spec: &Spec, authority: &str) -> Secret {
 }
 
 pub fn targets(namespace: &str, spec: &Spec) -> Vec<Target> {
-    let target = |Verify {
-                      service,
-                      server_name,
-                      starttls,
-                  }: &Verify| {
-        Target::Service(Service {
-            namespace: namespace.into(),
-            name: service.name.clone(),
-            port: match &service.port {
-                Value::Null => None,
-                port => Some(
-                    port.as_str()
-                        .map_or_else(|| port.to_string(), str::to_owned),
-                ),
-            },
-            server_name: server_name.clone(),
-            starttls: starttls.as_ref().map(|_| Starttls::Postgres),
-        })
+    let port = |port: &Value| match port {
+        Value::Null => None,
+        Value::String(name) => Some(name.clone()),
+        number => Some(number.to_string()),
+    };
+    let target = |verify: &Verify| {
+        let starttls: Option<&str> = verify.starttls.as_deref();
+        let hello = Hello {
+            server_name: verify.server_name.clone(),
+            starttls: starttls.and_then(|protocol| Starttls::parse(protocol).ok()),
+            proxy_protocol: verify.proxy_protocol.unwrap_or_default(),
+        };
+        match &verify.service {
+            Some(service) => Target::Service(Service {
+                namespace: namespace.into(),
+                name: service.name.clone(),
+                port: port(&service.port),
+                hello,
+            }),
+            None => Target::Pods(Pods {
+                namespace: namespace.into(),
+                secret: spec.secret_name.clone(),
+                port: verify.pods.as_ref().and_then(|pods| port(&pods.port)),
+                hello,
+            }),
+        }
     };
     spec.verify.iter().map(target).collect()
+}
+
+pub fn min_roots_proof(spec: &Spec) -> RootsProof {
+    let given: &str = spec.min_roots_proof.as_deref().unwrap_or_default();
+    RootsProof::parse_minimum(given).unwrap_or_default()
 }
 
 pub fn min_proof(spec: &Spec) -> Proof {

@@ -1,4 +1,4 @@
-//! The work of the replica that leads: four kinds of errand on one engine.
+//! The work of the replica that leads: five kinds of errand on one engine.
 
 mod authority;
 pub mod bundle;
@@ -6,8 +6,10 @@ mod certificate;
 mod conditions;
 mod describe;
 mod owned;
+mod replica;
 mod request;
 mod roster;
+mod turns;
 mod visit;
 mod watches;
 
@@ -23,6 +25,7 @@ use certwheel_core::time::Timestamp;
 use tracing::warn;
 
 use self::roster::Roster;
+use self::turns::Evictions;
 use super::budget::{Budget, Rate};
 use super::directory::Directory;
 use crate::engine::{self, Again, Engine, Errands, Handle, Key, Memory, Until};
@@ -47,6 +50,7 @@ struct Leader {
     /// The ids of the ConfigMaps that carry an Authority's label.
     bundles: Mutex<BTreeSet<Arc<str>>>,
     event_budgets: Mutex<[Budget; 2]>,
+    evictions: Mutex<Evictions>,
 }
 
 /// Runs until it is dropped.
@@ -61,6 +65,7 @@ pub async fn lead(directory: Arc<Directory>, board: Arc<Board>) {
         offers,
         bundles,
         event_budgets,
+        evictions: Mutex::default(),
     });
     let _watches = leader.watch().await;
     // Only now: one that cannot list some kind does no work, and must set off the alert.
@@ -79,6 +84,7 @@ impl Errands for Leader {
             Key::Authority(name) => (name, self.keep_authority(name).await),
             Key::Bundle(id) => (id, self.keep_bundle(id).await),
             Key::Request(name) => (name, self.answer_request(name).await),
+            Key::Turns(namespace) => (namespace, self.give_turns(namespace).await),
         };
         match outcome {
             Ok(next) => {

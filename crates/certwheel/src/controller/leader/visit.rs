@@ -8,7 +8,7 @@ use certwheel_core::facts::Offer;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
 use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
-use certwheel_core::spec::{About, Place, Repeat, Spec};
+use certwheel_core::spec::{About, Place, Repeat, RootsProof, Spec};
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp};
 use serde_json::Value;
 
@@ -20,15 +20,17 @@ use crate::cluster::{Cluster, Object, secret, version};
 use crate::controller::api;
 use crate::controller::api::certificate::{self, Status};
 use crate::controller::shelf::keeper;
-use crate::engine::{Certificate, Reload, Source, Store, Trust, Verify};
+use crate::engine::{Certificate, Processes, Reload, Source, Store, Trust, Verify};
 use crate::json::text;
 use crate::lock::lock;
+use crate::reload::mounters::Mounters;
 use crate::reload::restart::Restart;
 use crate::reload::touch::Touch;
 use crate::source::secret::Supplier;
 use crate::state::{self, Documents, Ledger, Revision, Shelf};
 use crate::trust::ca_bundle::CaBundle;
 use crate::verify::Probe;
+use crate::verify::failure::Wording;
 
 pub struct Visit {
     pub object: Object,
@@ -84,6 +86,7 @@ impl Visit {
             }],
             verify: describe::targets(namespace, &spec),
             min_proof: describe::min_proof(&spec),
+            min_roots_proof: describe::min_roots_proof(&spec),
             generation: Some(
                 content["metadata"]["generation"]
                     .as_u64()
@@ -146,6 +149,7 @@ impl Visit {
         };
         let probe = |target: &_| {
             Box::new(Probe {
+                wording: Wording::Object,
                 spares_host_network: true,
                 ..Probe::new(Clone::clone(target), cluster.clone())
             }) as Box<dyn Verify>
@@ -170,8 +174,20 @@ impl Visit {
                 .collect(),
             escalations: wanted.escalations.iter().map(restart).collect(),
             verify: self.about.verify.iter().map(probe).collect(),
+            processes: self.processes(),
             id,
         }
+    }
+
+    /// Listing the pods is worth it only where a restart is asked for.
+    fn processes(&self) -> Vec<Box<dyn Processes>> {
+        if self.about.min_roots_proof != RootsProof::Restarted {
+            return Vec::new();
+        }
+        vec![Box::new(Mounters {
+            cluster: self.cluster.clone(),
+            secret: self.secret.clone(),
+        })]
     }
 
     fn spec(&self, wanted: &Wanted) -> Spec {

@@ -47,6 +47,10 @@ impl Leader {
             ),
             self.follower(Query::whole(Kind::CSR.everywhere()), Self::note_request),
         ]);
+        if self.directory.options.pods.sidecar_image.is_some() {
+            let injected: Query = everywhere(&Kind::POD).labelled(AUTHORITY_LABEL);
+            followers.push(self.follower(injected, Self::note_pod));
+        }
         for follower in followers {
             watches.spawn(follower.start().await);
         }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::caller::{Identity, Reading, wish};
 use super::{Refusal, Server, malformed};
+use crate::cluster::owner_of;
 use crate::inject::mutation::{Template, inject};
 use crate::inject::sidecar::Orders;
 use crate::json::{items, text};
@@ -80,6 +81,7 @@ impl Server {
             namespace: namespace.into(),
             service_account: identity.service_account.into(),
             cluster_domain: holder.cluster_domain.into(),
+            has_owner: owner_of(pod).is_some(),
         };
         let (options, mut changed) = (&self.directory.options.pods, pod.clone());
         let template = Template {

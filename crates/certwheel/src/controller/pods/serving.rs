@@ -107,6 +107,7 @@ impl Serving {
                 spec.about.verify[0].clone(),
                 cluster.clone(),
             ))],
+            processes: Vec::new(),
             spec,
             ledger,
         };
@@ -150,8 +151,7 @@ fn spec(directory: &Directory, host: &str, stored: &Object) -> Spec {
         namespace: namespace.clone(),
         name: NAME.into(),
         port: Some("https".into()),
-        server_name: None,
-        starttls: None,
+        hello: Default::default(),
     };
     let about = About {
         name: STORE.into(),

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 pub use self::of_authority::OfAuthority;
 pub use self::of_objects::OfObjects;
+pub use self::of_pod::record_of as record_of_pod;
 use crate::cluster::id_of;
 use crate::state::decode_record;
 

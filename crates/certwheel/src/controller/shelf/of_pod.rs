@@ -2,13 +2,13 @@
 
 use certwheel_core::authority::Policy;
 use certwheel_core::record::Record;
-use certwheel_core::spec::About;
+use certwheel_core::spec::{About, RootsProof};
 use serde_json::Value;
 
 use super::keeper;
-use crate::cluster::{Kind, Object, Query, annotation};
+use crate::cluster::{Kind, NOT_ENDED, Object, Query, annotation};
 use crate::inject::AUTHORITY_LABEL;
-use crate::inject::{INJECTED, RECORD};
+use crate::inject::{INJECTED, MIN_ROOTS_PROOF, RECORD};
 use crate::json::text;
 use crate::state::decode_record;
 
@@ -17,7 +17,7 @@ pub fn injected(namespace: &str, authority: Option<&str>) -> Query {
     let labels = authority.map_or(AUTHORITY_LABEL.into(), |name| {
         format!("{AUTHORITY_LABEL}={name}")
     });
-    let fields = "status.phase!=Succeeded,status.phase!=Failed".into();
+    let fields = NOT_ENDED.into();
     Query {
         labels,
         fields,
@@ -40,7 +40,11 @@ pub fn record_of(pod: &Value) -> (Record, bool) {
         decode_record(report.as_bytes(), "").ok()
     };
     let (is_readable, record) = (read.is_some(), read.unwrap_or_default());
+    // A sidecar of an earlier release does not know this annotation.
+    let annotated: RootsProof =
+        RootsProof::parse_minimum(annotation(pod, MIN_ROOTS_PROOF).trim()).unwrap_or_default();
     let about = About {
+        min_roots_proof: annotated.max(record.about.min_roots_proof),
         name: format!(
             "{}/pod/{}",
             text(&metadata["namespace"]),

@@ -3,13 +3,17 @@
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::{Mark, Root};
-use certwheel_core::facts::{Held, Issuing, Offer, Reloaded, Served, Sighting, Trusted};
-use certwheel_core::pki::{Cert, CertSet, Fingerprint, fingerprints};
-use certwheel_core::record::{Record, Stored};
+use certwheel_core::facts::{
+    Held, Issuing, Offer, Reloaded, Seen, Served, Sighting, Trusted, Trusts,
+};
+use certwheel_core::pki::{Cert, CertSet, Fingerprint, RootName, fingerprints};
+use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 
 use super::world::{OnReload, Site, World};
-use crate::engine::{Change, Order, Outside, Reload, Reply, Source, Store, Trust, Verify, Written};
+use crate::engine::{
+    Change, Expected, Order, Outside, Reload, Reply, Source, Store, Trust, Verify, Written,
+};
 use crate::state::{CA_DOCUMENT, Documents, Revision, Shelf};
 
 pub struct Shelved(pub World);
@@ -241,7 +245,7 @@ impl Reload for Kind {
                 OnReload::Hang => return None,
                 _ if site.loaded.is_none() => return Some(Ok(Reloaded::Absent(broken()))),
                 OnReload::Fail => return Some(Err(broken())),
-                OnReload::Load => site.load(),
+                OnReload::Load => site.reload(),
                 OnReload::Lag => site.is_reload_pending = true,
                 OnReload::Ignore => {}
             }
@@ -268,19 +272,38 @@ impl Reload for Restart {
 
 #[async_trait]
 impl Verify for Kind {
-    async fn look(&self, _: &Stored, _: usize) -> Vec<Sighting> {
-        let leaf = self
-            .call(|site, _| site.loaded.as_ref().map(|set| set.pair.leaf().clone()))
-            .await;
-        let served = leaf
-            .map(|leaf| Served {
-                leaf: leaf.fingerprint(),
-                not_after: leaf.not_after(),
+    async fn look(&self, expected: Expected<'_>) -> Vec<Sighting> {
+        let shows_roots = !self.world.state().hides_roots;
+        let serve = |site: &mut Site, _| {
+            let set = site.loaded.as_ref()?;
+            Some(Served {
+                leaf: set.pair.leaf().fingerprint(),
+                not_after: set.pair.leaf().not_after(),
+                rejection: None,
+                is_stored_chain: true,
+                is_after_stored: false,
+                trusts: (site.asks_for_clients && shows_roots).then(|| trusts(set, expected)),
             })
-            .ok_or("refused".into());
+        };
+        let served = self.call(serve).await;
         vec![Sighting {
             target: "site".into(),
-            served,
+            seen: served.map_or_else(|| Seen::NoHandshake(broken()), Seen::Served),
         }]
+    }
+}
+
+fn trusts(loaded: &CertSet, expected: Expected<'_>) -> Trusts {
+    let known: Vec<RootName> = loaded.bundle.iter().map(RootName::of).collect();
+    let stored = expected.roots.unwrap_or_default().iter().map(RootName::of);
+    let (has, lacks) = stored.partition(|root| known.contains(root));
+    let mut retired = expected.former_roots.to_vec();
+    retired.retain(|root| known.contains(root));
+    Trusts {
+        has,
+        lacks,
+        retired,
+        is_unsure: expected.roots.is_none(),
+        was_cut_short: expected.roots.is_none(),
     }
 }

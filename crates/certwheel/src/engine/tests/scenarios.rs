@@ -5,11 +5,11 @@ use certwheel_core::health::{Condition, health};
 use certwheel_core::pki::{CertSet, Csr, KeyType, Pair, PrivateKey, validate};
 use certwheel_core::record::Part;
 use certwheel_core::schedule::Renewal;
-use certwheel_core::spec::Proof;
+use certwheel_core::spec::{Proof, RootsProof};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, TimestampExt};
 
-use super::memory::{Issuer, Restart};
-use super::world::{OnReload, Process, World};
+use super::memory::Issuer;
+use super::world::{OnReload, Process, Reads, World};
 use crate::engine::{Certificate, Key, Push, advance, survey};
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
@@ -185,10 +185,7 @@ fn a_clock_set_back_gives_one_new_leaf_and_no_loop() {
 fn a_stale_server_is_escalated_once_and_only_after_the_timeout() {
     let world = World::with_sites(1);
     let mut certificate = world.server(&world.ledger(), 0);
-    certificate
-        .escalations
-        .push(Box::new(Restart(world.kind(0))));
-    certificate.spec.escalations = 1;
+    world.add_restart(&mut certificate, 0);
     let mut process = settled(&world, vec![certificate]);
     world.state().sites[0].on_reload = OnReload::Ignore;
     renew(&world, &process, 0);
@@ -441,4 +438,115 @@ fn a_request_that_was_recorded_but_never_sent_is_made_anew_with_no_fault() {
         assert_eq!(world.record(0).faults, []);
     }
     assert_eq!(world.state().loses_answer_to, None);
+}
+
+/// A server that asks for client certificates, and reloads only its leaf.
+fn keeps_its_roots(world: &World) -> Certificate {
+    world.state().sites[0].asks_for_clients = true;
+    world.state().sites[0].reads = Reads::Leaf;
+    world.server(&world.ledger(), 0)
+}
+
+#[test]
+fn a_refusal_holds_spreading_whatever_min_proof_says_until_the_old_root_nears_its_end() {
+    for min_proof in Proof::ALL {
+        let world = World::with_sites(1);
+        let mut certificate = keeps_its_roots(&world);
+        certificate.spec.about.min_proof = min_proof;
+        certificate.spec.about.ca.lifetime = Some(DAY * 90);
+        certificate.spec.request.as_mut().unwrap().lifetime = DAY * 90;
+        let mut process = settled(&world, vec![certificate]);
+        assert_eq!(world.record(0).roots_proof(), Some(RootsProof::Verified));
+
+        // The rotation begins by itself, with 30 days left.
+        world.state().skew += DAY * 60;
+        world.run(&mut process, MINUTE * 5);
+        world.state().skew += DAY * 22;
+        world.run(&mut process, MINUTE * 5);
+        assert_eq!(stage(&world), (Stage::Spreading, vec!["0".to_owned()]));
+        let record = world.record(0);
+        assert_eq!(record.roots_proof(), Some(RootsProof::Refused));
+        assert_eq!(health(&record, world.now()).condition, Condition::Stale);
+
+        world.state().skew += DAY;
+        world.run(&mut process, MINUTE * 5);
+        assert_ne!(stage(&world).0, Stage::Spreading);
+        assert!(!health(&world.record(0), world.now()).is_well());
+    }
+}
+
+#[test]
+fn a_refusal_outlasts_the_servers_absence_and_a_lost_record() {
+    let world = World::with_sites(1);
+    let mut certificate = keeps_its_roots(&world);
+    certificate.spec.about.min_proof = Proof::Assumed;
+    let mut process = settled(&world, vec![certificate]);
+    rotate_ca(&world);
+    world.run(&mut process, MINUTE * 5);
+
+    let loaded = world.state().sites[0].loaded.take();
+    world.run(&mut process, HOUR);
+    assert_eq!(stage(&world).0, Stage::Spreading);
+
+    world.state().sites[0].loaded = loaded;
+    let damaged = b"{".to_vec();
+    world
+        .state()
+        .documents
+        .insert("cert.0.json".into(), damaged);
+    world.run(&mut process, HOUR);
+    assert_eq!(stage(&world).0, Stage::Spreading);
+    assert_eq!(world.record(0).roots_proof(), Some(RootsProof::Refused));
+}
+
+#[test]
+fn a_refusal_is_escalated_once_and_a_retired_root_is_only_a_warning() {
+    let world = World::with_sites(1);
+    let mut certificate = keeps_its_roots(&world);
+    world.add_restart(&mut certificate, 0);
+    let mut process = settled(&world, vec![certificate]);
+    rotate_ca(&world);
+    world.run(&mut process, HOUR);
+
+    let record = world.record(0);
+    assert_eq!(stage(&world).0, Stage::Steady);
+    assert_eq!(world.state().sites[0].escalations, 1);
+    assert!(health(&record, world.now()).is_well());
+    assert!(record.warnings().next().unwrap().cause.contains("retired"));
+
+    world.state().sites[0].load();
+    world.run(&mut process, MINUTE * 2);
+    assert_eq!(world.record(0).warnings().next(), None);
+}
+
+#[test]
+fn an_old_leaf_that_is_seen_served_keeps_its_root_whatever_min_proof_says() {
+    let world = World::with_sites(1);
+    let mut certificate = world.server(&world.ledger(), 0);
+    certificate.spec.about.min_proof = Proof::Assumed;
+    let mut process = settled(&world, vec![certificate]);
+    world.state().sites[0].reads = Reads::Roots;
+    rotate_ca(&world);
+    world.run(&mut process, HOUR);
+    assert_eq!(stage(&world), (Stage::Reissuing, vec!["0".to_owned()]));
+}
+
+#[test]
+fn min_roots_proof_restarted_holds_spreading_until_an_escalation_has_run() {
+    for (has_restart, expected) in [(false, Stage::Spreading), (true, Stage::Steady)] {
+        let world = World::with_sites(1);
+        let mut certificate = world.client(&world.ledger(), 0);
+        certificate.spec.about.min_proof = Proof::Acknowledged;
+        certificate.spec.about.min_roots_proof = RootsProof::Restarted;
+        if has_restart {
+            world.add_restart(&mut certificate, 0);
+        }
+        let mut process = settled(&world, vec![certificate]);
+        world.state().sites[0].escalations = 0;
+        rotate_ca(&world);
+        world.run(&mut process, HOUR);
+        assert_eq!(stage(&world).0, expected);
+        assert_eq!(world.state().sites[0].escalations, usize::from(has_restart));
+        assert_eq!(health(&world.record(0), world.now()).is_well(), has_restart);
+    }
 }

@@ -1,15 +1,19 @@
 //! A CA rotation under seeded schedules of crashes, delays, clock jumps, stale signers, and
-//! consumers that come and go. The bridge is off, since it would hide a broken gate.
+//! consumers that come and go, among applications that reload only in part. The bridge is off, since it would hide a broken gate.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use certwheel_core::authority::Stage;
-use certwheel_core::pki::{Cert, CertSet};
-use certwheel_core::spec::Proof;
+use certwheel_core::health::health;
+use certwheel_core::pki::{Cert, CertSet, Fingerprint};
+use certwheel_core::spec::{Proof, RootsProof};
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp};
+use certwheel_oracle::{Oracle, peers};
 use fastrand::Rng;
+use rustls::pki_types::UnixTime;
 
-use super::world::{OnReload, Process, World};
+use super::world::{OnReload, Process, Reads, World};
 use crate::engine::{Key, Push, advance};
 use crate::state::{keeper, record_id};
 
@@ -20,9 +24,34 @@ const TIME_TO_FINISH: SignedDuration = SignedDuration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Debug)]
 enum Role {
-    Server,
+    /// It asks for client certificates, and is restarted if its reload does not do.
+    Server(Reads),
     ServerWithTrustTarget,
     Client(Proof),
+    /// It reloads only its leaf, and so asks for `minRootsProof: restarted`.
+    ClientThatReadsRootsOnce,
+}
+
+/// A safeguard to do without, to see that the simulation notices.
+#[derive(Clone, Copy, PartialEq)]
+enum Without {
+    Nothing,
+    GateOf(&'static str),
+    RootsCheck,
+}
+
+impl Role {
+    fn is_server(self) -> bool {
+        matches!(self, Self::Server(_) | Self::ServerWithTrustTarget)
+    }
+
+    fn reads(self) -> Reads {
+        match self {
+            Self::Server(reads) => reads,
+            Self::ClientThatReadsRootsOnce => Reads::Leaf,
+            Self::ServerWithTrustTarget | Self::Client(_) => Reads::Both,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,22 +77,39 @@ struct Simulation {
     latest: Timestamp,
     is_rotation_asked: bool,
     steps: usize,
+    without: Without,
+    oracle: Oracle,
+    /// Signatures are most of the cost, so a connection that worked is not made again.
+    connected: BTreeMap<[Fingerprint; 2], Timestamp>,
 }
 
 impl Simulation {
-    fn new(seed: u64, blind_during: Option<&'static str>) -> Self {
+    fn new(seed: u64, without: Without) -> Self {
         let (world, mut rng) = (World::with_sites(3), Rng::with_seed(seed));
-        (world.state().yields, world.state().blind_during) = (true, blind_during);
+        world.state().yields = true;
+        match without {
+            Without::Nothing => {}
+            Without::GateOf(stage) => world.state().blind_during = Some(stage),
+            Without::RootsCheck => world.state().hides_roots = true,
+        }
         let roles = [
-            Role::Server,
+            Role::Server(Reads::Both),
+            Role::Server(Reads::Leaf),
+            Role::Server(Reads::Roots),
+            Role::Server(Reads::Nothing),
             Role::ServerWithTrustTarget,
             Role::Client(Proof::Acknowledged),
             Role::Client(Proof::Acknowledged),
             Role::Client(Proof::Verified),
+            Role::ClientThatReadsRootsOnce,
         ];
         let consumers = [Presence::Here, Presence::Here, Presence::NotYet]
             .map(|presence| (rng.choice(roles).unwrap(), presence))
             .to_vec();
+        for (site, (role, _)) in world.state().sites.iter_mut().zip(&consumers) {
+            site.reads = role.reads();
+            site.asks_for_clients = matches!(role, Role::Server(_));
+        }
         let sites = [0, 1, 2]
             .into_iter()
             .chain(rng.bool().then(|| rng.usize(..3)));
@@ -82,6 +128,9 @@ impl Simulation {
             replicas,
             is_rotation_asked: false,
             steps: 0,
+            without,
+            oracle: Oracle::default(),
+            connected: BTreeMap::new(),
         }
     }
 
@@ -95,6 +144,7 @@ impl Simulation {
             self.is_rotation_asked |= trouble >= rotation_at && self.ask_for_rotation();
             self.make_trouble();
             self.check()?;
+            self.consult_oracle()?;
         }
         for site in &mut self.world.state().sites {
             (site.on_reload, site.is_store_broken, site.is_trust_broken) =
@@ -107,6 +157,7 @@ impl Simulation {
             for _ in 0..50 {
                 self.step()?;
             }
+            self.consult_oracle()?;
             if self.world.state().elapsed > end || self.steps > 200_000 {
                 return Err(format!(
                     "the rotation did not finish: {:#?}",
@@ -153,7 +204,7 @@ impl Simulation {
         for site in &mut self.world.state().sites {
             let odds = if site.loaded.is_none() { 10 } else { 40 };
             if (site.loaded.is_none() || site.is_reload_pending) && self.rng.usize(..odds) == 0 {
-                site.load();
+                site.reload();
             }
         }
         self.check()
@@ -179,6 +230,10 @@ impl Simulation {
 
     /// Each leaf that may be presented is trusted by every consumer.
     fn check(&mut self) -> Result<(), String> {
+        // This would notice first, and that run is to show that the oracle does.
+        if self.without == Without::RootsCheck {
+            return Ok(());
+        }
         let state = self.world.state();
         self.latest = self.latest.max(state.now());
         let pairs = state.sites.iter().flat_map(|site| {
@@ -223,6 +278,48 @@ impl Simulation {
         Ok(())
     }
 
+    /// While all is well, each running application can connect to each running server.
+    fn consult_oracle(&mut self) -> Result<(), String> {
+        let now = self.world.now();
+        let present: Vec<usize> = (0..3)
+            .filter(|site| self.consumers[*site].1 == Presence::Here)
+            .collect();
+        let is_green = present
+            .iter()
+            .all(|site| health(&self.world.record(*site), now).is_well());
+        if !is_green {
+            return Ok(());
+        }
+        let state = self.world.state();
+        let running = || {
+            let sites = present.iter().map(|site| (*site, &state.sites[*site]));
+            sites.filter_map(|(index, site)| Some((index, site, site.loaded.as_ref()?)))
+        };
+        for (index, site, server) in running().filter(|it| self.consumers[it.0].0.is_server()) {
+            for (_, _, client) in running() {
+                let key = [client.digest(), server.digest()];
+                if self.connected.insert(key, now) == Some(now) {
+                    continue;
+                }
+                let seconds = std::time::Duration::from_secs(now.as_second().unsigned_abs());
+                let connect = || {
+                    peers::connect(
+                        &peer(client),
+                        &peer(server),
+                        &format!("site-{index}.test"),
+                        site.asks_for_clients,
+                        UnixTime::since_unix_epoch(seconds),
+                    )
+                };
+                self.oracle.observe(|| is_green, connect);
+            }
+        }
+        match self.oracle.violations.first() {
+            Some(cause) => Err(format!("green at step {}, but {cause}", self.steps)),
+            None => Ok(()),
+        }
+    }
+
     fn is_finished(&self) -> bool {
         let Some((authority, _)) = self.world.at_once(self.world.ledger().authority()).unwrap()
         else {
@@ -232,9 +329,11 @@ impl Simulation {
             std::slice::from_ref(&authority.current.certificate),
             self.world.state(),
         );
-        let is_through = |set: Option<CertSet>| {
+        let is_through = |set: Option<CertSet>, may_keep_old_root: bool| {
             set.is_some_and(|set| {
-                set.bundle == root && set.root().is_some() && set.window().contains(state.now())
+                (set.bundle == root || (may_keep_old_root && set.bundle.contains(&root[0])))
+                    && set.pair.root(root).is_some()
+                    && set.window().contains(state.now())
             })
         };
         let mut present = state
@@ -243,7 +342,10 @@ impl Simulation {
             .zip(&self.consumers)
             .filter(|(_, (_, presence))| *presence == Presence::Here);
         let is_done = |site: &super::world::Site| {
-            is_through(site.stored()) && is_through(site.loaded.clone()) && site.trusted.len() <= 1
+            let keeps_roots = matches!(site.reads, Reads::Leaf | Reads::Nothing);
+            is_through(site.stored(), false)
+                && is_through(site.loaded.clone(), keeps_roots)
+                && site.trusted.len() <= 1
         };
         authority.generation >= 3
             && authority.stage == Stage::Steady
@@ -280,7 +382,7 @@ impl Simulation {
             5 => world.state().skew += seconds(&mut self.rng, -30..120),
             // Only a handshake can catch a reload that lies, so only a server's may.
             6 | 7 => {
-                let lies = if matches!(role, Role::Client(_)) {
+                let lies = if !role.is_server() {
                     &[][..]
                 } else {
                     &[OnReload::Lag, OnReload::Ignore]
@@ -341,13 +443,22 @@ impl Simulation {
         let (role, Presence::Here) = self.consumers[site] else {
             return;
         };
-        let mut certificate = if matches!(role, Role::Client(_)) {
+        let mut certificate = if !role.is_server() {
             self.world.client(&ledger, site)
         } else {
             self.world.server(&ledger, site)
         };
         match role {
-            Role::Server => {}
+            Role::Server(Reads::Both) => {}
+            Role::Server(_) => {
+                self.world.add_restart(&mut certificate, site);
+                certificate.spec.verify_timeout = SECOND * 5;
+            }
+            Role::ClientThatReadsRootsOnce => {
+                self.world.add_restart(&mut certificate, site);
+                certificate.spec.about.min_proof = Proof::Acknowledged;
+                certificate.spec.about.min_roots_proof = RootsProof::Restarted;
+            }
             Role::ServerWithTrustTarget => certificate.trust.push(self.world.kind(site)),
             Role::Client(min_proof) => certificate.spec.about.min_proof = min_proof,
         }
@@ -356,33 +467,57 @@ impl Simulation {
     }
 }
 
-fn first_failure(seeds: Range<u64>, blind_during: Option<&'static str>) -> Option<String> {
-    seeds.into_iter().find_map(|seed| {
-        Simulation::new(seed, blind_during)
+fn peer(set: &CertSet) -> peers::Peer<'_> {
+    let chain = set.pair.chain().iter();
+    peers::Peer {
+        chain: chain.map(|cert| cert.der().into()).collect(),
+        roots: set.bundle.iter().map(|cert| cert.der().into()).collect(),
+    }
+}
+
+/// Gives the number of connections that were made while all was well.
+fn simulate(seeds: Range<u64>, without: Without) -> Result<usize, String> {
+    let mut green = 0;
+    for seed in seeds {
+        let mut simulation = Simulation::new(seed, without);
+        simulation
             .run()
-            .err()
-            .map(|failure| format!("seed {seed}: {failure}"))
-    })
+            .map_err(|failure| format!("seed {seed}: {failure}"))?;
+        green += simulation.oracle.green;
+    }
+    Ok(green)
+}
+
+fn assert_safe(seeds: Range<u64>) {
+    let green = simulate(seeds, Without::Nothing).unwrap_or_else(|failure| panic!("{failure}"));
+    assert!(green > 10_000, "only {green} connections were made");
+    println!("{green} connections while all was well, none failed");
 }
 
 // Two halves, for two cores.
 #[test]
 fn every_leaf_stays_trusted_through_the_first_5_000_schedules() {
-    first_failure(0..5_000, None).inspect(|failure| panic!("{failure}"));
+    assert_safe(0..5_000);
 }
 
 #[test]
 fn every_leaf_stays_trusted_through_the_second_5_000_schedules() {
-    first_failure(5_000..10_000, None).inspect(|failure| panic!("{failure}"));
+    assert_safe(5_000..10_000);
 }
 
 #[test]
 fn removing_either_gate_breaks_trust() {
     for stage in ["Spreading", "Reissuing"] {
-        let failure = first_failure(0..200, Some(stage)).unwrap_or_default();
+        let failure = simulate(0..200, Without::GateOf(stage)).unwrap_err();
         assert!(
             failure.contains("untrusted"),
             "without the gate of {stage}: {failure}"
         );
     }
+}
+
+#[test]
+fn without_the_roots_check_a_connection_fails_while_all_is_well() {
+    let failure = simulate(0..200, Without::RootsCheck).unwrap_err();
+    assert!(failure.contains("green at step"), "{failure}");
 }

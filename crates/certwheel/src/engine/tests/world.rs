@@ -17,7 +17,7 @@ use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, Times
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::memory::{Kind, Shelved};
+use super::memory::{Kind, Restart, Shelved};
 use crate::engine::{Certificate, Engine, Event, Handle, Host, Report, Standing, Until, channel};
 use crate::source::built_in::BuiltIn;
 use crate::state::Ledger;
@@ -42,6 +42,8 @@ pub struct State {
     pub yields: bool,
     /// Takes the gate of this stage out, by showing it records that give no cause to wait.
     pub blind_during: Option<&'static str>,
+    /// Takes the roots check out: no handshake shows what a server trusts.
+    pub hides_roots: bool,
 }
 
 /// One certificate's store, trust target and application.
@@ -53,6 +55,8 @@ pub struct Site {
     /// What the application uses, if it runs.
     pub loaded: Option<CertSet>,
     pub on_reload: OnReload,
+    pub reads: Reads,
+    pub asks_for_clients: bool,
     pub is_reload_pending: bool,
     pub is_store_broken: bool,
     pub is_trust_broken: bool,
@@ -74,6 +78,16 @@ pub enum OnReload {
     Hang,
 }
 
+/// What an application reads again at a reload. At its start it reads both.
+#[derive(Clone, Copy, Default, PartialEq, Debug)]
+pub enum Reads {
+    #[default]
+    Both,
+    Leaf,
+    Roots,
+    Nothing,
+}
+
 impl State {
     pub fn now(&self) -> Timestamp {
         Timestamp::constant(1_800_000_000, 0).plus(self.elapsed + self.skew)
@@ -86,6 +100,20 @@ impl Site {
             pair: self.held.pair.clone()?,
             bundle: self.held.bundle.clone()?,
         })
+    }
+
+    pub fn reload(&mut self) {
+        let before = self.loaded.clone();
+        self.load();
+        let (Some(before), Some(loaded)) = (before, &mut self.loaded) else {
+            return;
+        };
+        if matches!(self.reads, Reads::Roots | Reads::Nothing) {
+            loaded.pair = before.pair;
+        }
+        if matches!(self.reads, Reads::Leaf | Reads::Nothing) {
+            loaded.bundle = before.bundle;
+        }
     }
 
     pub fn load(&mut self) {
@@ -189,6 +217,7 @@ impl World {
             reloads: Vec::new(),
             escalations: Vec::new(),
             verify: Vec::new(),
+            processes: Vec::new(),
         }
     }
 
@@ -212,10 +241,16 @@ impl World {
             .push(Target::Address(Endpoint {
                 host: "site".into(),
                 port: 1,
-                server_name: None,
-                starttls: None,
+                hello: Default::default(),
             }));
         certificate
+    }
+
+    /// Gives it an escalation that always works.
+    pub fn add_restart(&self, certificate: &mut Certificate, site: usize) {
+        let restart = Restart(self.kind(site));
+        certificate.escalations.push(Box::new(restart));
+        certificate.spec.escalations = 1;
     }
 
     pub fn kind(&self, site: usize) -> Box<Kind> {

@@ -120,7 +120,7 @@ impl Client {
                 .iter()
                 .any(|url| url.scheme_str() == Some("https")) =>
             {
-                net::system_roots()
+                net::system_roots().to_vec()
             }
             None => Vec::new(),
         };

@@ -17,7 +17,10 @@ pub fn assert_pinned(name: &str, present: impl IntoIterator<Item = String>) {
         .map(Into::into)
         .collect();
     let (gone, new): (Vec<_>, Vec<_>) = (
-        pinned.difference(&present).collect(),
+        pinned
+            .iter()
+            .filter(|line| !is_kept(line, &present))
+            .collect(),
         present.difference(&pinned).collect(),
     );
     assert!(
@@ -28,7 +31,7 @@ pub fn assert_pinned(name: &str, present: impl IntoIterator<Item = String>) {
         return std::fs::write(
             path,
             present
-                .iter()
+                .union(&pinned)
                 .map(|line| format!("{line}\n"))
                 .collect::<String>(),
         )
@@ -38,6 +41,15 @@ pub fn assert_pinned(name: &str, present: impl IntoIterator<Item = String>) {
         new.is_empty(),
         "if these {name} are to stay for ever, run this with UPDATE_SURFACE=1: {new:#?}"
     );
+}
+
+/// A flag may gain values, and a field may cease to be required.
+fn is_kept(line: &str, present: &BTreeSet<String>) -> bool {
+    let has_more_values = |now: &String| {
+        let list = line.strip_suffix(']').unwrap_or(line);
+        line.contains("[possible values: ") && now.starts_with(&format!("{list}, "))
+    };
+    present.contains(line) || line.contains(" requires ") || present.iter().any(has_more_values)
 }
 
 /// The path and type of each value. A null shows no type, so a test must bring about each field's value once.

@@ -2,21 +2,25 @@
 //!
 //! This is a stored format. Add fields with defaults; anything else needs a new [`VERSION`].
 
+mod roots;
+mod serving;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::roots::{Refusal, Roots};
+pub(crate) use self::serving::{CONFIRM_AFTER, HANDSHAKES_TO_CONFIRM};
+pub use self::serving::{HANDSHAKES_IF_MIXED, Serving, Verdict};
 use crate::Problem;
 use crate::authority::Mark;
-use crate::facts::{Reloaded, Sighting};
+use crate::facts::Reloaded;
 use crate::pki::{Cert, CertSet, Fingerprint, fingerprints};
 use crate::reason::Reason;
 use crate::schedule::backoff;
-use crate::spec::{About, Proof};
+use crate::spec::{About, Proof, Target};
 use crate::time::{MINUTE, SignedDuration, Timestamp};
 
-pub const VERSION: u32 = 1;
-
-/// Old workers can answer for about 100 ms after the first new one, so proof takes two rounds.
-pub(crate) const CONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(150);
+/// The highest that is known. Version 2 only adds variants; see [`Record::version`].
+pub const VERSION: u32 = 2;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -50,6 +54,11 @@ pub struct Record {
     pub repairs: Vec<Repairs>,
     pub delivery: Option<Delivery>,
     pub serving: Option<Serving>,
+    #[serde(default, skip_serializing_if = "Roots::is_empty")]
+    pub roots: Roots,
+    /// When a sidecar asked the controller for its turn to reload. `None` gives the turn back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn_asked: Option<Timestamp>,
     /// The application has been seen running, so from now on its absence is a fault.
     pub application_seen: bool,
     pub faults: Vec<Fault>,
@@ -145,6 +154,9 @@ pub struct Delivery {
     pub since: Timestamp,
     pub reloads: Vec<Progress>,
     pub acknowledged: bool,
+    /// A rollout has ended, or an escalation has run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub restarted: bool,
     pub last_reload: Option<Timestamp>,
     /// How often signals were repeated because the server stayed stale.
     pub repeats: u32,
@@ -159,32 +171,6 @@ pub enum Progress {
     /// The application has never been seen, for this reason.
     Waiting(String),
     Done,
-}
-
-/// What the latest handshakes showed.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Serving {
-    /// The leaf that was expected.
-    pub leaf: Fingerprint,
-    pub verdict: Verdict,
-    /// Since when the verdict has been the same. A new leaf does not make a stale server fresh.
-    pub since: Timestamp,
-    /// The earliest end among the leaves that were served.
-    pub not_after: Option<Timestamp>,
-    /// A sentence for each target that did not show the leaf.
-    pub lagging: Vec<String>,
-    pub escalated_at: Option<Timestamp>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Verdict {
-    Unreachable,
-    Stale,
-    /// One round of handshakes showed the leaf.
-    Seen,
-    Verified,
 }
 
 /// A thing that can fail, and is retried, on its own.
@@ -233,6 +219,20 @@ pub struct Fault {
 }
 
 impl Record {
+    /// The lowest format version that holds it, so that an earlier release reads all that it can.
+    pub fn version(&self) -> u32 {
+        let has_old_targets: bool = self.about.verify.iter().all(Target::fits_version_1);
+        let has_old_verdict: bool = self
+            .serving
+            .as_ref()
+            .is_none_or(|serving| serving.verdict.fits_version_1());
+        if has_old_targets && has_old_verdict {
+            1
+        } else {
+            VERSION
+        }
+    }
+
     pub fn proof(&self) -> Option<Proof> {
         self.stored.as_ref().map(|stored| match self.verdict() {
             Some(Verdict::Verified) => Proof::Verified,
@@ -270,6 +270,11 @@ impl Record {
             .map(|serving| serving.verdict)
     }
 
+    /// Whether a server was seen with another leaf or chain than the stored, or without a root.
+    pub fn is_stale(&self) -> bool {
+        self.verdict() == Some(Verdict::Stale) || !self.roots.refusals.is_empty()
+    }
+
     pub fn reloads_done(&self) -> bool {
         self.delivery.as_ref().is_some_and(|delivery| {
             delivery
@@ -277,6 +282,19 @@ impl Record {
                 .iter()
                 .all(|progress| *progress == Progress::Done)
         })
+    }
+
+    /// Whether the application, which has been seen, is still to be told of the last change.
+    pub fn is_reload_due(&self) -> bool {
+        self.delivery
+            .as_ref()
+            .is_some_and(|delivery| delivery.reloads.contains(&Progress::Pending))
+    }
+
+    /// The warnings that stand.
+    pub fn warnings(&self) -> impl Iterator<Item = &Problem> {
+        let of_leaf = self.stored.iter().flat_map(|stored| &stored.warning);
+        of_leaf.chain(&self.roots.warning)
     }
 
     /// Why a reload waits for the application's first start, if one does.
@@ -403,15 +421,34 @@ impl Record {
         };
         let Some(progress) = progress else { return };
         match outcome {
-            Ok(Reloaded::Done) => {
+            Ok(outcome @ (Reloaded::Done | Reloaded::Restarted)) => {
+                if let (Progress::Pending, Some(serving)) = (&progress, &mut self.serving) {
+                    serving.doubt(now);
+                }
                 *progress = Progress::Done;
                 delivery.acknowledged = true;
+                delivery.restarted |=
+                    outcome == Reloaded::Restarted || matches!(part, Part::Escalate(_));
                 delivery.last_reload = Some(now);
                 self.application_seen = true;
             }
+            Ok(Reloaded::Begun(_)) => {
+                *progress = Progress::Pending;
+                delivery.last_reload = Some(now);
+                self.application_seen = true;
+            }
+            Ok(Reloaded::Held(problem)) => {
+                *progress = Progress::Pending;
+                return self.stand(part, problem, now);
+            }
             Ok(Reloaded::Nudged) => (*progress, delivery.last_reload) = (Progress::Done, Some(now)),
-            Ok(Reloaded::Skipped) => *progress = Progress::Done,
-            Ok(Reloaded::Later(_)) => return,
+            Ok(Reloaded::Requested | Reloaded::Skipped) => *progress = Progress::Done,
+            // What held a rollout is gone. A failure stands until the reload succeeds.
+            Ok(Reloaded::Later(_)) => {
+                return self
+                    .faults
+                    .retain(|fault| fault.part != part || fault.retry_at.is_some());
+            }
             Ok(Reloaded::Absent(problem)) if !self.application_seen => {
                 *progress = Progress::Waiting(problem.cause)
             }
@@ -421,58 +458,6 @@ impl Record {
             }
         }
         self.clear(part);
-    }
-
-    /// Notes a round of handshakes that expected `leaf`.
-    pub fn sighted(&mut self, leaf: Fingerprint, sightings: &[Sighting], now: Timestamp) {
-        let served = || {
-            sightings
-                .iter()
-                .filter_map(|sighting| sighting.served.as_ref().ok())
-        };
-        let lag = |sighting: &Sighting| match &sighting.served {
-            Ok(served) if served.leaf == leaf => None,
-            Ok(served) => Some(format!(
-                "{} serves {}, not the stored {}",
-                sighting.target,
-                served.leaf.short(),
-                leaf.short()
-            )),
-            Err(error) => Some(format!("{} gave no handshake: {error}", sighting.target)),
-        };
-        let lagging: Vec<String> = sightings.iter().filter_map(lag).collect();
-        let before = self.serving.take();
-        let earlier = before
-            .as_ref()
-            .filter(|before| before.leaf == leaf)
-            .map(|before| (before.verdict, before.since));
-        let verdict = match earlier {
-            _ if served().any(|served| served.leaf != leaf) => Verdict::Stale,
-            _ if !lagging.is_empty() || sightings.is_empty() => Verdict::Unreachable,
-            Some((Verdict::Verified, _)) => Verdict::Verified,
-            Some((Verdict::Seen, since)) if now.duration_since(since) >= CONFIRM_AFTER => {
-                Verdict::Verified
-            }
-            _ => Verdict::Seen,
-        };
-        let goes_on = |before: &&Serving| {
-            before.verdict == verdict && (before.leaf == leaf || !lagging.is_empty())
-        };
-        self.application_seen |= served().next().is_some();
-        self.serving = Some(Serving {
-            leaf,
-            verdict,
-            since: before
-                .as_ref()
-                .filter(goes_on)
-                .map_or(now, |before| before.since),
-            not_after: served().map(|served| served.not_after).min(),
-            escalated_at: before
-                .as_ref()
-                .filter(|_| !lagging.is_empty())
-                .and_then(|before| before.escalated_at),
-            lagging,
-        });
     }
 
     /// After the clock is set back, nothing that has already happened may lie in the future.
@@ -490,6 +475,11 @@ impl Record {
             .iter_mut()
             .filter_map(|placed| placed.everywhere_since.as_mut())
             .for_each(rewind);
+        self.roots.since.iter_mut().for_each(rewind);
+        self.turn_asked.iter_mut().for_each(rewind);
+        for refusal in &mut self.roots.refusals {
+            rewind(&mut refusal.since);
+        }
         if let Some(delivery) = &mut self.delivery {
             delivery
                 .last_reload

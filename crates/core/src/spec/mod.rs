@@ -1,7 +1,12 @@
 //! What the decisions need to know of a certificate's description.
 
+mod proof;
+mod target;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::proof::{Proof, RootsProof};
+pub use self::target::{Endpoint, Hello, Pods, Service, Starttls, Target};
 use crate::authority::Policy;
 use crate::pki::Request;
 use crate::schedule::Renewal;
@@ -47,6 +52,8 @@ pub struct About {
     pub stores: Vec<Place>,
     pub verify: Vec<Target>,
     pub min_proof: Proof,
+    #[serde(skip_serializing_if = "RootsProof::is_default")]
+    pub min_roots_proof: RootsProof,
     pub ca: Policy,
     /// The generation of the object that describes it, where the controller keeps it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -66,20 +73,37 @@ impl About {
     pub fn is_sidecar(&self) -> bool {
         self.source == "sidecar"
     }
+
+    /// How its owner asks for a restart when a reload does not help.
+    pub fn escalate_setting(&self) -> &'static str {
+        if self.is_sidecar() {
+            "`certwheel.dev/escalate: restart`"
+        } else {
+            "`escalate`"
+        }
+    }
 }
 
 /// Where a stored set can be read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Place {
-    /// A folder that certwheel writes, and two of the names in it.
+    /// A folder that certwheel writes, and names in it.
     Files {
         dir: String,
         cert: String,
         ca: String,
+        /// An earlier release did not note it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<String>,
     },
     /// The source's own files.
-    Supplied { cert: String, ca: Option<String> },
+    Supplied {
+        cert: String,
+        ca: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        key: Option<String>,
+    },
     #[serde(rename_all = "camelCase")]
     Secret {
         namespace: String,
@@ -121,74 +145,6 @@ impl std::fmt::Display for Place {
             Self::Secret {
                 namespace, name, ..
             } => write!(f, "Secret {namespace}/{name}"),
-        }
-    }
-}
-
-/// Where a certificate should be served.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Target {
-    Address(Endpoint),
-    Service(Service),
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Service {
-    pub namespace: String,
-    pub name: String,
-    /// A number or a name. A Service with one port needs none.
-    pub port: Option<String>,
-    pub server_name: Option<String>,
-    pub starttls: Option<Starttls>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Endpoint {
-    pub host: String,
-    pub port: u16,
-    pub server_name: Option<String>,
-    pub starttls: Option<Starttls>,
-}
-
-impl std::fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match &self.host {
-            host if host.contains(':') => write!(f, "[{host}]:{}", self.port),
-            host => write!(f, "{host}:{}", self.port),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Starttls {
-    Postgres,
-}
-
-/// How much has been seen of a leaf being in use, weakest first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Proof {
-    /// It is stored.
-    Assumed,
-    /// At least one reload ran and succeeded.
-    Acknowledged,
-    /// Several fresh handshakes in a row, with every target, showed it.
-    #[default]
-    Verified,
-}
-
-impl Proof {
-    pub const ALL: [Self; 3] = [Self::Assumed, Self::Acknowledged, Self::Verified];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Assumed => "assumed",
-            Self::Acknowledged => "acknowledged",
-            Self::Verified => "verified",
         }
     }
 }

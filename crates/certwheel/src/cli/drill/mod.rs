@@ -1,11 +1,13 @@
 //! `certwheel drill`: a real rotation, watched by a client that checks every handshake.
 
+mod client;
+
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
-use certwheel_core::pki::{Cert, Fingerprint, validate};
+use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::{Part, Record};
 use certwheel_core::spec::Target;
 use certwheel_core::text::{printable, quote};
@@ -15,15 +17,14 @@ use certwheel_core::time::{
 use futures_util::future::join_all;
 use serde::Serialize;
 
+use self::client::{Call, Client};
 use super::ca_handle::Ca;
 use super::output::{Tone, paint, say, say_json, say_problem};
 use super::patience::through_outages;
-use super::scope::{Content, Found, LOOK_EVERY, Scope, ScopeFlags};
+use super::scope::{Found, LOOK_EVERY, Scope, ScopeFlags};
 use super::{Outcome, renew};
 use crate::engine::{Event, Push, differences};
 use crate::failure::Failure;
-use crate::os::net;
-
 use crate::verify::Probe;
 
 /// Between two handshakes with one target, so that a drill is no load test.
@@ -75,7 +76,8 @@ struct Drill<'a> {
     report: RefCell<Report>,
     /// The leaf that each target showed last.
     served: RefCell<BTreeMap<String, Fingerprint>>,
-    system_roots: std::cell::LazyCell<Vec<Cert>>,
+    /// The servers that asked for a client certificate in vain.
+    unserved: RefCell<BTreeSet<String>>,
 }
 
 pub async fn run(args: Args) -> Outcome {
@@ -85,7 +87,7 @@ pub async fn run(args: Args) -> Outcome {
     records.retain(|found| !found.record.about.is_sidecar());
     let authority = args.ca.then(|| scope.only_authority()).transpose()?;
     records.retain(|found| {
-        !found.record.about.verify.is_empty()
+        handshake_targets(&found.record).next().is_some()
             && authority.as_ref().is_none_or(|ca| ca.signs(&found.record))
     });
     if records.is_empty() {
@@ -102,12 +104,11 @@ pub async fn run(args: Args) -> Outcome {
         };
         return Err(Failure::usage(Problem::new(
             format!("{which} {needs}"),
-            "add `verify` (or --verify), so that there is something to watch",
+            "add `verify` (or --verify) with an address or pods, so that there is something to watch",
         )));
     } else if let Some(idle) = records.iter().find(|found| found.is_kept() == Some(false)) {
         return Err(idle.not_running().into());
     }
-    let system_roots = std::cell::LazyCell::new(net::system_roots as fn() -> Vec<Cert>);
     let drill = Drill {
         scope: &scope,
         is_live: !args.json,
@@ -115,25 +116,21 @@ pub async fn run(args: Args) -> Outcome {
         deadline: Timestamp::now().plus(args.timeout),
         report: RefCell::default(),
         served: RefCell::default(),
-        system_roots,
+        unserved: RefCell::default(),
     };
-    let probe = |target: &Target| Probe::new(target.clone(), scope.workshop.cluster.clone());
-    let targets: Vec<(&Record, Probe)> = records
-        .iter()
-        .flat_map(|Found { record, .. }| {
-            record
-                .about
-                .verify
-                .iter()
-                .map(move |target| (record, probe(target)))
-        })
-        .collect();
-    let round = || {
-        join_all(
-            targets
-                .iter()
-                .map(|(record, target)| drill.handshake(record, target)),
-        )
+    let all: Vec<Found> = scope.certificates().await?;
+    let mut clients: Vec<Client<'_>> = Vec::new();
+    for Found { record, .. } in &records {
+        for target in handshake_targets(record) {
+            let probe = Probe::new(target.clone(), scope.workshop.cluster.clone());
+            clients.push(Client::new(&scope, record, probe, &all, drill.deadline).await);
+        }
+    }
+    // Twice, to go with the bridge and without.
+    let round = async || {
+        for _ in 0..2 {
+            join_all(clients.iter().map(|client| drill.handshake(client))).await;
+        }
     };
     round().await;
     if let Some(cause) = drill.report.borrow().causes.keys().next() {
@@ -149,7 +146,7 @@ pub async fn run(args: Args) -> Outcome {
     );
     let outcome = tokio::select! {
         outcome = rotation => outcome,
-        _ = join_all(targets.iter().map(|(record, target)| drill.keep_shaking(record, target))) => Ok(Ok(())),
+        _ = join_all(clients.iter().map(|client| drill.keep_shaking(client))) => Ok(Ok(())),
     };
     round().await;
     let mut report = drill.report.take();
@@ -296,76 +293,45 @@ impl Drill<'_> {
         }
     }
 
-    async fn keep_shaking(&self, record: &Record, probe: &Probe) {
+    async fn keep_shaking(&self, client: &Client<'_>) {
+        // A round with pods also asks the API server for them.
+        let pause: Duration = match client.probe.target {
+            Target::Address(_) => PAUSE,
+            _ => PAUSE * 10,
+        };
         loop {
-            self.handshake(record, probe).await;
-            // Each round with a Service also asks the API server for its pods.
-            tokio::time::sleep(if matches!(probe.target, Target::Service(_)) {
-                PAUSE * 10
-            } else {
-                PAUSE
-            })
-            .await;
+            self.handshake(client).await;
+            tokio::time::sleep(pause).await;
         }
     }
 
-    /// As a client that reads the stored roots just before it connects. While the API server is
-    /// away, neither they nor a Service's pods are known, and no handshake is made.
-    async fn handshake(&self, record: &Record, probe: &Probe) {
-        let read = async |place| {
-            through_outages(self.deadline, async || {
-                self.scope.read(place, Content::Roots).await
-            })
-            .await
-        };
-        let roots = match record.about.stores.first() {
-            Some(place) => read(place).await.ok().filter(|roots| !roots.is_empty()),
-            None => None,
-        };
-        let look = async || {
-            let seen = probe.chains(record.stored.as_ref(), 1).await;
-            let of_the_cluster = seen.iter().find_map(|(target, chain)| {
-                Some(
-                    chain
-                        .as_ref()
-                        .err()?
-                        .get_ref()?
-                        .downcast_ref::<Problem>()?
-                        .clone()
-                        .at(target),
-                )
-            });
-            of_the_cluster.map_or(Ok(seen), Err)
-        };
-        let seen = through_outages(self.deadline, look).await;
-        for (target, chain) in seen.unwrap_or_else(|problem| {
-            vec![("the cluster".into(), Err(std::io::Error::other(problem)))]
-        }) {
-            let verdict = chain
-                .map_err(|error| net::describe(&error))
-                .and_then(|chain| {
-                    let leaf = chain[0].fingerprint();
-                    let earlier = self
-                        .served
-                        .borrow_mut()
-                        .insert(format!("{} {target}", record.about.name), leaf);
-                    if earlier.is_some_and(|earlier| earlier != leaf) {
-                        self.note(format!("{target} serves {}", leaf.short()));
-                        self.report.borrow_mut().seconds_until_served = Some(self.seconds());
-                    }
-                    let roots = roots.as_deref().unwrap_or_else(|| &self.system_roots);
-                    validate(&chain, roots, Timestamp::now())
-                        .map_err(|rejection| format!("its certificate was refused: {rejection}"))
-                });
+    async fn handshake(&self, client: &Client<'_>) {
+        for call in client.round().await {
+            self.note_call(&client.record.about.name, &call);
             let mut report = self.report.borrow_mut();
             report.handshakes += 1;
-            if let Err(cause) = verdict {
+            if let Some(cause) = call.failure {
                 report.failures += 1;
-                *report
-                    .causes
-                    .entry(format!("{target}: {cause}"))
-                    .or_default() += 1;
+                let cause: String = format!("{}: {cause}", call.server);
+                *report.causes.entry(cause).or_default() += 1;
             }
+        }
+    }
+
+    fn note_call(&self, certificate: &str, call: &Call) {
+        let server: &str = &call.server;
+        if call.lacked_identity && self.unserved.borrow_mut().insert(server.into()) {
+            self.note(format!(
+                "{server} asks for a client certificate, and none that it trusts can be read here; \
+                 only its own certificate is checked"
+            ));
+        }
+        let Some(leaf) = call.leaf else { return };
+        let key: String = format!("{certificate} {server}");
+        let earlier: Option<Fingerprint> = self.served.borrow_mut().insert(key, leaf);
+        if earlier.is_some_and(|earlier| earlier != leaf) {
+            self.note(format!("{server} serves {}", leaf.short()));
+            self.report.borrow_mut().seconds_until_served = Some(self.seconds());
         }
     }
 
@@ -383,6 +349,12 @@ impl Drill<'_> {
     fn seconds(&self) -> f64 {
         self.began.elapsed().as_millis() as f64 / 1000.0
     }
+}
+
+/// A record does not hold the user's commands, so a drill cannot run them.
+fn handshake_targets(record: &Record) -> impl Iterator<Item = &Target> {
+    let targets = record.about.verify.iter();
+    targets.filter(|target| target.hello().is_some())
 }
 
 /// A server is still stale after its `verifyTimeout`, and an escalation has had two minutes to show.

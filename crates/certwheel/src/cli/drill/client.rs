@@ -1,0 +1,206 @@
+//! The drill's client. As a real one, it reads the stored roots and its own certificate just
+//! before it connects.
+
+use std::cell::Cell;
+
+use certwheel_core::Problem;
+use certwheel_core::pki::{Cert, Fingerprint, Pair, RootName};
+use certwheel_core::record::{Record, Stored};
+use certwheel_core::spec::Place;
+use certwheel_core::time::Timestamp;
+
+use crate::cli::patience::through_outages;
+use crate::cli::scope::{Content, Found, Scope};
+use crate::verify::failure::Failure;
+use crate::verify::handshake::{Attempt, Shown};
+use crate::verify::{Probe, Reached, Server, Sought, round, trusts};
+
+/// For one target.
+pub struct Client<'a> {
+    pub record: &'a Record,
+    pub probe: Probe,
+    scope: &'a Scope,
+    deadline: Timestamp,
+    /// Where the certificate is that it presents when a server asks for one.
+    identity: Option<Place>,
+    /// The bridge can hide a missing root for a whole rotation, so every other round goes without.
+    uses_bridge: Cell<bool>,
+}
+
+/// One handshake.
+pub struct Call {
+    pub server: String,
+    pub leaf: Option<Fingerprint>,
+    pub failure: Option<String>,
+    /// The server asked for a client certificate, and none was at hand.
+    pub lacked_identity: bool,
+}
+
+/// What the client holds for one round.
+#[derive(Clone, Copy)]
+struct Holdings<'a> {
+    stored: &'a Stored,
+    /// Empty for the system's.
+    roots: &'a [Cert],
+    identity: Option<&'a Pair>,
+    /// Of the built-in CA, whose chains are a leaf and perhaps the bridge.
+    drops_bridge: bool,
+}
+
+impl<'a> Client<'a> {
+    /// `all` are the certificates among which it looks for one of its own.
+    pub async fn new(
+        scope: &'a Scope,
+        record: &'a Record,
+        probe: Probe,
+        all: &[Found],
+        deadline: Timestamp,
+    ) -> Self {
+        Self {
+            identity: choose_identity(scope, record, all).await,
+            uses_bridge: Cell::new(false),
+            record,
+            probe,
+            scope,
+            deadline,
+        }
+    }
+
+    /// One handshake with each server. While the API server is away, neither a Secret's roots nor
+    /// a Service's pods are known, and none is made.
+    pub async fn round(&self) -> Vec<Call> {
+        through_outages(self.deadline, async || self.try_round().await)
+            .await
+            .unwrap_or_else(|problem| vec![Call::failed(self.probe.name(), problem.to_string())])
+    }
+
+    async fn try_round(&self) -> Result<Vec<Call>, Problem> {
+        let Some(stored) = &self.record.stored else {
+            return Err(Problem::new("nothing is stored yet", "wait for that"));
+        };
+        let uses_bridge: bool = !self.uses_bridge.replace(!self.uses_bridge.get());
+        let drops_bridge: bool = self.record.authority.is_some() && !uses_bridge;
+        let roots: Vec<Cert> = match self.record.about.stores.first() {
+            Some(place) if !stored.bundle.is_empty() => {
+                self.scope.read(place, Content::Roots).await?
+            }
+            _ => Vec::new(),
+        };
+        let identity: Option<Pair> = match &self.identity {
+            Some(place) => Some(self.scope.read_pair(place).await?),
+            None => None,
+        };
+        let identity: Option<Pair> = match identity {
+            Some(pair) if drops_bridge => Some(pair.with_issuers(&[])),
+            whole => whole,
+        };
+        let holdings = Holdings {
+            stored,
+            roots: &roots,
+            identity: identity.as_ref(),
+            drops_bridge,
+        };
+        let sought = Sought {
+            names: &stored.names,
+            bytes: 0,
+        };
+        let reached = self.probe.visit(sought, |server| call(server, holdings));
+        let call = |(server, reached): (String, Reached<Call>)| match reached {
+            Reached::Answered(call) => call,
+            Reached::Failed(problem) => Call::failed(server, problem.cause),
+            Reached::NoPods => Call::failed(server, "it has no pod".into()),
+        };
+        Ok(reached.await?.into_iter().map(call).collect())
+    }
+}
+
+impl Call {
+    fn failed(server: String, cause: String) -> Self {
+        Self {
+            server,
+            leaf: None,
+            failure: Some(cause),
+            lacked_identity: false,
+        }
+    }
+}
+
+/// One under the same root: a client's if there is one, and else the server's own.
+async fn choose_identity(scope: &Scope, server: &Record, all: &[Found]) -> Option<Place> {
+    if !server.roots.foreign.is_empty() {
+        return None;
+    }
+    let roots: &[Fingerprint] = &server.stored.as_ref()?.bundle;
+    let is_related = |record: &&Record| {
+        let root: Option<Fingerprint> = record.stored.as_ref().and_then(|stored| stored.root);
+        root.is_some_and(|root| roots.contains(&root)) && !record.about.is_sidecar()
+    };
+    let clients = all
+        .iter()
+        .map(|found| &found.record)
+        .filter(|record| record.about.verify.is_empty());
+    let places = clients
+        .chain([server])
+        .filter(is_related)
+        .filter_map(|record| record.about.stores.first());
+    for place in places {
+        let pair: Result<Pair, Problem> = scope.read_pair(place).await;
+        if pair.is_ok_and(|pair| pair.leaf().usages().client) {
+            return Some(place.clone());
+        }
+    }
+    None
+}
+
+async fn call(server: Server, holdings: Holdings<'_>) -> Result<Call, Failure> {
+    let attempt = Attempt {
+        identity: holdings.identity,
+        ..Attempt::new(&server.hello)
+    };
+    let (shown, _) = round::first_handshake(&server, attempt, holdings.stored).await?;
+    let chain: &[Cert] = if holdings.drops_bridge {
+        &shown.chain[..1]
+    } else {
+        &shown.chain
+    };
+    let failure: Option<String> = match round::check(&server, chain, holdings.roots) {
+        Err(problem) => Some(format!("its certificate was refused: {}", problem.cause)),
+        Ok(()) => client_refusal(&server, &shown, holdings.identity).await?,
+    };
+    let manner: &str = if holdings.drops_bridge {
+        " (without the bridge)"
+    } else {
+        ""
+    };
+    Ok(Call {
+        leaf: Some(shown.chain[0].fingerprint()),
+        failure: failure.map(|cause| cause + manner),
+        lacked_identity: shown.asked.is_some() && holdings.identity.is_none(),
+        server: server.name,
+    })
+}
+
+async fn client_refusal(
+    server: &Server,
+    shown: &Shown,
+    identity: Option<&Pair>,
+) -> Result<Option<String>, Failure> {
+    let (Some(names), Some(identity)) = (&shown.asked, identity) else {
+        return Ok(None);
+    };
+    if let Some(alert) = shown.alert {
+        return Ok(Some(format!(
+            "it refused the client's certificate: {alert:?}"
+        )));
+    }
+    // nginx sends no alert, and refuses the request instead. Its list of CAs tells beforehand.
+    let issuers: Vec<RootName> = identity.chain().iter().map(RootName::of_issuer).collect();
+    if names.is_empty() || issuers.iter().any(|it| names.contains(&it.subject)) {
+        return Ok(None);
+    }
+    let is_trusted: bool = !trusts::find(server, names, &issuers, &[])
+        .await?
+        .has
+        .is_empty();
+    Ok((!is_trusted).then(|| "it does not trust the root of the client's certificate".into()))
+}

@@ -1,0 +1,88 @@
+//! The keys of a `verify` target.
+
+use certwheel_core::pki::Name;
+use certwheel_core::spec::{Endpoint, Hello, Pods, Service, Starttls, Target};
+
+use super::description::VerifyKind;
+use super::reader::{Fields, Setting};
+use super::{kinds, objects};
+use crate::cluster::{Kind, Object, parse_name};
+use crate::verify::address;
+
+const KINDS: [&str; 4] = ["exec", "pods", "service", "address"];
+const HELLO_KEYS: [&str; 3] = ["serverName", "starttls", "proxyProtocol"];
+
+/// `secret` is the one that the certificate is stored in, or supplied by.
+pub fn read(setting: Setting<'_>, secret: Option<&Object>) -> Option<VerifyKind> {
+    let fields = setting.fields(&[&KINDS[..], &HELLO_KEYS].concat());
+    let given: Option<usize> = KINDS.iter().position(|kind| fields.get(kind).is_some());
+    if let Some(index) = given {
+        let cause: String = format!("`{}` is given too", KINDS[index]);
+        fields.forbid(&KINDS[index + 1..], &cause);
+    }
+    if let Some(exec) = fields.get("exec") {
+        fields.forbid(&HELLO_KEYS, "the command makes its own connection");
+        let (program, timeout) = kinds::command(&exec.fields(&["command", "timeout"]))?;
+        return Some(VerifyKind::Exec(program, timeout));
+    }
+    let hello: Hello = hello(&fields);
+    let target: Target = if let Some(setting) = fields.get("pods") {
+        Target::Pods(pods(setting, secret, hello)?)
+    } else if let Some(setting) = fields.get("service") {
+        Target::Service(service(setting, hello)?)
+    } else {
+        let setting: Setting<'_> = fields.require("address", "\"127.0.0.1:8443\"")?;
+        let endpoint: Endpoint = setting.with(address::parse)?;
+        Target::Address(Endpoint { hello, ..endpoint })
+    };
+    Some(VerifyKind::Handshake(target))
+}
+
+fn hello(fields: &Fields<'_>) -> Hello {
+    let server_name = |setting: Setting<'_>| match setting.parse()? {
+        Name::Dns(name) if !name.contains('*') => Some(name),
+        _ => setting.refuse(
+            "it is not a host name",
+            "give the DNS name that clients ask for",
+        ),
+    };
+    Hello {
+        server_name: fields.get("serverName").and_then(server_name),
+        starttls: fields
+            .get("starttls")
+            .and_then(|protocol| protocol.with(Starttls::parse)),
+        proxy_protocol: fields
+            .get("proxyProtocol")
+            .and_then(Setting::boolean)
+            .unwrap_or_default(),
+    }
+}
+
+fn service(setting: Setting<'_>, hello: Hello) -> Option<Service> {
+    let fields = setting.fields(&["namespace", "name", "port"]);
+    let port: Option<String> = fields.get("port").and_then(|port| port.with(parse_name));
+    let object: Object = objects::named(&fields, &Kind::SERVICE)?;
+    Some(Service {
+        namespace: object.namespace,
+        name: object.name,
+        port,
+        hello,
+    })
+}
+
+fn pods(setting: Setting<'_>, secret: Option<&Object>, hello: Hello) -> Option<Pods> {
+    let fields = setting.fields(&["port"]);
+    let port: Option<String> = fields.get("port").and_then(|port| port.with(parse_name));
+    let secret: &Object = secret.or_else(|| {
+        setting.refuse(
+            "it stands for the pods that mount this certificate's Secret, and there is none",
+            "store it in a `secret`, or verify by `service` or `address`",
+        )
+    })?;
+    Some(Pods {
+        namespace: secret.namespace.clone(),
+        secret: secret.name.clone(),
+        port,
+        hello,
+    })
+}

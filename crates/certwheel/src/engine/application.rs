@@ -1,0 +1,185 @@
+//! The part of a pass that deals with the application: reloading it, and looking at it.
+
+use certwheel_core::facts::{Held, Offer, Reloaded, Running};
+use certwheel_core::pki::{Cert, Pair, RootName, fingerprints};
+use certwheel_core::reason::Reason;
+use certwheel_core::record::{Part, Record, Stored};
+use certwheel_core::spec::RootsProof;
+use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
+use futures_util::future::join_all;
+
+use super::kinds::{Change, Expected};
+use super::pass::{Halt, Pass};
+use super::report::Event;
+
+/// How often a rollout that waits for a person is looked at.
+const WHILE_HELD: SignedDuration = SignedDuration::from_secs(5);
+
+impl Pass<'_> {
+    pub(super) async fn reload(&mut self, part: Part, reason: &Reason) -> Result<(), Halt> {
+        let (kind, Some(delivery)) = (
+            match part {
+                Part::Escalate(index) => &self.certificate.escalations[index],
+                Part::Reload(index) => &self.certificate.reloads[index],
+                _ => return Ok(()),
+            },
+            self.record.delivery.clone(),
+        ) else {
+            return Ok(());
+        };
+        if kind.is_needless(&delivery) {
+            self.record.reloaded(
+                part,
+                &delivery.contents,
+                Ok(Reloaded::Skipped),
+                self.host.now(),
+            );
+            return Ok(());
+        } else if !kind.is_harmless() {
+            self.save().await?;
+        }
+        let outcome = kind
+            .reload(Change {
+                reason,
+                delivery: &delivery,
+                bundle: self.bundle(),
+                forced_at: self.forced_at(),
+            })
+            .await;
+        let now = self.host.now();
+        match &outcome {
+            Ok(Reloaded::Done) => {
+                self.facts.checked = false;
+                self.tell(Event::Reloaded { part, reason });
+            }
+            Ok(Reloaded::Begun(until)) => {
+                self.facts.postponed.push((part, *until));
+                self.tell(Event::Reloaded { part, reason });
+            }
+            Ok(Reloaded::Requested) => self.tell(Event::Reloaded { part, reason }),
+            Ok(Reloaded::Nudged | Reloaded::Restarted) => self.facts.checked = false,
+            Ok(Reloaded::Held(_)) => self.facts.postponed.push((part, now.plus(WHILE_HELD))),
+            Ok(Reloaded::Later(until)) => self.facts.postponed.push((part, *until)),
+            Ok(Reloaded::Absent(_)) if !self.record.application_seen => {
+                let pause =
+                    (now.duration_since(self.facts.started) / 4).clamp(SECOND / 2, SECOND * 30);
+                self.facts.postponed.push((part, now.plus(pause)));
+            }
+            _ => {}
+        }
+        self.record
+            .reloaded(part, &delivery.contents, outcome.clone(), now);
+        let saved = if kind.is_harmless() {
+            Ok(())
+        } else {
+            self.save().await
+        };
+        if let Err(Halt::Conflict) = saved {
+            // Or else a `renew` at this moment would cause a second reload.
+            let note = |record: &mut Record| {
+                record.reloaded(part, &delivery.contents, outcome.clone(), now)
+            };
+            self.certificate
+                .ledger
+                .update_record(&self.certificate.id, note)
+                .await
+                .map_err(Halt::State)?;
+        }
+        if matches!(outcome, Ok(Reloaded::Done | Reloaded::Restarted)) {
+            self.observe_application().await;
+        }
+        saved
+    }
+
+    pub(super) async fn verify(&mut self, handshakes: usize, reason: &Reason) {
+        self.facts.checked = true;
+        let Some(stored) = &self.record.stored else {
+            return;
+        };
+        let (chain, roots): (&[Cert], Option<&[Cert]>) = self.certificates_of(stored);
+        let former_roots: Vec<RootName> = self.former_roots(chain, roots.unwrap_or_default());
+        let expected = Expected {
+            stored,
+            chain,
+            roots,
+            former_roots: &former_roots,
+            handshakes,
+            mixed: self.record.serving.as_ref().map_or(&[], |it| &it.mixed),
+            reason,
+        };
+        let targets = self.certificate.verify.iter();
+        let sightings = join_all(targets.map(|target| target.look(expected))).await;
+        self.record.sighted(
+            stored.leaf,
+            &sightings.concat(),
+            handshakes,
+            self.host.now(),
+        );
+    }
+
+    /// The chain and the roots that the record stands for, as far as they can be read.
+    fn certificates_of(&self, stored: &Stored) -> (&[Cert], Option<&[Cert]>) {
+        let supplied = match &self.facts.offer {
+            Ok(Offer::Supplied { set, .. }) => Some(set),
+            _ => None,
+        };
+        let pair: Option<&Pair> = self
+            .stores()
+            .filter_map(|held: &Held| held.pair.as_ref())
+            .chain(supplied.map(|set| &set.pair))
+            .find(|pair| pair.leaf().fingerprint() == stored.leaf);
+        let roots: Option<&[Cert]> = self
+            .stores()
+            .filter_map(|held| held.bundle.as_deref())
+            .chain(supplied.map(|set| &set.bundle[..]))
+            .find(|roots| fingerprints(roots) == stored.bundle);
+        (pair.map_or(&[], Pair::chain), roots)
+    }
+
+    fn former_roots(&self, chain: &[Cert], roots: &[Cert]) -> Vec<RootName> {
+        let mut former: Vec<RootName> = self.record.roots.trusted.clone();
+        // A server that has never shown a root may be living on the bridge.
+        if let ([], [_leaf, bridge], Some(_)) = (&former[..], chain, &self.record.authority) {
+            former.push(RootName::of_issuer(bridge));
+        }
+        former.retain(|name| roots.iter().all(|root| RootName::of(root) != *name));
+        former
+    }
+
+    /// Finding a process is not free, so at rest it is done only where a restart would be news.
+    pub(super) fn is_restart_awaited(&self) -> bool {
+        let record: &Record = &self.record;
+        let is_asked: bool = self.certificate.spec.about.min_roots_proof == RootsProof::Restarted;
+        let is_due: bool = is_asked || !record.application_seen || record.is_stale();
+        is_due && record.roots.evidence < RootsProof::Restarted
+    }
+
+    pub(super) async fn observe_application(&mut self) {
+        let processes = self.certificate.processes.iter();
+        let found = join_all(processes.map(|processes| processes.running())).await;
+        // One that cannot be looked at may be as old as any.
+        let oldest: Option<Running> = found
+            .into_iter()
+            .map(|running| running.unwrap_or(Running::Since(Timestamp::MIN)))
+            .min();
+        self.facts.application = Some(oldest.unwrap_or(Running::Unseen));
+    }
+
+    fn forced_at(&self) -> Option<Timestamp> {
+        match &self.facts.offer {
+            Ok(Offer::Signer(signing)) => signing.forced_at,
+            _ => None,
+        }
+    }
+
+    fn bundle(&self) -> &[Cert] {
+        match (
+            self.stores().find_map(|held| held.bundle.as_deref()),
+            &self.facts.offer,
+        ) {
+            (Some(bundle), _) => bundle,
+            (None, Ok(Offer::Supplied { set, .. })) => &set.bundle,
+            (None, _) => &[],
+        }
+    }
+}

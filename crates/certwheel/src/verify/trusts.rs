@@ -1,0 +1,148 @@
+//! Finding out under which roots a server takes its clients' certificates.
+//!
+//! Most servers name them as they ask for a certificate. A root that is not named may be trusted
+//! all the same, so for each of those a probe is presented, and its answer compared with a control's.
+
+use std::sync::Mutex;
+
+use certwheel_core::Problem;
+use certwheel_core::facts::Trusts;
+use certwheel_core::pki::{KeyType, Pair, PrivateKey, RootName};
+use certwheel_core::spec::Starttls;
+use certwheel_core::time::Timestamp;
+use rustls::AlertDescription;
+
+use super::Server;
+use super::failure::Failure;
+use super::handshake::Attempt;
+use super::witness::CaNames;
+use crate::engine::Host;
+use crate::lock::lock;
+use crate::os::System;
+
+/// Each probe is a failed handshake in the server's log, and a bundle may hold a system's roots.
+const MAX_PROBES: usize = 8;
+
+/// They guard nothing, and an RSA key is slow to make.
+static PROBE_KEYS: Mutex<Vec<(KeyType, PrivateKey)>> = Mutex::new(Vec::new());
+
+#[derive(Clone, Copy, PartialEq)]
+enum Finding {
+    Has,
+    Lacks,
+    /// This server does not show it.
+    Untold,
+    /// It does, and gave no answer this time.
+    Unheard,
+}
+
+/// `former` are roots that are stored no longer.
+pub async fn find(
+    server: &Server,
+    names: &CaNames,
+    stored: &[RootName],
+    former: &[RootName],
+) -> Result<Trusts, Failure> {
+    let all: Vec<&RootName> = stored.iter().chain(former).collect();
+    let mut prober = Prober {
+        server,
+        controls: Vec::new(),
+        // MySQL counts each failed handshake towards blocking this host.
+        left: match server.hello.starttls {
+            Some(Starttls::Mysql) => 0,
+            _ => MAX_PROBES,
+        },
+    };
+    let mut trusts = Trusts::default();
+    for root in all.iter().copied() {
+        let is_named: bool = names.contains(&root.subject);
+        let has_namesake: bool = all
+            .iter()
+            .any(|other| *other != root && other.subject == root.subject);
+        let finding: Finding = if is_named && !has_namesake {
+            Finding::Has
+        } else {
+            match prober.ask(root).await? {
+                Finding::Has => Finding::Has,
+                _ if !is_named && !names.is_empty() => Finding::Lacks,
+                other => other,
+            }
+        };
+        trusts.was_cut_short |= finding == Finding::Unheard;
+        match (finding, stored.contains(root)) {
+            (Finding::Has, true) => trusts.has.push(root.clone()),
+            (Finding::Has, false) => trusts.retired.push(root.clone()),
+            (Finding::Lacks, true) => trusts.lacks.push(root.clone()),
+            (Finding::Untold | Finding::Unheard, true) => trusts.is_unsure = true,
+            (_, false) => {}
+        }
+    }
+    Ok(trusts)
+}
+
+struct Prober<'a> {
+    server: &'a Server,
+    /// The answer to a root that nobody knows. A server may treat each type of key differently.
+    controls: Vec<(KeyType, Option<AlertDescription>)>,
+    left: usize,
+}
+
+impl Prober<'_> {
+    async fn ask(&mut self, root: &RootName) -> Result<Finding, Failure> {
+        if self.left == 0 {
+            return Ok(Finding::Untold);
+        }
+        self.left -= 1;
+        let key_type: KeyType = root.probe_key_type();
+        let Some(control) = self.control(key_type).await? else {
+            return Ok(Finding::Untold);
+        };
+        Ok(match self.present(root, key_type).await? {
+            None => Finding::Unheard,
+            Some(alert) if alert != control => Finding::Has,
+            Some(AlertDescription::UnknownCA) => Finding::Lacks,
+            Some(_) => Finding::Untold,
+        })
+    }
+
+    async fn control(&mut self, key_type: KeyType) -> Result<Option<AlertDescription>, Failure> {
+        if let Some((_, alert)) = self.controls.iter().find(|(known, _)| *known == key_type) {
+            return Ok(*alert);
+        }
+        let alert: Option<AlertDescription> = self.present(&RootName::control(), key_type).await?;
+        self.controls.push((key_type, alert));
+        Ok(alert)
+    }
+
+    async fn present(
+        &self,
+        root: &RootName,
+        key_type: KeyType,
+    ) -> Result<Option<AlertDescription>, Failure> {
+        let probe: Result<Pair, Problem> = probe_key(key_type)
+            .await
+            .and_then(|key| root.probe(&key, Timestamp::now()));
+        // A root whose subject cannot be written into a certificate shows nothing.
+        let Ok(probe) = probe else {
+            return Ok(None);
+        };
+        let attempt = Attempt {
+            identity: Some(&probe),
+            ..Attempt::new(&self.server.hello)
+        };
+        Ok(attempt.make(&self.server.door).await?.alert)
+    }
+}
+
+async fn probe_key(key_type: KeyType) -> Result<PrivateKey, Problem> {
+    let known: Option<PrivateKey> = lock(&PROBE_KEYS)
+        .iter()
+        .find(|(known, _)| *known == key_type)
+        .map(|(_, key)| key.clone());
+    if let Some(key) = known {
+        return Ok(key);
+    }
+    let key: PrivateKey = System.generate_key(key_type).await?;
+    lock(&PROBE_KEYS).push((key_type, key.clone()));
+    Ok(key)
+}

@@ -1,0 +1,232 @@
+//! The evidence that the application trusts the stored roots. A served leaf is none: some servers
+//! load a new leaf and keep their old roots.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Record, Verdict};
+use crate::Problem;
+use crate::facts::{Seen, Sighting, Trusts};
+use crate::pki::RootName;
+use crate::spec::{Proof, RootsProof};
+use crate::time::Timestamp;
+
+/// Each goes into a sentence, and a workload may have very many pods.
+const MAX_NAMED: usize = 5;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Roots {
+    /// Since when every store has held the newest of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+    /// The stored leaf went out with that root, or after it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_witness: bool,
+    /// What reloads and restarts have shown. It holds until another root comes.
+    #[serde(skip_serializing_if = "RootsProof::is_default")]
+    pub evidence: RootsProof,
+    /// The latest look showed every one of them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_shown: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refusals: Vec<Refusal>,
+    /// What the targets were seen to trust. It is how a root is recognised once it is retired.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub trusted: Vec<RootName>,
+    /// The targets that still trust a retired root.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub lingering: Vec<String>,
+    /// The targets that ask for client certificates, but only under other CAs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub foreign: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<Problem>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Refusal {
+    pub target: String,
+    pub root: RootName,
+    pub since: Timestamp,
+}
+
+impl Roots {
+    pub(super) fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// A root has been added, so nothing that was seen before vouches for them all.
+    pub(crate) fn begin_anew(&mut self) {
+        self.since = None;
+        self.has_witness = false;
+        self.evidence = RootsProof::Assumed;
+        self.is_shown = false;
+    }
+
+    /// What they trusted stays, since the new targets may be the same servers.
+    pub(crate) fn forget_targets(&mut self) {
+        self.is_shown = false;
+        self.refusals.clear();
+        self.lingering.clear();
+        self.foreign.clear();
+    }
+
+    pub fn refused_since(&self) -> Option<Timestamp> {
+        self.refusals.iter().map(|refusal| refusal.since).min()
+    }
+}
+
+impl Record {
+    /// `None` where no root is stored.
+    pub fn roots_proof(&self) -> Option<RootsProof> {
+        self.stored
+            .as_ref()
+            .filter(|stored| !stored.bundle.is_empty())?;
+        Some(if !self.roots.refusals.is_empty() {
+            RootsProof::Refused
+        } else if self.roots.is_shown && self.verdict() == Some(Verdict::Verified) {
+            RootsProof::Verified
+        } else if self.are_roots_acknowledged() {
+            self.roots.evidence.max(RootsProof::Acknowledged)
+        } else {
+            self.roots.evidence
+        })
+    }
+
+    pub(crate) fn are_roots_acknowledged(&self) -> bool {
+        let is_reloaded: bool = self
+            .delivery
+            .as_ref()
+            .is_some_and(|delivery| delivery.acknowledged);
+        // An earlier release has no `roots`. It put a root in effect once it had seen a witness.
+        let was_witnessed: bool = self.about.min_proof == Proof::Verified
+            && self.stored.as_ref().is_some_and(|stored| {
+                stored
+                    .bundle
+                    .iter()
+                    .all(|root| self.in_effect.contains(root))
+            });
+        let has_witness: bool = self.roots.has_witness || (self.roots.is_empty() && was_witnessed);
+        is_reloaded || (has_witness && self.verdict() == Some(Verdict::Verified))
+    }
+
+    /// Whether the roots are refused, or less proven than `minRootsProof` asks.
+    pub fn lacks_roots_proof(&self) -> bool {
+        self.roots_proof()
+            .is_some_and(|proof| proof < self.about.min_roots_proof)
+    }
+
+    /// Who refuses which root, and what cures it.
+    pub fn refusal(&self) -> Option<Problem> {
+        let sentence = |refusal: &Refusal| {
+            format!(
+                "{} asks for client certificates, and does not trust the stored root {}",
+                refusal.target,
+                refusal.root.title()
+            )
+        };
+        let sentences: Vec<String> = self.roots.refusals.iter().map(sentence).collect();
+        let fix: String = format!(
+            "it may read its roots only as it starts: restart it, and set {} to have that done. \
+             If a restart does not help, check which file it reads them from",
+            self.about.escalate_setting()
+        );
+        (!sentences.is_empty()).then(|| Problem::new(sentences.join(", and "), fix))
+    }
+
+    /// What `minRootsProof` still asks for, where no root is refused.
+    pub fn roots_shortfall(&self) -> Option<Problem> {
+        let proof: RootsProof = self.roots_proof()?;
+        let wanted: RootsProof = self.about.min_roots_proof;
+        if proof == RootsProof::Refused || proof >= wanted {
+            return None;
+        }
+        let escalate: &str = self.about.escalate_setting();
+        let fix: String = match wanted {
+            RootsProof::Verified => {
+                "no target shows its roots: add a `verify` by `exec`, or ask for `restarted`".into()
+            }
+            RootsProof::Restarted => format!("restart it, and set {escalate} to have that done"),
+            _ => format!("add a `reload`, or set {escalate}"),
+        };
+        let cause: String = format!(
+            "its trust in the stored roots is only {}, and `minRootsProof` asks for {}",
+            proof.name(),
+            wanted.name()
+        );
+        Some(Problem::new(cause, fix))
+    }
+
+    pub(super) fn sighted_roots(&mut self, sightings: &[Sighting], now: Timestamp) {
+        let asking: Vec<(&str, &Trusts)> = sightings
+            .iter()
+            .filter_map(|one| Some((one.target.as_str(), one.served()?.trusts.as_ref()?)))
+            .collect();
+        let has_passed: bool = sightings
+            .iter()
+            .any(|sighting| sighting.seen == Seen::Command(Ok(())));
+        let is_whole: bool = !asking.is_empty() && asking.iter().all(|(_, it)| it.has_all());
+        self.roots.is_shown = has_passed || is_whole;
+
+        let targets = |is_meant: fn(&Trusts) -> bool| -> Vec<String> {
+            let meant = asking.iter().filter(|(_, trusts)| is_meant(trusts));
+            let names = meant.map(|(target, _)| (*target).to_owned());
+            names.take(MAX_NAMED).collect()
+        };
+        self.roots.lingering = targets(|trusts| !trusts.retired.is_empty());
+        self.roots.foreign = targets(Trusts::is_foreign);
+
+        // A target that is down may come back as it was, so what it showed stands.
+        let is_partial: bool = sightings.iter().any(Sighting::is_inconclusive);
+        if !is_partial {
+            self.roots.trusted.clear();
+        }
+        for (_, trusts) in &asking {
+            for root in trusts.has.iter().chain(&trusts.retired) {
+                if !self.roots.trusted.contains(root) {
+                    self.roots.trusted.push(root.clone());
+                }
+            }
+        }
+        let before: Vec<Refusal> = std::mem::take(&mut self.roots.refusals);
+        self.roots.refusals = self.refusals_among(&asking, &before, now);
+        let has_answered = |refusal: &Refusal| {
+            let is_its = |one: &&Sighting| one.target == refusal.target;
+            let mut own = sightings.iter().filter(is_its);
+            own.any(|sighting| !sighting.is_inconclusive())
+        };
+        let standing: Vec<Refusal> = before
+            .into_iter()
+            .filter(|refusal| is_partial && !has_answered(refusal))
+            .filter(|refusal| !self.roots.refusals.contains(refusal))
+            .collect();
+        self.roots.refusals.extend(standing);
+        self.roots.refusals.truncate(MAX_NAMED);
+    }
+
+    /// A server may well take its clients from another CA than its own. That is no refusal, unless
+    /// `minRootsProof` says that it must show these roots.
+    fn refusals_among(
+        &self,
+        asking: &[(&str, &Trusts)],
+        before: &[Refusal],
+        now: Timestamp,
+    ) -> Vec<Refusal> {
+        let is_strict: bool = self.about.min_roots_proof == RootsProof::Verified;
+        let refusal = |(target, trusts): &(&str, &Trusts)| {
+            let root: &RootName = trusts.lacks.last()?;
+            let earlier: Option<&Refusal> = before.iter().find(|known| known.target == *target);
+            Some(Refusal {
+                target: (*target).into(),
+                root: root.clone(),
+                since: earlier.map_or(now, |known| known.since),
+            })
+        };
+        asking
+            .iter()
+            .filter(|(_, trusts)| is_strict || !trusts.is_foreign())
+            .filter_map(refusal)
+            .collect()
+    }
+}

@@ -1,0 +1,227 @@
+//! What the latest handshakes showed of the leaf.
+
+use serde::{Deserialize, Serialize};
+
+use super::Record;
+use crate::Problem;
+use crate::facts::{Seen, Served, Sighting};
+use crate::pki::Fingerprint;
+use crate::time::{SignedDuration, Timestamp};
+
+/// Old workers can answer for about 100 ms after the first new one, so proof takes two rounds.
+pub(crate) const CONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(150);
+/// The second round. An old process that answers one handshake in five escapes it once in 1,200.
+pub(crate) const HANDSHAKES_TO_CONFIRM: usize = 32;
+/// Every round with a target in [`Serving::mixed`].
+pub const HANDSHAKES_IF_MIXED: usize = 100;
+/// For this long after a reload, old and new workers that answer side by side are no news.
+const OVERLAP: SignedDuration = SignedDuration::from_millis(500);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Serving {
+    /// The leaf that was expected.
+    pub leaf: Fingerprint,
+    /// On the targets that are not idle.
+    pub verdict: Verdict,
+    /// Since when the verdict has been the same. A new leaf does not make a stale server fresh.
+    pub since: Timestamp,
+    /// The earliest end among the leaves that were served.
+    pub not_after: Option<Timestamp>,
+    /// A sentence for each target at which a client would not get the leaf.
+    pub lagging: Vec<String>,
+    pub escalated_at: Option<Timestamp>,
+    /// What cures the first of them, where the handshake showed that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fix: Option<String>,
+    /// The targets that showed another leaf after they had shown this one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mixed: Vec<String>,
+    /// The targets that have no pod.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub idle: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Verdict {
+    Unreachable,
+    /// Something else is served than what is stored.
+    Stale,
+    /// What is stored is served, and a strict client refuses it.
+    Rejected,
+    /// The user's own client fails.
+    ClientFailed,
+    /// One round of handshakes showed the leaf.
+    Seen,
+    Verified,
+}
+
+impl Verdict {
+    pub(super) fn fits_version_1(self) -> bool {
+        !matches!(self, Self::Rejected | Self::ClientFailed)
+    }
+}
+
+impl Serving {
+    /// Whether no target has a pod, so that nothing is served at all.
+    pub fn is_idle(&self) -> bool {
+        self.verdict == Verdict::Unreachable && self.lagging.is_empty() && !self.idle.is_empty()
+    }
+
+    pub fn cause(&self) -> String {
+        let idle = self
+            .idle
+            .iter()
+            .map(|target| format!("{target} has no pod"));
+        let sentences: Vec<String> = self.lagging.iter().cloned().chain(idle).collect();
+        sentences.join(", and ")
+    }
+
+    /// `usual_fix` serves where the handshakes showed no better one.
+    pub fn problem(&self, usual_fix: &str) -> Problem {
+        Problem::new(self.cause(), self.fix.as_deref().unwrap_or(usual_fix))
+    }
+
+    /// The application has been given something new, so what was seen must be confirmed again.
+    pub(crate) fn doubt(&mut self, now: Timestamp) {
+        if matches!(self.verdict, Verdict::Seen | Verdict::Verified) {
+            self.verdict = Verdict::Seen;
+            self.since = now;
+        }
+    }
+}
+
+/// What is wrong at one target.
+struct Lag {
+    verdict: Verdict,
+    sentence: String,
+    fix: Option<String>,
+}
+
+impl Lag {
+    fn of(sighting: &Sighting, leaf: Fingerprint) -> Option<Self> {
+        let target: &str = &sighting.target;
+        let (verdict, what, problem): (Verdict, &str, &Problem) = match &sighting.seen {
+            Seen::Served(served) if served.leaf != leaf => {
+                return Some(Self {
+                    verdict: Verdict::Stale,
+                    sentence: format!(
+                        "{target} serves {}, not the stored {}",
+                        served.leaf.short(),
+                        leaf.short()
+                    ),
+                    fix: None,
+                });
+            }
+            Seen::Served(served) if served.is_stored_chain => (
+                Verdict::Rejected,
+                "is refused by a strict client",
+                served.rejection.as_ref()?,
+            ),
+            Seen::Served(served) => (
+                Verdict::Stale,
+                "is refused by a strict client",
+                served.rejection.as_ref()?,
+            ),
+            Seen::NoHandshake(problem) => (Verdict::Unreachable, "gave no handshake", problem),
+            Seen::Command(Err(problem)) => (Verdict::ClientFailed, "failed", problem),
+            Seen::Command(Ok(())) | Seen::NoPods => return None,
+        };
+        Some(Self {
+            verdict,
+            sentence: format!("{target} {what}: {}", problem.cause),
+            fix: Some(problem.fix.clone()),
+        })
+    }
+}
+
+impl Record {
+    /// Notes a round of this many `handshakes` with each target, which expected `leaf`.
+    pub fn sighted(
+        &mut self,
+        leaf: Fingerprint,
+        sightings: &[Sighting],
+        handshakes: usize,
+        now: Timestamp,
+    ) {
+        let lags: Vec<Lag> = sightings
+            .iter()
+            .filter_map(|sighting| Lag::of(sighting, leaf))
+            .collect();
+        let idle: Vec<String> = sightings
+            .iter()
+            .filter(|sighting| sighting.seen == Seen::NoPods)
+            .map(|sighting| sighting.target.clone())
+            .collect();
+        let gravest: Option<&Lag> = [
+            Verdict::Stale,
+            Verdict::Rejected,
+            Verdict::Unreachable,
+            Verdict::ClientFailed,
+        ]
+        .iter()
+        .find_map(|verdict| lags.iter().find(|lag| lag.verdict == *verdict));
+        let verdict: Verdict = match (gravest, self.verdict()) {
+            (Some(lag), _) => lag.verdict,
+            _ if idle.len() == sightings.len() => Verdict::Unreachable,
+            (_, Some(Verdict::Verified)) => Verdict::Verified,
+            (_, Some(Verdict::Seen)) if handshakes >= HANDSHAKES_TO_CONFIRM => Verdict::Verified,
+            _ => Verdict::Seen,
+        };
+        let mixed: Vec<String> = match verdict {
+            Verdict::Verified => Vec::new(),
+            _ => self.mixed_targets(leaf, sightings, now),
+        };
+        let before: Option<Serving> = self.serving.take();
+        let goes_on = |before: &&Serving| {
+            before.verdict == verdict
+                && before.lagging.is_empty() == lags.is_empty()
+                && (before.leaf == leaf || !lags.is_empty())
+        };
+        let served = || sightings.iter().filter_map(Sighting::served);
+        self.application_seen |= served().next().is_some()
+            || sightings
+                .iter()
+                .any(|sighting| sighting.seen == Seen::Command(Ok(())));
+        self.serving = Some(Serving {
+            leaf,
+            verdict,
+            since: before
+                .as_ref()
+                .filter(goes_on)
+                .map_or(now, |before| before.since),
+            not_after: served().map(|served| served.not_after).min(),
+            escalated_at: before.and_then(|before| before.escalated_at),
+            fix: gravest.and_then(|lag| lag.fix.clone()),
+            lagging: lags.iter().map(|lag| lag.sentence.clone()).collect(),
+            mixed,
+            idle,
+        });
+        self.sighted_roots(sightings, now);
+    }
+
+    /// A target stays mixed until it is verified, whatever is stored meanwhile.
+    fn mixed_targets(
+        &self,
+        leaf: Fingerprint,
+        sightings: &[Sighting],
+        now: Timestamp,
+    ) -> Vec<String> {
+        let known: &[String] = self.serving.as_ref().map_or(&[], |serving| &serving.mixed);
+        let was_served: bool = matches!(self.verdict(), Some(Verdict::Seen | Verdict::Verified));
+        let is_overlap: bool = self
+            .delivery
+            .as_ref()
+            .and_then(|delivery| delivery.last_reload)
+            .is_some_and(|reload| now.duration_since(reload) < OVERLAP);
+        let went_back = |served: &Served| {
+            served.leaf != leaf && (was_served || served.is_after_stored) && !is_overlap
+        };
+        sightings
+            .iter()
+            .filter(|one| known.contains(&one.target) || one.served().is_some_and(went_back))
+            .map(|sighting| sighting.target.clone())
+            .collect()
+    }
+}
