@@ -310,8 +310,8 @@ pub struct Served {
     pub not_after: Timestamp,
     /// Why a strict client refuses the chain.
     pub rejection: Option<Problem>,
-    /// The chain is the stored one, so that no reload can mend it.
-    pub is_stored_chain: bool,
+    /// It would refuse the stored chain too, so no reload can help.
+    pub is_stored_unfit: bool,
     /// An earlier handshake of the round showed the stored leaf.
     pub is_after_stored: bool,
     /// `None` if the server asks for no client certificate.

@@ -514,6 +514,7 @@ fn spec(config: &Config, description: &Description, reloads: Vec<Repeat>) -> Spe
         verify: description.verify.iter().map(VerifyKind::target).collect(),
         min_proof: description.min_proof,
         min_roots_proof: description.min_roots_proof,
+        escalates: !description.escalate.is_empty(),
         ca: if let SourceKind::BuiltIn { policy, .. } = description.source {
             policy
         } else {

@@ -151,7 +151,17 @@ impl Failure {
             Self::NoConnection(error) => Problem::new(net::describe(error), start_it),
             Self::Silent => Problem::new("timed out", start_it),
             Self::HungUp => Problem::new("it closed the connection", check_port),
-            Self::OtherProtocol(_) => Problem::new("it does not speak TLS", check_port),
+            Self::OtherProtocol(heard) => match greeter(heard) {
+                Some(protocol) => Problem::new(
+                    format!("it speaks {}, and did not begin TLS", protocol.name()),
+                    format!(
+                        "set `{} {}`, and check that it offers TLS to this host",
+                        wording.starttls_setting(),
+                        protocol.name()
+                    ),
+                ),
+                None => Problem::new("it does not speak TLS", check_port),
+            },
             Self::Declined => Problem::new("it declines TLS", "turn TLS on in the server"),
             Self::Alert(
                 AlertDescription::HandshakeFailure | AlertDescription::InsufficientSecurity,
@@ -195,14 +205,20 @@ impl Wording {
         }
     }
 
+    fn starttls_setting(self) -> &'static str {
+        match self {
+            Self::Config | Self::Object => "starttls:",
+            Self::Annotations => "certwheel.dev/verify-starttls:",
+            Self::Flags => "--starttls",
+        }
+    }
+
     fn of_way(self, tried: &Hello, found: &Hello) -> Problem {
-        let (starttls, proxy): (&str, &str) = match self {
-            Self::Config | Self::Object => ("starttls:", "proxyProtocol: true"),
-            Self::Annotations => (
-                "certwheel.dev/verify-starttls:",
-                "certwheel.dev/verify-proxy-protocol: \"true\"",
-            ),
-            Self::Flags => ("--starttls", "--proxy-protocol"),
+        let starttls: &str = self.starttls_setting();
+        let proxy: &str = match self {
+            Self::Config | Self::Object => "proxyProtocol: true",
+            Self::Annotations => "certwheel.dev/verify-proxy-protocol: \"true\"",
+            Self::Flags => "--proxy-protocol",
         };
         if found.proxy_protocol && !tried.proxy_protocol {
             return Problem::new("it wants a PROXY header first", format!("set `{proxy}`"));

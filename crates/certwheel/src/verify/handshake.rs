@@ -24,7 +24,7 @@ use super::witness::{CaNames, Witness};
 use crate::os::net;
 
 pub const TIMEOUT: Duration = Duration::from_secs(5);
-/// For what follows the handshake, when the chain is known already.
+/// For taking leave, when all is known already.
 const TO_PART: Duration = Duration::from_secs(1);
 /// Enough to tell a protocol by its greeting.
 const GREETING_BYTES: usize = 8;
@@ -46,8 +46,17 @@ pub struct Shown {
     pub chain: Vec<Cert>,
     /// `None` if the server asked for no client certificate.
     pub asked: Option<CaNames>,
-    /// How it refused the client certificate that was presented.
-    pub alert: Option<AlertDescription>,
+    pub answer: Answer,
+}
+
+/// What the server made of the client certificate that was presented.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Answer {
+    /// It raised no objection, or got no certificate.
+    Nothing,
+    Alert(AlertDescription),
+    /// It was too slow, or the connection broke.
+    Unheard,
 }
 
 impl<'a> Attempt<'a> {
@@ -73,9 +82,11 @@ impl<'a> Attempt<'a> {
             (Some(chain), ending) => Ok(Shown {
                 chain: chain.clone(),
                 asked: witness.asked().cloned(),
-                alert: match ending {
-                    Err(Failure::Alert(alert)) if self.identity.is_some() => Some(alert),
-                    _ => None,
+                answer: match ending {
+                    _ if self.identity.is_none() => Answer::Nothing,
+                    Ok(()) => Answer::Nothing,
+                    Err(Failure::Alert(alert)) => Answer::Alert(alert),
+                    Err(_) => Answer::Unheard,
                 },
             }),
             (None, Err(Failure::OtherProtocol(_))) => Err(Failure::OtherProtocol(heard)),
@@ -118,8 +129,12 @@ impl<'a> Attempt<'a> {
         let connector: TlsConnector = Arc::new(config).into();
         let mut tls = connector.connect(name, stream).await?;
         let awaits_verdict: bool = self.identity.is_some() && witness.asked().is_some();
-        let parting = timeout(TO_PART, self.part(&mut tls, awaits_verdict)).await;
-        Ok(parting.unwrap_or(Ok(()))?)
+        let parting = self.part(&mut tls, awaits_verdict);
+        if awaits_verdict {
+            return Ok(parting.await?);
+        }
+        timeout(TO_PART, parting).await.ok();
+        Ok(())
     }
 
     /// In TLS 1.3 a server judges the client's certificate after the handshake. To a client that
@@ -133,9 +148,12 @@ impl<'a> Attempt<'a> {
         }
         // A server that has refused may be gone already, and its alert can still be read.
         tls.shutdown().await.ok();
-        if awaits_verdict {
-            tls.read_u8().await?;
+        if !awaits_verdict {
+            return Ok(());
         }
-        Ok(())
+        match tls.read_u8().await {
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error),
+            _ => Ok(()),
+        }
     }
 }

@@ -8,6 +8,7 @@ pub mod handshake;
 mod mysql;
 pub mod pods;
 pub mod round;
+mod spare;
 mod starttls;
 pub mod trusts;
 mod witness;
@@ -142,7 +143,8 @@ impl Probe {
             }
             Err(_) => return Vec::new(),
         };
-        let outcomes: Vec<Result<T, Failure>> = join_all(servers.iter().cloned().map(work)).await;
+        let tries = servers.iter().map(|it| spare::sparing(it.clone(), work));
+        let outcomes: Vec<Result<T, Failure>> = join_all(tries).await;
         let mut outcomes: Vec<(Server, Result<T, Failure>)> =
             servers.into_iter().zip(outcomes).collect();
         let is_excused = |(server, outcome): &(Server, Result<T, Failure>)| match outcome {

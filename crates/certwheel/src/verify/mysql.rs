@@ -11,7 +11,7 @@ use super::starttls::Upgrade;
 pub const GREETING: u8 = 10;
 const OK: u8 = 0x00;
 const SWITCH_AUTHENTICATION: u8 = 0xfe;
-const ERROR: u8 = 0xff;
+pub const ERROR: u8 = 0xff;
 const QUIT: u8 = 0x01;
 
 const CLIENT_LONG_PASSWORD: u32 = 1;

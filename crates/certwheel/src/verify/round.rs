@@ -101,8 +101,9 @@ async fn judge(server: &Server, shown: &Shown, expected: Expected<'_>) -> Result
     Ok(Served {
         leaf: leaf.fingerprint(),
         not_after: leaf.not_after(),
+        is_stored_unfit: rejection.is_some()
+            && check(server, expected.chain, expected.roots.unwrap_or_default()).is_err(),
         rejection,
-        is_stored_chain: shown.chain == expected.chain,
         is_after_stored: false,
         trusts,
     })

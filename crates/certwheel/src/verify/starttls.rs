@@ -56,7 +56,7 @@ pub fn greeter(heard: &[u8]) -> Option<Starttls> {
         [b'2', b'2', b'0', ..] => Some(Starttls::Smtp),
         [b'*', b' ', ..] => Some(Starttls::Imap),
         [b'+', b'O', b'K', ..] => Some(Starttls::Pop3),
-        [_, _, 0, 0, mysql::GREETING, ..] => Some(Starttls::Mysql),
+        [_, _, 0, 0, mysql::GREETING | mysql::ERROR, ..] => Some(Starttls::Mysql),
         [BER_SEQUENCE, ..] => Some(Starttls::Ldap),
         _ => None,
     }

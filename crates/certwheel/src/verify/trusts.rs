@@ -14,7 +14,7 @@ use rustls::AlertDescription;
 
 use super::Server;
 use super::failure::Failure;
-use super::handshake::Attempt;
+use super::handshake::{Answer, Attempt};
 use super::witness::CaNames;
 use crate::engine::Host;
 use crate::lock::lock;
@@ -32,7 +32,7 @@ enum Finding {
     Lacks,
     /// This server does not show it.
     Untold,
-    /// It does, and gave no answer this time.
+    /// It gave no answer this time.
     Unheard,
 }
 
@@ -83,7 +83,7 @@ pub async fn find(
 struct Prober<'a> {
     server: &'a Server,
     /// The answer to a root that nobody knows. A server may treat each type of key differently.
-    controls: Vec<(KeyType, Option<AlertDescription>)>,
+    controls: Vec<(KeyType, Answer)>,
     left: usize,
 }
 
@@ -94,43 +94,41 @@ impl Prober<'_> {
         }
         self.left -= 1;
         let key_type: KeyType = root.probe_key_type();
-        let Some(control) = self.control(key_type).await? else {
-            return Ok(Finding::Untold);
+        let control: AlertDescription = match self.control(key_type).await? {
+            Answer::Alert(alert) => alert,
+            Answer::Nothing => return Ok(Finding::Untold),
+            Answer::Unheard => return Ok(Finding::Unheard),
         };
         Ok(match self.present(root, key_type).await? {
-            None => Finding::Unheard,
-            Some(alert) if alert != control => Finding::Has,
-            Some(AlertDescription::UnknownCA) => Finding::Lacks,
-            Some(_) => Finding::Untold,
+            Answer::Alert(alert) if alert != control => Finding::Has,
+            Answer::Alert(AlertDescription::UnknownCA) => Finding::Lacks,
+            Answer::Alert(_) | Answer::Nothing => Finding::Untold,
+            Answer::Unheard => Finding::Unheard,
         })
     }
 
-    async fn control(&mut self, key_type: KeyType) -> Result<Option<AlertDescription>, Failure> {
-        if let Some((_, alert)) = self.controls.iter().find(|(known, _)| *known == key_type) {
-            return Ok(*alert);
+    async fn control(&mut self, key_type: KeyType) -> Result<Answer, Failure> {
+        if let Some((_, answer)) = self.controls.iter().find(|(known, _)| *known == key_type) {
+            return Ok(*answer);
         }
-        let alert: Option<AlertDescription> = self.present(&RootName::control(), key_type).await?;
-        self.controls.push((key_type, alert));
-        Ok(alert)
+        let answer: Answer = self.present(&RootName::control(), key_type).await?;
+        self.controls.push((key_type, answer));
+        Ok(answer)
     }
 
-    async fn present(
-        &self,
-        root: &RootName,
-        key_type: KeyType,
-    ) -> Result<Option<AlertDescription>, Failure> {
+    async fn present(&self, root: &RootName, key_type: KeyType) -> Result<Answer, Failure> {
         let probe: Result<Pair, Problem> = probe_key(key_type)
             .await
             .and_then(|key| root.probe(&key, Timestamp::now()));
         // A root whose subject cannot be written into a certificate shows nothing.
         let Ok(probe) = probe else {
-            return Ok(None);
+            return Ok(Answer::Nothing);
         };
         let attempt = Attempt {
             identity: Some(&probe),
             ..Attempt::new(&self.server.hello)
         };
-        Ok(attempt.make(&self.server.door).await?.alert)
+        Ok(attempt.make(&self.server.door).await?.answer)
     }
 }
 

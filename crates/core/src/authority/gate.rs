@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::{Authority, Policy, Root, Stage};
 use crate::Problem;
 use crate::pki::{Cert, Fingerprint, RootName};
-use crate::record::{Part, Record};
+use crate::record::{Part, Record, Verdict};
 use crate::spec::Proof;
 use crate::time::{SignedDuration, Timestamp, TimestampExt};
 
@@ -93,7 +93,7 @@ impl<'a> Gate<'a> {
             ),
             Ok(record) if self.authority.stage == Stage::Spreading => {
                 let refusal = refuses_root(record, &next.certificate, self.last_call(next))
-                    .filter(|(_, until)| self.now < *until);
+                    .filter(|(_, until)| self.now < record.abandoned_at().min(*until));
                 let until: Option<Timestamp> = refusal.as_ref().map(|(_, until)| *until);
                 self.refused_until = self.refused_until.max(until);
                 let root: Fingerprint = next.certificate.fingerprint();
@@ -193,8 +193,11 @@ fn refuses_root(record: &Record, root: &Cert, last_call: Timestamp) -> Option<(S
     if record.authority.is_none() || record.retired || !refusals.any(|one| one.root == name) {
         return None;
     }
-    let lacks: String = format!("trust in the new root ({})", record.refusal()?);
-    Some((lacks, last_call.min(record.abandoned_at())))
+    let mut lacks: String = format!("trust in the new root ({})", record.refusal()?);
+    if record.verdict() == Some(Verdict::Stale) {
+        lacks = format!("{}, and {lacks}", unproven(record, "the new root"));
+    }
+    Some((lacks, last_call))
 }
 
 /// The gate of `Spreading`.
@@ -221,6 +224,9 @@ fn lacks_root(
         _ if !is_stored => not_stored(record, "the new root"),
         Some(problem) if is_leaf_settled => {
             format!("proof that it trusts the new root ({problem})")
+        }
+        None if is_leaf_settled && record.roots.is_undecided => {
+            "an answer from a server that is asked whether it trusts the new root".into()
         }
         _ => unproven(record, "the new root"),
     };

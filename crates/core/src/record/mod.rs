@@ -222,15 +222,7 @@ impl Record {
     /// The lowest format version that holds it, so that an earlier release reads all that it can.
     pub fn version(&self) -> u32 {
         let has_old_targets: bool = self.about.verify.iter().all(Target::fits_version_1);
-        let has_old_verdict: bool = self
-            .serving
-            .as_ref()
-            .is_none_or(|serving| serving.verdict.fits_version_1());
-        if has_old_targets && has_old_verdict {
-            1
-        } else {
-            VERSION
-        }
+        if has_old_targets { 1 } else { VERSION }
     }
 
     pub fn proof(&self) -> Option<Proof> {

@@ -28,6 +28,9 @@ pub struct Roots {
     /// The latest look showed every one of them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_shown: bool,
+    /// The targets have shown their roots before, and one gave no answer at the latest look.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_undecided: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub refusals: Vec<Refusal>,
     /// What the targets were seen to trust. It is how a root is recognised once it is retired.
@@ -67,6 +70,7 @@ impl Roots {
     /// What they trusted stays, since the new targets may be the same servers.
     pub(crate) fn forget_targets(&mut self) {
         self.is_shown = false;
+        self.is_undecided = false;
         self.refusals.clear();
         self.lingering.clear();
         self.foreign.clear();
@@ -128,9 +132,9 @@ impl Record {
         };
         let sentences: Vec<String> = self.roots.refusals.iter().map(sentence).collect();
         let fix: String = format!(
-            "it may read its roots only as it starts: restart it, and set {} to have that done. \
+            "it may read its roots only as it starts: {}. \
              If a restart does not help, check which file it reads them from",
-            self.about.escalate_setting()
+            self.about.how_to_restart()
         );
         (!sentences.is_empty()).then(|| Problem::new(sentences.join(", and "), fix))
     }
@@ -147,7 +151,7 @@ impl Record {
             RootsProof::Verified => {
                 "no target shows its roots: add a `verify` by `exec`, or ask for `restarted`".into()
             }
-            RootsProof::Restarted => format!("restart it, and set {escalate} to have that done"),
+            RootsProof::Restarted => self.about.how_to_restart(),
             _ => format!("add a `reload`, or set {escalate}"),
         };
         let cause: String = format!(
@@ -189,6 +193,7 @@ impl Record {
                 }
             }
         }
+        self.roots.is_undecided = is_partial && !self.roots.trusted.is_empty();
         let before: Vec<Refusal> = std::mem::take(&mut self.roots.refusals);
         self.roots.refusals = self.refusals_among(&asking, &before, now);
         let has_answered = |refusal: &Refusal| {

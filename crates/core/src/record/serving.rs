@@ -34,6 +34,10 @@ pub struct Serving {
     /// What cures the first of them, where the handshake showed that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
+    /// What is stored is served, and a strict client refuses it. This is no verdict of its own,
+    /// so that the record stays one that an earlier release can read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rejected: bool,
     /// The targets that showed another leaf after they had shown this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mixed: Vec<String>,
@@ -45,22 +49,15 @@ pub struct Serving {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Verdict {
+    /// No strict client gets a connection.
     Unreachable,
     /// Something else is served than what is stored.
     Stale,
-    /// What is stored is served, and a strict client refuses it.
-    Rejected,
-    /// The user's own client fails.
+    /// The user's own client fails. Only a record of version 2 has such a target.
     ClientFailed,
     /// One round of handshakes showed the leaf.
     Seen,
     Verified,
-}
-
-impl Verdict {
-    pub(super) fn fits_version_1(self) -> bool {
-        !matches!(self, Self::Rejected | Self::ClientFailed)
-    }
 }
 
 impl Serving {
@@ -114,8 +111,8 @@ impl Lag {
                     fix: None,
                 });
             }
-            Seen::Served(served) if served.is_stored_chain => (
-                Verdict::Rejected,
+            Seen::Served(served) if served.is_stored_unfit => (
+                Verdict::Unreachable,
                 "is refused by a strict client",
                 served.rejection.as_ref()?,
             ),
@@ -154,14 +151,9 @@ impl Record {
             .filter(|sighting| sighting.seen == Seen::NoPods)
             .map(|sighting| sighting.target.clone())
             .collect();
-        let gravest: Option<&Lag> = [
-            Verdict::Stale,
-            Verdict::Rejected,
-            Verdict::Unreachable,
-            Verdict::ClientFailed,
-        ]
-        .iter()
-        .find_map(|verdict| lags.iter().find(|lag| lag.verdict == *verdict));
+        let gravest: Option<&Lag> = [Verdict::Stale, Verdict::Unreachable, Verdict::ClientFailed]
+            .iter()
+            .find_map(|verdict| lags.iter().find(|lag| lag.verdict == *verdict));
         let verdict: Verdict = match (gravest, self.verdict()) {
             (Some(lag), _) => lag.verdict,
             _ if idle.len() == sightings.len() => Verdict::Unreachable,
@@ -195,6 +187,7 @@ impl Record {
             escalated_at: before.and_then(|before| before.escalated_at),
             fix: gravest.and_then(|lag| lag.fix.clone()),
             lagging: lags.iter().map(|lag| lag.sentence.clone()).collect(),
+            is_rejected: served().any(|it| it.is_stored_unfit),
             mixed,
             idle,
         });

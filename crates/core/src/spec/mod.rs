@@ -54,6 +54,9 @@ pub struct About {
     pub min_proof: Proof,
     #[serde(skip_serializing_if = "RootsProof::is_default")]
     pub min_roots_proof: RootsProof,
+    /// Whether it has an `escalate`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub escalates: bool,
     pub ca: Policy,
     /// The generation of the object that describes it, where the controller keeps it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -72,6 +75,15 @@ impl About {
 
     pub fn is_sidecar(&self) -> bool {
         self.source == "sidecar"
+    }
+
+    pub fn how_to_restart(&self) -> String {
+        let setting: &str = self.escalate_setting();
+        if self.escalates {
+            format!("wait for {setting} to restart it")
+        } else {
+            format!("restart it, and set {setting} to have that done")
+        }
     }
 
     /// How its owner asks for a restart when a reload does not help.

@@ -130,7 +130,8 @@ impl Pass<'_> {
                 .record
                 .proof()
                 .is_some_and(|proof| proof >= self.spec.about.min_proof);
-        let has_roots: bool = is_idle || !self.record.lacks_roots_proof();
+        let has_roots: bool =
+            is_idle || !(self.record.lacks_roots_proof() || self.record.roots.is_undecided);
         if has_roots && (proven || !self.needs_handshake()) {
             self.record.in_effect = fingerprints(&set.bundle);
             let trust = &self.facts.trust;

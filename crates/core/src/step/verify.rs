@@ -59,6 +59,9 @@ impl Pass<'_> {
             }
             _ => self.roots_lag(),
         };
+        if self.record.roots.is_undecided {
+            self.look_again(Timestamp::MIN, self.spec.poll);
+        }
         match lag {
             Some(lag) => self.press(lag),
             None => {
@@ -97,8 +100,8 @@ impl Pass<'_> {
             Verdict::Stale => Remedy::Reload,
             // A command also fails while the server starts, which a repeated signal would disturb.
             Verdict::ClientFailed => Remedy::Restart,
-            Verdict::Rejected if is_refused => Remedy::Reload,
-            Verdict::Rejected => Remedy::None,
+            Verdict::Unreachable if serving.is_rejected && is_refused => Remedy::Reload,
+            Verdict::Unreachable if serving.is_rejected => Remedy::None,
             Verdict::Unreachable | Verdict::Seen | Verdict::Verified => Remedy::Time,
         };
         let escalate: &str = self.spec.about.escalate_setting();
@@ -185,9 +188,11 @@ impl Pass<'_> {
             .serving
             .as_ref()
             .and_then(|serving| serving.escalated_at);
+        let is_restart_asked: bool = self.spec.about.min_roots_proof == RootsProof::Restarted
+            && self.record.lacks_roots_proof()
+            && self.record.reloads_done();
         let patience: Timestamp = match escalated_at {
-            // With nothing to look at, waiting shows nothing.
-            _ if !has_targets => last_change.plus(GRACE),
+            _ if !has_targets || is_restart_asked => last_change.plus(GRACE),
             Some(at) => at.plus(self.spec.verify_timeout).max(overdue_at),
             None => overdue_at,
         };

@@ -12,7 +12,7 @@ use certwheel_core::time::Timestamp;
 use crate::cli::patience::through_outages;
 use crate::cli::scope::{Content, Found, Scope};
 use crate::verify::failure::Failure;
-use crate::verify::handshake::{Attempt, Shown};
+use crate::verify::handshake::{Answer, Attempt, Shown};
 use crate::verify::{Probe, Reached, Server, Sought, round, trusts};
 
 /// For one target.
@@ -39,7 +39,7 @@ pub struct Call {
 /// What the client holds for one round.
 #[derive(Clone, Copy)]
 struct Holdings<'a> {
-    stored: &'a Stored,
+    stored: Option<&'a Stored>,
     /// Empty for the system's.
     roots: &'a [Cert],
     identity: Option<&'a Pair>,
@@ -75,13 +75,11 @@ impl<'a> Client<'a> {
     }
 
     async fn try_round(&self) -> Result<Vec<Call>, Problem> {
-        let Some(stored) = &self.record.stored else {
-            return Err(Problem::new("nothing is stored yet", "wait for that"));
-        };
+        let stored: Option<&Stored> = self.record.stored.as_ref();
         let uses_bridge: bool = !self.uses_bridge.replace(!self.uses_bridge.get());
         let drops_bridge: bool = self.record.authority.is_some() && !uses_bridge;
         let roots: Vec<Cert> = match self.record.about.stores.first() {
-            Some(place) if !stored.bundle.is_empty() => {
+            Some(place) if stored.is_none_or(|stored| !stored.bundle.is_empty()) => {
                 self.scope.read(place, Content::Roots).await?
             }
             _ => Vec::new(),
@@ -101,7 +99,7 @@ impl<'a> Client<'a> {
             drops_bridge,
         };
         let sought = Sought {
-            names: &stored.names,
+            names: stored.map_or(&[], |stored| &stored.names),
             bytes: 0,
         };
         let reached = self.probe.visit(sought, |server| call(server, holdings));
@@ -157,7 +155,10 @@ async fn call(server: Server, holdings: Holdings<'_>) -> Result<Call, Failure> {
         identity: holdings.identity,
         ..Attempt::new(&server.hello)
     };
-    let (shown, _) = round::first_handshake(&server, attempt, holdings.stored).await?;
+    let shown: Shown = match holdings.stored {
+        Some(stored) => round::first_handshake(&server, attempt, stored).await?.0,
+        None => attempt.make(&server.door).await?,
+    };
     let chain: &[Cert] = if holdings.drops_bridge {
         &shown.chain[..1]
     } else {
@@ -188,7 +189,7 @@ async fn client_refusal(
     let (Some(names), Some(identity)) = (&shown.asked, identity) else {
         return Ok(None);
     };
-    if let Some(alert) = shown.alert {
+    if let Answer::Alert(alert) = shown.answer {
         return Ok(Some(format!(
             "it refused the client's certificate: {alert:?}"
         )));

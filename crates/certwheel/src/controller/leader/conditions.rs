@@ -109,8 +109,8 @@ fn served(record: &Record, ready: &Finding) -> Finding {
     match (verdict, record.refusal()) {
         (Verdict::Stale, _) => not("Stale", message),
         (_, Some(refusal)) => not("Stale", refusal.to_string()),
-        (Verdict::Rejected | Verdict::ClientFailed, _) => not("Rejected", message),
-        (Verdict::Unreachable, _) => not("Unreachable", message),
+        _ if serving.is_rejected => not("Rejected", message),
+        (Verdict::Unreachable | Verdict::ClientFailed, _) => not("Unreachable", message),
         _ if !serving.idle.is_empty() => not("Unreachable", message),
         (Verdict::Seen, _) => checking(),
         (Verdict::Verified, _) => (

@@ -87,6 +87,7 @@ impl Visit {
             verify: describe::targets(namespace, &spec),
             min_proof: describe::min_proof(&spec),
             min_roots_proof: describe::min_roots_proof(&spec),
+            escalates: !spec.escalate.is_empty(),
             generation: Some(
                 content["metadata"]["generation"]
                     .as_u64()

@@ -280,7 +280,7 @@ impl Verify for Kind {
                 leaf: set.pair.leaf().fingerprint(),
                 not_after: set.pair.leaf().not_after(),
                 rejection: None,
-                is_stored_chain: true,
+                is_stored_unfit: false,
                 is_after_stored: false,
                 trusts: (site.asks_for_clients && shows_roots).then(|| trusts(set, expected)),
             })

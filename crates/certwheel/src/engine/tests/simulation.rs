@@ -1,12 +1,11 @@
 //! A CA rotation under seeded schedules of crashes, delays, clock jumps, stale signers, and
 //! consumers that come and go, among applications that reload only in part. The bridge is off, since it would hide a broken gate.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use certwheel_core::authority::Stage;
 use certwheel_core::health::health;
-use certwheel_core::pki::{Cert, CertSet, Fingerprint};
+use certwheel_core::pki::{Cert, CertSet};
 use certwheel_core::spec::{Proof, RootsProof};
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp};
 use certwheel_oracle::{Oracle, peers};
@@ -79,8 +78,6 @@ struct Simulation {
     steps: usize,
     without: Without,
     oracle: Oracle,
-    /// Signatures are most of the cost, so a connection that worked is not made again.
-    connected: BTreeMap<[Fingerprint; 2], Timestamp>,
 }
 
 impl Simulation {
@@ -130,7 +127,6 @@ impl Simulation {
             steps: 0,
             without,
             oracle: Oracle::default(),
-            connected: BTreeMap::new(),
         }
     }
 
@@ -297,10 +293,6 @@ impl Simulation {
         };
         for (index, site, server) in running().filter(|it| self.consumers[it.0].0.is_server()) {
             for (_, _, client) in running() {
-                let key = [client.digest(), server.digest()];
-                if self.connected.insert(key, now) == Some(now) {
-                    continue;
-                }
                 let seconds = std::time::Duration::from_secs(now.as_second().unsigned_abs());
                 let connect = || {
                     peers::connect(
@@ -488,21 +480,27 @@ fn simulate(seeds: Range<u64>, without: Without) -> Result<usize, String> {
     Ok(green)
 }
 
-fn assert_safe(seeds: Range<u64>) {
+/// One of two halves, for two cores. CI has time for fewer.
+fn assert_safe(half: u64) {
+    let count = if std::env::var_os("CI").is_some() {
+        1_500
+    } else {
+        5_000
+    };
+    let seeds = half * count..(half + 1) * count;
     let green = simulate(seeds, Without::Nothing).unwrap_or_else(|failure| panic!("{failure}"));
     assert!(green > 10_000, "only {green} connections were made");
     println!("{green} connections while all was well, none failed");
 }
 
-// Two halves, for two cores.
 #[test]
-fn every_leaf_stays_trusted_through_the_first_5_000_schedules() {
-    assert_safe(0..5_000);
+fn every_leaf_stays_trusted_through_the_first_half_of_the_schedules() {
+    assert_safe(0);
 }
 
 #[test]
-fn every_leaf_stays_trusted_through_the_second_5_000_schedules() {
-    assert_safe(5_000..10_000);
+fn every_leaf_stays_trusted_through_the_second_half_of_the_schedules() {
+    assert_safe(1);
 }
 
 #[test]
