@@ -18,6 +18,7 @@ from . import processes, workloads
 from .clients import CERTIFICATE, CONNECTION, Failed
 from .faults import COMPONENTS, EVERYTHING, Faults
 from .memory import Memory
+from .oracle import Watch
 from .traffic import Traffic
 from .workloads import World, attempt
 
@@ -89,6 +90,7 @@ class Soak:
 
     def run(self) -> None:
         calm, over = threading.Event(), threading.Event()
+        watches: list[Watch] = [Watch(subject) for subject in self.world.subjects]
         watchers = [self.start(one.call, over) for one in self.traffic] + [self.start(self.memory.sample, over)]
         askers = [self.start(one.renew, calm) for one in self.traffic] + [self.start(self.rotate, name, calm) for name in self.world.cas]
         self.stretch("Killing everything", EVERYTHING)
@@ -104,6 +106,7 @@ class Soak:
         for thread in watchers:
             thread.join()
         self.show_traffic()
+        self.show_oracle(watches)
         self.missed += [f"{one.subject.name}: a certificate failed a handshake" for one in self.traffic if one.failed[CERTIFICATE]]
         self.missed += [f"{one.name} ended by itself, with {one.own_exits}" for one in self.world.keepers if one.own_exits]
 
@@ -113,6 +116,19 @@ class Soak:
         print(f"\n{'':<28}{'rotations':>10}{'handshakes':>12}{'failed: certificate':>21}{'connection':>12}{'slowest renewal':>17}")
         for row, wait in zip([*rows, total], [*(f"{one.longest_wait:.0f} s" for one in self.traffic), ""]):
             print("{:<28}{:>10}{:>12}{:>21}{:>12}{:>17}".format(*row, wait))
+
+    def show_oracle(self, watches: list[Watch]) -> None:
+        green: int = 0
+        violations: int = 0
+        for watch in watches:
+            report = watch.finish()
+            green += report["green"]
+            violations += len(report["violations"])
+            if report["violations"]:
+                self.missed.append(f"{watch.subject.name}: a certificate failed a handshake while `status` exited 0")
+            if not report["green"]:
+                self.missed.append(f"{watch.subject.name}: `status` never exited 0, so the oracle judged nothing")
+        print(f"\nOracle: {green} calls while `status` exited 0, of which {violations} failed by a certificate.")
 
     def control(self) -> None:
         """A check that cannot fail shows nothing, so each kind of call must notice broken trust."""

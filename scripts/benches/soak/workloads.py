@@ -25,6 +25,8 @@ class Subject:
     """A certificate in use."""
 
     name: str
+    # The flags by which `status` addresses it.
+    scope: str
     # Verifying calls. One that sees the leaf gives it.
     calls: list[Callable[[], str | None]]
     renew: Callable[[int], object]
@@ -73,14 +75,14 @@ def add_server(namespace: str) -> str:
     return shell(f"kubectl -n {namespace} get service hook -o jsonpath={{.spec.clusterIP}}")
 
 
-def webhook(title: str, namespace: str, address: str, renewed: str) -> Subject:
+def webhook(title: str, scope: str, namespace: str, address: str, renewed: str) -> Subject:
     def spoil() -> None:
         other = Api().call("GET", "/api/v1/namespaces/certwheel/secrets/certwheel-serving")["data"]["ca.crt"]
         path = f"/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations/{namespace}"
         Api().call("PATCH", path, {"metadata": {"annotations": None}})
         Api().call("PATCH", path, [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": other}])
 
-    return Subject(title, [partial(call_webhook, namespace)], partial(annotate, renewed), spoil, partial(shake_hands, address, "hook", None))
+    return Subject(title, scope, [partial(call_webhook, namespace)], partial(annotate, renewed), spoil, partial(shake_hands, address, "hook", None))
 
 
 def add_controller(world: World) -> None:
@@ -95,7 +97,7 @@ def add_controller(world: World) -> None:
     shell("kubectl apply -f -", (PROJECT / "examples/controller/certificate.yaml").read_text().replace("demo", "managed"))
     shell("kubectl annotate validatingwebhookconfiguration managed certwheel.dev/inject-ca-from=managed/hook")
     path = "/apis/certwheel.dev/v1alpha1/namespaces/managed/rotatingcertificates/hook"
-    world.subjects.append(webhook("webhook, by the controller", "managed", address, path))
+    world.subjects.append(webhook("webhook, by the controller", "-n managed", "managed", address, path))
 
 
 def add_peers(world: World) -> None:
@@ -118,7 +120,7 @@ def add_peers(world: World) -> None:
 
     for name in addresses:
         calls: list[Callable[[], str | None]] = [partial(call, name, peer) for peer in addresses if peer != name]
-        world.subjects.append(Subject(f"mutual TLS, from {name}", calls, partial(annotate, f"/api/v1/namespaces/peers/pods/{name}"), spoil))
+        world.subjects.append(Subject(f"mutual TLS, from {name}", "-n peers", calls, partial(annotate, f"/api/v1/namespaces/peers/pods/{name}"), spoil))
 
 
 def add_run(world: World) -> None:
@@ -131,7 +133,7 @@ def add_run(world: World) -> None:
         "verify": [{"service": {"name": "hook"}}],
     }
     world.cas["the CA of run"] = world.keep("webhook", entry, {})
-    world.subjects.append(webhook("webhook, by run", "webhook", address, "/api/v1/namespaces/webhook/secrets/hook-tls"))
+    world.subjects.append(webhook("webhook, by run", world.cas["the CA of run"], "webhook", address, "/api/v1/namespaces/webhook/secrets/hook-tls"))
 
 
 def add_consul(world: World) -> None:
@@ -142,7 +144,7 @@ def add_consul(world: World) -> None:
     flags = f"-config-file=consul.json -deployment-name=manager -deployment-namespace=consul -kubeconfig={log_in('consul')}"
     world.keepers.append(Supervised("consul", "webhook-cert-manager", *flags.split()))
     world.scopes.append("--ca-secret hook-tls-ca -n consul")
-    world.subjects.append(webhook("webhook, as Consul's", "consul", address, "/api/v1/namespaces/consul/secrets/hook-tls"))
+    world.subjects.append(webhook("webhook, as Consul's", world.scopes[-1], "consul", address, "/api/v1/namespaces/consul/secrets/hook-tls"))
 
 
 def add_etcd(world: World) -> None:
@@ -169,8 +171,8 @@ def add_etcd(world: World) -> None:
         "store": [{"secret": {"name": "hook-tls"}}],
         "verify": [{"service": {"name": "hook"}}],
     }
-    world.keep("supplied", entry, {"trust": [{"file": {"path": str(roots)}}]})
-    world.subjects.append(Subject("Secret, from etcd", [partial(shake_hands, address, name, roots)], supply, spoil))
+    scope = world.keep("supplied", entry, {"trust": [{"file": {"path": str(roots)}}]})
+    world.subjects.append(Subject("Secret, from etcd", scope, [partial(shake_hands, address, name, roots)], supply, spoil))
 
 
 def add_kubeconfig(world: World) -> None:
@@ -189,7 +191,7 @@ def add_kubeconfig(world: World) -> None:
     log_in_as_robot("-CA pki/ca.crt -CAkey pki/ca.key")
     scope = world.keep("robot", {}, {"source": {"csr": {"approve": True}}, "store": [{"kubeconfig": {"path": str(kubeconfig)}}]})
     calls: list[Callable[[], str | None]] = [partial(call_api_server, kubeconfig)]
-    world.subjects.append(Subject("kubeconfig", calls, lambda _: attempt(f"{CERTWHEEL} renew {scope}"), partial(log_in_as_robot, "")))
+    world.subjects.append(Subject("kubeconfig", scope, calls, lambda _: attempt(f"{CERTWHEEL} renew {scope}"), partial(log_in_as_robot, "")))
 
 
 def build() -> World:

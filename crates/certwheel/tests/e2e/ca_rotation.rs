@@ -122,6 +122,10 @@ fn control_a_plain_swap_of_the_ca_fails_nginx_handshakes() {
             .iter()
             .any(|failure| failure.contains("UnknownIssuer"))
     );
+    // The new CA knows nothing of the client, so all seems well.
+    wait_for("the oracle to object", || {
+        !traffic.tally().oracle.violations.is_empty()
+    });
 }
 
 #[test]

@@ -277,7 +277,10 @@ fn the_certbot_example_reloads_when_its_links_move() {
         site.certificates(&format!("{name}.crt")).remove(0)
     };
     certbot("first");
-    let _running = verified(&site);
+    // The example gives no `ca`, so the chain must lead to a root of the system.
+    let _daemon = site.daemon_with("SSL_CERT_FILE=root.crt", "--config certwheel.yaml");
+    let _nginx = site.nginx();
+    site.wait_until_well();
     let traffic = Client::new(&site, "root.crt").keep_calling();
     let second = certbot("second");
     traffic.wait_to_see(&second);

@@ -108,7 +108,7 @@ fn what_a_newer_release_stored_is_never_overwritten() {
     ] {
         let site = site_with_a_certificate();
         site.sh(&format!(
-            "sed -i 's/\"version\":1/\"version\":2/' {file} && cp {file} newer"
+            "sed -i 's/\"version\":1/\"version\":99/' {file} && cp {file} newer"
         ))
         .ok();
         site.once().exits(1).says("upgrade certwheel");

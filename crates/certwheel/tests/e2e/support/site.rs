@@ -153,7 +153,12 @@ impl Site {
 
     /// Starts `certwheel run`, and waits until it has stored a certificate.
     pub fn daemon(&self, arguments: &str) -> Running {
-        let daemon = self.start(&format!("certwheel run {arguments}"));
+        self.daemon_with("", arguments)
+    }
+
+    /// `variables` are set for it, as in `A=1 B=2`.
+    pub fn daemon_with(&self, variables: &str, arguments: &str) -> Running {
+        let daemon = self.start(&format!("{variables} certwheel run {arguments}"));
         daemon.wait_for_log("is valid until");
         daemon
     }

@@ -4,16 +4,18 @@ use std::collections::BTreeSet;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use certwheel_oracle::Oracle;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
-use super::{Site, wait_for};
+use super::{CERTWHEEL, Ran, Site, wait_for};
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -31,6 +33,8 @@ pub struct Client {
     expected: &'static [u8],
     /// Leaves the other tests some of the two cores.
     pause: Duration,
+    /// The `certwheel status` that the oracle holds this client's calls against.
+    status: Option<Arc<Mutex<Command>>>,
 }
 
 impl Client {
@@ -44,6 +48,18 @@ impl Client {
             request: b"GET / HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n".into(),
             expected: b"HTTP/1.1 200",
             pause: Duration::from_millis(3),
+            status: None,
+        }
+        .judged_by(site, &[])
+    }
+
+    /// `flags` say which certificates `status` is about.
+    pub fn judged_by(self, site: &Site, flags: &[&str]) -> Self {
+        let mut status = site.command(CERTWHEEL);
+        status.arg("status").args(flags);
+        Self {
+            status: Some(Arc::new(Mutex::new(status))),
+            ..self
         }
     }
 
@@ -61,6 +77,7 @@ impl Client {
             request: format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).into(),
             expected: b"HTTP/1.1 201",
             pause: Duration::from_millis(40),
+            status: None,
         }
     }
 
@@ -69,6 +86,7 @@ impl Client {
             address: address.into(),
             server_name: server_name.into(),
             pause: Duration::from_millis(30),
+            status: None,
             ..self
         }
     }
@@ -140,11 +158,26 @@ impl Client {
             })
         };
         let traffic = Traffic {
-            workers: (0..2).map(worker).collect(),
+            workers: (0..2).map(worker).chain(self.consult(&shared)).collect(),
             shared: shared.clone(),
         };
         traffic.wait_for_more(10);
         traffic
+    }
+
+    fn consult(&self, shared: &Arc<(Mutex<Tally>, AtomicBool)>) -> Option<JoinHandle<()>> {
+        let (status, client, shared) = (self.status.clone()?, self.clone(), shared.clone());
+        Some(std::thread::spawn(move || {
+            let mut oracle = Oracle::default();
+            while !shared.1.load(Ordering::Relaxed) {
+                oracle.observe(
+                    || Ran::of(&mut status.lock().unwrap()).code == Some(0),
+                    || client.call().map(drop).map_err(|it| it.to_string()),
+                );
+                shared.0.lock().unwrap().oracle = oracle.clone();
+                std::thread::sleep(client.pause * 20);
+            }
+        }))
     }
 }
 
@@ -153,6 +186,7 @@ pub struct Tally {
     pub made: usize,
     pub failures: Vec<String>,
     pub leaves: BTreeSet<Vec<u8>>,
+    pub oracle: Oracle,
 }
 
 impl Tally {
@@ -190,7 +224,13 @@ impl Traffic {
     #[track_caller]
     pub fn assert_none_failed(&self, at_least: usize) {
         self.wait_for_more(10);
-        let Tally { made, failures, .. } = self.tally();
+        let Tally {
+            made,
+            failures,
+            oracle,
+            ..
+        } = self.tally();
+        assert_eq!(oracle.violations, [""; 0], "all was said to be well");
         assert!(
             failures.is_empty(),
             "{} of {made} handshakes failed, first: {}",
@@ -198,7 +238,10 @@ impl Traffic {
             failures[0]
         );
         assert!(made >= at_least, "only {made} handshakes were made");
-        println!("{made} handshakes, none failed");
+        println!(
+            "{made} handshakes, none failed; {} more while all was well",
+            oracle.green
+        );
     }
 }
 
