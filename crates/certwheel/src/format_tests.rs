@@ -1,22 +1,22 @@
-//! Each field and word of the stored and the sidecar's formats, as version 1 wrote them.
+//! Each field and word of the stored and the sidecar's formats, as each version wrote them.
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
 use certwheel_core::reason::Reason;
-use certwheel_core::record::Verdict;
-use certwheel_core::spec::Proof;
+use certwheel_core::record::{Record, Roots, Verdict};
+use certwheel_core::spec::{Proof, RootsProof, Starttls, Target};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::inject::Settings;
-use crate::inject::protocol::{AUDIENCE, Answer, Question, REPORT, SIGN, WAIT};
+use crate::inject::protocol::{AUDIENCE, Answer, Grant, Question, REPORT, SIGN, WAIT};
 use crate::inject::sidecar::Orders;
 use crate::state::{decode_record, encode_record};
 
 fn fixture(name: &str) -> Value {
     let path = format!(
-        "{}/tests/e2e/fixtures/v1/{name}.json",
+        "{}/tests/e2e/fixtures/{name}.json",
         env!("CARGO_MANIFEST_DIR")
     );
     serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap()
@@ -46,7 +46,7 @@ fn reopen<T: Serialize + DeserializeOwned>(stored: &Value) -> T {
 
 #[test]
 fn a_record_loses_no_field_and_no_word() {
-    let (stored, words) = (fixture("full-record"), fixture("words"));
+    let (stored, words) = (fixture("v1/full-record"), fixture("v1/words"));
     let record = decode_record(stored.to_string().as_bytes(), "the fixture").unwrap();
     assert_kept(
         &stored,
@@ -60,7 +60,7 @@ fn a_record_loses_no_field_and_no_word() {
 
 #[test]
 fn a_running_pod_is_still_understood_and_answered() {
-    let sidecar = fixture("sidecar");
+    let sidecar = fixture("v1/sidecar");
     assert!(
         Settings::read(reopen::<Orders>(&sidecar["orders"]).annotations)
             .unwrap()
@@ -73,4 +73,27 @@ fn a_running_pod_is_still_understood_and_answered() {
     reopen::<Question>(&sidecar["question"]);
     reopen::<Vec<Answer>>(&sidecar["answers"]);
     reopen::<Problem>(&sidecar["refusal"]);
+}
+
+#[test]
+fn version_2_loses_no_word_and_is_written_only_where_one_is_used() {
+    let words = fixture("v2/words");
+    reopen::<Vec<Starttls>>(&words["protocols"]);
+    reopen::<Vec<Verdict>>(&words["verdicts"]);
+    reopen::<Vec<RootsProof>>(&words["rootsProofs"]);
+    reopen::<Grant>(&words["grant"]);
+    let mut record = Record {
+        roots: reopen::<Roots>(&words["roots"]),
+        ..Record::default()
+    };
+    let version = |record: &Record| {
+        let bytes = encode_record(record).unwrap();
+        assert_eq!(decode_record(&bytes, "").as_ref(), Ok(record));
+        serde_json::from_slice::<Value>(&bytes).unwrap()["version"].take()
+    };
+    assert_eq!(version(&record), 1);
+    for target in reopen::<Vec<Target>>(&words["targets"]) {
+        record.about.verify = vec![target];
+        assert_eq!(version(&record), 2);
+    }
 }

@@ -1,5 +1,6 @@
 //! Reading what a pod mounts, and what it belongs to.
 
+use certwheel_core::time::Timestamp;
 use serde_json::Value;
 
 use super::{Kind, Object};
@@ -38,4 +39,12 @@ pub fn workload_of(pod: &Value) -> Option<Object> {
         _ => return None,
     };
     Some(Object::new(kind, text(&pod["metadata"]["namespace"]), name))
+}
+
+/// When the oldest of these containers started, from a list of their statuses.
+pub fn oldest_start(statuses: &Value) -> Option<Timestamp> {
+    items(statuses)
+        .map(|container| text(&container["state"]["running"]["startedAt"]))
+        .filter_map(|start| start.parse().ok())
+        .min()
 }

@@ -105,7 +105,10 @@ fn each_bad_setting_is_refused_for_its_own_reason() {
         ("verify: [{address: \"a:1\", starttls: ftp}]", "postgres"),
         ("verify: [{pods: {}}]", "Secret"),
         ("verify: [{exec: {command: a}, starttls: smtp}]", "its own"),
-        ("verify: [{exec: {command: a}, address: \"a:1\"}]", "given too"),
+        (
+            "verify: [{exec: {command: a}, address: \"a:1\"}]",
+            "given too",
+        ),
         ("minRootsProof: verified", "add `verify`"),
         ("minRootsProof: refused", "restarted"),
     ] {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
 use certwheel_core::pki::Fingerprint;
-use certwheel_core::spec::{About, Place, Repeat, Spec};
+use certwheel_core::spec::{About, Place, Repeat, RootsProof, Spec};
 use certwheel_core::time::{MINUTE, SECOND};
 
 use crate::cluster::kubeconfig::Location;
@@ -298,6 +298,13 @@ impl Workshop {
             if let ReloadKind::Signal(signaller) = kind {
                 all.push(Box::new(signaller.clone()));
             }
+        }
+        // Asking the controller is worth it only where a restart is awaited.
+        if let SourceKind::Controller(link) = &description.source
+            && all.is_empty()
+            && description.min_roots_proof == RootsProof::Restarted
+        {
+            all.push(Box::new(link.clone()));
         }
         for secret in description.awaited_secrets() {
             all.push(Box::new(reload::mounters::Mounters {

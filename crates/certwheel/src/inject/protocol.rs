@@ -34,6 +34,9 @@ pub struct Answer {
     /// For a request: its leaf first, and from an outside issuer the rest of its chain and its roots.
     pub chain: Vec<Cert>,
     pub roots: Vec<Cert>,
+    /// For a report: when the oldest of the pod's own containers started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub started: Option<Timestamp>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -8,9 +8,8 @@ use certwheel_core::facts::Running;
 use certwheel_core::time::Timestamp;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Object, is_mounted_by};
+use crate::cluster::{Cluster, Object, is_mounted_by, oldest_start};
 use crate::engine::Processes;
-use crate::json::{items, text};
 
 pub struct Mounters {
     pub cluster: Arc<Cluster>,
@@ -20,19 +19,14 @@ pub struct Mounters {
 #[async_trait]
 impl Processes for Mounters {
     async fn running(&self) -> Result<Running, Problem> {
-        let oldest_start = |pod: &Value| {
-            let status: &Value = &pod["status"];
-            items(&status["containerStatuses"])
-                .chain(items(&status["initContainerStatuses"]))
-                .map(|container| text(&container["state"]["running"]["startedAt"]))
-                .filter_map(|start| start.parse::<Timestamp>().ok())
+        let start = |pod: &Value| {
+            ["containerStatuses", "initContainerStatuses"]
+                .into_iter()
+                .filter_map(|list| oldest_start(&pod["status"][list]))
                 .min()
                 .filter(|_| is_mounted_by(&self.secret, pod))
         };
-        let starts: Vec<Timestamp> = self
-            .cluster
-            .live_pods(&self.secret, "", oldest_start)
-            .await?;
+        let starts: Vec<Timestamp> = self.cluster.live_pods(&self.secret, "", start).await?;
         let oldest: Option<Timestamp> = starts.into_iter().min();
         Ok(oldest.map_or(Running::Nothing, Running::Since))
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::{Offer, Turn};
+use certwheel_core::facts::{Offer, Running, Turn};
 use certwheel_core::pki::{Cert, Csr, Fingerprint, Request, pem};
 use certwheel_core::record::Record;
 use certwheel_core::schedule::backoff;
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
-use crate::engine::{Order, Outside, Reply, Source, Wake};
+use crate::engine::{Order, Outside, Processes, Reply, Source, Wake};
 use crate::inject::protocol::{Answer, Grant, LONGEST_WAIT, Offered, Question, REPORT, SIGN, WAIT};
 use crate::os::files::{read, read_pem, read_word};
 use crate::os::http::Client;
@@ -265,6 +265,15 @@ impl Source for Arc<Link> {
                 }
             }
         }))
+    }
+}
+
+#[async_trait]
+impl Processes for Arc<Link> {
+    /// It carries no record, and leaves what is known of the offer alone.
+    async fn running(&self) -> Result<Running, Problem> {
+        let answer: Answer = self.call(REPORT, &Question::default(), TIMEOUT).await?;
+        Ok(answer.started.map_or(Running::Unseen, Running::Since))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Why there was no handshake, and what would bring one about.
 
+use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
@@ -87,13 +88,24 @@ impl Failure {
 
     /// Tries the other openings that this failure points to, and gives the first that works.
     pub async fn find_way(&self, door: &dyn Door, tried: &Hello) -> Option<(Hello, Shown)> {
-        for hello in self.other_ways(tried) {
+        let mut ways: VecDeque<Hello> = self.other_ways(tried).into();
+        while let Some(hello) = ways.pop_front() {
             let attempt = Attempt {
                 limit: TO_GUESS,
                 ..Attempt::new(&hello)
             };
-            if let Ok(shown) = attempt.make(door).await {
-                return Some((hello, shown));
+            match attempt.make(door).await {
+                Ok(shown) => return Some((hello, shown)),
+                // It has taken the header, and only now greets.
+                Err(Self::OtherProtocol(heard))
+                    if hello.proxy_protocol
+                        && !tried.proxy_protocol
+                        && hello.starttls.is_none() =>
+                {
+                    let starttls: Option<Starttls> = greeter(&heard);
+                    ways.extend(starttls.map(|_| Hello { starttls, ..hello }));
+                }
+                Err(_) => {}
             }
         }
         None
@@ -221,7 +233,11 @@ impl Wording {
             Self::Flags => "--proxy-protocol",
         };
         if found.proxy_protocol && !tried.proxy_protocol {
-            return Problem::new("it wants a PROXY header first", format!("set `{proxy}`"));
+            let fix: String = match found.starttls.filter(|_| tried.starttls.is_none()) {
+                Some(protocol) => format!("set `{proxy}` and `{starttls} {}`", protocol.name()),
+                None => format!("set `{proxy}`"),
+            };
+            return Problem::new("it wants a PROXY header first", fix);
         } else if tried.proxy_protocol && !found.proxy_protocol {
             return Problem::new("it takes no PROXY header", format!("leave `{proxy}` out"));
         }

@@ -176,7 +176,7 @@ impl Probe {
         match &self.target {
             Target::Address(endpoint) => endpoint.to_string(),
             Target::Service(service) => pods::service_object(service).to_string(),
-            Target::Pods(pods) => pods::secret_object(pods).to_string(),
+            Target::Pods(pods) => format!("the workload of {}", pods::secret_object(pods)),
             Target::Exec(program) => format!("`{program}`"),
         }
     }

@@ -171,7 +171,7 @@ impl Pass<'_> {
             .last_reload
             .is_some_and(|reload| reload >= self.facts.started);
         let mut problem: Problem = lag.problem;
-        let has_escalated: bool = !delivery.escalations.is_empty();
+        let has_escalated: bool = delivery.escalations.contains(&Progress::Done);
         if has_escalated && self.spec.about.is_sidecar() && delivery.reason != Reason::Bootstrap {
             problem.fix = "it waits to be evicted: check that its other replicas are Ready, \
                            and that their disruption budget allows it"

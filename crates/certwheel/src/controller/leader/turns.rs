@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use certwheel_core::Problem;
+use certwheel_core::reason::Reason;
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
 use serde_json::{Value, json};
 use tracing::{info, warn};
@@ -42,6 +43,10 @@ impl Leader {
     }
 
     pub(super) async fn give_turns(&self, namespace: &Arc<str>) -> Result<Next, Problem> {
+        let labels = self.directory.labels(namespace).await?.unwrap_or_default();
+        if !self.directory.injects(namespace, &labels) {
+            return Ok(None);
+        }
         let pods = Object::new(&Kind::POD, namespace, "");
         let read = |pod: &Value| Some((replica::workload_id(pod), Replica::read(pod)));
         let cluster = &self.directory.cluster;
@@ -94,7 +99,9 @@ impl Leader {
                 .last
                 .insert(workload.into(), (count, Timestamp::now()));
             let message: String = format!("evicted {pod}, so that it loads its certificate anew");
-            info!(event = "escalated", "{message}");
+            let name: String = format!("{}/pod/{}", pod.namespace, pod.name);
+            let reason: &str = Reason::Stale.code();
+            info!(name, event = "escalated", reason, "{message}");
             ("CertificateEscalated", message)
         } else if evictions.held.insert(workload.into()) {
             let problem = Problem::new(

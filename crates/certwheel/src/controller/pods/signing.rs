@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::caller::{Caller, Identity, wish};
 use super::{Refusal, Server, forbidden, malformed, unavailable};
-use crate::cluster::annotation;
+use crate::cluster::{annotation, oldest_start};
 use crate::controller::directory::Change;
 use crate::engine::{Reply, Source, Written};
 use crate::inject::RECORD;
@@ -72,7 +72,10 @@ impl Server {
                         return Err(unavailable(caller.object.missing()));
                     }
                 }
-                answer(caller.issuer.confirm(&nobody, Timestamp::now()).await)
+                Ok(Answer {
+                    started: oldest_start(&caller.pod["status"]["containerStatuses"]),
+                    ..answer(caller.issuer.confirm(&nobody, Timestamp::now()).await)?
+                })
             }
         }
     }
@@ -205,5 +208,6 @@ fn answer(offer: Result<Offer, Problem>) -> Result<Answer, Refusal> {
         offer,
         chain: Vec::new(),
         roots: Vec::new(),
+        started: None,
     })
 }
