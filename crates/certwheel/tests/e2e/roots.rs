@@ -1,0 +1,400 @@
+//! `rootsProof`: under which roots a server takes its clients, and what a missing one holds up.
+
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::strict::wait_to_hear;
+use crate::support::{Client, Ran, Running, Site, free_port, wait_for};
+
+const EC: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
+const COMBINED: &str = "store: [{files: {dir: tls, formats: {combined: {}}}}]";
+/// With no pause before a gate, only evidence holds a rotation.
+const HASTY_CA: &str = "source: {ca: {settle: 0s}}";
+const RESTART: &str = "escalate: [{signal: {pidFile: server.pid, signal: TERM}}]";
+
+fn verify(site: &Site) -> String {
+    format!("verify: [{{address: '{}'}}]", site.address())
+}
+
+/// The supplied roots `old` and `new`, both in `both.crt`, and a client under each. The server's
+/// leaf is under `old`. `key` and `subject` are those of `new`.
+fn two_supplied_roots(key: &str, subject: &str) -> Site {
+    let site = Site::new();
+    site.openssl_ca("old", None, 9);
+    site.sh(&format!(
+        "openssl req -x509 -newkey {key} -nodes -subj /CN={subject} -keyout new.key -out new.crt \
+         && cat old.crt new.crt >both.crt"
+    ))
+    .ok();
+    site.openssl_leaf("leaf", Some("old"));
+    site.openssl_leaf("old-client", Some("old"));
+    site.openssl_leaf("new-client", Some("new"));
+    site.config(&[
+        "source: {files: {cert: leaf.crt, key: leaf.key, ca: both.crt}}",
+        &verify(&site),
+    ]);
+    site
+}
+
+fn s_server(site: &Site, flags: &str) -> Running {
+    site.serve(&format!(
+        "openssl s_server -www -accept {} -cert leaf.crt -key leaf.key -Verify 2 {flags}",
+        site.address()
+    ))
+}
+
+/// `client` names a certificate and its key.
+fn curl(site: &Site, roots: &str, client: &str) -> Ran {
+    site.sh(&format!(
+        "curl -fsS --cacert {roots} --cert {client}.crt --key {client}.key https://{}",
+        site.address()
+    ))
+}
+
+#[track_caller]
+fn assert_refused(site: &Site, root: &str) {
+    let status = site.wait_for_status("rootsProof", "refused");
+    assert_eq!(status["state"], "stale");
+    let cause = format!(
+        "{} asks for client certificates, and does not trust the stored root {root}",
+        site.address()
+    );
+    wait_to_hear(site, "status", &cause)
+        .exits(1)
+        .says("`escalate`");
+}
+
+#[track_caller]
+fn assert_shown(site: &Site) {
+    site.wait_for_status("rootsProof", "verified");
+    site.wait_until_well();
+    assert_eq!(site.status()["warnings"], Value::Array(Vec::new()));
+}
+
+/// `serve` starts the server: without the root `new` when given `false`, and with it when `true`.
+fn assert_refused_until_it_has_the_new_root(
+    site: &Site,
+    subject: &str,
+    serve: impl Fn(bool) -> Running,
+) {
+    let server = serve(false);
+    curl(site, "old.crt", "old-client").ok();
+    assert_ne!(curl(site, "old.crt", "new-client").code, Some(0));
+    let _daemon = site.daemon("--config certwheel.yaml");
+    assert_refused(site, &format!("CN={subject}"));
+
+    drop(server);
+    let _server = serve(true);
+    curl(site, "old.crt", "new-client").ok();
+    assert_shown(site);
+}
+
+/// `flag` gives `s_server` its roots.
+fn each_kind_of_root_is_told_apart(flag: &str, names_shown: &str) {
+    for (key, subject, version) in [
+        (EC, "new", "-tls1_3"),
+        (EC, "new", "-tls1_2"),
+        ("rsa:2048", "new", "-tls1_3"),
+        ("ed25519", "new", "-tls1_3"),
+        (EC, "old", "-tls1_3"),
+        ("rsa:2048", "old", "-tls1_2"),
+    ] {
+        println!("a root CN={subject} with the key {key}, {version}");
+        let site = two_supplied_roots(key, subject);
+        assert_refused_until_it_has_the_new_root(&site, subject, |has_new| {
+            let roots = if has_new { "both.crt" } else { "old.crt" };
+            let flags = format!("-verify_return_error {version} {flag} {roots}");
+            let server = s_server(&site, &flags);
+            site.sh(&format!("openssl s_client -connect {}", site.address()))
+                .says(names_shown);
+            server
+        });
+    }
+}
+
+#[test]
+fn a_server_that_names_its_cas_is_refused_until_it_has_every_root() {
+    each_kind_of_root_is_told_apart("-CAfile", "Acceptable client certificate CA names");
+}
+
+#[test]
+fn a_server_that_names_no_ca_is_refused_until_it_has_every_root() {
+    each_kind_of_root_is_told_apart("-verifyCAfile", "No client certificate CA names sent");
+}
+
+#[test]
+fn haproxy_is_judged_by_the_roots_that_it_trusts_and_not_by_those_that_it_names() {
+    for (without_new, with_new) in [
+        ("ca-file old.crt", "ca-file old.crt ca-verify-file new.crt"),
+        (
+            "ca-file old.crt no-ca-names",
+            "ca-file both.crt no-ca-names",
+        ),
+    ] {
+        let site = two_supplied_roots(EC, "new");
+        site.sh("cat leaf.crt leaf.key >leaf.pem").ok();
+        assert_refused_until_it_has_the_new_root(&site, "new", |has_new| {
+            let roots = if has_new { with_new } else { without_new };
+            site.write(
+                "haproxy.cfg",
+                format!(
+                    "global\n  maxconn 100\nfrontend web\n  mode http\n  timeout client 1m\n  \
+                     bind {} ssl crt leaf.pem verify required {roots}\n  \
+                     http-request return status 200\n",
+                    site.address()
+                ),
+            );
+            site.serve("haproxy -db -f haproxy.cfg")
+        });
+    }
+}
+
+#[test]
+fn a_server_that_asks_for_a_certificate_and_takes_any_shows_nothing_of_its_roots() {
+    let site = two_supplied_roots(EC, "new");
+    let _server = s_server(&site, "-verifyCAfile old.crt");
+    curl(&site, "old.crt", "new-client").ok();
+    let _daemon = site.daemon("--config certwheel.yaml");
+    site.wait_until_well();
+    assert_eq!(site.status()["rootsProof"], "acknowledged");
+}
+
+#[test]
+fn a_server_whose_clients_are_under_another_ca_gets_a_warning_unless_more_is_asked() {
+    for flag in ["-CAfile", "-verifyCAfile"] {
+        let site = two_supplied_roots(EC, "new");
+        site.edit("certwheel.yaml", "both.crt", "old.crt");
+        let _server = s_server(&site, &format!("-verify_return_error {flag} new.crt"));
+        curl(&site, "old.crt", "new-client").ok();
+        assert_ne!(curl(&site, "old.crt", "old-client").code, Some(0));
+        let daemon = site.daemon("--config certwheel.yaml");
+        site.wait_until_well();
+        wait_to_hear(&site, "status", "trusts none of the stored roots").ok();
+        assert_eq!(site.status()["rootsProof"], "acknowledged");
+
+        add_setting(&site, &daemon, "minRootsProof: verified");
+        assert_refused(&site, "CN=old");
+    }
+}
+
+fn add_setting(site: &Site, daemon: &Running, line: &str) {
+    let config = site.read("certwheel.yaml");
+    site.write("certwheel.yaml", format!("{config}    {line}\n"));
+    daemon.signal(Signal::HUP);
+}
+
+/// It reads its roots only as it starts, and a supervisor starts it again whenever it ends.
+fn supervised_server(site: &Site) -> Running {
+    site.write("server.py", include_str!("fixtures/servers/server.py"));
+    let server = site.start(&format!(
+        "sh -c 'while python3 server.py {} tls/tls-combined.pem --roots tls/ca.crt; do :; done'",
+        site.port
+    ));
+    server.wait_for_log("listening");
+    server
+}
+
+fn restart(site: &Site, server: &Running) {
+    let starts = server.count("listening");
+    site.sh("kill $(cat server.pid)").ok();
+    wait_for("the restart", || server.count("listening") > starts);
+}
+
+/// It presents the server's own certificate.
+fn client(site: &Site) -> Client {
+    Client::new(site, "tls/ca.crt").with_identity(site.path("tls/tls-combined.pem"))
+}
+
+#[track_caller]
+fn assert_spreading_is_held(site: &Site, cause: &str) {
+    wait_to_hear(site, "ca status", cause);
+    site.certwheel("ca rotate --wait --timeout 2s")
+        .exits(1)
+        .says("still Spreading");
+}
+
+/// Also sees that the server takes a leaf under the new root with no bridge to help it.
+#[track_caller]
+fn assert_rotation_ends(site: &Site, old_root: &str) {
+    wait_for("the old root to go", || {
+        !site.read("tls/ca.crt").contains(old_root)
+    });
+    site.wait_until_well();
+    site.sh("openssl x509 -in tls/tls.crt -out bare.crt && cp tls/tls.key bare.key")
+        .ok();
+    wait_for("the server to take the new leaf", || {
+        curl(site, "tls/ca.crt", "bare").code == Some(0)
+    });
+}
+
+#[test]
+fn f1_a_refusal_holds_spreading_whatever_min_proof_says_until_escalate_cures_it() {
+    for min_proof in ["verified", "assumed"] {
+        let site = Site::new();
+        site.config(&[
+            "names: [localhost, 127.0.0.1]",
+            HASTY_CA,
+            COMBINED,
+            &verify(&site),
+            "verifyTimeout: 1s",
+            &format!("minProof: {min_proof}"),
+        ]);
+        let daemon = site.daemon("--config certwheel.yaml");
+        let server = supervised_server(&site);
+        site.wait_until_well();
+        let old_root = site.read("tls/ca.crt");
+        let traffic = client(&site).keep_calling();
+
+        site.certwheel("ca rotate").ok();
+        assert_refused(&site, "CN=certwheel root");
+        assert_spreading_is_held(&site, &site.address());
+        traffic.assert_none_failed(20);
+        drop(traffic);
+
+        add_setting(&site, &daemon, RESTART);
+        assert_rotation_ends(&site, &old_root);
+        site.wait_for_status("rootsProof", "verified");
+        assert_eq!(server.count("listening"), 2);
+    }
+}
+
+#[test]
+fn a_refusal_stands_while_the_server_is_too_busy_to_answer_a_probe() {
+    let site = Site::new();
+    site.config(&["names: [localhost]", HASTY_CA, COMBINED, &verify(&site)]);
+    let _daemon = site.daemon("--config certwheel.yaml");
+    let server = supervised_server(&site);
+    site.wait_until_well();
+    site.certwheel("ca rotate").ok();
+    assert_refused(&site, "CN=certwheel root");
+    site.wait_for_status("proof", "verified");
+
+    site.write("overloaded", "");
+    // Such a look makes two connections, so a whole one has been recorded by the fourth.
+    wait_for("looks that get no answer", || server.count("stalled") >= 4);
+    assert_eq!(
+        site.certwheel("ca status --json").json()["stage"],
+        "Spreading"
+    );
+    assert_eq!(site.status()["rootsProof"], "refused");
+}
+
+#[test]
+fn status_and_metrics_follow_the_roots_and_a_retired_one_is_warned_of() {
+    let (site, metrics_port) = (Site::new(), free_port());
+    let assert_reported = |expected: &str| {
+        site.wait_for_status("rootsProof", expected);
+        wait_for(&format!("the metrics to say {expected}"), || {
+            let metrics = site.sh(&format!("curl -fsS 127.0.0.1:{metrics_port}/metrics"));
+            let proofs = [
+                "refused",
+                "assumed",
+                "acknowledged",
+                "restarted",
+                "verified",
+            ];
+            proofs.iter().all(|proof| {
+                metrics.has(&format!(
+                    "\ncertwheel_certificate_roots_proof{{name=\"web\",proof=\"{proof}\"}} {}\n",
+                    u8::from(*proof == expected)
+                ))
+            })
+        });
+    };
+    site.config(&[
+        "names: [localhost, 127.0.0.1]",
+        HASTY_CA,
+        COMBINED,
+        &verify(&site),
+    ]);
+    let _daemon = site.daemon(&format!(
+        "--config certwheel.yaml --metrics 127.0.0.1:{metrics_port}"
+    ));
+    assert_reported("assumed");
+    let server = supervised_server(&site);
+    assert_reported("verified");
+    let old_root = site.read("tls/ca.crt");
+    site.sh("cp tls/tls.crt former.crt && cp tls/tls.key former.key")
+        .ok();
+
+    site.certwheel("ca rotate").ok();
+    assert_reported("refused");
+    restart(&site, &server);
+    assert_rotation_ends(&site, &old_root);
+    assert_reported("verified");
+
+    let warning = format!(
+        "{} still trusts a root that has been retired",
+        site.address()
+    );
+    let is_warned = || site.status()["warnings"].to_string().contains(&warning);
+    curl(&site, "tls/ca.crt", "former").ok();
+    wait_for("the warning", is_warned);
+    site.wait_until_well();
+    wait_to_hear(&site, "status", &warning);
+
+    restart(&site, &server);
+    assert_ne!(curl(&site, "tls/ca.crt", "former").code, Some(0));
+    wait_for("the warning to go", || !is_warned());
+    assert_shown(&site);
+}
+
+/// With no `verify`, so that only a restart can vouch for the roots.
+fn asking_for_a_restart(lines: &[&str]) -> (Site, Running, Running) {
+    let site = Site::new();
+    let common = [
+        "names: [localhost, 127.0.0.1]",
+        HASTY_CA,
+        COMBINED,
+        "minProof: assumed",
+        "minRootsProof: restarted",
+    ];
+    site.config(&[&common, lines].concat());
+    let daemon = site.daemon("--config certwheel.yaml");
+    let server = supervised_server(&site);
+    (site, daemon, server)
+}
+
+#[test]
+fn min_roots_proof_restarted_has_escalate_restart_the_application_for_a_new_root_only() {
+    for escalate in [
+        RESTART,
+        "escalate: [{exec: {command: 'kill $(cat server.pid)'}}]",
+    ] {
+        let (site, _daemon, server) = asking_for_a_restart(&[escalate]);
+        site.wait_for_status("rootsProof", "restarted");
+        site.wait_until_well();
+        wait_for("the server", || client(&site).call().is_ok());
+        let (old_root, starts) = (site.read("tls/ca.crt"), server.count("listening"));
+
+        site.certwheel("renew --wait").ok();
+        assert_eq!(site.status()["rootsProof"], "restarted");
+        site.certwheel("ca rotate").ok();
+        assert_rotation_ends(&site, &old_root);
+        assert_eq!(site.status()["rootsProof"], "restarted");
+        assert_eq!(server.count("listening"), starts + 1, "{escalate}");
+    }
+}
+
+#[test]
+fn an_escalation_that_leaves_the_signalled_process_running_is_no_restart() {
+    let (site, _daemon, server) = asking_for_a_restart(&[
+        "reload: [{signal: {pidFile: server.pid, signal: HUP}}]",
+        "escalate: [{exec: {command: touch escalated}}]",
+    ]);
+    // The kernel gives a start to 10 ms, and the first may lie that close to the first roots.
+    restart(&site, &server);
+    site.wait_for_status("rootsProof", "restarted");
+    site.wait_until_well();
+    let old_root = site.read("tls/ca.crt");
+
+    site.sh("rm -f escalated && certwheel ca rotate").ok();
+    wait_for("the escalation", || site.path("escalated").exists());
+    assert_spreading_is_held(&site, "`minRootsProof` asks for restarted");
+    assert_eq!(site.status()["rootsProof"], "acknowledged");
+    site.certwheel("status").exits(1);
+
+    restart(&site, &server);
+    assert_rotation_ends(&site, &old_root);
+    assert_eq!(site.status()["rootsProof"], "restarted");
+}
