@@ -52,11 +52,15 @@ impl<'a> Etcd<'a> {
     }
 
     fn line(&self, arguments: &str) -> String {
+        // On a busy machine, checking a password takes longer than etcdctl waits by default.
+        let (api, patience) = if self.is_v2 {
+            (2, "--timeout 30s --total-timeout 30s")
+        } else {
+            (3, "--command-timeout 30s")
+        };
         format!(
-            "ETCDCTL_API={} etcdctl --endpoints {} {} {arguments}",
-            if self.is_v2 { 2 } else { 3 },
-            self.url,
-            self.flags
+            "ETCDCTL_API={api} etcdctl {patience} --endpoints {} {} {arguments}",
+            self.url, self.flags
         )
     }
 
