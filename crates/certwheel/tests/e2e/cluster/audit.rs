@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::controller::QUICK;
 use super::lab::Lab;
+use super::workloads::{listening, mounting, nginx};
 use crate::support::{Ran, wait_for};
 use crate::support::{assert_pinned, shape};
 
@@ -376,6 +377,58 @@ fn a_hanging_pod_is_named_a_clean_namespace_passes_and_no_namespace_means_all() 
         lab.name
     ))
     .ok();
+}
+
+/// Speaks SMTP as far as STARTTLS, and then hands the connection to port 9443.
+const MAIL_FRONT: &str = r"printf '220 mail ESMTP\r\n'; read -r line
+printf '250-mail\r\n250 STARTTLS\r\n'; read -r line
+printf '220 ready\r\n'; exec nc 127.0.0.1 9443";
+
+#[test]
+fn a_stale_server_is_found_behind_starttls_or_a_proxy_header_and_the_cure_names_the_setting() {
+    let lab = Lab::with_controller(QUICK);
+    let ca = root(YEAR);
+    let proxied = nginx("web", "/tls", "listen 8443 ssl proxy_protocol;");
+    let mail = format!(
+        "nc -ll -p 8443 -e sh -c \"{MAIL_FRONT}\" & {}",
+        nginx("web", "/tls", "listen 9443 ssl;")
+    );
+    let servers = [
+        ("proxied", proxied, 8443, "proxyProtocol: true"),
+        ("mail", mail, 9443, "starttls: smtp"),
+    ];
+    for (name, script, port, _) in &servers {
+        apply_all(&lab, vec![secret(name, &issue(&lab, &ca, name, 10))]);
+        let mut pod = listening(*port, mounting(name, script));
+        // The audit is to find only the Service's port.
+        pod["spec"]["containers"][0]["ports"].take();
+        lab.add_workload("Deployment", name, 1, &pod);
+        lab.add_service(name);
+    }
+    lab.kubectl("wait deployment --all --for condition=Available --timeout 2m");
+    for (name, ..) in &servers {
+        apply_all(&lab, vec![secret(name, &issue(&lab, &ca, name, 0))]);
+    }
+
+    for reach in ["direct", "forward"] {
+        let report = lab.ask_namespace(&format!("audit --json --reach {reach}"));
+        let findings = report.json()["findings"].take();
+        for (name, _, _, setting) in &servers {
+            let pod = format!("{}/{name}-", lab.name);
+            let is_its = |one: &&Value| one["object"].as_str().unwrap().contains(&pod);
+            let finding = findings.as_array().unwrap().iter().find(is_its);
+            let finding = finding.unwrap_or_else(|| panic!("{name} is not in {report:?}"));
+            assert_eq!(finding["code"], "stalePod");
+            let cure = finding["cure"].as_str().unwrap();
+            assert!(cure.contains(setting), "{cure}");
+            lab.write(name, cure);
+        }
+    }
+    // With that setting, the controller gets as far as the old leaf too.
+    for (name, ..) in &servers {
+        lab.kubectl(&format!("apply -f {name}"));
+        lab.wait_for_condition(&format!("rcert/{name}"), "Served=False", ", not the stored");
+    }
 }
 
 #[test]

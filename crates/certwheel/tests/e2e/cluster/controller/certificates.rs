@@ -85,6 +85,23 @@ fn the_schema_refuses_a_bad_spec_and_names_the_field() {
             "names: [a], escalate: [{restart: {kind: Deployment, name: a}}]",
             "add verify",
         ),
+        (
+            "names: [a], verify: [{exec: {command: 'true'}}]",
+            "spec.verify[0].exec",
+        ),
+        (
+            "names: [a], verify: [{service: {name: a}, pods: {}}]",
+            "give either service or pods",
+        ),
+        (
+            "names: [a], verify: [{starttls: smtp}]",
+            "give either service or pods",
+        ),
+        ("names: [a], minRootsProof: refused", "spec.minRootsProof"),
+        (
+            "names: [a], minRootsProof: verified",
+            "only verify can show the roots",
+        ),
         ("dnsNames: [a]", "dnsNames"),
     ] {
         lab.write("bad", certificate("bad", spec));

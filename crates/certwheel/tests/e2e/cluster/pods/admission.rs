@@ -68,6 +68,39 @@ fn a_bad_annotation_is_refused_with_its_cause_and_fix() {
         (json!({"reload-http": "localhost:80"}), "not an HTTP URL"),
         (json!({"hooks-volume": "none"}), "has no volume"),
         (json!({"verify-port": "https"}), "as a number"),
+        (json!({"verify-port": "8443, 0"}), "\"0\" is not a port"),
+        (json!({"verify-port": ","}), "lists no port"),
+        (json!({"verify-exec": "[\"a\","}), "no JSON list"),
+        (
+            json!({"verify-exec": "true", "once": "true"}),
+            "keep one of them",
+        ),
+        (
+            json!({"verify-proxy-protocol": "true"}),
+            "add certwheel.dev/verify-port",
+        ),
+        (
+            json!({"verify-port": "25", "verify-starttls": "ftp"}),
+            "smtp",
+        ),
+        (json!({"verify-timeout": "1m"}), "it does nothing alone"),
+        (
+            json!({"verify-port": "1", "verify-timeout": "soon"}),
+            "certwheel.dev/verify-timeout: ",
+        ),
+        (json!({"escalate": "restart"}), "nothing would set it off"),
+        (
+            json!({"verify-port": "1", "escalate": "evict"}),
+            "certwheel.dev/escalate: ",
+        ),
+        (
+            json!({"min-roots-proof": "refused"}),
+            "certwheel.dev/min-roots-proof: ",
+        ),
+        (
+            json!({"min-roots-proof": "verified"}),
+            "only a handshake or a command can show that",
+        ),
         (json!({"min-proof": "some"}), "verified"),
     ] {
         lab.dry_run(&pod("a", annotations, IDLE))

@@ -1,9 +1,12 @@
 //! Pods that get a certificate by annotation, from the controller that `helm` installed.
 
 mod admission;
+mod last_release;
 mod lifecycle;
 mod reloads;
+mod replicas;
 mod signing;
+mod verify;
 
 use certwheel_core::pki::{Cert, pem};
 use serde_json::{Value, json};
@@ -102,6 +105,20 @@ impl Lab {
         self.certwheel(&format!("{command} -n {}", self.name))
     }
 
+    /// How many of the namespace's certificates have this value in `status --json`.
+    pub fn count_entries(&self, key: &str, value: &str) -> usize {
+        let status = self.ask_namespace("status --json").json();
+        let entries = status["certificates"].as_array().into_iter().flatten();
+        entries.filter(|entry| entry[key] == value).count()
+    }
+
+    #[track_caller]
+    pub fn wait_for_verified(&self, count: usize) {
+        wait_for(&format!("{count} to be verified"), || {
+            self.count_entries("proof", "verified") == count
+        });
+    }
+
     /// A container as the kubelet reports it, by its id for `ctr`.
     pub fn signal_container(&self, status: &Value, signal: &str) {
         let id = status["containerID"]
@@ -133,6 +150,8 @@ pub fn pod(name: &str, annotations: Value, script: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "annotations": all}, "spec": {"terminationGracePeriodSeconds": 1, "containers": [container]}})
 }
 
+/// Where an injected pod has its files.
+const FOLDER: &str = "/var/run/certwheel";
 pub const IDLE: &str = "exec sleep 100000";
 
 /// A user id that the image does not know, under Pod Security `restricted`.

@@ -6,14 +6,14 @@ use super::{IDLE, pod};
 use crate::cluster::lab::Lab;
 use crate::support::Ran;
 
-fn token(lab: &Lab, options: &str) -> String {
+pub fn token(lab: &Lab, options: &str) -> String {
     lab.kubectl(&format!("create token default {options}"))
         .stdout
         .trim()
         .into()
 }
 
-fn call(lab: &Lab, route: &str, token: &str, body: &str, options: &str) -> Ran {
+pub fn call(lab: &Lab, route: &str, token: &str, body: &str, options: &str) -> Ran {
     let address = lab.get("-n certwheel service/certwheel")["spec"]["clusterIP"].take();
     lab.write(
         "own-roots",
