@@ -274,6 +274,11 @@ spec:
                 description: Where the certificate must be seen served.
                 items:
                   properties:
+                    checkRoots:
+                      description: >-
+                        Set it to false for pods that take their clients from another CA, and need not
+                        trust the stored roots.
+                      type: boolean
                     pods:
                       description: Each pod that mounts the Secret.
                       properties:

@@ -314,6 +314,8 @@ pub struct Served {
     pub is_stored_unfit: bool,
     /// An earlier handshake of the round showed the stored leaf.
     pub is_after_stored: bool,
+    /// It began to turn connections away during a long round, as under a rate limit.
+    pub is_limited: bool,
     /// `None` if the server asks for no client certificate.
     pub trusts: Option<Trusts>,
 }
@@ -330,6 +332,8 @@ pub struct Trusts {
     pub was_cut_short: bool,
     /// Those that it has, and that are stored no longer.
     pub retired: Vec<RootName>,
+    /// It names a root of a built-in CA, whether or not that root is known here.
+    pub names_built_in_root: bool,
 }
 
 impl Trusts {

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::{Authority, Consumer, Stage, calls_for_recovery};
+use certwheel_core::health::{Condition, health};
 use certwheel_core::pki::KeyType;
-use certwheel_core::record::Part;
+use certwheel_core::record::{Part, Record};
 use certwheel_core::text::printable;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
 
@@ -13,12 +14,13 @@ use super::Outcome;
 use super::ca_handle::Ca;
 use super::output::{Tone, paint, say, say_json};
 use super::patience::through_outages;
-use super::scope::ScopeFlags;
+use super::scope::{Found, Scope, ScopeFlags};
 use crate::engine::{Host, Push, survey};
 use crate::os::System;
 use crate::state::Ledger;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
+const FOR_LAST_RELOADS: Duration = Duration::from_secs(10);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -62,12 +64,13 @@ pub async fn run(command: Command) -> Outcome {
             }
             Ok(u8::from(!status.ok))
         }
-        Command::Rotate(args) => rotate(&args.scope.open()?.only_authority()?, &args).await,
+        Command::Rotate(args) => rotate(&args.scope.open()?, &args).await,
         Command::Recover(scope) => recover(&*scope.open()?.only_authority()?.ledger().await?).await,
     }
 }
 
-async fn rotate(ca: &Ca, args: &RotateArgs) -> Outcome {
+async fn rotate(scope: &Scope, args: &RotateArgs) -> Outcome {
+    let ca: &Ca = &scope.only_authority()?;
     let before = ca.rotatable().await?;
     let under_way = before.stage.filter(|stage| *stage != Stage::Steady);
     let mut status = match under_way {
@@ -117,7 +120,10 @@ async fn rotate(ca: &Ca, args: &RotateArgs) -> Outcome {
                 ))
             });
         said = lines;
-        if !args.wait || status.step >= before.end_of_rotation() {
+        if !args.wait {
+            return Ok(0);
+        } else if status.step >= before.end_of_rotation() {
+            await_last_reloads(scope, ca).await;
             return Ok(0);
         } else if elapsed > args.timeout {
             let cause = format!(
@@ -135,6 +141,24 @@ async fn rotate(ca: &Ca, args: &RotateArgs) -> Outcome {
         status =
             through_outages(began.plus(args.timeout), async || ca.push(Push::None).await).await?;
     }
+}
+
+/// Dropping the old root is one more reload, during which `status` would not say that all is well.
+async fn await_last_reloads(scope: &Scope, ca: &Ca) {
+    let is_busy = |found: &Found| {
+        let record: &Record = &found.record;
+        let has_dropped: bool = record.stored.iter().all(|it| it.bundle.len() <= 1);
+        let condition: Condition = health(record, Timestamp::now()).condition;
+        let is_settled: bool = matches!(condition, Condition::Ok | Condition::Waiting);
+        let is_at_work: bool = found.is_kept() != Some(false) && record.faults.is_empty();
+        ca.signs(record) && is_at_work && !(has_dropped && is_settled)
+    };
+    let settled = async {
+        while (scope.certificates().await).is_ok_and(|all| all.iter().any(is_busy)) {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    };
+    tokio::time::timeout(FOR_LAST_RELOADS, settled).await.ok();
 }
 
 async fn recover(ledger: &Ledger) -> Outcome {

@@ -203,6 +203,7 @@ async fn dial(args: &Args) -> Result<Vec<Found>, Failure> {
             server_name: args.server_name.clone(),
             starttls: args.starttls.as_deref().map(Starttls::parse).transpose()?,
             proxy_protocol: args.proxy_protocol,
+            skips_roots: true,
         },
         ..endpoint.map_err(Failure::usage)?
     };

@@ -10,7 +10,7 @@ use crate::cluster::{Kind, Object, parse_name};
 use crate::verify::address;
 
 const KINDS: [&str; 4] = ["exec", "pods", "service", "address"];
-const HELLO_KEYS: [&str; 3] = ["serverName", "starttls", "proxyProtocol"];
+const HELLO_KEYS: [&str; 4] = ["serverName", "starttls", "proxyProtocol", "checkRoots"];
 
 /// `secret` is the one that the certificate is stored in, or supplied by.
 pub fn read(setting: Setting<'_>, secret: Option<&Object>) -> Option<VerifyKind> {
@@ -55,6 +55,7 @@ fn hello(fields: &Fields<'_>) -> Hello {
             .get("proxyProtocol")
             .and_then(Setting::boolean)
             .unwrap_or_default(),
+        skips_roots: fields.get("checkRoots").and_then(Setting::boolean) == Some(false),
     }
 }
 

@@ -274,6 +274,11 @@ impl Workshop {
     ) -> Box<dyn Verify> {
         match kind.clone() {
             VerifyKind::Exec(program, timeout) => Box::new(verify::exec::Exec {
+                scratch: match (&description.source, &self.state) {
+                    // A sidecar's file system may be read-only but for its state.
+                    (SourceKind::Controller(_), Ok(state)) => state.clone(),
+                    _ => std::env::temp_dir(),
+                },
                 program,
                 timeout,
                 context: context.clone(),

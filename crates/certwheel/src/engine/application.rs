@@ -1,7 +1,7 @@
 //! The part of a pass that deals with the application: reloading it, and looking at it.
 
 use certwheel_core::facts::{Held, Offer, Reloaded, Running};
-use certwheel_core::pki::{Cert, Pair, RootName, fingerprints};
+use certwheel_core::pki::{Cert, Fingerprint, Pair, RootName, fingerprints};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Part, Record, Stored};
 use certwheel_core::spec::RootsProof;
@@ -104,7 +104,9 @@ impl Pass<'_> {
             roots,
             former_roots: &former_roots,
             handshakes,
-            mixed: self.record.serving.as_ref().map_or(&[], |it| &it.mixed),
+            new_root: self.new_root(stored, roots.unwrap_or_default()),
+            serving: self.record.serving.as_ref(),
+            refusals: &self.record.roots.refusals,
             reason,
         };
         let targets = self.certificate.verify.iter();
@@ -134,6 +136,13 @@ impl Pass<'_> {
             .chain(supplied.map(|set| &set.bundle[..]))
             .find(|roots| fingerprints(roots) == stored.bundle);
         (pair.map_or(&[], Pair::chain), roots)
+    }
+
+    fn new_root<'r>(&self, stored: &Stored, roots: &'r [Cert]) -> Option<&'r Cert> {
+        let own: Fingerprint = stored.root?;
+        let has_old_leaves: bool = self.record.claims.iter().any(|claim| claim.root != own);
+        let root: Option<&Cert> = roots.iter().find(|root| root.fingerprint() == own);
+        root.filter(|_| has_old_leaves)
     }
 
     fn former_roots(&self, chain: &[Cert], roots: &[Cert]) -> Vec<RootName> {

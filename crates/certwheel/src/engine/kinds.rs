@@ -11,7 +11,7 @@ use certwheel_core::pki::{
     Cert, CertSet, Csr, Fingerprint, KeyType, Pair, PrivateKey, Request, RootName,
 };
 use certwheel_core::reason::Reason;
-use certwheel_core::record::{Delivery, Record, Stored};
+use certwheel_core::record::{Delivery, Record, Refusal, Serving, Stored};
 use certwheel_core::spec::Spec;
 use certwheel_core::time::{SignedDuration, Timestamp};
 
@@ -237,8 +237,11 @@ pub struct Expected<'a> {
     /// Roots that a server may still have, and that are stored no longer.
     pub former_roots: &'a [RootName],
     pub handshakes: usize,
-    /// The servers that need more.
-    pub mixed: &'a [String],
+    /// The root of the stored leaf, while leaves under another may still be served.
+    pub new_root: Option<&'a Cert>,
+    /// What earlier looks found.
+    pub serving: Option<&'a Serving>,
+    pub refusals: &'a [Refusal],
     pub reason: &'a Reason,
 }
 

@@ -31,7 +31,7 @@ use crate::store::{Contents, Password};
 pub type Annotations = BTreeMap<String, String>;
 
 const PREFIX: &str = "certwheel.dev/";
-const KEYS: [&str; 28] = [
+const KEYS: [&str; 29] = [
     "names",
     "authority",
     "common-name",
@@ -54,6 +54,7 @@ const KEYS: [&str; 28] = [
     "verify-port",
     "verify-starttls",
     "verify-proxy-protocol",
+    "verify-check-roots",
     "verify-exec",
     "verify-timeout",
     "escalate",
@@ -143,6 +144,7 @@ impl Settings {
             ("reload-signal", &["reload-process", "reload-pid-file"][..]),
             ("verify-starttls", &["verify-port"]),
             ("verify-proxy-protocol", &["verify-port"]),
+            ("verify-check-roots", &["verify-port"]),
             (
                 "verify-timeout",
                 &["verify-port", "verify-exec", "min-roots-proof"],
@@ -370,6 +372,7 @@ impl Reader<'_> {
             proxy_protocol: self
                 .get("verify-proxy-protocol", parse_switch)?
                 .unwrap_or_default(),
+            skips_roots: self.get("verify-check-roots", parse_switch)? == Some(false),
         };
         let handshake = |port: u16| {
             VerifyKind::Handshake(spec::Target::Address(Endpoint {

@@ -1,28 +1,59 @@
 //! Verify `exec`: the user's own client.
 
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use certwheel_core::Problem;
 use certwheel_core::facts::{Seen, Sighting};
+use certwheel_core::pki::Cert;
+use tempfile::NamedTempFile;
 
 use crate::engine::{Expected, Verify};
 use crate::os::command::{self, Context, Program};
+use crate::os::files::{problem, set_mode};
 
 pub struct Exec {
     pub program: Program,
     pub timeout: Duration,
     pub context: Arc<Context>,
+    /// A folder for a file that lasts as long as the command.
+    pub scratch: PathBuf,
 }
 
 #[async_trait]
 impl Verify for Exec {
     async fn look(&self, expected: Expected<'_>) -> Vec<Sighting> {
-        let command = self.context.command(&self.program, expected.reason);
-        let outcome = command::run(command, &self.program.name(), self.timeout).await;
         vec![Sighting {
             target: "the `verify` command".into(),
-            seen: Seen::Command(outcome),
+            seen: Seen::Command(self.run(expected).await),
         }]
+    }
+}
+
+impl Exec {
+    /// With both roots a client would also accept the old leaf, and pass before the old root may go.
+    async fn run(&self, expected: Expected<'_>) -> Result<(), Problem> {
+        let mut command: Command = self.context.command(&self.program, expected.reason);
+        let new_root: Option<NamedTempFile> =
+            expected.new_root.map(|root| self.write(root)).transpose()?;
+        if let Some(file) = &new_root {
+            command.env("CERTWHEEL_CA", file.path());
+        }
+        command::run(command, &self.program.name(), self.timeout).await
+    }
+
+    /// Anyone may read it, since the command may change its user.
+    fn write(&self, root: &Cert) -> Result<NamedTempFile, Problem> {
+        let write = || {
+            let mut file: NamedTempFile = NamedTempFile::new_in(&self.scratch)?;
+            set_mode(file.as_file(), 0o644)?;
+            file.write_all(root.to_pem().as_bytes())?;
+            Ok(file)
+        };
+        write().map_err(|error: io::Error| problem("write in", &self.scratch, &error))
     }
 }

@@ -7,6 +7,7 @@ pub mod failure;
 pub mod handshake;
 mod mysql;
 pub mod pods;
+mod repeat;
 pub mod round;
 mod spare;
 mod starttls;

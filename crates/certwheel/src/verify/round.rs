@@ -3,50 +3,95 @@
 use certwheel_core::Problem;
 use certwheel_core::facts::{Served, Trusts};
 use certwheel_core::pki::{Anchors, Cert, RootName, check_served};
-use certwheel_core::record::{HANDSHAKES_IF_MIXED, Stored};
+use certwheel_core::record::{
+    HANDSHAKES_IF_MIXED, HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Stored,
+};
 use certwheel_core::time::Timestamp;
-use futures_util::{StreamExt, stream};
 
 use super::failure::Failure;
-use super::handshake::{Attempt, Shown};
+use super::handshake::{Answer, Attempt, Shown};
+use super::repeat::{Run, repeat};
 use super::witness::family;
 use super::{Server, trusts};
 use crate::engine::Expected;
 use crate::os::net;
 
-const AT_ONCE: usize = 4;
-
 pub async fn round(server: Server, expected: Expected<'_>) -> Result<Served, Failure> {
-    let (first, attempt) =
-        first_handshake(&server, Attempt::new(&server.hello), expected.stored).await?;
-    if first.chain[0].fingerprint() != expected.stored.leaf {
-        return judge(&server, &first, expected).await;
+    let plain = Attempt::new(&server.hello);
+    let (first, attempt) = first_handshake(&server, plain, expected.stored).await?;
+    let mut served: Served = judge(&server, &first, expected).await?;
+    if !is_good(&served, expected) {
+        return Ok(served);
     }
-    let handshakes: usize = if expected.mixed.contains(&server.name) {
-        HANDSHAKES_IF_MIXED
-    } else {
-        expected.handshakes.min(server.most_handshakes)
-    };
-    let mut others = stream::iter(1..handshakes)
-        .map(|_| attempt.make(&server.door))
-        .buffer_unordered(AT_ONCE);
-    let mut odd: Option<Shown> = None;
-    while let (None, Some(shown)) = (&odd, others.next().await) {
-        odd = Some(shown?).filter(|shown| *shown != first);
-    }
-    drop(others);
-    // Two processes answer, and the worse of them counts.
-    if let Some(odd) = odd {
-        let served: Served = judge(&server, &odd, expected).await?;
-        let lacks_root: bool = served.trusts.iter().any(|it| !it.lacks.is_empty());
-        if served.leaf != expected.stored.leaf || served.rejection.is_some() || lacks_root {
-            return Ok(Served {
-                is_after_stored: true,
-                ..served
-            });
+    match repeat(&server, attempt, &first, handshakes(&server, expected)).await? {
+        Run::Same => confirm_newest_root(&server, &first, &mut served, expected).await?,
+        Run::Limited => served.is_limited = true,
+        // Two processes answer, and the worse of them counts.
+        Run::Odd(odd) => {
+            let other: Served = judge(&server, &odd, expected).await?;
+            if !is_good(&other, expected) {
+                served = other;
+                served.is_after_stored = true;
+            }
         }
     }
-    judge(&server, &first, expected).await
+    Ok(served)
+}
+
+fn is_good(served: &Served, expected: Expected<'_>) -> bool {
+    let lacks_root = |trusts: &Trusts| !trusts.lacks.is_empty() && !trusts.is_foreign();
+    served.leaf == expected.stored.leaf
+        && served.rejection.is_none()
+        && !served.trusts.as_ref().is_some_and(lacks_root)
+}
+
+fn handshakes(server: &Server, expected: Expected<'_>) -> usize {
+    let is_among = |names: &[String]| names.contains(&server.name);
+    let serving: Option<&Serving> = expected.serving;
+    if serving.is_some_and(|serving| is_among(&serving.limited)) {
+        expected.handshakes.min(HANDSHAKES_PER_ROUND)
+    } else if serving.is_some_and(|serving| is_among(&serving.mixed)) {
+        HANDSHAKES_IF_MIXED
+    } else if has_refused(server, expected) {
+        // One lucky answer must not end a refusal.
+        HANDSHAKES_TO_CONFIRM.min(server.most_handshakes)
+    } else {
+        expected.handshakes.min(server.most_handshakes)
+    }
+}
+
+fn has_refused(server: &Server, expected: Expected<'_>) -> bool {
+    let mut refusals = expected.refusals.iter();
+    refusals.any(|refusal| refusal.target == server.name)
+}
+
+/// Every handshake shows a server's names. A root that only a probe has shown gets as many probes,
+/// while the roots are changing.
+async fn confirm_newest_root(
+    server: &Server,
+    first: &Shown,
+    served: &mut Served,
+    expected: Expected<'_>,
+) -> Result<(), Failure> {
+    let (Some(names), Some(trusts)) = (&first.asked, &mut served.trusts) else {
+        return Ok(());
+    };
+    let count: usize = handshakes(server, expected);
+    let is_changing: bool = trusts.has.len() > 1 || has_refused(server, expected);
+    let is_probed = |root: &&RootName| !names.contains(&root.subject);
+    let Some(newest) = trusts.has.last().filter(is_probed) else {
+        return Ok(());
+    };
+    if !is_changing || count == 1 {
+        return Ok(());
+    }
+    match trusts::probe_often(server, newest, count).await? {
+        Run::Same => {}
+        Run::Limited => served.is_limited = true,
+        Run::Odd(odd) if odd.answer == Answer::Unheard => trusts.was_cut_short = true,
+        Run::Odd(_) => trusts.lacks.extend(trusts.has.pop()),
+    }
+    Ok(())
 }
 
 /// With the attempt that brought it. A server may have one certificate of each family of keys,
@@ -87,6 +132,7 @@ async fn judge(server: &Server, shown: &Shown, expected: Expected<'_>) -> Result
         _ => None,
     };
     let trusts: Option<Trusts> = match (&shown.asked, expected.roots) {
+        _ if server.hello.skips_roots => None,
         (None, _) | (_, Some([])) => None,
         (Some(_), None) => Some(Trusts {
             is_unsure: true,
@@ -105,6 +151,7 @@ async fn judge(server: &Server, shown: &Shown, expected: Expected<'_>) -> Result
             && check(server, expected.chain, expected.roots.unwrap_or_default()).is_err(),
         rejection,
         is_after_stored: false,
+        is_limited: false,
         trusts,
     })
 }

@@ -14,7 +14,8 @@ use rustls::AlertDescription;
 
 use super::Server;
 use super::failure::Failure;
-use super::handshake::{Answer, Attempt};
+use super::handshake::{Answer, Attempt, Shown};
+use super::repeat::{Run, repeat};
 use super::witness::CaNames;
 use crate::engine::Host;
 use crate::lock::lock;
@@ -53,7 +54,10 @@ pub async fn find(
             _ => MAX_PROBES,
         },
     };
-    let mut trusts = Trusts::default();
+    let mut trusts = Trusts {
+        names_built_in_root: names.iter().any(|name| RootName::is_built_in(name)),
+        ..Trusts::default()
+    };
     for root in all.iter().copied() {
         let is_named: bool = names.contains(&root.subject);
         let has_namesake: bool = all
@@ -78,6 +82,26 @@ pub async fn find(
         }
     }
     Ok(trusts)
+}
+
+/// Whether `count` probes under one root all get the same answer.
+pub(super) async fn probe_often(
+    server: &Server,
+    root: &RootName,
+    count: usize,
+) -> Result<Run, Failure> {
+    let Some(probe) = make_probe(root, root.probe_key_type()).await else {
+        return Ok(Run::Same);
+    };
+    let attempt = Attempt {
+        identity: Some(&probe),
+        ..Attempt::new(&server.hello)
+    };
+    let first: Shown = attempt.make(&server.door).await?;
+    if first.answer == Answer::Unheard {
+        return Ok(Run::Odd(first));
+    }
+    repeat(server, attempt, &first, count).await
 }
 
 struct Prober<'a> {
@@ -117,11 +141,7 @@ impl Prober<'_> {
     }
 
     async fn present(&self, root: &RootName, key_type: KeyType) -> Result<Answer, Failure> {
-        let probe: Result<Pair, Problem> = probe_key(key_type)
-            .await
-            .and_then(|key| root.probe(&key, Timestamp::now()));
-        // A root whose subject cannot be written into a certificate shows nothing.
-        let Ok(probe) = probe else {
+        let Some(probe) = make_probe(root, key_type).await else {
             return Ok(Answer::Nothing);
         };
         let attempt = Attempt {
@@ -130,6 +150,12 @@ impl Prober<'_> {
         };
         Ok(attempt.make(&self.server.door).await?.answer)
     }
+}
+
+/// `None` for a root whose subject cannot be written into a certificate.
+async fn make_probe(root: &RootName, key_type: KeyType) -> Option<Pair> {
+    let key: PrivateKey = probe_key(key_type).await.ok()?;
+    root.probe(&key, Timestamp::now()).ok()
 }
 
 async fn probe_key(key_type: KeyType) -> Result<PrivateKey, Problem> {

@@ -2,8 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::strict::wait_to_hear;
-use crate::support::{Ran, Running, Site, wait_for};
+use crate::support::{Ran, Running, Site, wait_for, wait_to_hear};
 
 /// A server's certificate with no `verify` yet, and a client's, both kept by one process.
 fn server_and_client() -> (Site, Running) {

@@ -1,6 +1,6 @@
 //! The real binary against real servers.
 //!
-//! A test's name says what it needs beyond OpenSSL: `nginx`, `haproxy`, `postgres`, `java`, `as_root`
+//! A test's name says what it needs beyond OpenSSL and Python: a server such as `nginx`, or `as_root`
 //! or `cluster`. `scripts/test` leaves tiers out by those words. `rN` is a known field fault.
 
 mod ca_rotation;
@@ -8,14 +8,19 @@ mod child;
 mod cluster;
 mod command_line;
 mod crashes;
+mod drill;
 mod files;
 mod formats;
 mod hooks;
 mod inspect;
+mod matrix;
 mod nginx;
 mod reloads;
+mod roots;
 mod servers;
 mod sources;
+mod starttls;
 mod state;
+mod strict;
 mod support;
 mod surface;

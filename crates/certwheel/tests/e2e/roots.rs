@@ -3,8 +3,7 @@
 use rustix::process::Signal;
 use serde_json::Value;
 
-use crate::strict::wait_to_hear;
-use crate::support::{Client, Ran, Running, Site, free_port, wait_for};
+use crate::support::{Client, Ran, Running, Site, free_port, wait_for, wait_to_hear};
 
 const EC: &str = "ec -pkeyopt ec_paramgen_curve:P-256";
 const COMBINED: &str = "store: [{files: {dir: tls, formats: {combined: {}}}}]";
@@ -397,4 +396,111 @@ fn an_escalation_that_leaves_the_signalled_process_running_is_no_restart() {
     restart(&site, &server);
     assert_rotation_ends(&site, &old_root);
     assert_eq!(site.status()["rootsProof"], "restarted");
+}
+
+#[test]
+fn a_server_that_comes_to_trust_no_root_is_refused_until_that_is_said_to_be_meant() {
+    let site = two_supplied_roots(EC, "new");
+    site.edit("certwheel.yaml", "both.crt", "old.crt");
+    let server = s_server(&site, "-verify_return_error -CAfile old.crt");
+    let daemon = site.daemon("--config certwheel.yaml");
+    assert_shown(&site);
+
+    drop(server);
+    let _server = s_server(&site, "-verify_return_error -CAfile new.crt");
+    assert_ne!(curl(&site, "old.crt", "old-client").code, Some(0));
+    daemon.signal(Signal::HUP);
+    assert_refused(&site, "CN=old");
+    wait_to_hear(&site, "status", "`checkRoots: false`");
+
+    site.edit("certwheel.yaml", "'}]", "', checkRoots: false}]");
+    daemon.signal(Signal::HUP);
+    site.wait_until_well();
+    assert_eq!(site.status()["warnings"], Value::Array(Vec::new()));
+}
+
+#[test]
+fn a_server_that_is_several_rotations_behind_is_refused_at_its_first_look() {
+    let site = Site::new();
+    site.config(&[
+        "names: [localhost]",
+        HASTY_CA,
+        COMBINED,
+        "minProof: assumed",
+    ]);
+    let daemon = site.daemon("--config certwheel.yaml");
+    site.sh("cp tls/ca.crt first.crt").ok();
+    for _ in 0..2 {
+        site.certwheel("ca rotate --wait").ok();
+    }
+    site.sh("cp tls/tls.crt leaf.crt && cp tls/tls.key leaf.key")
+        .ok();
+    let _server = s_server(&site, "-verify_return_error -CAfile first.crt");
+    assert_ne!(curl(&site, "tls/ca.crt", "leaf").code, Some(0));
+
+    add_setting(&site, &daemon, &verify(&site));
+    assert_refused(&site, "CN=certwheel root");
+}
+
+#[test]
+fn r47_a_refusal_stands_while_one_of_the_processes_on_a_port_lacks_the_root() {
+    let site = Site::new();
+    site.config(&["names: [127.0.0.1]", HASTY_CA, COMBINED, &verify(&site)]);
+    let _daemon = site.daemon("--config certwheel.yaml");
+    site.write("server.py", include_str!("fixtures/servers/server.py"));
+    let [mut stray, _sound] = ["", "--reread-roots"].map(|flag| {
+        let server = site.start(&format!(
+            "python3 server.py {} tls/tls-combined.pem --roots tls/ca.crt --share-port {flag}",
+            site.port
+        ));
+        server.wait_for_log("listening");
+        server
+    });
+    site.wait_until_well();
+    let (old_root, met) = (site.read("tls/ca.crt"), stray.count("connected"));
+
+    site.certwheel("ca rotate").ok();
+    wait_for("the stray process to be met often", || {
+        let stage = site.certwheel("ca status --json").json()["stage"].take();
+        assert_eq!(stage, "Spreading");
+        stray.count("connected") >= met + 60
+    });
+    assert_refused(&site, "CN=certwheel root");
+
+    stray.stop();
+    site.certwheel("renew").ok();
+    assert_rotation_ends(&site, &old_root);
+}
+
+#[test]
+fn a_command_alone_keeps_the_old_root_while_the_old_leaf_is_served() {
+    let site = Site::new();
+    let client = format!(
+        "curl -fsS --cacert $CERTWHEEL_CA https://{}",
+        site.address()
+    );
+    site.config(&[
+        "names: [127.0.0.1]",
+        HASTY_CA,
+        COMBINED,
+        &format!("verify: [{{exec: {{command: '{client}'}}}}]"),
+    ]);
+    let _daemon = site.daemon("--config certwheel.yaml");
+    let serve = || {
+        site.serve(&format!(
+            "openssl s_server -www -accept {} -cert tls/tls-combined.pem",
+            site.address()
+        ))
+    };
+    let server = serve();
+    site.wait_until_well();
+
+    site.certwheel("ca rotate").ok();
+    wait_to_hear(&site, "ca status", "passes with its new leaf").says("Reissuing");
+    site.sh(&format!("CERTWHEEL_CA=tls/ca.crt; {client}")).ok();
+
+    drop(server);
+    let _server = serve();
+    wait_to_hear(&site, "ca status", "Steady");
+    site.wait_until_well();
 }

@@ -2,8 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::strict::wait_to_hear;
-use crate::support::{Ran, Running, Site, wait_for};
+use crate::support::{Ran, Running, Site, wait_for, wait_to_hear};
 
 const MARIADB_SIZES: &str = "--innodb-log-file-size=4M --innodb-buffer-pool-size=8M";
 const MARIADB_AS_ADMIN: &str = "mariadb --no-defaults --socket=mariadb.sock --user=root";

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{Ran, Running, Site, wait_for};
+use crate::support::{Ran, Running, Site, wait_for, wait_to_hear};
 
 const WITH_ROOT: &str = "source: {files: {cert: chain.crt, key: leaf.key, ca: root.crt}}";
 const LOCALHOST: &str = "subjectAltName=DNS:localhost";
@@ -60,18 +60,6 @@ fn watch(site: &Site, settings: &str) -> Running {
 fn assert_verified(site: &Site) {
     site.wait_for_status("proof", "verified");
     site.wait_until_well();
-}
-
-/// Runs certwheel until it says `text`, and gives that run. On a busy machine, a server may miss
-/// the short time that it gets for a probe or a guess, so one run alone proves nothing.
-#[track_caller]
-pub fn wait_to_hear(site: &Site, arguments: &str, text: &str) -> Ran {
-    let mut heard: Option<Ran> = None;
-    wait_for(text, || {
-        heard = Some(site.certwheel(arguments)).filter(|ran| ran.has(text));
-        heard.is_some()
-    });
-    heard.unwrap()
 }
 
 /// Waits for `cause`, and gives what `status` says then.
@@ -402,4 +390,36 @@ fn a_command_that_fails_or_hangs_outweighs_a_good_handshake() {
         // Only certwheel can end a command that is under way.
         daemon.stop();
     }
+}
+
+#[test]
+fn haproxy_with_a_limit_on_connections_is_verified_and_lets_clients_in_again() {
+    let site = Site::new();
+    site.config(&[
+        "names: [localhost, 127.0.0.1]",
+        "store: [{files: {dir: tls, formats: {combined: {}}}}]",
+        &format!("verify: [{{address: '{}'}}]", site.address()),
+    ]);
+    let _daemon = site.daemon("--config certwheel.yaml");
+    site.write(
+        "haproxy.cfg",
+        format!(
+            "global\n  maxconn 100\nfrontend web\n  mode http\n  timeout client 1m\n  \
+             bind {} ssl crt tls/tls-combined.pem\n  \
+             stick-table type ip size 1k expire 1m store conn_rate(3s)\n  \
+             tcp-request connection track-sc0 src\n  \
+             tcp-request connection reject if {{ sc0_conn_rate gt 20 }}\n  \
+             http-request return status 200\n",
+            site.address()
+        ),
+    );
+    let _server = site.serve("haproxy -db -f haproxy.cfg");
+    assert_verified(&site);
+    // Calls that came more often would use the limit up themselves.
+    site.sh(&format!(
+        "curl -fsS --retry 60 --retry-all-errors --retry-delay 1 --cacert tls/ca.crt https://{}",
+        site.address()
+    ))
+    .ok();
+    assert_verified(&site);
 }

@@ -210,7 +210,8 @@ fn lacks_root(
     let abandoned = record.abandoned_at();
     // A sidecar of an earlier release puts a root in effect whatever `minRootsProof` asks.
     let is_unweighed: bool = record.roots.since.is_none() && record.lacks_roots_proof();
-    let is_in_effect: bool = record.in_effect.contains(&root) && !is_unweighed;
+    let has_failed: bool = record.verdict() == Some(Verdict::ClientFailed);
+    let is_in_effect: bool = record.in_effect.contains(&root) && !is_unweighed && !has_failed;
     if record.authority.is_none() || record.retired || is_in_effect || now >= abandoned {
         return None;
     }
@@ -282,6 +283,9 @@ fn unproven(record: &Record, what: &str) -> String {
         _ if !record.reloads_done() => format!("a reload with {what}"),
         Proof::Verified if record.about.verify.is_empty() => {
             format!("proof that it uses {what}: add `verify`, or lower `minProof`")
+        }
+        _ if record.verdict() == Some(Verdict::ClientFailed) => {
+            format!("a `verify` command that passes with {what}")
         }
         Proof::Verified => format!("a handshake that shows it loaded {what}"),
         Proof::Acknowledged | Proof::Assumed => format!("an acknowledged reload with {what}"),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use x509_cert::der::{Decode, Encode};
 use x509_cert::name::Name as X509Name;
 
-use super::sign::make_probe;
+use super::sign::{ROOT_PREFIX, make_probe};
 use super::{Cert, Fingerprint, KeyType, Pair, PrivateKey};
 use crate::Problem;
 use crate::text::printable;
@@ -71,6 +71,11 @@ impl RootName {
             subject,
             key_kind: KeyType::default().name().into(),
         }
+    }
+
+    /// Whether this subject, in DER, is one that the built-in CA gives its roots.
+    pub fn is_built_in(subject: &[u8]) -> bool {
+        X509Name::from_der(subject).is_ok_and(|name| name.to_string().starts_with(ROOT_PREFIX))
     }
 
     pub fn title(&self) -> String {

@@ -28,6 +28,8 @@ use crate::time::{DAY, MINUTE, SignedDuration, Timestamp, TimestampExt};
 /// Certificates start this much before they are made, for peers whose clock is behind.
 pub const BACKDATE: SignedDuration = MINUTE;
 
+pub(super) const ROOT_PREFIX: &str = "CN=certwheel root ";
+
 pub(super) type BuildResult<T> = Result<T, Box<dyn std::error::Error>>;
 
 /// A CA certificate with its key.
@@ -60,7 +62,7 @@ pub fn make_root(
     now: Timestamp,
 ) -> Result<Cert, Problem> {
     let id = Fingerprint::of(key.public().subject_public_key.raw_bytes()).short();
-    let subject: Subject = format!("CN=certwheel root {id}").parse()?;
+    let subject: Subject = format!("{ROOT_PREFIX}{id}").parse()?;
     // A path length of 1 leaves room for the bridge to the next root.
     let draft = Draft {
         subject: subject.0,

@@ -8,8 +8,10 @@ mod serving;
 use serde::{Deserialize, Serialize};
 
 pub use self::roots::{Refusal, Roots};
-pub(crate) use self::serving::{CONFIRM_AFTER, HANDSHAKES_TO_CONFIRM};
-pub use self::serving::{HANDSHAKES_IF_MIXED, Serving, Verdict};
+pub(crate) use self::serving::CONFIRM_AFTER;
+pub use self::serving::{
+    HANDSHAKES_IF_MIXED, HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Verdict,
+};
 use crate::Problem;
 use crate::authority::Mark;
 use crate::facts::Reloaded;

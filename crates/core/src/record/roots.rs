@@ -12,6 +12,7 @@ use crate::time::Timestamp;
 
 /// Each goes into a sentence, and a workload may have very many pods.
 const MAX_NAMED: usize = 5;
+const MAX_REMEMBERED: usize = 16;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -28,7 +29,7 @@ pub struct Roots {
     /// The latest look showed every one of them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_shown: bool,
-    /// The targets have shown their roots before, and one gave no answer at the latest look.
+    /// The targets have shown their roots before, and the latest look is not yet the last word.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_undecided: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -36,6 +37,9 @@ pub struct Roots {
     /// What the targets were seen to trust. It is how a root is recognised once it is retired.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub trusted: Vec<RootName>,
+    /// The targets that have been seen to trust one of them, and so take their clients from this CA.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub own: Vec<String>,
     /// The targets that still trust a retired root.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub lingering: Vec<String>,
@@ -72,6 +76,7 @@ impl Roots {
         self.is_shown = false;
         self.is_undecided = false;
         self.refusals.clear();
+        self.own.clear();
         self.lingering.clear();
         self.foreign.clear();
     }
@@ -133,8 +138,10 @@ impl Record {
         let sentences: Vec<String> = self.roots.refusals.iter().map(sentence).collect();
         let fix: String = format!(
             "it may read its roots only as it starts: {}. \
-             If a restart does not help, check which file it reads them from",
-            self.about.how_to_restart()
+             If a restart does not help, check which file it reads them from. \
+             If its clients are meant to be under another root, set {}",
+            self.about.how_to_restart(),
+            self.about.skip_roots_setting()
         );
         (!sentences.is_empty()).then(|| Problem::new(sentences.join(", and "), fix))
     }
@@ -163,75 +170,98 @@ impl Record {
     }
 
     pub(super) fn sighted_roots(&mut self, sightings: &[Sighting], now: Timestamp) {
-        let asking: Vec<(&str, &Trusts)> = sightings
+        let asking: Vec<Asking<'_>> = sightings
             .iter()
-            .filter_map(|one| Some((one.target.as_str(), one.served()?.trusts.as_ref()?)))
+            .filter_map(|sighting| self.asking(sighting))
             .collect();
         let has_passed: bool = sightings
             .iter()
             .any(|sighting| sighting.seen == Seen::Command(Ok(())));
-        let is_whole: bool = !asking.is_empty() && asking.iter().all(|(_, it)| it.has_all());
-        self.roots.is_shown = has_passed || is_whole;
-
-        let targets = |is_meant: fn(&Trusts) -> bool| -> Vec<String> {
-            let meant = asking.iter().filter(|(_, trusts)| is_meant(trusts));
-            let names = meant.map(|(target, _)| (*target).to_owned());
-            names.take(MAX_NAMED).collect()
-        };
-        self.roots.lingering = targets(|trusts| !trusts.retired.is_empty());
-        self.roots.foreign = targets(Trusts::is_foreign);
-
+        let is_whole: bool = !asking.is_empty() && asking.iter().all(|it| it.trusts.has_all());
         // A target that is down may come back as it was, so what it showed stands.
         let is_partial: bool = sightings.iter().any(Sighting::is_inconclusive);
+        let is_unconfirmed: bool = self.verdict() == Some(Verdict::Seen);
+
+        let roots: &mut Roots = &mut self.roots;
+        roots.is_shown = has_passed || is_whole;
+        roots.lingering = targets(&asking, |it| !it.trusts.retired.is_empty());
+        roots.foreign = targets(&asking, |it| it.is_foreign);
+        roots.note_trusted(&asking, sightings, is_partial);
+        roots.note_refusals(&asking, sightings, is_partial, now);
+        roots.is_undecided = (is_partial || is_unconfirmed) && !roots.trusted.is_empty();
+    }
+
+    /// A server may well take its clients from another CA than its own. But if it has trusted this
+    /// one before, or names a root like this one's, it is taken to have fallen behind.
+    fn asking<'a>(&self, sighting: &'a Sighting) -> Option<Asking<'a>> {
+        let trusts: &Trusts = sighting.served()?.trusts.as_ref()?;
+        let must_trust: bool = self.about.min_roots_proof == RootsProof::Verified
+            || self.roots.own.contains(&sighting.target)
+            || (self.authority.is_some() && trusts.names_built_in_root);
+        Some(Asking {
+            target: &sighting.target,
+            trusts,
+            is_foreign: trusts.is_foreign() && !must_trust,
+        })
+    }
+}
+
+/// A target that asks for client certificates.
+struct Asking<'a> {
+    target: &'a String,
+    trusts: &'a Trusts,
+    is_foreign: bool,
+}
+
+fn targets(asking: &[Asking<'_>], is_meant: fn(&Asking<'_>) -> bool) -> Vec<String> {
+    let meant = asking.iter().filter(|it| is_meant(it));
+    meant.map(|it| it.target.clone()).take(MAX_NAMED).collect()
+}
+
+impl Roots {
+    fn note_trusted(&mut self, asking: &[Asking<'_>], sightings: &[Sighting], is_partial: bool) {
         if !is_partial {
-            self.roots.trusted.clear();
+            self.trusted.clear();
+            self.own
+                .retain(|target| sightings.iter().any(|it| it.target == *target));
         }
-        for (_, trusts) in &asking {
+        for Asking { target, trusts, .. } in asking {
             for root in trusts.has.iter().chain(&trusts.retired) {
-                if !self.roots.trusted.contains(root) {
-                    self.roots.trusted.push(root.clone());
+                if !self.trusted.contains(root) {
+                    self.trusted.push(root.clone());
+                }
+                if !self.own.contains(target) && self.own.len() < MAX_REMEMBERED {
+                    self.own.push((*target).clone());
                 }
             }
         }
-        self.roots.is_undecided = is_partial && !self.roots.trusted.is_empty();
-        let before: Vec<Refusal> = std::mem::take(&mut self.roots.refusals);
-        self.roots.refusals = self.refusals_among(&asking, &before, now);
-        let has_answered = |refusal: &Refusal| {
-            let is_its = |one: &&Sighting| one.target == refusal.target;
-            let mut own = sightings.iter().filter(is_its);
-            own.any(|sighting| !sighting.is_inconclusive())
-        };
-        let standing: Vec<Refusal> = before
-            .into_iter()
-            .filter(|refusal| is_partial && !has_answered(refusal))
-            .filter(|refusal| !self.roots.refusals.contains(refusal))
-            .collect();
-        self.roots.refusals.extend(standing);
-        self.roots.refusals.truncate(MAX_NAMED);
     }
 
-    /// A server may well take its clients from another CA than its own. That is no refusal, unless
-    /// `minRootsProof` says that it must show these roots.
-    fn refusals_among(
-        &self,
-        asking: &[(&str, &Trusts)],
-        before: &[Refusal],
+    fn note_refusals(
+        &mut self,
+        asking: &[Asking<'_>],
+        sightings: &[Sighting],
+        is_partial: bool,
         now: Timestamp,
-    ) -> Vec<Refusal> {
-        let is_strict: bool = self.about.min_roots_proof == RootsProof::Verified;
-        let refusal = |(target, trusts): &(&str, &Trusts)| {
-            let root: &RootName = trusts.lacks.last()?;
-            let earlier: Option<&Refusal> = before.iter().find(|known| known.target == *target);
-            Some(Refusal {
-                target: (*target).into(),
+    ) {
+        let before: Vec<Refusal> = std::mem::take(&mut self.refusals);
+        for asking in asking.iter().filter(|it| !it.is_foreign) {
+            let earlier: Option<&Refusal> = before.iter().find(|it| it.target == *asking.target);
+            let refusal = |root: &RootName| Refusal {
+                target: asking.target.clone(),
                 root: root.clone(),
-                since: earlier.map_or(now, |known| known.since),
-            })
-        };
-        asking
-            .iter()
-            .filter(|(_, trusts)| is_strict || !trusts.is_foreign())
-            .filter_map(refusal)
-            .collect()
+                since: earlier.map_or(now, |earlier| earlier.since),
+            };
+            self.refusals
+                .extend(asking.trusts.lacks.last().map(refusal));
+        }
+        for refusal in before {
+            let has_answered = |it: &Sighting| it.target == refusal.target && !it.is_inconclusive();
+            let is_renewed: bool = self.refusals.iter().any(|it| it.target == refusal.target);
+            if is_partial && !is_renewed && !sightings.iter().any(has_answered) {
+                self.refusals.push(refusal);
+            }
+        }
+        self.refusals.truncate(MAX_NAMED);
     }
 }

@@ -10,8 +10,10 @@ use crate::time::{SignedDuration, Timestamp};
 
 /// Old workers can answer for about 100 ms after the first new one, so proof takes two rounds.
 pub(crate) const CONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(150);
+/// The first round, and every round with a target in [`Serving::limited`].
+pub const HANDSHAKES_PER_ROUND: usize = 3;
 /// The second round. An old process that answers one handshake in five escapes it once in 1,200.
-pub(crate) const HANDSHAKES_TO_CONFIRM: usize = 32;
+pub const HANDSHAKES_TO_CONFIRM: usize = 32;
 /// Every round with a target in [`Serving::mixed`].
 pub const HANDSHAKES_IF_MIXED: usize = 100;
 /// For this long after a reload, old and new workers that answer side by side are no news.
@@ -31,7 +33,7 @@ pub struct Serving {
     /// A sentence for each target at which a client would not get the leaf.
     pub lagging: Vec<String>,
     pub escalated_at: Option<Timestamp>,
-    /// What cures the first of them, where the handshake showed that.
+    /// What cures them, where the handshake showed that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fix: Option<String>,
     /// What is stored is served, and a strict client refuses it. This is no verdict of its own,
@@ -41,6 +43,9 @@ pub struct Serving {
     /// The targets that showed another leaf after they had shown this one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub mixed: Vec<String>,
+    /// The targets that limit the rate of connections, which a long round would use up.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub limited: Vec<String>,
     /// The targets that have no pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub idle: Vec<String>,
@@ -133,6 +138,17 @@ impl Lag {
     }
 }
 
+/// That of the `gravest` lag, and then those of the others, each once.
+fn fixes(gravest: &Lag, lags: &[Lag]) -> Option<String> {
+    let mut fixes: Vec<&str> = vec![gravest.fix.as_deref()?];
+    for fix in lags.iter().filter_map(|lag| lag.fix.as_deref()) {
+        if !fixes.contains(&fix) {
+            fixes.push(fix);
+        }
+    }
+    Some(fixes.join(". Also "))
+}
+
 impl Record {
     /// Notes a round of this many `handshakes` with each target, which expected `leaf`.
     pub fn sighted(
@@ -151,7 +167,7 @@ impl Record {
             .filter(|sighting| sighting.seen == Seen::NoPods)
             .map(|sighting| sighting.target.clone())
             .collect();
-        let gravest: Option<&Lag> = [Verdict::Stale, Verdict::Unreachable, Verdict::ClientFailed]
+        let gravest: Option<&Lag> = [Verdict::Stale, Verdict::ClientFailed, Verdict::Unreachable]
             .iter()
             .find_map(|verdict| lags.iter().find(|lag| lag.verdict == *verdict));
         let verdict: Verdict = match (gravest, self.verdict()) {
@@ -166,6 +182,14 @@ impl Record {
             _ => self.mixed_targets(leaf, sightings, now),
         };
         let before: Option<Serving> = self.serving.take();
+        let was_limited: &[String] = before.as_ref().map_or(&[], |before| &before.limited);
+        let limited: Vec<String> = sightings
+            .iter()
+            .filter(|one| {
+                was_limited.contains(&one.target) || one.served().is_some_and(|it| it.is_limited)
+            })
+            .map(|sighting| sighting.target.clone())
+            .collect();
         let goes_on = |before: &&Serving| {
             before.verdict == verdict
                 && before.lagging.is_empty() == lags.is_empty()
@@ -185,7 +209,8 @@ impl Record {
                 .map_or(now, |before| before.since),
             not_after: served().map(|served| served.not_after).min(),
             escalated_at: before.and_then(|before| before.escalated_at),
-            fix: gravest.and_then(|lag| lag.fix.clone()),
+            fix: gravest.and_then(|lag| fixes(lag, &lags)),
+            limited,
             lagging: lags.iter().map(|lag| lag.sentence.clone()).collect(),
             is_rejected: served().any(|it| it.is_stored_unfit),
             mixed,

@@ -86,6 +86,15 @@ impl About {
         }
     }
 
+    /// How its owner says that a target need not trust the stored roots.
+    pub fn skip_roots_setting(&self) -> &'static str {
+        if self.is_sidecar() {
+            "`certwheel.dev/verify-check-roots: \"false\"`"
+        } else {
+            "`checkRoots: false` on that target"
+        }
+    }
+
     /// How its owner asks for a restart when a reload does not help.
     pub fn escalate_setting(&self) -> &'static str {
         if self.is_sidecar() {

@@ -77,7 +77,7 @@ pub struct Pods {
     pub hello: Hello,
 }
 
-/// What a client says before the server shows a certificate.
+/// How a handshake is opened, and what is looked for in it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Hello {
@@ -85,6 +85,9 @@ pub struct Hello {
     pub starttls: Option<Starttls>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub proxy_protocol: bool,
+    /// `checkRoots: false`: the server need not trust the stored roots.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub skips_roots: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -124,7 +124,7 @@ impl<'a> Pass<'a> {
         self.reload()?;
         self.verify()?;
         if let (Some(offer), Some(target), true) = (offer, &target, complete) {
-            self.warn_of_roots(&target.set);
+            self.warn_of_roots();
             self.conclude(offer, &target.set);
         }
         ControlFlow::Continue(())

@@ -3,7 +3,6 @@
 use super::Pass;
 use crate::Problem;
 use crate::facts::Running;
-use crate::pki::CertSet;
 use crate::reason::Reason;
 use crate::spec::RootsProof;
 use crate::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
@@ -50,20 +49,22 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn warn_of_roots(&mut self, set: &CertSet) {
+    pub(super) fn warn_of_roots(&mut self) {
         let roots = &self.record.roots;
         let warning: Option<Problem> = if !roots.refusals.is_empty() {
             None
         } else if !roots.lingering.is_empty() {
             self.warn_of_retired_root()
-        } else if !roots.foreign.is_empty() && set.pair.leaf().usages().client {
+        } else if !roots.foreign.is_empty() {
             Some(Problem::new(
                 format!(
                     "{} asks for client certificates, and trusts none of the stored roots",
                     roots.foreign.join(", ")
                 ),
-                "if its clients are under this CA, have it read ca.crt. \
-                 If they are not, set `usages: [server]`",
+                format!(
+                    "if its clients are under this CA, have it read ca.crt. If they are not, set {}",
+                    self.spec.about.skip_roots_setting()
+                ),
             ))
         } else {
             None

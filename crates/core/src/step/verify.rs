@@ -5,15 +5,18 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::{Action, Decision, Pass};
 use crate::Problem;
 use crate::reason::Reason;
-use crate::record::{CONFIRM_AFTER, HANDSHAKES_TO_CONFIRM, Part, Progress, Serving, Verdict};
+use crate::record::{
+    CONFIRM_AFTER, HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Part, Progress, Serving, Verdict,
+};
 use crate::spec::{Repeat, RootsProof};
 use crate::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 
-const HANDSHAKES_PER_ROUND: usize = 3;
 const QUICKEST_LOOK: SignedDuration = SignedDuration::from_millis(25);
 const SLOWEST_LOOK: SignedDuration = SignedDuration::from_secs(10);
 /// How long a reload gets to show before it is repeated or escalated.
 const GRACE: SignedDuration = SECOND;
+/// A server that has the leaf has had its signal, so more of them will not bring it the roots.
+const REPEATS_FOR_ROOTS: u32 = 2;
 
 /// How the application is behind what is stored.
 struct Lag {
@@ -163,7 +166,8 @@ impl Pass<'_> {
         };
         let has_targets: bool = !self.spec.about.verify.is_empty();
         let is_starting: bool = self.record.waiting_for().is_some() || has_targets;
-        let is_queued: bool = self.awaits_turn && delivery.repeats == 0;
+        let repeats: u32 = delivery.repeats;
+        let is_queued: bool = self.awaits_turn && repeats == 0;
         if is_queued || (is_starting && !self.record.application_seen) {
             return Continue(());
         }
@@ -216,7 +220,8 @@ impl Pass<'_> {
         if matches!(lag.remedy, Remedy::Reload | Remedy::Restart) {
             self.escalate(self.now >= patience && self.now >= last_change.plus(GRACE / 2))?;
         }
-        if lag.remedy == Remedy::Reload {
+        let is_leaf_stale: bool = self.record.verdict() == Some(Verdict::Stale);
+        if lag.remedy == Remedy::Reload && (is_leaf_stale || repeats < REPEATS_FOR_ROOTS) {
             self.repeat_signals();
         }
         Continue(())

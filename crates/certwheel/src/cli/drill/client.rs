@@ -57,7 +57,7 @@ impl<'a> Client<'a> {
         deadline: Timestamp,
     ) -> Self {
         Self {
-            identity: choose_identity(scope, record, all).await,
+            identity: choose_identity(scope, record, &probe, all).await,
             uses_bridge: Cell::new(false),
             record,
             probe,
@@ -124,8 +124,13 @@ impl Call {
 }
 
 /// One under the same root: a client's if there is one, and else the server's own.
-async fn choose_identity(scope: &Scope, server: &Record, all: &[Found]) -> Option<Place> {
-    if !server.roots.foreign.is_empty() {
+async fn choose_identity(
+    scope: &Scope,
+    server: &Record,
+    probe: &Probe,
+    all: &[Found],
+) -> Option<Place> {
+    if !server.roots.foreign.is_empty() || probe.target.hello()?.skips_roots {
         return None;
     }
     let roots: &[Fingerprint] = &server.stored.as_ref()?.bundle;

@@ -98,9 +98,9 @@ pub async fn run(args: Args) -> Outcome {
                 format!("{} does not have", quote(name))
             });
         let needs = if args.ca {
-            "both a `verify` target and the built-in CA"
+            "both a `verify` target to connect to and the built-in CA"
         } else {
-            "a `verify` target"
+            "a `verify` target to connect to"
         };
         return Err(Failure::usage(Problem::new(
             format!("{which} {needs}"),

@@ -188,6 +188,8 @@ pub struct Verify {
     pub starttls: Option<String>,
     /// Send a PROXY header first, as a load balancer would.
     pub proxy_protocol: Option<bool>,
+    /// Set it to false for pods that take their clients from another CA, and need not trust the stored roots.
+    pub check_roots: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -125,6 +125,7 @@ pub fn targets(namespace: &str, spec: &Spec) -> Vec<Target> {
             server_name: verify.server_name.clone(),
             starttls: starttls.and_then(|protocol| Starttls::parse(protocol).ok()),
             proxy_protocol: verify.proxy_protocol.unwrap_or_default(),
+            skips_roots: verify.check_roots == Some(false),
         };
         match &verify.service {
             Some(service) => Target::Service(Service {

@@ -282,6 +282,7 @@ impl Verify for Kind {
                 rejection: None,
                 is_stored_unfit: false,
                 is_after_stored: false,
+                is_limited: false,
                 trusts: (site.asks_for_clients && shows_roots).then(|| trusts(set, expected)),
             })
         };
@@ -305,5 +306,6 @@ fn trusts(loaded: &CertSet, expected: Expected<'_>) -> Trusts {
         retired,
         is_unsure: expected.roots.is_none(),
         was_cut_short: expected.roots.is_none(),
+        names_built_in_root: true,
     }
 }

@@ -27,6 +27,18 @@ pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// Runs certwheel until it says `text`, and gives that run. On a busy machine, a server may miss
+/// the short time that it gets for a probe or a guess, so one run alone proves nothing.
+#[track_caller]
+pub fn wait_to_hear(site: &Site, arguments: &str, text: &str) -> Ran {
+    let mut heard: Option<Ran> = None;
+    wait_for(text, || {
+        heard = Some(site.certwheel(arguments)).filter(|ran| ran.has(text));
+        heard.is_some()
+    });
+    heard.unwrap()
+}
+
 /// From below the ephemeral range, so that no client takes it before the server does.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
