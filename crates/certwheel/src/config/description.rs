@@ -309,6 +309,7 @@ impl Description {
     /// All that it may do in a cluster. The objects with `watch` are watched.
     pub fn rights(&self) -> Vec<Right> {
         const READ: &[&str] = &["get", "watch"];
+        let list_pods = |beside: &Object| beside.all(&Kind::POD).rights(&["list"]);
         let mut rights: Vec<Vec<Right>> = Vec::new();
         if let Home::Secret(home) = self.home() {
             rights.push(home.1.rights(&home.0));
@@ -349,12 +350,11 @@ impl Description {
         );
         rights.extend(self.reload.iter().chain(&self.escalate).filter_map(|kind| {
             if let ReloadKind::Restart(workload, _) = kind {
-                Some(workload.rights(&["get", "patch"]))
+                Some([workload.rights(&["get", "patch"]), list_pods(workload)].concat())
             } else {
                 None
             }
         }));
-        let list_pods = |beside: &Object| beside.all(&Kind::POD).rights(&["list"]);
         rights.extend(self.awaited_secrets().into_iter().map(list_pods));
         for kind in &self.verify {
             match kind.target() {

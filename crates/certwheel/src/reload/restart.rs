@@ -9,7 +9,7 @@ use certwheel_core::pki::Fingerprint;
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Kind, Object};
+use crate::cluster::{Cluster, Kind, Object, annotation, workload_of};
 use crate::engine::{Change, Reload, Written};
 use crate::json::text;
 
@@ -48,7 +48,12 @@ impl Reload for Restart {
             .ok()
             .filter(|last| *last <= now.plus(self.interval));
         if annotations[&key] == digest {
-            return Ok(self.progress(&content, last.unwrap_or(now), now));
+            return Ok(match self.progress(&content, last.unwrap_or(now), now) {
+                Reloaded::Restarted if self.has_leaving_pod(&content, &key, &digest).await => {
+                    Reloaded::Later(now.plus(SECOND))
+                }
+                progress => progress,
+            });
         }
         let next: Option<Timestamp> = last
             .filter(|last| !is_hurried(change, *last))
@@ -75,6 +80,26 @@ fn is_hurried(change: Change<'_>, last_restart: Timestamp) -> bool {
 }
 
 impl Restart {
+    /// A Deployment's status leaves out the old pods that are still shutting down. One that is past
+    /// its grace period may never go. A Role made for an earlier release may not list them at all.
+    async fn has_leaving_pod(&self, workload: &Value, key: &str, digest: &str) -> bool {
+        let labels = workload["spec"]["selector"]["matchLabels"].as_object();
+        let selector: Vec<String> = labels
+            .into_iter()
+            .flatten()
+            .map(|(label, value)| format!("{label}={}", text(value)))
+            .collect();
+        let leaving = |pod: &Value| {
+            let gone_at: Timestamp = text(&pod["metadata"]["deletionTimestamp"]).parse().ok()?;
+            let is_old: bool = annotation(pod, key) != digest;
+            let is_its: bool = workload_of(pod).as_ref() == Some(&self.workload);
+            (is_its && is_old && Timestamp::now() < gone_at).then_some(())
+        };
+        let selector: String = selector.join(",");
+        let pods = self.cluster.live_pods(&self.workload, &selector, leaving);
+        pods.await.is_ok_and(|pods| !pods.is_empty())
+    }
+
     /// Of a rollout that began at `began`. It counts once no pod from before is left.
     fn progress(&self, workload: &Value, began: Timestamp, now: Timestamp) -> Reloaded {
         let status: &Value = &workload["status"];
@@ -89,7 +114,7 @@ impl Restart {
         };
         let generation: Option<u64> = workload["metadata"]["generation"].as_u64();
         let is_observed: bool = status["observedGeneration"].as_u64() >= generation;
-        if is_observed && updated >= all && count("terminatingReplicas") == 0 {
+        if is_observed && updated >= all {
             return Reloaded::Restarted;
         }
         let taken: SignedDuration = now.duration_since(began);

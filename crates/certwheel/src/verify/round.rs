@@ -4,7 +4,7 @@ use certwheel_core::Problem;
 use certwheel_core::facts::{Served, Trusts};
 use certwheel_core::pki::{Anchors, Cert, RootName, check_served};
 use certwheel_core::record::{
-    HANDSHAKES_IF_MIXED, HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Stored,
+    HANDSHAKES_IF_MIXED, HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Stored, Verdict,
 };
 use certwheel_core::time::Timestamp;
 
@@ -50,7 +50,9 @@ fn handshakes(server: &Server, expected: Expected<'_>) -> usize {
     let serving: Option<&Serving> = expected.serving;
     if serving.is_some_and(|serving| is_among(&serving.limited)) {
         expected.handshakes.min(HANDSHAKES_PER_ROUND)
-    } else if serving.is_some_and(|serving| is_among(&serving.mixed)) {
+    } else if serving
+        .is_some_and(|serving| serving.verdict != Verdict::Seen && is_among(&serving.mixed))
+    {
         HANDSHAKES_IF_MIXED
     } else if has_refused(server, expected) {
         // One lucky answer must not end a refusal.

@@ -14,7 +14,7 @@ pub(crate) const CONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(150
 pub const HANDSHAKES_PER_ROUND: usize = 3;
 /// The second round. An old process that answers one handshake in five escapes it once in 1,200.
 pub const HANDSHAKES_TO_CONFIRM: usize = 32;
-/// Every round with a target in [`Serving::mixed`].
+/// The first round with a target in [`Serving::mixed`].
 pub const HANDSHAKES_IF_MIXED: usize = 100;
 /// For this long after a reload, old and new workers that answer side by side are no news.
 const OVERLAP: SignedDuration = SignedDuration::from_millis(500);
