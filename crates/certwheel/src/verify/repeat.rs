@@ -10,38 +10,48 @@ use super::handshake::{Attempt, Shown};
 const AT_ONCE: usize = 4;
 
 pub enum Run {
-    Same,
-    /// The first that showed something else.
+    /// Every handshake has been made.
+    Whole,
+    /// The first that was not as expected.
     Odd(Shown),
     /// The server began to turn connections away, as under a rate limit.
     Limited,
 }
 
-/// Goes on from the `first` handshake until there have been `count`.
-pub async fn repeat(
-    server: &Server,
-    attempt: Attempt<'_>,
-    first: &Shown,
-    count: usize,
-) -> Result<Run, Failure> {
-    let mut others = stream::iter(1..count)
-        .map(|_| attempt.make(&server.door))
-        .buffer_unordered(AT_ONCE);
-    let failure: Failure = loop {
-        match others.next().await {
-            None => return Ok(Run::Same),
-            Some(Ok(shown)) if shown == *first => {}
-            Some(Ok(odd)) => return Ok(Run::Odd(odd)),
-            Some(Err(failure)) => break failure,
+/// Handshakes of one kind with one server.
+pub struct Series<'a> {
+    pub server: &'a Server,
+    pub attempt: Attempt<'a>,
+    pub made: usize,
+    pub count: usize,
+}
+
+impl Series<'_> {
+    /// After an odd handshake it can be called again, for the rest.
+    pub async fn go_on(&mut self, is_expected: impl Fn(&Shown) -> bool) -> Result<Run, Failure> {
+        let (attempt, server): (Attempt<'_>, &Server) = (self.attempt, self.server);
+        let mut rest = stream::iter(self.made..self.count)
+            .map(|_| attempt.make(&server.door))
+            .buffer_unordered(AT_ONCE);
+        let failure: Failure = loop {
+            let shown: Shown = match rest.next().await {
+                None => return Ok(Run::Whole),
+                Some(Ok(shown)) => shown,
+                Some(Err(failure)) => break failure,
+            };
+            self.made += 1;
+            if !is_expected(&shown) {
+                return Ok(Run::Odd(shown));
+            }
+        };
+        drop(rest);
+        if self.count <= HANDSHAKES_PER_ROUND {
+            return Err(failure);
         }
-    };
-    drop(others);
-    if count <= HANDSHAKES_PER_ROUND {
-        return Err(failure);
-    }
-    // A limit also turns the next one away, and still listens.
-    match attempt.make(&server.door).await {
-        Err(next) if !next.is_closed() && !next.is_of_tls() => Ok(Run::Limited),
-        _ => Err(failure),
+        // A limit also turns the next one away, and still listens.
+        match attempt.make(&server.door).await {
+            Err(next) if !next.is_closed() && !next.is_of_tls() => Ok(Run::Limited),
+            _ => Err(failure),
+        }
     }
 }

@@ -2,17 +2,17 @@
 
 use certwheel_core::Problem;
 use certwheel_core::facts::{Served, Trusts};
-use certwheel_core::pki::{Anchors, Cert, RootName, check_served};
+use certwheel_core::pki::{Anchors, Cert, RootName, check_served, key_family};
 use certwheel_core::record::{
     HANDSHAKES_IF_MIXED, HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Stored, Verdict,
 };
 use certwheel_core::time::Timestamp;
 
+use super::Server;
 use super::failure::Failure;
 use super::handshake::{Answer, Attempt, Shown};
-use super::repeat::{Run, repeat};
-use super::witness::family;
-use super::{Server, trusts};
+use super::repeat::{Run, Series};
+use super::trusts::{self, Probed};
 use crate::engine::Expected;
 use crate::os::net;
 
@@ -23,18 +23,34 @@ pub async fn round(server: Server, expected: Expected<'_>) -> Result<Served, Fai
     if !is_good(&served, expected) {
         return Ok(served);
     }
-    match repeat(&server, attempt, &first, handshakes(&server, expected)).await? {
-        Run::Same => confirm_newest_root(&server, &first, &mut served, expected).await?,
-        Run::Limited => served.is_limited = true,
-        // Two processes answer, and the worse of them counts.
-        Run::Odd(odd) => {
-            let other: Served = judge(&server, &odd, expected).await?;
-            if !is_good(&other, expected) {
-                served = other;
-                served.is_after_stored = true;
+    let mut series = Series {
+        server: &server,
+        attempt,
+        made: 1,
+        count: handshakes(&server, expected),
+    };
+    let mut sound: Vec<Shown> = vec![first];
+    // Where several processes answer, the worst of them counts.
+    loop {
+        let odd: Shown = match series.go_on(|shown| sound.contains(shown)).await? {
+            Run::Whole => break,
+            Run::Odd(odd) => odd,
+            Run::Limited => {
+                served.is_limited = true;
+                return Ok(served);
             }
+        };
+        let mut other: Served = judge(&server, &odd, expected).await?;
+        if !is_good(&other, expected) {
+            other.is_after_stored = true;
+            return Ok(other);
         }
+        if other.trusts.as_ref().is_some_and(|it| !it.has_all()) {
+            served = other;
+        }
+        sound.push(odd);
     }
+    confirm_probed_roots(&server, &sound, &mut served, expected).await?;
     Ok(served)
 }
 
@@ -48,17 +64,22 @@ fn is_good(served: &Served, expected: Expected<'_>) -> bool {
 fn handshakes(server: &Server, expected: Expected<'_>) -> usize {
     let is_among = |names: &[String]| names.contains(&server.name);
     let serving: Option<&Serving> = expected.serving;
-    if serving.is_some_and(|serving| is_among(&serving.limited)) {
-        expected.handshakes.min(HANDSHAKES_PER_ROUND)
-    } else if serving
-        .is_some_and(|serving| serving.verdict != Verdict::Seen && is_among(&serving.mixed))
-    {
-        HANDSHAKES_IF_MIXED
-    } else if has_refused(server, expected) {
-        // One lucky answer must not end a refusal.
-        HANDSHAKES_TO_CONFIRM.min(server.most_handshakes)
+    let is_limited: bool = serving.is_some_and(|serving| is_among(&serving.limited));
+    let is_mixed: bool =
+        serving.is_some_and(|serving| serving.verdict != Verdict::Seen && is_among(&serving.mixed));
+    if is_mixed && !is_limited {
+        return HANDSHAKES_IF_MIXED;
+    }
+    // One lucky answer must not end a refusal.
+    let wanted: usize = if has_refused(server, expected) {
+        HANDSHAKES_TO_CONFIRM
     } else {
-        expected.handshakes.min(server.most_handshakes)
+        expected.handshakes
+    };
+    if is_limited {
+        wanted.min(HANDSHAKES_PER_ROUND)
+    } else {
+        wanted.min(server.most_handshakes)
     }
 }
 
@@ -69,29 +90,37 @@ fn has_refused(server: &Server, expected: Expected<'_>) -> bool {
 
 /// Every handshake shows a server's names. A root that only a probe has shown gets as many probes,
 /// while the roots are changing.
-async fn confirm_newest_root(
+async fn confirm_probed_roots(
     server: &Server,
-    first: &Shown,
+    sound: &[Shown],
     served: &mut Served,
     expected: Expected<'_>,
 ) -> Result<(), Failure> {
-    let (Some(names), Some(trusts)) = (&first.asked, &mut served.trusts) else {
+    let Some(trusts) = &mut served.trusts else {
         return Ok(());
     };
     let count: usize = handshakes(server, expected);
     let is_changing: bool = trusts.has.len() > 1 || has_refused(server, expected);
-    let is_probed = |root: &&RootName| !names.contains(&root.subject);
-    let Some(newest) = trusts.has.last().filter(is_probed) else {
-        return Ok(());
-    };
     if !is_changing || count == 1 {
         return Ok(());
     }
-    match trusts::probe_often(server, newest, count).await? {
-        Run::Same => {}
-        Run::Limited => served.is_limited = true,
-        Run::Odd(odd) if odd.answer == Answer::Unheard => trusts.was_cut_short = true,
-        Run::Odd(_) => trusts.lacks.extend(trusts.has.pop()),
+    let roots: Vec<RootName> = trusts.has.clone();
+    let is_shown_by_name = |root: &RootName| {
+        let mut lists = sound.iter().filter_map(|shown| shown.asked.as_ref());
+        lists.all(|names| names.contains(&root.subject)) && !trusts::has_namesake(root, &roots)
+    };
+    for root in roots.iter().filter(|root| !is_shown_by_name(root)) {
+        match trusts::probe_often(server, root, count).await? {
+            Probed::AlwaysShown => continue,
+            Probed::Limited => served.is_limited = true,
+            Probed::Once(Answer::Unheard) => trusts.was_cut_short = true,
+            Probed::Once(Answer::Nothing) => trusts.is_unsure = true,
+            Probed::Once(Answer::Alert(_)) => {
+                trusts.has.retain(|other| other != root);
+                trusts.lacks.push(root.clone());
+            }
+        }
+        break;
     }
     Ok(())
 }
@@ -104,7 +133,7 @@ pub async fn first_handshake<'a>(
     stored: &'a Stored,
 ) -> Result<(Shown, Attempt<'a>), Failure> {
     let shown: Shown = attempt.make(&server.door).await?;
-    if family(&shown.chain[0].key_kind()) != family(&stored.key_kind) {
+    if key_family(&shown.chain[0].key_kind()) != key_family(&stored.key_kind) {
         let narrowed = Attempt {
             key_kind: Some(&stored.key_kind),
             ..attempt

@@ -15,7 +15,7 @@ use rustls::AlertDescription;
 use super::Server;
 use super::failure::Failure;
 use super::handshake::{Answer, Attempt, Shown};
-use super::repeat::{Run, repeat};
+use super::repeat::{Run, Series};
 use super::witness::CaNames;
 use crate::engine::Host;
 use crate::lock::lock;
@@ -44,7 +44,7 @@ pub async fn find(
     stored: &[RootName],
     former: &[RootName],
 ) -> Result<Trusts, Failure> {
-    let all: Vec<&RootName> = stored.iter().chain(former).collect();
+    let all: Vec<RootName> = [stored, former].concat();
     let mut prober = Prober {
         server,
         controls: Vec::new(),
@@ -58,12 +58,9 @@ pub async fn find(
         names_built_in_root: names.iter().any(|name| RootName::is_built_in(name)),
         ..Trusts::default()
     };
-    for root in all.iter().copied() {
+    for root in &all {
         let is_named: bool = names.contains(&root.subject);
-        let has_namesake: bool = all
-            .iter()
-            .any(|other| *other != root && other.subject == root.subject);
-        let finding: Finding = if is_named && !has_namesake {
+        let finding: Finding = if is_named && !has_namesake(root, &all) {
             Finding::Has
         } else {
             match prober.ask(root).await? {
@@ -84,24 +81,50 @@ pub async fn find(
     Ok(trusts)
 }
 
-/// Whether `count` probes under one root all get the same answer.
+/// Of two roots with one subject, a server's list of names does not tell which it has.
+pub(super) fn has_namesake(root: &RootName, all: &[RootName]) -> bool {
+    all.iter()
+        .any(|other| other != root && other.subject == root.subject)
+}
+
+pub(super) enum Probed {
+    AlwaysShown,
+    /// An answer that did not show the root.
+    Once(Answer),
+    Limited,
+}
+
+/// Presents `count` probes under a root that one has shown already.
 pub(super) async fn probe_often(
     server: &Server,
     root: &RootName,
     count: usize,
-) -> Result<Run, Failure> {
-    let Some(probe) = make_probe(root, root.probe_key_type()).await else {
-        return Ok(Run::Same);
+) -> Result<Probed, Failure> {
+    let key_type: KeyType = root.probe_key_type();
+    let control: Answer = present(server, &RootName::control(), key_type).await?;
+    if !matches!(control, Answer::Alert(_)) {
+        return Ok(Probed::Once(control));
+    }
+    let Some(probe) = make_probe(root, key_type).await else {
+        return Ok(Probed::Once(Answer::Nothing));
     };
     let attempt = Attempt {
         identity: Some(&probe),
         ..Attempt::new(&server.hello)
     };
-    let first: Shown = attempt.make(&server.door).await?;
-    if first.answer == Answer::Unheard {
-        return Ok(Run::Odd(first));
-    }
-    repeat(server, attempt, &first, count).await
+    let mut series = Series {
+        server,
+        attempt,
+        made: 0,
+        count,
+    };
+    let shows_root =
+        |shown: &Shown| matches!(shown.answer, Answer::Alert(_)) && shown.answer != control;
+    Ok(match series.go_on(shows_root).await? {
+        Run::Whole => Probed::AlwaysShown,
+        Run::Odd(odd) => Probed::Once(odd.answer),
+        Run::Limited => Probed::Limited,
+    })
 }
 
 struct Prober<'a> {
@@ -123,7 +146,7 @@ impl Prober<'_> {
             Answer::Nothing => return Ok(Finding::Untold),
             Answer::Unheard => return Ok(Finding::Unheard),
         };
-        Ok(match self.present(root, key_type).await? {
+        Ok(match present(self.server, root, key_type).await? {
             Answer::Alert(alert) if alert != control => Finding::Has,
             Answer::Alert(AlertDescription::UnknownCA) => Finding::Lacks,
             Answer::Alert(_) | Answer::Nothing => Finding::Untold,
@@ -135,21 +158,21 @@ impl Prober<'_> {
         if let Some((_, answer)) = self.controls.iter().find(|(known, _)| *known == key_type) {
             return Ok(*answer);
         }
-        let answer: Answer = self.present(&RootName::control(), key_type).await?;
+        let answer: Answer = present(self.server, &RootName::control(), key_type).await?;
         self.controls.push((key_type, answer));
         Ok(answer)
     }
+}
 
-    async fn present(&self, root: &RootName, key_type: KeyType) -> Result<Answer, Failure> {
-        let Some(probe) = make_probe(root, key_type).await else {
-            return Ok(Answer::Nothing);
-        };
-        let attempt = Attempt {
-            identity: Some(&probe),
-            ..Attempt::new(&self.server.hello)
-        };
-        Ok(attempt.make(&self.server.door).await?.answer)
-    }
+async fn present(server: &Server, root: &RootName, key_type: KeyType) -> Result<Answer, Failure> {
+    let Some(probe) = make_probe(root, key_type).await else {
+        return Ok(Answer::Nothing);
+    };
+    let attempt = Attempt {
+        identity: Some(&probe),
+        ..Attempt::new(&server.hello)
+    };
+    Ok(attempt.make(&server.door).await?.answer)
 }
 
 /// `None` for a root whose subject cannot be written into a certificate.

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use certwheel_core::pki::Cert;
+use certwheel_core::pki::{Cert, key_family};
 use rustls::client::ResolvesClientCert;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
@@ -25,11 +25,6 @@ pub struct Witness {
     asked: OnceLock<CaNames>,
 }
 
-/// `rsa`, `ecdsa` or `ed25519`.
-pub fn family(key_kind: &str) -> &str {
-    key_kind.split('-').next().unwrap_or_default()
-}
-
 impl Witness {
     /// With a `key_kind`, it takes only a key of that family from the server.
     pub fn new(key_kind: Option<&str>, identity: Option<CertifiedKey>) -> Self {
@@ -38,7 +33,7 @@ impl Witness {
         if let Some(kind) = key_kind {
             schemes.retain(|scheme| {
                 let name: String = scheme.as_str().unwrap_or_default().to_lowercase();
-                name.starts_with(family(kind))
+                name.starts_with(key_family(kind))
             });
         }
         Self {

@@ -473,6 +473,46 @@ fn r47_a_refusal_stands_while_one_of_the_processes_on_a_port_lacks_the_root() {
 }
 
 #[test]
+fn a_process_that_lacks_a_supplied_root_is_found_wherever_the_bundle_has_that_root() {
+    // Each of them is one more chance for a lucky probe.
+    const CERTIFICATES: usize = 6;
+    for bundle in ["old.crt new.crt", "new.crt old.crt"] {
+        let site = two_supplied_roots(EC, "new");
+        site.sh(&format!(
+            "cat {bundle} >both.crt && cat leaf.crt leaf.key >leaf.pem"
+        ))
+        .ok();
+        site.write("server.py", include_str!("fixtures/servers/server.py"));
+        let _servers = ["old.crt", "both.crt", "both.crt"].map(|roots| {
+            let server = site.start(&format!(
+                "python3 server.py {} leaf.pem --roots {roots} --share-port",
+                site.port
+            ));
+            server.wait_for_log("listening");
+            server
+        });
+        let mut config = String::from("version: 1\ncertificates:\n");
+        for n in 0..CERTIFICATES {
+            site.write(&format!("{n}.pem"), site.read("leaf.pem"));
+            config += &format!(
+                "  web{n}:\n    source: {{files: {{cert: {n}.pem, key: {n}.pem, ca: both.crt}}}}\n    {}\n",
+                verify(&site)
+            );
+        }
+        site.write("certwheel.yaml", config);
+        let daemon = site.daemon("--config certwheel.yaml");
+        wait_for("every leaf to be verified", || {
+            daemon.count("verified: ") >= CERTIFICATES
+        });
+        let status = site.certwheel("status --json").exits(1).json();
+        for n in 0..CERTIFICATES {
+            let proof = &status["certificates"][n]["rootsProof"];
+            assert_eq!(proof, "refused", "{bundle}");
+        }
+    }
+}
+
+#[test]
 fn a_command_alone_keeps_the_old_root_while_the_old_leaf_is_served() {
     let site = Site::new();
     let client = format!(

@@ -251,14 +251,26 @@ fn f5_a_chain_that_is_too_large_has_its_size_as_the_cause() {
 
 #[test]
 fn r47_nothing_is_verified_until_a_stray_process_has_left_the_port() {
+    assert_stray_process_is_found("new.pem");
+}
+
+#[test]
+fn a_stray_process_is_found_among_sound_ones_that_send_different_chains() {
+    assert_stray_process_is_found("new-with-root.pem");
+}
+
+/// One sound process serves `new.pem`, and another `second_pair`.
+fn assert_stray_process_is_found(second_pair: &str) {
     // Each of them is one more chance for a lucky run of handshakes.
     const CERTIFICATES: usize = 4;
     let site = site_with_leaf(&[LOCALHOST]);
     site.sh("cat chain.crt leaf.key >old.pem").ok();
     issue(&site, &[LOCALHOST]);
     site.sh("cat chain.crt leaf.key >new.pem").ok();
+    site.sh("cat chain.crt root.crt leaf.key >new-with-root.pem")
+        .ok();
     site.write("server.py", include_str!("fixtures/servers/server.py"));
-    let [mut stray, _first, _second] = ["old.pem", "new.pem", "new.pem"].map(|pair| {
+    let [mut stray, _first, _second] = ["old.pem", "new.pem", second_pair].map(|pair| {
         let server = site.start(&format!(
             "python3 server.py {} {pair} --share-port",
             site.port

@@ -99,6 +99,11 @@ static CURVES: [(&aws::EcdsaSigningAlgorithm, ObjectIdentifier); 3] = [
     ),
 ];
 
+/// `rsa`, `ecdsa` or `ed25519`, of what [`Cert::key_kind`](super::Cert::key_kind) gives.
+pub fn key_family(key_kind: &str) -> &str {
+    key_kind.split('-').next().unwrap_or_default()
+}
+
 impl PrivateKey {
     /// RSA takes up to seconds, so call this off the event loop.
     pub fn generate(key_type: KeyType) -> Result<Self, Problem> {

@@ -16,7 +16,7 @@ mod validate;
 
 pub use cert::Cert;
 pub use fingerprint::Fingerprint;
-pub use key::{KeyType, PrivateKey};
+pub use key::{KeyType, PrivateKey, key_family};
 pub use name::{MAX_NAMES, Name};
 pub use pair::{CertSet, Pair, Window, fingerprints, order_chain};
 pub use probe::RootName;

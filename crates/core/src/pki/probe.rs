@@ -11,7 +11,7 @@ use x509_cert::der::{Decode, Encode};
 use x509_cert::name::Name as X509Name;
 
 use super::sign::{ROOT_PREFIX, make_probe};
-use super::{Cert, Fingerprint, KeyType, Pair, PrivateKey};
+use super::{Cert, Fingerprint, KeyType, Pair, PrivateKey, key_family};
 use crate::Problem;
 use crate::text::printable;
 use crate::time::Timestamp;
@@ -85,9 +85,9 @@ impl RootName {
 
     /// OpenSSL passes over an issuer whose key is of another family than the leaf's signature.
     pub fn probe_key_type(&self) -> KeyType {
-        match self.key_kind.split('-').next() {
-            Some("rsa") => KeyType::Rsa2048,
-            Some("ed25519") => KeyType::Ed25519,
+        match key_family(&self.key_kind) {
+            "rsa" => KeyType::Rsa2048,
+            "ed25519" => KeyType::Ed25519,
             _ => KeyType::EcdsaP256,
         }
     }
