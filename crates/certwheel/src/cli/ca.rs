@@ -92,7 +92,7 @@ async fn rotate(scope: &Scope, args: &RotateArgs) -> Outcome {
         .filter(|root| root.bridged_until.is_some() && under_way.is_none())
     {
         let note = format!(
-            "Clients that still trust only the root before {} have worked through the bridge. They stop once the new root signs.",
+            "Clients that still trust only the root before {} and have worked through the bridge stop once the new root signs.",
             root.subject
         );
         say(paint(Tone::Caution, &note));

@@ -37,7 +37,7 @@ pub use self::json::{annotation, condition, holding, id_of, service_account, ver
 pub use self::object::{Kind, Object, Right, parse_name};
 pub use self::outage::is_outage;
 use self::outage::{outage, unreachable};
-pub use self::pod::{is_mounted_by, oldest_start, owner_of, workload_of};
+pub use self::pod::{is_mounted_by, oldest_start, owner_of, selector, workload_of};
 use crate::engine::Written;
 use crate::json::text;
 use crate::os::http::escape;

@@ -48,3 +48,12 @@ pub fn oldest_start(statuses: &Value) -> Option<Timestamp> {
         .filter_map(|start| start.parse().ok())
         .min()
 }
+
+/// The label selector for the pods that have all of these `labels`. It is empty if there are none.
+pub fn selector(labels: &Value) -> String {
+    let labels = labels.as_object().into_iter().flatten();
+    let terms: Vec<String> = labels
+        .map(|(label, value)| format!("{label}={}", text(value)))
+        .collect();
+    terms.join(",")
+}

@@ -9,7 +9,7 @@ use certwheel_core::pki::Fingerprint;
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Kind, Object, annotation, workload_of};
+use crate::cluster::{Cluster, Kind, Object, annotation, selector, workload_of};
 use crate::engine::{Change, Reload, Written};
 use crate::json::text;
 
@@ -83,19 +83,13 @@ impl Restart {
     /// A Deployment's status leaves out the old pods that are still shutting down. One that is past
     /// its grace period may never go. A Role made for an earlier release may not list them at all.
     async fn has_leaving_pod(&self, workload: &Value, key: &str, digest: &str) -> bool {
-        let labels = workload["spec"]["selector"]["matchLabels"].as_object();
-        let selector: Vec<String> = labels
-            .into_iter()
-            .flatten()
-            .map(|(label, value)| format!("{label}={}", text(value)))
-            .collect();
+        let selector: String = selector(&workload["spec"]["selector"]["matchLabels"]);
         let leaving = |pod: &Value| {
             let gone_at: Timestamp = text(&pod["metadata"]["deletionTimestamp"]).parse().ok()?;
             let is_old: bool = annotation(pod, key) != digest;
             let is_its: bool = workload_of(pod).as_ref() == Some(&self.workload);
             (is_its && is_old && Timestamp::now() < gone_at).then_some(())
         };
-        let selector: String = selector.join(",");
         let pods = self.cluster.live_pods(&self.workload, &selector, leaving);
         pods.await.is_ok_and(|pods| !pods.is_empty())
     }

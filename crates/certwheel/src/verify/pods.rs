@@ -7,7 +7,7 @@ use certwheel_core::spec::{Hello, Pods, Service};
 use serde_json::Value;
 
 use super::{Excuse, Group, Probe, Server};
-use crate::cluster::{Kind, Object, holding, id_of, is_mounted_by, secret};
+use crate::cluster::{Kind, Object, holding, id_of, is_mounted_by, secret, selector};
 use crate::json::{items, text};
 
 /// A pod has its ports to itself, so no stray process hides there. And there may be very many pods.
@@ -38,14 +38,13 @@ pub(super) async fn behind(
 ) -> Result<Vec<Group>, Problem> {
     let object: Object = service_object(service);
     let content: Value = probe.cluster.require(&object).await?;
-    let selector = content["spec"]["selector"]
-        .as_object()
-        .filter(|selector| !selector.is_empty())
-        .ok_or_else(|| Problem::new("it selects no pods", "verify by `address` instead"))?;
-    let labels: Vec<String> = selector
-        .iter()
-        .map(|(key, value)| format!("{key}={}", text(value)))
-        .collect();
+    let selector: String = selector(&content["spec"]["selector"]);
+    if selector.is_empty() {
+        return Err(Problem::new(
+            "it selects no pods",
+            "verify by `address` instead",
+        ));
+    }
     let target_port: &Value = target_port(&content, service.port.as_deref())?;
     let call = Call {
         probe,
@@ -59,10 +58,7 @@ pub(super) async fn behind(
         let ports: Vec<(u16, Excuse)> = port.map(|it| (it, Excuse::None)).into_iter().collect();
         Some(call.group(pod, &ports, port.is_some()))
     };
-    probe
-        .cluster
-        .live_pods(&object, &labels.join(","), group)
-        .await
+    probe.cluster.live_pods(&object, &selector, group).await
 }
 
 fn target_port<'a>(service: &'a Value, wanted: Option<&str>) -> Result<&'a Value, Problem> {

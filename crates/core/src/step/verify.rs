@@ -108,25 +108,18 @@ impl Pass<'_> {
             Verdict::Unreachable | Verdict::Seen | Verdict::Verified => Remedy::Time,
         };
         let escalate: &str = self.spec.about.escalate_setting();
-        let fix: String = match serving.verdict {
-            Verdict::Unreachable => {
-                "check that the server is running and speaks TLS at that address".into()
-            }
-            _ if !serving.mixed.is_empty() => {
-                "it answers with two certificates, so end the old process that shares its port"
-                    .into()
-            }
-            _ if self.spec.reloads.is_empty() => {
-                format!("add a `reload`, or set {escalate} to restart the server")
-            }
-            _ if !self.record.reloads_done() => {
-                "make the reload succeed, or restart the server".into()
-            }
-            _ => format!(
+        let fix: String = if !serving.mixed.is_empty() {
+            "it answers with two certificates, so end the old process that shares its port".into()
+        } else if self.spec.reloads.is_empty() {
+            format!("add a `reload`, or set {escalate} to restart the server")
+        } else if !self.record.reloads_done() {
+            "make the reload succeed, or restart the server".into()
+        } else {
+            format!(
                 "the reload ran but had no effect: read the server's log and check which files it loads. \
                  A single-file mount (bind or subPath) keeps its old content, so mount the folder. \
                  If it needs a restart, set {escalate}"
-            ),
+            )
         };
         Lag {
             since: serving.since,
@@ -171,49 +164,15 @@ impl Pass<'_> {
         if is_queued || (is_starting && !self.record.application_seen) {
             return Continue(());
         }
-        let was_just_reloaded: bool = delivery
-            .last_reload
-            .is_some_and(|reload| reload >= self.facts.started);
-        let mut problem: Problem = lag.problem;
-        let has_escalated: bool = delivery.escalations.contains(&Progress::Done);
-        if has_escalated && self.spec.about.is_sidecar() && delivery.reason != Reason::Bootstrap {
-            problem.fix = "it waits to be evicted: check that its other replicas are Ready, \
-                           and that their disruption budget allows it"
-                .into();
-        }
         let overdue_at: Timestamp = lag.since.plus(self.spec.verify_timeout);
         if self.now >= overdue_at {
-            self.record.stand(Part::Verify, problem, self.now);
+            self.report_lag(lag.problem);
         } else {
             self.wake(overdue_at, Reason::Unproven);
         }
-        let escalated_at: Option<Timestamp> = self
-            .record
-            .serving
-            .as_ref()
-            .and_then(|serving| serving.escalated_at);
-        let is_restart_asked: bool = self.spec.about.min_roots_proof == RootsProof::Restarted
-            && self.record.lacks_roots_proof()
-            && self.record.reloads_done();
-        let patience: Timestamp = match escalated_at {
-            _ if !has_targets || is_restart_asked => last_change.plus(GRACE),
-            Some(at) => at.plus(self.spec.verify_timeout).max(overdue_at),
-            None => overdue_at,
-        };
-        let is_reload_failing: bool = self
-            .record
-            .faults
-            .iter()
-            .any(|fault| matches!(fault.part, Part::Reload(_)));
-        let has_hope: bool = self.spec.escalations > 0 || !is_reload_failing;
-        // A server that is simply down, as at boot, is not waited for. One that was just reloaded is.
-        let is_awaited: bool = match lag.remedy {
-            Remedy::Reload | Remedy::Restart => true,
-            Remedy::Time => was_just_reloaded,
-            Remedy::None => false,
-        };
-        self.wait.busy |=
-            has_hope && is_awaited && (self.now < patience || self.now < last_change.plus(GRACE));
+        let patience: Timestamp = self.patience(overdue_at, last_change);
+        let is_early: bool = self.now < patience || self.now < last_change.plus(GRACE);
+        self.wait.busy |= is_early && self.is_worth_waiting(lag.remedy);
         if !self.is_loadable() {
             return Continue(());
         }
@@ -225,6 +184,52 @@ impl Pass<'_> {
             self.repeat_signals();
         }
         Continue(())
+    }
+
+    fn report_lag(&mut self, mut problem: Problem) {
+        let has_escalated: bool = self.record.delivery.as_ref().is_some_and(|delivery| {
+            delivery.escalations.contains(&Progress::Done) && delivery.reason != Reason::Bootstrap
+        });
+        if has_escalated && self.spec.about.is_sidecar() {
+            problem.fix = "it waits to be evicted: check that its other replicas are Ready, \
+                           and that their disruption budget allows it"
+                .into();
+        }
+        self.record.stand(Part::Verify, problem, self.now);
+    }
+
+    /// Until when the last reload or escalation is given to show its effect.
+    fn patience(&self, overdue_at: Timestamp, last_change: Timestamp) -> Timestamp {
+        let is_restart_asked: bool = self.spec.about.min_roots_proof == RootsProof::Restarted
+            && self.record.lacks_roots_proof()
+            && self.record.reloads_done();
+        if self.spec.about.verify.is_empty() || is_restart_asked {
+            return last_change.plus(GRACE);
+        }
+        let serving: Option<&Serving> = self.record.serving.as_ref();
+        match serving.and_then(|serving| serving.escalated_at) {
+            Some(at) => at.plus(self.spec.verify_timeout).max(overdue_at),
+            None => overdue_at,
+        }
+    }
+
+    /// A server that is simply down, as at boot, is not waited for. One that was just reloaded is.
+    fn is_worth_waiting(&self, remedy: Remedy) -> bool {
+        let mut faults = self.record.faults.iter();
+        let is_reload_failing: bool = faults.any(|fault| matches!(fault.part, Part::Reload(_)));
+        if is_reload_failing && self.spec.escalations == 0 {
+            return false;
+        }
+        let last_reload: Option<Timestamp> = self
+            .record
+            .delivery
+            .as_ref()
+            .and_then(|delivery| delivery.last_reload);
+        match remedy {
+            Remedy::Reload | Remedy::Restart => true,
+            Remedy::Time => last_reload.is_some_and(|reload| reload >= self.facts.started),
+            Remedy::None => false,
+        }
     }
 
     /// Once for each stored content, so that a restart that does not help is not repeated.
