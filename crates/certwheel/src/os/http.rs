@@ -114,6 +114,7 @@ impl Client<'_> {
             })
             .transpose()?;
         Ok(net::client_config(
+            net::provider(),
             Arc::new(Verifier {
                 chains,
                 roots: self.roots.into(),

@@ -25,11 +25,12 @@ pub fn provider() -> Arc<CryptoProvider> {
 
 /// A client that never resumes, so that every handshake shows a certificate.
 pub fn client_config(
+    provider: Arc<CryptoProvider>,
     verifier: Arc<dyn ServerCertVerifier>,
     identity: Option<&Pair>,
 ) -> Result<ClientConfig, Error> {
     let builder =
-        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
     let builder = builder
         .dangerous()
         .with_custom_certificate_verifier(verifier);

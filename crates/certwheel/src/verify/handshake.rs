@@ -10,8 +10,9 @@ use std::time::Duration;
 
 use certwheel_core::pki::{Cert, Pair};
 use certwheel_core::spec::Hello;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::ServerName;
-use rustls::{AlertDescription, ClientConfig};
+use rustls::{AlertDescription, ClientConfig, NamedGroup};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -117,8 +118,8 @@ impl<'a> Attempt<'a> {
                 Upgrade::Misunderstood => return Err(Failure::OtherProtocol(Vec::new())),
             }
         }
-        let mut config: ClientConfig =
-            net::client_config(witness.clone(), None).map_err(io::Error::other)?;
+        let mut config: ClientConfig = net::client_config(quick_provider(), witness.clone(), None)
+            .map_err(io::Error::other)?;
         config.client_auth_cert_resolver = witness.clone();
         // An address is not sent, so it stands for no name.
         let no_name: ServerName<'static> = IpAddr::from(Ipv4Addr::UNSPECIFIED).into();
@@ -156,4 +157,14 @@ impl<'a> Attempt<'a> {
             _ => Ok(()),
         }
     }
+}
+
+/// Offers P-384 last. A server takes the first group that it knows, and that one costs each side
+/// several times as much as the rest of a handshake.
+fn quick_provider() -> Arc<CryptoProvider> {
+    let mut provider: CryptoProvider = Arc::unwrap_or_clone(net::provider());
+    provider
+        .kx_groups
+        .sort_by_key(|group| group.name() == NamedGroup::secp384r1);
+    Arc::new(provider)
 }

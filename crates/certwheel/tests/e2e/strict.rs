@@ -72,6 +72,20 @@ fn assert_never_verified(site: &Site, daemon: &Running, cause: &str) -> Ran {
 }
 
 #[test]
+fn a_handshake_takes_the_cheap_group_unless_the_server_has_only_the_dear_one() {
+    for (groups, taken) in [("P-384:X25519", "x25519"), ("P-384", "P-384")] {
+        let site = site_with_leaf(&[LOCALHOST]);
+        let flags = format!("{WHOLE_CHAIN} -tls1_2 -groups {groups} -trace -msgfile trace");
+        let _server = s_server(&site, &flags);
+        let _daemon = watch(&site, "");
+        assert_verified(&site);
+        let trace = site.read("trace");
+        let chosen = trace.lines().find(|line| line.contains("named_curve:"));
+        assert!(chosen.unwrap().contains(taken), "{chosen:?}");
+    }
+}
+
+#[test]
 fn f3_a_leaf_is_verified_only_for_a_name_that_it_covers() {
     for (name, is_covered) in [
         ("localhost", true),

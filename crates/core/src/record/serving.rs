@@ -9,8 +9,7 @@ use crate::pki::Fingerprint;
 use crate::time::{SignedDuration, Timestamp};
 
 /// Old workers can answer for about 100 ms after the first new one, so proof takes two rounds.
-/// This is the pause between them. The second is long, and so outlasts such workers.
-pub(crate) const CONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(90);
+pub(crate) const CONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(150);
 /// The first round, and every round with a target in [`Serving::limited`].
 pub const HANDSHAKES_PER_ROUND: usize = 3;
 /// The second round. An old process that answers one handshake in five escapes it once in 1,200.
