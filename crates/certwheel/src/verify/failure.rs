@@ -31,6 +31,8 @@ pub enum Failure {
     /// It chose a version of TLS, or something within it, that is out of date.
     Outdated,
     Oversized,
+    /// It showed its certificate, and then hung up or fell silent.
+    Unfinished,
     /// A port that was tried on a guess belongs to another certificate.
     Unrelated,
     Other(io::Error),
@@ -83,7 +85,10 @@ impl Failure {
 
     /// Whether the server does speak TLS, but none that certwheel can finish.
     pub fn is_of_tls(&self) -> bool {
-        matches!(self, Self::Alert(_) | Self::Outdated | Self::Oversized)
+        matches!(
+            self,
+            Self::Alert(_) | Self::Outdated | Self::Oversized | Self::Unfinished
+        )
     }
 
     /// Tries the other openings that this failure points to, and gives the first that works.
@@ -201,6 +206,10 @@ impl Failure {
                     wording.or_own_client("split its names over several certificates"),
                 )
             }
+            Self::Unfinished => Problem::new(
+                "it showed its certificate, and did not finish the handshake",
+                "read the server's log, and check that it is not overloaded",
+            ),
             Self::Unrelated => Problem::new("it serves an unrelated certificate", check_port),
             Self::Other(error) => Problem::new(net::describe(error), check_port),
         }

@@ -48,6 +48,8 @@ pub struct Shown {
     /// `None` if the server asked for no client certificate.
     pub asked: Option<CaNames>,
     pub answer: Answer,
+    /// In TLS 1.2 a server that asks for a client certificate ends the handshake if it gets no good one.
+    pub is_finished: bool,
 }
 
 /// What the server made of the client certificate that was presented.
@@ -58,6 +60,14 @@ pub enum Answer {
     Alert(AlertDescription),
     /// It was too slow, or the connection broke.
     Unheard,
+}
+
+/// How far an attempt came, which is known even if it is cut off.
+#[derive(Default)]
+struct Progress {
+    /// The server's first bytes.
+    heard: Vec<u8>,
+    is_finished: bool,
 }
 
 impl<'a> Attempt<'a> {
@@ -74,12 +84,15 @@ impl<'a> Attempt<'a> {
         let identity = self.identity.map(net::certified).transpose();
         let identity = identity.map_err(|error| Failure::Other(io::Error::other(error)))?;
         let witness: Arc<Witness> = Arc::new(Witness::new(self.key_kind, identity));
-        let mut heard: Vec<u8> = Vec::new();
+        let mut progress = Progress::default();
         let ending: Result<(), Failure> =
-            timeout(self.limit, self.talk(door, &witness, &mut heard))
+            timeout(self.limit, self.talk(door, &witness, &mut progress))
                 .await
                 .unwrap_or(Err(Failure::Silent));
+        let is_silent: bool = matches!(ending, Err(Failure::Silent));
+        let may_be_refusal: bool = witness.asked().is_some() && !is_silent;
         match (witness.proven_chain(), ending) {
+            (Some(_), _) if !progress.is_finished && !may_be_refusal => Err(Failure::Unfinished),
             (Some(chain), ending) => Ok(Shown {
                 chain: chain.clone(),
                 asked: witness.asked().cloned(),
@@ -89,8 +102,9 @@ impl<'a> Attempt<'a> {
                     Err(Failure::Alert(alert)) => Answer::Alert(alert),
                     Err(_) => Answer::Unheard,
                 },
+                is_finished: progress.is_finished,
             }),
-            (None, Err(Failure::OtherProtocol(_))) => Err(Failure::OtherProtocol(heard)),
+            (None, Err(Failure::OtherProtocol(_))) => Err(Failure::OtherProtocol(progress.heard)),
             (None, Err(failure)) => Err(failure),
             (None, Ok(())) => Err(Failure::Other(io::Error::other("it showed no certificate"))),
         }
@@ -100,12 +114,12 @@ impl<'a> Attempt<'a> {
         self,
         door: &dyn Door,
         witness: &Arc<Witness>,
-        heard: &mut Vec<u8>,
+        progress: &mut Progress,
     ) -> Result<(), Failure> {
         let Connection { stream, ends } = door.open().await.map_err(Failure::NoConnection)?;
         let mut stream = InspectReader::new(stream, |bytes: &[u8]| {
-            let room: usize = GREETING_BYTES - heard.len();
-            heard.extend(bytes.iter().take(room));
+            let room: usize = GREETING_BYTES - progress.heard.len();
+            progress.heard.extend(bytes.iter().take(room));
         });
         if self.hello.proxy_protocol {
             let header: String = starttls::proxy_header(ends);
@@ -129,6 +143,7 @@ impl<'a> Attempt<'a> {
             .unwrap_or(no_name);
         let connector: TlsConnector = Arc::new(config).into();
         let mut tls = connector.connect(name, stream).await?;
+        progress.is_finished = true;
         let awaits_verdict: bool = self.identity.is_some() && witness.asked().is_some();
         let parting = self.part(&mut tls, awaits_verdict);
         if awaits_verdict {

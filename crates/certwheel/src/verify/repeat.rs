@@ -8,6 +8,8 @@ use super::failure::Failure;
 use super::handshake::{Attempt, Shown};
 
 const AT_ONCE: usize = 4;
+/// A process that drops every other connection passes for a limit once in 65,000 times.
+const TO_TELL_A_LIMIT: usize = 16;
 
 pub enum Run {
     /// Every handshake has been made.
@@ -48,10 +50,25 @@ impl Series<'_> {
         if self.count <= HANDSHAKES_PER_ROUND {
             return Err(failure);
         }
-        // A limit also turns the next one away, and still listens.
-        match attempt.make(&server.door).await {
-            Err(next) if !next.is_closed() && !next.is_of_tls() => Ok(Run::Limited),
-            _ => Err(failure),
+        if self.are_all_turned_away().await {
+            Ok(Run::Limited)
+        } else {
+            Err(failure)
         }
+    }
+
+    /// A limit turns every next connection away, and still listens. One broken process among
+    /// sound ones turns away only some.
+    async fn are_all_turned_away(&self) -> bool {
+        let (attempt, server): (Attempt<'_>, &Server) = (self.attempt, self.server);
+        let mut tries = stream::iter(0..TO_TELL_A_LIMIT)
+            .map(|_| attempt.make(&server.door))
+            .buffer_unordered(AT_ONCE);
+        while let Some(outcome) = tries.next().await {
+            if !outcome.is_err_and(|failure| !failure.is_closed() && !failure.is_of_tls()) {
+                return false;
+            }
+        }
+        true
     }
 }

@@ -3,9 +3,7 @@
 use certwheel_core::Problem;
 use certwheel_core::facts::{Served, Trusts};
 use certwheel_core::pki::{Anchors, Cert, RootName, check_served, key_family};
-use certwheel_core::record::{
-    HANDSHAKES_IF_MIXED, HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Stored, Verdict,
-};
+use certwheel_core::record::{HANDSHAKES_TO_CONFIRM, Stored};
 use certwheel_core::time::Timestamp;
 
 use super::Server;
@@ -18,18 +16,21 @@ use crate::os::net;
 
 pub async fn round(server: Server, expected: Expected<'_>) -> Result<Served, Failure> {
     let plain = Attempt::new(&server.hello);
-    let (first, attempt) = first_handshake(&server, plain, expected.stored).await?;
-    let mut served: Served = judge(&server, &first, expected).await?;
+    let first: First<'_> = first_handshake(&server, plain, expected.stored).await?;
+    let mut served: Served = judge(&server, &first.shown, expected).await?;
+    if let Some(roots) = expected.roots.filter(|_| served.rejection.is_none()) {
+        served.rejection = first.check_preferred(&server, roots).err();
+    }
     if !is_good(&served, expected) {
         return Ok(served);
     }
     let mut series = Series {
         server: &server,
-        attempt,
+        attempt: first.attempt,
         made: 1,
         count: handshakes(&server, expected),
     };
-    let mut sound: Vec<Shown> = vec![first];
+    let mut sound: Vec<Shown> = vec![first.shown];
     // Where several processes answer, the worst of them counts.
     loop {
         let odd: Shown = match series.go_on(|shown| sound.contains(shown)).await? {
@@ -62,34 +63,21 @@ fn is_good(served: &Served, expected: Expected<'_>) -> bool {
 }
 
 fn handshakes(server: &Server, expected: Expected<'_>) -> usize {
-    let is_among = |names: &[String]| names.contains(&server.name);
-    let serving: Option<&Serving> = expected.serving;
-    let is_limited: bool = serving.is_some_and(|serving| is_among(&serving.limited));
-    let is_mixed: bool =
-        serving.is_some_and(|serving| serving.verdict != Verdict::Seen && is_among(&serving.mixed));
-    if is_mixed && !is_limited {
-        return HANDSHAKES_IF_MIXED;
-    }
+    let mut refusals = expected.refusals.iter();
     // One lucky answer must not end a refusal.
-    let wanted: usize = if has_refused(server, expected) {
+    let wanted: usize = if refusals.any(|refusal| refusal.target == server.name) {
         HANDSHAKES_TO_CONFIRM
     } else {
         expected.handshakes
     };
-    if is_limited {
-        wanted.min(HANDSHAKES_PER_ROUND)
-    } else {
-        wanted.min(server.most_handshakes)
+    let usual: usize = wanted.min(server.most_handshakes);
+    match expected.serving {
+        Some(serving) => serving.handshakes_with(&server.name, usual),
+        None => usual,
     }
 }
 
-fn has_refused(server: &Server, expected: Expected<'_>) -> bool {
-    let mut refusals = expected.refusals.iter();
-    refusals.any(|refusal| refusal.target == server.name)
-}
-
-/// Every handshake shows a server's names. A root that only a probe has shown gets as many probes,
-/// while the roots are changing.
+/// Every handshake shows a server's names. A root that only a probe has shown gets as many probes.
 async fn confirm_probed_roots(
     server: &Server,
     sound: &[Shown],
@@ -100,8 +88,7 @@ async fn confirm_probed_roots(
         return Ok(());
     };
     let count: usize = handshakes(server, expected);
-    let is_changing: bool = trusts.has.len() > 1 || has_refused(server, expected);
-    if !is_changing || count == 1 {
+    if count == 1 {
         return Ok(());
     }
     let roots: Vec<RootName> = trusts.has.clone();
@@ -125,24 +112,60 @@ async fn confirm_probed_roots(
     Ok(())
 }
 
-/// With the attempt that brought it. A server may have one certificate of each family of keys,
-/// and shows the one that the client prefers.
+/// What a server shows of the stored kind of key.
+pub struct First<'a> {
+    pub shown: Shown,
+    /// The attempt that brought it.
+    pub attempt: Attempt<'a>,
+    /// A server may have one certificate of each family of keys. This is the chain that clients
+    /// get who take any, if it is another.
+    preferred: Option<Vec<Cert>>,
+}
+
+impl First<'_> {
+    /// Why a strict client with these `roots` refuses the server's other certificate.
+    pub fn check_preferred(&self, server: &Server, roots: &[Cert]) -> Result<(), Problem> {
+        let Some(chain) = &self.preferred else {
+            return Ok(());
+        };
+        check(server, chain, roots).map_err(|problem| {
+            let cause: String = format!(
+                "most clients get its other certificate, which has an {} key, and {}",
+                key_family(&chain[0].key_kind()).to_uppercase(),
+                problem.cause
+            );
+            Problem::new(
+                cause,
+                "renew that certificate, or take it out of the server's settings",
+            )
+        })
+    }
+}
+
 pub async fn first_handshake<'a>(
     server: &Server,
     attempt: Attempt<'a>,
     stored: &'a Stored,
-) -> Result<(Shown, Attempt<'a>), Failure> {
-    let shown: Shown = attempt.make(&server.door).await?;
-    if key_family(&shown.chain[0].key_kind()) != key_family(&stored.key_kind) {
+) -> Result<First<'a>, Failure> {
+    let mut first = First {
+        shown: attempt.make(&server.door).await?,
+        attempt,
+        preferred: None,
+    };
+    if key_family(&first.shown.chain[0].key_kind()) != key_family(&stored.key_kind) {
         let narrowed = Attempt {
             key_kind: Some(&stored.key_kind),
             ..attempt
         };
-        if let Ok(other) = narrowed.make(&server.door).await {
-            return Ok((other, narrowed));
+        if let Ok(shown) = narrowed.make(&server.door).await {
+            first = First {
+                shown,
+                attempt: narrowed,
+                preferred: Some(first.shown.chain),
+            };
         }
     }
-    let leaf: &Cert = &shown.chain[0];
+    let leaf: &Cert = &first.shown.chain[0];
     let is_related: bool = leaf.fingerprint() == stored.leaf
         || leaf
             .names()
@@ -151,7 +174,7 @@ pub async fn first_handshake<'a>(
     if server.is_guess() && !is_related {
         return Err(Failure::Unrelated);
     }
-    Ok((shown, attempt))
+    Ok(first)
 }
 
 async fn judge(server: &Server, shown: &Shown, expected: Expected<'_>) -> Result<Served, Failure> {

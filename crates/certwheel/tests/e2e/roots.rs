@@ -476,14 +476,18 @@ fn r47_a_refusal_stands_while_one_of_the_processes_on_a_port_lacks_the_root() {
 fn a_process_that_lacks_a_supplied_root_is_found_wherever_the_bundle_has_that_root() {
     // Each of them is one more chance for a lucky probe.
     const CERTIFICATES: usize = 6;
-    for bundle in ["old.crt new.crt", "new.crt old.crt"] {
+    for (bundle, strays_root) in [
+        ("old.crt new.crt", "old.crt"),
+        ("new.crt old.crt", "old.crt"),
+        ("old.crt", "new.crt"),
+    ] {
         let site = two_supplied_roots(EC, "new");
         site.sh(&format!(
             "cat {bundle} >both.crt && cat leaf.crt leaf.key >leaf.pem"
         ))
         .ok();
         site.write("server.py", include_str!("fixtures/servers/server.py"));
-        let _servers = ["old.crt", "both.crt", "both.crt"].map(|roots| {
+        let _servers = [strays_root, "both.crt", "both.crt"].map(|roots| {
             let server = site.start(&format!(
                 "python3 server.py {} leaf.pem --roots {roots} --share-port",
                 site.port
@@ -495,7 +499,8 @@ fn a_process_that_lacks_a_supplied_root_is_found_wherever_the_bundle_has_that_ro
         for n in 0..CERTIFICATES {
             site.write(&format!("{n}.pem"), site.read("leaf.pem"));
             config += &format!(
-                "  web{n}:\n    source: {{files: {{cert: {n}.pem, key: {n}.pem, ca: both.crt}}}}\n    {}\n",
+                "  web{n}:\n    source: {{files: {{cert: {n}.pem, key: {n}.pem, ca: both.crt}}}}\n    \
+                 minRootsProof: verified\n    {}\n",
                 verify(&site)
             );
         }

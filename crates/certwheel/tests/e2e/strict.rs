@@ -264,17 +264,75 @@ fn f5_a_chain_that_is_too_large_has_its_size_as_the_cause() {
 }
 
 #[test]
+fn the_certificate_that_most_clients_get_must_be_good_too() {
+    for (issuer, is_good) in [("root", true), ("stranger", false)] {
+        let site = site_with_leaf(&[LOCALHOST]);
+        site.openssl_ca("stranger", None, 9);
+        site.sh(&format!(
+            "openssl req -new -key leaf.key -subj /CN=localhost \
+             | openssl x509 -req -CA {issuer}.crt -CAkey {issuer}.key -extfile leaf.cnf -out other.crt \
+             && mv leaf.key other.key \
+             && openssl req -newkey rsa:2048 -nodes -subj /CN=localhost -keyout leaf.key \
+             | openssl x509 -req -CA middle.crt -CAkey middle.key -days 2 -extfile leaf.cnf -out leaf.crt \
+             && cat leaf.crt middle.crt >chain.crt"
+        ))
+        .ok();
+        let flags = format!("{WHOLE_CHAIN} -dcert other.crt -dkey other.key");
+        let _server = s_server(&site, &flags);
+        let client = site.sh(&s_client(&site, "localhost"));
+        let daemon = watch(&site, "");
+        if is_good {
+            client.ok();
+            assert_verified(&site);
+        } else {
+            client.exits(1).says("unable to get local issuer");
+            assert_never_verified(&site, &daemon, "other certificate, which has an ECDSA key");
+            site.certwheel("drill").exits(1).says("other certificate");
+        }
+    }
+}
+
+fn python_server(site: &Site, flags: &str) -> Running {
+    site.write("server.py", include_str!("fixtures/servers/server.py"));
+    let server = site.start(&format!("python3 server.py {} {flags}", site.port));
+    server.wait_for_log("listening");
+    server
+}
+
+#[test]
+fn a_handshake_that_is_never_finished_verifies_nothing() {
+    for flags in ["--hang-up", "", "--roots root.crt"] {
+        let site = site_with_leaf(&[LOCALHOST]);
+        site.sh("cat chain.crt leaf.key >leaf.pem && touch overloaded")
+            .ok();
+        let _server = python_server(&site, &format!("leaf.pem --tls12 {flags}"));
+        let client = format!("timeout 1 {}", s_client(&site, "localhost"));
+        assert_ne!(site.sh(&client).code, Some(0));
+        let daemon = watch(&site, "");
+        assert_never_verified(&site, &daemon, "did not finish the handshake");
+
+        site.sh("rm overloaded").ok();
+        assert_verified(&site);
+    }
+}
+
+#[test]
 fn r47_nothing_is_verified_until_a_stray_process_has_left_the_port() {
-    assert_stray_process_is_found("new.pem");
+    assert_stray_process_is_found("old.pem", "new.pem", "end the old process");
 }
 
 #[test]
 fn a_stray_process_is_found_among_sound_ones_that_send_different_chains() {
-    assert_stray_process_is_found("new-with-root.pem");
+    assert_stray_process_is_found("old.pem", "new-with-root.pem", "end the old process");
+}
+
+#[test]
+fn a_stray_process_that_drops_connections_does_not_pass_for_a_rate_limit() {
+    assert_stray_process_is_found("new.pem --broken", "new.pem", "it closed the connection");
 }
 
 /// One sound process serves `new.pem`, and another `second_pair`.
-fn assert_stray_process_is_found(second_pair: &str) {
+fn assert_stray_process_is_found(stray_flags: &str, second_pair: &str, told: &str) {
     // Each of them is one more chance for a lucky run of handshakes.
     const CERTIFICATES: usize = 4;
     let site = site_with_leaf(&[LOCALHOST]);
@@ -283,15 +341,8 @@ fn assert_stray_process_is_found(second_pair: &str) {
     site.sh("cat chain.crt leaf.key >new.pem").ok();
     site.sh("cat chain.crt root.crt leaf.key >new-with-root.pem")
         .ok();
-    site.write("server.py", include_str!("fixtures/servers/server.py"));
-    let [mut stray, _first, _second] = ["old.pem", "new.pem", second_pair].map(|pair| {
-        let server = site.start(&format!(
-            "python3 server.py {} {pair} --share-port",
-            site.port
-        ));
-        server.wait_for_log("listening");
-        server
-    });
+    let [mut stray, _first, _second] = [stray_flags, "new.pem", second_pair]
+        .map(|flags| python_server(&site, &format!("{flags} --share-port")));
     let mut config = String::from("version: 1\ncertificates:\n");
     for n in 0..CERTIFICATES {
         site.write(&format!("{n}.pem"), site.read("new.pem"));
@@ -307,7 +358,7 @@ fn assert_stray_process_is_found(second_pair: &str) {
         assert_eq!(daemon.count("verified: "), 0);
         stray.count("connected") >= 10 * CERTIFICATES
     });
-    assert_never_verified(&site, &daemon, "end the old process");
+    assert_never_verified(&site, &daemon, told);
 
     stray.stop();
     wait_for("all to be verified", || {

@@ -9,9 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::roots::{Refusal, Roots};
 pub(crate) use self::serving::CONFIRM_AFTER;
-pub use self::serving::{
-    HANDSHAKES_IF_MIXED, HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Verdict,
-};
+pub use self::serving::{HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Verdict};
 use crate::Problem;
 use crate::authority::Mark;
 use crate::facts::Reloaded;

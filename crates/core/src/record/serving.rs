@@ -10,12 +10,12 @@ use crate::time::{SignedDuration, Timestamp};
 
 /// Old workers can answer for about 100 ms after the first new one, so proof takes two rounds.
 pub(crate) const CONFIRM_AFTER: SignedDuration = SignedDuration::from_millis(150);
-/// The first round, and every round with a target in [`Serving::limited`].
+/// The first round, and the second with a target in [`Serving::limited`].
 pub const HANDSHAKES_PER_ROUND: usize = 3;
 /// The second round. An old process that answers one handshake in five escapes it once in 1,200.
 pub const HANDSHAKES_TO_CONFIRM: usize = 32;
 /// The first round with a target in [`Serving::mixed`].
-pub const HANDSHAKES_IF_MIXED: usize = 100;
+const HANDSHAKES_IF_MIXED: usize = 100;
 /// For this long after a reload, old and new workers that answer side by side are no news.
 const OVERLAP: SignedDuration = SignedDuration::from_millis(500);
 
@@ -69,6 +69,18 @@ impl Serving {
     /// Whether no target has a pod, so that nothing is served at all.
     pub fn is_idle(&self) -> bool {
         self.verdict == Verdict::Unreachable && self.lagging.is_empty() && !self.idle.is_empty()
+    }
+
+    /// How many handshakes a round with this `target` has, where others get the `usual` number.
+    pub fn handshakes_with(&self, target: &str, usual: usize) -> usize {
+        let is_among = |targets: &[String]| targets.iter().any(|other| other == target);
+        if is_among(&self.mixed) && self.verdict != Verdict::Seen {
+            HANDSHAKES_IF_MIXED
+        } else if is_among(&self.limited) {
+            usual.min(HANDSHAKES_PER_ROUND)
+        } else {
+            usual
+        }
     }
 
     pub fn cause(&self) -> String {
@@ -219,7 +231,8 @@ impl Record {
         self.sighted_roots(sightings, now);
     }
 
-    /// A target stays mixed until it is verified, whatever is stored meanwhile.
+    /// A target stays mixed until it is verified, whatever is stored meanwhile, or until it has shown
+    /// the leaf as often as its rate limit allows.
     fn mixed_targets(
         &self,
         leaf: Fingerprint,
@@ -239,7 +252,44 @@ impl Record {
         sightings
             .iter()
             .filter(|one| known.contains(&one.target) || one.served().is_some_and(went_back))
+            .filter(|one| !one.served().is_some_and(|served| served.is_limited))
             .map(|sighting| sighting.target.clone())
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A round that expects the leaf `new`, and gives the size of the next.
+    fn note_round(record: &mut Record, shown: &str, is_limited: bool) -> usize {
+        let leaf = |name: &str| Fingerprint::of_parts([name]);
+        let served = Served {
+            leaf: leaf(shown),
+            not_after: Timestamp::MAX,
+            rejection: None,
+            is_stored_unfit: false,
+            is_after_stored: shown != "new",
+            is_limited,
+            trusts: None,
+        };
+        let sighting = Sighting {
+            target: "web".into(),
+            seen: Seen::Served(served),
+        };
+        record.sighted(leaf("new"), &[sighting], 3, Timestamp::UNIX_EPOCH);
+        let serving = record.serving.as_ref().unwrap();
+        serving.handshakes_with("web", HANDSHAKES_TO_CONFIRM)
+    }
+
+    #[test]
+    fn a_rate_limit_shortens_rounds_except_while_two_leaves_are_seen() {
+        let mut record = Record::default();
+        assert_eq!(note_round(&mut record, "new", false), 32);
+        assert_eq!(note_round(&mut record, "new", true), 3);
+        assert_eq!(note_round(&mut record, "old", false), 100);
+        assert_eq!(note_round(&mut record, "new", true), 3);
+        assert!(record.serving.unwrap().mixed.is_empty());
     }
 }

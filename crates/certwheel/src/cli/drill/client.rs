@@ -13,7 +13,8 @@ use crate::cli::patience::through_outages;
 use crate::cli::scope::{Content, Found, Scope};
 use crate::verify::failure::Failure;
 use crate::verify::handshake::{Answer, Attempt, Shown};
-use crate::verify::{Probe, Reached, Server, Sought, round, trusts};
+use crate::verify::round::{self, First};
+use crate::verify::{Probe, Reached, Server, Sought, trusts};
 
 /// For one target.
 pub struct Client<'a> {
@@ -160,16 +161,21 @@ async fn call(server: Server, holdings: Holdings<'_>) -> Result<Call, Failure> {
         identity: holdings.identity,
         ..Attempt::new(&server.hello)
     };
-    let shown: Shown = match holdings.stored {
-        Some(stored) => round::first_handshake(&server, attempt, stored).await?.0,
-        None => attempt.make(&server.door).await?,
+    let (shown, other_check): (Shown, Result<(), Problem>) = match holdings.stored {
+        Some(stored) => {
+            let first: First<'_> = round::first_handshake(&server, attempt, stored).await?;
+            let other_check: Result<(), Problem> = first.check_preferred(&server, holdings.roots);
+            (first.shown, other_check)
+        }
+        None => (attempt.make(&server.door).await?, Ok(())),
     };
     let chain: &[Cert] = if holdings.drops_bridge {
         &shown.chain[..1]
     } else {
         &shown.chain
     };
-    let failure: Option<String> = match round::check(&server, chain, holdings.roots) {
+    let check: Result<(), Problem> = round::check(&server, chain, holdings.roots);
+    let failure: Option<String> = match check.and(other_check) {
         Err(problem) => Some(format!("its certificate was refused: {}", problem.cause)),
         Ok(()) => client_refusal(&server, &shown, holdings.identity).await?,
     };
@@ -198,6 +204,9 @@ async fn client_refusal(
         return Ok(Some(format!(
             "it refused the client's certificate: {alert:?}"
         )));
+    }
+    if !shown.is_finished {
+        return Ok(Some("it hung up on the client's certificate".into()));
     }
     // nginx sends no alert, and refuses the request instead. Its list of CAs tells beforehand.
     let issuers: Vec<RootName> = identity.chain().iter().map(RootName::of_issuer).collect();
