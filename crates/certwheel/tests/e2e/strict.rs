@@ -334,7 +334,7 @@ fn a_stray_process_that_drops_connections_does_not_pass_for_a_rate_limit() {
 /// One sound process serves `new.pem`, and another `second_pair`.
 fn assert_stray_process_is_found(stray_flags: &str, second_pair: &str, told: &str) {
     // Each of them is one more chance for a lucky run of handshakes.
-    const CERTIFICATES: usize = 4;
+    const CERTIFICATES: usize = 20;
     let site = site_with_leaf(&[LOCALHOST]);
     site.sh("cat chain.crt leaf.key >old.pem").ok();
     issue(&site, &[LOCALHOST]);
