@@ -7,7 +7,6 @@ use crate::support::{Ran, Running, Site, wait_for, wait_to_hear};
 /// A server's certificate with no `verify` yet, and a client's, both kept by one process.
 fn server_and_client() -> (Site, Running) {
     let site = Site::new();
-    site.write("server.py", include_str!("fixtures/servers/server.py"));
     site.write(
         "certwheel.yaml",
         "version: 1
@@ -46,10 +45,7 @@ fn add_target(site: &Site, daemon: &Running, settings: &str) {
 }
 
 fn python_server(site: &Site, flags: &str) -> Running {
-    site.serve(&format!(
-        "python3 server.py {} server-tls/tls-combined.pem {flags}",
-        site.port
-    ))
+    site.python_server(&format!("server-tls/tls-combined.pem {flags}"))
 }
 
 fn curl(site: &Site, chain: &str) -> Ran {

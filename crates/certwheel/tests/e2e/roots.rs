@@ -447,14 +447,10 @@ fn r47_a_refusal_stands_while_one_of_the_processes_on_a_port_lacks_the_root() {
     let site = Site::new();
     site.config(&["names: [127.0.0.1]", HASTY_CA, COMBINED, &verify(&site)]);
     let _daemon = site.daemon("--config certwheel.yaml");
-    site.write("server.py", include_str!("fixtures/servers/server.py"));
     let [mut stray, _sound] = ["", "--reread-roots"].map(|flag| {
-        let server = site.start(&format!(
-            "python3 server.py {} tls/tls-combined.pem --roots tls/ca.crt --share-port {flag}",
-            site.port
-        ));
-        server.wait_for_log("listening");
-        server
+        site.python_server(&format!(
+            "tls/tls-combined.pem --roots tls/ca.crt --share-port {flag}"
+        ))
     });
     site.wait_until_well();
     let (old_root, met) = (site.read("tls/ca.crt"), stray.count("connected"));
@@ -486,15 +482,8 @@ fn a_process_that_lacks_a_supplied_root_is_found_wherever_the_bundle_has_that_ro
             "cat {bundle} >both.crt && cat leaf.crt leaf.key >leaf.pem"
         ))
         .ok();
-        site.write("server.py", include_str!("fixtures/servers/server.py"));
-        let _servers = [strays_root, "both.crt", "both.crt"].map(|roots| {
-            let server = site.start(&format!(
-                "python3 server.py {} leaf.pem --roots {roots} --share-port",
-                site.port
-            ));
-            server.wait_for_log("listening");
-            server
-        });
+        let _servers = [strays_root, "both.crt", "both.crt"]
+            .map(|roots| site.python_server(&format!("leaf.pem --roots {roots} --share-port")));
         let mut config = String::from("version: 1\ncertificates:\n");
         for n in 0..CERTIFICATES {
             site.write(&format!("{n}.pem"), site.read("leaf.pem"));

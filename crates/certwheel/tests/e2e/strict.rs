@@ -292,20 +292,13 @@ fn the_certificate_that_most_clients_get_must_be_good_too() {
     }
 }
 
-fn python_server(site: &Site, flags: &str) -> Running {
-    site.write("server.py", include_str!("fixtures/servers/server.py"));
-    let server = site.start(&format!("python3 server.py {} {flags}", site.port));
-    server.wait_for_log("listening");
-    server
-}
-
 #[test]
 fn a_handshake_that_is_never_finished_verifies_nothing() {
     for flags in ["--hang-up", "", "--roots root.crt"] {
         let site = site_with_leaf(&[LOCALHOST]);
         site.sh("cat chain.crt leaf.key >leaf.pem && touch overloaded")
             .ok();
-        let _server = python_server(&site, &format!("leaf.pem --tls12 {flags}"));
+        let _server = site.python_server(&format!("leaf.pem --tls12 {flags}"));
         let client = format!("timeout 1 {}", s_client(&site, "localhost"));
         assert_ne!(site.sh(&client).code, Some(0));
         let daemon = watch(&site, "");
@@ -342,7 +335,7 @@ fn assert_stray_process_is_found(stray_flags: &str, second_pair: &str, told: &st
     site.sh("cat chain.crt root.crt leaf.key >new-with-root.pem")
         .ok();
     let [mut stray, _first, _second] = [stray_flags, "new.pem", second_pair]
-        .map(|flags| python_server(&site, &format!("{flags} --share-port")));
+        .map(|flags| site.python_server(&format!("{flags} --share-port")));
     let mut config = String::from("version: 1\ncertificates:\n");
     for n in 0..CERTIFICATES {
         site.write(&format!("{n}.pem"), site.read("new.pem"));

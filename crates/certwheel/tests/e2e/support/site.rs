@@ -170,6 +170,14 @@ impl Site {
         server
     }
 
+    /// Starts `server.py`. Its log tells that it listens, since another may share the port.
+    pub fn python_server(&self, arguments: &str) -> Running {
+        self.write("server.py", include_str!("../fixtures/servers/server.py"));
+        let server = self.start(&format!("python3 server.py {} {arguments}", self.port));
+        server.wait_for_log("listening");
+        server
+    }
+
     pub fn nginx(&self) -> Running {
         self.serve("nginx -p . -c nginx.conf -e stderr")
     }
