@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::enroll::protocol::{AUDIENCE, Answer, Grant, Question, REPORT, SIGN, WAIT};
 use crate::inject::Settings;
-use crate::inject::protocol::{AUDIENCE, Answer, Grant, Question, REPORT, SIGN, WAIT};
 use crate::inject::sidecar::Orders;
 use crate::state::{decode_record, encode_record};
 

@@ -14,18 +14,21 @@ mod config;
 mod controller;
 mod daemon;
 mod engine;
+mod enroll;
 mod failure;
 #[cfg(test)]
 mod format_tests;
 mod inject;
+mod issuer;
 mod json;
 mod lock;
+mod net;
 mod os;
 mod reload;
 mod report;
-mod source;
 mod state;
 mod store;
+mod supplier;
 mod trust;
 mod verify;
 

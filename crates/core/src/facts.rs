@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Problem;
-use crate::authority::{Lineage, Mark};
+use crate::authority::{CaVersion, Lineage};
 use crate::pki::{Cert, CertSet, Fingerprint, Pair, Request, RootName};
 use crate::record::{Part, Record};
 use crate::time::Timestamp;
@@ -15,7 +15,7 @@ use crate::time::Timestamp;
 pub struct Facts {
     /// When this process took the certificate on. It retries older failures at once.
     pub started: Timestamp,
-    pub stores: Vec<Result<Held, Problem>>,
+    pub stores: Vec<Result<StoreState, Problem>>,
     pub trust: Vec<Result<Trusted, Problem>>,
     pub offer: Result<Offer, Problem>,
     /// Set once this pass has asked for a leaf.
@@ -102,12 +102,12 @@ impl Facts {
                 held.is_credential || is_recorded(pair) || issued(pair).is_some()
             })
             .max_by_key(|(_, pair)| issued(pair).is_some())?;
-        let (stored, claimed) = (
+        let (stored, held) = (
             held.bundle.iter().flatten(),
             record
-                .claims
+                .holds
                 .iter()
-                .filter_map(|claim| claim.certificate.as_ref()),
+                .filter_map(|hold| hold.certificate.as_ref()),
         );
         let bundle: Vec<Cert> = match issued(pair) {
             _ if !roots.is_empty() => roots.into(),
@@ -115,7 +115,7 @@ impl Facts {
                 let find = |wanted: &Fingerprint| {
                     stored
                         .clone()
-                        .chain(claimed.clone())
+                        .chain(held.clone())
                         .find(|root| root.fingerprint() == *wanted)
                         .cloned()
                 };
@@ -172,13 +172,13 @@ impl Trusted {
 
 /// What one store holds.
 #[derive(Clone, Debug, Default)]
-pub struct Held {
+pub struct StoreState {
     pub pair: Option<Pair>,
     /// `None` if the bundle is unreadable or was changed by someone else.
     pub bundle: Option<Vec<Cert>>,
     /// What is wrong with the layout, modes or extra formats.
     pub damage: Option<String>,
-    pub mark: Option<Mark>,
+    pub ca_version: Option<CaVersion>,
     /// Differs when the same set is stored in a way that needs a reload, as under a new password.
     pub rendering: Option<Fingerprint>,
     /// A write succeeds only while the store is still at this revision.
@@ -270,7 +270,7 @@ pub struct Signing {
 
 /// What one server, or one command, showed.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Sighting {
+pub struct Observation {
     pub target: String,
     pub seen: Seen,
 }
@@ -285,7 +285,7 @@ pub enum Seen {
     Command(Result<(), Problem>),
 }
 
-impl Sighting {
+impl Observation {
     pub fn served(&self) -> Option<&Served> {
         match &self.seen {
             Seen::Served(served) => Some(served),
@@ -384,4 +384,12 @@ pub enum Reloaded {
     Later(Timestamp),
     /// The application is not running.
     Absent(Problem),
+}
+
+/// How a conditional write went.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Written {
+    Yes,
+    /// Someone else was first. That is no fault: look again.
+    Conflict,
 }

@@ -69,17 +69,17 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
             problem: Problem::new(cause, fix),
         })
     };
-    let check_keeper = format!(
+    let check_owner = format!(
         "check that {} is running, and read its log",
-        record.about.keeper_title()
+        record.about.owner_title()
     );
     let how_to_renew = match record.about.renewable {
         _ if is_failing => "mend the fault above",
-        true if record.about.generation.is_some() => &check_keeper,
+        true if record.about.generation.is_some() => &check_owner,
         true => "start its `certwheel run` again, or drop it with `certwheel forget`",
         false => &format!(
             "renew it at its source, and check that {} is running",
-            record.about.keeper_title()
+            record.about.owner_title()
         ),
     };
     let awaiting = record
@@ -99,7 +99,7 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
                 find(
                     "store",
                     "no certificate has been stored yet".into(),
-                    &check_keeper,
+                    &check_owner,
                 );
             }
             Condition::Missing

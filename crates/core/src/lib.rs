@@ -21,4 +21,4 @@ pub mod step;
 pub mod text;
 pub mod time;
 
-pub use problem::Problem;
+pub use problem::{Problem, ProblemKind};

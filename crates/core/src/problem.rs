@@ -1,13 +1,44 @@
+//! What is wrong, in words for an operator and as a kind for the code.
+
 use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
 /// Something that is wrong, and what the operator can do about it. It never holds key material.
+///
+/// The cause and the fix are only shown. Code matches on the kind.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{cause}; {fix}")]
 pub struct Problem {
     pub cause: String,
     pub fix: String,
+    #[serde(default, skip_serializing_if = "ProblemKind::is_other")]
+    pub kind: ProblemKind,
+}
+
+/// Records and a sidecar's calls carry it, so a kind that this release does not know is `Other`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum ProblemKind {
+    /// A server is away or overloaded, which passes with nobody's help.
+    Unavailable,
+    /// A server does not take these credentials, or they cannot be used at all.
+    Unauthenticated,
+    /// A server knows who asks, and does not allow it.
+    Forbidden,
+    /// A key is not the one of its certificate.
+    KeyMismatch,
+    /// The built-in CA is missing, damaged, or not the one that its consumers know.
+    CaNeedsRecovery,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl ProblemKind {
+    fn is_other(&self) -> bool {
+        *self == Self::Other
+    }
 }
 
 impl Problem {
@@ -15,24 +46,8 @@ impl Problem {
         Self {
             cause: cause.into(),
             fix: fix.into(),
+            kind: ProblemKind::Other,
         }
-    }
-
-    /// Names the file, flag or key that the problem is in.
-    #[must_use]
-    pub fn at(self, place: impl Display) -> Self {
-        Self {
-            cause: format!("{place}: {}", self.cause),
-            fix: self.fix,
-        }
-    }
-
-    /// The reverse of `to_string`.
-    pub fn from_sentence(text: &str) -> Self {
-        text.split_once("; ").map_or_else(
-            || Self::new(text, "read the log"),
-            |(cause, fix)| Self::new(cause, fix),
-        )
     }
 
     /// For failures that no input should be able to cause.
@@ -41,5 +56,28 @@ impl Problem {
             format!("internal error: {error}"),
             "report this as a bug in certwheel",
         )
+    }
+
+    #[must_use]
+    pub fn of_kind(self, kind: ProblemKind) -> Self {
+        Self { kind, ..self }
+    }
+
+    /// Names the file, flag or key that the problem is in.
+    #[must_use]
+    pub fn at(self, place: impl Display) -> Self {
+        Self {
+            cause: format!("{place}: {}", self.cause),
+            ..self
+        }
+    }
+
+    /// For a caller that knows better what its user can do.
+    #[must_use]
+    pub fn with_fix(self, fix: impl Into<String>) -> Self {
+        Self {
+            fix: fix.into(),
+            ..self
+        }
     }
 }

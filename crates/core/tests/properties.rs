@@ -109,7 +109,7 @@ proptest! {
     }
 
     #[test]
-    fn r29_how_a_file_was_saved_changes_nothing(
+    fn how_a_file_was_saved_changes_nothing(
         end in prop::sample::select(vec!["\n", "\r\n", "\r", " \t\n", "\n    ", "\n\n", " ", "\\n"]),
         lead in prop::sample::select(vec!["", "\u{feff}", "Bag Attributes\n    localKeyID: 01 00\nsubject=CN = ü\n", "# ---\n"]),
         is_utf16 in any::<bool>(),
@@ -124,7 +124,7 @@ proptest! {
     }
 
     #[test]
-    fn r30_any_order_of_a_chain_gives_the_same_pair(order in Just(vec![0, 0, 1, 2, 3]).prop_shuffle()) {
+    fn any_order_of_a_chain_gives_the_same_pair(order in Just(vec![0, 0, 1, 2, 3]).prop_shuffle()) {
         let (key, chain, _) = sample();
         let pool = [chain.clone(), sample().1].concat();
         let shuffled: Vec<Cert> = order.into_iter().map(|index| pool[index].clone()).collect();
@@ -155,7 +155,7 @@ proptest! {
 }
 
 #[test]
-fn r28_a_new_leaf_and_ca_are_valid_for_a_peer_thirty_seconds_behind() {
+fn a_new_leaf_and_ca_are_valid_for_a_peer_thirty_seconds_behind() {
     let (_, chain, _) = sample();
     assert!(
         chain
@@ -165,7 +165,7 @@ fn r28_a_new_leaf_and_ca_are_valid_for_a_peer_thirty_seconds_behind() {
 }
 
 #[test]
-fn r37_an_international_name_is_signed_in_its_ascii_form() {
+fn an_international_name_is_signed_in_its_ascii_form() {
     for (text, signed) in [
         ("*.bücher.example", "*.xn--bcher-kva.example"),
         ("BÜCHER.example.", "xn--bcher-kva.example"),

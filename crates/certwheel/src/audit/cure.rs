@@ -4,7 +4,7 @@ use certwheel_core::text::printable;
 use serde_json::{Value, json};
 
 use crate::cluster::Object;
-use crate::controller::api::certificate::ADOPT;
+use crate::cluster::secret::ADOPT;
 
 /// certwheel takes the Secret over, and issues its certificates.
 pub fn reissue(secret: &Object, names: &[String]) -> String {

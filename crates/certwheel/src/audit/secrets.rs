@@ -13,7 +13,7 @@ use super::{Audit, cure};
 use crate::cluster::kubeconfig::{Document, KEY, Location};
 use crate::cluster::{Kind, Object, Query, annotation, id_of};
 use crate::json::bytes;
-use crate::os::net;
+use crate::net;
 use crate::store::secret::STAMP;
 
 /// The two large kinds that hold neither.
@@ -165,7 +165,7 @@ impl Worker {
                 key == KEY,
             ),
         };
-        if let Err(Problem { cause, fix }) = outcome {
+        if let Err(Problem { cause, fix, .. }) = outcome {
             let fault = if cause.contains("does not match") {
                 Fault::KeyMismatch
             } else {

@@ -2,22 +2,22 @@
 
 use std::time::Duration;
 
-use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Consumer, Stage, calls_for_recovery};
+use certwheel_core::authority::{Authority, Consumer, Stage};
 use certwheel_core::health::{Condition, health};
 use certwheel_core::pki::KeyType;
 use certwheel_core::record::{Part, Record};
 use certwheel_core::text::printable;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
+use certwheel_core::{Problem, ProblemKind};
 
 use super::Outcome;
 use super::ca_handle::Ca;
 use super::output::{Tone, paint, say, say_json};
 use super::patience::through_outages;
 use super::scope::{Found, Scope, ScopeFlags};
+use crate::engine::System;
 use crate::engine::{Host, Push, survey};
-use crate::os::System;
-use crate::state::Ledger;
+use crate::state::StateStore;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const FOR_LAST_RELOADS: Duration = Duration::from_secs(10);
@@ -65,7 +65,9 @@ pub async fn run(command: Command) -> Outcome {
             Ok(u8::from(!status.ok))
         }
         Command::Rotate(args) => rotate(&args.scope.open()?, &args).await,
-        Command::Recover(scope) => recover(&*scope.open()?.only_authority()?.ledger().await?).await,
+        Command::Recover(scope) => {
+            recover(&*scope.open()?.only_authority()?.state_store().await?).await
+        }
     }
 }
 
@@ -161,16 +163,16 @@ async fn await_last_reloads(scope: &Scope, ca: &Ca) {
     tokio::time::timeout(FOR_LAST_RELOADS, settled).await.ok();
 }
 
-async fn recover(ledger: &Ledger) -> Outcome {
+async fn recover(state_store: &StateStore) -> Outcome {
     let is_refused = |consumer: &Consumer| {
         consumer.record.as_ref().is_ok_and(|record| {
             record
                 .fault(Part::Source)
-                .is_some_and(|fault| calls_for_recovery(&fault.problem))
+                .is_some_and(|fault| fault.problem.kind == ProblemKind::CaNeedsRecovery)
         })
     };
-    if matches!(survey(ledger, Timestamp::now()).await, Ok(Some(_)))
-        && !ledger.consumers().await?.iter().any(is_refused)
+    if matches!(survey(state_store, Timestamp::now()).await, Ok(Some(_)))
+        && !state_store.consumers().await?.iter().any(is_refused)
     {
         return Err(Problem::new(
             "the CA is whole, and no certificate has refused it",
@@ -178,28 +180,28 @@ async fn recover(ledger: &Ledger) -> Outcome {
         )
         .into());
     }
-    if let Some(place) = ledger.set_damaged_authority_aside().await? {
+    if let Some(place) = state_store.set_damaged_authority_aside().await? {
         say(format!("Kept the damaged CA as {place}."));
     }
-    let (now, found) = (Timestamp::now(), ledger.authority().await?);
+    let (now, found) = (Timestamp::now(), state_store.authority().await?);
     let mut authority = match &found {
         Some((authority, _)) => Authority::clone(authority),
         None => {
-            let records = ledger
+            let records = state_store
                 .consumers()
                 .await?
                 .into_iter()
                 .filter_map(|consumer| consumer.record.ok());
-            let policy = records.fold(ledger.policy(), |policy, record| {
+            let policy = records.fold(state_store.policy(), |policy, record| {
                 policy.merge(record.about.ca)
             });
             Authority::found(System.generate_key(KeyType::default()).await?, policy, now)?
         }
     };
     // A request for a rotation that still stands on the object was meant for the CA before.
-    authority.answered = ledger.rotation_request().await?;
+    authority.answered = state_store.rotation_request().await?;
     let title = authority.signing_root().certificate.title();
-    if !ledger
+    if !state_store
         .swap_authority(
             &authority.recover(now),
             found.as_ref().map(|(_, revision)| revision),

@@ -15,28 +15,30 @@ use crate::cluster::secret::RENEW;
 use crate::cluster::{Cached, Cluster, Kind};
 use crate::controller::api;
 use crate::controller::api::authority::{FORCE, Spec, Status};
-use crate::controller::shelf::{OfAuthority, keeper};
-use crate::engine::{Push, Standing, advance, survey};
-use crate::os::System;
-use crate::state::Ledger;
+use crate::controller::state::{OfAuthority, owner};
+use crate::engine::System;
+use crate::engine::{CaProgress, Push, advance, survey};
+use crate::state::StateStore;
 
 pub enum Ca {
-    Kept(Arc<Ledger>),
+    Kept(Arc<StateStore>),
     Authority(Arc<Cluster>, String),
 }
 
 impl Ca {
     pub fn signs(&self, record: &Record) -> bool {
-        let is_its_keeper = match self {
+        let is_its_owner = match self {
             Self::Kept(_) => true,
-            Self::Authority(_, name) => record.about.keeper == keeper(Some(name)),
+            Self::Authority(_, name) => record.about.owner == owner(Some(name)),
         };
-        is_its_keeper && record.authority.is_some()
+        is_its_owner && record.authority.is_some()
     }
 
     pub async fn status(&self) -> Result<CaStatus, Problem> {
         match self {
-            Self::Kept(ledger) => kept_status(ledger).await.ok_or_else(|| none_in(ledger)),
+            Self::Kept(state_store) => kept_status(state_store)
+                .await
+                .ok_or_else(|| none_in(state_store)),
             Self::Authority(cluster, name) => {
                 Ok(CaStatus::of_authority(name, read(cluster, name).await?))
             }
@@ -64,11 +66,11 @@ impl Ca {
     /// Returns once the push has had its effect.
     pub async fn push(&self, push: Push) -> Result<CaStatus, Problem> {
         let (cluster, name) = match self {
-            Self::Kept(ledger) => {
-                let standing = advance(ledger, &System, push)
+            Self::Kept(state_store) => {
+                let progress = advance(state_store, &System, push)
                     .await?
-                    .ok_or_else(|| none_in(ledger))?;
-                return Ok(CaStatus::of_standing(ledger.name(), &standing));
+                    .ok_or_else(|| none_in(state_store))?;
+                return Ok(CaStatus::of_progress(state_store.name(), &progress));
             }
             Self::Authority(cluster, name) => (cluster, name),
         };
@@ -108,9 +110,9 @@ impl Ca {
     }
 
     /// For an Authority this takes the right to read and write its Secret.
-    pub async fn ledger(&self) -> Result<Arc<Ledger>, Problem> {
+    pub async fn state_store(&self) -> Result<Arc<StateStore>, Problem> {
         let (cluster, name) = match self {
-            Self::Kept(ledger) => return Ok(ledger.clone()),
+            Self::Kept(state_store) => return Ok(state_store.clone()),
             Self::Authority(cluster, name) => (cluster, name),
         };
         let (object, status) = (Kind::AUTHORITY.with_id(name), read(cluster, name).await?);
@@ -127,17 +129,17 @@ impl Ca {
             )
         };
         let secret = Kind::SECRET.with_id(&status.secret.filter(|_| !is_own).ok_or_else(nothing)?);
-        let shelf = OfAuthority::new(
+        let backend = OfAuthority::new(
             cluster.clone(),
             name,
             Arc::new(Cached::new(cluster.clone(), secret)),
         );
-        Ok(Arc::new(Ledger::new(
+        Ok(Arc::new(StateStore::new(
             name,
             Box::new(OfAuthority {
                 policy,
                 request,
-                ..shelf
+                ..backend
             }),
         )))
     }
@@ -149,18 +151,18 @@ async fn read(cluster: &Cluster, name: &str) -> Result<Status, Problem> {
 }
 
 /// `None` if there is no CA, and no record says that there was one.
-pub async fn kept_status(ledger: &Ledger) -> Option<CaStatus> {
-    let (name, now) = (ledger.name(), Timestamp::now());
-    match survey(ledger, now).await {
+pub async fn kept_status(state_store: &StateStore) -> Option<CaStatus> {
+    let (name, now) = (state_store.name(), Timestamp::now());
+    match survey(state_store, now).await {
         Ok(Some((authority, _, outlook))) => {
             let until = match outlook.next {
                 Move::Wait(until) => until,
                 Move::Settle(Some(since)) => since.plus(outlook.policy.settle()),
                 _ => now,
             };
-            Some(CaStatus::of_standing(
+            Some(CaStatus::of_progress(
                 name,
-                &Standing {
+                &CaProgress {
                     authority,
                     blockers: outlook.blockers,
                     until,
@@ -169,7 +171,7 @@ pub async fn kept_status(ledger: &Ledger) -> Option<CaStatus> {
             ))
         }
         Ok(None) => {
-            let mut records = ledger
+            let mut records = state_store
                 .consumers()
                 .await
                 .ok()?
@@ -183,6 +185,6 @@ pub async fn kept_status(ledger: &Ledger) -> Option<CaStatus> {
     }
 }
 
-fn none_in(ledger: &Ledger) -> Problem {
-    not_here("is no built-in CA", ledger)
+fn none_in(state_store: &StateStore) -> Problem {
+    not_here("is no built-in CA", state_store)
 }

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::output::{Tone, moment, paint, say, say_problem, say_table};
 use crate::controller::api::authority::{Blocker, RootStatus, Status};
-use crate::engine::Standing;
+use crate::engine::CaProgress;
 
 #[derive(Serialize, Default)]
 #[serde(rename_all = "camelCase")]
@@ -36,14 +36,14 @@ pub struct CaStatus {
 }
 
 impl CaStatus {
-    pub fn of_standing(
+    pub fn of_progress(
         name: &str,
-        Standing {
+        CaProgress {
             authority,
             blockers,
             until,
             overruled,
-        }: &Standing,
+        }: &CaProgress,
     ) -> Self {
         Self {
             name: name.into(),
@@ -67,7 +67,10 @@ impl CaStatus {
             .find(|condition| condition.r#type == "Ready")
         {
             Some(ready) if ready.status == "True" => None,
-            Some(ready) => Some(Problem::from_sentence(&ready.message)),
+            Some(ready) => Some(Problem::new(
+                &ready.message,
+                format!("`kubectl describe authority {name}` says more"),
+            )),
             None => Some(Problem::new(
                 "it has no status yet",
                 "check that the controller is running",

@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let config = Config::load(&args.file, args.place.workshop().surroundings())?;
+    let config = Config::load(&args.file, args.place.builder().surroundings())?;
     let count = config.certificates.len();
     say(format!(
         "{} is valid: {count} certificate{}",

@@ -12,7 +12,7 @@ use super::patience::through_outages;
 use super::scope::{Found, LOOK_EVERY, ScopeFlags};
 use crate::daemon::assemble::remove_staging;
 use crate::failure::Failure;
-use crate::state::keeper;
+use crate::state::owner;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -105,7 +105,7 @@ pub async fn ask(records: Vec<Found>) -> Result<Vec<Asked>, Problem> {
     }
     let mut asked: Vec<Asked> = Vec::new();
     for found in renewable {
-        let record = found.ledger.request_renewal(&found.id).await?;
+        let record = found.state_store.request_renewal(&found.id).await?;
         asked.push(Asked(Found { record, ..found }));
     }
     Ok(asked)
@@ -140,7 +140,7 @@ impl Asked {
         let under_way = || {
             Problem::new(
                 "the renewal is still under way",
-                format!("read the log of {}", record.about.keeper_title()),
+                format!("read the log of {}", record.about.owner_title()),
             )
         };
         Ok(Some(
@@ -165,14 +165,17 @@ pub async fn forget(args: ForgetArgs) -> Outcome {
         (
             [
                 Found {
-                    ledger, id, record, ..
+                    state_store,
+                    id,
+                    record,
+                    ..
                 },
             ],
             _,
         ) => {
-            keeper::retire(ledger, id, Timestamp::now()).await?;
+            owner::retire(state_store, id, Timestamp::now()).await?;
             scope
-                .workshop
+                .builder
                 .state
                 .iter()
                 .for_each(|state| remove_staging(state, id));
@@ -190,7 +193,7 @@ pub async fn forget(args: ForgetArgs) -> Outcome {
         ([], Some(found)) => Err(Problem::new(
             format!(
                 "it is kept by a running certwheel ({})",
-                found.record.about.keeper
+                found.record.about.owner
             ),
             "stop that, or take it out of its config",
         )

@@ -20,12 +20,12 @@ use super::ca_status::CaStatus;
 use crate::cluster::{Access, Cluster, Kind, Query, id_of, parse_name, secret};
 use crate::config::{Config, Home, SourceKind};
 use crate::controller::api;
-use crate::controller::shelf::OfObjects;
-use crate::daemon::assemble::{Workshop, record_id};
+use crate::controller::state::OfObjects;
+use crate::daemon::assemble::{CertificateBuilder, record_id};
 use crate::failure::Failure;
 use crate::inject::DEFAULT_AUTHORITY;
 use crate::os::files::{read_pem, resolve};
-use crate::state::{Folder, Ledger};
+use crate::state::{Folder, StateStore};
 
 /// How often a command that waits looks again.
 pub const LOOK_EVERY: Duration = Duration::from_millis(50);
@@ -59,24 +59,24 @@ pub struct ScopeFlags {
 
 /// Which of the controller's objects are meant.
 struct Objects {
-    ledger: Arc<Ledger>,
+    state_store: Arc<StateStore>,
     authority: Option<String>,
     is_everywhere: bool,
 }
 
 pub struct Scope {
     objects: Option<Objects>,
-    pub workshop: Workshop,
+    pub builder: CertificateBuilder,
     /// The ledgers that may hold a built-in CA.
-    authorities: Vec<Arc<Ledger>>,
-    /// The names of the config's certificates, by ledger and id.
+    authorities: Vec<Arc<StateStore>>,
+    /// The names of the config's certificates, by state store and id.
     described: Option<BTreeMap<(Arc<str>, String), String>>,
 }
 
 /// A record, and where it is.
 #[derive(Clone)]
 pub struct Found {
-    pub ledger: Arc<Ledger>,
+    pub state_store: Arc<StateStore>,
     pub id: String,
     /// If it is unreadable, an empty one that is named after its id.
     pub record: Record,
@@ -84,19 +84,19 @@ pub struct Found {
 }
 
 impl PlaceFlags {
-    pub fn workshop(&self) -> Workshop {
+    pub fn builder(&self) -> CertificateBuilder {
         let state = self
             .state
             .clone()
             .map_or_else(Folder::default_path, Ok)
             .map(|path| resolve(&path));
-        Workshop::new(state, Arc::new(Cluster::new(self.access.clone())))
+        CertificateBuilder::new(state, Arc::new(Cluster::new(self.access.clone())))
     }
 }
 
 impl ScopeFlags {
     pub fn open(&self) -> Result<Scope, Failure> {
-        let mut workshop = self.place.workshop();
+        let mut builder = self.place.builder();
         let (namespace, authority) = (self.place.access.namespace.clone(), self.authority.clone());
         let names_a_place =
             self.config.is_some() || self.ca_secret.is_some() || self.place.state.is_some();
@@ -104,55 +104,57 @@ impl ScopeFlags {
             let name = namespace
                 .as_ref()
                 .map_or("the cluster".into(), |name| format!("namespace {name}"));
-            let (cluster, is_everywhere) = (workshop.cluster.clone(), namespace.is_none());
-            let shelf = OfObjects {
+            let (cluster, is_everywhere) = (builder.cluster.clone(), namespace.is_none());
+            let backend = OfObjects {
                 cluster,
                 namespace: namespace.unwrap_or_default(),
                 authority: authority.clone(),
             };
             let objects = Some(Objects {
-                ledger: Arc::new(Ledger::new(&name, Box::new(shelf))),
+                state_store: Arc::new(StateStore::new(&name, Box::new(backend))),
                 authority,
                 is_everywhere,
             });
             return Ok(Scope {
                 objects,
-                workshop,
+                builder,
                 authorities: Vec::new(),
                 described: None,
             });
         }
         let Some(path) = &self.config else {
             let in_secret = |name: &String| {
-                Home::in_secret(secret::object(workshop.cluster.default_namespace(), name))
+                Home::in_secret(secret::object(builder.cluster.default_namespace(), name))
             };
             let home = self.ca_secret.as_ref().map_or(Home::StateFolder, in_secret);
             return Ok(Scope {
                 objects: None,
-                authorities: vec![workshop.ledger(home).map_err(Failure::usage)?],
-                workshop,
+                authorities: vec![builder.state_store(home).map_err(Failure::usage)?],
+                builder,
                 described: None,
             });
         };
-        let config = Config::load(path, workshop.surroundings())?;
-        let (mut authorities, mut described) = (Vec::<Arc<Ledger>>::new(), BTreeMap::new());
+        let config = Config::load(path, builder.surroundings())?;
+        let (mut authorities, mut described) = (Vec::<Arc<StateStore>>::new(), BTreeMap::new());
         for description in &config.certificates {
-            let ledger = workshop
-                .ledger(description.home())
+            let state_store = builder
+                .state_store(description.home())
                 .map_err(Failure::usage)?;
             described.insert(
-                (ledger.name().clone(), record_id(&config, description)),
+                (state_store.name().clone(), record_id(&config, description)),
                 description.name.clone(),
             );
             if matches!(description.source, SourceKind::BuiltIn { .. })
-                && !authorities.iter().any(|known| Arc::ptr_eq(known, &ledger))
+                && !authorities
+                    .iter()
+                    .any(|known| Arc::ptr_eq(known, &state_store))
             {
-                authorities.push(ledger);
+                authorities.push(state_store);
             }
         }
         Ok(Scope {
             objects: None,
-            workshop,
+            builder,
             authorities,
             described: Some(described),
         })
@@ -170,15 +172,15 @@ impl Scope {
             ..Record::default()
         };
         let mut all: Vec<Found> = Vec::new();
-        let of_objects = self.objects.iter().map(|objects| &objects.ledger);
-        for ledger in self
-            .workshop
-            .ledgers
+        let of_objects = self.objects.iter().map(|objects| &objects.state_store);
+        for state_store in self
+            .builder
+            .state_stores
             .iter()
-            .map(|(_, ledger)| ledger)
+            .map(|(_, state_store)| state_store)
             .chain(of_objects)
         {
-            let mut records: BTreeMap<String, Result<Record, Problem>> = ledger
+            let mut records: BTreeMap<String, Result<Record, Problem>> = state_store
                 .consumers()
                 .await?
                 .into_iter()
@@ -188,7 +190,7 @@ impl Scope {
             if let Some(described) = &self.described {
                 let here = described
                     .iter()
-                    .filter(|((home, _), _)| home == ledger.name());
+                    .filter(|((home, _), _)| home == state_store.name());
                 records = here
                     .map(|((_, id), name)| {
                         (
@@ -199,7 +201,7 @@ impl Scope {
                     .collect();
             }
             all.extend(records.into_iter().map(|(id, record)| Found {
-                ledger: ledger.clone(),
+                state_store: state_store.clone(),
                 unreadable: record.as_ref().err().cloned(),
                 record: record.unwrap_or_else(|_| named(&id)),
                 id,
@@ -207,16 +209,18 @@ impl Scope {
         }
         all.sort_by(|a, b| a.name().cmp(b.name()));
         match (self.authorities.first(), &self.objects) {
-            (Some(ledger), _) if all.is_empty() => Err(not_here("are no certificates", ledger)),
+            (Some(state_store), _) if all.is_empty() => {
+                Err(not_here("are no certificates", state_store))
+            }
             (
                 _,
                 Some(Objects {
-                    ledger,
+                    state_store,
                     is_everywhere: false,
                     ..
                 }),
             ) if all.is_empty() => Err(Problem::new(
-                format!("there are no such certificates in {}", ledger.name()),
+                format!("there are no such certificates in {}", state_store.name()),
                 "use -A for every namespace, or --config for those of `certwheel run`",
             )),
             _ => Ok(all),
@@ -268,19 +272,22 @@ impl Scope {
 
     /// The CAs that `status` shows. A namespace's user may not be allowed to see any Authority.
     pub async fn statuses(&self) -> Result<Vec<CaStatus>, Problem> {
-        let mut all: Vec<CaStatus> =
-            join_all(self.authorities.iter().map(|ledger| kept_status(ledger)))
-                .await
-                .into_iter()
-                .flatten()
-                .collect();
+        let mut all: Vec<CaStatus> = join_all(
+            self.authorities
+                .iter()
+                .map(|state_store| kept_status(state_store)),
+        )
+        .await
+        .into_iter()
+        .flatten()
+        .collect();
         match &self.objects {
             Some(Objects {
                 authority: Some(name),
                 ..
             }) => {
                 all.push(
-                    Ca::Authority(self.workshop.cluster.clone(), name.clone())
+                    Ca::Authority(self.builder.cluster.clone(), name.clone())
                         .status()
                         .await?,
                 );
@@ -295,7 +302,7 @@ impl Scope {
                         api::read(&found["status"]).unwrap_or_default(),
                     ))
                 };
-                self.workshop
+                self.builder
                     .cluster
                     .each(&Query::whole(Kind::AUTHORITY.everywhere()), add)
                     .await?;
@@ -319,12 +326,12 @@ impl Scope {
             )));
         } else if let Some(Objects { authority, .. }) = &self.objects {
             return Ok(Ca::Authority(
-                self.workshop.cluster.clone(),
+                self.builder.cluster.clone(),
                 authority.as_deref().unwrap_or(DEFAULT_AUTHORITY).into(),
             ));
         }
         match &self.authorities[..] {
-            [ledger] => Ok(Ca::Kept(ledger.clone())),
+            [state_store] => Ok(Ca::Kept(state_store.clone())),
             [] => Err(Failure::usage(Problem::new(
                 "this config does not use the built-in CA",
                 "rotate the CA where its certificates come from",
@@ -368,7 +375,7 @@ impl Scope {
                         "ca.crt"
                     },
                 );
-                let content = self.workshop.cluster.require(&object).await?;
+                let content = self.builder.cluster.require(&object).await?;
                 pem::certificates(&secret::value(&content, key).unwrap_or_default())
                     .map_err(|problem| problem.at(format!("{object}: {key}")))
             }
@@ -387,7 +394,7 @@ impl Scope {
                 namespace, name, ..
             } => {
                 let object = secret::object(namespace, name);
-                let content: Value = self.workshop.cluster.require(&object).await?;
+                let content: Value = self.builder.cluster.require(&object).await?;
                 let bytes = |key: &str| secret::value(&content, key).unwrap_or_default();
                 let key: PrivateKey = pem::private_key(&bytes("tls.key"))?;
                 return Pair::assemble(key, &pem::certificates(&bytes("tls.crt"))?);
@@ -421,7 +428,7 @@ impl Found {
 
     /// `None` for a record in a cluster, where that cannot be seen.
     pub fn is_kept(&self) -> Option<bool> {
-        self.ledger.is_alive(&self.record.about.keeper)
+        self.state_store.is_alive(&self.record.about.owner)
     }
 
     pub fn not_running(&self) -> Problem {
@@ -429,7 +436,7 @@ impl Found {
             return Problem::new(
                 format!(
                     "{} has not reported on {} yet",
-                    self.record.about.keeper_title(),
+                    self.record.about.owner_title(),
                     quote(self.name())
                 ),
                 "check that it is running",
@@ -443,13 +450,13 @@ impl Found {
 
     /// The record as it is now.
     pub async fn reread(&self) -> Result<Record, Problem> {
-        Ok(self.ledger.record(&self.id).await?.0)
+        Ok(self.state_store.record(&self.id).await?.0)
     }
 }
 
-pub fn not_here(lack: &str, ledger: &Ledger) -> Problem {
+pub fn not_here(lack: &str, state_store: &StateStore) -> Problem {
     Problem::new(
-        format!("there {lack} in {}", ledger.name()),
+        format!("there {lack} in {}", state_store.name()),
         "give the --state or --config that `certwheel run` uses, as the same user; or --ca-secret; or for the controller -n or -A",
     )
 }

@@ -6,7 +6,6 @@
 mod cached;
 mod call;
 mod connect;
-mod follow;
 mod json;
 pub mod kubeconfig;
 mod object;
@@ -15,11 +14,13 @@ mod page;
 mod pod;
 pub mod secret;
 mod watch;
+mod watcher;
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use certwheel_core::Problem;
+use certwheel_core::facts::Written;
 use hyper::body::Bytes;
 use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::{Method, Request, Response, StatusCode};
@@ -32,15 +33,14 @@ use tracing::warn;
 pub use self::cached::Cached;
 use self::call::{Answer, Call, not_installed};
 pub use self::connect::Access;
-pub use self::follow::{Follower, News};
 pub use self::json::{annotation, condition, holding, id_of, service_account, version};
 pub use self::object::{Kind, Object, Right, parse_name};
 pub use self::outage::is_outage;
 use self::outage::{outage, unreachable};
 pub use self::pod::{is_mounted_by, oldest_start, owner_of, selector, workload_of};
-use crate::engine::Written;
+pub use self::watcher::{WatchEvent, Watcher};
 use crate::json::text;
-use crate::os::http::escape;
+use crate::net::http::escape;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const PAGE: usize = 200;
@@ -133,7 +133,7 @@ impl Cluster {
     }
 
     /// The same cluster, for requests that must not queue behind this one's.
-    pub fn side_door(&self) -> Self {
+    pub fn with_own_queue(&self) -> Self {
         Self {
             client: Mutex::new(
                 self.client

@@ -7,7 +7,7 @@ use certwheel_core::text::{printable, quote};
 
 use serde_json::{Value, json};
 
-use crate::os::http::escape;
+use crate::net::http::escape;
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {

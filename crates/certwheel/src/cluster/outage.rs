@@ -1,15 +1,15 @@
 //! The problems that say the API server is away, and will pass without anyone's help.
 
-use certwheel_core::Problem;
+use certwheel_core::{Problem, ProblemKind};
 
 const CHECK: &str = "check the cluster, and that kubectl works from here";
 
 pub fn is_outage(problem: &Problem) -> bool {
-    problem.fix.starts_with(CHECK)
+    problem.kind == ProblemKind::Unavailable
 }
 
 pub(super) fn outage(cause: impl Into<String>) -> Problem {
-    Problem::new(cause, CHECK)
+    Problem::new(cause, CHECK).of_kind(ProblemKind::Unavailable)
 }
 
 /// Names only the root cause: the outer ones may quote a login plugin's output.
@@ -19,7 +19,7 @@ pub(super) fn unreachable(error: &kube::Error) -> Problem {
     })
     .last();
     let cause = match root.and_then(|root| root.downcast_ref::<std::io::Error>()) {
-        Some(error) => crate::os::net::describe(error),
+        Some(error) => crate::net::describe(error),
         None => "the connection or the login failed".into(),
     };
     outage(format!("the API server cannot be reached: {cause}"))

@@ -12,6 +12,8 @@ use super::{Cluster, Kind, Object, Right};
 use crate::json::{items, text};
 
 pub const RENEW: &str = "certwheel.dev/renew";
+/// With the value `true`, on a Secret that certwheel did not create and may overwrite.
+pub const ADOPT: &str = "certwheel.dev/adopt";
 
 /// What a Secret that certwheel writes should carry besides its data.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -13,17 +13,18 @@ use certwheel_core::time::SignedDuration;
 use crate::cluster::kubeconfig::{Credential, Location};
 use crate::cluster::secret::Metadata;
 use crate::cluster::{Kind, Object, Right};
+use crate::enroll::client::Link;
+use crate::issuer::{cert_manager, csr, step_ca};
 use crate::os::command::{Paths, Program};
 use crate::os::hooks::Hooks;
 use crate::reload::evict::Evict;
 use crate::reload::http::Http;
 use crate::reload::signal::Signaller;
 use crate::report::events::Events;
-use crate::source::controller::Link;
-use crate::source::{cert_manager, csr, etcd, step_ca};
 use crate::store::files::Folder;
 use crate::store::secret::Secret;
 use crate::store::{Contents, Password};
+use crate::supplier::etcd;
 use crate::verify::pods;
 
 #[derive(Clone, Debug)]

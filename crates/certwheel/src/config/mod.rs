@@ -38,7 +38,7 @@ const MAX_SHOWN_FAULTS: usize = 100;
 
 pub struct Config {
     /// Tells this config apart from others that share a state folder.
-    pub keeper: String,
+    pub owner: String,
     /// Differs when its text does.
     pub version: Fingerprint,
     /// Where relative paths start, and commands run.
@@ -80,11 +80,11 @@ impl Config {
         // Only the folder is resolved: in a ConfigMap volume the file is a link that keeps changing.
         let absolute = std::path::absolute(path).map_err(|error| problem("find", path, &error))?;
         let folder = files::resolve(absolute.parent().unwrap_or(&absolute));
-        let keeper = shown(&folder.join(absolute.file_name().unwrap_or_default()));
+        let owner = shown(&folder.join(absolute.file_name().unwrap_or_default()));
         // Text that was copied from a web page has no-break spaces in place of plain ones.
         let root = yaml::parse(&text.replace('\u{a0}', " "))
             .map_err(|fault| Faults::at(&shown(path), vec![fault]))?;
-        let config = Self::read(&root, keeper, &folder, around)
+        let config = Self::read(&root, owner, &folder, around)
             .map_err(|faults| Faults::at(&shown(path), faults))?;
         Ok(Self {
             version: Fingerprint::of(text.as_bytes()),
@@ -92,7 +92,7 @@ impl Config {
         })
     }
 
-    /// `certificates` is what stands under that key in a file. The caller names the keeper.
+    /// `certificates` is what stands under that key in a file. The caller names the owner.
     pub fn from_flags(certificates: Node, around: Surroundings<'_>) -> Result<Self, Faults> {
         let folder = std::env::current_dir()
             .map_err(|error| problem("use", Path::new("the working folder"), &error))?;
@@ -108,7 +108,7 @@ impl Config {
 
     fn read(
         root: &Node,
-        keeper: String,
+        owner: String,
         folder: &Path,
         around: Surroundings<'_>,
     ) -> Result<Self, Vec<(Place, Problem)>> {
@@ -120,7 +120,7 @@ impl Config {
             return Err(faults);
         }
         Ok(Self {
-            keeper,
+            owner,
             version: Fingerprint::of(b""),
             folder: folder.into(),
             certificates: certificates

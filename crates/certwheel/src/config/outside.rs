@@ -11,9 +11,10 @@ use super::objects::{self, named};
 use super::reader::{Fields, Setting};
 use crate::cluster::kubeconfig::{Credential, Location};
 use crate::cluster::{Cached, Kind, parse_name};
-use crate::os::http::parse_url;
-use crate::source::step_ca::{Login, Password};
-use crate::source::{cert_manager, csr, etcd, step_ca};
+use crate::issuer::step_ca::{Login, Password};
+use crate::issuer::{cert_manager, csr, step_ca};
+use crate::net::http::parse_url;
+use crate::supplier::etcd;
 
 const MAX_ENDPOINTS: usize = 16;
 const FOR_KUBECONFIG: [&str; 3] = ["profile", "bootstrap", "fallback"];

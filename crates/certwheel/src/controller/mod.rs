@@ -1,17 +1,17 @@
 //! The mode behind `certwheel controller`: descriptions from Kubernetes objects, wakes from one
 //! watch for each kind, and reports to the objects' status.
 //!
-//! Every replica keeps a [`Directory`], and admits and signs for pods. The one
+//! Every replica keeps a [`ClusterCache`], and admits and signs for pods. The one
 //! that holds the Lease also runs the engine.
 
 pub mod api;
+mod authority;
 mod budget;
-mod directory;
-mod issuer;
+mod cache;
 mod leader;
 mod lease;
 mod pods;
-pub mod shelf;
+pub mod state;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -22,14 +22,14 @@ use certwheel_core::time::parse_duration;
 use futures_util::future::OptionFuture;
 use tracing::{info, warn};
 
-use self::directory::Directory;
+use self::cache::ClusterCache;
 use self::lease::Lease;
 use self::pods::Serving;
 use crate::cluster::{Cluster, parse_name};
 use crate::failure::Failure;
 use crate::os::own_signals::Signals;
-use crate::report::board::Board;
 use crate::report::metrics;
+use crate::report::registry::StatusRegistry;
 
 #[derive(Clone, clap::Args)]
 pub struct Options {
@@ -58,8 +58,8 @@ pub async fn run(
     mut signals: Signals,
 ) -> Result<u8, Failure> {
     cluster.connect().await.map_err(Failure::usage)?;
-    let (board, is_informed) = (
-        Arc::new(Board::large(cluster.clone())),
+    let (registry, is_informed) = (
+        Arc::new(StatusRegistry::large(cluster.clone())),
         Arc::new(AtomicBool::new(false)),
     );
     let (listener, serving) = match options.pods.sidecar_image {
@@ -84,17 +84,17 @@ pub async fn run(
             }
             _ => None,
         };
-        metrics::start(address, board.clone(), Arc::new(unready))
+        metrics::start(address, registry.clone(), Arc::new(unready))
             .await
             .map_err(Failure::usage)?;
     }
-    let mut lease = Lease::new(cluster.side_door(), options.lease_duration);
-    let directory = Arc::new(Directory::new(cluster, options));
+    let mut lease = Lease::new(cluster.with_own_queue(), options.lease_duration);
+    let cache = Arc::new(ClusterCache::new(cluster, options));
     let start = async {
-        let watches = directory.follow().await;
+        let watches = cache.follow().await;
         let server = match listener.zip(serving) {
             Some((listener, serving)) => {
-                Some(pods::serve(directory.clone(), board.clone(), serving, listener).await)
+                Some(pods::serve(cache.clone(), registry.clone(), serving, listener).await)
             }
             None => None,
         };
@@ -111,7 +111,7 @@ pub async fn run(
 
             info!(event = "leading", "this replica leads");
             tokio::select! {
-                () = leader::lead(directory.clone(), board.clone()) => {}
+                () = leader::lead(cache.clone(), registry.clone()) => {}
                 () = lease.hold() => {}
             }
             warn!(
@@ -119,7 +119,7 @@ pub async fn run(
                 "this replica has lost the Lease, and stands by"
             );
             // What is left is the controller's own certificate and CA.
-            let mut entries = board.entries();
+            let mut entries = registry.entries();
             entries.certificates.retain(|id, _| !id.contains('/'));
             entries.authorities.retain(|name, _| name.contains('/'));
             entries.is_leading = false;

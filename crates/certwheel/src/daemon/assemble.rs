@@ -17,31 +17,32 @@ use crate::config::{
     VerifyKind,
 };
 use crate::engine::{Certificate, Hook, Processes, Reload, Source, Store, Trust, Verify};
+use crate::issuer;
 use crate::os::command::Context;
 use crate::os::files::{resolve, shown};
 use crate::os::hooks::Moment;
 use crate::os::signal::Signal;
 use crate::os::users::Owner;
 use crate::reload::child::{Application, OnceStarted, ReloadChild};
-use crate::source::{self, Staging};
-use crate::state::{InSecret, Ledger};
+use crate::state::{InSecret, StateStore};
 use crate::store::files::Folder;
+use crate::supplier::{self, Staging};
 use crate::verify::Probe;
 use crate::verify::failure::Wording;
 use crate::{reload, store, trust, verify};
 
-/// The keeper of every record in a Secret. A config's path would differ between its replicas.
+/// The owner of every record in a Secret. A config's path would differ between its replicas.
 const IN_CLUSTER: &str = "cluster";
 
 /// What the certificates of one process share.
-pub struct Workshop {
+pub struct CertificateBuilder {
     /// An error only for a config that needs it.
     pub state: Result<PathBuf, Problem>,
     pub cluster: Arc<Cluster>,
     pub application: Option<Arc<Application>>,
     /// What the application is sent in place of a restart.
     pub application_signal: Option<Signal>,
-    pub ledgers: Vec<(Home, Arc<Ledger>)>,
+    pub state_stores: Vec<(Home, Arc<StateStore>)>,
 }
 
 /// A certificate is known by where it is stored, so it keeps its record when it is renamed.
@@ -85,7 +86,7 @@ pub fn record_id(config: &Config, description: &Description) -> String {
         ),
         (None, _) => (
             description.name.clone(),
-            Fingerprint::of_parts([&config.keeper, &description.name]),
+            Fingerprint::of_parts([&config.owner, &description.name]),
         ),
     };
     let label: String = label
@@ -117,14 +118,14 @@ pub fn remove_staging(state: &Path, id: &str) {
     }
 }
 
-impl Workshop {
+impl CertificateBuilder {
     pub fn new(state: Result<PathBuf, Problem>, cluster: Arc<Cluster>) -> Self {
         Self {
             state,
             cluster,
             application: None,
             application_signal: None,
-            ledgers: Vec::new(),
+            state_stores: Vec::new(),
         }
     }
 
@@ -135,7 +136,7 @@ impl Workshop {
         }
     }
 
-    pub fn ledger(&mut self, home: Home) -> Result<Arc<Ledger>, Problem> {
+    pub fn state_store(&mut self, home: Home) -> Result<Arc<StateStore>, Problem> {
         let place = |home: &Home| {
             if let Home::Secret(home) = home {
                 Some(home.0.clone())
@@ -143,22 +144,22 @@ impl Workshop {
                 None
             }
         };
-        if let Some((_, ledger)) = self
-            .ledgers
+        if let Some((_, state_store)) = self
+            .state_stores
             .iter()
             .find(|(known, _)| place(known) == place(&home))
         {
-            return Ok(ledger.clone());
+            return Ok(state_store.clone());
         }
-        let ledger = Arc::new(match home.clone() {
-            Home::StateFolder => Ledger::in_folder(&self.state.clone()?),
-            Home::Secret(home) => Ledger::new(
+        let state_store = Arc::new(match home.clone() {
+            Home::StateFolder => StateStore::in_folder(&self.state.clone()?),
+            Home::Secret(home) => StateStore::new(
                 &home.0.to_string(),
                 Box::new(InSecret::new(self.cluster.clone(), home.0, home.1)),
             ),
         });
-        self.ledgers.push((home, ledger.clone()));
-        Ok(ledger)
+        self.state_stores.push((home, state_store.clone()));
+        Ok(state_store)
     }
 
     pub fn certificate(
@@ -166,21 +167,21 @@ impl Workshop {
         config: &Config,
         description: &Description,
     ) -> Result<Certificate, Problem> {
-        let (id, context, ledger) = (
+        let (id, context, state_store) = (
             record_id(config, description),
             context(config, description),
-            self.ledger(description.home())?,
+            self.state_store(description.home())?,
         );
         let (reloads, repeats) = self.reloads(&id, description, &context).into_iter().unzip();
         let hook = |hooks: &_| {
-            Box::new(source::hooks::Before {
+            Box::new(supplier::hooks::Before {
                 hooks: Clone::clone(hooks),
                 context: context.clone(),
             }) as Box<dyn Hook>
         };
         Ok(Certificate {
             spec: spec(config, description, repeats),
-            source: self.source(&id, description, &context, &ledger)?,
+            source: self.source(&id, description, &context, &state_store)?,
             hook: description.hooks.as_ref().map(hook),
             trust: description
                 .trust
@@ -204,7 +205,7 @@ impl Workshop {
                 .map(|kind| self.verify(kind, description, &context))
                 .collect(),
             processes: self.processes(description),
-            ledger,
+            state_store,
             id,
         })
     }
@@ -214,7 +215,7 @@ impl Workshop {
         id: &str,
         description: &Description,
         context: &Arc<Context>,
-        ledger: &Arc<Ledger>,
+        state_store: &Arc<StateStore>,
     ) -> Result<Box<dyn Source>, Problem> {
         let staging = |owner: &str| {
             self.state
@@ -222,33 +223,33 @@ impl Workshop {
                 .map(|state| Staging(state.join(format!("{owner}.{id}"))))
         };
         let source: Box<dyn Source> = match description.source.clone() {
-            SourceKind::BuiltIn { bridge, .. } => Box::new(source::built_in::BuiltIn {
-                ledger: ledger.clone(),
+            SourceKind::BuiltIn { bridge, .. } => Box::new(issuer::built_in::BuiltIn {
+                state_store: state_store.clone(),
                 bridge,
             }),
-            SourceKind::OwnCa(paths) => Box::new(source::own_ca::OwnCa {
+            SourceKind::OwnCa(paths) => Box::new(issuer::own_ca::OwnCa {
                 place: shown(&paths.cert),
-                supplier: Box::new(source::files::Files(paths)),
+                supplier: Box::new(supplier::files::Files(paths)),
             }),
             SourceKind::Controller(link) => Box::new(link),
-            SourceKind::Etcd(settings) => Box::new(Arc::new(source::etcd::Etcd::new(settings))),
-            SourceKind::Csr(settings) => Box::new(source::csr::SigningRequest::new(
+            SourceKind::Etcd(settings) => Box::new(Arc::new(supplier::etcd::Etcd::new(settings))),
+            SourceKind::Csr(settings) => Box::new(issuer::csr::SigningRequest::new(
                 settings,
                 self.cluster.clone(),
             )),
-            SourceKind::CertManager(settings) => Box::new(source::cert_manager::CertManager(
+            SourceKind::CertManager(settings) => Box::new(issuer::cert_manager::CertManager(
                 settings,
                 self.cluster.clone(),
             )),
             SourceKind::StepCa(settings) => {
-                Box::new(source::step_ca::StepCa::new(settings, Vec::new()))
+                Box::new(issuer::step_ca::StepCa::new(settings, Vec::new()))
             }
-            SourceKind::Files(paths) => Box::new(source::files::Files(paths)),
-            SourceKind::Secret { secret, .. } => Box::new(source::secret::Supplier {
+            SourceKind::Files(paths) => Box::new(supplier::files::Files(paths)),
+            SourceKind::Secret { secret, .. } => Box::new(supplier::secret::Supplier {
                 cluster: self.cluster.clone(),
                 secret,
             }),
-            SourceKind::Exec(program, timeout) => Box::new(source::exec::Exec {
+            SourceKind::Exec(program, timeout) => Box::new(supplier::exec::Exec {
                 program,
                 timeout,
                 context: context.clone(),
@@ -256,7 +257,7 @@ impl Workshop {
             }),
         };
         Ok(match description.hooks.clone() {
-            Some(hooks) => Box::new(source::hooks::Instead {
+            Some(hooks) => Box::new(supplier::hooks::Instead {
                 hooks,
                 context: context.clone(),
                 staging: staging("hook")?,
@@ -511,8 +512,8 @@ impl Workshop {
 fn spec(config: &Config, description: &Description, reloads: Vec<Repeat>) -> Spec {
     let about = About {
         name: description.name.clone(),
-        keeper: if description.home() == Home::StateFolder {
-            config.keeper.clone()
+        owner: if description.home() == Home::StateFolder {
+            config.owner.clone()
         } else {
             IN_CLUSTER.into()
         },

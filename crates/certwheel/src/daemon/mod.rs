@@ -21,20 +21,21 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{info, warn};
 
-use self::assemble::Workshop;
+use self::assemble::CertificateBuilder;
 use crate::failure::Failure;
 use crate::os::own_signals::Signals;
-use crate::report::board::Board;
 use crate::report::metrics;
+use crate::report::registry::StatusRegistry;
 
 use self::watch::Watch;
 use crate::config::{Config, Description, Home};
+use crate::engine::System;
 use crate::engine::{self, Certificate, Engine, Handle, Key, Until};
+use crate::os::children;
 use crate::os::command::Context;
 use crate::os::signal::Signal;
-use crate::os::{System, children};
-use crate::state::keeper::{self, Presence};
-use crate::state::{Folder, Ledger};
+use crate::state::owner::{self, Presence};
+use crate::state::{Folder, StateStore};
 
 /// The least time between two looks for folders to watch.
 const WATCH_SPACING: Duration = Duration::from_millis(200);
@@ -48,13 +49,13 @@ pub struct Options {
     pub grace: Duration,
 }
 
-/// A record, by its ledger and id.
-type Entry = (Arc<Ledger>, String);
+/// A record, by its state store and id.
+type Entry = (Arc<StateStore>, String);
 
 struct Daemon {
     options: Options,
-    workshop: Workshop,
-    board: Arc<Board>,
+    builder: CertificateBuilder,
+    registry: Arc<StatusRegistry>,
     engine: Handle,
     file_watch: Option<Watch>,
     object_watches: JoinSet<()>,
@@ -68,19 +69,19 @@ struct Daemon {
 /// Returns the exit code.
 pub async fn run(
     config: Config,
-    workshop: Workshop,
+    builder: CertificateBuilder,
     options: Options,
     mut signals: Signals,
 ) -> Result<u8, Failure> {
-    let board = Arc::new(Board::new(workshop.cluster.clone()));
+    let registry = Arc::new(StatusRegistry::new(builder.cluster.clone()));
     if let Some(address) = &options.metrics {
-        let asked = board.clone();
+        let asked = registry.clone();
         let unready = move || {
             asked
                 .unready()
                 .map(|name| format!("{name} has no valid certificate stored"))
         };
-        metrics::start(address, board.clone(), Arc::new(unready))
+        metrics::start(address, registry.clone(), Arc::new(unready))
             .await
             .map_err(Failure::usage)?;
     }
@@ -97,8 +98,8 @@ pub async fn run(
     );
     let mut daemon = Daemon {
         options,
-        workshop,
-        board: board.clone(),
+        builder,
+        registry: registry.clone(),
         engine: handle,
         file_watch: None,
         object_watches: JoinSet::new(),
@@ -110,19 +111,19 @@ pub async fn run(
     daemon.retire(superseded).await;
     let sweeping = tokio::spawn(sweep(daemon.kept_in_cluster.clone()));
     let mut engine =
-        pin!(Engine::new(Arc::new(System), board.clone(), certificates).run(inbox, until));
+        pin!(Engine::new(Arc::new(System), registry.clone(), certificates).run(inbox, until));
     let code = tokio::select! {
         () = &mut engine => {
             sweeping.await.ok();
-            board.send_last_events().await;
-            return Ok(board.verdict());
+            registry.send_last_events().await;
+            return Ok(registry.verdict());
         }
         code = daemon.attend(&mut signals) => code,
     };
     daemon.engine.stop();
     timeout(
         daemon.options.grace,
-        engine.then(|()| board.send_last_events()),
+        engine.then(|()| registry.send_last_events()),
     )
     .await
     .ok();
@@ -137,12 +138,12 @@ impl Daemon {
             .iter()
             .any(|description| !description.rights().is_empty())
         {
-            self.workshop.cluster.connect().await?;
+            self.builder.cluster.connect().await?;
         }
         let certificates: Vec<Certificate> = config
             .certificates
             .iter()
-            .map(|description| self.workshop.certificate(&config, description))
+            .map(|description| self.builder.certificate(&config, description))
             .collect::<Result<_, _>>()?;
         let (local, remote): (Vec<_>, Vec<_>) = certificates
             .iter()
@@ -155,32 +156,32 @@ impl Daemon {
                 .iter()
                 .any(Description::needs_state_folder)
         {
-            let (state, ledger) = (
-                self.workshop.state.clone()?,
-                self.workshop.ledger(Home::StateFolder)?,
+            let (state, state_store) = (
+                self.builder.state.clone()?,
+                self.builder.state_store(Home::StateFolder)?,
             );
             Folder::prepare(&state)?;
             if self.presence.is_none() {
-                self.presence = Some(keeper::announce(&state, &config.keeper, config.version)?);
+                self.presence = Some(owner::announce(&state, &config.owner, config.version)?);
             }
             let mine: Vec<(&str, &About)> = local
                 .iter()
                 .map(|(certificate, _)| (&*certificate.id, &certificate.spec.about))
                 .collect();
             superseded.extend(
-                keeper::superseded(&ledger, &config.keeper, &mine)
+                owner::superseded(&state_store, &config.owner, &mine)
                     .await?
                     .into_iter()
-                    .map(|id| (ledger.clone(), id)),
+                    .map(|id| (state_store.clone(), id)),
             );
         }
         let kept: Vec<Entry> = remote
             .iter()
-            .map(|(certificate, _)| (certificate.ledger.clone(), certificate.id.clone()))
+            .map(|(certificate, _)| (certificate.state_store.clone(), certificate.id.clone()))
             .collect();
-        self.kept_in_cluster.retain(|(ledger, id)| {
+        self.kept_in_cluster.retain(|(state_store, id)| {
             kept.iter()
-                .all(|(still, same)| !Arc::ptr_eq(ledger, still) || id != same)
+                .all(|(still, same)| !Arc::ptr_eq(state_store, still) || id != same)
         });
         superseded.extend(std::mem::replace(&mut self.kept_in_cluster, kept));
         if !self.options.once {
@@ -189,7 +190,7 @@ impl Daemon {
         self.presence
             .iter()
             .for_each(|presence| presence.update(config.version));
-        self.board.expect(&certificates, &config.certificates);
+        self.registry.expect(&certificates, &config.certificates);
         self.context = config
             .certificates
             .first()
@@ -199,7 +200,7 @@ impl Daemon {
 
     fn watch(&mut self, certificates: &[Certificate], descriptions: &[Description]) {
         self.object_watches = watch_objects::start(
-            &self.workshop.cluster,
+            &self.builder.cluster,
             &self.engine,
             certificates.iter().zip(descriptions),
         );
@@ -217,26 +218,26 @@ impl Daemon {
                 "files cannot be watched, so changes are noticed within a minute"
             );
         };
-        let ledger = self
-            .workshop
-            .ledgers
+        let state_store = self
+            .builder
+            .state_stores
             .iter()
             .find(|(home, _)| *home == Home::StateFolder)
-            .map(|(_, ledger)| Key::Authority(ledger.name().clone()));
+            .map(|(_, state_store)| Key::Authority(state_store.name().clone()));
         watch.follow(
-            self.workshop.state.as_deref().ok().zip(ledger),
+            self.builder.state.as_deref().ok().zip(state_store),
             certificates.iter().map(Certificate::key).zip(descriptions),
         );
     }
 
     fn retire(&self, entries: Vec<Entry>) -> impl Future<Output = ()> + use<> {
-        let state = self.workshop.state.clone();
+        let state = self.builder.state.clone();
         async move {
-            for (ledger, id) in entries {
+            for (state_store, id) in entries {
                 state
                     .iter()
                     .for_each(|state| assemble::remove_staging(state, &id));
-                if let Err(problem) = keeper::retire(&ledger, &id, Timestamp::now()).await {
+                if let Err(problem) = owner::retire(&state_store, &id, Timestamp::now()).await {
                     warn!(event = "warning", fix = %format!("{}; then use `certwheel forget {id}`", problem.fix), "{}", problem.cause);
                 }
             }
@@ -245,7 +246,7 @@ impl Daemon {
 
     /// Runs beside the engine until it is time to exit.
     async fn attend(&mut self, signals: &mut Signals) -> Result<u8, Failure> {
-        let (application, board) = (self.workshop.application.clone(), self.board.clone());
+        let (application, registry) = (self.builder.application.clone(), self.registry.clone());
         let (mut next_look, mut looking): (Option<Instant>, JoinSet<(Watch, Vec<Key>)>) =
             (None, JoinSet::new());
         loop {
@@ -256,7 +257,7 @@ impl Daemon {
                 Some(signal) = signals.next() => {
                     match running {
                         Some(application) => application.forward(signal).await,
-                        None if signals.is_stop(signal) => return Ok(if self.options.once { board.verdict() } else { 0 }),
+                        None if signals.is_stop(signal) => return Ok(if self.options.once { registry.verdict() } else { 0 }),
                         None => {}
                     }
                     if signal == Signal::HUP {
@@ -264,7 +265,7 @@ impl Daemon {
                     }
                 }
                 Some(status) = async { Some(running?.ended().await) } => return Ok(exit_code(status)),
-                () = board.changed.notified() => {
+                () = registry.changed.notified() => {
                     next_look.get_or_insert_with(|| Instant::now() + WATCH_SPACING);
                     self.start_application()?;
                 }
@@ -287,11 +288,10 @@ impl Daemon {
     }
 
     fn start_application(&self) -> Result<(), Failure> {
-        let waiting = self
-            .workshop
-            .application
-            .as_ref()
-            .filter(|application| !application.has_started() && self.board.unready().is_none());
+        let waiting =
+            self.builder.application.as_ref().filter(|application| {
+                !application.has_started() && self.registry.unready().is_none()
+            });
         waiting
             .zip(self.context.clone())
             .map_or(Ok(()), |(application, context)| {
@@ -305,7 +305,7 @@ impl Daemon {
         let Some(path) = &self.options.config_file else {
             return;
         };
-        let outcome = match Config::load(path, self.workshop.surroundings()) {
+        let outcome = match Config::load(path, self.builder.surroundings()) {
             Ok(config) => self.take_on(config).await.map_err(|problem| vec![problem]),
             Err(faults) => Err(faults.0),
         };
@@ -321,7 +321,7 @@ impl Daemon {
                 tokio::spawn(dropped.then(|_| retire));
             }
             Err(problems) => {
-                for Problem { cause, fix } in problems.iter().take(20) {
+                for Problem { cause, fix, .. } in problems.iter().take(20) {
                     warn!(event = "config-refused", %fix, "the config stays as it was: {cause}");
                 }
             }
@@ -332,12 +332,14 @@ impl Daemon {
 /// A Secret holds 1 MiB, and each replaced machine leaves a record in it. What fails waits for the next start.
 async fn sweep(kept: Vec<Entry>) {
     let mine: Vec<String> = kept.iter().map(|(_, id)| id.clone()).collect();
-    let ledgers: BTreeMap<&Arc<str>, &Arc<Ledger>> = kept
+    let state_stores: BTreeMap<&Arc<str>, &Arc<StateStore>> = kept
         .iter()
-        .map(|(ledger, _)| (ledger.name(), ledger))
+        .map(|(state_store, _)| (state_store.name(), state_store))
         .collect();
-    for ledger in ledgers.into_values() {
-        keeper::sweep(ledger, &mine, Timestamp::now()).await.ok();
+    for state_store in state_stores.into_values() {
+        owner::sweep(state_store, &mine, Timestamp::now())
+            .await
+            .ok();
     }
 }
 

@@ -35,7 +35,7 @@ pub fn start<'a>(
             wanted
                 .entry(home.0)
                 .or_default()
-                .insert(Key::Authority(certificate.ledger.name().clone()));
+                .insert(Key::Authority(certificate.state_store.name().clone()));
         }
     }
     let watch = |(object, keys): (Object, BTreeSet<Key>)| {

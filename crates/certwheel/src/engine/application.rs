@@ -1,6 +1,6 @@
 //! The part of a pass that deals with the application: reloading it, and looking at it.
 
-use certwheel_core::facts::{Held, Offer, Reloaded, Running};
+use certwheel_core::facts::{Offer, Reloaded, Running, StoreState};
 use certwheel_core::pki::{Cert, Fingerprint, Pair, RootName, fingerprints};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Part, Record, Stored};
@@ -80,7 +80,7 @@ impl Pass<'_> {
                 record.reloaded(part, &delivery.contents, outcome.clone(), now)
             };
             self.certificate
-                .ledger
+                .state_store
                 .update_record(&self.certificate.id, note)
                 .await
                 .map_err(Halt::State)?;
@@ -110,10 +110,10 @@ impl Pass<'_> {
             reason,
         };
         let targets = self.certificate.verify.iter();
-        let sightings = join_all(targets.map(|target| target.look(expected))).await;
-        self.record.sighted(
+        let observations = join_all(targets.map(|target| target.look(expected))).await;
+        self.record.observed(
             stored.leaf,
-            &sightings.concat(),
+            &observations.concat(),
             handshakes,
             self.host.now(),
         );
@@ -127,7 +127,7 @@ impl Pass<'_> {
         };
         let pair: Option<&Pair> = self
             .stores()
-            .filter_map(|held: &Held| held.pair.as_ref())
+            .filter_map(|held: &StoreState| held.pair.as_ref())
             .chain(supplied.map(|set| &set.pair))
             .find(|pair| pair.leaf().fingerprint() == stored.leaf);
         let roots: Option<&[Cert]> = self
@@ -140,7 +140,7 @@ impl Pass<'_> {
 
     fn new_root<'r>(&self, stored: &Stored, roots: &'r [Cert]) -> Option<&'r Cert> {
         let own: Fingerprint = stored.root?;
-        let has_old_leaves: bool = self.record.claims.iter().any(|claim| claim.root != own);
+        let has_old_leaves: bool = self.record.holds.iter().any(|hold| hold.root != own);
         let root: Option<&Cert> = roots.iter().find(|root| root.fingerprint() == own);
         root.filter(|_| has_old_leaves)
     }

@@ -10,13 +10,13 @@ use certwheel_core::pki::{Fingerprint, KeyType};
 use certwheel_core::time::Timestamp;
 
 use super::Host;
-use crate::state::{Ledger, Revision};
+use crate::state::{Revision, StateStore};
 
 const MAX_MOVES: usize = 16;
 
 /// Where a CA stands.
 #[derive(Clone)]
-pub struct Standing {
+pub struct CaProgress {
     pub authority: Arc<Authority>,
     pub blockers: Vec<Blocker>,
     /// When it next moves if nothing else changes.
@@ -37,20 +37,20 @@ pub enum Push {
 
 /// Reads the CA, and then its consumers. `None` if there is no CA.
 pub async fn survey(
-    ledger: &Ledger,
+    state_store: &StateStore,
     now: Timestamp,
 ) -> Result<Option<(Arc<Authority>, Revision, Outlook)>, Problem> {
     let mut refusal: Option<(Revision, Problem)> = None;
     loop {
-        ledger.refresh().await?;
-        let Some((authority, revision)) = ledger.authority().await? else {
+        state_store.refresh().await?;
+        let Some((authority, revision)) = state_store.authority().await? else {
             return Ok(None);
         };
         if let Some((_, problem)) = refusal.take().filter(|(refused, _)| *refused == revision) {
             return Err(problem);
         }
         let (mut gate, lineage) = (
-            Gate::new(&authority, ledger.policy(), now),
+            Gate::new(&authority, state_store.policy(), now),
             authority.offer(false, now).lineage,
         );
         let mut add = |consumer: Consumer| {
@@ -60,7 +60,9 @@ pub async fn survey(
                 .take()
                 .or_else(|| Some((revision, refusal_by(&consumer, lineage.as_ref()?)?)));
         };
-        ledger.each_consumer(Some(&authority), &mut add).await?;
+        state_store
+            .each_consumer(Some(&authority), &mut add)
+            .await?;
         if refusal.is_none() {
             return Ok(Some((authority.clone(), revision, gate.outlook())));
         }
@@ -69,27 +71,27 @@ pub async fn survey(
 
 /// Makes every move that is due.
 pub async fn advance(
-    ledger: &Ledger,
+    state_store: &StateStore,
     host: &dyn Host,
     mut push: Push,
-) -> Result<Option<Standing>, Problem> {
+) -> Result<Option<CaProgress>, Problem> {
     let mut overruled: Vec<Blocker> = Vec::new();
     for _ in 0..MAX_MOVES {
         // At rest no record is read, so a renewal costs the same among 10,000 as alone.
-        let Some((authority, revision)) = ledger.authority().await? else {
+        let Some((authority, revision)) = state_store.authority().await? else {
             return Ok(None);
         };
-        if let Some(request) = ledger
+        if let Some(request) = state_store
             .rotation_request()
             .await?
             .filter(|request| authority.answered != Some(*request))
         {
-            answer(ledger, host, request, &revision).await?;
+            answer(state_store, host, request, &revision).await?;
             continue;
         }
         let until = authority.current.rotates_at();
         if authority.stage == Stage::Steady && host.now() < until && push != Push::Begin {
-            return Ok(Some(Standing {
+            return Ok(Some(CaProgress {
                 authority,
                 blockers: Vec::new(),
                 until,
@@ -105,7 +107,7 @@ pub async fn advance(
                 blockers,
                 policy,
             },
-        )) = survey(ledger, now).await?
+        )) = survey(state_store, now).await?
         else {
             return Ok(None);
         };
@@ -121,7 +123,7 @@ pub async fn advance(
         }
         let moved = match next {
             Move::Wait(until) => {
-                return Ok(Some(Standing {
+                return Ok(Some(CaProgress {
                     authority,
                     blockers,
                     until,
@@ -136,7 +138,7 @@ pub async fn advance(
             }
             Move::Settle(since) => authority.settling(since.map(|_| host.now())),
         };
-        if ledger.swap_authority(&moved, Some(&revision)).await? {
+        if state_store.swap_authority(&moved, Some(&revision)).await? {
             push = if next == Move::Begin {
                 Push::None
             } else {
@@ -147,18 +149,18 @@ pub async fn advance(
     }
     Err(Problem::new(
         "the CA's state keeps changing",
-        "check what else writes to it, and that all its keepers agree on the time",
+        "check what else writes to it, and that all its users agree on the time",
     ))
 }
 
 /// Begins a rotation or joins one, and in the same write notes that this request is met.
 async fn answer(
-    ledger: &Ledger,
+    state_store: &StateStore,
     host: &dyn Host,
     request: Fingerprint,
     expected: &Revision,
 ) -> Result<(), Problem> {
-    let Some((authority, _, outlook)) = survey(ledger, host.now()).await? else {
+    let Some((authority, _, outlook)) = survey(state_store, host.now()).await? else {
         return Ok(());
     };
     let mut moved = if authority.stage == Stage::Steady {
@@ -167,7 +169,7 @@ async fn answer(
         Authority::clone(&authority)
     };
     moved.answered = Some(request);
-    ledger
+    state_store
         .swap_authority(&moved, Some(expected))
         .await
         .map(drop)

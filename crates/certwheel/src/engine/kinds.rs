@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::{Mark, Policy};
-use certwheel_core::facts::{Held, Offer, Reloaded, Running, Sighting, Trusted, Turn};
+use certwheel_core::authority::{CaVersion, Policy};
+use certwheel_core::facts::{
+    Observation, Offer, Reloaded, Running, StoreState, Trusted, Turn, Written,
+};
 use certwheel_core::pki::{
     Cert, CertSet, Csr, Fingerprint, KeyType, Pair, PrivateKey, Request, RootName,
 };
@@ -17,14 +19,14 @@ use certwheel_core::time::{SignedDuration, Timestamp};
 
 use futures_util::future::BoxFuture;
 
-use crate::state::Ledger;
+use crate::state::StateStore;
 
 /// One certificate, with a kind plugged into each stage.
 pub struct Certificate {
     /// Names its record.
     pub id: String,
     pub spec: Spec,
-    pub ledger: Arc<Ledger>,
+    pub state_store: Arc<StateStore>,
     pub source: Box<dyn Source>,
     pub hook: Option<Box<dyn Hook>>,
     pub trust: Vec<Box<dyn Trust>>,
@@ -179,21 +181,14 @@ pub trait Trust: Send + Sync {
 
 #[async_trait]
 pub trait Store: Send + Sync {
-    async fn observe(&self) -> Result<Held, Problem>;
+    async fn observe(&self) -> Result<StoreState, Problem>;
     /// Writes all of `set` or nothing, and only while the store is at `revision`.
     async fn publish(
         &self,
         set: &CertSet,
-        mark: Option<&Mark>,
+        ca_version: Option<&CaVersion>,
         revision: &str,
     ) -> Result<Written, Problem>;
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Written {
-    Yes,
-    /// Someone else was first. That is no fault: look again.
-    Conflict,
 }
 
 /// What an application is told about.
@@ -248,5 +243,5 @@ pub struct Expected<'a> {
 #[async_trait]
 pub trait Verify: Send + Sync {
     /// Makes fresh handshakes with each server behind the target.
-    async fn look(&self, expected: Expected<'_>) -> Vec<Sighting>;
+    async fn look(&self, expected: Expected<'_>) -> Vec<Observation>;
 }

@@ -11,6 +11,7 @@ mod order;
 mod pass;
 mod queue;
 mod report;
+mod system;
 #[cfg(test)]
 mod tests;
 
@@ -18,7 +19,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Mark, Stage};
+use certwheel_core::authority::{CaVersion, Stage};
 use certwheel_core::step::LONGEST_STAY;
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use futures_util::StreamExt;
@@ -26,17 +27,18 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
 use tokio::sync::{mpsc, oneshot};
 
-pub use self::authority::{Push, Standing, advance, survey};
+pub use self::authority::{CaProgress, Push, advance, survey};
 pub use self::errand::{Again, Errands};
 pub use self::kinds::{
     Certificate, Change, Expected, Hook, Host, Occasion, Order, Outside, Processes, Reload, Reply,
-    Source, Store, Trust, Verify, Wake, Written, plain_ticket,
+    Source, Store, Trust, Verify, Wake, plain_ticket,
 };
-pub use self::pass::{Memory, Passed, run as pass};
+pub use self::pass::{Passed, ReconcileState, run as pass};
 use self::queue::Queue;
 pub use self::queue::Urgency;
 pub use self::report::{Event, Report, differences};
-use crate::state::Ledger;
+pub use self::system::System;
+use crate::state::StateStore;
 
 /// A pass gives its slot up after [`SLOT_TIME`], so stuck certificates delay no others.
 const SLOTS: usize = 8;
@@ -51,7 +53,7 @@ const SPACING: SignedDuration = SignedDuration::from_millis(20);
 pub enum Key {
     /// By the id of its record.
     Certificate(Arc<str>),
-    /// By the name of its ledger.
+    /// By the name of its state store.
     Authority(Arc<str>),
     /// The ConfigMap of roots with this id.
     Bundle(Arc<str>),
@@ -108,9 +110,9 @@ pub enum Until {
 }
 
 enum Job {
-    Certificate(Arc<Certificate>, Memory),
-    Authority(Arc<Ledger>, Option<Mark>),
-    Errand(Arc<dyn Errands>, Memory),
+    Certificate(Arc<Certificate>, ReconcileState),
+    Authority(Arc<StateStore>, Option<CaVersion>),
+    Errand(Arc<dyn Errands>, ReconcileState),
 }
 
 struct Row {
@@ -137,7 +139,7 @@ impl Row {
 
 enum Outcome {
     Certificate(Passed),
-    Authority(Result<Option<Standing>, Problem>),
+    Authority(Result<Option<CaProgress>, Problem>),
     Errand(Option<Again>),
 }
 
@@ -239,14 +241,14 @@ impl Engine {
         let mut before = std::mem::take(&mut self.rows);
         self.queue = Queue::new();
         for certificate in certificates {
-            let ledger = certificate.ledger.clone();
+            let state_store = certificate.state_store.clone();
             self.rows
-                .entry(Key::Authority(ledger.name().clone()))
-                .or_insert_with(|| row(Job::Authority(ledger, None)));
+                .entry(Key::Authority(state_store.name().clone()))
+                .or_insert_with(|| row(Job::Authority(state_store, None)));
 
             let memory = match before.remove(&certificate.key()).map(|row| row.job) {
                 Some(Job::Certificate(_, memory)) => memory.only_its_order(now),
-                _ => Memory::new(now),
+                _ => ReconcileState::new(now),
             };
             self.rows.insert(
                 certificate.key(),
@@ -275,7 +277,11 @@ impl Engine {
             (None, Some(errands)) => {
                 self.rows.insert(
                     key.clone(),
-                    Row::new(Job::Errand(errands.clone(), Memory::new(now)), now, urgency),
+                    Row::new(
+                        Job::Errand(errands.clone(), ReconcileState::new(now)),
+                        now,
+                        urgency,
+                    ),
                 );
             }
             (None, None) => {}
@@ -345,12 +351,12 @@ impl Engine {
                     )
                 })
             }
-            Job::Authority(ledger, _) => {
-                let ledger = ledger.clone();
+            Job::Authority(state_store, _) => {
+                let state_store = state_store.clone();
                 Box::pin(async move {
                     (
                         key,
-                        Outcome::Authority(advance(&ledger, &*host, Push::None).await),
+                        Outcome::Authority(advance(&state_store, &*host, Push::None).await),
                     )
                 })
             }
@@ -378,7 +384,7 @@ impl Engine {
         } else {
             Vec::new()
         };
-        let mut moved: Option<Arc<Ledger>> = None;
+        let mut moved: Option<Arc<StateStore>> = None;
         // These read every record or pod, so each gets at most a fifth of the time.
         row.not_before = now.plus(if matches!(key, Key::Authority(_) | Key::Turns(_)) {
             (took * 4).clamp(spacing, MINUTE)
@@ -390,35 +396,37 @@ impl Engine {
                 to_wake.extend(
                     passed
                         .saved
-                        .then(|| Key::Authority(certificate.ledger.name().clone())),
+                        .then(|| Key::Authority(certificate.state_store.name().clone())),
                 );
                 *memory = passed.memory.restarted_as(memory);
                 row.is_busy = passed.wait.busy || passed.wait.until <= now;
                 passed.wait.until
             }
-            (Job::Authority(ledger, seen), Outcome::Authority(outcome)) => {
+            (Job::Authority(state_store, seen), Outcome::Authority(outcome)) => {
                 outcome
                     .as_ref()
                     .map(Option::as_ref)
                     .transpose()
                     .into_iter()
-                    .for_each(|standing| self.report.authority(ledger, standing));
-                let (has_failed, standing) = (outcome.is_err(), outcome.ok().flatten());
-                let mark = standing.as_ref().map(|standing| standing.authority.mark());
-                moved = (*seen != mark).then(|| ledger.clone());
-                *seen = mark;
-                let rotating = standing
+                    .for_each(|progress| self.report.authority(state_store, progress));
+                let (has_failed, progress) = (outcome.is_err(), outcome.ok().flatten());
+                let ca_version = progress
                     .as_ref()
-                    .filter(|standing| standing.authority.stage != Stage::Steady);
-                row.is_busy = rotating.is_some_and(|standing| {
-                    standing.blockers.is_empty() && standing.until <= now.plus(LONGEST_STAY)
+                    .map(|progress| progress.authority.ca_version());
+                moved = (*seen != ca_version).then(|| state_store.clone());
+                *seen = ca_version;
+                let rotating = progress
+                    .as_ref()
+                    .filter(|progress| progress.authority.stage != Stage::Steady);
+                row.is_busy = rotating.is_some_and(|progress| {
+                    progress.blockers.is_empty() && progress.until <= now.plus(LONGEST_STAY)
                 });
                 let poll = now.plus(if rotating.is_some() || has_failed {
                     SECOND * 5
                 } else {
                     MINUTE
                 });
-                standing.map_or(poll, |standing| standing.until.min(poll))
+                progress.map_or(poll, |progress| progress.until.min(poll))
             }
             (Job::Errand(_, memory), Outcome::Errand(Some(again))) => {
                 *memory = again.memory;
@@ -433,8 +441,8 @@ impl Engine {
             _ => now,
         };
         self.queue.schedule(key, until);
-        if let Some(ledger) = moved {
-            let consumes = |row: &Row| matches!(&row.job, Job::Certificate(certificate, _) if certificate.ledger.name() == ledger.name());
+        if let Some(state_store) = moved {
+            let consumes = |row: &Row| matches!(&row.job, Job::Certificate(certificate, _) if certificate.state_store.name() == state_store.name());
             to_wake.extend(
                 self.rows
                     .iter()

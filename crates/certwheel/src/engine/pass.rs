@@ -1,8 +1,8 @@
 //! One pass over one certificate: observe, let the core decide, act, until it says to wait.
 
 use certwheel_core::Problem;
-use certwheel_core::authority::Mark;
-use certwheel_core::facts::{Facts, Held, Offer, Signing};
+use certwheel_core::authority::CaVersion;
+use certwheel_core::facts::{Facts, Offer, Signing, StoreState, Written};
 use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, Pair};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Fault, Issued, Part, Record};
@@ -10,7 +10,7 @@ use certwheel_core::step::{Action, Step, Wait, step};
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use futures_util::future::join_all;
 
-use super::kinds::{Certificate, Host, Occasion, Written};
+use super::kinds::{Certificate, Host, Occasion};
 use super::order::Placed;
 use super::report::{Event, Report, differences};
 use crate::state::Revision;
@@ -21,7 +21,7 @@ const AFTER_CONFLICT: SignedDuration = SignedDuration::from_millis(40);
 
 /// What the engine remembers of a certificate besides its record.
 #[derive(Clone)]
-pub struct Memory {
+pub struct ReconcileState {
     started: Timestamp,
     has_reported: bool,
     /// A fault of the record itself has no record to stand in.
@@ -29,7 +29,7 @@ pub struct Memory {
     order: Option<Box<Placed>>,
 }
 
-impl Memory {
+impl ReconcileState {
     pub fn new(started: Timestamp) -> Self {
         Self {
             started,
@@ -77,7 +77,7 @@ impl Memory {
 pub struct Passed {
     pub wait: Wait,
     pub saved: bool,
-    pub memory: Memory,
+    pub memory: ReconcileState,
 }
 
 /// Why a pass ends early.
@@ -105,7 +105,7 @@ pub async fn run(
     certificate: &Certificate,
     host: &dyn Host,
     report: &dyn Report,
-    mut memory: Memory,
+    mut memory: ReconcileState,
 ) -> Passed {
     let facts = Facts::new(memory.started);
     let mut pass = Pass {
@@ -173,16 +173,19 @@ pub async fn run(
 }
 
 impl Pass<'_> {
-    async fn work(&mut self, memory: &mut Memory) -> Result<Wait, Halt> {
+    async fn work(&mut self, memory: &mut ReconcileState) -> Result<Wait, Halt> {
         let Certificate {
-            id, ledger, spec, ..
+            id,
+            state_store,
+            spec,
+            ..
         } = self.certificate;
-        (self.saved, self.revision) = ledger.record(id).await.map_err(Halt::State)?;
+        (self.saved, self.revision) = state_store.record(id).await.map_err(Halt::State)?;
         self.record = self.saved.clone();
         self.observe().await;
         self.facts.turn = self.certificate.source.turn().await;
         self.record.lost |=
-            self.revision.is_none() && self.stores().any(|held| held.mark.is_some());
+            self.revision.is_none() && self.stores().any(|held| held.ca_version.is_some());
         // A new process has not logged the conditions that an earlier one recorded.
         let mut unreported: Vec<Fault> = if memory.has_reported {
             Vec::new()
@@ -256,9 +259,14 @@ impl Pass<'_> {
                 self.save().await?;
                 self.change_trust(target, &add, &drop).await?;
             }
-            Action::Publish { store, set, mark } => {
+            Action::Publish {
+                store,
+                set,
+                ca_version,
+            } => {
                 self.save().await?;
-                self.publish(store, &set, mark.as_ref(), reason).await?;
+                self.publish(store, &set, ca_version.as_ref(), reason)
+                    .await?;
             }
             Action::Reload(part) => self.reload(part, reason).await?,
             Action::Verify { handshakes } => {
@@ -313,7 +321,7 @@ impl Pass<'_> {
             Ok((pair, _)) if !pair.leaf().is_issued_by(issuer) => return Err(Halt::Conflict),
             Ok((pair, at)) => {
                 self.record
-                    .claim(root.fingerprint(), pair.window(bundle).not_after);
+                    .hold_root(root.fingerprint(), pair.window(bundle).not_after);
                 self.note_issued(
                     pair.leaf().fingerprint(),
                     at,
@@ -398,7 +406,7 @@ impl Pass<'_> {
         &mut self,
         store: usize,
         set: &CertSet,
-        mark: Option<&Mark>,
+        ca_version: Option<&CaVersion>,
         reason: &Reason,
     ) -> Result<(), Halt> {
         self.confirm_source().await?;
@@ -406,7 +414,7 @@ impl Pass<'_> {
             .as_ref()
             .map_or("", |held| &held.revision);
         match self.certificate.stores[store]
-            .publish(set, mark, revision)
+            .publish(set, ca_version, revision)
             .await
         {
             Ok(Written::Conflict) => return Err(Halt::Conflict),
@@ -424,7 +432,7 @@ impl Pass<'_> {
         }
         self.observe().await;
         match &self.facts.stores[store] {
-            Ok(Held {
+            Ok(StoreState {
                 damage: Some(damage),
                 ..
             }) => {
@@ -440,7 +448,7 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// With the record saved, an unchanged source means that every later gate will see its claims.
+    /// With the record saved, an unchanged source means that every later gate will see its holds.
     async fn confirm_source(&self) -> Result<(), Halt> {
         let offer = self
             .certificate
@@ -458,8 +466,10 @@ impl Pass<'_> {
         if self.record == self.saved {
             return Ok(());
         }
-        let Certificate { id, ledger, .. } = self.certificate;
-        let revision = ledger
+        let Certificate {
+            id, state_store, ..
+        } = self.certificate;
+        let revision = state_store
             .swap_record(id, &self.record, self.revision.as_ref())
             .await
             .map_err(Halt::State)?;
@@ -498,7 +508,7 @@ impl Pass<'_> {
         }
     }
 
-    pub(super) fn stores(&self) -> impl Iterator<Item = &Held> {
+    pub(super) fn stores(&self) -> impl Iterator<Item = &StoreState> {
         self.facts.stores.iter().flatten()
     }
 
@@ -506,7 +516,7 @@ impl Pass<'_> {
         let Some(stored) = &self.saved.stored else {
             return false;
         };
-        let holds = |held: &Held| {
+        let holds = |held: &StoreState| {
             held.pair
                 .as_ref()
                 .is_some_and(|pair| pair.leaf().fingerprint() == stored.leaf)

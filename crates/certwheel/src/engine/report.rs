@@ -7,8 +7,8 @@ use certwheel_core::record::{Fault, Part, Record, Stored, Verdict};
 
 use certwheel_core::time::Timestamp;
 
-use super::{Certificate, Standing};
-use crate::state::Ledger;
+use super::{CaProgress, Certificate};
+use crate::state::StateStore;
 
 pub enum Event<'a> {
     AuthorityCreated,
@@ -47,7 +47,7 @@ pub trait Report: Send + Sync {
     fn event(&self, certificate: &Certificate, event: Event<'_>);
     /// After each pass. `is_stored` means that every store holds the recorded leaf.
     fn certificate(&self, certificate: &Certificate, record: &Record, is_stored: bool);
-    fn authority(&self, ledger: &Ledger, standing: Result<&Standing, &Problem>);
+    fn authority(&self, state_store: &StateStore, progress: Result<&CaProgress, &Problem>);
 }
 
 /// Tells what a saved record says that the one before it did not.

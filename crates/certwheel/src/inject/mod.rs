@@ -2,7 +2,7 @@
 
 mod autocert;
 pub mod mutation;
-pub mod protocol;
+
 mod settings;
 pub mod sidecar;
 

@@ -6,12 +6,12 @@ use certwheel_core::text::quote;
 use serde_json::{Value, json};
 
 use super::AUTHORITY_LABEL;
-use super::protocol::AUDIENCE;
 use super::settings::{LAYOUT, Settings, refusal};
 use super::sidecar::Orders;
 use super::{CONTROLLER_ROOTS, INJECTED, RECORD, TURN, autocert, folders};
 use crate::cluster::annotation;
 use crate::cluster::secret::RENEW;
+use crate::enroll::protocol::AUDIENCE;
 use crate::json::{items, text};
 
 const SIDECAR: &str = "certwheel";

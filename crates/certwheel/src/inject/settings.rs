@@ -20,8 +20,8 @@ use super::{INJECTED, autocert, folders};
 use crate::cluster::parse_name;
 use crate::cluster::secret::RENEW;
 use crate::config::{ReloadKind, VerifyKind, parse_mode};
+use crate::net::http::parse_url;
 use crate::os::command::{DEFAULT_TIMEOUT, Program};
-use crate::os::http::parse_url;
 use crate::os::signal::Signal;
 use crate::os::users::Owner;
 use crate::reload::http::Http;
@@ -341,7 +341,7 @@ impl Reader<'_> {
             .get(key)
             .map(checked)
             .transpose()
-            .map_err(|Problem { cause, fix }| refusal(key, &cause, &fix))
+            .map_err(|Problem { cause, fix, .. }| refusal(key, &cause, &fix))
     }
 
     fn contents(&self, has_password: bool) -> Result<Contents, Problem> {

@@ -17,16 +17,16 @@ use tracing::level_filters::LevelFilter;
 use super::{Annotations, Settings, folders};
 use crate::cluster::{Access, Cluster};
 use crate::config::{Config, Description, ReloadKind, SourceKind, StoreKind};
-use crate::daemon::assemble::Workshop;
+use crate::daemon::assemble::CertificateBuilder;
 use crate::daemon::{self, Options};
+use crate::enroll::client::{Address, Link};
 use crate::failure::Failure;
 use crate::os::files::problem;
 use crate::os::hooks::Hooks;
 use crate::os::own_signals::Signals;
 use crate::reload::evict::Evict;
 use crate::report::log;
-use crate::source::controller::{Address, Link};
-use crate::state::Ledger;
+use crate::state::StateStore;
 use crate::store::files::Folder;
 
 /// Well within the probe's timeout.
@@ -87,18 +87,18 @@ pub async fn run(command: Command) -> Result<u8, Failure> {
                 grace: Duration::from_millis(500),
             };
             let config = Config {
-                keeper: "sidecar".into(),
+                owner: "sidecar".into(),
                 version: Fingerprint::of(b""),
                 folder: std::env::current_dir()
                     .unwrap_or_else(|_| "/".into())
                     .into(),
                 certificates: vec![describe(settings, &orders, &pod, &pod_ip)?],
             };
-            let workshop = Workshop::new(
+            let builder = CertificateBuilder::new(
                 Ok(folders::STATE.into()),
                 Arc::new(Cluster::new(Access::default())),
             );
-            daemon::run(config, workshop, options, signals).await
+            daemon::run(config, builder, options, signals).await
         }
         Command::Ready => ready().await.map(|()| 0).map_err(Into::into),
         Command::Install => {
@@ -199,9 +199,12 @@ fn describe(
 
 /// It stays a while, so that the kubelet need not come again. Its error shows in the pod's Events.
 async fn ready() -> Result<(), Problem> {
-    let (ledger, began) = (Ledger::in_folder(Path::new(folders::STATE)), Instant::now());
+    let (state_store, began) = (
+        StateStore::in_folder(Path::new(folders::STATE)),
+        Instant::now(),
+    );
     loop {
-        let record: Record = ledger
+        let record: Record = state_store
             .consumers()
             .await?
             .pop()

@@ -13,8 +13,8 @@ use certwheel_core::pki::Cert;
 use hyper::{Method, StatusCode, Uri};
 
 use crate::engine::{Change, Reload};
-use crate::os::http::{Client, authority};
-use crate::os::net;
+use crate::net;
+use crate::net::http::{Client, authority};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Http {

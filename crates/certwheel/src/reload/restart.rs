@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::Reloaded;
+use certwheel_core::facts::{Reloaded, Written};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, Kind, Object, annotation, selector, workload_of};
-use crate::engine::{Change, Reload, Written};
+use crate::engine::{Change, Reload};
 use crate::json::text;
 
 pub const KINDS: [&Kind; 3] = [&Kind::DEPLOYMENT, &Kind::STATEFUL_SET, &Kind::DAEMON_SET];

@@ -25,7 +25,7 @@ pub struct Touch {
 impl Reload for Touch {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
         // The same for every replica, and new for each repeat.
-        let or_leave_it = |Problem { cause, fix }| {
+        let or_leave_it = |Problem { cause, fix, .. }| {
             Problem::new(cause, format!("{fix}; or set `touchPods: false`"))
         };
         self.touch(&change.delivery.since.to_string())

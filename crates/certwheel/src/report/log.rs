@@ -106,7 +106,7 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
     let name = display(&about.name);
     match event {
         Event::AuthorityCreated => {
-            info!(name, event = "ca-created", ca = %certificate.ledger.name(), "made a new CA in {}", certificate.ledger.name())
+            info!(name, event = "ca-created", ca = %certificate.state_store.name(), "made a new CA in {}", certificate.state_store.name())
         }
         Event::TrustChanged {
             target,

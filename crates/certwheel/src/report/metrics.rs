@@ -22,7 +22,7 @@ use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tracing::info;
 
-use super::board::{Board, Summary};
+use super::registry::{StatusRegistry, Summary};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -47,7 +47,7 @@ pub async fn listen(flag: &str, address: &str) -> Result<TcpListener, Problem> {
         format!(
             "{flag}: cannot listen on {}: {}",
             quote(address),
-            crate::os::net::describe(&error)
+            crate::net::describe(&error)
         )
     };
     bound.map_err(|error| {
@@ -61,7 +61,11 @@ pub async fn listen(flag: &str, address: &str) -> Result<TcpListener, Problem> {
 /// Says why the process is not ready, if it is not.
 pub type Unready = Arc<dyn Fn() -> Option<String> + Send + Sync>;
 
-pub async fn start(address: &str, board: Arc<Board>, unready: Unready) -> Result<(), Problem> {
+pub async fn start(
+    address: &str,
+    registry: Arc<StatusRegistry>,
+    unready: Unready,
+) -> Result<(), Problem> {
     let listener = listen("--metrics", address).await?;
     listener
         .local_addr()
@@ -75,20 +79,20 @@ pub async fn start(address: &str, board: Arc<Board>, unready: Unready) -> Result
         .route("/metrics", get(metrics))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready));
-    tokio::spawn(axum::serve(listener, routes.with_state(board)).into_future());
+    tokio::spawn(axum::serve(listener, routes.with_state(registry)).into_future());
     Ok(())
 }
 
-async fn metrics(State(board): State<Arc<Board>>) -> impl IntoResponse {
+async fn metrics(State(statuses): State<Arc<StatusRegistry>>) -> impl IntoResponse {
     let mut registry = Registry::with_prefix("certwheel");
-    registry.register_collector(Box::new(Metrics(board)));
+    registry.register_collector(Box::new(Metrics(statuses)));
     let mut text = String::new();
     prometheus_client::encoding::text::encode(&mut text, &registry)
         .map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], text))
         .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
 }
 
-struct Metrics(Arc<Board>);
+struct Metrics(Arc<StatusRegistry>);
 
 /// The labels `name` and, in a cluster, `namespace`.
 type Identity<'a> = (&'a str, Option<&'a str>);

@@ -1,4 +1,4 @@
-//! A shelf in a folder, which several processes may share.
+//! A backend in a folder, which several processes may share.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 
-use super::{CA_DOCUMENT, Documents, Revision, Shelf};
+use super::{CA_DOCUMENT, Documents, Revision, StateBackend};
 use crate::os::files::{self, blocking, problem};
 
 const DRAFT_PREFIX: &str = ".draft-";
@@ -45,7 +45,7 @@ impl Folder {
     /// Makes the folder if need be, and removes what killed writers left.
     pub fn prepare(path: &Path) -> Result<(), Problem> {
         files::create_folder(path, 0o700).map_err(|error| {
-            let Problem { cause, fix } = problem("create the state folder", path, &error);
+            let Problem { cause, fix, .. } = problem("create the state folder", path, &error);
             Problem::new(cause, format!("{fix}, or choose another with --state"))
         })?;
         sweep(path);
@@ -54,13 +54,13 @@ impl Folder {
 }
 
 #[async_trait]
-impl Shelf for Folder {
+impl StateBackend for Folder {
     fn place(&self, name: &str) -> String {
         files::shown(&self.0.join(name))
     }
 
-    fn is_alive(&self, keeper: &str) -> Option<bool> {
-        Some(super::keeper::is_alive(&self.0, keeper))
+    fn is_alive(&self, owner: &str) -> Option<bool> {
+        Some(super::owner::is_alive(&self.0, owner))
     }
 
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {

@@ -1,20 +1,20 @@
 //! What certwheel remembers: the built-in CA, and a record for each certificate.
 //!
-//! A [`Shelf`] keeps named documents with compare-and-swap. A [`Ledger`] gives them their format.
+//! A [`StateBackend`] keeps named documents with compare-and-swap. A [`StateStore`] gives them their format.
 
 mod folder;
-pub mod keeper;
+pub mod owner;
 mod secret;
 
 use std::borrow::Cow;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use certwheel_core::Problem;
 use certwheel_core::authority::{self, Authority, Consumer, Policy};
 use certwheel_core::pki::{Fingerprint, PrivateKey};
 use certwheel_core::record::{self, Record};
 use certwheel_core::time::Timestamp;
+use certwheel_core::{Problem, ProblemKind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -30,7 +30,7 @@ const MAX_UPDATE_TRIES: usize = 50;
 pub type Revision = Fingerprint;
 
 #[async_trait]
-pub trait Shelf: Send + Sync {
+pub trait StateBackend: Send + Sync {
     /// Where a document is, for messages.
     fn place(&self, name: &str) -> String;
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem>;
@@ -44,7 +44,7 @@ pub trait Shelf: Send + Sync {
     /// Every document whose name is `wanted`, read afresh.
     async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem>;
 
-    /// Whether a keeper is running, if this kind of shelf can tell.
+    /// Whether an owner is running, if this kind of backend can tell.
     fn is_alive(&self, _keeper: &str) -> Option<bool> {
         None
     }
@@ -68,7 +68,7 @@ pub trait Shelf: Send + Sync {
     async fn each_elsewhere(
         &self,
         _gate: Option<&Authority>,
-        _visit: Visit<'_>,
+        _visit: ConsumerVisitor<'_>,
     ) -> Result<(), Problem> {
         Ok(())
     }
@@ -81,11 +81,11 @@ pub trait Shelf: Send + Sync {
 
 /// By name, with what could be read of each.
 pub type Documents = Vec<(String, Result<Vec<u8>, Problem>)>;
-pub type Visit<'a> = &'a mut (dyn FnMut(Consumer) + Send);
+pub type ConsumerVisitor<'a> = &'a mut (dyn FnMut(Consumer) + Send);
 
-pub struct Ledger {
+pub struct StateStore {
     name: Arc<str>,
-    shelf: Box<dyn Shelf>,
+    backend: Box<dyn StateBackend>,
     /// Every pass reads the CA, and parsing its keys is most of that cost.
     parsed: Mutex<Option<(Arc<Authority>, Revision)>>,
 }
@@ -102,11 +102,11 @@ enum Unreadable {
     Newer(Problem),
 }
 
-impl Ledger {
-    pub fn new(name: &str, shelf: Box<dyn Shelf>) -> Self {
+impl StateStore {
+    pub fn new(name: &str, backend: Box<dyn StateBackend>) -> Self {
         Self {
             name: name.into(),
-            shelf,
+            backend,
             parsed: Mutex::new(None),
         }
     }
@@ -119,26 +119,26 @@ impl Ledger {
         &self.name
     }
 
-    pub fn is_alive(&self, keeper: &str) -> Option<bool> {
-        self.shelf.is_alive(keeper)
+    pub fn is_alive(&self, owner: &str) -> Option<bool> {
+        self.backend.is_alive(owner)
     }
 
     pub async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {
-        self.shelf.rotation_request().await
+        self.backend.rotation_request().await
     }
 
     pub async fn refresh(&self) -> Result<(), Problem> {
-        self.shelf.refresh().await
+        self.backend.refresh().await
     }
 
     pub fn policy(&self) -> Policy {
-        self.shelf.policy()
+        self.backend.policy()
     }
 
     /// Returns the record as it is once the request is counted.
     pub async fn request_renewal(&self, id: &str) -> Result<Record, Problem> {
         let (before, _) = self.record(id).await?;
-        if self.shelf.request_renewal(id).await? {
+        if self.backend.request_renewal(id).await? {
             return Ok(Record {
                 renewals_asked: before.renewals_asked + 1,
                 ..before
@@ -151,7 +151,7 @@ impl Ledger {
     /// A record that does not exist is empty, and a damaged one is empty but for `lost`.
     pub async fn record(&self, id: &str) -> Result<(Record, Option<Revision>), Problem> {
         let name = record_document(id);
-        let Some(bytes) = self.shelf.read(&name).await? else {
+        let Some(bytes) = self.backend.read(&name).await? else {
             return Ok((Record::default(), None));
         };
         let record = match decode(&bytes, record::VERSION) {
@@ -160,7 +160,7 @@ impl Ledger {
                 lost: true,
                 ..Record::default()
             },
-            Err(Unreadable::Newer(problem)) => return Err(problem.at(self.shelf.place(&name))),
+            Err(Unreadable::Newer(problem)) => return Err(problem.at(self.backend.place(&name))),
         };
         Ok((record, Some(Revision::of(&bytes))))
     }
@@ -175,7 +175,7 @@ impl Ledger {
         let bytes = encode_record(record)?;
         let revision = Revision::of(&bytes);
         Ok(self
-            .shelf
+            .backend
             .swap(&record_document(id), expected, Some(bytes))
             .await?
             .then_some(revision))
@@ -198,7 +198,7 @@ impl Ledger {
             }
         }
         Err(Problem::new("it keeps changing", "try again")
-            .at(self.shelf.place(&record_document(id))))
+            .at(self.backend.place(&record_document(id))))
     }
 
     pub async fn remove_record(
@@ -209,7 +209,7 @@ impl Ledger {
         let (record, revision) = self.record(id).await?;
         Ok(is_spent(&record)
             && self
-                .shelf
+                .backend
                 .swap(&record_document(id), revision.as_ref(), None)
                 .await?)
     }
@@ -224,16 +224,16 @@ impl Ledger {
     pub async fn each_consumer(
         &self,
         gate: Option<&Authority>,
-        visit: Visit<'_>,
+        visit: ConsumerVisitor<'_>,
     ) -> Result<(), Problem> {
-        for (name, bytes) in self.shelf.list(|name| record_id(name).is_some()).await? {
-            let record = bytes.and_then(|bytes| decode_record(&bytes, &self.shelf.place(&name)));
+        for (name, bytes) in self.backend.list(|name| record_id(name).is_some()).await? {
+            let record = bytes.and_then(|bytes| decode_record(&bytes, &self.backend.place(&name)));
             visit(Consumer {
                 id: record_id(&name).unwrap_or_default().to_owned(),
                 record,
             });
         }
-        self.shelf.each_elsewhere(gate, visit).await
+        self.backend.each_elsewhere(gate, visit).await
     }
 
     /// Makes the CA, unless a rival has. A request for a rotation that is there already is met by it.
@@ -262,7 +262,7 @@ impl Ledger {
     }
 
     pub async fn authority(&self) -> Result<Option<(Arc<Authority>, Revision)>, Problem> {
-        let Some(bytes) = self.shelf.read(CA_DOCUMENT).await? else {
+        let Some(bytes) = self.backend.read(CA_DOCUMENT).await? else {
             return Ok(None);
         };
         let revision = Revision::of(&bytes);
@@ -271,13 +271,12 @@ impl Ledger {
             *parsed = Some(match decode_authority(&bytes) {
                 Ok(authority) => (Arc::new(authority), revision),
                 Err(Unreadable::Newer(problem)) => {
-                    return Err(problem.at(self.shelf.place(CA_DOCUMENT)));
+                    return Err(problem.at(self.backend.place(CA_DOCUMENT)));
                 }
                 Err(Unreadable::Damaged) => {
                     return Err(Problem::new(
-                        format!("the CA in {} is damaged", self.shelf.place(CA_DOCUMENT)),
-                        "restore it from a backup, or run `certwheel ca recover` to make a new CA; clients then need the new ca.crt",
-                    ));
+                        format!("the CA in {} is damaged", self.backend.place(CA_DOCUMENT)),
+                        "restore it from a backup, or run `certwheel ca recover` to make a new CA; clients then need the new ca.crt",).of_kind(ProblemKind::CaNeedsRecovery));
                 }
             });
         }
@@ -289,7 +288,7 @@ impl Ledger {
         authority: &Authority,
         expected: Option<&Revision>,
     ) -> Result<bool, Problem> {
-        self.shelf
+        self.backend
             .swap(
                 CA_DOCUMENT,
                 expected,
@@ -302,14 +301,16 @@ impl Ledger {
     pub async fn set_damaged_authority_aside(&self) -> Result<Option<String>, Problem> {
         let is_damaged =
             |bytes: &Vec<u8>| matches!(decode_authority(bytes), Err(Unreadable::Damaged));
-        let Some(bytes) = self.shelf.read(CA_DOCUMENT).await?.filter(is_damaged) else {
+        let Some(bytes) = self.backend.read(CA_DOCUMENT).await?.filter(is_damaged) else {
             return Ok(None);
         };
         let revision = Revision::of(&bytes);
         let aside = format!("ca.damaged-{}", revision.short());
-        self.shelf.swap(&aside, None, Some(bytes)).await?;
-        self.shelf.swap(CA_DOCUMENT, Some(&revision), None).await?;
-        Ok(Some(self.shelf.place(&aside)))
+        self.backend.swap(&aside, None, Some(bytes)).await?;
+        self.backend
+            .swap(CA_DOCUMENT, Some(&revision), None)
+            .await?;
+        Ok(Some(self.backend.place(&aside)))
     }
 }
 

@@ -1,17 +1,17 @@
-//! A shelf in a Secret: each document is one of its keys.
+//! A backend in a Secret: each document is one of its keys.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
+use certwheel_core::facts::Written;
 use certwheel_core::pki::Fingerprint;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::{Documents, Revision, Shelf};
+use super::{Documents, Revision, StateBackend};
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Cluster, Object};
-use crate::engine::Written;
 
 /// A write to another document is a conflict for the Secret, but not for this document.
 const MAX_TRIES: usize = 8;
@@ -48,7 +48,7 @@ impl InSecret {
 }
 
 #[async_trait]
-impl Shelf for InSecret {
+impl StateBackend for InSecret {
     fn place(&self, name: &str) -> String {
         format!("key {name} of {}", self.secret)
     }

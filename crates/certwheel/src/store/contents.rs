@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::Mark;
-use certwheel_core::facts::Held;
+use certwheel_core::authority::CaVersion;
+use certwheel_core::facts::StoreState;
 use certwheel_core::pki::{Cert, CertSet, Fingerprint, Pair, PrivateKey, pem};
 use certwheel_core::time::Timestamp;
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKeyChain};
@@ -64,10 +64,11 @@ pub enum Password {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Stamp {
     version: u32,
-    mark: Option<Mark>,
+    #[serde(rename = "mark")]
+    ca_version: Option<CaVersion>,
     files: BTreeMap<String, Fingerprint>,
     rendering: Fingerprint,
-    /// The leaf's root and end, for a gate that finds the Secret with no keeper.
+    /// The leaf's root and end, for a gate that finds the Secret with no owner.
     #[serde(default)]
     pub leaf: Option<(Fingerprint, Timestamp)>,
 }
@@ -142,7 +143,7 @@ impl Contents {
     pub(super) fn render(
         &self,
         set: &CertSet,
-        mark: Option<&Mark>,
+        ca_version: Option<&CaVersion>,
         password: &str,
     ) -> Result<(Rendered, Stamp), Problem> {
         let (names, chain, key, has_roots) = (
@@ -199,7 +200,7 @@ impl Contents {
             rendered,
             Stamp {
                 version: STAMP_VERSION,
-                mark: mark.cloned(),
+                ca_version: ca_version.cloned(),
                 files,
                 rendering: self.rendering(set.pair.key(), password),
                 leaf: set
@@ -210,7 +211,12 @@ impl Contents {
     }
 
     /// What `found` holds, and the first thing in which it is not what should be there.
-    pub(super) fn judge(&self, found: &Rendered, stamp: Option<&Stamp>, password: &str) -> Held {
+    pub(super) fn judge(
+        &self,
+        found: &Rendered,
+        stamp: Option<&Stamp>,
+        password: &str,
+    ) -> StoreState {
         let parse_pair = || {
             Pair::assemble(
                 pem::private_key(found.get(&*self.names.key)?).ok()?,
@@ -251,13 +257,13 @@ impl Contents {
                 .filter(|pair| stamp.rendering != self.rendering(pair.key(), password))
                 .map(|_| "the formats or the password changed".into()),
         };
-        Held {
+        StoreState {
             pair,
             bundle,
             damage,
-            mark: stamp.and_then(|stamp| stamp.mark.clone()),
+            ca_version: stamp.and_then(|stamp| stamp.ca_version.clone()),
             rendering: stamp.map(|stamp| stamp.rendering),
-            ..Held::default()
+            ..StoreState::default()
         }
     }
 

@@ -8,15 +8,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::Mark;
-use certwheel_core::facts::Held;
+use certwheel_core::authority::CaVersion;
+use certwheel_core::facts::{StoreState, Written};
 use certwheel_core::pki::{CertSet, Fingerprint, pem};
 use rustix::fs::{Mode, OFlags};
 
 use super::contents::{Contents, Rendered, Stamp};
 use super::layout::{self, DATA, Entry, LOCK};
 use crate::cluster::Cluster;
-use crate::engine::{Store, Written};
+use crate::engine::Store;
 use crate::os::command::Paths;
 use crate::os::files::{self, blocking, problem, shown};
 use crate::os::users::Owner;
@@ -40,7 +40,7 @@ pub struct InFolder(pub Arc<Folder>, pub Arc<Cluster>);
 
 #[async_trait]
 impl Store for InFolder {
-    async fn observe(&self) -> Result<Held, Problem> {
+    async fn observe(&self) -> Result<StoreState, Problem> {
         let (folder, password) = (self.0.clone(), self.0.contents.password(&self.1).await?);
         blocking(&self.0.path, move || folder.look(&password)).await
     }
@@ -48,13 +48,13 @@ impl Store for InFolder {
     async fn publish(
         &self,
         set: &CertSet,
-        mark: Option<&Mark>,
+        ca_version: Option<&CaVersion>,
         revision: &str,
     ) -> Result<Written, Problem> {
         let (folder, password) = (self.0.clone(), self.0.contents.password(&self.1).await?);
-        let (set, mark, revision) = (set.clone(), mark.cloned(), revision.to_owned());
+        let (set, ca_version, revision) = (set.clone(), ca_version.cloned(), revision.to_owned());
         blocking(&self.0.path, move || {
-            folder.write(&set, mark.as_ref(), &revision, &password)
+            folder.write(&set, ca_version.as_ref(), &revision, &password)
         })
         .await
     }
@@ -70,7 +70,7 @@ impl Folder {
         }
     }
 
-    fn look(&self, password: &str) -> Result<Held, Problem> {
+    fn look(&self, password: &str) -> Result<StoreState, Problem> {
         if self.path.exists() && !self.path.is_dir() {
             return Err(Problem::new(
                 format!("{} is not a folder", shown(&self.path)),
@@ -82,11 +82,11 @@ impl Folder {
         for _ in 0..3 {
             let held = self.read(password)?;
             match self.revision() {
-                now if now == revision => return Ok(Held { revision, ..held }),
+                now if now == revision => return Ok(StoreState { revision, ..held }),
                 now => revision = now,
             }
         }
-        Ok(Held {
+        Ok(StoreState {
             revision: "unsettled".into(),
             ..self.read(password)?
         })
@@ -97,7 +97,7 @@ impl Folder {
     }
 
     /// Reads through the visible names, as the application does.
-    fn read(&self, password: &str) -> Result<Held, Problem> {
+    fn read(&self, password: &str) -> Result<StoreState, Problem> {
         let read = |path: PathBuf| files::read(&path, pem::MAX_BYTES).ok();
         let found: Rendered = self
             .contents
@@ -128,7 +128,7 @@ impl Folder {
             .clone()
             .and_then(read)
             .filter(|value| !value.is_empty());
-        Ok(Held {
+        Ok(StoreState {
             damage,
             rendering,
             renewal_request: request.map(|value| Fingerprint::of(&value)),
@@ -190,11 +190,11 @@ impl Folder {
     fn write(
         &self,
         set: &CertSet,
-        mark: Option<&Mark>,
+        ca_version: Option<&CaVersion>,
         revision: &str,
         password: &str,
     ) -> Result<Written, Problem> {
-        let (rendered, stamp) = self.contents.render(set, mark, password)?;
+        let (rendered, stamp) = self.contents.render(set, ca_version, password)?;
         let stamp = stamp.to_json()?;
         let entry = |(name, has_key)| {
             Some(Entry {

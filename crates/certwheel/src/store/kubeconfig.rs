@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::Mark;
-use certwheel_core::facts::Held;
+use certwheel_core::authority::CaVersion;
+use certwheel_core::facts::{StoreState, Written};
 use certwheel_core::pki::{CertSet, Fingerprint, Pair};
 use certwheel_core::text::{decode, quote};
 use serde_json::Value;
 
 use crate::cluster::kubeconfig::{Credential, Document, KEY, Location};
 use crate::cluster::{Cluster, annotation, secret, version};
-use crate::engine::{Store, Written};
+use crate::engine::Store;
 use crate::os::files::{self, blocking, problem};
 
 const GARDENER_OPERATION: &str = "gardener.cloud/operation";
@@ -27,7 +27,7 @@ pub struct InKubeconfig(pub Arc<Credential>, pub Arc<Cluster>);
 
 #[async_trait]
 impl Store for InKubeconfig {
-    async fn observe(&self) -> Result<Held, Problem> {
+    async fn observe(&self) -> Result<StoreState, Problem> {
         let Self(credential, cluster) = self;
         let (document, content) = credential
             .location
@@ -38,7 +38,7 @@ impl Store for InKubeconfig {
             Err(_) if credential.bootstrap.is_some() => None,
             pair => pair.map_err(|problem| problem.at(&credential.location))?,
         };
-        Ok(Held {
+        Ok(StoreState {
             pair,
             bundle: Some(Vec::new()),
             revision: revision(document.as_ref(), content.as_ref()),
@@ -46,14 +46,14 @@ impl Store for InKubeconfig {
             wants_renewal: content
                 .is_some_and(|content| annotation(&content, GARDENER_OPERATION) == "renew"),
             is_credential: true,
-            ..Held::default()
+            ..StoreState::default()
         })
     }
 
     async fn publish(
         &self,
         set: &CertSet,
-        _: Option<&Mark>,
+        _: Option<&CaVersion>,
         expected: &str,
     ) -> Result<Written, Problem> {
         let Self(credential, cluster) = self;

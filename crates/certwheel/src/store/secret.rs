@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::Mark;
-use certwheel_core::facts::Held;
+use certwheel_core::authority::CaVersion;
+use certwheel_core::facts::{StoreState, Written};
 use certwheel_core::pki::{CertSet, Fingerprint};
 use certwheel_core::time::Timestamp;
 use serde_json::Value;
@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::contents::{Contents, Rendered, Stamp};
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Cluster, Object, annotation, version};
-use crate::engine::{Store, Written};
+use crate::engine::Store;
 
 pub const STAMP: &str = "internal.certwheel.dev/stamp";
 
@@ -29,7 +29,7 @@ pub struct InSecret(pub Arc<Secret>, pub Arc<Cluster>);
 
 #[async_trait]
 impl Store for InSecret {
-    async fn observe(&self) -> Result<Held, Problem> {
+    async fn observe(&self) -> Result<StoreState, Problem> {
         let Self(settings, cluster) = self;
         settings
             .judge(cluster.get(&settings.object).await?.as_ref(), cluster)
@@ -39,7 +39,7 @@ impl Store for InSecret {
     async fn publish(
         &self,
         set: &CertSet,
-        mark: Option<&Mark>,
+        ca_version: Option<&CaVersion>,
         revision: &str,
     ) -> Result<Written, Problem> {
         let Self(settings, cluster) = self;
@@ -50,17 +50,21 @@ impl Store for InSecret {
         cluster
             .write(
                 &settings.object,
-                &settings.fill(found, set, mark, cluster).await?,
+                &settings.fill(found, set, ca_version, cluster).await?,
             )
             .await
     }
 }
 
 impl Secret {
-    pub async fn judge(&self, content: Option<&Value>, cluster: &Cluster) -> Result<Held, Problem> {
+    pub async fn judge(
+        &self,
+        content: Option<&Value>,
+        cluster: &Cluster,
+    ) -> Result<StoreState, Problem> {
         let password = self.contents.password(cluster).await?;
         let Some(content) = content else {
-            return Ok(Held::default());
+            return Ok(StoreState::default());
         };
         let found: Rendered = self
             .contents
@@ -70,7 +74,7 @@ impl Secret {
         let held = self
             .contents
             .judge(&found, self.stamp(content)?.as_ref(), &password);
-        Ok(Held {
+        Ok(StoreState {
             damage: held.damage.or_else(|| self.metadata.drift(content)),
             rendering: held.rendering.map(|rendering| {
                 Fingerprint::of_parts([rendering.as_ref(), self.object.to_string().as_bytes()])
@@ -86,12 +90,12 @@ impl Secret {
         &self,
         found: Option<Value>,
         set: &CertSet,
-        mark: Option<&Mark>,
+        ca_version: Option<&CaVersion>,
         cluster: &Cluster,
     ) -> Result<Value, Problem> {
         let (rendered, stamp) =
             self.contents
-                .render(set, mark, &self.contents.password(cluster).await?)?;
+                .render(set, ca_version, &self.contents.password(cluster).await?)?;
         let mut content = found.unwrap_or_else(|| self.object.blank());
         if version(&content).is_empty() {
             content["type"] = "kubernetes.io/tls".into();

@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
-use certwheel_core::facts::Trusted;
+use certwheel_core::facts::{Trusted, Written};
 use certwheel_core::pki::{Cert, Fingerprint, fingerprints, pem};
 use serde_json::{Value, json};
 
 use super::bundle::salvage;
 use crate::cluster::{Cluster, Kind, Object};
-use crate::engine::{Trust, Written};
+use crate::engine::Trust;
 use crate::json::{bytes, items, text};
 
 pub const KINDS: [&Kind; 4] = [

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::Trusted;
+use certwheel_core::facts::{Trusted, Written};
 use certwheel_core::pki::{Cert, Fingerprint, pem};
 use serde_json::Value;
 
 use super::bundle::{Bundle, salvage};
 use crate::cluster::{Cluster, Object};
-use crate::engine::{Trust, Written};
+use crate::engine::Trust;
 use crate::json::text;
 
 pub struct ConfigMap {

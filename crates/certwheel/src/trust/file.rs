@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::Trusted;
+use certwheel_core::facts::{Trusted, Written};
 use certwheel_core::pki::{Cert, Fingerprint, pem};
 
 use super::bundle::Bundle;
-use crate::engine::{Trust, Written};
+use crate::engine::Trust;
 use crate::os::files::{self, blocking, problem, shown};
 
 pub struct TrustFile(pub PathBuf);

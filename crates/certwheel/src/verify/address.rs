@@ -9,7 +9,7 @@ use certwheel_core::text::quote;
 
 use super::handshake::TIMEOUT;
 use super::{Excuse, Group, Server};
-use crate::os::net;
+use crate::net;
 
 /// Reads `HOST:PORT`.
 pub fn parse(text: &str) -> Result<Endpoint, Problem> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::{Seen, Sighting};
+use certwheel_core::facts::{Observation, Seen};
 use certwheel_core::pki::Cert;
 use tempfile::NamedTempFile;
 
@@ -26,8 +26,8 @@ pub struct Exec {
 
 #[async_trait]
 impl Verify for Exec {
-    async fn look(&self, expected: Expected<'_>) -> Vec<Sighting> {
-        vec![Sighting {
+    async fn look(&self, expected: Expected<'_>) -> Vec<Observation> {
+        vec![Observation {
             target: "the `verify` command".into(),
             seen: Seen::Command(self.run(expected).await),
         }]

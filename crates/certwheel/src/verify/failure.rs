@@ -11,7 +11,7 @@ use rustls::{AlertDescription, InvalidMessage};
 use super::door::Door;
 use super::handshake::{Attempt, Shown};
 use super::starttls::greeter;
-use crate::os::net;
+use crate::net;
 
 /// The server has just answered, so another way in gets less time.
 const TO_GUESS: Duration = Duration::from_secs(1);

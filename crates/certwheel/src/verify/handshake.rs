@@ -22,7 +22,7 @@ use super::door::{Connection, Door, Stream};
 use super::failure::{Failure, tls_error};
 use super::starttls::{self, Upgrade};
 use super::witness::{CaNames, Witness};
-use crate::os::net;
+use crate::net;
 
 pub const TIMEOUT: Duration = Duration::from_secs(5);
 /// For taking leave, when all is known already.

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::{Seen, Sighting};
+use certwheel_core::facts::{Observation, Seen};
 use certwheel_core::pki::Name;
 use certwheel_core::spec::{Hello, Target};
 use futures_util::future::join_all;
@@ -185,7 +185,7 @@ impl Probe {
 
 #[async_trait]
 impl Verify for Probe {
-    async fn look(&self, expected: Expected<'_>) -> Vec<Sighting> {
+    async fn look(&self, expected: Expected<'_>) -> Vec<Observation> {
         let sought = Sought {
             names: &expected.stored.names,
             bytes: expected.chain.iter().map(|cert| cert.der().len()).sum(),
@@ -194,7 +194,7 @@ impl Verify for Probe {
             .visit(sought, |server| round::round(server, expected))
             .await
             .unwrap_or_else(|problem| vec![(self.name(), Reached::Failed(problem))]);
-        let sighting = |(target, reached): (String, Reached<_>)| Sighting {
+        let observation = |(target, reached): (String, Reached<_>)| Observation {
             target,
             seen: match reached {
                 Reached::Answered(served) => Seen::Served(served),
@@ -202,7 +202,7 @@ impl Verify for Probe {
                 Reached::NoPods => Seen::NoPods,
             },
         };
-        reached.into_iter().map(sighting).collect()
+        reached.into_iter().map(observation).collect()
     }
 }
 

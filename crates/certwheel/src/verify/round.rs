@@ -12,7 +12,7 @@ use super::handshake::{Answer, Attempt, Shown};
 use super::repeat::{Run, Series};
 use super::trusts::{self, Probed};
 use crate::engine::Expected;
-use crate::os::net;
+use crate::net;
 
 pub async fn round(server: Server, expected: Expected<'_>) -> Result<Served, Failure> {
     let plain = Attempt::new(&server.hello);

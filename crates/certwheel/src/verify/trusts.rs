@@ -18,8 +18,8 @@ use super::handshake::{Answer, Attempt, Shown};
 use super::repeat::{Run, Series};
 use super::witness::CaNames;
 use crate::engine::Host;
+use crate::engine::System;
 use crate::lock::lock;
-use crate::os::System;
 
 /// Each probe is a failed handshake in the server's log, and a bundle may hold a system's roots.
 const MAX_PROBES: usize = 8;

@@ -10,7 +10,7 @@ use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, Uni
 use rustls::sign::CertifiedKey;
 use rustls::{CertificateError, DigitallySignedStruct, Error, SignatureScheme};
 
-use crate::os::net;
+use crate::net;
 
 /// The subjects, in DER, of the CAs that a server names as it asks for a client certificate.
 pub type CaNames = Vec<Vec<u8>>;

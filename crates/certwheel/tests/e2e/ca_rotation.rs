@@ -169,7 +169,7 @@ fn java_openssl_curl_and_python_with_the_first_root_still_reach_nginx_through_th
 }
 
 #[test]
-fn r22_a_stopped_consumer_of_nginx_holds_each_stage_and_releases_it_on_return() {
+fn a_stopped_consumer_of_nginx_holds_each_stage_and_releases_it_on_return() {
     let mut setup = MutualTls::new(false);
     let (site, traffic) = (&setup.site, setup.client().keep_calling());
     setup.client.stop();
@@ -218,7 +218,7 @@ fn nginx_that_is_signalled_but_fails_to_reload_holds_the_stage() {
 }
 
 #[test]
-fn r20_five_racing_processes_end_with_one_ca() {
+fn five_racing_processes_end_with_one_ca() {
     let site = Site::new();
     let mut racers: Vec<Running> = (0..10)
         .map(|n| {

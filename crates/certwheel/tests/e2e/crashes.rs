@@ -33,7 +33,7 @@ fn assert_whole(site: &Site) {
 }
 
 #[test]
-fn r7_a_kill_at_any_moment_leaves_a_whole_set_and_the_next_start_finishes_the_job() {
+fn a_kill_at_any_moment_leaves_a_whole_set_and_the_next_start_finishes_the_job() {
     let kills: usize = if std::env::var_os("CI").is_some() {
         60
     } else {

@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags, openat};
 use crate::support::{Site, wait_for};
 
 #[test]
-fn r25_every_key_type_and_kind_of_name_passes_strict_openssl() {
+fn every_key_type_and_kind_of_name_passes_strict_openssl() {
     let site = Site::new();
     for key_type in KeyType::ALL.map(KeyType::name) {
         site.certwheel(&format!(
@@ -31,7 +31,7 @@ fn r25_every_key_type_and_kind_of_name_passes_strict_openssl() {
 }
 
 #[test]
-fn r35_a_name_too_long_for_a_common_name_is_issued() {
+fn a_name_too_long_for_a_common_name_is_issued() {
     let (site, name) = (Site::new(), format!("{0}.{0}.svc.test", "a".repeat(60)));
     site.certwheel(&format!("run {name} --once")).ok();
     site.sh(&format!(
@@ -58,7 +58,7 @@ fn subject_usages_and_file_names_are_as_asked() {
 }
 
 #[test]
-fn r7_a_reader_that_opens_the_folder_once_gets_a_matching_pair_through_1_000_rotations() {
+fn a_reader_that_opens_the_folder_once_gets_a_matching_pair_through_1_000_rotations() {
     let site = Site::new();
     let (daemon, is_done) = (site.daemon("localhost"), AtomicBool::new(false));
     let reader = || {
@@ -100,7 +100,7 @@ fn r7_a_reader_that_opens_the_folder_once_gets_a_matching_pair_through_1_000_rot
 }
 
 #[test]
-fn r8_as_root_mode_and_owner_hold_under_any_umask() {
+fn as_root_mode_and_owner_hold_under_any_umask() {
     for umask in ["000", "077", "777"] {
         let site = Site::new();
         for _ in 0..2 {

@@ -3,7 +3,7 @@
 use crate::support::Site;
 
 #[test]
-fn r38_java_reads_both_stores_which_are_written_again_only_for_a_new_password() {
+fn java_reads_both_stores_which_are_written_again_only_for_a_new_password() {
     for key_type in ["ecdsa-p256", "rsa-2048", "ed25519"] {
         let site = Site::new();
         site.write("password", "\u{feff}first secret \r\n \r\n");

@@ -48,7 +48,7 @@ fn scheduled_renewals_signal_the_master_found_by_name() {
 }
 
 #[test]
-fn r1_r6_a_replica_on_a_single_file_mount_is_named_until_escalate_cures_it() {
+fn a_replica_on_a_single_file_mount_is_named_until_escalate_cures_it() {
     let (site, second) = (Site::from_example("nginx"), Site::from_example("nginx"));
     site.once().ok();
     // Hard links keep their old content through a swap, just as a bind mount of one file does.
@@ -126,7 +126,7 @@ fn a_server_that_never_reloads_is_stale_and_fails_a_drill() {
 }
 
 #[test]
-fn r2_a_missing_pid_file_is_no_error_at_first_and_a_stale_one_is_read_again() {
+fn a_missing_pid_file_is_no_error_at_first_and_a_stale_one_is_read_again() {
     let site = Site::from_example("nginx");
     let daemon = site.daemon("--config certwheel.yaml");
     site.wait_for_status("state", "waiting");

@@ -57,7 +57,7 @@ fn a_pid_file_from_before_a_reboot_kills_no_stranger() {
 }
 
 #[test]
-fn r3_a_failing_command_causes_one_issuance_and_shows_in_status() {
+fn a_failing_command_causes_one_issuance_and_shows_in_status() {
     let site = Site::new();
     site.config(&[
         BASE[0],
@@ -89,7 +89,7 @@ fn r3_a_failing_command_causes_one_issuance_and_shows_in_status() {
 }
 
 #[test]
-fn r5_a_restart_reloads_only_if_the_content_changed_meanwhile() {
+fn a_restart_reloads_only_if_the_content_changed_meanwhile() {
     let site = Site::new();
     site.config(&[
         "source: {files: {cert: own.crt, key: own.key}}",

@@ -227,7 +227,7 @@ fn assert_rotation_ends(site: &Site, old_root: &str) {
 }
 
 #[test]
-fn f1_a_refusal_holds_spreading_whatever_min_proof_says_until_escalate_cures_it() {
+fn a_refusal_holds_spreading_whatever_min_proof_says_until_escalate_cures_it() {
     for min_proof in ["verified", "assumed"] {
         let site = Site::new();
         site.config(&[
@@ -443,7 +443,7 @@ fn a_server_that_is_several_rotations_behind_is_refused_at_its_first_look() {
 }
 
 #[test]
-fn r47_a_refusal_stands_while_one_of_the_processes_on_a_port_lacks_the_root() {
+fn a_refusal_stands_while_one_of_the_processes_on_a_port_lacks_the_root() {
     let site = Site::new();
     site.config(&["names: [127.0.0.1]", HASTY_CA, COMBINED, &verify(&site)]);
     let _daemon = site.daemon("--config certwheel.yaml");

@@ -28,7 +28,7 @@ fn supplied() -> Site {
 }
 
 #[test]
-fn r29_r30_files_as_tools_write_them_give_the_same_result() {
+fn files_as_tools_write_them_give_the_same_result() {
     let site = supplied();
     site.once().ok();
     let stored = || ["tls.crt", "tls.key", "ca.crt"].map(|name| site.read(&format!("tls/{name}")));
@@ -57,7 +57,7 @@ fn r29_r30_files_as_tools_write_them_give_the_same_result() {
 }
 
 #[test]
-fn r32_an_rsa_key_in_pkcs1_is_stored_as_pkcs8() {
+fn an_rsa_key_in_pkcs1_is_stored_as_pkcs8() {
     let site = Site::new();
     site.sh("openssl genrsa -traditional -out key 2048 && openssl req -x509 -key key -subj /CN=a -out cert && grep 'BEGIN RSA' key").ok();
     site.config(&["source: {files: {cert: cert, key: key}}", STORE]);
@@ -69,7 +69,7 @@ fn r32_an_rsa_key_in_pkcs1_is_stored_as_pkcs8() {
 }
 
 #[test]
-fn r32_r34_bad_files_are_named_and_the_last_good_ones_stay() {
+fn bad_files_are_named_and_the_last_good_ones_stay() {
     let site = supplied();
     site.once().ok();
     let good = site.whole_set("tls");
@@ -125,7 +125,7 @@ fn r32_r34_bad_files_are_named_and_the_last_good_ones_stay() {
 }
 
 #[test]
-fn r10_r34_swaps_removals_and_halves_are_followed() {
+fn swaps_removals_and_halves_are_followed() {
     let site = supplied();
     site.sh("mkdir in/..0 && mv in/* in/..0 && ln -s ..0 in/..data && cd in && ln -s ..data/* .")
         .ok();
@@ -160,7 +160,7 @@ fn r10_r34_swaps_removals_and_halves_are_followed() {
 }
 
 #[test]
-fn r23_r26_a_leaf_under_the_users_intermediate_ends_with_its_chain() {
+fn a_leaf_under_the_users_intermediate_ends_with_its_chain() {
     let site = supplied();
     site.config(&[
         "names: [localhost]",
@@ -184,7 +184,7 @@ fn r23_r26_a_leaf_under_the_users_intermediate_ends_with_its_chain() {
 }
 
 #[test]
-fn r23_a_supplied_chain_counts_by_its_earliest_end() {
+fn a_supplied_chain_counts_by_its_earliest_end() {
     let site = supplied();
     site.openssl_ca("middle", Some("root"), 1);
     site.openssl_leaf("leaf", Some("middle"));
@@ -212,7 +212,7 @@ fn an_own_ca_that_may_not_sign_these_names_is_refused() {
 }
 
 #[test]
-fn r14_a_command_supplies_the_pair_and_is_not_needed_while_that_is_valid() {
+fn a_command_supplies_the_pair_and_is_not_needed_while_that_is_valid() {
     let site = supplied();
     let fetch = r#"echo $CERTWHEEL_REASON >>asked; test -e token && cp in/cert $CERTWHEEL_CERT && cp in/key $CERTWHEEL_KEY && cp in/ca $CERTWHEEL_CA"#;
     site.config(&[&format!("source: {{exec: {{command: '{fetch}'}}}}"), STORE]);

@@ -95,7 +95,7 @@ postlog unix-dgram n - n - 1 postlogd
 }
 
 #[test]
-fn r55_postfix_as_root_is_verified_through_smtp() {
+fn postfix_as_root_is_verified_through_smtp() {
     let site = Site::new();
     let reload = "{signal: {pidFile: queue/pid/master.pid}}";
     let daemon = keep(&site, &site.address(), reload);
@@ -152,17 +152,17 @@ service {protocol}-login {{
 }
 
 #[test]
-fn r55_dovecot_as_root_is_verified_through_imap() {
+fn dovecot_as_root_is_verified_through_imap() {
     dovecot_is_verified_through("imap");
 }
 
 #[test]
-fn r55_dovecot_as_root_is_verified_through_pop3() {
+fn dovecot_as_root_is_verified_through_pop3() {
     dovecot_is_verified_through("pop3");
 }
 
 #[test]
-fn r55_slapd_is_verified_through_ldap() {
+fn slapd_is_verified_through_ldap() {
     let site = Site::new();
     let url = format!("ldap://{}", site.address());
     // slapd loads its files again when one of their names is set, even to what it was.
@@ -219,7 +219,7 @@ fn mariadb_login(site: &Site, host: &str) -> String {
 }
 
 #[test]
-fn r55_mariadb_is_verified_through_mysql() {
+fn mariadb_is_verified_through_mysql() {
     let site = Site::new();
     let reload = format!("{{exec: {{command: \"{MARIADB_AS_ADMIN} -e 'flush ssl'\"}}}}");
     let daemon = keep(&site, &site.address(), &reload);

@@ -86,7 +86,7 @@ fn a_handshake_takes_the_cheap_group_unless_the_server_has_only_the_dear_one() {
 }
 
 #[test]
-fn f3_a_leaf_is_verified_only_for_a_name_that_it_covers() {
+fn a_leaf_is_verified_only_for_a_name_that_it_covers() {
     for (name, is_covered) in [
         ("localhost", true),
         ("a.shop.test", true),
@@ -110,7 +110,7 @@ fn f3_a_leaf_is_verified_only_for_a_name_that_it_covers() {
 }
 
 #[test]
-fn f4_a_leaf_is_verified_only_if_it_is_good_for_a_server() {
+fn a_leaf_is_verified_only_if_it_is_good_for_a_server() {
     for (usage, is_for_servers) in [
         ("", true),
         ("extendedKeyUsage=serverAuth", true),
@@ -172,7 +172,7 @@ fn expire_the_intermediate(site: &Site) {
 }
 
 #[test]
-fn r46_the_right_leaf_with_a_wrong_missing_or_expired_intermediate_is_stale() {
+fn the_right_leaf_with_a_wrong_missing_or_expired_intermediate_is_stale() {
     for (flags, client_error, cause) in [
         (
             "-cert_chain sibling.crt",
@@ -236,7 +236,7 @@ fn with_no_root_given_the_chain_must_lead_to_one_of_the_systems() {
 }
 
 #[test]
-fn f5_a_chain_that_is_too_large_has_its_size_as_the_cause() {
+fn a_chain_that_is_too_large_has_its_size_as_the_cause() {
     for (name_count, is_too_large) in [(800, false), (900, true)] {
         let names: String = (0..name_count)
             .map(|n| format!(",DNS:{n:063}.shop.test"))
@@ -310,7 +310,7 @@ fn a_handshake_that_is_never_finished_verifies_nothing() {
 }
 
 #[test]
-fn r47_nothing_is_verified_until_a_stray_process_has_left_the_port() {
+fn nothing_is_verified_until_a_stray_process_has_left_the_port() {
     assert_stray_process_is_found("old.pem", "new.pem", "end the old process");
 }
 
@@ -378,7 +378,7 @@ fn assert_verified_only_with_the_header(site: &Site, daemon: &Running) {
 }
 
 #[test]
-fn r56_nginx_that_wants_a_proxy_header_is_verified_with_the_setting() {
+fn nginx_that_wants_a_proxy_header_is_verified_with_the_setting() {
     let site = Site::from_example("nginx");
     site.edit("nginx.conf", " ssl;", " ssl proxy_protocol;");
     let (daemon, _nginx) = (site.daemon("--config certwheel.yaml"), site.nginx());
@@ -386,7 +386,7 @@ fn r56_nginx_that_wants_a_proxy_header_is_verified_with_the_setting() {
 }
 
 #[test]
-fn r56_haproxy_that_wants_a_proxy_header_is_verified_with_the_setting() {
+fn haproxy_that_wants_a_proxy_header_is_verified_with_the_setting() {
     let site = Site::from_example("haproxy");
     site.edit("haproxy.cfg", " ssl crt", " accept-proxy ssl crt");
     let daemon = site.daemon("--config certwheel.yaml");
@@ -395,7 +395,7 @@ fn r56_haproxy_that_wants_a_proxy_header_is_verified_with_the_setting() {
 }
 
 #[test]
-fn r56_a_proxy_header_that_is_not_wanted_is_named_as_the_cause() {
+fn a_proxy_header_that_is_not_wanted_is_named_as_the_cause() {
     let site = site_with_leaf(&[LOCALHOST]);
     let _server = s_server(&site, WHOLE_CHAIN);
     let daemon = watch(&site, ", proxyProtocol: true");
@@ -407,7 +407,7 @@ fn r56_a_proxy_header_that_is_not_wanted_is_named_as_the_cause() {
 }
 
 #[test]
-fn r65_a_server_with_only_cbc_suites_is_verified_by_the_users_own_client() {
+fn a_server_with_only_cbc_suites_is_verified_by_the_users_own_client() {
     let site = site_with_leaf(&[LOCALHOST]);
     let _server = s_server(
         &site,
@@ -431,7 +431,7 @@ fn r65_a_server_with_only_cbc_suites_is_verified_by_the_users_own_client() {
 }
 
 #[test]
-fn r65_a_server_with_only_tls_1_2_and_a_gcm_suite_needs_no_command() {
+fn a_server_with_only_tls_1_2_and_a_gcm_suite_needs_no_command() {
     let site = site_with_leaf(&[LOCALHOST]);
     let _server = s_server(
         &site,

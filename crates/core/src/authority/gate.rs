@@ -179,7 +179,7 @@ impl<'a> Gate<'a> {
 }
 
 impl Record {
-    /// When its leaf has been expired for so long that its keeper is taken for gone.
+    /// When its leaf has been expired for so long that its owner is taken for gone.
     pub fn abandoned_at(&self) -> Timestamp {
         self.not_after()
             .map_or(Timestamp::MAX, |end| end.plus(PATIENCE))
@@ -244,16 +244,16 @@ fn may_present(
     if record.lost && now < deadline {
         return Some(("a record of its leaves, which was lost".into(), deadline));
     }
-    let claim = record
-        .claims
+    let hold = record
+        .holds
         .iter()
-        .find(|claim| claim.root == root && claim.until > now)?;
+        .find(|hold| hold.root == root && hold.until > now)?;
     let lacks = match &record.stored {
-        _ if record.retired => "a keeper: its last leaf is being waited out".into(),
+        _ if record.retired => "an owner: its last leaf is being waited out".into(),
         Some(stored) if stored.root != Some(root) => unproven(record, "its new leaf"),
         _ => not_stored(record, "a leaf under the new root"),
     };
-    Some((lacks, claim.until))
+    Some((lacks, hold.until))
 }
 
 fn not_stored(record: &Record, what: &str) -> String {

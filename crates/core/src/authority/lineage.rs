@@ -2,15 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Problem;
 use crate::pki::Fingerprint;
 use crate::time::Timestamp;
+use crate::{Problem, ProblemKind};
 
 /// A state of the built-in CA. Records and stores both carry the last one that they saw, so it
 /// survives the loss or restoration of the whole state folder.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Mark {
+pub struct CaVersion {
     pub lineage: Fingerprint,
     pub founded: Timestamp,
     pub generation: u64,
@@ -19,28 +19,37 @@ pub struct Mark {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Lineage {
-    pub mark: Mark,
+    #[serde(rename = "mark")]
+    pub ca_version: CaVersion,
     pub recovered: bool,
     /// Every root that this CA has ever had.
     pub roots: Vec<Fingerprint>,
 }
 
 impl Lineage {
-    /// Checks this CA against the marks in a consumer's record and in its stores.
-    pub fn admits(&self, recorded: Option<&Mark>, stored: &[&Mark]) -> Result<(), Problem> {
-        let is_member = recorded.is_some_and(|mark| mark.lineage == self.mark.lineage);
-        let has_taken_over = |mark: &Mark| self.recovered && mark.founded <= self.mark.founded;
-        for mark in recorded.into_iter().chain(stored.iter().copied()) {
-            if mark.lineage == self.mark.lineage {
-                if mark.generation > self.mark.generation || !self.roots.contains(&mark.newest_root)
+    /// Checks this CA against the CA versions in a consumer's record and in its stores.
+    pub fn admits(
+        &self,
+        recorded: Option<&CaVersion>,
+        stored: &[&CaVersion],
+    ) -> Result<(), Problem> {
+        let is_member =
+            recorded.is_some_and(|ca_version| ca_version.lineage == self.ca_version.lineage);
+        let has_taken_over = |ca_version: &CaVersion| {
+            self.recovered && ca_version.founded <= self.ca_version.founded
+        };
+        for ca_version in recorded.into_iter().chain(stored.iter().copied()) {
+            if ca_version.lineage == self.ca_version.lineage {
+                if ca_version.generation > self.ca_version.generation
+                    || !self.roots.contains(&ca_version.newest_root)
                 {
-                    return Err(Problem::new(
+                    return Err(needs_recovery(
                         "the CA is older than the one that this certificate last saw, as after restoring a backup",
                         "restore a newer backup, or run `certwheel ca recover` to go on with this one; clients may then need the new ca.crt",
                     ));
                 }
-            } else if !is_member && !has_taken_over(mark) {
-                return Err(Problem::new(
+            } else if !is_member && !has_taken_over(ca_version) {
+                return Err(needs_recovery(
                     "the stored certificate is from another certwheel CA than the one in this state",
                     "use the state that it was made with, or run `certwheel ca recover` to move it to this CA; clients then need the new ca.crt",
                 ));
@@ -50,13 +59,12 @@ impl Lineage {
     }
 }
 
-/// Whether `ca recover` is a way out of it.
-pub fn calls_for_recovery(problem: &Problem) -> bool {
-    problem.fix.contains("`certwheel ca recover`")
+fn needs_recovery(cause: &str, fix: &str) -> Problem {
+    Problem::new(cause, fix).of_kind(ProblemKind::CaNeedsRecovery)
 }
 
 pub fn missing() -> Problem {
-    Problem::new(
+    needs_recovery(
         "the CA is missing, though certificates were issued from it",
         "use the state that they were made with, or restore it from a backup, or run `certwheel ca recover` to make a new CA; clients then need the new ca.crt",
     )

@@ -8,7 +8,7 @@ mod lineage;
 use serde::{Deserialize, Serialize};
 
 pub use self::gate::{Blocker, Consumer, Gate, Move, Outlook};
-pub use self::lineage::{Lineage, Mark, calls_for_recovery, missing};
+pub use self::lineage::{CaVersion, Lineage, missing};
 use crate::Problem;
 use crate::facts::Signing;
 use crate::pki::{BACKDATE, Cert, Fingerprint, PrivateKey, Signer, make_bridge, make_root};
@@ -198,14 +198,14 @@ impl Authority {
             .unwrap_or(&self.current)
     }
 
-    pub fn mark(&self) -> Mark {
+    pub fn ca_version(&self) -> CaVersion {
         let newest_root = self
             .next
             .as_ref()
             .unwrap_or(&self.current)
             .certificate
             .fingerprint();
-        Mark {
+        CaVersion {
             lineage: self.lineage,
             founded: self.founded,
             generation: self.generation,
@@ -228,7 +228,7 @@ impl Authority {
             root: root.certificate.clone(),
             not_after: root.certificate.not_after(),
             lineage: Some(Lineage {
-                mark: self.mark(),
+                ca_version: self.ca_version(),
                 recovered: self.recovered,
                 roots: self
                     .retired

@@ -154,6 +154,18 @@ fn dns(text: &str) -> Result<String, Refusal> {
 }
 
 impl Name {
+    /// Each once, in the order given.
+    pub fn parse_distinct(texts: &[String]) -> Result<Vec<Self>, Problem> {
+        let mut names: Vec<Self> = Vec::new();
+        for text in texts {
+            let name: Self = text.parse()?;
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+        Ok(names)
+    }
+
     /// Whether a client that dials `host` accepts this name.
     pub fn covers(&self, host: &str) -> bool {
         match self {

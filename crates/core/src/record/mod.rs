@@ -11,7 +11,7 @@ pub use self::roots::{Refusal, Roots};
 pub(crate) use self::serving::CONFIRM_AFTER;
 pub use self::serving::{HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Verdict};
 use crate::Problem;
-use crate::authority::Mark;
+use crate::authority::CaVersion;
 use crate::facts::Reloaded;
 use crate::pki::{Cert, CertSet, Fingerprint, fingerprints};
 use crate::reason::Reason;
@@ -26,12 +26,12 @@ pub const VERSION: u32 = 2;
 #[serde(rename_all = "camelCase")]
 pub struct Record {
     pub about: About,
-    /// Nothing keeps this certificate any more. Only its claims still count.
+    /// Nothing keeps this certificate any more. Only its holds still count.
     pub retired: bool,
-    /// An earlier record was unreadable, so its claims are unknown.
+    /// An earlier record was unreadable, so its holds are unknown.
     pub lost: bool,
     /// The state of the built-in CA that this consumer last saw.
-    pub authority: Option<Mark>,
+    pub authority: Option<CaVersion>,
     pub renewals_asked: u64,
     pub renewals_done: u64,
     /// The values of the stores' renewal requests that have been counted.
@@ -45,7 +45,8 @@ pub struct Record {
     /// When the recent unscheduled issuances began, and how many there were.
     pub burst: Option<(Timestamp, u32)>,
     pub stored: Option<Stored>,
-    pub claims: Vec<Claim>,
+    #[serde(rename = "claims")]
+    pub holds: Vec<RootHold>,
     /// The roots that were put in trust targets, and so may be taken out again.
     pub placed: Vec<Placed>,
     /// The roots that the application and every trust target are known to have.
@@ -119,7 +120,7 @@ pub struct Stored {
 /// A leaf under `root` may be presented until `until`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Claim {
+pub struct RootHold {
     pub root: Fingerprint,
     pub until: Timestamp,
     /// The root itself, unless the built-in CA keeps it: its supplier may overwrite the only copy.
@@ -342,10 +343,10 @@ impl Record {
         }
     }
 
-    pub fn claim(&mut self, root: Fingerprint, until: Timestamp) {
-        match self.claims.iter_mut().find(|claim| claim.root == root) {
-            Some(claim) => claim.until = claim.until.max(until),
-            None => self.claims.push(Claim {
+    pub fn hold_root(&mut self, root: Fingerprint, until: Timestamp) {
+        match self.holds.iter_mut().find(|hold| hold.root == root) {
+            Some(hold) => hold.until = hold.until.max(until),
+            None => self.holds.push(RootHold {
                 root,
                 until,
                 certificate: None,

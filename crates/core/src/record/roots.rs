@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Record, Verdict};
 use crate::Problem;
-use crate::facts::{Seen, Sighting, Trusts};
+use crate::facts::{Observation, Seen, Trusts};
 use crate::pki::RootName;
 use crate::spec::{Proof, RootsProof};
 use crate::time::Timestamp;
@@ -169,37 +169,37 @@ impl Record {
         Some(Problem::new(cause, fix))
     }
 
-    pub(super) fn sighted_roots(&mut self, sightings: &[Sighting], now: Timestamp) {
-        let asking: Vec<Asking<'_>> = sightings
+    pub(super) fn sighted_roots(&mut self, observations: &[Observation], now: Timestamp) {
+        let asking: Vec<Asking<'_>> = observations
             .iter()
-            .filter_map(|sighting| self.asking(sighting))
+            .filter_map(|observation| self.asking(observation))
             .collect();
-        let has_passed: bool = sightings
+        let has_passed: bool = observations
             .iter()
-            .any(|sighting| sighting.seen == Seen::Command(Ok(())));
+            .any(|observation| observation.seen == Seen::Command(Ok(())));
         let is_whole: bool = !asking.is_empty() && asking.iter().all(|it| it.trusts.has_all());
         // A target that is down may come back as it was, so what it showed stands.
-        let is_partial: bool = sightings.iter().any(Sighting::is_inconclusive);
+        let is_partial: bool = observations.iter().any(Observation::is_inconclusive);
         let is_unconfirmed: bool = self.verdict() == Some(Verdict::Seen);
 
         let roots: &mut Roots = &mut self.roots;
         roots.is_shown = has_passed || is_whole;
         roots.lingering = targets(&asking, |it| !it.trusts.retired.is_empty());
         roots.foreign = targets(&asking, |it| it.is_foreign);
-        roots.note_trusted(&asking, sightings, is_partial);
-        roots.note_refusals(&asking, sightings, is_partial, now);
+        roots.note_trusted(&asking, observations, is_partial);
+        roots.note_refusals(&asking, observations, is_partial, now);
         roots.is_undecided = (is_partial || is_unconfirmed) && !roots.trusted.is_empty();
     }
 
     /// A server may well take its clients from another CA than its own. But if it has trusted this
     /// one before, or names a root like this one's, it is taken to have fallen behind.
-    fn asking<'a>(&self, sighting: &'a Sighting) -> Option<Asking<'a>> {
-        let trusts: &Trusts = sighting.served()?.trusts.as_ref()?;
+    fn asking<'a>(&self, observation: &'a Observation) -> Option<Asking<'a>> {
+        let trusts: &Trusts = observation.served()?.trusts.as_ref()?;
         let must_trust: bool = self.about.min_roots_proof == RootsProof::Verified
-            || self.roots.own.contains(&sighting.target)
+            || self.roots.own.contains(&observation.target)
             || (self.authority.is_some() && trusts.names_built_in_root);
         Some(Asking {
-            target: &sighting.target,
+            target: &observation.target,
             trusts,
             is_foreign: trusts.is_foreign() && !must_trust,
         })
@@ -219,11 +219,16 @@ fn targets(asking: &[Asking<'_>], is_meant: fn(&Asking<'_>) -> bool) -> Vec<Stri
 }
 
 impl Roots {
-    fn note_trusted(&mut self, asking: &[Asking<'_>], sightings: &[Sighting], is_partial: bool) {
+    fn note_trusted(
+        &mut self,
+        asking: &[Asking<'_>],
+        observations: &[Observation],
+        is_partial: bool,
+    ) {
         if !is_partial {
             self.trusted.clear();
             self.own
-                .retain(|target| sightings.iter().any(|it| it.target == *target));
+                .retain(|target| observations.iter().any(|it| it.target == *target));
         }
         for Asking { target, trusts, .. } in asking {
             for root in trusts.has.iter().chain(&trusts.retired) {
@@ -240,7 +245,7 @@ impl Roots {
     fn note_refusals(
         &mut self,
         asking: &[Asking<'_>],
-        sightings: &[Sighting],
+        observations: &[Observation],
         is_partial: bool,
         now: Timestamp,
     ) {
@@ -256,9 +261,10 @@ impl Roots {
                 .extend(asking.trusts.lacks.last().map(refusal));
         }
         for refusal in before {
-            let has_answered = |it: &Sighting| it.target == refusal.target && !it.is_inconclusive();
+            let has_answered =
+                |it: &Observation| it.target == refusal.target && !it.is_inconclusive();
             let is_renewed: bool = self.refusals.iter().any(|it| it.target == refusal.target);
-            if is_partial && !is_renewed && !sightings.iter().any(has_answered) {
+            if is_partial && !is_renewed && !observations.iter().any(has_answered) {
                 self.refusals.push(refusal);
             }
         }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Record;
 use crate::Problem;
-use crate::facts::{Seen, Served, Sighting};
+use crate::facts::{Observation, Seen, Served};
 use crate::pki::Fingerprint;
 use crate::time::{SignedDuration, Timestamp};
 
@@ -114,9 +114,9 @@ struct Lag {
 }
 
 impl Lag {
-    fn of(sighting: &Sighting, leaf: Fingerprint) -> Option<Self> {
-        let target: &str = &sighting.target;
-        let (verdict, what, problem): (Verdict, &str, &Problem) = match &sighting.seen {
+    fn of(observation: &Observation, leaf: Fingerprint) -> Option<Self> {
+        let target: &str = &observation.target;
+        let (verdict, what, problem): (Verdict, &str, &Problem) = match &observation.seen {
             Seen::Served(served) if served.leaf != leaf => {
                 return Some(Self {
                     verdict: Verdict::Stale,
@@ -163,55 +163,55 @@ fn fixes(gravest: &Lag, lags: &[Lag]) -> Option<String> {
 
 impl Record {
     /// Notes a round of this many `handshakes` with each target, which expected `leaf`.
-    pub fn sighted(
+    pub fn observed(
         &mut self,
         leaf: Fingerprint,
-        sightings: &[Sighting],
+        observations: &[Observation],
         handshakes: usize,
         now: Timestamp,
     ) {
-        let lags: Vec<Lag> = sightings
+        let lags: Vec<Lag> = observations
             .iter()
-            .filter_map(|sighting| Lag::of(sighting, leaf))
+            .filter_map(|observation| Lag::of(observation, leaf))
             .collect();
-        let idle: Vec<String> = sightings
+        let idle: Vec<String> = observations
             .iter()
-            .filter(|sighting| sighting.seen == Seen::NoPods)
-            .map(|sighting| sighting.target.clone())
+            .filter(|observation| observation.seen == Seen::NoPods)
+            .map(|observation| observation.target.clone())
             .collect();
         let gravest: Option<&Lag> = [Verdict::Stale, Verdict::ClientFailed, Verdict::Unreachable]
             .iter()
             .find_map(|verdict| lags.iter().find(|lag| lag.verdict == *verdict));
         let verdict: Verdict = match (gravest, self.verdict()) {
             (Some(lag), _) => lag.verdict,
-            _ if idle.len() == sightings.len() => Verdict::Unreachable,
+            _ if idle.len() == observations.len() => Verdict::Unreachable,
             (_, Some(Verdict::Verified)) => Verdict::Verified,
             (_, Some(Verdict::Seen)) if handshakes >= HANDSHAKES_TO_CONFIRM => Verdict::Verified,
             _ => Verdict::Seen,
         };
         let mixed: Vec<String> = match verdict {
             Verdict::Verified => Vec::new(),
-            _ => self.mixed_targets(leaf, sightings, now),
+            _ => self.mixed_targets(leaf, observations, now),
         };
         let before: Option<Serving> = self.serving.take();
         let was_limited: &[String] = before.as_ref().map_or(&[], |before| &before.limited);
-        let limited: Vec<String> = sightings
+        let limited: Vec<String> = observations
             .iter()
             .filter(|one| {
                 was_limited.contains(&one.target) || one.served().is_some_and(|it| it.is_limited)
             })
-            .map(|sighting| sighting.target.clone())
+            .map(|observation| observation.target.clone())
             .collect();
         let goes_on = |before: &&Serving| {
             before.verdict == verdict
                 && before.lagging.is_empty() == lags.is_empty()
                 && (before.leaf == leaf || !lags.is_empty())
         };
-        let served = || sightings.iter().filter_map(Sighting::served);
+        let served = || observations.iter().filter_map(Observation::served);
         self.application_seen |= served().next().is_some()
-            || sightings
+            || observations
                 .iter()
-                .any(|sighting| sighting.seen == Seen::Command(Ok(())));
+                .any(|observation| observation.seen == Seen::Command(Ok(())));
         self.serving = Some(Serving {
             leaf,
             verdict,
@@ -228,7 +228,7 @@ impl Record {
             mixed,
             idle,
         });
-        self.sighted_roots(sightings, now);
+        self.sighted_roots(observations, now);
     }
 
     /// A target stays mixed until it is verified, whatever is stored meanwhile, or until it has shown
@@ -236,7 +236,7 @@ impl Record {
     fn mixed_targets(
         &self,
         leaf: Fingerprint,
-        sightings: &[Sighting],
+        observations: &[Observation],
         now: Timestamp,
     ) -> Vec<String> {
         let known: &[String] = self.serving.as_ref().map_or(&[], |serving| &serving.mixed);
@@ -249,11 +249,11 @@ impl Record {
         let went_back = |served: &Served| {
             served.leaf != leaf && (was_served || served.is_after_stored) && !is_overlap
         };
-        sightings
+        observations
             .iter()
             .filter(|one| known.contains(&one.target) || one.served().is_some_and(went_back))
             .filter(|one| !one.served().is_some_and(|served| served.is_limited))
-            .map(|sighting| sighting.target.clone())
+            .map(|observation| observation.target.clone())
             .collect()
     }
 }
@@ -274,11 +274,11 @@ mod tests {
             is_limited,
             trusts: None,
         };
-        let sighting = Sighting {
+        let observation = Observation {
             target: "web".into(),
             seen: Seen::Served(served),
         };
-        record.sighted(leaf("new"), &[sighting], 3, Timestamp::UNIX_EPOCH);
+        record.observed(leaf("new"), &[observation], 3, Timestamp::UNIX_EPOCH);
         let serving = record.serving.as_ref().unwrap();
         serving.handshakes_with("web", HANDSHAKES_TO_CONFIRM)
     }

@@ -45,7 +45,8 @@ pub enum Repeat {
 pub struct About {
     pub name: String,
     /// Tells apart the configs and command lines that share a state folder.
-    pub keeper: String,
+    #[serde(rename = "keeper")]
+    pub owner: String,
     pub source: String,
     /// Whether certwheel can get a new leaf when asked.
     pub renewable: bool,
@@ -65,7 +66,7 @@ pub struct About {
 
 impl About {
     /// What keeps it, in a message.
-    pub fn keeper_title(&self) -> &'static str {
+    pub fn owner_title(&self) -> &'static str {
         match self.generation {
             Some(_) if self.is_sidecar() => "its sidecar",
             Some(_) => "the controller",

@@ -3,7 +3,7 @@
 //! The stages are asked in order (source, trust, store, reload, verify), and the first that has
 //! something to do wins. One that is failing only adds a time to wake, so later ones go on.
 
-mod claims;
+mod holds;
 mod reload;
 mod repairs;
 mod roots;
@@ -17,8 +17,8 @@ use std::ops::ControlFlow;
 
 pub use self::trust::LONGEST_STAY;
 use crate::Problem;
-use crate::authority::Mark;
-use crate::facts::{Facts, Held, Offer};
+use crate::authority::CaVersion;
+use crate::facts::{Facts, Offer, StoreState};
 use crate::pki::{Cert, CertSet, Fingerprint};
 use crate::reason::Reason;
 use crate::record::{Part, Record};
@@ -50,7 +50,7 @@ pub enum Action {
     Publish {
         store: usize,
         set: CertSet,
-        mark: Option<Mark>,
+        ca_version: Option<CaVersion>,
     },
     /// A reload or an escalation.
     Reload(Part),
@@ -108,7 +108,7 @@ impl<'a> Pass<'a> {
         self.open_record();
         let offer: Option<&'a Offer> = self.admit_source()?;
         let bundle: Vec<Cert> = offer
-            .map(|offer| self.update_claims(offer))
+            .map(|offer| self.update_holds(offer))
             .unwrap_or_default();
         if offer.is_some() {
             self.spread_trust(&bundle)?;
@@ -164,7 +164,7 @@ impl<'a> Pass<'a> {
     /// A request that is there before the first certificate is met by it.
     fn count_renewal_requests(&mut self) {
         for (store, held) in self.facts.stores.iter().enumerate() {
-            let Ok(Held {
+            let Ok(StoreState {
                 renewal_request: request @ Some(_),
                 ..
             }) = held
@@ -178,7 +178,7 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn stores(&self) -> impl Iterator<Item = &'a Held> + use<'a> {
+    fn stores(&self) -> impl Iterator<Item = &'a StoreState> + use<'a> {
         self.facts.stores.iter().flatten()
     }
 

@@ -4,8 +4,8 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Action, Decision, Pass};
 use crate::Problem;
-use crate::authority::{self, Mark};
-use crate::facts::{Held, Offer, Signing};
+use crate::authority::{self, CaVersion};
+use crate::facts::{Offer, Signing, StoreState};
 use crate::pki::{Cert, CertSet, Pair};
 use crate::reason::Reason;
 use crate::record::Part;
@@ -25,20 +25,20 @@ pub(super) struct Target {
 impl<'a> Pass<'a> {
     /// The source's offer, unless it is broken or is not the CA that this consumer knows.
     pub(super) fn admit_source(&mut self) -> Decision<Option<&'a Offer>> {
-        let marks: Vec<&Mark> = self
+        let ca_versions: Vec<&CaVersion> = self
             .stores()
-            .filter_map(|held| held.mark.as_ref())
+            .filter_map(|held| held.ca_version.as_ref())
             .collect();
         let recorded = self.record.authority.as_ref();
         let admitted: Result<&'a Offer, Problem> = match &self.facts.offer {
             Err(problem) => Err(problem.clone()),
-            Ok(Offer::NoAuthority) if recorded.is_some() || !marks.is_empty() => {
+            Ok(Offer::NoAuthority) if recorded.is_some() || !ca_versions.is_empty() => {
                 Err(authority::missing())
             }
             Ok(offer @ Offer::Signer(signing)) => signing
                 .lineage
                 .as_ref()
-                .map_or(Ok(()), |lineage| lineage.admits(recorded, &marks))
+                .map_or(Ok(()), |lineage| lineage.admits(recorded, &ca_versions))
                 .map(|()| offer),
             Ok(offer) => Ok(offer),
         };
@@ -50,14 +50,14 @@ impl<'a> Pass<'a> {
             Ok(Offer::NoAuthority) => {}
             Ok(offer) => {
                 self.record.clear(Part::Source);
-                if let Some(mark) = mark_of(offer) {
-                    self.record.authority = Some(mark.clone());
-                } else if self.stores().all(|held| held.mark.is_none())
+                if let Some(ca_version) = ca_version_of(offer) {
+                    self.record.authority = Some(ca_version.clone());
+                } else if self.stores().all(|held| held.ca_version.is_none())
                     && self
                         .record
-                        .claims
+                        .holds
                         .iter()
-                        .all(|claim| claim.certificate.is_some())
+                        .all(|hold| hold.certificate.is_some())
                 {
                     self.record.authority = None;
                 }
@@ -95,7 +95,7 @@ impl<'a> Pass<'a> {
     fn choose_signed(
         &mut self,
         signing: &Signing,
-        held: Option<(&Pair, &Held)>,
+        held: Option<(&Pair, &StoreState)>,
         bundle: &[Cert],
     ) -> Decision<Option<Target>> {
         let spread = self.spread_part(bundle, held);
@@ -181,7 +181,7 @@ impl<'a> Pass<'a> {
         &mut self,
         set: &CertSet,
         renewable: bool,
-        held: Option<(&Pair, &Held)>,
+        held: Option<(&Pair, &StoreState)>,
         bundle: &[Cert],
     ) -> Decision<Option<Target>> {
         let leaf = set.pair.leaf().fingerprint();
@@ -238,7 +238,7 @@ impl<'a> Pass<'a> {
     }
 
     /// The stored pair to go on with. One that someone else put there is never delivered.
-    fn best_held(&self, offer: Option<&Offer>) -> Option<(&'a Pair, &'a Held)> {
+    fn best_held(&self, offer: Option<&Offer>) -> Option<(&'a Pair, &'a StoreState)> {
         let rank = |pair: &Pair| {
             let leaf = pair.leaf().fingerprint();
             match offer {
@@ -274,7 +274,7 @@ impl<'a> Pass<'a> {
             .map(|(_, pair, store)| (pair, store))
     }
 
-    fn keep_as_stored(&self, held: Option<(&Pair, &Held)>) -> Option<Target> {
+    fn keep_as_stored(&self, held: Option<(&Pair, &StoreState)>) -> Option<Target> {
         let (pair, store) = held?;
         self.keep(CertSet {
             pair: pair.clone(),
@@ -389,7 +389,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Asks for a new leaf if there is a `need` and nothing stands in the way.
-    fn renew(&mut self, need: Option<Reason>, held: Option<(&Pair, &Held)>) -> Decision {
+    fn renew(&mut self, need: Option<Reason>, held: Option<(&Pair, &StoreState)>) -> Decision {
         self.needs_leaf = need.is_some();
         let Some(reason) = need else {
             if self.record.pending.is_some() {
@@ -436,7 +436,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Whether the leaf is in the last tenth of its life, or gone, so that no hook may hold it up.
-    fn is_urgent(&mut self, held: Option<(&Pair, &Held)>) -> bool {
+    fn is_urgent(&mut self, held: Option<(&Pair, &StoreState)>) -> bool {
         let Some(stored) = &self.record.stored else {
             return false;
         };
@@ -454,9 +454,9 @@ impl<'a> Pass<'a> {
     }
 }
 
-pub(super) fn mark_of(offer: &Offer) -> Option<&Mark> {
+pub(super) fn ca_version_of(offer: &Offer) -> Option<&CaVersion> {
     match offer {
-        Offer::Signer(signing) => signing.lineage.as_ref().map(|lineage| &lineage.mark),
+        Offer::Signer(signing) => signing.lineage.as_ref().map(|lineage| &lineage.ca_version),
         _ => None,
     }
 }

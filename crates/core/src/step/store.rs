@@ -2,10 +2,10 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::source::{Target, mark_of};
+use super::source::{Target, ca_version_of};
 use super::{Action, Decision, Pass};
 use crate::Problem;
-use crate::facts::{Held, Offer};
+use crate::facts::{Offer, StoreState};
 use crate::pki::{BACKDATE, Cert, CertSet, Fingerprint, RootName, fingerprints};
 use crate::reason::Reason;
 use crate::record::{Part, Stored, Verdict};
@@ -29,9 +29,12 @@ impl Pass<'_> {
                     continue;
                 }
             };
-            let mark = offer.map_or(held.mark.as_ref(), mark_of);
-            let same_ca =
-                held.mark.as_ref().map(|mark| mark.lineage) == mark.map(|mark| mark.lineage);
+            let ca_version = offer.map_or(held.ca_version.as_ref(), ca_version_of);
+            let same_ca = held
+                .ca_version
+                .as_ref()
+                .map(|ca_version| ca_version.lineage)
+                == ca_version.map(|ca_version| ca_version.lineage);
             let holds_set = holds(held, set);
             let is_right = holds_set && held.damage.is_none() && same_ca;
             let is_fought_over = self.is_fought_over(part, is_right);
@@ -59,7 +62,7 @@ impl Pass<'_> {
                     Action::Publish {
                         store,
                         set: set.clone(),
-                        mark: mark.cloned(),
+                        ca_version: ca_version.cloned(),
                     },
                     reason,
                 ));
@@ -233,7 +236,7 @@ impl Pass<'_> {
     }
 }
 
-fn holds(held: &Held, set: &CertSet) -> bool {
+fn holds(held: &StoreState, set: &CertSet) -> bool {
     held.pair
         .as_ref()
         .is_some_and(|pair| pair.chain() == set.pair.chain())

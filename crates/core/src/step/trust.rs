@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Action, Decision, Pass};
-use crate::facts::{Held, Trusted};
+use crate::facts::{StoreState, Trusted};
 use crate::pki::{Cert, Fingerprint, Pair, fingerprints};
 use crate::reason::Reason;
 use crate::record::{Part, Placed};
@@ -102,7 +102,11 @@ impl Pass<'_> {
 
     /// The part of `bundle` that a store may hold: a root gets there only after the trust targets,
     /// so the reload that follows covers both.
-    pub(super) fn spread_part(&self, bundle: &[Cert], held: Option<(&Pair, &Held)>) -> Vec<Cert> {
+    pub(super) fn spread_part(
+        &self,
+        bundle: &[Cert],
+        held: Option<(&Pair, &StoreState)>,
+    ) -> Vec<Cert> {
         let stored: &[Cert] = held
             .and_then(|(_, store)| store.bundle.as_deref())
             .unwrap_or_default();
@@ -136,10 +140,10 @@ impl Pass<'_> {
         // Waiting helps only while a leaf under another root can be served in the meantime.
         let others = self
             .record
-            .claims
+            .holds
             .iter()
-            .filter(|claim| claim.root != id && (claim.certificate.is_some() || !settled));
-        let Some(served_until) = others.map(|claim| claim.until).max() else {
+            .filter(|hold| hold.root != id && (hold.certificate.is_some() || !settled));
+        let Some(served_until) = others.map(|hold| hold.until).max() else {
             return true;
         };
         let ready = since

@@ -18,7 +18,7 @@ use super::Outcome;
 use super::output::say;
 use crate::cluster::{Access, Cluster, Kind, Object};
 use crate::config::{Config, Description};
-use crate::daemon::assemble::Workshop;
+use crate::daemon::assemble::CertificateBuilder;
 use crate::daemon::{self, Options};
 use crate::os::own_signals::Signals;
 use crate::report::log;
@@ -43,10 +43,10 @@ pub async fn run(arguments: &[String]) -> Outcome {
         Err(message) => Err(message),
     };
     match prepared {
-        Ok((config, workshop)) => {
+        Ok((config, builder)) => {
             daemon::run(
                 config,
-                workshop,
+                builder,
                 Options {
                     config_file: None,
                     once: false,
@@ -65,7 +65,7 @@ pub async fn run(arguments: &[String]) -> Outcome {
 }
 
 /// Checks in the original's order, since the first fault is the one that is reported.
-async fn prepare(flags: &Flags) -> Result<(Config, Workshop), String> {
+async fn prepare(flags: &Flags) -> Result<(Config, CertificateBuilder), String> {
     let kubeconfig = if flags.kubeconfig.is_empty() {
         std::env::home_dir()
             .unwrap_or_default()
@@ -124,17 +124,17 @@ async fn prepare(flags: &Flags) -> Result<(Config, Workshop), String> {
         }
         certificates.push(description);
     }
-    let workshop = Workshop::new(
+    let builder = CertificateBuilder::new(
         Err(Problem::internal("this mode has no state folder")),
         cluster,
     );
     Ok((
         Config {
-            keeper: COMMAND.into(),
+            owner: COMMAND.into(),
             version: Fingerprint::of(text.as_bytes()),
             folder: Path::new("/").into(),
             certificates,
         },
-        workshop,
+        builder,
     ))
 }

@@ -122,7 +122,7 @@ pub async fn run(args: Args) -> Outcome {
     let mut clients: Vec<Client<'_>> = Vec::new();
     for Found { record, .. } in &records {
         for target in handshake_targets(record) {
-            let probe = Probe::new(target.clone(), scope.workshop.cluster.clone());
+            let probe = Probe::new(target.clone(), scope.builder.cluster.clone());
             clients.push(Client::new(&scope, record, probe, &all, drill.deadline).await);
         }
     }

@@ -7,9 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::{Condition, DURATION, Labels, NAME, Time};
 use crate::inject::DEFAULT_AUTHORITY;
 
-/// With the value `true`, on a Secret that certwheel did not create and may overwrite.
-pub const ADOPT: &str = "certwheel.dev/adopt";
-
 /// A certificate in a Secret that is renewed, delivered, and checked to be served.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

@@ -2,56 +2,56 @@
 
 use std::sync::Arc;
 
-use certwheel_core::Problem;
 use certwheel_core::authority::{Stage, missing};
 use certwheel_core::facts::Offer;
 use certwheel_core::pki::{Cert, Fingerprint, KeyType};
 use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, SECOND, Timestamp, TimestampExt};
+use certwheel_core::{Problem, ProblemKind};
 
 use super::{Leader, Next};
 use crate::cluster::Kind;
 use crate::cluster::is_outage;
 use crate::controller::api::authority::{RootStatus, Status, gate_of};
 use crate::controller::api::{Condition, Finding};
-use crate::controller::issuer::Issuer;
-use crate::engine::{Host, Push, Report, Source, Standing, Urgency, advance};
+use crate::controller::authority::ResolvedAuthority;
+use crate::engine::System;
+use crate::engine::{CaProgress, Host, Push, Report, Source, Urgency, advance};
 use crate::lock::lock;
-use crate::os::System;
 use crate::report::events::{Events, Notice};
 
 const LISTED_BLOCKERS: usize = 50;
 
 impl Leader {
     pub(super) async fn keep_authority(&self, name: &Arc<str>) -> Result<Next, Problem> {
-        let Ok(issuer) = self.directory.issuer(name) else {
-            self.board.entries().authorities.remove(name);
+        let Ok(authority) = self.cache.authority(name) else {
+            self.registry.entries().authorities.remove(name);
             self.note_offer(name, None);
             return Ok(None);
         };
-        let moved = move_on(&issuer).await;
+        let moved = move_on(&authority).await;
         match moved.as_ref().map(Option::as_ref).transpose() {
-            Some(standing) => self.board.authority(&issuer.ledger, standing),
-            None => drop(self.board.entries().authorities.remove(name)),
+            Some(progress) => self.registry.authority(&authority.state_store, progress),
+            None => drop(self.registry.entries().authorities.remove(name)),
         }
         let now = Timestamp::now();
-        let offer = issuer.observe(&Record::default(), now).await;
+        let offer = authority.observe(&Record::default(), now).await;
 
         // An outage goes through several errors, and only its start and end are news to the consumers.
         let state = format!(
             "{} {} {:?}",
-            issuer.uid,
-            issuer.generation,
+            authority.uid,
+            authority.generation,
             offer
                 .as_ref()
                 .map_err(|problem| is_outage(problem).then_some(()).ok_or(problem))
         );
         self.note_offer(name, Some(Fingerprint::of(state.as_bytes())));
 
-        let standing = moved.as_ref().ok().and_then(Option::as_ref);
+        let progress = moved.as_ref().ok().and_then(Option::as_ref);
         let status = status(
-            &issuer,
-            standing,
+            &authority,
+            progress,
             offer.as_ref().ok(),
             moved.as_ref().err().or(offer.as_ref().err()),
         );
@@ -59,18 +59,18 @@ impl Leader {
             Kind::AUTHORITY.with_id(name),
             serde_json::to_value(&status).map_err(Problem::internal)?,
         );
-        if status != issuer.status
+        if status != authority.status
             && self
-                .directory
+                .cache
                 .cluster
-                .put_status(&object, &issuer.version, &content)
+                .put_status(&object, &authority.version, &content)
                 .await?
                 .is_some()
         {
-            for (is_warning, reason, message) in news(&issuer.status, &status) {
+            for (is_warning, reason, message) in news(&authority.status, &status) {
                 self.announce(Notice {
                     to: Events::on(object.clone()),
-                    uid: Some(issuer.uid.clone()),
+                    uid: Some(authority.uid.clone()),
                     is_warning,
                     reason,
                     message,
@@ -80,7 +80,7 @@ impl Leader {
         let is_at_rest = moved.is_ok() && status.stage.is_none_or(|stage| stage == Stage::Steady);
         let poll = now.plus(if is_at_rest { MINUTE } else { SECOND * 2 });
         Ok(Some((
-            standing.map_or(poll, |standing| standing.until.min(poll)),
+            progress.map_or(poll, |progress| progress.until.min(poll)),
             Urgency::FIRST,
         )))
     }
@@ -91,22 +91,25 @@ impl Leader {
             None => lock(&self.offers).remove(name),
         };
         if before != digest {
-            lock(&self.roster).wake_consumers(name, &self.engine);
+            lock(&self.index).wake_consumers(name, &self.engine);
             self.wake_bundles(None);
         }
     }
 }
 
 /// `None` if it has no built-in CA.
-async fn move_on(issuer: &Issuer) -> Result<Option<Standing>, Problem> {
-    let (ledger, rules) = (&issuer.ledger, issuer.rules.as_ref().map_err(Clone::clone)?);
-    if !issuer.is_built_in() {
+async fn move_on(authority: &ResolvedAuthority) -> Result<Option<CaProgress>, Problem> {
+    let (state_store, rules) = (
+        &authority.state_store,
+        authority.rules.as_ref().map_err(Clone::clone)?,
+    );
+    if !authority.is_built_in() {
         return Ok(None);
-    } else if ledger.authority().await?.is_none() {
-        if issuer.status.step.is_some() {
-            return Err(missing().at(&issuer.secret.object));
+    } else if state_store.authority().await?.is_none() {
+        if authority.status.step.is_some() {
+            return Err(missing().at(&authority.secret.object));
         }
-        ledger
+        state_store
             .found(
                 System.generate_key(KeyType::default()).await?,
                 rules.policy,
@@ -114,12 +117,12 @@ async fn move_on(issuer: &Issuer) -> Result<Option<Standing>, Problem> {
             )
             .await?;
     }
-    let forced = ledger
+    let forced = state_store
         .authority()
         .await?
-        .filter(|(authority, _)| gate_of(authority).as_ref() == Some(&issuer.force));
+        .filter(|(ca, _)| gate_of(ca).as_ref() == Some(&authority.force));
     advance(
-        ledger,
+        state_store,
         &System,
         forced.map_or(Push::None, |(authority, _)| {
             Push::Force(authority.generation)
@@ -130,38 +133,38 @@ async fn move_on(issuer: &Issuer) -> Result<Option<Standing>, Problem> {
 
 /// What could not be found out stays as it was.
 fn status(
-    issuer: &Arc<Issuer>,
-    standing: Option<&Standing>,
+    authority: &Arc<ResolvedAuthority>,
+    progress: Option<&CaProgress>,
     offer: Option<&Offer>,
     fault: Option<&Problem>,
 ) -> Status {
-    let (before, place) = (&issuer.status, &issuer.secret.object);
-    let mut status = match (standing, offer) {
+    let (before, place) = (&authority.status, &authority.secret.object);
+    let mut status = match (progress, offer) {
         (
-            Some(Standing {
-                authority,
+            Some(CaProgress {
+                authority: ca,
                 blockers,
                 until,
                 ..
             }),
             _,
         ) => Status {
-            stage: Some(authority.stage),
-            step: Some(authority.generation),
-            gate: gate_of(authority),
-            since: Some(authority.since.whole()),
+            stage: Some(ca.stage),
+            step: Some(ca.generation),
+            gate: gate_of(ca),
+            since: Some(ca.since.whole()),
             moves_at: blockers.is_empty().then(|| until.whole()),
-            roots: RootStatus::all(authority, Timestamp::now()),
+            roots: RootStatus::all(ca, Timestamp::now()),
             blockers: blockers
                 .iter()
                 .take(LISTED_BLOCKERS)
                 .map(Into::into)
                 .collect(),
             blocker_count: blockers.len(),
-            answered: issuer.renew.clone(),
+            answered: authority.renew.clone(),
             ..Status::default()
         },
-        (None, Some(offer)) if !issuer.is_built_in() => {
+        (None, Some(offer)) if !authority.is_built_in() => {
             let signs = |root: &Cert| {
                 if let Offer::Signer(signing) = offer {
                     signing.root == *root
@@ -178,21 +181,25 @@ fn status(
                 ..Status::default()
             }
         }
-        _ if before.observed_generation != issuer.generation && !issuer.is_built_in() => {
+        _ if before.observed_generation != authority.generation && !authority.is_built_in() => {
             Status::default()
         }
         _ => before.clone(),
     };
     let ready: Finding = match fault {
-        Some(problem) if issuer.rules.is_err() => (Some(false), "Invalid", problem.to_string()),
-        Some(problem) => {
-            let command = format!("ca recover --authority {}`", issuer.name);
+        Some(problem) if authority.rules.is_err() => (Some(false), "Invalid", problem.to_string()),
+        Some(problem) if problem.kind == ProblemKind::CaNeedsRecovery => {
+            let fix: String = format!(
+                "restore {place} from a backup, or run `certwheel ca recover --authority {}`; clients may then need the new ca.crt",
+                authority.name
+            );
             (
                 Some(false),
                 "Failed",
-                problem.to_string().replace("ca recover`", &command),
+                problem.clone().with_fix(fix).to_string(),
             )
         }
+        Some(problem) => (Some(false), "Failed", problem.to_string()),
         None => (Some(true), "Signing", "it signs".into()),
     };
     let blocked: Finding = match status.blockers.first() {
@@ -207,17 +214,17 @@ fn status(
         None => (Some(false), "Clear", "nothing holds a rotation up".into()),
     };
     let condition = |(kind, finding): (&str, Finding)| {
-        Condition::new(kind, finding, issuer.generation, &before.conditions)
+        Condition::new(kind, finding, authority.generation, &before.conditions)
     };
     status.conditions = [("Ready", ready), ("Blocked", blocked)]
         .map(condition)
         .into();
-    status.secret = issuer
+    status.secret = authority
         .outside()
         .is_none()
         .then(|| format!("{}/{}", place.namespace, place.name));
     (status.observed_generation, status.longest_lifetime_seconds) =
-        (issuer.generation, issuer.longest);
+        (authority.generation, authority.longest);
     status
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use certwheel_core::Problem;
 
+use certwheel_core::facts::Written;
 use certwheel_core::pki::{Fingerprint, pem};
 use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
@@ -12,8 +13,8 @@ use serde_json::Value;
 
 use super::{Leader, Next};
 use crate::cluster::is_outage;
-use crate::cluster::{Kind, News, Object, annotation};
-use crate::engine::{Key, Source, Urgency, Written};
+use crate::cluster::{Kind, Object, WatchEvent, annotation};
+use crate::engine::{Key, Source, Urgency};
 use crate::inject::AUTHORITY_LABEL;
 use crate::inject::CONTROLLER_ROOTS;
 use crate::json::text;
@@ -36,7 +37,7 @@ pub fn is_delivered(config_map: &Value) -> bool {
 }
 
 impl Leader {
-    pub(super) fn note_bundle(&self, news: News<'_>) {
+    pub(super) fn note_bundle(&self, news: WatchEvent<'_>) {
         let Some((id, found)) = news.parts() else {
             return;
         };
@@ -56,12 +57,12 @@ impl Leader {
             .cloned()
             .collect();
         for wanted in self
-            .directory
-            .issuers()
+            .cache
+            .authorities()
             .iter()
-            .filter_map(|issuer| issuer.spec.config_map.as_ref())
+            .filter_map(|authority| authority.spec.config_map.as_ref())
         {
-            let selected = self.directory.namespaces(|name, labels| {
+            let selected = self.cache.namespaces(|name, labels| {
                 is_meant(name) && wanted.namespace_selector.selects(labels)
             });
             ids.extend(
@@ -71,8 +72,8 @@ impl Leader {
             );
         }
         let injected = self
-            .directory
-            .namespaces(|name, labels| is_meant(name) && self.directory.injects(name, labels));
+            .cache
+            .namespaces(|name, labels| is_meant(name) && self.cache.injects(name, labels));
         ids.extend(
             injected
                 .iter()
@@ -84,30 +85,30 @@ impl Leader {
 
     /// One that carries the label stays current even where it is no longer asked for: pods may mount it.
     pub(super) async fn keep_bundle(&self, id: &str) -> Result<Next, Problem> {
-        let (cluster, object) = (&self.directory.cluster, Kind::CONFIG_MAP.with_id(id));
-        let Some(labels) = self.directory.labels(&object.namespace).await? else {
+        let (cluster, object) = (&self.cache.cluster, Kind::CONFIG_MAP.with_id(id));
+        let Some(labels) = self.cache.labels(&object.namespace).await? else {
             return Ok(None);
         };
         let found = cluster.get(&object).await?;
         let owner = found.as_ref().map_or("", |found| {
             text(&found["metadata"]["labels"][AUTHORITY_LABEL])
         });
-        let asking = self.directory.issuers().into_iter().filter(|issuer| {
-            let wanted = issuer.spec.config_map.as_ref();
+        let asking = self.cache.authorities().into_iter().filter(|authority| {
+            let wanted = authority.spec.config_map.as_ref();
             wanted.is_some_and(|wanted| {
                 wanted.name == object.name && wanted.namespace_selector.selects(&labels)
             })
         });
         let is_for_sidecars = object.name == CONTROLLER_ROOTS;
         // Of several that ask, the one that has it keeps it.
-        let issuer = asking
-            .min_by_key(|issuer| *issuer.name != *owner)
-            .or_else(|| self.directory.issuer(owner).ok())
+        let authority = asking
+            .min_by_key(|authority| *authority.name != *owner)
+            .or_else(|| self.cache.authority(owner).ok())
             .filter(|_| !is_for_sidecars);
-        let label = match &issuer {
-            Some(issuer) => &*issuer.name,
+        let label = match &authority {
+            Some(authority) => &*authority.name,
             None if is_for_sidecars
-                && (owner == SERVING || self.directory.injects(&object.namespace, &labels)) =>
+                && (owner == SERVING || self.cache.injects(&object.namespace, &labels)) =>
             {
                 SERVING
             }
@@ -122,9 +123,12 @@ impl Leader {
             ));
         }
         // The CA is read after the ConfigMap, so a stale leader cannot put older roots over newer ones.
-        let roots = match &issuer {
-            None => self.directory.serving_roots(),
-            Some(issuer) => match issuer.confirm(&Record::default(), Timestamp::now()).await {
+        let roots = match &authority {
+            None => self.cache.serving_roots(),
+            Some(authority) => match authority
+                .confirm(&Record::default(), Timestamp::now())
+                .await
+            {
                 Ok(offer) => pem::bundle(offer.roots()),
                 Err(problem) if is_outage(&problem) => return Err(problem),
                 // The Authority's status says why, and its recovery wakes this.
@@ -146,7 +150,7 @@ impl Leader {
         roots: &str,
         label: &str,
     ) -> Result<Next, Problem> {
-        let (cluster, is_new) = (&self.directory.cluster, found.is_none());
+        let (cluster, is_new) = (&self.cache.cluster, found.is_none());
         let mut content = found.unwrap_or_else(|| object.blank());
         let holds_roots = content["data"][KEY] == roots
             && content["metadata"]["labels"][AUTHORITY_LABEL] == label;

@@ -15,9 +15,9 @@ use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Kind, Object};
 use crate::controller::api::certificate::{Reload, Spec, Usage, Verify};
 use crate::controller::api::{duration, field};
-use crate::controller::directory::Directory;
-use crate::controller::issuer::{Issuer, Wish};
-use crate::controller::shelf::OWNER;
+use crate::controller::authority::{ResolvedAuthority, Wish};
+use crate::controller::cache::ClusterCache;
+use crate::controller::state::OWNER;
 use crate::inject::AUTHORITY_LABEL;
 use crate::reload::restart;
 use crate::store::secret::Secret;
@@ -29,18 +29,14 @@ pub type Refusal = (&'static str, Problem);
 #[derive(Default)]
 pub struct Wanted {
     /// `None` for an external Secret.
-    pub signed: Option<(Arc<Issuer>, Request)>,
+    pub signed: Option<(Arc<ResolvedAuthority>, Request)>,
     pub renewal: Renewal,
     pub reloads: Vec<(Object, SignedDuration)>,
     pub escalations: Vec<(Object, SignedDuration)>,
     pub verify_timeout: SignedDuration,
 }
 
-pub async fn wanted(
-    directory: &Directory,
-    namespace: &str,
-    spec: &Spec,
-) -> Result<Wanted, Refusal> {
+pub async fn wanted(cache: &ClusterCache, namespace: &str, spec: &Spec) -> Result<Wanted, Refusal> {
     let invalid = |problem: Problem| ("Invalid", problem);
     let mut wanted = settings(namespace, spec).map_err(invalid)?;
     let Some(name) = spec.authority() else {
@@ -50,23 +46,23 @@ pub async fn wanted(
         wish(spec).map_err(invalid)?,
         field("keyType", spec.key_type.as_ref(), str::parse),
     );
-    let issuer = directory
-        .issuer(name)
+    let authority = cache
+        .authority(name)
         .map_err(|problem| ("NoAuthority", problem))?;
-    issuer.rules.as_ref().map_err(|problem| {
+    authority.rules.as_ref().map_err(|problem| {
         (
             "NoAuthority",
             problem.clone().at(format!("Authority {name}")),
         )
     })?;
-    let labels = directory
+    let labels = cache
         .labels(namespace)
         .await
         .map_err(|problem| ("Failed", problem))?
         .unwrap_or_default();
-    let granted = issuer
+    let granted = authority
         .check_namespace(namespace, &labels)
-        .and_then(|()| issuer.grant(&directory.holder(namespace), wish));
+        .and_then(|()| authority.grant(&cache.holder(namespace), wish));
     let has = |usage: Usage| spec.usages.is_empty() || spec.usages.contains(&usage);
     let request = Request {
         usages: Usages {
@@ -82,7 +78,7 @@ pub async fn wanted(
             "use at most nine tenths of it",
         )));
     }
-    wanted.signed = Some((issuer, request));
+    wanted.signed = Some((authority, request));
     Ok(wanted)
 }
 

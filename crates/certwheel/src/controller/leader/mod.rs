@@ -4,13 +4,13 @@ mod authority;
 pub mod bundle;
 mod certificate;
 mod conditions;
+mod context;
 mod describe;
+mod index;
 mod owned;
 mod replica;
 mod request;
-mod roster;
 mod turns;
-mod visit;
 mod watches;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,15 +24,15 @@ use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 use tracing::warn;
 
-use self::roster::Roster;
+use self::index::CertificateIndex;
 use self::turns::Evictions;
 use super::budget::{Budget, Rate};
-use super::directory::Directory;
-use crate::engine::{self, Again, Engine, Errands, Handle, Key, Memory, Until};
+use super::cache::ClusterCache;
+use crate::engine::System;
+use crate::engine::{self, Again, Engine, Errands, Handle, Key, ReconcileState, Until};
 use crate::lock::lock;
-use crate::os::System;
-use crate::report::board::Board;
 use crate::report::events::Notice;
+use crate::report::registry::StatusRegistry;
 
 /// For normal Events, and again for warnings. Those beyond it are only logged.
 const EVENTS: Rate = Rate {
@@ -41,10 +41,10 @@ const EVENTS: Rate = Rate {
 };
 
 struct Leader {
-    directory: Arc<Directory>,
-    board: Arc<Board>,
+    cache: Arc<ClusterCache>,
+    registry: Arc<StatusRegistry>,
     engine: Handle,
-    roster: Mutex<Roster>,
+    index: Mutex<CertificateIndex>,
     /// A digest of what each Authority last offered its consumers.
     offers: Mutex<BTreeMap<Arc<str>, Fingerprint>>,
     /// The ids of the ConfigMaps that carry an Authority's label.
@@ -54,14 +54,14 @@ struct Leader {
 }
 
 /// Runs until it is dropped.
-pub async fn lead(directory: Arc<Directory>, board: Arc<Board>) {
-    let ((engine, inbox), (roster, offers, bundles, event_budgets)) =
+pub async fn lead(cache: Arc<ClusterCache>, registry: Arc<StatusRegistry>) {
+    let ((engine, inbox), (index, offers, bundles, event_budgets)) =
         (engine::channel(), Default::default());
     let leader = Arc::new(Leader {
-        directory,
-        board: board.clone(),
+        cache,
+        registry: registry.clone(),
         engine,
-        roster,
+        index,
         offers,
         bundles,
         event_budgets,
@@ -69,8 +69,8 @@ pub async fn lead(directory: Arc<Directory>, board: Arc<Board>) {
     });
     let _watches = leader.watch().await;
     // Only now: one that cannot list some kind does no work, and must set off the alert.
-    board.entries().is_leading = true;
-    Engine::new(Arc::new(System), board, Vec::new())
+    registry.entries().is_leading = true;
+    Engine::new(Arc::new(System), registry, Vec::new())
         .with_errands(leader)
         .run(inbox, Until::Stopped)
         .await;
@@ -78,7 +78,7 @@ pub async fn lead(directory: Arc<Directory>, board: Arc<Board>) {
 
 #[async_trait]
 impl Errands for Leader {
-    async fn run(&self, key: &Key, mut memory: Memory) -> Option<Again> {
+    async fn run(&self, key: &Key, mut memory: ReconcileState) -> Option<Again> {
         let (name, outcome) = match key {
             Key::Certificate(id) => (id, self.keep_certificate(id, &mut memory).await),
             Key::Authority(name) => (name, self.keep_authority(name).await),
@@ -109,12 +109,12 @@ type Next = Option<(Timestamp, engine::Urgency)>;
 impl Leader {
     fn announce(&self, notice: Notice) {
         if lock(&self.event_budgets)[usize::from(notice.is_warning)].spend(EVENTS, Instant::now()) {
-            self.board.send(notice);
+            self.registry.send(notice);
         }
     }
 }
 
-fn retry(name: &str, problem: Problem, memory: &mut Memory) -> Timestamp {
+fn retry(name: &str, problem: Problem, memory: &mut ReconcileState) -> Timestamp {
     warn!(name, event = "failed", stage = "state", fix = %problem.fix, "{}", problem.cause);
     let mut record = Record::default();
     record.about.name = name.into();

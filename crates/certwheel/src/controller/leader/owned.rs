@@ -5,17 +5,17 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::Mark;
-use certwheel_core::facts::{Held, Reloaded};
+use certwheel_core::authority::CaVersion;
+use certwheel_core::facts::{Reloaded, StoreState, Written};
 use certwheel_core::pki::{CertSet, Fingerprint};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::Delivery;
 use serde_json::Value;
 
+use crate::cluster::secret::ADOPT;
 use crate::cluster::{Cluster, Kind, Object, annotation, version};
-use crate::controller::api::certificate::ADOPT;
-use crate::controller::shelf::OWNER;
-use crate::engine::{Change, Reload, Store, Written};
+use crate::controller::state::OWNER;
+use crate::engine::{Change, Reload, Store};
 use crate::inject::AUTHORITY_LABEL;
 use crate::lock::lock;
 use crate::reload::touch::Touch;
@@ -109,10 +109,10 @@ impl Owned {
 
 #[async_trait]
 impl Store for Arc<Owned> {
-    async fn observe(&self) -> Result<Held, Problem> {
+    async fn observe(&self) -> Result<StoreState, Problem> {
         let content = self.content().await?;
         let held = self.settings.judge(content.as_ref(), &self.cluster).await?;
-        // A Secret that is taken over from another CA has that one's mark.
+        // A Secret that is taken over from another CA has that one's CA version.
         let label = self
             .settings
             .metadata
@@ -128,8 +128,8 @@ impl Store for Arc<Owned> {
             .chain(self.renewal_request)
             .collect();
         let renewal_request = (!requests.is_empty()).then(|| Fingerprint::of_parts(requests));
-        Ok(Held {
-            mark: held.mark.filter(|_| is_ours),
+        Ok(StoreState {
+            ca_version: held.ca_version.filter(|_| is_ours),
             renewal_request,
             ..held
         })
@@ -138,12 +138,15 @@ impl Store for Arc<Owned> {
     async fn publish(
         &self,
         set: &CertSet,
-        mark: Option<&Mark>,
+        ca_version: Option<&CaVersion>,
         _: &str,
     ) -> Result<Written, Problem> {
         let found = self.content().await?;
         let is_new = found.is_none();
-        let content = self.settings.fill(found, set, mark, &self.cluster).await?;
+        let content = self
+            .settings
+            .fill(found, set, ca_version, &self.cluster)
+            .await?;
         let Some(stored) = self.cluster.put(&self.settings.object, &content).await? else {
             return Ok(Written::Conflict);
         };

@@ -6,8 +6,8 @@ use certwheel_core::time::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use crate::cluster::{Kind, Object, annotation, holding, id_of, owner_of, workload_of};
-use crate::controller::shelf::record_of_pod;
-use crate::inject::protocol::Grant;
+use crate::controller::state::record_of_pod;
+use crate::enroll::protocol::Grant;
 use crate::inject::{Settings, TURN};
 use crate::json::{items, text};
 

@@ -15,9 +15,9 @@ use tracing::{info, warn};
 
 use super::{Leader, Next};
 use crate::cluster::holding;
-use crate::cluster::{Kind, News, service_account};
+use crate::cluster::{Kind, WatchEvent, service_account};
 use crate::controller::api::Labels;
-use crate::controller::issuer::{Issuer, Wish};
+use crate::controller::authority::{ResolvedAuthority, Wish};
 use crate::engine::{Key, Reply, Source, Urgency};
 use crate::json::{bytes, items, text};
 
@@ -25,7 +25,7 @@ use crate::json::{bytes, items, text};
 const RECORD: &str = "requests";
 
 impl Leader {
-    pub(super) fn note_request(&self, news: News<'_>) {
+    pub(super) fn note_request(&self, news: WatchEvent<'_>) {
         if let Some((name, Some(_))) = news
             .parts()
             .map(|(name, found)| (name, found.and_then(signer_to_answer)))
@@ -35,27 +35,31 @@ impl Leader {
     }
 
     pub(super) async fn answer_request(&self, name: &str) -> Result<Next, Problem> {
-        let (cluster, object) = (&self.directory.cluster, Kind::CSR.with_id(name));
+        let (cluster, object) = (&self.cache.cluster, Kind::CSR.with_id(name));
         let Some(mut content) = cluster.get(&object).await? else {
             return Ok(None);
         };
-        let Some(issuer) = signer_to_answer(&content)
-            .map(|name| self.directory.issuer(name))
+        let Some(authority) = signer_to_answer(&content)
+            .map(|name| self.cache.authority(name))
             .transpose()?
         else {
             return Ok(None);
         };
         // A fault of the Authority may pass, and so must not fail the request for good.
-        issuer.observe(&Record::default(), Timestamp::now()).await?;
+        authority
+            .observe(&Record::default(), Timestamp::now())
+            .await?;
         let account = service_account(text(&content["spec"]["username"]));
         let labels = if let Some((namespace, _)) = account {
-            self.directory.labels(namespace).await?
+            self.cache.labels(namespace).await?
         } else {
             None
         };
-        let reply = match self.judge(&issuer, &content["spec"], &labels.unwrap_or_default()) {
-            Ok((csr, request)) if issuer.outside().is_some() => issuer.relay(csr, request).await?,
-            Ok((csr, request)) => sign(&issuer, &csr, &request).await?,
+        let reply = match self.judge(&authority, &content["spec"], &labels.unwrap_or_default()) {
+            Ok((csr, request)) if authority.outside().is_some() => {
+                authority.relay(csr, request).await?
+            }
+            Ok((csr, request)) => sign(&authority, &csr, &request).await?,
             Err(problem) => Reply::Refused(problem),
         };
         match reply {
@@ -68,7 +72,7 @@ impl Leader {
                     name,
                     event = "csr-signed",
                     "signed this request with the Authority {}",
-                    issuer.name
+                    authority.name
                 );
             }
             Reply::Refused(problem) => {
@@ -89,19 +93,19 @@ impl Leader {
     /// A service account asks for its own namespace. Anyone else's names rest on the approval.
     fn judge(
         &self,
-        issuer: &Issuer,
+        authority: &ResolvedAuthority,
         spec: &Value,
         labels: &Labels,
     ) -> Result<(Csr, Request), Problem> {
         let csr = Csr::from_pem(&bytes(&spec["request"]))?;
         let account = service_account(text(&spec["username"]));
         if let Some((namespace, _)) = account {
-            issuer.check_namespace(namespace, labels)?;
+            authority.check_namespace(namespace, labels)?;
         }
         let (namespace, service_account) = account.unzip();
         let holder = Holder {
             service_account,
-            ..self.directory.holder(namespace.unwrap_or("*"))
+            ..self.cache.holder(namespace.unwrap_or("*"))
         };
         let (names, common_name) = csr.names()?;
         let wish = Wish {
@@ -116,31 +120,35 @@ impl Leader {
             csr,
             Request {
                 usages: usages(&spec["usages"])?,
-                ..issuer.grant(&holder, wish)?
+                ..authority.grant(&holder, wish)?
             },
         ))
     }
 }
 
 /// It stays pending if the CA moved meanwhile.
-async fn sign(issuer: &Arc<Issuer>, csr: &Csr, request: &Request) -> Result<Reply, Problem> {
+async fn sign(
+    authority: &Arc<ResolvedAuthority>,
+    csr: &Csr,
+    request: &Request,
+) -> Result<Reply, Problem> {
     let (nobody, now) = (Record::default(), Timestamp::now());
-    let offer = issuer.observe(&nobody, now).await?;
+    let offer = authority.observe(&nobody, now).await?;
     let Offer::Signer(signing) = &offer else {
         return Err(Problem::internal("this Authority does not sign"));
     };
-    let leaf = issuer.sign(csr, request, now).await?;
-    if issuer.is_built_in() {
-        let claim = |record: &mut Record| {
+    let leaf = authority.sign(csr, request, now).await?;
+    if authority.is_built_in() {
+        let hold = |record: &mut Record| {
             (record.retired, record.about.name) =
                 (true, "signed CertificateSigningRequests".into());
-            record.claims.retain(|claim| claim.until > now);
-            record.claim(signing.root.fingerprint(), leaf.not_after());
+            record.holds.retain(|hold| hold.until > now);
+            record.hold_root(signing.root.fingerprint(), leaf.not_after());
         };
-        issuer.ledger.update_record(RECORD, claim).await?;
+        authority.state_store.update_record(RECORD, hold).await?;
     }
     let is_sound =
-        leaf.is_issued_by(&signing.issuer) && issuer.confirm(&nobody, now).await? == offer;
+        leaf.is_issued_by(&signing.issuer) && authority.confirm(&nobody, now).await? == offer;
     let chain = [&[leaf], &signing.chain[..]].concat();
     Ok(if is_sound {
         Reply::Granted {

@@ -13,9 +13,9 @@ use tracing::{info, warn};
 
 use super::replica::{self, Move, Replica};
 use super::{Leader, Next};
-use crate::cluster::{Kind, News, Object};
+use crate::cluster::{Kind, Object, WatchEvent};
 use crate::engine::{Key, Urgency};
-use crate::inject::protocol::Grant;
+use crate::enroll::protocol::Grant;
 use crate::inject::{AUTHORITY_LABEL, TURN};
 use crate::lock::lock;
 use crate::report::events::{Events, Notice};
@@ -33,7 +33,7 @@ pub struct Evictions {
 }
 
 impl Leader {
-    pub(super) fn note_pod(&self, news: News<'_>) {
+    pub(super) fn note_pod(&self, news: WatchEvent<'_>) {
         if let Some((id, Some(pod))) = news.parts()
             && replica::needs_attention(pod)
         {
@@ -43,13 +43,13 @@ impl Leader {
     }
 
     pub(super) async fn give_turns(&self, namespace: &Arc<str>) -> Result<Next, Problem> {
-        let labels = self.directory.labels(namespace).await?.unwrap_or_default();
-        if !self.directory.injects(namespace, &labels) {
+        let labels = self.cache.labels(namespace).await?.unwrap_or_default();
+        if !self.cache.injects(namespace, &labels) {
             return Ok(None);
         }
         let pods = Object::new(&Kind::POD, namespace, "");
         let read = |pod: &Value| Some((replica::workload_id(pod), Replica::read(pod)));
-        let cluster = &self.directory.cluster;
+        let cluster = &self.cache.cluster;
         let mut workloads: BTreeMap<String, Vec<Replica>> = BTreeMap::new();
         for (workload, replica) in cluster.live_pods(&pods, AUTHORITY_LABEL, read).await? {
             workloads.entry(workload).or_default().push(replica);
@@ -85,13 +85,13 @@ impl Leader {
     async fn write_turn(&self, replica: &Replica, grant: Option<Grant>) -> Result<(), Problem> {
         let value: Option<String> = grant.map(|grant| json!(grant).to_string());
         let patch: Value = json!({"metadata": {"uid": replica.uid, "annotations": {TURN: value}}});
-        let cluster = &self.directory.cluster;
+        let cluster = &self.cache.cluster;
         cluster.patch(&replica.pod, &patch).await.map(drop)
     }
 
     async fn evict(&self, workload: &str, replica: &Replica, count: usize) -> Result<(), Problem> {
         let pod: &Object = &replica.pod;
-        let is_evicted: bool = self.directory.cluster.evict(pod, &replica.uid).await?;
+        let is_evicted: bool = self.cache.cluster.evict(pod, &replica.uid).await?;
         let mut evictions = lock(&self.evictions);
         let (reason, message): (&str, String) = if is_evicted {
             evictions.held.remove(workload);

@@ -7,8 +7,8 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::task::JoinSet;
 
 use super::Leader;
-use crate::cluster::{Follower, Kind, News, Query, annotation};
-use crate::controller::directory::Change;
+use crate::cluster::{Kind, Query, WatchEvent, Watcher, annotation};
+use crate::controller::cache::Change;
 use crate::engine::Key;
 use crate::inject::AUTHORITY_LABEL;
 use crate::lock::lock;
@@ -23,59 +23,57 @@ impl Leader {
         let mut watches = JoinSet::new();
         watches.spawn(self.clone().follow_directory());
         let everywhere = |kind: &'static Kind| Query::metadata(kind.everywhere());
-        let mut followers: Vec<Follower> = Vec::new();
+        let mut watchers: Vec<Watcher> = Vec::new();
         for kind in ca_bundle::KINDS {
-            followers.push(self.follower(everywhere(kind), move |leader, news| {
+            watchers.push(self.watcher(everywhere(kind), move |leader, news| {
                 leader.note_target(kind, news)
             }));
         }
-        followers.extend([
+        watchers.extend([
             // An external Secret has no label of ours, so all are watched. None is listed or kept.
-            self.follower(everywhere(&Kind::SECRET), |leader, news| {
-                lock(&leader.roster).note_secret(news, &leader.engine)
+            self.watcher(everywhere(&Kind::SECRET), |leader, news| {
+                lock(&leader.index).note_secret(news, &leader.engine)
             })
             .without_list(),
-            self.follower(
+            self.watcher(
                 Query::whole(Kind::CERTIFICATE.everywhere()),
                 |leader, news| {
-                    lock(&leader.roster).note_certificate(news, &leader.engine);
+                    lock(&leader.index).note_certificate(news, &leader.engine);
                 },
             ),
-            self.follower(
+            self.watcher(
                 everywhere(&Kind::CONFIG_MAP).labelled(AUTHORITY_LABEL),
                 Self::note_bundle,
             ),
-            self.follower(Query::whole(Kind::CSR.everywhere()), Self::note_request),
+            self.watcher(Query::whole(Kind::CSR.everywhere()), Self::note_request),
         ]);
-        if self.directory.options.pods.sidecar_image.is_some() {
+        if self.cache.options.pods.sidecar_image.is_some() {
             let injected: Query = everywhere(&Kind::POD).labelled(AUTHORITY_LABEL);
-            followers.push(self.follower(injected, Self::note_pod));
+            watchers.push(self.watcher(injected, Self::note_pod));
         }
-        for follower in followers {
-            watches.spawn(follower.start().await);
+        for watcher in watchers {
+            watches.spawn(watcher.start().await);
         }
         watches
     }
 
-    fn follower(
+    fn watcher(
         self: &Arc<Self>,
         query: Query,
-        note: impl Fn(&Self, News<'_>) + Send + Sync + 'static,
-    ) -> Follower {
+        note: impl Fn(&Self, WatchEvent<'_>) + Send + Sync + 'static,
+    ) -> Watcher {
         let leader = self.clone();
-        Follower::new(&self.directory.cluster, query, move |news| {
-            note(&leader, news)
-        })
+        Watcher::new(&self.cache.cluster, query, move |news| note(&leader, news))
     }
 
     async fn follow_directory(self: Arc<Self>) {
-        let mut changes = self.directory.changes.subscribe();
+        let mut changes = self.cache.changes.subscribe();
         let mut change: Result<Change, RecvError> = Err(RecvError::Lagged(0));
         loop {
             match change {
                 Ok(Change::Authority(name)) => self.engine.wake(Key::Authority(name)),
                 Ok(Change::Namespace(name)) => {
-                    lock(&self.roster).wake_namespace(&name, &self.engine);
+                    lock(&self.index).wake_namespace(&name, &self.engine);
                     self.wake_bundles(Some(&name));
                 }
                 Ok(Change::ServingRoots) => self.wake_bundles(None),
@@ -85,10 +83,10 @@ impl Leader {
                         .into_keys()
                         .collect();
                     names.extend(
-                        self.directory
-                            .issuers()
+                        self.cache
+                            .authorities()
                             .iter()
-                            .map(|issuer| issuer.name.clone()),
+                            .map(|authority| authority.name.clone()),
                     );
                     names
                         .into_iter()
@@ -99,12 +97,12 @@ impl Leader {
         }
     }
 
-    fn note_target(&self, kind: &'static Kind, news: News<'_>) {
+    fn note_target(&self, kind: &'static Kind, news: WatchEvent<'_>) {
         let Some((name, found)) = news.parts() else {
             return;
         };
         let keys = [INJECT, INJECT_FOR_CERT_MANAGER];
-        let keys = &keys[..1 + usize::from(self.directory.options.cert_manager_annotation)];
+        let keys = &keys[..1 + usize::from(self.cache.options.cert_manager_annotation)];
         let opt_in = |target: &Value| {
             let (key, id) = keys
                 .iter()
@@ -112,6 +110,6 @@ impl Leader {
                 .find(|(_, id)| !id.is_empty())?;
             Some((key, id.to_owned()))
         };
-        lock(&self.roster).note_target(kind.with_id(name), found.and_then(opt_in), &self.engine);
+        lock(&self.index).note_target(kind.with_id(name), found.and_then(opt_in), &self.engine);
     }
 }

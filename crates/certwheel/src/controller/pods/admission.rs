@@ -58,7 +58,7 @@ impl Server {
         pod: &Value,
         reading: Reading,
     ) -> Result<Vec<Value>, Problem> {
-        let Some((settings, issuer)) = self.settings(namespace, pod, reading).await? else {
+        let Some((settings, authority)) = self.settings(namespace, pod, reading).await? else {
             return Ok(Vec::new());
         };
         // Neither may be known yet. Signing checks the real ones.
@@ -67,10 +67,10 @@ impl Server {
             str::to_owned,
         );
         let identity = Identity::of(pod, &name, SOME_ADDRESS);
-        let holder = identity.holder(&self.directory, namespace);
+        let holder = identity.holder(&self.cache, namespace);
         let (names, common_name) = settings.names(&holder)?;
-        let granted = issuer.grant(&holder, wish(&settings, names, common_name));
-        let granted = granted.map_err(|Problem { cause, fix }| {
+        let granted = authority.grant(&holder, wish(&settings, names, common_name));
+        let granted = granted.map_err(|Problem { cause, fix, .. }| {
             Problem::new(cause, fix.replace(SOME_ADDRESS, "{podIP}"))
         })?;
         let orders = Orders {
@@ -83,7 +83,7 @@ impl Server {
             cluster_domain: holder.cluster_domain.into(),
             has_owner: owner_of(pod).is_some(),
         };
-        let (options, mut changed) = (&self.directory.options.pods, pod.clone());
+        let (options, mut changed) = (&self.cache.options.pods, pod.clone());
         let template = Template {
             image: options.sidecar_image.as_deref().unwrap_or_default(),
             resources: &options.sidecar_resources,

@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 
 use super::{MAX_PENDING, Refusal, Server, forbidden, unavailable};
 use crate::cluster::{Kind, Object, service_account};
+use crate::controller::authority::{ResolvedAuthority, Wish};
 use crate::controller::budget::Rate;
-use crate::controller::directory::Directory;
-use crate::controller::issuer::{Issuer, Wish};
+use crate::controller::cache::ClusterCache;
+use crate::enroll::protocol::AUDIENCE;
 use crate::inject::AUTHORITY_LABEL;
-use crate::inject::protocol::AUDIENCE;
 use crate::inject::{NAMESPACE_LABEL, Settings};
 use crate::json::{items, text};
 use crate::lock::lock;
@@ -38,13 +38,13 @@ pub struct Caller {
     pub object: Object,
     pub pod: Value,
     pub settings: Settings,
-    pub issuer: Arc<Issuer>,
+    pub authority: Arc<ResolvedAuthority>,
 }
 
 pub struct Identity<'a> {
     name: &'a str,
     pub service_account: &'a str,
-    /// A node's address is not its pods' to claim.
+    /// A node's address is not its pods' to hold.
     ip: Option<&'a str>,
 }
 
@@ -60,12 +60,12 @@ impl<'a> Identity<'a> {
         }
     }
 
-    pub fn holder(&self, directory: &'a Directory, namespace: &'a str) -> Holder<'a> {
+    pub fn holder(&self, cache: &'a ClusterCache, namespace: &'a str) -> Holder<'a> {
         Holder {
             service_account: Some(self.service_account),
             pod: Some(self.name),
             pod_ip: self.ip,
-            ..directory.holder(namespace)
+            ..cache.holder(namespace)
         }
     }
 }
@@ -117,12 +117,12 @@ impl Server {
             .settings(&object.namespace, &pod, Reading::Watched)
             .await
             .map_err(forbidden)?;
-        let (settings, issuer) = found.filter(is_labelled).ok_or_else(stranger)?;
+        let (settings, authority) = found.filter(is_labelled).ok_or_else(stranger)?;
         Ok(Caller {
             object,
             pod,
             settings,
-            issuer,
+            authority,
         })
     }
 
@@ -132,32 +132,32 @@ impl Server {
         namespace: &str,
         pod: &Value,
         reading: Reading,
-    ) -> Result<Option<(Settings, Arc<Issuer>)>, Problem> {
-        let directory = &self.directory;
-        let mut labels = directory.labels(namespace).await?.unwrap_or_default();
-        if reading == Reading::Afresh || !directory.injects(namespace, &labels) {
+    ) -> Result<Option<(Settings, Arc<ResolvedAuthority>)>, Problem> {
+        let cache = &self.cache;
+        let mut labels = cache.labels(namespace).await?.unwrap_or_default();
+        if reading == Reading::Afresh || !cache.injects(namespace, &labels) {
             // The API server may have seen the label before this replica's watch has.
-            labels = directory
+            labels = cache
                 .labels_afresh(&self.cluster, namespace)
                 .await?
                 .unwrap_or_default();
         }
-        if !directory.injects(namespace, &labels) {
+        if !cache.injects(namespace, &labels) {
             return Ok(None);
         }
-        let Some(settings) = Settings::of_pod(pod, directory.options.pods.autocert)? else {
+        let Some(settings) = Settings::of_pod(pod, cache.options.pods.autocert)? else {
             return Ok(None);
         };
-        let issuer = match reading {
-            Reading::Watched => directory.issuer(&settings.authority)?,
+        let authority = match reading {
+            Reading::Watched => cache.authority(&settings.authority)?,
             Reading::Afresh => {
-                directory
-                    .issuer_afresh(&self.cluster, &settings.authority)
+                cache
+                    .authority_afresh(&self.cluster, &settings.authority)
                     .await?
             }
         };
-        issuer.check_namespace(namespace, &labels)?;
-        Ok(Some((settings, issuer)))
+        authority.check_namespace(namespace, &labels)?;
+        Ok(Some((settings, authority)))
     }
 
     /// The pod that the token is bound to, and its uid.

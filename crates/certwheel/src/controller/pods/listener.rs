@@ -21,8 +21,8 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::{Refusal, Server, Serving, malformed};
-use crate::inject::protocol::{REPORT, SIGN, WAIT};
-use crate::os::net;
+use crate::enroll::protocol::{REPORT, SIGN, WAIT};
+use crate::net;
 
 const ADMIT: &str = "/admit";
 /// Each sidecar holds one.

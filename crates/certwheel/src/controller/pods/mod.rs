@@ -21,11 +21,11 @@ use tokio::task::JoinSet;
 use self::drain::Drain;
 pub use self::serving::Serving;
 use super::budget::Budget;
-use super::directory::Directory;
+use super::cache::ClusterCache;
 use crate::cluster::Existence;
 use crate::cluster::{Cluster, Kind, Object, parse_name};
-use crate::report::board::Board;
-use crate::source::controller::Address;
+use crate::enroll::client::Address;
+use crate::report::registry::StatusRegistry;
 
 /// Of the chart's Service and MutatingWebhookConfiguration.
 const NAME: &str = "certwheel";
@@ -57,7 +57,7 @@ pub struct Options {
 }
 
 struct Server {
-    directory: Arc<Directory>,
+    cache: Arc<ClusterCache>,
     /// So that callers cannot hold up the leader's requests.
     cluster: Cluster,
     address: Address,
@@ -82,14 +82,14 @@ impl Running {
 type Refusal = (StatusCode, Problem);
 
 pub async fn serve(
-    directory: Arc<Directory>,
-    board: Arc<Board>,
+    cache: Arc<ClusterCache>,
+    registry: Arc<StatusRegistry>,
     serving: Arc<Serving>,
     listener: TcpListener,
 ) -> Running {
     let (cluster, namespace) = (
-        directory.cluster.side_door(),
-        directory.cluster.default_namespace(),
+        cache.cluster.with_own_queue(),
+        cache.cluster.default_namespace(),
     );
     let object = Object::new(&Kind::SERVICE, namespace, NAME);
     let service = loop {
@@ -103,9 +103,9 @@ pub async fn serve(
         host: format!("{NAME}.{namespace}.svc"),
         ip,
     };
-    let mut work = serving.keep(&directory, board, &address.host);
+    let mut work = serving.keep(&cache, registry, &address.host);
     let server = Arc::new(Server {
-        directory,
+        cache,
         cluster,
         address,
         pending: Semaphore::new(MAX_PENDING),

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::{Mark, Policy};
-use certwheel_core::facts::Held;
+use certwheel_core::authority::{CaVersion, Policy};
+use certwheel_core::facts::{StoreState, Written};
 use certwheel_core::pki::{CertSet, Name, Request, Subject, Usages, pem};
 use certwheel_core::schedule::Renewal;
 use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
@@ -19,16 +19,16 @@ use tokio::task::JoinSet;
 use super::NAME;
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Kind, Object};
-use crate::controller::directory::Directory;
-use crate::engine::{self, Certificate, Engine, Key, Source, Store, Until, Written};
+use crate::controller::cache::ClusterCache;
+use crate::engine::System;
+use crate::engine::{self, Certificate, Engine, Key, Source, Store, Until};
+use crate::issuer::built_in::BuiltIn;
 use crate::lock::lock;
-use crate::os::System;
-use crate::os::net;
-use crate::report::board::Board;
-use crate::source::built_in::BuiltIn;
-use crate::source::secret::Supplier;
-use crate::state::{self, Ledger};
+use crate::net;
+use crate::report::registry::StatusRegistry;
+use crate::state::{self, StateStore};
 use crate::store::secret::{InSecret, Secret};
+use crate::supplier::secret::Supplier;
 use crate::trust::ca_bundle::CaBundle;
 use crate::verify::Probe;
 
@@ -49,15 +49,15 @@ impl Serving {
     /// The work ends when the result is dropped.
     pub(super) fn keep(
         self: &Arc<Self>,
-        directory: &Arc<Directory>,
-        board: Arc<Board>,
+        cache: &Arc<ClusterCache>,
+        registry: Arc<StatusRegistry>,
         host: &str,
     ) -> JoinSet<()> {
         let (cluster, options) = (
-            Arc::new(directory.cluster.side_door()),
-            &directory.options.pods,
+            Arc::new(cache.cluster.with_own_queue()),
+            &cache.options.pods,
         );
-        let namespace = directory.cluster.default_namespace();
+        let namespace = cache.cluster.default_namespace();
         let [stored, state] = [STORE, STATE].map(|name| secret::object(namespace, name));
         let (supplied, webhook) = (
             options
@@ -66,15 +66,15 @@ impl Serving {
                 .map(|name| secret::object(namespace, name)),
             Kind::MUTATING.with_id(NAME),
         );
-        let shelf = state::InSecret::new(cluster.clone(), state.clone(), Metadata::default());
-        let ledger = Arc::new(Ledger::new(&state.to_string(), Box::new(shelf)));
+        let backend = state::InSecret::new(cluster.clone(), state.clone(), Metadata::default());
+        let state_store = Arc::new(StateStore::new(&state.to_string(), Box::new(backend)));
         let source: Box<dyn Source> = match supplied.clone() {
             Some(secret) => Box::new(Supplier {
                 cluster: cluster.clone(),
                 secret,
             }),
             None => Box::new(BuiltIn {
-                ledger: ledger.clone(),
+                state_store: state_store.clone(),
                 bridge: true,
             }),
         };
@@ -87,9 +87,9 @@ impl Serving {
         let store = Tap {
             store: InSecret(Arc::new(settings), cluster.clone()),
             serving: self.clone(),
-            directory: directory.clone(),
+            cache: cache.clone(),
         };
-        let spec = spec(directory, host, &stored);
+        let spec = spec(cache, host, &stored);
         let certificate = Certificate {
             id: STORE.into(),
             source,
@@ -109,14 +109,14 @@ impl Serving {
             ))],
             processes: Vec::new(),
             spec,
-            ledger,
+            state_store,
         };
-        board.admit(STORE, namespace, STORE);
+        registry.admit(STORE, namespace, STORE);
         let ((engine, inbox), keys) = (
             engine::channel(),
             [
                 certificate.key(),
-                Key::Authority(certificate.ledger.name().clone()),
+                Key::Authority(certificate.state_store.name().clone()),
             ],
         );
         let watch = |object: Object| {
@@ -135,14 +135,14 @@ impl Serving {
             .map(watch)
             .collect();
         work.spawn(
-            Engine::new(Arc::new(System), board, vec![certificate]).run(inbox, Until::Stopped),
+            Engine::new(Arc::new(System), registry, vec![certificate]).run(inbox, Until::Stopped),
         );
         work
     }
 }
 
-fn spec(directory: &Directory, host: &str, stored: &Object) -> Spec {
-    let (options, namespace) = (&directory.options.pods, stored.namespace.clone());
+fn spec(cache: &ClusterCache, host: &str, stored: &Object) -> Spec {
+    let (options, namespace) = (&cache.options.pods, stored.namespace.clone());
     let (names, is_own) = (
         vec![Name::Dns(host.into())],
         options.serving_secret.is_none(),
@@ -155,7 +155,7 @@ fn spec(directory: &Directory, host: &str, stored: &Object) -> Spec {
     };
     let about = About {
         name: STORE.into(),
-        keeper: "controller".into(),
+        owner: "controller".into(),
         source: if is_own { "ca" } else { "secret" }.into(),
         renewable: is_own,
         stores: vec![Place::Secret {
@@ -203,14 +203,14 @@ impl ResolvesServerCert for Serving {
 struct Tap {
     store: InSecret,
     serving: Arc<Serving>,
-    directory: Arc<Directory>,
+    cache: Arc<ClusterCache>,
 }
 
 #[async_trait]
 impl Store for Tap {
-    async fn observe(&self) -> Result<Held, Problem> {
+    async fn observe(&self) -> Result<StoreState, Problem> {
         let held = self.store.observe().await?;
-        if let Held {
+        if let StoreState {
             pair: Some(pair),
             bundle: Some(roots),
             damage: None,
@@ -221,7 +221,7 @@ impl Store for Tap {
                 Arc::new(net::certified(pair).map_err(Problem::internal)?),
                 pair.window(roots).not_after,
             ));
-            self.directory.set_serving_roots(pem::bundle(roots));
+            self.cache.set_serving_roots(pem::bundle(roots));
         }
         Ok(held)
     }
@@ -229,9 +229,9 @@ impl Store for Tap {
     async fn publish(
         &self,
         set: &CertSet,
-        mark: Option<&Mark>,
+        ca_version: Option<&CaVersion>,
         revision: &str,
     ) -> Result<Written, Problem> {
-        self.store.publish(set, mark, revision).await
+        self.store.publish(set, ca_version, revision).await
     }
 }

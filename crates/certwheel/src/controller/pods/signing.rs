@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use certwheel_core::Problem;
-use certwheel_core::facts::Offer;
+use certwheel_core::facts::{Offer, Written};
 use certwheel_core::pki::{Cert, Csr, Fingerprint, Request};
 use certwheel_core::record::Record;
 use certwheel_core::text::quote;
@@ -16,10 +16,10 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::caller::{Caller, Identity, wish};
 use super::{Refusal, Server, forbidden, malformed, unavailable};
 use crate::cluster::{annotation, oldest_start};
-use crate::controller::directory::Change;
-use crate::engine::{Reply, Source, Written};
+use crate::controller::cache::Change;
+use crate::engine::{Reply, Source};
+use crate::enroll::protocol::{Answer, LONGEST_WAIT, Offered, Question, SIGN, WAIT};
 use crate::inject::RECORD;
-use crate::inject::protocol::{Answer, LONGEST_WAIT, Offered, Question, SIGN, WAIT};
 use crate::json::text;
 
 /// The kubelet tells the API server of a pod's address only after its first container has started.
@@ -42,7 +42,7 @@ impl Server {
         let (mut caller, nobody) = (Box::pin(self.identify(token)).await?, Record::default());
         match route {
             WAIT => {
-                let name = caller.issuer.name.clone();
+                let name = caller.authority.name.clone();
                 drop((pending, caller));
                 self.wait(&name, question.known).await
             }
@@ -53,7 +53,7 @@ impl Server {
                 Ok(Answer {
                     chain,
                     roots,
-                    ..answer(caller.issuer.observe(&nobody, Timestamp::now()).await)?
+                    ..answer(caller.authority.observe(&nobody, Timestamp::now()).await)?
                 })
             }
             _ => {
@@ -74,30 +74,30 @@ impl Server {
                 }
                 Ok(Answer {
                     started: oldest_start(&caller.pod["status"]["containerStatuses"]),
-                    ..answer(caller.issuer.confirm(&nobody, Timestamp::now()).await)?
+                    ..answer(caller.authority.confirm(&nobody, Timestamp::now()).await)?
                 })
             }
         }
     }
 
-    async fn wait(
-        &self,
-        authority: &Arc<str>,
-        known: Option<Fingerprint>,
-    ) -> Result<Answer, Refusal> {
+    async fn wait(&self, name: &Arc<str>, known: Option<Fingerprint>) -> Result<Answer, Refusal> {
         let (mut changes, deadline) = (
-            self.directory.changes.subscribe(),
+            self.cache.changes.subscribe(),
             Instant::now() + LONGEST_WAIT,
         );
         loop {
-            let issuer = self.directory.issuer(authority).map_err(unavailable)?;
-            let present = answer(issuer.observe(&Record::default(), Timestamp::now()).await)?;
+            let authority = self.cache.authority(name).map_err(unavailable)?;
+            let present = answer(
+                authority
+                    .observe(&Record::default(), Timestamp::now())
+                    .await,
+            )?;
             if Some(present.digest) != known || Instant::now() >= deadline {
                 return Ok(present);
             }
-            drop((issuer, present));
+            drop((authority, present));
             let is_other =
-                |change: &Change| !matches!(change, Change::Authority(name) if name == authority);
+                |change: &Change| !matches!(change, Change::Authority(changed) if changed == name);
             while timeout_at(deadline, changes.recv())
                 .await
                 .is_ok_and(|change| change.as_ref().is_ok_and(is_other))
@@ -136,10 +136,10 @@ impl Server {
             object,
             pod,
             settings,
-            issuer,
+            authority,
         } = caller;
         let holder = Identity::of(pod, &object.name, text(&pod["status"]["podIP"]))
-            .holder(&self.directory, &object.namespace);
+            .holder(&self.cache, &object.namespace);
         let ((own, own_common), (names, common_name)) = (
             settings.names(&holder).map_err(forbidden)?,
             csr.names().map_err(forbidden)?,
@@ -161,13 +161,13 @@ impl Server {
                 "after a change of its annotations, create the pod anew",
             )));
         }
-        let request = issuer
+        let request = authority
             .grant(&holder, wish(settings, names, common_name))
             .map_err(forbidden)?;
-        if issuer.outside().is_none() {
+        if authority.outside().is_none() {
             return Ok((
                 vec![
-                    issuer
+                    authority
                         .sign(&csr, &request, Timestamp::now())
                         .await
                         .map_err(unavailable)?,
@@ -175,7 +175,7 @@ impl Server {
                 Vec::new(),
             ));
         }
-        match issuer
+        match authority
             .relay(
                 csr,
                 Request {

@@ -2,9 +2,9 @@
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::{Mark, Root};
+use certwheel_core::authority::{CaVersion, Root};
 use certwheel_core::facts::{
-    Held, Issuing, Offer, Reloaded, Seen, Served, Sighting, Trusted, Trusts,
+    Issuing, Observation, Offer, Reloaded, Seen, Served, StoreState, Trusted, Trusts, Written,
 };
 use certwheel_core::pki::{Cert, CertSet, Fingerprint, RootName, fingerprints};
 use certwheel_core::record::Record;
@@ -12,11 +12,11 @@ use certwheel_core::time::Timestamp;
 
 use super::world::{OnReload, Site, World};
 use crate::engine::{
-    Change, Expected, Order, Outside, Reload, Reply, Source, Store, Trust, Verify, Written,
+    Change, Expected, Order, Outside, Reload, Reply, Source, Store, Trust, Verify,
 };
-use crate::state::{CA_DOCUMENT, Documents, Revision, Shelf};
+use crate::state::{CA_DOCUMENT, Documents, Revision, StateBackend};
 
-pub struct Shelved(pub World);
+pub struct InMemory(pub World);
 
 pub struct Kind {
     pub world: World,
@@ -27,7 +27,7 @@ pub struct Kind {
 pub struct Restart(pub Box<Kind>);
 
 #[async_trait]
-impl Shelf for Shelved {
+impl StateBackend for InMemory {
     fn place(&self, name: &str) -> String {
         name.into()
     }
@@ -95,7 +95,7 @@ impl Shelf for Shelved {
     }
 }
 
-impl Shelved {
+impl InMemory {
     fn as_a_gate_sees(&self, bytes: Vec<u8>) -> Vec<u8> {
         let state = self.0.state();
         let is_in = |stage: &str| {
@@ -199,14 +199,14 @@ impl Trust for Kind {
 
 #[async_trait]
 impl Store for Kind {
-    async fn observe(&self) -> Result<Held, Problem> {
+    async fn observe(&self) -> Result<StoreState, Problem> {
         Ok(self.call(|site, _| site.held.clone()).await)
     }
 
     async fn publish(
         &self,
         set: &CertSet,
-        mark: Option<&Mark>,
+        ca_version: Option<&CaVersion>,
         revision: &str,
     ) -> Result<Written, Problem> {
         self.call(|site, now| {
@@ -223,12 +223,12 @@ impl Store for Kind {
                 site.leaves.push((now, set.pair.leaf().not_after()));
             }
             let revision = format!("{revision}+");
-            site.held = Held {
+            site.held = StoreState {
                 pair: Some(set.pair.clone()),
                 bundle: Some(set.bundle.clone()),
-                mark: mark.cloned(),
+                ca_version: ca_version.cloned(),
                 revision,
-                ..Held::default()
+                ..StoreState::default()
             };
             Ok(Written::Yes)
         })
@@ -272,7 +272,7 @@ impl Reload for Restart {
 
 #[async_trait]
 impl Verify for Kind {
-    async fn look(&self, expected: Expected<'_>) -> Vec<Sighting> {
+    async fn look(&self, expected: Expected<'_>) -> Vec<Observation> {
         let shows_roots = !self.world.state().hides_roots;
         let serve = |site: &mut Site, _| {
             let set = site.loaded.as_ref()?;
@@ -287,7 +287,7 @@ impl Verify for Kind {
             })
         };
         let served = self.call(serve).await;
-        vec![Sighting {
+        vec![Observation {
             target: "site".into(),
             seen: served.map_or_else(|| Seen::NoHandshake(broken()), Seen::Served),
         }]

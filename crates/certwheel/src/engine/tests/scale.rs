@@ -6,9 +6,9 @@ use super::world::World;
 fn ten_thousand_certificates_are_each_renewed_once_per_lifetime_and_none_expires() {
     const COUNT: usize = 10_000;
     let world = World::with_sites(COUNT);
-    let ledger = world.ledger();
+    let state_store = world.state_store();
     let certificate = |site| {
-        let mut certificate = world.certificate(&ledger, site);
+        let mut certificate = world.certificate(&state_store, site);
         // So that only the deadline queue can bring a renewal about.
         certificate.spec.poll = DAY * 30;
         certificate

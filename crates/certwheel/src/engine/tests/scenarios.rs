@@ -32,7 +32,7 @@ fn renew(world: &World, process: &Process, site: usize) {
     world
         .at_once(
             world
-                .ledger()
+                .state_store()
                 .update_record(&site.to_string(), |record| record.renewals_asked += 1),
         )
         .unwrap();
@@ -43,7 +43,7 @@ fn renew(world: &World, process: &Process, site: usize) {
 
 fn stage(world: &World) -> (Stage, Vec<String>) {
     let (authority, _, outlook) = world
-        .at_once(survey(&world.ledger(), world.now()))
+        .at_once(survey(&world.state_store(), world.now()))
         .unwrap()
         .unwrap();
     (
@@ -58,7 +58,7 @@ fn stage(world: &World) -> (Stage, Vec<String>) {
 
 fn rotate_ca(world: &World) {
     world
-        .at_once(advance(&world.ledger(), &*world.host(), Push::Begin))
+        .at_once(advance(&world.state_store(), &*world.host(), Push::Begin))
         .unwrap();
 }
 
@@ -71,7 +71,11 @@ fn foreign_set(world: &World, lifetime: SignedDuration) -> CertSet {
             .current,
         new_key(),
     );
-    let mut request = world.certificate(&world.ledger(), 0).spec.request.unwrap();
+    let mut request = world
+        .certificate(&world.state_store(), 0)
+        .spec
+        .request
+        .unwrap();
     request.lifetime = lifetime;
     let leaf = ca
         .signer()
@@ -86,13 +90,13 @@ fn foreign_set(world: &World, lifetime: SignedDuration) -> CertSet {
 #[test]
 fn nothing_is_written_or_reloaded_at_rest() {
     let world = World::with_sites(1);
-    let mut process = settled(&world, vec![world.server(&world.ledger(), 0)]);
+    let mut process = settled(&world, vec![world.server(&world.state_store(), 0)]);
     assert_eq!(world.record(0).proof(), Some(Proof::Verified));
     let before = world.state().writes;
 
     world.run(&mut process, HOUR * 6);
     world.run(
-        &mut world.start(vec![world.server(&world.ledger(), 0)]),
+        &mut world.start(vec![world.server(&world.state_store(), 0)]),
         HOUR * 6,
     );
 
@@ -108,9 +112,9 @@ fn nothing_is_written_or_reloaded_at_rest() {
 }
 
 #[test]
-fn r3_a_failing_reload_is_retried_alone_with_growing_pauses() {
+fn a_failing_reload_is_retried_alone_with_growing_pauses() {
     let world = World::with_sites(1);
-    let mut process = settled(&world, vec![world.client(&world.ledger(), 0)]);
+    let mut process = settled(&world, vec![world.client(&world.state_store(), 0)]);
     world.state().sites[0].on_reload = OnReload::Fail;
     renew(&world, &process, 0);
     world.run(&mut process, HOUR);
@@ -135,7 +139,7 @@ fn r3_a_failing_reload_is_retried_alone_with_growing_pauses() {
 #[test]
 fn a_failing_store_causes_no_storm_and_the_last_good_pair_stays() {
     let world = World::with_sites(1);
-    let mut process = settled(&world, vec![world.client(&world.ledger(), 0)]);
+    let mut process = settled(&world, vec![world.client(&world.state_store(), 0)]);
     world.state().sites[0].is_store_broken = true;
     renew(&world, &process, 0);
     world.run(&mut process, HOUR);
@@ -149,9 +153,9 @@ fn a_failing_store_causes_no_storm_and_the_last_good_pair_stays() {
 }
 
 #[test]
-fn r27_renewal_starts_within_a_minute_of_a_suspension() {
+fn renewal_starts_within_a_minute_of_a_suspension() {
     let world = World::with_sites(1);
-    let mut certificate = world.server(&world.ledger(), 0);
+    let mut certificate = world.server(&world.state_store(), 0);
     certificate.spec.poll = DAY;
     let mut process = settled(&world, vec![certificate]);
 
@@ -172,7 +176,7 @@ fn r27_renewal_starts_within_a_minute_of_a_suspension() {
 #[test]
 fn a_clock_set_back_gives_one_new_leaf_and_no_loop() {
     let world = World::with_sites(1);
-    let mut process = settled(&world, vec![world.server(&world.ledger(), 0)]);
+    let mut process = settled(&world, vec![world.server(&world.state_store(), 0)]);
     world.run(&mut process, HOUR * 18);
     world.state().skew -= HOUR * 12;
     world.run(&mut process, HOUR);
@@ -184,7 +188,7 @@ fn a_clock_set_back_gives_one_new_leaf_and_no_loop() {
 #[test]
 fn a_stale_server_is_escalated_once_and_only_after_the_timeout() {
     let world = World::with_sites(1);
-    let mut certificate = world.server(&world.ledger(), 0);
+    let mut certificate = world.server(&world.state_store(), 0);
     world.add_restart(&mut certificate, 0);
     let mut process = settled(&world, vec![certificate]);
     world.state().sites[0].on_reload = OnReload::Ignore;
@@ -209,7 +213,7 @@ fn a_stale_server_is_escalated_once_and_only_after_the_timeout() {
 #[test]
 fn a_server_that_goes_back_to_an_old_leaf_is_noticed_and_reloaded() {
     let world = World::with_sites(1);
-    let mut process = settled(&world, vec![world.server(&world.ledger(), 0)]);
+    let mut process = settled(&world, vec![world.server(&world.state_store(), 0)]);
     let old = world.state().sites[0].loaded.clone();
     renew(&world, &process, 0);
     world.run(&mut process, MINUTE);
@@ -224,11 +228,15 @@ fn a_server_that_goes_back_to_an_old_leaf_is_noticed_and_reloaded() {
 #[test]
 fn stuck_certificates_delay_no_other() {
     let world = World::with_sites(41);
-    let ledger = world.ledger();
+    let state_store = world.state_store();
     world.state().sites[..40]
         .iter_mut()
         .for_each(|site| site.on_reload = OnReload::Hang);
-    let mut process = world.start((0..41).map(|site| world.client(&ledger, site)).collect());
+    let mut process = world.start(
+        (0..41)
+            .map(|site| world.client(&state_store, site))
+            .collect(),
+    );
     world.run(&mut process, SECOND * 5);
     assert!(
         world
@@ -244,9 +252,9 @@ fn stuck_certificates_delay_no_other() {
 }
 
 #[test]
-fn r26_a_margin_as_long_as_the_life_granted_gives_a_warning_and_no_loop() {
+fn a_margin_as_long_as_the_life_granted_gives_a_warning_and_no_loop() {
     let world = World::with_sites(1);
-    let mut certificate = world.certificate(&world.ledger(), 0);
+    let mut certificate = world.certificate(&world.state_store(), 0);
     certificate.spec.about.ca.lifetime = Some(DAY * 30);
     certificate.spec.renewal = Renewal::Before(DAY * 30);
     certificate.spec.request.as_mut().unwrap().lifetime = DAY * 60;
@@ -268,8 +276,8 @@ fn r26_a_margin_as_long_as_the_life_granted_gives_a_warning_and_no_loop() {
 #[test]
 fn the_ca_rotates_on_schedule_and_no_leaf_expires() {
     let world = World::with_sites(2);
-    let ledger = world.ledger();
-    let mut certificates = vec![world.server(&ledger, 0), world.client(&ledger, 1)];
+    let state_store = world.state_store();
+    let mut certificates = vec![world.server(&state_store, 0), world.client(&state_store, 1)];
     for certificate in &mut certificates {
         certificate.spec.about.ca.lifetime = Some(HOUR * 6);
         certificate.spec.request.as_mut().unwrap().lifetime = HOUR;
@@ -277,7 +285,7 @@ fn the_ca_rotates_on_schedule_and_no_leaf_expires() {
     let mut process = settled(&world, certificates);
     let generation = || {
         world
-            .at_once(ledger.authority())
+            .at_once(state_store.authority())
             .unwrap()
             .unwrap()
             .0
@@ -300,7 +308,7 @@ fn a_leaf_that_cannot_be_verified_is_waited_out_unless_min_proof_is_lowered() {
         (Proof::Acknowledged, Stage::Steady),
     ] {
         let world = World::with_sites(1);
-        let mut certificate = world.client(&world.ledger(), 0);
+        let mut certificate = world.client(&world.state_store(), 0);
         certificate.spec.about.min_proof = min_proof;
         let mut process = settled(&world, vec![certificate]);
         rotate_ca(&world);
@@ -314,12 +322,12 @@ fn a_leaf_that_cannot_be_verified_is_waited_out_unless_min_proof_is_lowered() {
 #[test]
 fn spreading_gives_up_on_a_consumer_after_seven_days() {
     let world = World::with_sites(2);
-    let ledger = world.ledger();
+    let state_store = world.state_store();
     drop(settled(
         &world,
-        vec![world.server(&ledger, 0), world.server(&ledger, 1)],
+        vec![world.server(&state_store, 0), world.server(&state_store, 1)],
     ));
-    let mut process = world.start(vec![world.server(&ledger, 0)]);
+    let mut process = world.start(vec![world.server(&state_store, 0)]);
     rotate_ca(&world);
 
     world.state().skew += DAY * 7 - MINUTE * 10;
@@ -330,16 +338,16 @@ fn spreading_gives_up_on_a_consumer_after_seven_days() {
 }
 
 #[test]
-fn r16_with_a_mount_delay_of_100_s_the_trust_target_always_accepts_what_is_served() {
+fn with_a_mount_delay_of_100_s_the_trust_target_always_accepts_what_is_served() {
     for is_verified in [true, false] {
         let (world, mut mounting) = (World::with_sites(1), std::collections::VecDeque::new());
-        let ledger = world.ledger();
+        let state_store = world.state_store();
         let mut certificate = Certificate {
             trust: vec![world.kind(0)],
             ..if is_verified {
-                world.server(&ledger, 0)
+                world.server(&state_store, 0)
             } else {
-                world.certificate(&ledger, 0)
+                world.certificate(&state_store, 0)
             }
         };
         certificate.spec.request.as_mut().unwrap().lifetime = MINUTE * 10;
@@ -371,7 +379,7 @@ fn r16_with_a_mount_delay_of_100_s_the_trust_target_always_accepts_what_is_serve
 #[test]
 fn an_unreadable_record_blocks_the_gate() {
     let world = World::with_sites(1);
-    let mut process = settled(&world, vec![world.server(&world.ledger(), 0)]);
+    let mut process = settled(&world, vec![world.server(&world.state_store(), 0)]);
     world
         .state()
         .documents
@@ -389,7 +397,7 @@ fn a_suppliers_new_root_is_trusted_first_and_the_old_one_goes_only_after_proof()
     let mut certificate = Certificate {
         source: world.kind(0),
         trust: vec![world.kind(0)],
-        ..world.server(&world.ledger(), 0)
+        ..world.server(&world.state_store(), 0)
     };
     (certificate.spec.request, certificate.spec.about.renewable) = (None, false);
     let mut process = settled(&world, vec![certificate]);
@@ -431,7 +439,7 @@ fn a_request_that_was_recorded_but_never_sent_is_made_anew_with_no_fault() {
     world.state().loses_answer_to = Some("ticket");
     let mut process = world.start(vec![Certificate {
         source,
-        ..world.certificate(&world.ledger(), 0)
+        ..world.certificate(&world.state_store(), 0)
     }]);
     while world.record(0).stored.is_none() {
         world.run(&mut process, SECOND / 20);
@@ -444,7 +452,7 @@ fn a_request_that_was_recorded_but_never_sent_is_made_anew_with_no_fault() {
 fn keeps_its_roots(world: &World) -> Certificate {
     world.state().sites[0].asks_for_clients = true;
     world.state().sites[0].reads = Reads::Leaf;
-    world.server(&world.ledger(), 0)
+    world.server(&world.state_store(), 0)
 }
 
 #[test]
@@ -522,7 +530,7 @@ fn a_refusal_is_escalated_once_and_a_retired_root_is_only_a_warning() {
 #[test]
 fn an_old_leaf_that_is_seen_served_keeps_its_root_whatever_min_proof_says() {
     let world = World::with_sites(1);
-    let mut certificate = world.server(&world.ledger(), 0);
+    let mut certificate = world.server(&world.state_store(), 0);
     certificate.spec.about.min_proof = Proof::Assumed;
     let mut process = settled(&world, vec![certificate]);
     world.state().sites[0].reads = Reads::Roots;
@@ -535,7 +543,7 @@ fn an_old_leaf_that_is_seen_served_keeps_its_root_whatever_min_proof_says() {
 fn min_roots_proof_restarted_holds_spreading_until_an_escalation_has_run() {
     for (has_restart, expected) in [(false, Stage::Spreading), (true, Stage::Steady)] {
         let world = World::with_sites(1);
-        let mut certificate = world.client(&world.ledger(), 0);
+        let mut certificate = world.client(&world.state_store(), 0);
         certificate.spec.about.min_proof = Proof::Acknowledged;
         certificate.spec.about.min_roots_proof = RootsProof::Restarted;
         if has_restart {

@@ -14,7 +14,7 @@ use rustls::pki_types::UnixTime;
 
 use super::world::{OnReload, Process, Reads, World};
 use crate::engine::{Key, Push, advance};
-use crate::state::{keeper, record_id};
+use crate::state::{owner, record_id};
 
 const LEAF_LIFETIME: SignedDuration = SignedDuration::from_secs(90);
 const TROUBLES: usize = 14;
@@ -313,7 +313,10 @@ impl Simulation {
     }
 
     fn is_finished(&self) -> bool {
-        let Some((authority, _)) = self.world.at_once(self.world.ledger().authority()).unwrap()
+        let Some((authority, _)) = self
+            .world
+            .at_once(self.world.state_store().authority())
+            .unwrap()
         else {
             return false;
         };
@@ -349,7 +352,7 @@ impl Simulation {
             || self
                 .world
                 .at_once(advance(
-                    &self.world.ledger(),
+                    &self.world.state_store(),
                     &*self.world.host(),
                     Push::Begin,
                 ))
@@ -391,7 +394,7 @@ impl Simulation {
                 world
                     .at_once(
                         world
-                            .ledger()
+                            .state_store()
                             .update_record(&site.to_string(), |record| record.renewals_asked += 1),
                     )
                     .unwrap();
@@ -407,8 +410,8 @@ impl Simulation {
                     .filter(|replica| replica.site == site)
                     .for_each(|replica| replica.process = None);
                 world
-                    .at_once(keeper::retire(
-                        &world.ledger(),
+                    .at_once(owner::retire(
+                        &world.state_store(),
                         &site.to_string(),
                         world.now(),
                     ))
@@ -431,14 +434,14 @@ impl Simulation {
     }
 
     fn start(&mut self, replica: usize) {
-        let (site, ledger) = (self.replicas[replica].site, self.world.ledger());
+        let (site, state_store) = (self.replicas[replica].site, self.world.state_store());
         let (role, Presence::Here) = self.consumers[site] else {
             return;
         };
         let mut certificate = if !role.is_server() {
-            self.world.client(&ledger, site)
+            self.world.client(&state_store, site)
         } else {
-            self.world.server(&ledger, site)
+            self.world.server(&state_store, site)
         };
         match role {
             Role::Server(Reads::Both) => {}

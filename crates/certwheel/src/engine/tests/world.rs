@@ -9,7 +9,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
-use certwheel_core::facts::Held;
+use certwheel_core::facts::StoreState;
 use certwheel_core::pki::{Cert, CertSet, KeyType, PrivateKey, Request, Subject};
 use certwheel_core::record::Record;
 use certwheel_core::spec::{About, Endpoint, Repeat, Spec, Target};
@@ -17,10 +17,10 @@ use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, Times
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::memory::{Kind, Restart, Shelved};
-use crate::engine::{Certificate, Engine, Event, Handle, Host, Report, Standing, Until, channel};
-use crate::source::built_in::BuiltIn;
-use crate::state::Ledger;
+use super::memory::{InMemory, Kind, Restart};
+use crate::engine::{CaProgress, Certificate, Engine, Event, Handle, Host, Report, Until, channel};
+use crate::issuer::built_in::BuiltIn;
+use crate::state::StateStore;
 
 #[derive(Clone, Default)]
 pub struct World(Arc<Mutex<State>>);
@@ -49,7 +49,7 @@ pub struct State {
 /// One certificate's store, trust target and application.
 #[derive(Default)]
 pub struct Site {
-    pub held: Held,
+    pub held: StoreState,
     pub supplied: Option<CertSet>,
     pub trusted: Vec<Cert>,
     /// What the application uses, if it runs.
@@ -136,12 +136,12 @@ impl World {
         self.state().now()
     }
 
-    pub fn ledger(&self) -> Arc<Ledger> {
-        Arc::new(Ledger::new("memory", Box::new(Shelved(self.clone()))))
+    pub fn state_store(&self) -> Arc<StateStore> {
+        Arc::new(StateStore::new("memory", Box::new(InMemory(self.clone()))))
     }
 
     pub fn record(&self, site: usize) -> Record {
-        self.at_once(self.ledger().record(&site.to_string()))
+        self.at_once(self.state_store().record(&site.to_string()))
             .unwrap()
             .0
     }
@@ -175,7 +175,7 @@ impl World {
     }
 
     /// From the built-in CA, with one store and nothing else.
-    pub fn certificate(&self, ledger: &Arc<Ledger>, site: usize) -> Certificate {
+    pub fn certificate(&self, state_store: &Arc<StateStore>, site: usize) -> Certificate {
         let names = vec![format!("site-{site}.test").parse().unwrap()];
         let ca = Policy {
             lifetime: None,
@@ -206,9 +206,9 @@ impl World {
         Certificate {
             id: site.to_string(),
             spec,
-            ledger: ledger.clone(),
+            state_store: state_store.clone(),
             source: Box::new(BuiltIn {
-                ledger: ledger.clone(),
+                state_store: state_store.clone(),
                 bridge: false,
             }),
             hook: None,
@@ -222,16 +222,16 @@ impl World {
     }
 
     /// With a reload.
-    pub fn client(&self, ledger: &Arc<Ledger>, site: usize) -> Certificate {
-        let mut certificate = self.certificate(ledger, site);
+    pub fn client(&self, state_store: &Arc<StateStore>, site: usize) -> Certificate {
+        let mut certificate = self.certificate(state_store, site);
         certificate.reloads.push(self.kind(site));
         certificate.spec.reloads.push(Repeat::Never);
         certificate
     }
 
     /// With a reload that is repeated, and a verify target.
-    pub fn server(&self, ledger: &Arc<Ledger>, site: usize) -> Certificate {
-        let mut certificate = self.client(ledger, site);
+    pub fn server(&self, state_store: &Arc<StateStore>, site: usize) -> Certificate {
+        let mut certificate = self.client(state_store, site);
         certificate.spec.reloads = vec![Repeat::WhileStale];
         certificate.verify.push(self.kind(site));
         certificate
@@ -368,5 +368,5 @@ struct Deaf;
 impl Report for Deaf {
     fn event(&self, _: &Certificate, _: Event<'_>) {}
     fn certificate(&self, _: &Certificate, _: &Record, _: bool) {}
-    fn authority(&self, _: &Ledger, _: Result<&Standing, &Problem>) {}
+    fn authority(&self, _: &StateStore, _: Result<&CaProgress, &Problem>) {}
 }

@@ -98,7 +98,7 @@ impl<'a> Etcd<'a> {
 }
 
 #[test]
-fn r34_the_example_does_cloudogus_job_within_its_rights() {
+fn the_example_does_cloudogus_job_within_its_rights() {
     let lab = Lab::new();
     let (etcd, deployment) = (
         Etcd::start(&lab, true),
@@ -205,17 +205,17 @@ fn survives_restart_and_compaction(is_v2: bool) {
 }
 
 #[test]
-fn r43_v2_survives_a_restart_a_cleared_history_and_a_new_store() {
+fn v2_survives_a_restart_a_cleared_history_and_a_new_store() {
     survives_restart_and_compaction(true);
 }
 
 #[test]
-fn r43_v3_survives_a_restart_a_compaction_and_a_new_store() {
+fn v3_survives_a_restart_a_compaction_and_a_new_store() {
     survives_restart_and_compaction(false);
 }
 
 #[test]
-fn r43_a_change_is_delivered_though_every_watch_stays_silent() {
+fn a_change_is_delivered_though_every_watch_stays_silent() {
     let (site, proxy) = (
         Site::new(),
         TcpListener::bind(("127.0.0.1", free_port())).unwrap(),

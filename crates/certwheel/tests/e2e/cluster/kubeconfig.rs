@@ -162,7 +162,7 @@ impl Lab {
 }
 
 #[test]
-fn r32_r42_a_file_is_renewed_once_approved_and_the_rest_of_it_survives() {
+fn a_file_is_renewed_once_approved_and_the_rest_of_it_survives() {
     let lab = Lab::with_kubeconfig_file(DAY);
     lab.allow_requests("--user demo", "create,get,delete");
     let (before, first) = (
@@ -263,7 +263,7 @@ fn a_denied_a_failed_and_an_ignored_request_each_leave_the_file_and_no_pile() {
 }
 
 #[test]
-fn r41_its_own_credential_is_renewed_by_itself_and_works_after_the_old_one_has_ended() {
+fn its_own_credential_is_renewed_by_itself_and_works_after_the_old_one_has_ended() {
     let lab = Lab::with_kubeconfig_file(SECOND * 25);
     lab.remote("create clusterrolebinding demo --clusterrole cluster-admin --user demo")
         .ok();
@@ -293,7 +293,7 @@ fn r41_its_own_credential_is_renewed_by_itself_and_works_after_the_old_one_has_e
 }
 
 #[test]
-fn r40_an_expired_certificate_under_an_old_ca_is_replaced_by_the_bootstrap_token() {
+fn an_expired_certificate_under_an_old_ca_is_replaced_by_the_bootstrap_token() {
     let lab = Lab::with_kubeconfig_file(-SECOND);
     let (own_ca, other_ca) = (
         STANDARD.encode(remote_key_file("ca.crt")),

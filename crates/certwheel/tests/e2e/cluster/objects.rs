@@ -77,7 +77,7 @@ fn every_kind_of_trust_target_goes_through_the_stages() {
 }
 
 #[test]
-fn r18_blanked_or_junk_bundles_are_restored_with_no_new_certificate() {
+fn blanked_or_junk_bundles_are_restored_with_no_new_certificate() {
     let lab = with_webhooks();
     let _keeper = lab.keeper();
     lab.wait_until_well();
@@ -105,7 +105,7 @@ fn r18_blanked_or_junk_bundles_are_restored_with_no_new_certificate() {
 }
 
 #[test]
-fn r19_only_the_bundle_is_patched_rest_is_silent_and_a_fight_is_slowed_and_reported() {
+fn only_the_bundle_is_patched_rest_is_silent_and_a_fight_is_slowed_and_reported() {
     let lab = with_webhooks();
     let before = lab.get(WEBHOOKS[0])["webhooks"].take();
     lab.keep_once().ok();
@@ -324,7 +324,7 @@ fn events_tell_of_rotations_and_failures() {
 }
 
 #[test]
-fn r45_secrets_are_asked_for_by_name_and_a_missing_right_is_named_and_backed_off() {
+fn secrets_are_asked_for_by_name_and_a_missing_right_is_named_and_backed_off() {
     let lab = with_webhooks();
     lab.kubectl(&format!("delete clusterrolebinding certwheel:{}", lab.name));
     wait_for("the right to go", || {

@@ -32,7 +32,7 @@ fn under_a_foreign_ca() -> Lab {
 }
 
 #[test]
-fn r17_a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
+fn a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
     let lab = under_a_foreign_ca();
     let (traffic, foreign) = (lab.admission_traffic(), lab.bundles(WEBHOOK));
     lab.grant();
@@ -101,7 +101,7 @@ fn control_a_plain_swap_fails_admission_calls() {
 }
 
 #[test]
-fn r16_pods_whose_mount_lags_hold_each_stage_and_no_call_fails() {
+fn pods_whose_mount_lags_hold_each_stage_and_no_call_fails() {
     let lab = Lab::from_example("kubernetes");
     lab.edit(
         "certwheel.yaml",
@@ -245,7 +245,7 @@ fn a_webhook_on_the_library_follows_a_self_signed_issuer_with_no_restart() {
 }
 
 #[test]
-fn r20_five_replicas_of_the_printed_deployment_run_restricted_and_end_with_one_ca() {
+fn five_replicas_of_the_printed_deployment_run_restricted_and_end_with_one_ca() {
     let lab = Lab::new();
     lab.kubectl(&format!(
         "label namespace {} pod-security.kubernetes.io/enforce=restricted",

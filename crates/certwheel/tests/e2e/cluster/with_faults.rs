@@ -102,8 +102,7 @@ impl Workloads {
 }
 
 #[test]
-fn r20_r22_no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_chart_is_upgraded()
-{
+fn no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_chart_is_upgraded() {
     let mut labs = [true, false].map(|bridge| {
         let mut lab =
             Lab::with_controller(&format!("source: {{ca: {{settle: 4s, bridge: {bridge}}}}}"));
@@ -177,7 +176,7 @@ fn control_a_client_that_skips_the_stages_fails_its_calls() {
 }
 
 #[test]
-fn r5_r45_a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
+fn a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
     let mut lab = Lab::with_controller(QUICK);
     let _alone = lab.have_to_itself();
     lab.kubectl("create deployment app --image lab.local/pause:1 --replicas 0");
@@ -263,7 +262,7 @@ fn r5_r45_a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
 }
 
 #[test]
-fn r14_pods_outlast_the_controller_and_follow_its_own_certificate() {
+fn pods_outlast_the_controller_and_follow_its_own_certificate() {
     let mut lab = Lab::with_injection();
     let _alone = lab.have_to_itself();
     lab.apply(&pod("brief", json!({"lifetime": "8s"}), IDLE).to_string());

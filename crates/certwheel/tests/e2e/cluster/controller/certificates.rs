@@ -134,7 +134,7 @@ fn a_short_lifetime_is_renewed_by_itself_and_ready_ends_at_expiry() {
 }
 
 #[test]
-fn r18_r19_each_kind_of_target_that_opts_in_gets_the_bundle_and_a_revert_is_mended() {
+fn each_kind_of_target_that_opts_in_gets_the_bundle_and_a_revert_is_mended() {
     let lab = Lab::with_controller(QUICK);
     lab.certificate("hook", "names: [hook.demo.svc], minProof: assumed");
     let targets = lab.add_every_kind_of_target();
@@ -222,7 +222,7 @@ fn an_external_secret_is_never_written_and_gets_trust_delivery_and_proof() {
 }
 
 #[test]
-fn r1_r22_a_pod_that_never_reloads_is_named_as_the_blocker_and_escalate_clears_it() {
+fn a_pod_that_never_reloads_is_named_as_the_blocker_and_escalate_clears_it() {
     let lab = Lab::with_controller(QUICK);
     lab.add_example("kubernetes");
     lab.apply(

@@ -73,7 +73,7 @@ fn answer(lab: &Lab, status: impl Fn(&Value) -> Value) -> Value {
 }
 
 #[test]
-fn r26_each_final_condition_and_bad_answer_is_told_and_a_shorter_life_is_followed() {
+fn each_final_condition_and_bad_answer_is_told_and_a_shorter_life_is_followed() {
     let lab = Lab::with_issuer_example("cert-manager");
     install(&lab);
     lab.grant();

@@ -15,7 +15,7 @@ fn workload(version: &str, kind: &str, name: &str, mut pod: Value, mut spec: Val
 }
 
 #[test]
-fn r11_r12_a_job_completes_and_its_own_init_container_finds_the_files() {
+fn a_job_completes_and_its_own_init_container_finds_the_files() {
     let lab = Lab::with_injection();
     let check = "openssl verify -CAfile /var/run/certwheel/ca.crt /var/run/certwheel/tls.crt";
     for (name, once) in [("sidecar", "false"), ("once", "true")] {
@@ -92,7 +92,7 @@ fn a_stateful_sets_pods_get_their_own_names_and_a_restarted_sidecar_changes_noth
 }
 
 #[test]
-fn r8_owner_mode_and_formats_hold_after_a_rotation() {
+fn owner_mode_and_formats_hold_after_a_rotation() {
     let lab = Lab::with_injection();
     lab.kubectl("create secret generic store --from-literal word=s3cret-word");
     let formats = json!({"owner": "999:998", "mode": "0640", "formats": "pkcs12", "keystore-password-secret": "store/word", "mount-path": "/certs"});

@@ -41,12 +41,12 @@ fn rotate_three_servers(lab: &Lab, change: fn(&mut Value)) {
 }
 
 #[test]
-fn r2_nginx_haproxy_and_a_script_rotate_under_traffic_as_the_root_user() {
+fn nginx_haproxy_and_a_script_rotate_under_traffic_as_the_root_user() {
     rotate_three_servers(&Lab::with_injection(), |_| ());
 }
 
 #[test]
-fn r13_nginx_haproxy_and_a_script_rotate_under_traffic_when_restricted() {
+fn nginx_haproxy_and_a_script_rotate_under_traffic_when_restricted() {
     let lab = Lab::with_injection();
     lab.kubectl(&format!(
         "label namespace {} pod-security.kubernetes.io/enforce=restricted",
@@ -188,7 +188,7 @@ fn two_workloads_keep_mutual_tls_through_two_ca_rotations_while_pods_come_and_go
 }
 
 #[test]
-fn r22_a_pod_that_does_not_reload_is_named_and_holds_the_stage_until_it_goes() {
+fn a_pod_that_does_not_reload_is_named_and_holds_the_stage_until_it_goes() {
     let lab = Lab::with_injection();
     lab.apply_pod_example("nginx", |pod| {
         drop(
@@ -215,7 +215,7 @@ fn r22_a_pod_that_does_not_reload_is_named_and_holds_the_stage_until_it_goes() {
 }
 
 #[test]
-fn r2_a_second_containers_server_is_found_again_after_it_restarts_during_a_renewal() {
+fn a_second_containers_server_is_found_again_after_it_restarts_during_a_renewal() {
     let lab = Lab::with_injection();
     lab.apply_pod_example("haproxy", |pod| {
         pod["metadata"]["annotations"]["certwheel.dev/container"] = "app".into();

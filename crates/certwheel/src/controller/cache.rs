@@ -1,0 +1,238 @@
+//! What every replica knows: the Authorities, and the labels of the namespaces.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+
+use certwheel_core::Problem;
+use certwheel_core::grant::Holder;
+use certwheel_core::text::quote;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::broadcast;
+use tokio::task::JoinSet;
+
+use super::Options;
+use super::api::Labels;
+use super::authority::ResolvedAuthority;
+use crate::cluster::{Cached, Cluster, Kind, Object, Query, WatchEvent, Watcher, secret};
+use crate::inject::{AUTOCERT_LABEL, NAMESPACE_LABEL};
+use crate::lock::lock;
+
+#[derive(Clone)]
+pub enum Change {
+    /// Its object or its Secret.
+    Authority(Arc<str>),
+    Namespace(Arc<str>),
+    ServingRoots,
+}
+
+pub struct ClusterCache {
+    pub cluster: Arc<Cluster>,
+    pub options: Options,
+    pub changes: broadcast::Sender<Change>,
+    authorities: Mutex<BTreeMap<Arc<str>, Arc<ResolvedAuthority>>>,
+    /// Without those that are being deleted.
+    namespaces: Mutex<BTreeMap<String, Labels>>,
+    /// The Secrets of the controller's own namespace that Authorities use.
+    secrets: Mutex<BTreeMap<String, Weak<Cached>>>,
+    /// Of the controller's own certificate, in PEM.
+    serving_roots: Mutex<String>,
+}
+
+impl ClusterCache {
+    pub fn new(cluster: Arc<Cluster>, options: Options) -> Self {
+        let (authorities, namespaces, secrets, serving_roots) = Default::default();
+        Self {
+            cluster,
+            options,
+            changes: broadcast::Sender::new(1024),
+            authorities,
+            namespaces,
+            secrets,
+            serving_roots,
+        }
+    }
+
+    /// Returns once it has read everything. The watches end when the result is dropped.
+    pub async fn follow(self: &Arc<Self>) -> JoinSet<()> {
+        let own_secrets = secret::object(self.cluster.default_namespace(), "");
+        let mut watches = JoinSet::new();
+        for (query, note) in [
+            (
+                Query::metadata(own_secrets),
+                Self::note_secret as fn(&Self, &str, Option<&Value>),
+            ),
+            (
+                Query::metadata(Kind::NAMESPACE.everywhere()),
+                Self::note_namespace,
+            ),
+            (
+                Query::whole(Kind::AUTHORITY.everywhere()),
+                Self::note_authority,
+            ),
+        ] {
+            let cache = self.clone();
+            let tell = move |news: WatchEvent<'_>| {
+                news.parts()
+                    .into_iter()
+                    .for_each(|(id, found)| note(&cache, id, found))
+            };
+            watches.spawn(Watcher::new(&self.cluster, query, tell).start().await);
+        }
+        watches
+    }
+
+    pub fn authority(&self, name: &str) -> Result<Arc<ResolvedAuthority>, Problem> {
+        lock(&self.authorities)
+            .get(name)
+            .cloned()
+            .ok_or_else(|| no_authority(name))
+    }
+
+    pub async fn authority_afresh(
+        &self,
+        cluster: &Cluster,
+        name: &str,
+    ) -> Result<Arc<ResolvedAuthority>, Problem> {
+        let found = cluster
+            .get(&Object::new(&Kind::AUTHORITY, "", name))
+            .await?;
+        found
+            .map(|object| Arc::new(ResolvedAuthority::new(self, &object)))
+            .ok_or_else(|| no_authority(name))
+    }
+
+    pub fn authorities(&self) -> Vec<Arc<ResolvedAuthority>> {
+        lock(&self.authorities).values().cloned().collect()
+    }
+
+    /// `None` if it does not exist, or is being deleted.
+    pub async fn labels(&self, namespace: &str) -> Result<Option<Labels>, Problem> {
+        if let Some(labels) = lock(&self.namespaces).get(namespace) {
+            return Ok(Some(labels.clone()));
+        }
+        // The watch may be a moment behind.
+        self.labels_afresh(&self.cluster, namespace).await
+    }
+
+    pub async fn labels_afresh(
+        &self,
+        cluster: &Cluster,
+        namespace: &str,
+    ) -> Result<Option<Labels>, Problem> {
+        Ok(cluster
+            .get(&Object::new(&Kind::NAMESPACE, "", namespace))
+            .await?
+            .as_ref()
+            .and_then(labels_of))
+    }
+
+    /// Never in the controller's own namespace, whose pods must start without it.
+    pub fn injects(&self, namespace: &str, labels: &Labels) -> bool {
+        let (is_enabled, pods) = (
+            |key: &str| labels.get(key).is_some_and(|value| value == "enabled"),
+            &self.options.pods,
+        );
+        let has_opted_in =
+            is_enabled(NAMESPACE_LABEL) || (pods.autocert && is_enabled(AUTOCERT_LABEL));
+        has_opted_in
+            && pods.sidecar_image.is_some()
+            && namespace != self.cluster.default_namespace()
+    }
+
+    pub fn serving_roots(&self) -> String {
+        lock(&self.serving_roots).clone()
+    }
+
+    pub fn set_serving_roots(&self, roots: String) {
+        if std::mem::replace(&mut *lock(&self.serving_roots), roots.clone()) != roots {
+            self.changes.send(Change::ServingRoots).ok();
+        }
+    }
+
+    pub fn namespaces(&self, is_wanted: impl Fn(&str, &Labels) -> bool) -> Vec<String> {
+        let all = lock(&self.namespaces);
+        all.iter()
+            .filter(|(name, labels)| is_wanted(name, labels))
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    pub fn holder<'a>(&'a self, namespace: &'a str) -> Holder<'a> {
+        let Options {
+            cluster_domain,
+            api_server,
+            ..
+        } = &self.options;
+        Holder {
+            namespace,
+            cluster_domain,
+            api_server: *api_server,
+            ..Holder::default()
+        }
+    }
+
+    pub fn own_secret(&self, name: &str) -> Arc<Cached> {
+        let mut secrets = lock(&self.secrets);
+        secrets.retain(|_, secret| secret.strong_count() > 0);
+        secrets
+            .get(name)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let object = secret::object(self.cluster.default_namespace(), name);
+                let cached = Arc::new(Cached::new(self.cluster.clone(), object));
+                secrets.insert(name.into(), Arc::downgrade(&cached));
+                cached
+            })
+    }
+
+    fn note_secret(&self, id: &str, _: Option<&Value>) {
+        let name = Kind::SECRET.with_id(id).name;
+        lock(&self.secrets)
+            .get(&name)
+            .and_then(Weak::upgrade)
+            .iter()
+            .for_each(|secret| secret.invalidate());
+        for authority in self
+            .authorities()
+            .iter()
+            .filter(|authority| authority.secret.object.name == name)
+        {
+            self.changes
+                .send(Change::Authority(authority.name.clone()))
+                .ok();
+        }
+    }
+
+    fn note_namespace(&self, name: &str, found: Option<&Value>) {
+        let (mut namespaces, labels) = (lock(&self.namespaces), found.and_then(labels_of));
+        if namespaces.remove(name) != labels {
+            self.changes.send(Change::Namespace(name.into())).ok();
+        }
+        namespaces.extend(labels.map(|labels| (name.into(), labels)));
+    }
+
+    fn note_authority(&self, name: &str, found: Option<&Value>) {
+        match found.map(|object| ResolvedAuthority::new(self, object)) {
+            Some(authority) => {
+                lock(&self.authorities).insert(authority.name.clone(), Arc::new(authority))
+            }
+            None => lock(&self.authorities).remove(name),
+        };
+        self.changes.send(Change::Authority(name.into())).ok();
+    }
+}
+
+fn no_authority(name: &str) -> Problem {
+    Problem::new(
+        format!("there is no Authority {}", quote(name)),
+        "create it, or name another",
+    )
+}
+
+fn labels_of(namespace: &Value) -> Option<Labels> {
+    let metadata = &namespace["metadata"];
+    metadata["deletionTimestamp"]
+        .is_null()
+        .then(|| Labels::deserialize(&metadata["labels"]).unwrap_or_default())
+}

@@ -1,0 +1,247 @@
+//! The little that is kept of each RotatingCertificate between passes: enough to know whom a change
+//! concerns, and to tell the echo of the controller's own write from news.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use certwheel_core::time::Timestamp;
+use serde_json::{Value, json};
+use tracing::warn;
+
+use crate::cluster::secret::RENEW;
+use crate::cluster::{Object, WatchEvent, version};
+use crate::controller::api::{self, certificate};
+use crate::engine::{Handle, Key, Urgency};
+use crate::json::text;
+
+/// An annotation's key, and the id that it names.
+pub type OptIn = (&'static str, String);
+
+#[derive(Default)]
+pub struct CertificateIndex {
+    entries: BTreeMap<Arc<str>, Entry>,
+    /// The id of a Secret, and of a certificate that reads it.
+    readers: BTreeSet<(Arc<str>, Arc<str>)>,
+    targets: BTreeMap<Object, OptIn>,
+}
+
+struct Entry {
+    authority: Option<Box<str>>,
+    /// Its own, and that of its password.
+    secrets: [Option<Arc<str>>; 2],
+    expires: Timestamp,
+    /// The newest that the watches have shown.
+    seen: Versions,
+    /// The newest that a pass has dealt with.
+    known: Versions,
+    is_in_pass: bool,
+    /// An object that has no status yet, so that its first pass need not read it.
+    newcomer: Option<Box<str>>,
+}
+
+/// The resource versions of an object and of its Secret.
+#[derive(Clone, Copy, Default)]
+pub struct Versions {
+    pub object: u64,
+    pub secret: u64,
+}
+
+/// A version that is no number always counts as news.
+fn number(object: &Value) -> u64 {
+    version(object).parse().unwrap_or(u64::MAX)
+}
+
+impl CertificateIndex {
+    pub fn note_certificate(&mut self, news: WatchEvent<'_>, engine: &Handle) {
+        let Some((id, found)) = news.parts() else {
+            return;
+        };
+        let (id, before) = self
+            .entries
+            .remove_entry(id)
+            .map_or_else(|| (id.into(), None), |(id, entry)| (id, Some(entry)));
+        for secret in before
+            .iter()
+            .flat_map(|entry| entry.secrets.iter().flatten())
+        {
+            self.readers.remove(&(secret.clone(), id.clone()));
+        }
+        let Some(object) = found else {
+            return engine.wake(Key::Certificate(id));
+        };
+        let mut entry = Entry::of(object);
+        if let Some(before) = before {
+            (entry.seen.secret, entry.known, entry.is_in_pass) =
+                (before.seen.secret, before.known, before.is_in_pass);
+        }
+        self.readers.extend(
+            entry
+                .secrets
+                .iter()
+                .flatten()
+                .map(|secret| (secret.clone(), id.clone())),
+        );
+        // After a restore of etcd the versions start lower.
+        if matches!(news, WatchEvent::Listed(..)) && entry.seen.object != entry.known.object {
+            entry.known = Versions::default();
+        }
+        let renew_at = text(&object["status"]["renewAt"])
+            .parse::<Timestamp>()
+            .unwrap_or(entry.expires);
+        let is_at_rest = matches!(news, WatchEvent::Listed(..))
+            && renew_at > Timestamp::now()
+            && object["status"]["observedGeneration"] == object["metadata"]["generation"];
+        if entry.has_news() {
+            entry.wake(&id, is_at_rest, engine);
+        }
+        self.entries.insert(id, entry);
+    }
+
+    pub fn note_secret(&mut self, news: WatchEvent<'_>, engine: &Handle) {
+        let Some((secret, found)) = news.parts() else {
+            self.entries
+                .values_mut()
+                .for_each(|entry| (entry.seen.secret, entry.known.secret) = (0, 0));
+            return self
+                .entries
+                .iter()
+                .for_each(|(id, entry)| entry.wake(id, true, engine));
+        };
+        let from: (Arc<str>, Arc<str>) = (secret.into(), "".into());
+        for (_, id) in self
+            .readers
+            .range(from..)
+            .take_while(|(read, _)| **read == *secret)
+        {
+            let Some(entry) = self.entries.get_mut(id) else {
+                continue;
+            };
+            let own = found.filter(|_| entry.secrets[0].as_deref() == Some(secret));
+            entry.seen.secret = own.map_or(entry.seen.secret, number);
+            if own.is_none() || entry.has_news() {
+                entry.wake(id, false, engine);
+            }
+        }
+    }
+
+    pub fn note_target(&mut self, target: Object, opt_in: Option<OptIn>, engine: &Handle) {
+        let before = self.targets.remove(&target);
+        if let Some((key, _)) = opt_in
+            .as_ref()
+            .filter(|(_, id)| !id.contains('/') && before != opt_in)
+        {
+            warn!(
+                event = "warning",
+                fix = "write NAMESPACE/NAME",
+                "{target}: {key} names no RotatingCertificate"
+            );
+        }
+        for (id, entry) in before
+            .iter()
+            .chain(&opt_in)
+            .filter_map(|(_, id)| self.entries.get_key_value(&**id))
+        {
+            entry.wake(id, false, engine);
+        }
+        self.targets.extend(opt_in.map(|opt_in| (target, opt_in)));
+    }
+
+    pub fn targets_of(&self, id: &str) -> Vec<(Object, OptIn)> {
+        let own = self.targets.iter().filter(|(_, (_, named))| named == id);
+        own.map(|(target, opt_in)| (target.clone(), opt_in.clone()))
+            .collect()
+    }
+
+    pub fn wake_consumers(&self, authority: &str, engine: &Handle) {
+        let consumers = self
+            .entries
+            .iter()
+            .filter(|(_, entry)| entry.authority.as_deref() == Some(authority));
+        consumers.for_each(|(id, entry)| entry.wake(id, true, engine));
+    }
+
+    pub fn wake_namespace(&self, namespace: &str, engine: &Handle) {
+        let prefix: Arc<str> = format!("{namespace}/").into();
+        let within = self
+            .entries
+            .range(prefix.clone()..)
+            .take_while(|(id, _)| id.starts_with(&*prefix));
+        within.for_each(|(id, entry)| entry.wake(id, true, engine));
+    }
+
+    /// Gives the object if it is a newcomer.
+    pub fn begin_pass(&mut self, id: &str) -> Option<Value> {
+        let entry = self.entries.get_mut(id)?;
+        (entry.is_in_pass, entry.known) = (true, entry.seen);
+        serde_json::from_str(&entry.newcomer.take()?).ok()
+    }
+
+    /// `written` are the versions that the pass itself made.
+    pub fn end_pass(&mut self, id: &Arc<str>, written: Versions, engine: &Handle) {
+        let Some(entry) = self.entries.get_mut(id) else {
+            return;
+        };
+        entry.is_in_pass = false;
+        entry.known = Versions {
+            object: entry.known.object.max(written.object),
+            secret: entry.known.secret.max(written.secret),
+        };
+        if entry.seen.object > entry.known.object || entry.seen.secret > entry.known.secret {
+            entry.wake(id, false, engine);
+        }
+    }
+}
+
+impl Entry {
+    fn of(object: &Value) -> Self {
+        let (metadata, spec) = (
+            &object["metadata"],
+            api::read::<certificate::Spec>(&object["spec"]).unwrap_or_default(),
+        );
+        let beside = |name: &str| format!("{}/{name}", text(&metadata["namespace"])).into();
+        let slim = || {
+            let mut own = json!({"annotations": {RENEW: metadata["annotations"][RENEW]}});
+            ["uid", "generation", "resourceVersion"]
+                .iter()
+                .for_each(|field| own[field] = metadata[field].clone());
+            json!({"metadata": own, "spec": object["spec"]})
+                .to_string()
+                .into()
+        };
+        Self {
+            authority: spec.authority().map(Into::into),
+            secrets: [
+                Some(beside(&spec.secret_name)),
+                spec.password_secret().map(|secret| beside(&secret.name)),
+            ],
+            expires: text(&object["status"]["notAfter"])
+                .parse()
+                .unwrap_or(Timestamp::MIN),
+            seen: Versions {
+                object: number(object),
+                secret: 0,
+            },
+            known: Versions::default(),
+            is_in_pass: false,
+            newcomer: object["status"].is_null().then(slim),
+        }
+    }
+
+    /// During a pass that is not known yet, since the pass may have made these versions.
+    fn has_news(&self) -> bool {
+        let is_newer = |seen: u64, known: u64| seen > known || seen == u64::MAX;
+        !self.is_in_pass
+            && (is_newer(self.seen.object, self.known.object)
+                || is_newer(self.seen.secret, self.known.secret))
+    }
+
+    fn wake(&self, id: &Arc<str>, is_routine: bool, engine: &Handle) {
+        engine.wake_as(
+            Key::Certificate(id.clone()),
+            Urgency {
+                is_routine,
+                expires: self.expires,
+            },
+        );
+    }
+}

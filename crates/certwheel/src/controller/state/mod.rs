@@ -1,0 +1,34 @@
+//! Where the controller's records are: in an object's status, a pod's annotation, or an Authority's Secret.
+
+mod consumers;
+mod of_authority;
+mod of_objects;
+mod of_pod;
+
+use certwheel_core::Problem;
+use certwheel_core::record::Record;
+use serde_json::Value;
+
+pub use self::of_authority::OfAuthority;
+pub use self::of_objects::OfObjects;
+pub use self::of_pod::record_of as record_of_pod;
+use crate::cluster::id_of;
+use crate::state::decode_record;
+
+/// On a Secret: the name of the RotatingCertificate that writes it.
+pub const OWNER: &str = "certwheel.dev/certificate";
+
+/// What a record calls its owner. `None` stands for an external Secret.
+pub fn owner(authority: Option<&str>) -> String {
+    authority.map_or("external".into(), |name| format!("Authority {name}"))
+}
+
+/// `None` if the controller has not got to it yet.
+fn record_of(object: &Value) -> Option<Result<Record, Problem>> {
+    let text = object["status"]["record"].as_str()?;
+    let fix = |problem: Problem| Problem {
+        fix: "the controller writes it anew, unless it is too old to".into(),
+        ..problem
+    };
+    Some(decode_record(text.as_bytes(), &format!("the status of {}", id_of(object))).map_err(fix))
+}

@@ -1,0 +1,100 @@
+//! The backend of an Authority's built-in CA.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::{Authority, Policy};
+use certwheel_core::pki::Fingerprint;
+use certwheel_core::time::SignedDuration;
+
+use super::consumers::ConsumerList;
+use crate::cluster::secret::{self, Metadata};
+use crate::cluster::{Cached, Cluster};
+use crate::state::{CA_DOCUMENT, ConsumerVisitor, Documents, InSecret, Revision, StateBackend};
+
+pub struct OfAuthority {
+    pub cluster: Arc<Cluster>,
+    pub name: Arc<str>,
+    pub cached: Arc<Cached>,
+    pub direct: InSecret,
+    pub request: Option<Fingerprint>,
+    pub policy: Policy,
+    /// No leaf has lasted longer.
+    pub longest: SignedDuration,
+}
+
+impl OfAuthority {
+    pub fn new(cluster: Arc<Cluster>, name: &str, cached: Arc<Cached>) -> Self {
+        let direct = InSecret::new(cluster.clone(), cached.object.clone(), Metadata::default());
+        let (policy, longest) = (Policy::default(), SignedDuration::MAX);
+        Self {
+            cluster,
+            name: name.into(),
+            cached,
+            direct,
+            request: None,
+            policy,
+            longest,
+        }
+    }
+}
+
+#[async_trait]
+impl StateBackend for OfAuthority {
+    fn place(&self, name: &str) -> String {
+        self.direct.place(name)
+    }
+
+    async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
+        let content = if name == CA_DOCUMENT {
+            self.cached.get().await?
+        } else {
+            self.cached.afresh().await?
+        };
+        Ok(content.and_then(|content| secret::value(&content, name)))
+    }
+
+    async fn swap(
+        &self,
+        name: &str,
+        expected: Option<&Revision>,
+        bytes: Option<Vec<u8>>,
+    ) -> Result<bool, Problem> {
+        let swapped = self.direct.swap(name, expected, bytes).await;
+        self.cached.invalidate();
+        swapped
+    }
+
+    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
+        self.direct.list(wanted).await
+    }
+
+    async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {
+        Ok(self.request)
+    }
+
+    async fn refresh(&self) -> Result<(), Problem> {
+        self.cached.afresh().await.map(drop)
+    }
+
+    fn policy(&self) -> Policy {
+        self.policy
+    }
+
+    async fn each_elsewhere(
+        &self,
+        gate: Option<&Authority>,
+        visit: ConsumerVisitor<'_>,
+    ) -> Result<(), Problem> {
+        ConsumerList {
+            cluster: &self.cluster,
+            authority: &self.name,
+            gate,
+            longest: self.longest,
+            visit,
+        }
+        .take()
+        .await
+    }
+}

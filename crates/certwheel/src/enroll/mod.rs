@@ -1,0 +1,4 @@
+//! The protocol between a sidecar and the controller: its types, and its client.
+
+pub mod client;
+pub mod protocol;

@@ -1,0 +1,362 @@
+//! Source `stepCa`: Smallstep's CA, over its HTTP API.
+
+mod token;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::facts::{Issuing, Offer};
+use certwheel_core::pki::{Cert, Fingerprint, Pair, Request, pem};
+use certwheel_core::record::Record;
+use certwheel_core::redact::first_words;
+use certwheel_core::text::{decode, quote};
+use certwheel_core::time::Timestamp;
+use hyper::{Method, StatusCode, Uri};
+use serde_json::{Value, json};
+use tokio::sync::Mutex;
+
+use self::token::ProvisionerKey;
+use crate::cluster::{Cached, secret};
+use crate::engine::{Order, Outside, Reply, Source};
+use crate::json::{items, text};
+use crate::net;
+use crate::net::http::escape;
+use crate::net::http::{Client, authority};
+use crate::os::files::read_apart;
+use crate::os::files::read_word;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// How long the roots are taken for current.
+const ROOTS_LAST: Duration = Duration::from_secs(20);
+const MAX_PAGES: usize = 50;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub url: Uri,
+    pub fingerprint: Fingerprint,
+    pub login: Login,
+}
+
+#[derive(Clone, Debug)]
+pub enum Login {
+    /// A JWK provisioner, with the password of its key.
+    Provisioner(String, Password),
+    /// A one-time token for the first certificate, which then vouches for the next.
+    Token(PathBuf),
+}
+
+#[derive(Clone, Debug)]
+pub enum Password {
+    File(PathBuf),
+    /// With the key in it.
+    Secret(Arc<Cached>, String),
+}
+
+pub struct StepCa {
+    settings: Settings,
+    /// The roots that were last learnt through this pin, where no record has them.
+    vouched: Vec<Fingerprint>,
+    roots: Mutex<Option<(Instant, Vec<Cert>)>>,
+    /// With a digest of what it was opened from, since that takes a while.
+    key: Mutex<Option<(Fingerprint, Arc<ProvisionerKey>)>>,
+}
+
+pub fn parse_url(text: &str) -> Result<Uri, Problem> {
+    let refusal = || Problem::new("it is not an https URL", "write https://HOST:PORT");
+    crate::net::http::parse_url(text)
+        .ok()
+        .filter(|url| url.scheme_str() == Some("https"))
+        .ok_or_else(refusal)
+}
+
+pub fn parse_fingerprint(text: &str) -> Result<Fingerprint, Problem> {
+    let refusal = |_| {
+        Problem::new(
+            format!("{} is no SHA-256 fingerprint", quote(text)),
+            "give what `step certificate fingerprint root_ca.crt` prints",
+        )
+    };
+    Fingerprint::try_from(text.trim().replace([':', '-'], "")).map_err(refusal)
+}
+
+impl StepCa {
+    pub fn new(settings: Settings, vouched: Vec<Fingerprint>) -> Self {
+        Self {
+            settings,
+            vouched,
+            roots: Mutex::new(None),
+            key: Mutex::new(None),
+        }
+    }
+
+    /// The pinned root vouches for the CA's list of roots, and so do those that were on that list last.
+    async fn roots(&self, last: &[Fingerprint]) -> Result<Vec<Cert>, Problem> {
+        let mut known = self.roots.lock().await;
+        let mut trusted: Vec<Cert> = match known.clone() {
+            Some((read_at, roots)) if read_at.elapsed() < ROOTS_LAST => return Ok(roots),
+            Some((_, roots)) => roots,
+            None => Vec::new(),
+        };
+        if trusted.is_empty() {
+            let pinned = self.root(&self.settings.fingerprint).await;
+            for other in last
+                .iter()
+                .filter(|other| **other != self.settings.fingerprint)
+            {
+                trusted.extend(self.root(other).await);
+            }
+            trusted.extend(if trusted.is_empty() {
+                Some(pinned?)
+            } else {
+                pinned.ok()
+            });
+        }
+        let answer = self
+            .call(
+                &Client {
+                    roots: &trusted,
+                    ..Client::default()
+                },
+                "/roots",
+                None,
+            )
+            .await?;
+        Ok(known
+            .insert((Instant::now(), certificates(items(&answer["crts"]))?))
+            .1
+            .clone())
+    }
+
+    async fn root(&self, fingerprint: &Fingerprint) -> Result<Cert, Problem> {
+        let answer = self
+            .call(
+                &Client {
+                    is_unverified: true,
+                    ..Client::default()
+                },
+                &format!("/root/{fingerprint}"),
+                None,
+            )
+            .await?;
+        let other = || {
+            Problem::new(
+                "step-ca sent another root than the pinned one",
+                "check the `url` and the `fingerprint`",
+            )
+        };
+        certificates([&answer["ca"]].into_iter())?
+            .into_iter()
+            .find(|root| root.fingerprint() == *fingerprint)
+            .ok_or_else(other)
+    }
+
+    async fn token(&self, client: &Client<'_>, request: &Request) -> Result<String, Problem> {
+        let (name, password) = match &self.settings.login {
+            Login::Token(path) => return read_apart(path, read_word).await,
+            Login::Provisioner(name, Password::File(path)) => {
+                (name, read_apart(path, read_word).await?)
+            }
+            Login::Provisioner(name, Password::Secret(cached, key)) => {
+                let content = cached.get().await?.ok_or_else(|| cached.object.missing())?;
+                (
+                    name,
+                    decode(&secret::value(&content, key).unwrap_or_default())
+                        .trim()
+                        .into(),
+                )
+            }
+        };
+        let provisioner = self.provisioner(client, name).await?;
+        let sealed = text(&provisioner["encryptedKey"]).to_owned();
+        let (mut opened, digest) = (
+            self.key.lock().await,
+            Fingerprint::of_parts([&sealed, &password]),
+        );
+        let key = match opened.clone().filter(|(known, _)| *known == digest) {
+            Some((_, key)) => key,
+            None => {
+                let key =
+                    tokio::task::spawn_blocking(move || ProvisionerKey::open(&sealed, &password))
+                        .await
+                        .map_err(Problem::internal)?;
+                opened
+                    .insert((
+                        digest,
+                        Arc::new(key.map_err(|problem| {
+                            problem.at(format!("provisioner {}", quote(name)))
+                        })?),
+                    ))
+                    .1
+                    .clone()
+            }
+        };
+        key.token(
+            name,
+            text(&provisioner["key"]["kid"]),
+            &self.address("/1.0/sign"),
+            request,
+        )
+    }
+
+    async fn provisioner(&self, client: &Client<'_>, name: &str) -> Result<Value, Problem> {
+        let mut cursor = String::new();
+        for _ in 0..MAX_PAGES {
+            let page = self
+                .call(
+                    client,
+                    &format!("/provisioners?limit=100&cursor={}", escape(&cursor)),
+                    None,
+                )
+                .await?;
+            if let Some(found) = items(&page["provisioners"])
+                .find(|one| one["name"] == name && one["encryptedKey"].is_string())
+            {
+                return Ok(found.clone());
+            }
+            cursor = text(&page["nextCursor"]).into();
+            if cursor.is_empty() {
+                break;
+            }
+        }
+        Err(Problem::new(
+            format!(
+                "step-ca has no JWK provisioner {} with an encrypted key",
+                quote(name)
+            ),
+            "choose one from `step ca provisioner list`",
+        ))
+    }
+
+    async fn call(
+        &self,
+        client: &Client<'_>,
+        path: &str,
+        body: Option<Value>,
+    ) -> Result<Value, Problem> {
+        let (url, server): (Uri, &str) = (
+            self.address(path).parse().map_err(Problem::internal)?,
+            authority(&self.settings.url),
+        );
+        let (method, body) = body.map_or((Method::GET, String::new()), |body| {
+            (Method::POST, body.to_string())
+        });
+        let unreachable = |error| {
+            Problem::new(
+                format!(
+                    "step-ca at {server} cannot be reached: {}",
+                    net::describe(&error)
+                ),
+                "check that it runs, and its `url`",
+            )
+        };
+        let (head, body) = client
+            .fetch(&method, &url, body, TIMEOUT)
+            .await
+            .map_err(unreachable)?;
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        let fix = match head.status {
+            status if status.is_success() => return Ok(answer),
+            StatusCode::UNAUTHORIZED => {
+                "read its log; a one-time token works once, and `url` must use one of its dnsNames"
+            }
+            StatusCode::FORBIDDEN => "ask for names and a `lifetime` that its provisioner allows",
+            StatusCode::NOT_FOUND => "check the `url` and the `fingerprint`",
+            _ => "read its log",
+        };
+        Err(Problem::new(
+            format!(
+                "step-ca at {server} answered {}{}",
+                head.status,
+                first_words(text(&answer["message"]).as_bytes())
+            ),
+            fix,
+        ))
+    }
+
+    fn address(&self, path: &str) -> String {
+        format!("https://{}{path}", authority(&self.settings.url))
+    }
+
+    async fn rekey(&self, roots: &[Cert], pair: &Pair, csr: &str) -> Result<Value, Problem> {
+        self.call(
+            &Client {
+                roots,
+                identity: Some(pair),
+                ..Client::default()
+            },
+            "/rekey",
+            Some(json!({"csr": csr})),
+        )
+        .await
+    }
+}
+
+#[async_trait]
+impl Source for StepCa {
+    async fn observe(&self, record: &Record, _: Timestamp) -> Result<Offer, Problem> {
+        let pin = Some(self.settings.fingerprint);
+        let roots = self
+            .roots(
+                record
+                    .issued
+                    .as_ref()
+                    .filter(|issued| issued.pin == pin)
+                    .map_or(&self.vouched, |issued| &issued.roots),
+            )
+            .await?;
+        Ok(Offer::Issuer(Issuing {
+            id: Fingerprint::of(self.address("").as_bytes()),
+            roots,
+            pin,
+        }))
+    }
+
+    fn outside(&self) -> Option<&dyn Outside> {
+        Some(self)
+    }
+}
+
+#[async_trait]
+impl Outside for StepCa {
+    async fn submit(
+        &self,
+        Order {
+            csr,
+            request,
+            renews,
+            ..
+        }: Order<'_>,
+    ) -> Result<Reply, Problem> {
+        let (roots, csr) = (self.roots(&self.vouched).await?, csr.to_pem());
+        let sign = async {
+            let client = Client {
+                roots: &roots,
+                ..Client::default()
+            };
+            let body = json!({"csr": csr, "ott": self.token(&client, request).await?, "notAfter": format!("{}s", request.lifetime.as_secs())});
+            self.call(&client, "/sign", Some(body)).await
+        };
+        let answer = match renews.filter(|_| matches!(self.settings.login, Login::Token(_))) {
+            None => sign.await?,
+            // A certificate that no longer vouches may have been given a fresh token.
+            Some(pair) => match self.rekey(&roots, pair, &csr).await {
+                Ok(answer) => answer,
+                Err(problem) => sign.await.map_err(|_| problem)?,
+            },
+        };
+        let chain =
+            certificates(items(&answer["certChain"]).chain([&answer["crt"], &answer["ca"]]))?;
+        Ok(Reply::Granted {
+            chain,
+            roots: roots.clone(),
+        })
+    }
+}
+
+fn certificates<'a>(texts: impl Iterator<Item = &'a Value>) -> Result<Vec<Cert>, Problem> {
+    pem::certificates(texts.map(text).collect::<Vec<&str>>().join("\n").as_bytes())
+        .map_err(|problem| problem.at("step-ca's answer"))
+}

@@ -1,0 +1,307 @@
+//! What this process knows of its certificates: the engine's reports, kept for metrics, probes
+//! and the exit code, and written to the log.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use certwheel_core::Problem;
+use certwheel_core::authority::Stage;
+use certwheel_core::health::{Condition, health};
+use certwheel_core::record::{Part, Record};
+use certwheel_core::spec::{Place, Proof, RootsProof};
+use certwheel_core::time::{Timestamp, TimestampExt};
+use tokio::sync::Notify;
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+
+use super::events::{Events, Notice};
+use crate::cluster::Cluster;
+use crate::config::Description;
+use crate::engine::{CaProgress, Certificate, Event, Report};
+use crate::lock::lock;
+use crate::state::StateStore;
+
+const LOGGED_BLOCKERS: usize = 20;
+/// Events beyond this are only logged, so that a silent API server builds no backlog.
+const MAX_UNSENT: usize = 1_000;
+
+pub struct StatusRegistry {
+    entries: Mutex<Entries>,
+    cluster: Arc<Cluster>,
+    sending: Mutex<JoinSet<()>>,
+    /// Fires after each pass.
+    pub changed: Notify,
+    /// It is the controller's: the log names each CA, and counts of no failure are left out.
+    pub is_large: bool,
+}
+
+#[derive(Default)]
+pub struct Entries {
+    /// By the id of their record.
+    pub certificates: BTreeMap<String, Box<Summary>>,
+    pub authorities: BTreeMap<Arc<str>, Result<CaSummary, Problem>>,
+    pub is_leading: bool,
+}
+
+#[derive(Default)]
+pub struct Summary {
+    pub name: String,
+    pub not_after: Option<Timestamp>,
+    pub served_not_after: Option<Timestamp>,
+    pub renew_at: Option<Timestamp>,
+    pub proof: Option<Proof>,
+    pub roots_proof: Option<RootsProof>,
+    pub rotations: u64,
+    /// In the order of [`Part::STAGES`].
+    pub failures: [u64; Part::STAGES.len()],
+    pub is_stored: bool,
+    /// Of the first Secret that it is stored in or supplied by.
+    pub namespace: Option<String>,
+    condition: Option<Condition>,
+    events: Option<Arc<Events>>,
+}
+
+pub struct CaSummary {
+    pub stage: Stage,
+    /// Of the root that signs.
+    pub not_after: Timestamp,
+    pub blockers: usize,
+    logged_blockers: Vec<String>,
+}
+
+impl StatusRegistry {
+    pub fn new(cluster: Arc<Cluster>) -> Self {
+        Self {
+            entries: Mutex::default(),
+            cluster,
+            sending: Mutex::default(),
+            changed: Notify::new(),
+            is_large: false,
+        }
+    }
+
+    pub fn large(cluster: Arc<Cluster>) -> Self {
+        Self {
+            is_large: true,
+            ..Self::new(cluster)
+        }
+    }
+
+    /// Adds a certificate, unless it is known.
+    pub fn admit(&self, id: &str, namespace: &str, name: &str) {
+        let summary = || Summary {
+            name: name.into(),
+            namespace: Some(namespace.into()),
+            ..Summary::default()
+        };
+        self.entries()
+            .certificates
+            .entry(id.into())
+            .or_insert_with(|| Box::new(summary()));
+    }
+
+    pub fn entries(&self) -> MutexGuard<'_, Entries> {
+        lock(&self.entries)
+    }
+
+    /// Counters of certificates that stay go on.
+    pub fn expect(&self, certificates: &[Certificate], descriptions: &[Description]) {
+        let mut entries = self.entries();
+        entries.authorities.retain(|name, _| {
+            certificates
+                .iter()
+                .any(|certificate| certificate.state_store.name() == name)
+        });
+        let mut before = std::mem::take(&mut entries.certificates);
+        for (Certificate { id, spec, .. }, Description { name, events, .. }) in
+            certificates.iter().zip(descriptions)
+        {
+            let namespace = spec.about.stores.iter().find_map(|place| {
+                if let Place::Secret { namespace, .. } = place {
+                    Some(namespace.clone())
+                } else {
+                    None
+                }
+            });
+            entries.certificates.insert(
+                id.clone(),
+                Box::new(Summary {
+                    name: name.clone(),
+                    namespace,
+                    events: events.clone(),
+                    ..*before.remove(id).unwrap_or_default()
+                }),
+            );
+        }
+    }
+
+    /// The exit code of a one-shot run. An application that has not started yet is no failure.
+    pub fn verdict(&self) -> u8 {
+        let entries = self.entries();
+        let unwell = entries
+            .certificates
+            .values()
+            .map(|summary| &**summary)
+            .filter(|summary| {
+                !matches!(summary.condition, Some(Condition::Ok | Condition::Waiting))
+            });
+        let explain = |Summary {
+                           name, condition, ..
+                       }: &&Summary| {
+            let condition = condition.unwrap_or(Condition::Failing).name();
+            warn!(%name, event = "unfinished", fix = "`certwheel status` says more", "this run leaves it {condition}");
+        };
+        u8::from(unwell.inspect(explain).count() > 0)
+    }
+
+    pub async fn send_last_events(&self) {
+        let sending = std::mem::take(&mut *lock(&self.sending));
+        sending.join_all().await;
+    }
+
+    pub fn send(&self, notice: Notice) {
+        let (mut sending, cluster) = (lock(&self.sending), self.cluster.clone());
+        while sending.try_join_next().is_some() {}
+        if sending.len() < MAX_UNSENT {
+            sending.spawn(async move { notice.send(&cluster).await });
+        }
+    }
+
+    /// The first certificate that is not stored and valid, by the clock as it is now.
+    pub fn unready(&self) -> Option<String> {
+        let now = Timestamp::now();
+        let is_ready =
+            |summary: &Summary| summary.is_stored && summary.not_after.is_some_and(|end| now < end);
+        self.entries()
+            .certificates
+            .values()
+            .find(|summary| !is_ready(summary))
+            .map(|summary| summary.name.clone())
+    }
+}
+
+impl Report for StatusRegistry {
+    fn event(&self, certificate: &Certificate, event: Event<'_>) {
+        super::log::event(certificate, &event);
+        let events = self
+            .entries()
+            .certificates
+            .get(&certificate.id)
+            .and_then(|summary| summary.events.clone());
+        if let Some(notice) =
+            events.and_then(|events| events.notice(&certificate.spec.about.name, &event))
+        {
+            self.send(notice);
+        }
+        match (self.entries().certificates.get_mut(&certificate.id), event) {
+            (
+                Some(summary),
+                Event::Rotated {
+                    is_first: false, ..
+                },
+            ) => summary.rotations += 1,
+            (Some(summary), Event::Failed(fault, _)) => Part::STAGES
+                .iter()
+                .zip(&mut summary.failures)
+                .for_each(|(stage, count)| *count += u64::from(*stage == fault.part.stage())),
+            _ => {}
+        }
+    }
+
+    fn certificate(&self, certificate: &Certificate, record: &Record, is_stored: bool) {
+        if let Some(summary) = self.entries().certificates.get_mut(&certificate.id) {
+            summary.not_after = record.stored.as_ref().map(|stored| stored.not_after);
+            summary.renew_at = record.stored.as_ref().and_then(|stored| stored.renew_at);
+            summary.served_not_after = record
+                .serving
+                .as_ref()
+                .and_then(|serving| serving.not_after);
+            (summary.proof, summary.is_stored) = (record.proof(), is_stored);
+            summary.roots_proof = record.roots_proof();
+            summary.condition = Some(health(record, Timestamp::now()).condition);
+        }
+        self.changed.notify_one();
+    }
+
+    fn authority(&self, state_store: &StateStore, progress: Result<&CaProgress, &Problem>) {
+        let mut entries = self.entries();
+        let before = entries.authorities.get(state_store.name());
+        let summary = progress.map_err(Clone::clone).map(|progress| CaSummary {
+            stage: progress.authority.stage,
+            not_after: progress.authority.signing_root().certificate.not_after(),
+            blockers: progress.blockers.len(),
+            logged_blockers: progress
+                .blockers
+                .iter()
+                .take(if has_lasted(progress) {
+                    LOGGED_BLOCKERS
+                } else {
+                    0
+                })
+                .map(|blocker| blocker.id.clone())
+                .collect(),
+        });
+        let (ca, title): (&str, String) = (
+            state_store.name(),
+            if self.is_large {
+                format!("the CA {}", state_store.name())
+            } else {
+                "the CA".into()
+            },
+        );
+        match progress {
+            Ok(progress) => log_progress(
+                ca,
+                &title,
+                progress,
+                before.and_then(|before| before.as_ref().ok()),
+            ),
+            Err(problem) if before.and_then(|before| before.as_ref().err()) == Some(problem) => {}
+            Err(problem) => {
+                warn!(event = "ca-failed", ca, fix = %problem.fix, "{title} cannot move: {}", problem.cause)
+            }
+        }
+        entries
+            .authorities
+            .insert(state_store.name().clone(), summary);
+    }
+}
+
+/// Every consumer blocks a stage for a moment, and that is no news.
+fn has_lasted(progress: &CaProgress) -> bool {
+    Timestamp::now()
+        > progress
+            .authority
+            .since
+            .plus(certwheel_core::time::SECOND * 3)
+}
+
+fn log_progress(ca: &str, title: &str, progress: &CaProgress, before: Option<&CaSummary>) {
+    let stage = progress.authority.stage;
+    for blocker in &progress.overruled {
+        warn!(name = %blocker.name, event = "ca-overruled", ca, "{title} moved on, by force or because time ran out, although this lacks {}", blocker.lacks);
+    }
+    if before.map_or(Stage::Steady, |before| before.stage) != stage {
+        info!(
+            event = "ca-stage",
+            ca,
+            stage = stage.name(),
+            "{title} is {}: {}",
+            stage.name(),
+            stage.meaning()
+        );
+    }
+    let is_news = |id: &String| {
+        has_lasted(progress)
+            && before
+                .is_none_or(|before| before.stage != stage || !before.logged_blockers.contains(id))
+    };
+    for blocker in progress
+        .blockers
+        .iter()
+        .take(LOGGED_BLOCKERS)
+        .filter(|blocker| is_news(&blocker.id))
+    {
+        warn!(name = %blocker.name, event = "ca-blocked", ca, "holds {title} in {} until {} at most: it lacks {}", stage.name(), blocker.until.whole(), blocker.lacks);
+    }
+}

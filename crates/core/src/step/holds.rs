@@ -1,0 +1,177 @@
+//! Which roots must stay trusted, because a leaf under them may still be presented.
+
+use super::Pass;
+use crate::facts::{Offer, Trusted};
+use crate::pki::{Cert, CertSet, Fingerprint, Pair, fingerprints};
+use crate::reason::Reason;
+use crate::record::{Serving, Verdict};
+use crate::time::{SignedDuration, TimestampExt};
+
+impl Pass<'_> {
+    /// Holds the root of every leaf in sight, and returns the roots that should be trusted.
+    pub(super) fn update_holds(&mut self, offer: &Offer) -> Vec<Cert> {
+        let (offered, owned): (&[Cert], &[Fingerprint]) = match offer {
+            Offer::Signer(signing) => (
+                &signing.bundle,
+                signing
+                    .lineage
+                    .as_ref()
+                    .map_or(&[], |lineage| &lineage.roots),
+            ),
+            Offer::Supplied { set, .. } => (&set.bundle, &[]),
+            Offer::Issuer(_) | Offer::OnRequest | Offer::NoAuthority => (&[], &[]),
+        };
+        let stored_roots = self.stores().flat_map(|held| held.bundle.iter().flatten());
+        let kept_roots = self
+            .record
+            .holds
+            .iter()
+            .filter_map(|hold| hold.certificate.as_ref());
+        let trusted_roots = self.facts.trust.iter().flatten().flat_map(Trusted::found);
+        let known: Vec<Cert> = offered
+            .iter()
+            .chain(stored_roots)
+            .chain(kept_roots)
+            .chain(trusted_roots)
+            .cloned()
+            .collect();
+
+        // A stranger's root is carried along only when a store is first taken over. Later, whoever
+        // can write to the store could use this to get a root trusted.
+        let roots: &[Cert] = if self.record.stored.is_none() {
+            &known
+        } else {
+            offered
+        };
+        let supplied: Option<&Pair> = if let Offer::Supplied { set, .. } = offer {
+            Some(&set.pair)
+        } else {
+            None
+        };
+        for pair in self
+            .stores()
+            .filter_map(|held| held.pair.as_ref())
+            .chain(supplied)
+        {
+            if let Some(root) = pair.root(offered).or_else(|| pair.root(roots)) {
+                self.record
+                    .hold_root(root.fingerprint(), pair.window(roots).not_after);
+            }
+        }
+        if std::mem::take(&mut self.record.lost) {
+            let lifetime = self
+                .spec
+                .request
+                .as_ref()
+                .map_or(SignedDuration::ZERO, |request| request.lifetime);
+            for root in offered {
+                self.record.hold_root(
+                    root.fingerprint(),
+                    self.now.plus(lifetime).min(root.not_after()),
+                );
+            }
+        }
+        let now = self.now;
+        self.record.holds.retain(|hold| hold.until > now);
+        for hold in self
+            .record
+            .holds
+            .iter_mut()
+            .filter(|hold| hold.certificate.is_none() && !owned.contains(&hold.root))
+        {
+            hold.certificate = known
+                .iter()
+                .find(|root| root.fingerprint() == hold.root)
+                .cloned();
+        }
+        if let Some(end) = self.record.holds.iter().map(|hold| hold.until).min() {
+            self.wake(end, Reason::Bundle);
+        }
+
+        // The built-in CA says itself which of its roots are trusted; others stay while held.
+        let retained = self
+            .record
+            .holds
+            .iter()
+            .filter(|hold| !owned.contains(&hold.root))
+            .filter_map(|hold| hold.certificate.as_ref());
+        let unchanged = self
+            .stores()
+            .filter(|_| *offer == Offer::OnRequest)
+            .flat_map(|held| held.bundle.iter().flatten());
+        let mut bundle: Vec<Cert> = offered
+            .iter()
+            .chain(retained)
+            .chain(unchanged)
+            .cloned()
+            .collect();
+        bundle.sort_by_key(|root| (root.not_before(), root.fingerprint()));
+        bundle.dedup();
+        bundle
+    }
+
+    /// Draws the evidence for the gates, once every store holds `set`.
+    pub(super) fn conclude(&mut self, offer: &Offer, set: &CertSet) {
+        if !self.record.reloads_done() {
+            return;
+        }
+        let serving: Option<&Serving> = self.record.serving.as_ref();
+        let is_idle: bool = serving.is_some_and(Serving::is_idle);
+        // What a handshake or the user's own client showed outweighs any `minProof`.
+        let is_contradicted: bool = matches!(
+            self.record.verdict(),
+            Some(Verdict::Stale | Verdict::ClientFailed)
+        ) || serving.is_some_and(|serving| !serving.mixed.is_empty());
+        if is_contradicted {
+            return;
+        }
+        let proven: bool = is_idle
+            || self
+                .record
+                .proof()
+                .is_some_and(|proof| proof >= self.spec.about.min_proof);
+        let has_roots: bool =
+            is_idle || !(self.record.lacks_roots_proof() || self.record.roots.is_undecided);
+        if has_roots && (proven || !self.needs_handshake()) {
+            self.record.in_effect = fingerprints(&set.bundle);
+            let trust = &self.facts.trust;
+            self.record.in_effect.retain(|root| {
+                trust
+                    .iter()
+                    .all(|target| target.as_ref().is_ok_and(|target| !target.lacks(root)))
+            });
+        }
+        if !proven {
+            return;
+        }
+        let coming: Option<&Cert> = match offer {
+            Offer::Signer(signing) => Some(&signing.root),
+            Offer::Supplied { set, .. } => set.root(),
+            Offer::Issuer(_) | Offer::OnRequest | Offer::NoAuthority => None,
+        };
+        let in_use: Vec<Fingerprint> = set
+            .root()
+            .into_iter()
+            .chain(coming)
+            .map(Cert::fingerprint)
+            .collect();
+        let settle = if self.facts.trust.is_empty() {
+            SignedDuration::ZERO
+        } else {
+            self.spec.settle
+        };
+        for hold in self
+            .record
+            .holds
+            .iter_mut()
+            .filter(|hold| !in_use.contains(&hold.root))
+        {
+            hold.until = hold.until.min(if hold.certificate.is_some() {
+                self.now.plus(settle)
+            } else {
+                self.now
+            });
+            self.wait.busy |= settle <= super::LONGEST_STAY;
+        }
+    }
+}
