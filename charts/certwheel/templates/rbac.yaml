@@ -48,6 +48,8 @@ metadata: {{- include "certwheel.metadata" . | nindent 2 }}
 rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [certwheel], verbs: [get, update]}
+  # The key of a pending request is kept in a Secret here.
+  - {apiGroups: [""], resources: [secrets], verbs: [delete]}
   - {apiGroups: [cert-manager.io], resources: [certificaterequests], verbs: [get, create, delete]}
   - {apiGroups: [cert-manager.io], resources: [issuers], verbs: [get]}
 ---

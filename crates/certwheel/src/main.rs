@@ -1,11 +1,7 @@
 //! certwheel rotates TLS certificates and their CA, reloads the application, and proves that the
 //! new certificate is served.
 //!
-//! `cli` reads the command line, and `config` turns it or a file into descriptions. `daemon` plugs
-//! the kinds (`source`, `trust`, `store`, `reload`, `verify`) into the `engine`, which keeps its
-//! memory in `state` and tells of its work through `report`.
-//! `controller` does so for Kubernetes objects, and `inject` for a pod's
-//! annotations. `audit` only looks. The kinds share `os` and `cluster`, and do not know each other.
+//! The modules are in layers, and imports point down only: see `docs/architecture.md`.
 
 mod audit;
 mod cli;
@@ -22,10 +18,12 @@ mod inject;
 mod issuer;
 mod json;
 mod lock;
+mod model;
 mod net;
 mod os;
 mod reload;
 mod report;
+mod settings;
 mod state;
 mod store;
 mod supplier;

@@ -9,6 +9,7 @@ use crate::Problem;
 use crate::authority::{CaVersion, Lineage};
 use crate::pki::{Cert, CertSet, Fingerprint, Pair, Request, RootName};
 use crate::record::{Part, Record};
+use crate::spec::Spec;
 use crate::time::Timestamp;
 
 #[derive(Clone, Debug)]
@@ -56,27 +57,42 @@ impl Facts {
     /// are treated as supplied pairs: the granted one, or else the one in the stores.
     pub fn take_offer(
         &mut self,
-        offer: Result<Offer, Problem>,
+        offer: Offer,
         record: &Record,
         granted: Option<&CertSet>,
         now: Timestamp,
     ) {
-        (self.issuer, self.offer) = match offer {
-            Ok(Offer::Issuer(issuing)) => {
-                let set = granted
-                    .cloned()
-                    .or_else(|| self.stored_set(record, &issuing.roots))
-                    .filter(|set| set.window().contains(now));
-                (
-                    Some(issuing),
-                    Ok(set.map_or(Offer::OnRequest, |set| Offer::Supplied {
-                        set,
-                        renewable: true,
-                    })),
-                )
-            }
-            other => (None, other),
+        let Offer::Issuer(issuing) = offer else {
+            self.issuer = None;
+            self.offer = Ok(offer);
+            return;
         };
+        let set: Option<CertSet> = granted
+            .cloned()
+            .or_else(|| self.stored_set(record, &issuing.roots));
+        self.offer = Ok(match set {
+            Some(set) if set.window().contains(now) => Offer::Supplied {
+                set,
+                renewable: true,
+            },
+            _ => Offer::OnRequest,
+        });
+        self.issuer = Some(issuing);
+    }
+
+    /// Differs when someone has done what may cure a failed order: changed the description or the
+    /// issuer's credentials, or asked for a renewal.
+    pub fn circumstances(&self, spec: &Spec, record: &Record) -> Fingerprint {
+        let mut parts: Vec<Fingerprint> = vec![
+            spec.revision,
+            Fingerprint::of(&record.renewals_asked.to_be_bytes()),
+        ];
+        parts.extend(record.renewal_requests.iter().flatten());
+        if let Some(issuer) = &self.issuer {
+            parts.push(issuer.id);
+            parts.extend(issuer.credentials);
+        }
+        Fingerprint::of_parts(parts)
     }
 
     fn stored_set(&self, record: &Record, roots: &[Cert]) -> Option<CertSet> {
@@ -214,6 +230,9 @@ pub struct Issuing {
     pub roots: Vec<Cert>,
     /// The root that the config pins, through which these were learnt.
     pub pin: Option<Fingerprint>,
+    /// Differs after its password or token was written anew. It says nothing of their content.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub credentials: Option<Fingerprint>,
 }
 
 impl Offer {

@@ -10,6 +10,7 @@ pub mod authority;
 pub mod facts;
 pub mod grant;
 pub mod health;
+pub mod order;
 pub mod pki;
 mod problem;
 pub mod reason;

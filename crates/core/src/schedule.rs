@@ -5,6 +5,8 @@ use crate::Problem;
 use crate::pki::Fingerprint;
 use crate::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 
+pub const LONGEST_ORDER_PAUSE: SignedDuration = SignedDuration::from_hours(4);
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Renewal {
     /// Somewhere between these shares of the life used.
@@ -86,6 +88,25 @@ pub fn backoff(
     let cap = not_after.map_or(MINUTE, |end| {
         (end.duration_since(now).abs() / 10).clamp(SECOND * 10, MINUTE * 5)
     });
+    doubling(failures, seed, cap)
+}
+
+/// As [`backoff`], for a request to an outside issuer. The cap is four hours, or a tenth of the
+/// time that is left.
+pub fn order_backoff(
+    failures: u32,
+    seed: &str,
+    not_after: Option<Timestamp>,
+    now: Timestamp,
+) -> SignedDuration {
+    let cap: SignedDuration = match not_after {
+        Some(end) => (end.duration_since(now).abs() / 10).clamp(SECOND * 10, LONGEST_ORDER_PAUSE),
+        None => LONGEST_ORDER_PAUSE,
+    };
+    doubling(failures, seed, cap)
+}
+
+fn doubling(failures: u32, seed: &str, cap: SignedDuration) -> SignedDuration {
     let pause = (SECOND / 2 * (1 << failures.saturating_sub(1).min(16))).min(cap);
     let jitter = Fingerprint::of_parts([seed.as_bytes(), &failures.to_be_bytes()]).fraction();
     pause.mul_f64(0.8 + 0.2 * jitter)

@@ -16,7 +16,7 @@ use super::output::{Tone, paint, say, say_json};
 use super::patience::through_outages;
 use super::scope::{Found, Scope, ScopeFlags};
 use crate::engine::System;
-use crate::engine::{Host, Push, survey};
+use crate::engine::{KeyGenerator, Push, survey};
 use crate::state::StateStore;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);

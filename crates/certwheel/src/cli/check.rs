@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use super::Outcome;
 use super::output::say;
 use super::scope::PlaceFlags;
-use crate::config::Config;
+use crate::config::{Config, Surroundings};
 use crate::os::files::shown;
 
 #[derive(clap::Args)]
@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let config = Config::load(&args.file, args.place.builder().surroundings())?;
+    let config = Config::load(&args.file, Surroundings::of(&args.place.builder()))?;
     let count = config.certificates.len();
     say(format!(
         "{} is valid: {count} certificate{}",

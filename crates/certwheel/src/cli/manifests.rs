@@ -13,8 +13,9 @@ use super::output::say;
 use crate::cluster::{Access, Cluster};
 
 use crate::cluster::{Object, Right, parse_name};
-use crate::config::{Config, Description, Surroundings};
+use crate::config::{Config, Surroundings};
 use crate::failure::Failure;
+use crate::model::Description;
 
 const PORT: u16 = 9090;
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -56,7 +57,7 @@ pub fn run(args: &Args) -> Outcome {
     let (name, namespace) = (&args.name, cluster.default_namespace());
     let mut objects: Vec<Value> = vec![object("v1", "ServiceAccount", namespace, name, json!({}))];
     objects.extend(roles(
-        config.certificates.iter().flat_map(Description::rights),
+        config.certificates.iter().flat_map(|it| it.needs().rights),
         namespace,
         name,
     ));
@@ -86,7 +87,7 @@ pub fn run(args: &Args) -> Outcome {
 }
 
 fn check_fits_in_a_pod(description: &Description) -> Result<(), Problem> {
-    let problem = if description.uses_this_machine() {
+    let problem = if description.needs().uses_this_machine() {
         Problem::new(
             "it uses files, commands or signals, and the Deployment has none of them",
             "use the Kubernetes kinds, or write the Deployment yourself",

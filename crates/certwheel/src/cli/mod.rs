@@ -22,8 +22,8 @@ use std::io::Write;
 use certwheel_core::Problem;
 use clap::{Parser, Subcommand};
 
+use crate::daemon::sidecar;
 use crate::failure::Failure;
-use crate::inject::sidecar;
 
 /// Rotates TLS certificates and their CA, reloads the application, and proves that the new one is served.
 #[derive(Parser)]

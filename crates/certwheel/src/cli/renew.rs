@@ -10,9 +10,9 @@ use super::Outcome;
 use super::output::say;
 use super::patience::through_outages;
 use super::scope::{Found, LOOK_EVERY, ScopeFlags};
-use crate::daemon::assemble::remove_staging;
 use crate::failure::Failure;
 use crate::state::owner;
+use crate::supplier::Staging;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -178,7 +178,7 @@ pub async fn forget(args: ForgetArgs) -> Outcome {
                 .builder
                 .state
                 .iter()
-                .for_each(|state| remove_staging(state, id));
+                .for_each(|state| Staging::remove_all(state, id));
             let wait = if record.authority.is_some() {
                 ", and a CA rotation waits until its last leaf has expired"
             } else {

@@ -18,13 +18,14 @@ use serde_json::Value;
 use super::ca_handle::{Ca, kept_status};
 use super::ca_status::CaStatus;
 use crate::cluster::{Access, Cluster, Kind, Query, id_of, parse_name, secret};
-use crate::config::{Config, Home, SourceKind};
+use crate::config::{Config, Surroundings};
 use crate::controller::api;
 use crate::controller::state::OfObjects;
-use crate::daemon::assemble::{CertificateBuilder, record_id};
 use crate::failure::Failure;
 use crate::inject::DEFAULT_AUTHORITY;
+use crate::model::CertificateBuilder;
 use crate::os::files::{read_pem, resolve};
+use crate::settings::Home;
 use crate::state::{Folder, StateStore};
 
 /// How often a command that waits looks again.
@@ -134,17 +135,20 @@ impl ScopeFlags {
                 described: None,
             });
         };
-        let config = Config::load(path, builder.surroundings())?;
+        let config = Config::load(path, Surroundings::of(&builder))?;
         let (mut authorities, mut described) = (Vec::<Arc<StateStore>>::new(), BTreeMap::new());
         for description in &config.certificates {
             let state_store = builder
                 .state_store(description.home())
                 .map_err(Failure::usage)?;
             described.insert(
-                (state_store.name().clone(), record_id(&config, description)),
+                (
+                    state_store.name().clone(),
+                    config.origin.record_id(description),
+                ),
                 description.name.clone(),
             );
-            if matches!(description.source, SourceKind::BuiltIn { .. })
+            if description.source.built_in().is_some()
                 && !authorities
                     .iter()
                     .any(|known| Arc::ptr_eq(known, &state_store))
@@ -173,13 +177,7 @@ impl Scope {
         };
         let mut all: Vec<Found> = Vec::new();
         let of_objects = self.objects.iter().map(|objects| &objects.state_store);
-        for state_store in self
-            .builder
-            .state_stores
-            .iter()
-            .map(|(_, state_store)| state_store)
-            .chain(of_objects)
-        {
+        for state_store in self.builder.state_stores.values().chain(of_objects) {
             let mut records: BTreeMap<String, Result<Record, Problem>> = state_store
                 .consumers()
                 .await?

@@ -1,17 +1,21 @@
 //! The keys of one certificate.
 
-use certwheel_core::authority::Policy;
+use std::sync::Arc;
+
 use certwheel_core::pki::{MAX_NAMES, Name, Request, Subject, Usages};
 use certwheel_core::schedule::Renewal;
-use certwheel_core::spec::{DEFAULT_VERIFY_TIMEOUT, Proof, RootsProof};
-use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, human};
+use certwheel_core::spec::{Proof, RootsProof};
+use certwheel_core::time::{DAY, SECOND, SignedDuration, human};
 
-use super::description::{Description, Home, SourceKind, StoreKind};
-use super::reader::{Fields, Setting};
-use super::{kinds, objects, verify};
 use crate::cluster::Object;
+use crate::cluster::kubeconfig::Credential;
+use crate::issuer::ca::built_in;
+use crate::model::Description;
 use crate::os::files::shown;
 use crate::os::hooks::Hooks;
+use crate::report::events;
+use crate::settings::{Fields, Output, Role, Setting, SourceSettings, StoreSettings, Supplied};
+use crate::{issuer, reload, store, supplier, trust, verify};
 
 const MAX_PER_STAGE: usize = 64;
 const REQUEST_KEYS: [&str; 5] = ["names", "subject", "usages", "keyType", "lifetime"];
@@ -32,129 +36,138 @@ const OTHER_KEYS: [&str; 13] = [
 ];
 
 pub fn read(setting: Setting<'_>) -> Option<Description> {
-    let name = setting.key();
+    let name: &str = setting.key();
     if name.is_empty() || name.len() > 253 || certwheel_core::text::printable(name) != name {
         setting.refuse::<()>(
             "this is no usable name for a certificate",
             "use 1 to 253 bytes of plain text",
         );
     }
-    let fields = setting.fields(&[&REQUEST_KEYS[..], &OTHER_KEYS].concat());
-    let kubeconfig = kubeconfig(&fields);
-    let source = fields.get("source").map_or(
-        Some((
-            SourceKind::BuiltIn {
-                policy: Policy::default(),
-                bridge: true,
-                home: Home::StateFolder,
-            },
-            None,
-        )),
-        |source| kinds::source(source, kubeconfig),
-    );
-    let credential = if let Some((SourceKind::Csr(settings), _)) = &source {
-        settings.credential.clone()
-    } else {
-        None
+    let fields: Fields<'_> = setting
+        .as_certificate()
+        .fields(&[&REQUEST_KEYS[..], &OTHER_KEYS].concat());
+    let source: Option<Arc<dyn SourceSettings>> = match fields.get("source") {
+        Some(source) => source.read_kind(&[issuer::KINDS, supplier::KINDS].concat()),
+        None => Some(Arc::new(built_in::Settings::default())),
     };
-    let request = match &source {
-        Some((source, _)) if !source.signs() => {
-            fields.forbid(
-                &REQUEST_KEYS,
-                &format!("source `{}` decides this itself", source.name()),
-            );
-            None
-        }
-        None if fields.get("names").is_none() => None,
-        _ => request(&fields, credential.is_some()),
-    };
-    if let (Some((SourceKind::Csr(_), _)), Some(lifetime)) = (&source, fields.get("lifetime"))
-        && request
-            .as_ref()
-            .is_some_and(|request| request.lifetime < MINUTE * 10)
-    {
-        lifetime.refuse::<()>(
-            "Kubernetes takes no request for less than 10m",
-            "use at least that",
-        );
-    }
-    let renewal = renewal(&fields, request.as_ref());
-    let trust = stage(&fields, "trust", kinds::trust);
-    let store = match &credential {
-        Some(credential) => {
-            fields.forbid(
-                &["trust", "verify", "escalate"],
-                "a kubeconfig's certificate is tried with its API server instead",
-            );
-            vec![StoreKind::Kubeconfig(credential.clone())]
-        }
-        None if kubeconfig.is_some() && source.is_none() => Vec::new(),
-        None => stage(&fields, "store", kinds::store),
-    };
-    let (reload, escalate) = (
-        stage(&fields, "reload", kinds::reload),
-        stage(&fields, "escalate", kinds::reload),
-    );
-    let supplied_in: Option<&Object> = match &source {
-        Some((SourceKind::Secret { secret, .. }, _)) => Some(secret),
-        _ => None,
-    };
-    let secret: Option<Object> = store
-        .iter()
-        .find_map(StoreKind::secret)
-        .or(supplied_in)
-        .cloned();
-    let verify = stage(&fields, "verify", |it| verify::read(it, secret.as_ref()));
-    let hooks = fields.get("hooks").and_then(hooks);
-    let verify_timeout = fields
-        .get("verifyTimeout")
-        .and_then(|timeout| timeout.duration(SECOND / 10))
-        .unwrap_or(DEFAULT_VERIFY_TIMEOUT);
-    let min_proof = fields
-        .get("minProof")
-        .and_then(|proof| proof.one_of(&Proof::ALL.map(|proof| (proof.name(), proof))))
-        .unwrap_or_default();
-    let min_roots_proof: RootsProof = fields
-        .get("minRootsProof")
-        .and_then(|proof| proof.with(RootsProof::parse_minimum))
-        .unwrap_or_default();
-    if fields.items("verify").is_empty() {
-        refuse_without_verify(&fields, min_roots_proof);
-    }
-    let (source, settle) = source?;
-    let events = fields
-        .get("events")
-        .and_then(|events| objects::events(events, secret.as_ref(), credential.as_ref()));
-    if source.is_supplied() {
+    // With a faulty source the other keys are still read, so that all faults show at once.
+    let stand_in = || -> Arc<dyn SourceSettings> { Arc::new(built_in::Settings::default()) };
+    let mut description = Description::new(name, source.clone().unwrap_or_else(stand_in));
+    description.request = request_for(&fields, source.as_deref());
+    description.renewal = renewal(&fields, description.request.as_ref());
+    description.settle = settle(&fields);
+    description.hooks = fields.get("hooks").and_then(hooks);
+    read_stages(&fields, &mut description, source.is_some());
+    read_proofs(&fields, &mut description);
+    let source: Arc<dyn SourceSettings> = source?;
+    if source.role() == Role::IsFollowed {
         fields.forbid(
             &["renewAt", "renewBefore"],
             "certwheel does not renew a supplied pair",
         );
     }
-    if fields.items("store").is_empty()
-        && !matches!(source, SourceKind::Files(_) | SourceKind::Secret { .. })
-    {
+    if fields.items("store").is_empty() && source.supplied().is_none() {
         fields
             .require("store", "[{files: {dir: tls}}]")?
             .refuse::<()>("it is empty", "add a store, as in `[{files: {dir: tls}}]`");
     }
-    Some(Description {
-        name: name.into(),
-        request,
-        renewal,
-        source,
-        settle,
-        trust,
-        store,
-        reload,
-        escalate,
-        verify,
-        hooks,
-        events,
-        verify_timeout,
-        min_proof,
-        min_roots_proof,
+    Some(description)
+}
+
+fn read_stages(fields: &Fields<'_>, description: &mut Description, has_source: bool) {
+    let credential: Option<Arc<Credential>> = description.source.credential().cloned();
+    description.trust = stage(fields, "trust", |it| it.read_kind(trust::KINDS));
+    description.store = stores(fields, credential.clone(), has_source);
+    description.reload = stage(fields, "reload", |it| it.read_kind(reload::KINDS));
+    description.escalate = stage(fields, "escalate", |it| it.read_kind(reload::KINDS));
+    let secret: Option<Object> = own_secret(description);
+    description.verify = stage(fields, "verify", |it| {
+        verify::settings::read(it, secret.as_ref())
+    });
+    if let Some(setting) = fields.get("events").filter(|_| has_source) {
+        description.events = events::read(setting, secret.as_ref(), credential.as_ref());
+    }
+}
+
+fn stores(
+    fields: &Fields<'_>,
+    credential: Option<Arc<Credential>>,
+    has_source: bool,
+) -> Vec<Arc<dyn StoreSettings>> {
+    if let Some(credential) = credential {
+        fields.forbid(
+            &["trust", "verify", "escalate"],
+            "a kubeconfig's certificate is tried with its API server instead",
+        );
+        return vec![credential];
+    }
+    stage(fields, "store", |it| {
+        // Its source has the fault, and this store has no other.
+        if !has_source && it.peek(store::kubeconfig::KIND.name).is_some() {
+            return None;
+        }
+        it.read_kind(store::KINDS)
     })
+}
+
+/// The Secret that the certificate is stored in, or else supplied by.
+fn own_secret(description: &Description) -> Option<Object> {
+    let writes: Vec<Output> = description.needs_of_stores().writes;
+    match (
+        writes.iter().find_map(Output::object),
+        description.source.supplied(),
+    ) {
+        (Some(secret), _) => Some(secret.clone()),
+        (None, Some(Supplied::Secret { secret, .. })) => Some(secret),
+        (None, Some(Supplied::Files(_)) | None) => None,
+    }
+}
+
+fn read_proofs(fields: &Fields<'_>, description: &mut Description) {
+    if let Some(timeout) = fields
+        .get("verifyTimeout")
+        .and_then(|it| it.duration(SECOND / 10))
+    {
+        description.verify_timeout = timeout;
+    }
+    let proofs = Proof::ALL.map(|proof| (proof.name(), proof));
+    description.min_proof = fields
+        .get("minProof")
+        .and_then(|proof| proof.one_of(&proofs))
+        .unwrap_or_default();
+    description.min_roots_proof = fields
+        .get("minRootsProof")
+        .and_then(|proof| proof.with(RootsProof::parse_minimum))
+        .unwrap_or_default();
+    if fields.items("verify").is_empty() {
+        refuse_without_verify(fields, description.min_roots_proof);
+    }
+}
+
+/// Every source has this key.
+fn settle(fields: &Fields<'_>) -> Option<SignedDuration> {
+    let source: Setting<'_> = fields.get("source")?.sole_entry()?;
+    source.peek("settle")?.duration(SignedDuration::ZERO)
+}
+
+/// `source` is `None` if it has a fault.
+fn request_for(fields: &Fields<'_>, source: Option<&dyn SourceSettings>) -> Option<Request> {
+    let Some(source) = source else {
+        return fields.get("names").and_then(|_| request(fields, false));
+    };
+    if source.role() != Role::Issues {
+        let cause: String = format!("source `{}` decides this itself", source.name());
+        fields.forbid(&REQUEST_KEYS, &cause);
+        return None;
+    }
+    let request: Request = request(fields, source.credential().is_some())?;
+    if let (Some((shortest, cause)), Some(lifetime)) =
+        (source.shortest_lifetime(), fields.get("lifetime"))
+        && request.lifetime < shortest
+    {
+        lifetime.refuse::<()>(cause, "use at least that");
+    }
+    Some(request)
 }
 
 fn refuse_without_verify(fields: &Fields<'_>, min_roots_proof: RootsProof) -> Option<()> {
@@ -183,14 +196,6 @@ fn stage<T>(fields: &Fields<'_>, key: &str, read: impl Fn(Setting<'_>) -> Option
             .unwrap_or_default();
     }
     items.into_iter().filter_map(read).collect()
-}
-
-/// The store `kubeconfig`, if it is the only one.
-fn kubeconfig<'a>(fields: &Fields<'a>) -> Option<Setting<'a>> {
-    let [only] = fields.items("store")[..] else {
-        return None;
-    };
-    only.sole_entry().filter(|kind| kind.key() == "kubeconfig")
 }
 
 /// A kubeconfig keeps what it does not state, and takes the signer's lifetime.

@@ -5,167 +5,199 @@ use std::path::{Path, PathBuf};
 
 use certwheel_core::Problem;
 
-use super::description::{Description, Home, SourceKind, StoreKind, TrustKind};
-use super::node::Place;
 use crate::cluster::Object;
+use crate::model::Description;
 use crate::os::files::{resolve, shown};
+use crate::settings::node::Place;
+use crate::settings::{Output, Supplied};
+
+/// Who writes what, of the certificates that were checked so far.
+#[derive(Default)]
+struct Writers<'a> {
+    /// With the names of the files in it.
+    folders: BTreeMap<PathBuf, (&'a Description, Vec<String>)>,
+    files: BTreeMap<PathBuf, &'a Description>,
+    objects: BTreeMap<Object, &'a Description>,
+    state_folder: Option<PathBuf>,
+    state_secrets: BTreeSet<Object>,
+}
 
 pub fn find(certificates: &[(Place, Description)], state: Option<&Path>) -> Vec<(Place, Problem)> {
-    let state: Option<PathBuf> = state.map(resolve);
+    let homes = certificates
+        .iter()
+        .map(|(_, description)| description.home());
+    let mut writers = Writers {
+        state_folder: state.map(resolve),
+        state_secrets: homes.filter_map(|home| home.secret().cloned()).collect(),
+        ..Writers::default()
+    };
     let mut faults: Vec<(Place, Problem)> = Vec::new();
-    let mut folders: BTreeMap<PathBuf, &Description> = BTreeMap::new();
-    let mut bundles: BTreeMap<PathBuf, &Description> = BTreeMap::new();
+    let mut note = |place: Place, name: &str, checked: Result<(), Problem>| {
+        if let Err(problem) = checked {
+            faults.push((place, problem.at(name)));
+        }
+    };
     for (place, description) in certificates {
-        let mut refuse = |cause: String, fix: &str| {
-            faults.push((*place, Problem::new(cause, fix).at(&description.name)))
-        };
-        for folder in description.folders() {
-            let (path, name) = (resolve(&folder.path), shown(&folder.path));
-            let is_written = |input: &&PathBuf| {
-                folder
-                    .contents
-                    .files()
-                    .any(|(file, _)| beside_links(input) == path.join(file))
-            };
-            if let Some(other) = folders.insert(path.clone(), description) {
-                refuse(
-                    format!("{name} is also a store of {}", other.name),
-                    "give each its own folder",
-                );
-            } else if state
-                .as_ref()
-                .is_some_and(|state| state.starts_with(&path) && description.needs_state_folder())
-            {
-                refuse(
-                    format!("the state folder, which holds the CA's key, is inside {name}"),
-                    "choose another store, or another --state",
-                );
-            } else if path.ancestors().any(|part| part.exists() && !part.is_dir()) {
-                refuse(
-                    format!("{name} cannot be a folder, since a file is in its way"),
-                    "move the file, or choose another folder",
-                );
-            } else if let Some(input) = description.inputs().into_iter().find(is_written) {
-                refuse(
-                    format!("its store would overwrite its source {}", shown(input)),
-                    "store it elsewhere; a supplied pair needs no store",
-                );
-            }
+        for output in description.needs_of_stores().writes {
+            note(
+                *place,
+                &description.name,
+                writers.add_store(description, output),
+            );
         }
     }
     for (place, description) in certificates {
-        let mut refuse = |cause: String, fix: &str| {
-            faults.push((*place, Problem::new(cause, fix).at(&description.name)))
-        };
-        for file in description.trust_files() {
-            let (path, name) = (beside_links(file), shown(file));
-            let is_stored = |other: &&&Description| {
-                other.folders().any(|folder| {
-                    folder
-                        .contents
-                        .files()
-                        .any(|(file, _)| path.ends_with(file))
-                })
-            };
-
-            if let Some(other) = path
-                .parent()
-                .and_then(|parent| folders.get(parent))
-                .filter(is_stored)
-            {
-                refuse(
-                    format!(
-                        "the trust file {name} is written by the store of {}",
-                        other.name
-                    ),
-                    "choose another path",
-                );
-            } else if description
-                .inputs()
-                .into_iter()
-                .any(|input| beside_links(input) == path)
-            {
-                refuse(
-                    format!("the trust file {name} is also read by its source"),
-                    "choose another path",
-                );
-            } else if let Some(other) = bundles
-                .insert(path, description)
-                .filter(|other| !is_built_in(other) || !is_built_in(description))
-            {
-                refuse(
-                    format!(
-                        "{name} is also a trust file of {}, which might drop a root that this one needs",
-                        other.name
-                    ),
-                    "give each its own file",
-                );
-            }
+        for output in description.needs_of_trust().writes {
+            note(
+                *place,
+                &description.name,
+                writers.add_trust(description, output),
+            );
         }
     }
-    faults.extend(in_cluster(certificates));
     faults
 }
 
-fn in_cluster(certificates: &[(Place, Description)]) -> Vec<(Place, Problem)> {
-    let homes = certificates.iter().filter_map(|(_, description)| {
-        if let Home::Secret(home) = description.home() {
-            Some(home.0)
-        } else {
-            None
+impl<'a> Writers<'a> {
+    fn add_store(&mut self, description: &'a Description, output: Output) -> Result<(), Problem> {
+        match output {
+            Output::Folder(path, names) => self.add_folder(description, &path, names),
+            Output::File(path) => self.add_file(description, &path),
+            Output::Object(secret) => self.add_secret(description, secret),
         }
-    });
-    let homes: BTreeSet<Object> = homes.collect();
-    let (mut faults, mut writers): (Vec<(Place, Problem)>, BTreeMap<&Object, &Description>) =
-        Default::default();
-    for (place, description) in certificates {
-        let mut refuse = |cause: String, fix: &str| {
-            faults.push((*place, Problem::new(cause, fix).at(&description.name)))
-        };
-        for object in description.store.iter().filter_map(StoreKind::secret) {
-            if let Some(other) = writers.insert(object, description) {
-                refuse(
-                    format!("{object} is also a store of {}", other.name),
-                    "give each its own Secret",
-                );
-            } else if homes.contains(object) {
-                refuse(
-                    format!("{object} would hold both a certificate and certwheel's state"),
-                    "keep the CA in a Secret of its own, which no pod mounts",
-                );
-            } else if matches!(&description.source, SourceKind::Secret { secret, .. } if secret == object)
-            {
-                refuse(
-                    format!("its store would overwrite its source, {object}"),
-                    "store it elsewhere; a supplied pair needs no store",
-                );
-            }
-        }
-        for kind in &description.trust {
-            let (TrustKind::CaBundle { object, .. } | TrustKind::ConfigMap { object, .. }) = kind
-            else {
-                continue;
-            };
-            if let Some(other) = writers
-                .insert(object, description)
-                .filter(|other| !is_built_in(other) || !is_built_in(description))
-            {
-                refuse(
+    }
+
+    fn add_trust(&mut self, description: &'a Description, output: Output) -> Result<(), Problem> {
+        match output {
+            Output::Folder(path, names) => self.add_folder(description, &path, names),
+            Output::File(path) => self.add_file(description, &path),
+            Output::Object(object) => match self.objects.insert(object.clone(), description) {
+                Some(other) if !share_roots(description, other) => refuse(
                     format!(
                         "{object} is also a trust target of {}, which might drop a root that this one needs",
                         other.name
                     ),
                     "give each its own",
-                );
-            }
+                ),
+                _ => Ok(()),
+            },
         }
     }
-    faults
+
+    fn add_folder(
+        &mut self,
+        description: &'a Description,
+        folder: &Path,
+        names: Vec<String>,
+    ) -> Result<(), Problem> {
+        let path: PathBuf = resolve(folder);
+        let name: String = shown(folder);
+        let is_written = |input: &PathBuf| {
+            let input: PathBuf = beside_links(input);
+            names.iter().any(|file| input == path.join(file))
+        };
+        let overwritten: Option<PathBuf> = description
+            .source
+            .needs()
+            .reads
+            .into_iter()
+            .find(is_written);
+        if let Some((other, _)) = self.folders.insert(path.clone(), (description, names)) {
+            return refuse(
+                format!("{name} is also a store of {}", other.name),
+                "give each its own folder",
+            );
+        }
+        let holds_state: bool = self
+            .state_folder
+            .as_ref()
+            .is_some_and(|it| it.starts_with(&path));
+        if holds_state && description.needs_state_folder() {
+            return refuse(
+                format!("the state folder, which holds the CA's key, is inside {name}"),
+                "choose another store, or another --state",
+            );
+        }
+        if path.ancestors().any(|part| part.exists() && !part.is_dir()) {
+            return refuse(
+                format!("{name} cannot be a folder, since a file is in its way"),
+                "move the file, or choose another folder",
+            );
+        }
+        match overwritten {
+            Some(input) => refuse(
+                format!("its store would overwrite its source {}", shown(&input)),
+                NEEDS_NO_STORE,
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn add_file(&mut self, description: &'a Description, file: &Path) -> Result<(), Problem> {
+        let path: PathBuf = beside_links(file);
+        let name: String = shown(file);
+        if let Some((other, names)) = path.parent().and_then(|parent| self.folders.get(parent))
+            && names.iter().any(|stored| path.ends_with(stored))
+        {
+            return refuse(
+                format!(
+                    "the trust file {name} is written by the store of {}",
+                    other.name
+                ),
+                "choose another path",
+            );
+        }
+        let inputs: Vec<PathBuf> = description.source.needs().reads;
+        if inputs.iter().any(|input| beside_links(input) == path) {
+            return refuse(
+                format!("the trust file {name} is also read by its source"),
+                "choose another path",
+            );
+        }
+        match self.files.insert(path, description) {
+            Some(other) if !share_roots(description, other) => refuse(
+                format!(
+                    "{name} is also a trust file of {}, which might drop a root that this one needs",
+                    other.name
+                ),
+                "give each its own file",
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    fn add_secret(&mut self, description: &'a Description, object: Object) -> Result<(), Problem> {
+        if let Some(other) = self.objects.insert(object.clone(), description) {
+            return refuse(
+                format!("{object} is also a store of {}", other.name),
+                "give each its own Secret",
+            );
+        }
+        if self.state_secrets.contains(&object) {
+            return refuse(
+                format!("{object} would hold both a certificate and certwheel's state"),
+                "keep the CA in a Secret of its own, which no pod mounts",
+            );
+        }
+        match description.source.supplied() {
+            Some(Supplied::Secret { secret, .. }) if secret == object => refuse(
+                format!("its store would overwrite its source, {object}"),
+                NEEDS_NO_STORE,
+            ),
+            _ => Ok(()),
+        }
+    }
 }
 
-/// Its roots come and go for all its consumers at once, so they can share a trust target.
-fn is_built_in(description: &Description) -> bool {
-    matches!(description.source, SourceKind::BuiltIn { .. })
+const NEEDS_NO_STORE: &str = "store it elsewhere; a supplied pair needs no store";
+
+fn refuse(cause: String, fix: &str) -> Result<(), Problem> {
+    Err(Problem::new(cause, fix))
+}
+
+/// The built-in CA's roots come and go for all its consumers at once, so they can share a target.
+fn share_roots(one: &Description, other: &Description) -> bool {
+    one.source.built_in().is_some() && other.source.built_in().is_some()
 }
 
 /// Follows links in the folder but not the file, which in a store is itself a link.

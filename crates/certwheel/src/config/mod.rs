@@ -2,15 +2,10 @@
 
 mod certificate;
 mod conflicts;
-mod description;
-mod kinds;
-mod node;
-mod objects;
-mod outside;
-mod reader;
+
 #[cfg(test)]
 mod tests;
-mod verify;
+
 mod yaml;
 
 use std::fmt;
@@ -21,15 +16,11 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 
-pub use self::description::{
-    Description, Home, ReloadKind, SourceKind, StoreKind, TrustKind, VerifyKind,
-};
-pub use self::kinds::parse_mode;
-pub use self::node::Node;
-use self::node::Place;
-use self::reader::{Reader, Setting};
 use crate::cluster::Cluster;
+use crate::model::{CertificateBuilder, Description, Origin};
 use crate::os::files::{self, problem, shown};
+use crate::settings::node::{self, Node, Place};
+use crate::settings::{Reader, Setting};
 
 const VERSION: &str = "1";
 const MAX_BYTES: usize = 4 << 20;
@@ -37,12 +28,7 @@ const MAX_CERTIFICATES: usize = 10_000;
 const MAX_SHOWN_FAULTS: usize = 100;
 
 pub struct Config {
-    /// Tells this config apart from others that share a state folder.
-    pub owner: String,
-    /// Differs when its text does.
-    pub version: Fingerprint,
-    /// Where relative paths start, and commands run.
-    pub folder: Arc<Path>,
+    pub origin: Origin,
     pub certificates: Vec<Description>,
 }
 
@@ -51,6 +37,15 @@ pub struct Config {
 pub struct Surroundings<'a> {
     pub cluster: &'a Arc<Cluster>,
     pub state: Option<&'a Path>,
+}
+
+impl<'a> Surroundings<'a> {
+    pub fn of(builder: &'a CertificateBuilder) -> Self {
+        Self {
+            cluster: &builder.cluster,
+            state: builder.state.as_deref().ok(),
+        }
+    }
 }
 
 /// Everything that is wrong with a config, each problem naming its place.
@@ -84,12 +79,10 @@ impl Config {
         // Text that was copied from a web page has no-break spaces in place of plain ones.
         let root = yaml::parse(&text.replace('\u{a0}', " "))
             .map_err(|fault| Faults::at(&shown(path), vec![fault]))?;
-        let config = Self::read(&root, owner, &folder, around)
+        let mut config = Self::read(&root, owner, &folder, around)
             .map_err(|faults| Faults::at(&shown(path), faults))?;
-        Ok(Self {
-            version: Fingerprint::of(text.as_bytes()),
-            ..config
-        })
+        config.origin.version = Fingerprint::of(text.as_bytes());
+        Ok(config)
     }
 
     /// `certificates` is what stands under that key in a file. The caller names the owner.
@@ -120,9 +113,11 @@ impl Config {
             return Err(faults);
         }
         Ok(Self {
-            owner,
-            version: Fingerprint::of(b""),
-            folder: folder.into(),
+            origin: Origin {
+                owner,
+                version: Fingerprint::of(b""),
+                folder: folder.into(),
+            },
             certificates: certificates
                 .into_iter()
                 .map(|(_, description)| description)
@@ -177,6 +172,7 @@ impl Faults {
         let placed = |(place, problem): (Place, Problem)| match place {
             Place::Line(line, column) => problem.at(format!("{file}:{line}:{column}")),
             Place::Flag(flag) => problem.at(flag),
+            Place::Object => problem,
         };
         Self(faults.into_iter().map(placed).collect())
     }

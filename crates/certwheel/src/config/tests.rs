@@ -65,7 +65,7 @@ fn each_bad_setting_is_refused_for_its_own_reason() {
             "source: {ca: {cert: tls/tls.crt, key: b}}",
             "would overwrite its source",
         ),
-        ("source: {vault: {}}", "use one of"),
+        ("source: {hsm: {}}", "use one of"),
         (
             "trust: [{file: {path: tls/ca.crt}}]",
             "is written by the store",
@@ -165,14 +165,25 @@ fn values_mean_what_they_look_like() {
             .collect::<Vec<_>>(),
         ["no", "1e3.test", "::1"]
     );
-    assert_eq!(web.folders().next().unwrap().mode, 0o640);
+    let store: &dyn std::any::Any = &*web.store[0];
+    assert_eq!(
+        store
+            .downcast_ref::<crate::store::files::Folder>()
+            .unwrap()
+            .mode,
+        0o640
+    );
 }
 
 #[test]
 fn a_config_as_people_save_it_means_the_same() {
     let meaning = |bytes: Vec<u8>| {
         let config = load(bytes).unwrap();
-        format!("{:?}", config.certificates).replace(config.folder.to_str().unwrap(), "")
+        let [web] = &config.certificates[..] else {
+            panic!("not one certificate")
+        };
+        format!("{:?}", (&web.name, &web.request, web.needs()))
+            .replace(config.origin.folder.to_str().unwrap(), "")
     };
     let utf16 = format!("\u{feff}{HEAD}")
         .encode_utf16()

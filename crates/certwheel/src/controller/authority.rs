@@ -1,35 +1,28 @@
 //! One version of an Authority's object: what signs for it, and what it allows.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
 use certwheel_core::facts::Offer;
 use certwheel_core::grant::{DEFAULT_PATTERNS, Holder, check_pattern};
-use certwheel_core::pki::{Cert, Csr, Fingerprint, Name, Request, Subject};
+use certwheel_core::pki::{Csr, Fingerprint, Name, Request, Subject};
 use certwheel_core::record::Record;
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, human};
 use serde_json::Value;
 
-use super::api::authority::{FORCE, IssuerRef, Spec, Status};
+use super::api::authority::{FORCE, Spec, Status};
 use super::api::{self, Labels, duration};
 use super::cache::ClusterCache;
+use super::issuer::{self, AuthorityIssuer};
 use super::state::OfAuthority;
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Cached, annotation, version};
-use crate::engine::{Order, Outside, Reply, Source};
+use crate::engine::{Issuer, Order, Reply};
 use crate::inject::CONTROLLER_ROOTS;
-use crate::issuer::built_in::BuiltIn;
-use crate::issuer::cert_manager::{self, CertManager};
-use crate::issuer::own_ca::OwnCa;
-use crate::issuer::step_ca::{self, Login, Password, StepCa};
 use crate::json::text;
 use crate::state::StateStore;
-
-/// Less than a sidecar waits for its answer.
-const RELAY_WAITS: Duration = Duration::from_secs(10);
 
 pub struct ResolvedAuthority {
     pub name: Arc<str>,
@@ -43,12 +36,12 @@ pub struct ResolvedAuthority {
     pub force: String,
     /// The longest `maxLifetime` that it has had, in seconds.
     pub longest: i64,
-    /// The built-in CA's state, the user's own CA, or step-ca's password.
+    /// The built-in CA's state, or the user's own CA.
     pub secret: Arc<Cached>,
     /// Of the built-in CA.
     pub state_store: Arc<StateStore>,
     pub rules: Result<Rules, Problem>,
-    source: Box<dyn Source>,
+    pub issuer: Result<AuthorityIssuer, Problem>,
 }
 
 pub struct Rules {
@@ -78,12 +71,7 @@ impl ResolvedAuthority {
         let renew = Some(annotation(object, RENEW))
             .filter(|value| !value.is_empty())
             .map(str::to_owned);
-        let password = spec
-            .source
-            .step_ca
-            .as_ref()
-            .map(|step_ca| &step_ca.password_secret.name);
-        let own = spec.source.ca.secret_name.as_ref().or(password);
+        let own: Option<&String> = spec.source.ca.secret_name.as_ref();
         let secret = cache.own_secret(own.unwrap_or(&format!("certwheel-authority-{name}")));
         let longest = rules
             .as_ref()
@@ -99,26 +87,19 @@ impl ResolvedAuthority {
             ..OfAuthority::new(cache.cluster.clone(), &name, secret.clone())
         };
         let state_store = Arc::new(StateStore::new(&name, Box::new(backend)));
-        let built_in = || {
-            Box::new(BuiltIn {
-                state_store: state_store.clone(),
-                bridge: spec.source.ca.bridge.unwrap_or(true),
-            }) as Box<dyn Source>
-        };
+
         let generation = object["metadata"]["generation"]
             .as_u64()
             .unwrap_or_default();
         // A new spec may pin another root, for which the earlier ones must not stand in.
-        let vouched = status
+        let known_roots: Vec<Fingerprint> = status
             .roots
             .iter()
             .filter(|_| status.observed_generation == generation)
             .map(|root| root.fingerprint)
             .collect();
-        let (source, rules) = match other_source(cache, &spec, &secret, vouched) {
-            Ok(source) => (source.unwrap_or_else(built_in), rules),
-            Err(problem) => (built_in(), Err(problem)),
-        };
+        let issuer = issuer::build(cache, &spec, &secret, &state_store, &known_roots);
+        let rules: Result<Rules, Problem> = issuer.as_ref().map_err(Clone::clone).and(rules);
         Self {
             uid: text(&object["metadata"]["uid"]).into(),
             version: version(object).into(),
@@ -132,7 +113,7 @@ impl ResolvedAuthority {
             secret,
             state_store,
             rules,
-            source,
+            issuer,
         }
     }
 
@@ -198,66 +179,33 @@ impl ResolvedAuthority {
         })
     }
 
-    /// The chain and the roots from an outside issuer, for a caller who waits and whose request is its own.
-    pub async fn relay(self: &Arc<Self>, csr: Csr, request: Request) -> Result<Reply, Problem> {
-        if !csr.is_within(&request) {
-            let fix =
-                "leave out every extension but the names, and all of the subject but a common name";
-            return Ok(Reply::Refused(Problem::new(
-                "the request holds more than an outside issuer may be shown",
-                fix,
-            )));
-        }
-        let authority = self.clone();
-        // A task of its own, so that the request is withdrawn even if the caller leaves.
-        let work = tokio::spawn(async move {
-            let outside = authority
-                .source
-                .outside()
-                .ok_or_else(|| Problem::internal("this Authority signs by itself"))?;
-            let (ticket, deadline) = (outside.ticket(&csr, &request), Instant::now() + RELAY_WAITS);
-            let mut reply = outside
-                .submit(Order {
-                    ticket: &ticket,
-                    csr: &csr,
-                    request: &request,
-                    renews: None,
-                })
-                .await;
-            while matches!(reply, Ok(Reply::Pending(_))) && Instant::now() < deadline {
-                tokio::time::sleep(RELAY_WAITS / 50).await;
-                reply = outside.collect(&ticket).await;
-            }
-            outside.withdraw(&ticket).await;
-            let is_as_asked = |leaf: &Cert| {
-                leaf.public_key_der() == csr.public_key_der()
-                    && request.missing_name(leaf).is_none()
-                    && Timestamp::now() < leaf.not_after()
-            };
-            match reply.map_err(|problem| authority.about(&problem))? {
-                Reply::Pending(what) => Err(authority.about(&Problem::new(
-                    format!("gave up waiting for {what}"),
-                    "have requests approved and signed at once",
-                ))),
-                Reply::Granted { chain, .. } if !chain.first().is_some_and(is_as_asked) => {
-                    Err(authority.about(&Problem::new(
-                        "the issuer's answer has another key, lacks a name, or has expired",
-                        "check the issuer",
-                    )))
-                }
-                reply => Ok(reply),
-            }
-        });
-        work.await.map_err(Problem::internal)?
+    /// Whether a server of someone else's signs for it.
+    pub fn is_outside(&self) -> bool {
+        !self.spec.source.outside.0.is_empty()
     }
 
-    fn about(&self, problem: &Problem) -> Problem {
+    /// Whether a change of this Secret, in the controller's namespace, may concern it.
+    pub fn reads(&self, secret: &str) -> bool {
+        let credentials = self.issuer.iter().flat_map(|issuer| &issuer.secrets);
+        credentials
+            .chain([&self.secret])
+            .any(|it| it.object.name == secret)
+    }
+
+    fn signer(&self) -> Result<&dyn Issuer, Problem> {
+        match (&self.rules, &self.issuer) {
+            (Ok(_), Ok(built)) => Ok(&*built.issuer),
+            (Err(problem), _) | (_, Err(problem)) => Err(self.about(problem)),
+        }
+    }
+
+    pub fn about(&self, problem: &Problem) -> Problem {
         problem.clone().at(format!("Authority {}", self.name))
     }
 
-    /// Only the Authority's own errand makes its CA.
+    /// Only the Authority's own reconciler makes its CA.
     fn checked(&self, offer: Result<Offer, Problem>) -> Result<Offer, Problem> {
-        match self.rules.as_ref().map_err(Clone::clone).and(offer) {
+        match offer {
             Ok(Offer::NoAuthority) => Err(Problem::new("it has no CA", "read its Ready condition")),
             offer => offer,
         }
@@ -266,68 +214,33 @@ impl ResolvedAuthority {
 }
 
 #[async_trait]
-impl Source for Arc<ResolvedAuthority> {
-    async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        self.checked(self.source.observe(record, now).await)
+impl Issuer for ResolvedAuthority {
+    async fn describe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        self.checked(self.signer()?.describe(record, now).await)
     }
 
     async fn confirm(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        self.checked(self.source.confirm(record, now).await)
+        self.checked(self.signer()?.confirm(record, now).await)
     }
 
-    fn outside(&self) -> Option<&dyn Outside> {
-        self.source.outside()
+    async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
+        self.signer()?.submit(order).await
     }
 
-    async fn sign(&self, csr: &Csr, request: &Request, now: Timestamp) -> Result<Cert, Problem> {
-        self.source.sign(csr, request, now).await
+    async fn collect(&self, ticket: &str) -> Result<Reply, Problem> {
+        self.signer()?.collect(ticket).await
     }
-}
 
-/// `None` for the built-in CA.
-fn other_source(
-    cache: &ClusterCache,
-    spec: &Spec,
-    secret: &Arc<Cached>,
-    vouched: Vec<Fingerprint>,
-) -> Result<Option<Box<dyn Source>>, Problem> {
-    Ok(Some(
-        match (&spec.source.step_ca, &spec.source.cert_manager) {
-            (Some(given), _) => Box::new(StepCa::new(
-                step_ca::Settings {
-                    url: step_ca::parse_url(&given.url).map_err(|problem| problem.at("url"))?,
-                    fingerprint: step_ca::parse_fingerprint(&given.fingerprint)?,
-                    login: Login::Provisioner(
-                        given.provisioner.clone(),
-                        Password::Secret(secret.clone(), given.password_secret.key()),
-                    ),
-                },
-                vouched,
-            )),
-            (_, Some(_)) if spec.config_map.is_some() => {
-                return Err(Problem::new(
-                    "configMap: cert-manager tells its roots only with a certificate",
-                    "leave it out, and mount a Secret's ca.crt",
-                ));
-            }
-            (_, Some(given)) => {
-                let (IssuerRef { name, kind, group }, cluster) =
-                    (&given.issuer_ref, &cache.cluster);
-                let settings = cert_manager::Settings::new(
-                    cluster.default_namespace(),
-                    name,
-                    kind.as_deref(),
-                    group.as_deref(),
-                )?;
-                Box::new(CertManager(settings, cluster.clone()))
-            }
-            _ if spec.source.is_built_in() => return Ok(None),
-            _ => Box::new(OwnCa {
-                supplier: Box::new(secret.clone()),
-                place: secret.object.to_string(),
-            }),
-        },
-    ))
+    async fn cancel(&self, ticket: &str) {
+        if let Ok(signer) = self.signer() {
+            signer.cancel(ticket).await;
+        }
+    }
+
+    fn ticket(&self, csr: &Csr, request: &Request) -> String {
+        let signer = self.signer();
+        signer.map(|it| it.ticket(csr, request)).unwrap_or_default()
+    }
 }
 
 impl Rules {

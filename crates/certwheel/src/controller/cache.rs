@@ -196,7 +196,7 @@ impl ClusterCache {
         for authority in self
             .authorities()
             .iter()
-            .filter(|authority| authority.secret.object.name == name)
+            .filter(|authority| authority.reads(&name))
         {
             self.changes
                 .send(Change::Authority(authority.name.clone()))

@@ -8,9 +8,11 @@ pub mod api;
 mod authority;
 mod budget;
 mod cache;
+mod issuer;
 mod leader;
 mod lease;
 mod pods;
+mod relay;
 pub mod state;
 
 use std::net::IpAddr;
@@ -58,6 +60,7 @@ pub async fn run(
     mut signals: Signals,
 ) -> Result<u8, Failure> {
     cluster.connect().await.map_err(Failure::usage)?;
+    crate::os::open_files::raise();
     let (registry, is_informed) = (
         Arc::new(StatusRegistry::large(cluster.clone())),
         Arc::new(AtomicBool::new(false)),
@@ -94,14 +97,14 @@ pub async fn run(
         let watches = cache.follow().await;
         let server = match listener.zip(serving) {
             Some((listener, serving)) => {
-                Some(pods::serve(cache.clone(), registry.clone(), serving, listener).await)
+                Some(pods::serve(cache.clone(), registry.clone(), serving, listener).await?)
             }
             None => None,
         };
-        (watches, server)
+        Ok::<_, Failure>((watches, server))
     };
     let (_watches, server) = tokio::select! {
-        started = start => started,
+        started = start => started?,
         () = signals.stop() => return Ok(0),
     };
     is_informed.store(true, Ordering::Relaxed);

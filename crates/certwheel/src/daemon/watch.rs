@@ -8,9 +8,9 @@ use std::sync::{Arc, Mutex};
 
 use notify::{EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
-use crate::config::Description;
 use crate::engine::{Handle, Key};
 use crate::lock::lock;
+use crate::settings::{Needs, Output};
 use crate::state::{CA_DOCUMENT, record_id};
 
 pub struct Watch {
@@ -41,13 +41,13 @@ enum Interest {
 
 impl Watch {
     /// `None` if the kernel has no watch to give.
-    pub fn new(engine: Handle) -> Option<Self> {
+    pub fn new(scheduler: Handle) -> Option<Self> {
         let folders: Arc<Mutex<Folders>> = Arc::default();
         let shared = folders.clone();
         let handler = move |event: notify::Result<notify::Event>| {
             event
                 .iter()
-                .for_each(|event| dispatch(&mut lock(&shared), event, &engine))
+                .for_each(|event| dispatch(&mut lock(&shared), event, &scheduler))
         };
         let watcher = RecommendedWatcher::new(
             handler,
@@ -61,34 +61,29 @@ impl Watch {
         })
     }
 
-    pub fn follow<'a>(
+    pub fn follow(
         &mut self,
         state: Option<(&Path, Key)>,
-        certificates: impl Iterator<Item = (Key, &'a Description)>,
+        certificates: impl Iterator<Item = (Key, Needs)>,
     ) {
         let mut wanted = Folders::new();
         self.inputs.clear();
         if let Some((path, authority)) = state {
             add(&mut wanted, path, Interest::State(authority));
         }
-        for (key, description) in certificates {
-            description.folders().for_each(|folder| {
-                add(&mut wanted, &folder.path, Interest::Everything(key.clone()))
-            });
-            let passwords = description.password_files();
-            self.inputs.extend(
-                description
-                    .inputs()
-                    .into_iter()
-                    .chain(description.trust_files())
-                    .chain(passwords)
-                    .chain(
-                        description
-                            .folders()
-                            .filter_map(|folder| folder.renewal_request.as_ref()),
-                    )
-                    .map(|path| (key.clone(), path.clone())),
-            );
+        for (key, needs) in certificates {
+            let mut files: Vec<PathBuf> = needs.reads;
+            for output in needs.writes {
+                match output {
+                    Output::Folder(path, _) => {
+                        add(&mut wanted, &path, Interest::Everything(key.clone()))
+                    }
+                    Output::File(path) => files.push(path),
+                    Output::Object(_) => {}
+                }
+            }
+            self.inputs
+                .extend(files.into_iter().map(|path| (key.clone(), path)));
         }
         let before = std::mem::replace(&mut *lock(&self.folders), wanted);
         for (path, _) in before.iter().filter(|(_, folder)| folder.inode.is_some()) {
@@ -181,7 +176,7 @@ fn replace_file_interests(folders: &mut Folders, files: Folders) -> Vec<PathBuf>
         .collect()
 }
 
-fn dispatch(folders: &mut Folders, event: &notify::Event, engine: &Handle) {
+fn dispatch(folders: &mut Folders, event: &notify::Event, scheduler: &Handle) {
     for path in &event.paths {
         if let Some(folder) = folders.get_mut(path) {
             // A folder made anew may get the same inode, and would then seem to be watched.
@@ -191,7 +186,7 @@ fn dispatch(folders: &mut Folders, event: &notify::Event, engine: &Handle) {
             folder
                 .interests
                 .iter()
-                .for_each(|interest| engine.wake(interest.key().clone()));
+                .for_each(|interest| scheduler.wake(interest.key().clone()));
         }
         let Some((folder, name)) = path
             .parent()
@@ -208,12 +203,12 @@ fn dispatch(folders: &mut Folders, event: &notify::Event, engine: &Handle) {
                 Interest::State(_) => {
                     record_id(&text)
                         .into_iter()
-                        .for_each(|id| engine.wake(Key::Certificate(id.into())));
+                        .for_each(|id| scheduler.wake(Key::Certificate(id.into())));
                     text == CA_DOCUMENT || record_id(&text).is_some()
                 }
             };
             if is_wanted {
-                engine.wake(interest.key().clone());
+                scheduler.wake(interest.key().clone());
             }
         }
     }

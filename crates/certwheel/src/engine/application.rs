@@ -1,5 +1,6 @@
 //! The part of a pass that deals with the application: reloading it, and looking at it.
 
+use certwheel_core::Problem;
 use certwheel_core::facts::{Offer, Reloaded, Running, StoreState};
 use certwheel_core::pki::{Cert, Fingerprint, Pair, RootName, fingerprints};
 use certwheel_core::reason::Reason;
@@ -11,6 +12,7 @@ use futures_util::future::join_all;
 use super::kinds::{Change, Expected};
 use super::pass::{Halt, Pass};
 use super::report::Event;
+use super::slots::Party;
 
 /// How often a rollout that waits for a person is looked at.
 const WHILE_HELD: SignedDuration = SignedDuration::from_secs(5);
@@ -32,21 +34,26 @@ impl Pass<'_> {
                 part,
                 &delivery.contents,
                 Ok(Reloaded::Skipped),
-                self.host.now(),
+                self.platform.now(),
             );
             return Ok(());
         } else if !kind.is_harmless() {
             self.save().await?;
         }
-        let outcome = kind
-            .reload(Change {
-                reason,
-                delivery: &delivery,
-                bundle: self.bundle(),
-                forced_at: self.forced_at(),
-            })
-            .await;
-        let now = self.host.now();
+        let change = Change {
+            reason,
+            delivery: &delivery,
+            bundle: self.bundle(),
+            forced_at: self.forced_at(),
+        };
+        let outcome: Result<Reloaded, Problem> = if kind.is_harmless() {
+            kind.reload(change).await
+        } else {
+            self.slot
+                .wait_for(Party::Application, kind.reload(change))
+                .await?
+        };
+        let now = self.platform.now();
         match &outcome {
             Ok(Reloaded::Done) => {
                 self.facts.checked = false;
@@ -91,10 +98,10 @@ impl Pass<'_> {
         saved
     }
 
-    pub(super) async fn verify(&mut self, handshakes: usize, reason: &Reason) {
+    pub(super) async fn verify(&mut self, handshakes: usize, reason: &Reason) -> Result<(), Halt> {
         self.facts.checked = true;
         let Some(stored) = &self.record.stored else {
-            return;
+            return Ok(());
         };
         let (chain, roots): (&[Cert], Option<&[Cert]>) = self.certificates_of(stored);
         let former_roots: Vec<RootName> = self.former_roots(chain, roots.unwrap_or_default());
@@ -110,13 +117,15 @@ impl Pass<'_> {
             reason,
         };
         let targets = self.certificate.verify.iter();
-        let observations = join_all(targets.map(|target| target.look(expected))).await;
+        let looks = join_all(targets.map(|target| target.look(expected)));
+        let observations = self.slot.wait_for(Party::Application, looks).await?;
         self.record.observed(
             stored.leaf,
             &observations.concat(),
             handshakes,
-            self.host.now(),
+            self.platform.now(),
         );
+        Ok(())
     }
 
     /// The chain and the roots that the record stands for, as far as they can be read.

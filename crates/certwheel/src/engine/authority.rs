@@ -9,7 +9,7 @@ use certwheel_core::authority::{
 use certwheel_core::pki::{Fingerprint, KeyType};
 use certwheel_core::time::Timestamp;
 
-use super::Host;
+use super::Platform;
 use crate::state::{Revision, StateStore};
 
 const MAX_MOVES: usize = 16;
@@ -72,7 +72,7 @@ pub async fn survey(
 /// Makes every move that is due.
 pub async fn advance(
     state_store: &StateStore,
-    host: &dyn Host,
+    platform: &dyn Platform,
     mut push: Push,
 ) -> Result<Option<CaProgress>, Problem> {
     let mut overruled: Vec<Blocker> = Vec::new();
@@ -86,11 +86,11 @@ pub async fn advance(
             .await?
             .filter(|request| authority.answered != Some(*request))
         {
-            answer(state_store, host, request, &revision).await?;
+            answer(state_store, platform, request, &revision).await?;
             continue;
         }
         let until = authority.current.rotates_at();
-        if authority.stage == Stage::Steady && host.now() < until && push != Push::Begin {
+        if authority.stage == Stage::Steady && platform.now() < until && push != Push::Begin {
             return Ok(Some(CaProgress {
                 authority,
                 blockers: Vec::new(),
@@ -98,7 +98,7 @@ pub async fn advance(
                 overruled,
             }));
         }
-        let now = host.now();
+        let now = platform.now();
         let Some((
             authority,
             revision,
@@ -130,13 +130,13 @@ pub async fn advance(
                     overruled,
                 }));
             }
-            Move::Begin => begin(&authority, policy, host).await?,
+            Move::Begin => begin(&authority, policy, platform).await?,
             Move::Advance => {
-                let mut advanced: Authority = authority.advance(host.now());
+                let mut advanced: Authority = authority.advance(platform.now());
                 advanced.is_forced = is_forced;
                 advanced
             }
-            Move::Settle(since) => authority.settling(since.map(|_| host.now())),
+            Move::Settle(since) => authority.settling(since.map(|_| platform.now())),
         };
         if state_store.swap_authority(&moved, Some(&revision)).await? {
             push = if next == Move::Begin {
@@ -156,15 +156,15 @@ pub async fn advance(
 /// Begins a rotation or joins one, and in the same write notes that this request is met.
 async fn answer(
     state_store: &StateStore,
-    host: &dyn Host,
+    platform: &dyn Platform,
     request: Fingerprint,
     expected: &Revision,
 ) -> Result<(), Problem> {
-    let Some((authority, _, outlook)) = survey(state_store, host.now()).await? else {
+    let Some((authority, _, outlook)) = survey(state_store, platform.now()).await? else {
         return Ok(());
     };
     let mut moved = if authority.stage == Stage::Steady {
-        begin(&authority, outlook.policy, host).await?
+        begin(&authority, outlook.policy, platform).await?
     } else {
         Authority::clone(&authority)
     };
@@ -178,10 +178,10 @@ async fn answer(
 async fn begin(
     authority: &Authority,
     policy: Policy,
-    host: &dyn Host,
+    platform: &dyn Platform,
 ) -> Result<Authority, Problem> {
-    let key = host.generate_key(KeyType::default()).await?;
-    authority.begin(key, policy, host.now())
+    let key = platform.generate_key(KeyType::default()).await?;
+    authority.begin(key, policy, platform.now())
 }
 
 /// A CA that went back in time must not move: it could come to look current.

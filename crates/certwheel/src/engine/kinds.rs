@@ -5,29 +5,24 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::{CaVersion, Policy};
-use certwheel_core::facts::{
-    Observation, Offer, Reloaded, Running, StoreState, Trusted, Turn, Written,
-};
-use certwheel_core::pki::{
-    Cert, CertSet, Csr, Fingerprint, KeyType, Pair, PrivateKey, Request, RootName,
-};
+use certwheel_core::authority::CaVersion;
+use certwheel_core::facts::{Observation, Reloaded, Running, StoreState, Trusted, Written};
+use certwheel_core::pki::{Cert, CertSet, Fingerprint, RootName};
 use certwheel_core::reason::Reason;
-use certwheel_core::record::{Delivery, Record, Refusal, Serving, Stored};
+use certwheel_core::record::{Delivery, Refusal, Serving, Stored};
 use certwheel_core::spec::Spec;
-use certwheel_core::time::{SignedDuration, Timestamp};
+use certwheel_core::time::Timestamp;
 
-use futures_util::future::BoxFuture;
-
+use super::source::Source;
 use crate::state::StateStore;
 
 /// One certificate, with a kind plugged into each stage.
 pub struct Certificate {
     /// Names its record.
-    pub id: String,
+    pub id: Arc<str>,
     pub spec: Spec,
     pub state_store: Arc<StateStore>,
-    pub source: Box<dyn Source>,
+    pub source: Source,
     pub hook: Option<Box<dyn Hook>>,
     pub trust: Vec<Box<dyn Trust>>,
     pub stores: Vec<Box<dyn Store>>,
@@ -40,123 +35,8 @@ pub struct Certificate {
 
 impl Certificate {
     pub fn key(&self) -> super::Key {
-        super::Key::Certificate(self.id.as_str().into())
+        super::Key::Certificate(self.id.clone())
     }
-}
-
-/// The clock and the key generator, which tests replace.
-#[async_trait]
-pub trait Host: Send + Sync {
-    fn now(&self) -> Timestamp;
-    async fn sleep(&self, duration: SignedDuration);
-    async fn generate_key(&self, key_type: KeyType) -> Result<PrivateKey, Problem>;
-}
-
-pub type Wake = Box<dyn Fn() + Send + Sync>;
-
-#[async_trait]
-pub trait Source: Send + Sync {
-    async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem>;
-
-    /// The last look before something is published, which no cache may answer.
-    async fn confirm(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        self.observe(record, now).await
-    }
-
-    /// Calls `wake` when the offer may have changed, until it is dropped.
-    fn watch(&self, _wake: Wake) -> Option<BoxFuture<'static, ()>> {
-        None
-    }
-
-    /// Is shown the saved record after each pass.
-    fn passed(&self, _record: &Record) {}
-
-    /// A sidecar's source also says when its pod may reload.
-    async fn turn(&self) -> Turn {
-        Turn::Free
-    }
-
-    /// Follows [`Offer::NoAuthority`].
-    async fn create_authority(
-        &self,
-        _key: PrivateKey,
-        _policy: Policy,
-        _now: Timestamp,
-    ) -> Result<Written, Problem> {
-        Err(Problem::internal("this source has no CA to create"))
-    }
-
-    /// Follows [`Offer::Issuer`].
-    fn outside(&self) -> Option<&dyn Outside> {
-        None
-    }
-
-    /// Follows [`Offer::Signer`].
-    async fn sign(&self, _csr: &Csr, _request: &Request, _now: Timestamp) -> Result<Cert, Problem> {
-        Err(Problem::internal("this source does not sign"))
-    }
-
-    /// Asks a supplier for a newer pair, which it then offers.
-    async fn ask(&self, _occasion: Occasion<'_>) -> Result<(), Problem> {
-        Err(Problem::internal("this source takes no requests"))
-    }
-}
-
-/// An issuer that is not certwheel. Whatever it answers is checked before it is used.
-#[async_trait]
-pub trait Outside: Send + Sync {
-    /// Fills in what `request` leaves open.
-    async fn complete(&self, request: &Request) -> Result<Request, Problem> {
-        Ok(request.clone())
-    }
-
-    /// Names the request before it is sent, so that it can be taken back after a crash.
-    fn ticket(&self, csr: &Csr, _request: &Request) -> String {
-        plain_ticket(csr)
-    }
-
-    /// How long a request may be pending.
-    fn patience(&self) -> SignedDuration {
-        SignedDuration::from_mins(15)
-    }
-
-    async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem>;
-
-    /// An error here is a passing one, and the request stands.
-    async fn collect(&self, _ticket: &str) -> Result<Reply, Problem> {
-        Ok(Reply::Refused(Problem::internal(
-            "this issuer answers at once",
-        )))
-    }
-
-    /// Removes a request that is answered or given up, as far as it can.
-    async fn withdraw(&self, _ticket: &str) {}
-}
-
-#[derive(Clone, Copy)]
-pub struct Order<'a> {
-    pub ticket: &'a str,
-    pub csr: &'a Csr,
-    pub request: &'a Request,
-    /// The valid pair that this one is to replace, if it was asked for in the same way.
-    pub renews: Option<&'a Pair>,
-}
-
-pub fn plain_ticket(csr: &Csr) -> String {
-    format!(
-        "certwheel-{}",
-        Fingerprint::of(&csr.public_key_der()).short()
-    )
-}
-
-pub enum Reply {
-    Granted {
-        chain: Vec<Cert>,
-        roots: Vec<Cert>,
-    },
-    /// With what it waits for.
-    Pending(String),
-    Refused(Problem),
 }
 
 /// Why a leaf is about to be issued.

@@ -1,247 +1,350 @@
-//! The part of a pass that deals with an outside issuer.
+//! The part of a pass that gets a leaf from an issuer.
 
-use certwheel_core::Problem;
-use certwheel_core::facts::Offer;
-use certwheel_core::pki::{CertSet, Csr, Fingerprint, PrivateKey, Request, fingerprints};
+use async_trait::async_trait;
+use certwheel_core::facts::{Offer, Written};
+use certwheel_core::order::{Checked, OpenOrder, OrderStep, Phase, SavedOrder, next_step};
+use certwheel_core::pki::{Csr, Fingerprint, KeyType, Pair, PrivateKey, Request, fingerprints};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Part, Pending, Record};
-use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt, human};
+use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
+use certwheel_core::{Problem, ProblemKind};
 
-use super::kinds::{Order, Outside, Reply};
+use super::issue::{Outcome, RootHolder, issue};
 use super::pass::{Halt, Pass};
+use super::platform::is_slow_to_generate;
+use super::report::Event;
+use super::slots::Party;
+use super::source::{Issuer, Order};
 
-const QUICKEST_LOOK: SignedDuration = SignedDuration::from_millis(100);
-const SLOWEST_LOOK: SignedDuration = SignedDuration::from_secs(2);
-
-/// A request of this process, from when it is sent until its leaf is stored.
-#[derive(Clone)]
-pub(super) struct Placed {
-    ticket: String,
-    digest: Fingerprint,
-    key: PrivateKey,
-    request: Request,
-    /// The issuer has taken it. The record alone cannot say so, since it is saved first.
-    is_sent: bool,
-    granted: Option<CertSet>,
+/// Holds a root in the pass's record, and notes the leaf in the same write.
+struct InRecord<'a, 'p> {
+    pass: &'a mut Pass<'p>,
+    lifetime: SignedDuration,
+    reason: &'a Reason,
 }
 
-impl Placed {
-    /// The granted set, once `record` has it as issued and until it has it as stored.
-    pub fn granted_for(&self, record: &Record) -> Option<&CertSet> {
-        self.granted.as_ref().filter(|set| {
-            let leaf = set.pair.leaf().fingerprint();
-            record
-                .issued
-                .as_ref()
-                .is_some_and(|issued| issued.leaf == leaf)
-                && record
-                    .stored
-                    .as_ref()
-                    .is_none_or(|stored| stored.leaf != leaf)
-        })
-    }
-
-    pub fn is_open(&self, record: &Record) -> bool {
-        self.is_pending(record) || self.granted_for(record).is_some()
-    }
-
-    fn is_pending(&self, record: &Record) -> bool {
-        record
-            .pending
-            .as_ref()
-            .is_some_and(|pending| pending.ticket == self.ticket)
-    }
-}
-
-impl Pass<'_> {
-    /// Sends a request, or looks for the answer to the one that was sent.
-    pub(super) async fn order(&mut self, reason: &Reason) -> Result<(), Halt> {
-        let certificate = self.certificate;
-        let (Some(outside), Some(issuing), Some(request)) = (
-            certificate.source.outside(),
-            &self.facts.issuer,
-            &certificate.spec.request,
-        ) else {
-            self.give_up(Problem::internal("this source takes no orders"))
-                .await;
-            return Ok(());
-        };
-        let (digest, now) = (issuing.order(request), self.host.now());
-        let own = self
-            .order
-            .as_ref()
-            .filter(|order| order.is_pending(&self.record));
-        let is_a_rivals = |pending: &Pending| {
-            own.is_none() && pending.since >= self.facts.started && now < pending.until
-        };
-        let reply =
-            match own.filter(|order| order.digest == digest && order.is_sent) {
-                Some(order) if order.granted.is_some() => None,
-                Some(order) => Some(outside.collect(&order.ticket).await.unwrap_or_else(
-                    |problem| Reply::Pending(format!("the issuer ({})", problem.cause)),
-                )),
-                None if self.record.pending.as_ref().is_some_and(is_a_rivals) => {
-                    self.facts
-                        .postponed
-                        .push((Part::Issuance, now.plus(SLOWEST_LOOK)));
-                    return Ok(());
-                }
-                None => Some(
-                    self.place(outside, request, digest)
-                        .await?
-                        .unwrap_or_else(Reply::Refused),
-                ),
-            };
-        match reply {
-            Some(Reply::Refused(problem)) => self.give_up(problem).await,
-            Some(Reply::Pending(awaiting)) => self.await_answer(awaiting).await,
-            Some(Reply::Granted { chain, roots }) => {
-                let Some(order) = &mut self.order else {
-                    return Ok(());
-                };
-                match CertSet::granted(
-                    order.key.clone(),
-                    &chain,
-                    roots,
-                    &order.request,
-                    self.host.now(),
-                ) {
-                    Ok(set) => order.granted = Some(set),
-                    Err(problem) => self.give_up(problem).await,
-                }
-            }
-            None => {}
+#[async_trait]
+impl RootHolder for InRecord<'_, '_> {
+    async fn hold(&mut self, leaf: &Checked) -> Result<Written, Problem> {
+        if let Some(root) = leaf.root {
+            self.pass.record.hold_root(root, leaf.not_after);
         }
-        self.take_granted(reason).await;
+        let fingerprint: Fingerprint = leaf.chain[0].fingerprint();
+        self.pass
+            .note_issued(fingerprint, Some(self.lifetime), self.reason);
+        self.pass.try_to_save().await
+    }
+
+    fn record(&self) -> &Record {
+        &self.pass.record
+    }
+}
+
+impl<'a> Pass<'a> {
+    /// From a CA that signs at once.
+    pub(super) async fn sign(&mut self, reason: &Reason) -> Result<(), Halt> {
+        self.facts.asked = true;
+        let (issuer, offer, request) = self.issuing()?;
+        let key: Result<PrivateKey, Problem> = self.generate_key(request.key_type).await?;
+        let (csr, key) = match key.and_then(|key| Ok((Csr::new(request, &key)?, key))) {
+            Ok(prepared) => prepared,
+            Err(problem) => {
+                self.fail(Part::Issuance, problem);
+                return Ok(());
+            }
+        };
+        let platform = self.platform;
+        let order = Order {
+            ticket: "",
+            csr: &csr,
+            request,
+            renews: None,
+            is_pending: false,
+            now: platform.now(),
+        };
+        let mut holder = InRecord {
+            pass: self,
+            lifetime: request.lifetime,
+            reason,
+        };
+        let outcome = issue(issuer, &offer, order, Some(&mut holder), platform).await;
+        match outcome.map_err(Halt::State)? {
+            Outcome::Issued(leaf) => {
+                let pair: Pair = Pair::assemble(key, &leaf.chain).map_err(Halt::State)?;
+                self.facts.fresh = Some(pair);
+                self.confirmed = Some(self.record.holds.clone());
+            }
+            Outcome::Refused(problem) | Outcome::Failed(problem) => {
+                self.fail(Part::Issuance, problem)
+            }
+            Outcome::Pending { .. } | Outcome::Conflict => return Err(Halt::Conflict),
+        }
         Ok(())
     }
 
-    pub(super) async fn withdraw(&mut self) {
-        if let Some((pending, outside)) = self
-            .record
-            .pending
-            .take()
-            .zip(self.certificate.source.outside())
-        {
-            outside.withdraw(&pending.ticket).await;
+    /// From an outside issuer: places an order, or looks for the answer to the one that stands.
+    pub(super) async fn order(&mut self, reason: &Reason) -> Result<(), Halt> {
+        let (issuer, offer, request) = self.issuing()?;
+        let Offer::Issuer(issuing) = &offer else {
+            return Err(Halt::Conflict);
+        };
+        let digest: Fingerprint = issuing.order(request);
+        let now: Timestamp = self.platform.now();
+        let step: OrderStep = next_step(
+            &self.record,
+            self.order.as_deref(),
+            digest,
+            self.facts.started,
+            now,
+        );
+        let opened: Result<(), Problem> = match step {
+            OrderStep::Defer(until) => {
+                self.facts.postponed.push((Part::Issuance, until));
+                return Ok(());
+            }
+            OrderStep::Take => return self.take(reason).await,
+            OrderStep::Collect => Ok(()),
+            OrderStep::Resume if self.resume(issuer, request, digest).await? => Ok(()),
+            OrderStep::Resume | OrderStep::Place => self.place(issuer, request, digest).await?,
+        };
+        let outcome: Outcome = match opened {
+            Ok(()) => self.ask_issuer(issuer, &offer).await?,
+            Err(problem) => {
+                // No request was made, so the usual pauses apply.
+                self.fail(Part::Issuance, problem);
+                return Ok(());
+            }
+        };
+        match outcome {
+            Outcome::Issued(leaf) => self.accept(leaf, reason).await,
+            Outcome::Pending { state, retry_after } => self.keep_waiting(state, retry_after).await,
+            Outcome::Refused(problem) | Outcome::Failed(problem) => self.give_up(problem).await,
+            Outcome::Conflict => Err(Halt::Conflict),
         }
     }
 
-    async fn place(
+    /// Cancels the order that the record has, and destroys its key.
+    pub(super) async fn cancel_order(&mut self) {
+        let Some(pending) = self.record.pending.take() else {
+            return;
+        };
+        if let Some(issuer) = &self.certificate.source.issuer {
+            issuer.cancel(&pending.ticket).await;
+        }
+        let own: Option<&OpenOrder> = self.order.as_deref();
+        let is_unsaved =
+            |order: &OpenOrder| order.saved.ticket == pending.ticket && !order.is_saved;
+        if !own.is_some_and(is_unsaved) {
+            self.save_order(None).await;
+        }
+    }
+
+    fn issuing(&self) -> Result<(&'a dyn Issuer, Offer, &'a Request), Halt> {
+        let certificate = self.certificate;
+        match (
+            &certificate.source.issuer,
+            &self.offer,
+            &certificate.spec.request,
+        ) {
+            (Some(issuer), Some(offer), Some(request)) => Ok((&**issuer, offer.clone(), request)),
+            _ => Err(Halt::State(Problem::internal(
+                "this source takes no orders",
+            ))),
+        }
+    }
+
+    async fn generate_key(&self, key_type: KeyType) -> Result<Result<PrivateKey, Problem>, Halt> {
+        let key = self.platform.generate_key(key_type);
+        if is_slow_to_generate(key_type) {
+            return Ok(self.slot.wait_for(Party::KeyGenerator, key).await?);
+        }
+        Ok(key.await)
+    }
+
+    /// Returns whether the order of an earlier process can go on.
+    async fn resume(
         &mut self,
-        outside: &dyn Outside,
+        issuer: &dyn Issuer,
         request: &Request,
         digest: Fingerprint,
-    ) -> Result<Result<Reply, Problem>, Halt> {
-        self.withdraw().await;
-        let prepare = async {
-            let (request, key) = (
-                outside.complete(request).await?,
-                self.host.generate_key(request.key_type).await?,
-            );
-            Ok((Csr::new(&request, &key)?, request, key))
+    ) -> Result<bool, Halt> {
+        let certificate = self.certificate;
+        let saved = certificate.state_store.saved_order(&certificate.id).await;
+        let Some(saved) = saved.map_err(Halt::State)? else {
+            return Ok(false);
         };
-        let (csr, request, key) = match prepare.await {
-            Ok(prepared) => prepared,
+        let Ok(request) = issuer.complete(request).await else {
+            return Ok(false);
+        };
+        let order = OpenOrder {
+            saved,
+            request,
+            phase: Phase::Pending,
+            is_saved: true,
+        };
+        let goes_on: bool = order.saved.digest == digest && order.is_pending(&self.record);
+        if goes_on {
+            self.order = Some(Box::new(order));
+        }
+        Ok(goes_on)
+    }
+
+    /// Notes a new order in the record, to be saved before it is sent.
+    async fn place(
+        &mut self,
+        issuer: &dyn Issuer,
+        request: &Request,
+        digest: Fingerprint,
+    ) -> Result<Result<(), Problem>, Halt> {
+        let key: Result<PrivateKey, Problem> = self.generate_key(request.key_type).await?;
+        self.cancel_order().await;
+        let open = async {
+            let key: PrivateKey = key?;
+            let request: Request = issuer.complete(request).await?;
+            let ticket: String = issuer.ticket(&Csr::new(&request, &key)?, &request);
+            let saved = SavedOrder {
+                ticket,
+                digest,
+                key,
+            };
+            Ok(OpenOrder {
+                saved,
+                request,
+                phase: Phase::Recorded,
+                is_saved: false,
+            })
+        };
+        let order: OpenOrder = match open.await {
+            Ok(order) => order,
             Err(problem) => return Ok(Err(problem)),
         };
-        let (ticket, since) = (outside.ticket(&csr, &request), self.host.now());
+        let since: Timestamp = self.platform.now();
         self.record.pending = Some(Pending {
-            ticket: ticket.clone(),
+            ticket: order.saved.ticket.clone(),
             since,
-            until: since.plus(outside.patience()),
+            until: since.plus(issuer.patience()),
             awaiting: None,
         });
-        self.order = Some(Box::new(Placed {
-            ticket: ticket.clone(),
-            digest,
-            key,
-            request: request.clone(),
-            is_sent: false,
-            granted: None,
-        }));
+        self.order = Some(Box::new(order));
+        Ok(Ok(()))
+    }
+
+    async fn ask_issuer(&mut self, issuer: &dyn Issuer, offer: &Offer) -> Result<Outcome, Halt> {
         self.save().await?;
-        let held = if let Ok(Offer::Supplied { set, .. }) = &self.facts.offer {
-            Some(&set.pair)
-        } else {
-            None
+        let Some(open) = self.order.as_deref() else {
+            return Ok(Outcome::Conflict);
         };
-        let is_like_the_last = self
-            .record
-            .issued
-            .as_ref()
-            .is_none_or(|issued| issued.order == Some(digest));
-        let renews =
-            held.filter(|pair| is_like_the_last && request.missing_name(pair.leaf()).is_none());
-        let reply = outside
-            .submit(Order {
-                ticket: &ticket,
-                csr: &csr,
-                request: &request,
-                renews,
-            })
-            .await;
-        self.order.iter_mut().for_each(|order| {
-            order.is_sent = matches!(reply, Ok(Reply::Pending(_) | Reply::Granted { .. }))
-        });
-        Ok(reply)
+        let csr: Csr = Csr::new(&open.request, &open.saved.key).map_err(Halt::State)?;
+        let order = Order {
+            ticket: &open.saved.ticket,
+            csr: &csr,
+            request: &open.request,
+            renews: self.renewed_pair(open),
+            is_pending: open.phase == Phase::Pending,
+            now: self.platform.now(),
+        };
+        let issuing = issue(issuer, offer, order, None, self.platform);
+        self.wait_for_source(issuing).await?.map_err(Halt::State)
     }
 
-    async fn await_answer(&mut self, awaiting: String) {
-        let (Some(pending), now) = (&mut self.record.pending, self.host.now()) else {
-            return;
+    fn renewed_pair(&self, order: &OpenOrder) -> Option<&Pair> {
+        let Ok(Offer::Supplied { set, .. }) = &self.facts.offer else {
+            return None;
         };
-        let waited = now.duration_since(pending.since);
-        if now >= pending.until {
-            let cause = format!(
-                "gave up after {} of waiting for {awaiting}",
-                human(waited.max(SECOND))
-            );
-            return self
-                .give_up(Problem::new(cause, "see to that for the next request"))
-                .await;
+        let issued = self.record.issued.as_ref();
+        let is_like_the_last: bool =
+            issued.is_none_or(|last| last.order == Some(order.saved.digest));
+        let has_names: bool = order.request.missing_name(set.pair.leaf()).is_none();
+        (is_like_the_last && has_names).then_some(&set.pair)
+    }
+
+    async fn keep_waiting(
+        &mut self,
+        state: String,
+        retry_after: Option<SignedDuration>,
+    ) -> Result<(), Halt> {
+        let now: Timestamp = self.platform.now();
+        let (Some(pending), Some(order)) = (&mut self.record.pending, &mut self.order) else {
+            return Ok(());
+        };
+        let next_look: Timestamp = match pending.next_look(&state, retry_after, now) {
+            Ok(at) => at,
+            Err(problem) => return self.give_up(problem).await,
+        };
+        pending.awaiting = Some(state);
+        self.facts.postponed.push((Part::Issuance, next_look));
+        if order.phase == Phase::Recorded {
+            order.phase = Phase::Pending;
+            order.is_saved = true;
+            let saved: SavedOrder = order.saved.clone();
+            self.save_order(Some(&saved)).await;
         }
-        pending.awaiting = Some(awaiting);
-        self.facts.postponed.push((
-            Part::Issuance,
-            now.plus((waited / 4).clamp(QUICKEST_LOOK, SLOWEST_LOOK)),
-        ));
+        Ok(())
     }
 
-    async fn take_granted(&mut self, reason: &Reason) {
-        let Some(Placed {
-            granted: Some(set),
-            digest,
-            request,
-            ..
-        }) = self
-            .order
-            .as_deref()
-            .filter(|order| order.is_pending(&self.record))
-            .cloned()
-        else {
-            return;
+    /// A failure is only told: the order goes on for as long as this process does.
+    async fn save_order(&self, order: Option<&SavedOrder>) {
+        let certificate = self.certificate;
+        if let Err(problem) = certificate
+            .state_store
+            .save_order(&certificate.id, order)
+            .await
+        {
+            self.tell(Event::Warned(&problem.at("the key of a pending request")));
+        }
+    }
+
+    async fn accept(&mut self, leaf: Checked, reason: &Reason) -> Result<(), Halt> {
+        let Some(order) = &mut self.order else {
+            return Ok(());
         };
-        let (start, now): (Timestamp, Timestamp) = (set.window().not_before, self.host.now());
-        if now < start {
-            return self.facts.postponed.push((Part::Issuance, start));
+        match leaf.with_key(order.saved.key.clone(), self.platform.now()) {
+            Ok(set) => order.phase = Phase::Issued(set),
+            Err(problem) => return self.give_up(problem).await,
+        }
+        self.take(reason).await
+    }
+
+    /// From here on the issued pair is treated as a supplied one: its root is held and trusted,
+    /// and then it is stored.
+    async fn take(&mut self, reason: &Reason) -> Result<(), Halt> {
+        let Some(OpenOrder {
+            saved,
+            request,
+            phase: Phase::Issued(set),
+            ..
+        }) = self.order.as_deref().cloned()
+        else {
+            return Ok(());
+        };
+        let start: Timestamp = set.window().not_before;
+        if self.platform.now() < start {
+            self.facts.postponed.push((Part::Issuance, start));
+            return Ok(());
         }
         self.facts.asked = true;
-        self.note_issued(
-            set.pair.leaf().fingerprint(),
-            now,
-            Some(request.lifetime).filter(|asked| !asked.is_zero()),
-            reason,
-        );
-        self.record.issued.iter_mut().for_each(|issued| {
-            (issued.order, issued.roots) = (Some(digest), fingerprints(&set.bundle))
-        });
-        self.withdraw().await;
-        self.observe().await;
+        let lifetime: Option<SignedDuration> = Some(request.lifetime).filter(|it| !it.is_zero());
+        self.note_issued(set.pair.leaf().fingerprint(), lifetime, reason);
+        if let Some(issued) = &mut self.record.issued {
+            issued.order = Some(saved.digest);
+            issued.roots = fingerprints(&set.bundle);
+        }
+        self.cancel_order().await;
+        self.take_offer();
+        Ok(())
     }
 
-    async fn give_up(&mut self, problem: Problem) {
-        self.withdraw().await;
-        self.fail(Part::Issuance, problem);
+    async fn give_up(&mut self, problem: Problem) -> Result<(), Halt> {
+        self.cancel_order().await;
+        if problem.kind == ProblemKind::Unavailable {
+            self.fail(Part::Issuance, problem);
+            return Ok(());
+        }
+        let circumstances: Fingerprint = self
+            .facts
+            .circumstances(&self.certificate.spec, &self.record);
+        self.record
+            .fail_order(problem, circumstances, self.platform.now());
+        Ok(())
     }
 }

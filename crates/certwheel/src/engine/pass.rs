@@ -2,178 +2,158 @@
 
 use certwheel_core::Problem;
 use certwheel_core::authority::CaVersion;
-use certwheel_core::facts::{Facts, Offer, Signing, StoreState, Written};
-use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, KeyType, Pair};
+use certwheel_core::facts::{Facts, Offer, StoreState, Written};
+use certwheel_core::order::OpenOrder;
+use certwheel_core::pki::{Cert, CertSet, Fingerprint, KeyType};
 use certwheel_core::reason::Reason;
-use certwheel_core::record::{Fault, Issued, Part, Record};
+use certwheel_core::record::{Fault, Issued, Part, Record, RootHold};
 use certwheel_core::step::{Action, Step, Wait, step};
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use futures_util::future::join_all;
 
-use super::kinds::{Certificate, Host, Occasion};
-use super::order::Placed;
+use super::kinds::{Certificate, Occasion};
 use super::report::{Event, Report, differences};
+use super::slots::{Parked, Party, Slot};
+use super::{Platform, ReconcileState, Requeue, Urgency};
 use crate::state::Revision;
 
 /// Far more than a rotation takes. It bounds a pass whose work something keeps undoing.
 const MAX_STEPS: usize = 400;
 const AFTER_CONFLICT: SignedDuration = SignedDuration::from_millis(40);
 
-/// What the engine remembers of a certificate besides its record.
-#[derive(Clone)]
-pub struct ReconcileState {
-    started: Timestamp,
-    has_reported: bool,
-    /// A fault of the record itself has no record to stand in.
-    state_fault: Option<Box<Fault>>,
-    order: Option<Box<Placed>>,
-}
-
-impl ReconcileState {
-    pub fn new(started: Timestamp) -> Self {
-        Self {
-            started,
-            has_reported: false,
-            state_fault: None,
-            order: None,
-        }
-    }
-
-    /// For a config that was read again. A request may be waiting for a person, and its key is only here.
-    pub(super) fn only_its_order(self, started: Timestamp) -> Self {
-        Self {
-            order: self.order,
-            ..Self::new(started)
-        }
-    }
-
-    /// A pass may outlast the row that it was started from.
-    pub(super) fn restarted_as(self, row: &Self) -> Self {
-        Self {
-            started: row.started,
-            ..self
-        }
-    }
-
-    /// Notes a failure that no stored record can hold, and says when to try again.
-    pub fn fail(&mut self, record: &mut Record, problem: Problem, now: Timestamp) -> Timestamp {
-        record
-            .faults
-            .extend(self.state_fault.take().map(|fault| *fault));
-        record.fail(Part::State, problem, now);
-        self.state_fault = record.fault(Part::State).cloned().map(Box::new);
-        self.state_fault
-            .as_ref()
-            .and_then(|fault| fault.retry_at)
-            .unwrap_or(now)
-            .min(now.plus(MINUTE))
-    }
-
-    pub fn succeed(&mut self) -> bool {
-        self.state_fault.take().is_some()
-    }
-}
-
 pub struct Passed {
-    pub wait: Wait,
-    pub saved: bool,
-    pub memory: ReconcileState,
+    pub requeue: Requeue,
+    pub has_saved: bool,
 }
 
 /// Why a pass ends early.
 pub(super) enum Halt {
     /// A rival changed the record, a store or the CA.
     Conflict,
+    /// Too many others are waiting for the same.
+    Parked,
     State(Problem),
+}
+
+impl From<Parked> for Halt {
+    fn from(_: Parked) -> Self {
+        Self::Parked
+    }
 }
 
 pub(super) struct Pass<'a> {
     pub certificate: &'a Certificate,
-    pub host: &'a dyn Host,
+    pub platform: &'a dyn Platform,
+    pub slot: &'a Slot,
     report: &'a dyn Report,
     pub record: Record,
     saved: Record,
     revision: Option<Revision>,
-    has_written: bool,
+    has_saved: bool,
     pub facts: Facts,
     /// As the source gave it.
-    offer: Option<Offer>,
-    pub order: Option<Box<Placed>>,
+    pub offer: Option<Offer>,
+    /// The holds that were saved when the source was last found unchanged.
+    pub confirmed: Option<Vec<RootHold>>,
+    pub order: Option<Box<OpenOrder>>,
 }
 
 pub async fn run(
     certificate: &Certificate,
-    host: &dyn Host,
+    platform: &dyn Platform,
     report: &dyn Report,
-    mut memory: ReconcileState,
+    slot: &Slot,
+    state: &mut ReconcileState,
 ) -> Passed {
-    let facts = Facts::new(memory.started);
     let mut pass = Pass {
         certificate,
-        host,
+        platform,
+        slot,
         report,
         record: Record::default(),
         saved: Record::default(),
         revision: None,
-        has_written: false,
-        facts,
+        has_saved: false,
+        facts: Facts::new(state.started),
         offer: None,
-        order: memory.order.take(),
+        confirmed: None,
+        order: state.order.take(),
     };
-    let outcome = pass.work(&mut memory).await;
-    let (now, is_stored) = (host.now(), pass.is_stored());
-    memory.order = pass
+    let outcome: Result<Wait, Halt> = pass.work(state).await;
+    let is_stored: bool = pass.is_stored();
+    state.order = pass
         .order
         .take()
         .filter(|order| outcome.is_err() || order.is_open(&pass.saved));
-    let mut record = pass.saved;
-    record.about = certificate.spec.about.clone();
-    let wait = match outcome {
-        Ok(wait) => {
-            if memory.succeed() {
-                report.event(certificate, Event::Recovered(Part::State));
-            }
-            wait
-        }
-        Err(Halt::Conflict) => {
-            memory.succeed();
-            // Rivals that always came back together would never let each other finish.
-            let jitter = Fingerprint::of_parts(
-                [now, memory.started].map(|moment| moment.as_nanosecond().to_be_bytes()),
-            )
-            .fraction();
-            Wait {
-                until: now.plus(AFTER_CONFLICT.mul_f64(1.0 + 3.0 * jitter)),
-                reason: Reason::Retry,
-                busy: true,
-            }
-        }
-        Err(Halt::State(problem)) => {
-            let until = memory.fail(&mut record, problem, now);
-            memory.state_fault.iter().for_each(|fault| {
-                report.event(certificate, Event::Failed(fault, record.not_after()))
-            });
-            Wait {
-                until,
-                reason: Reason::Retry,
-                busy: false,
-            }
-        }
-    };
+    pass.saved.about = certificate.spec.about.clone();
+    let wait: Wait = pass.conclude(outcome, state);
     // A record that could not even be read says nothing against the certificate that is in use.
-    if !pass.facts.stores.is_empty() || pass.revision.is_some() || memory.state_fault.is_none() {
-        report.certificate(certificate, &record, is_stored);
-        certificate.source.passed(&record);
+    if !pass.facts.stores.is_empty() || pass.revision.is_some() || state.state_fault.is_none() {
+        report.certificate(certificate, &pass.saved, is_stored);
+        if let Some(coordinator) = &certificate.source.coordinator {
+            coordinator.passed(&pass.saved);
+        }
     }
     Passed {
-        wait,
-        saved: pass.has_written,
-        memory,
+        requeue: requeue(&wait, &pass.saved, platform.now()),
+        has_saved: pass.has_saved,
+    }
+}
+
+fn requeue(wait: &Wait, record: &Record, now: Timestamp) -> Requeue {
+    let stored = record.stored.as_ref();
+    let urgency = Urgency {
+        is_routine: wait.reason == Reason::AtRest,
+        renews_at: stored.and_then(|it| it.renew_at).unwrap_or(Timestamp::MAX),
+        expires: record.not_after().unwrap_or(Timestamp::MAX),
+    };
+    Requeue {
+        at: wait.until,
+        urgency,
+        is_busy: wait.busy || wait.until <= now,
     }
 }
 
 impl Pass<'_> {
-    async fn work(&mut self, memory: &mut ReconcileState) -> Result<Wait, Halt> {
+    /// When to come back.
+    fn conclude(&mut self, outcome: Result<Wait, Halt>, state: &mut ReconcileState) -> Wait {
+        let now: Timestamp = self.platform.now();
+        let retry = |until: Timestamp, busy: bool| Wait {
+            until,
+            reason: Reason::Retry,
+            busy,
+        };
+        match outcome {
+            Ok(wait) => {
+                if state.succeed() {
+                    self.tell(Event::Recovered(Part::State));
+                }
+                wait
+            }
+            Err(Halt::Conflict) => {
+                state.succeed();
+                // Rivals that always came back together would never let each other finish.
+                let moments = [now, state.started].map(|it| it.as_nanosecond().to_be_bytes());
+                let jitter: f64 = Fingerprint::of_parts(moments).fraction();
+                retry(now.plus(AFTER_CONFLICT.mul_f64(1.0 + 3.0 * jitter)), true)
+            }
+            // It is woken when there is room, but its renewal does not wait for that.
+            Err(Halt::Parked) => {
+                let due: Option<Timestamp> = self.saved.stored.as_ref().and_then(|it| it.renew_at);
+                let due: Timestamp = due.filter(|due| *due > now).unwrap_or(Timestamp::MAX);
+                retry(due.min(now.plus(MINUTE)), true)
+            }
+            Err(Halt::State(problem)) => {
+                let until: Timestamp = state.fail(&mut self.saved, problem, now);
+                if let Some(fault) = &state.state_fault {
+                    self.tell(Event::Failed(fault, self.saved.not_after()));
+                }
+                retry(until, false)
+            }
+        }
+    }
+
+    async fn work(&mut self, state: &mut ReconcileState) -> Result<Wait, Halt> {
         let Certificate {
             id,
             state_store,
@@ -182,12 +162,14 @@ impl Pass<'_> {
         } = self.certificate;
         (self.saved, self.revision) = state_store.record(id).await.map_err(Halt::State)?;
         self.record = self.saved.clone();
-        self.observe().await;
-        self.facts.turn = self.certificate.source.turn().await;
+        self.observe().await?;
+        if let Some(coordinator) = &self.certificate.source.coordinator {
+            self.facts.turn = coordinator.turn().await;
+        }
         self.record.lost |=
             self.revision.is_none() && self.stores().any(|held| held.ca_version.is_some());
         // A new process has not logged the conditions that an earlier one recorded.
-        let mut unreported: Vec<Fault> = if memory.has_reported {
+        let mut unreported: Vec<Fault> = if state.has_reported {
             Vec::new()
         } else {
             self.saved.faults.clone()
@@ -196,7 +178,7 @@ impl Pass<'_> {
             if self.facts.application.is_none() && self.is_restart_awaited() {
                 self.observe_application().await;
             }
-            match step(spec, &self.record, &self.facts, self.host.now()) {
+            match step(spec, &self.record, &self.facts, self.platform.now()) {
                 Step::Note(record) => self.record = *record,
                 Step::Act(action, reason) => self.act(action, &reason).await?,
                 Step::Wait(wait) => {
@@ -205,21 +187,21 @@ impl Pass<'_> {
                     unreported
                         .iter()
                         .for_each(|fault| self.tell(Event::Failed(fault, self.record.not_after())));
-                    memory.has_reported = true;
+                    state.has_reported = true;
                     return Ok(wait);
                 }
             }
         }
         self.save().await?;
         Ok(Wait {
-            until: self.host.now().plus(SECOND * 5),
+            until: self.platform.now().plus(SECOND * 5),
             reason: Reason::Retry,
             busy: false,
         })
     }
 
     /// In the order that [`Facts`] demands.
-    pub(super) async fn observe(&mut self) {
+    async fn observe(&mut self) -> Result<(), Halt> {
         let Certificate {
             stores,
             trust,
@@ -228,36 +210,66 @@ impl Pass<'_> {
         } = self.certificate;
         self.facts.stores = join_all(stores.iter().map(|store| store.observe())).await;
         self.facts.trust = join_all(trust.iter().map(|target| target.observe())).await;
-        let offer = source.observe(&self.record, self.host.now()).await;
+        let looking = source.observe(&self.record, self.platform.now());
+        let offer: Result<Offer, Problem> = self.wait_for_source(looking).await?;
+        if offer.as_ref().ok() != self.offer.as_ref() {
+            self.confirmed = None;
+        }
         self.offer = offer.as_ref().ok().cloned();
-        let granted = self
-            .order
-            .as_ref()
-            .and_then(|order| order.granted_for(&self.record));
+        match offer {
+            Ok(_) => self.take_offer(),
+            Err(problem) => {
+                self.facts.issuer = None;
+                self.facts.offer = Err(problem);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn take_offer(&mut self) {
+        let Some(offer) = self.offer.clone() else {
+            return;
+        };
+        let order: Option<&OpenOrder> = self.order.as_deref();
+        let issued: Option<&CertSet> = order.and_then(|order| order.unstored(&self.record));
         self.facts
-            .take_offer(offer, &self.record, granted, self.host.now());
+            .take_offer(offer, &self.record, issued, self.platform.now());
+    }
+
+    /// A source on this machine is no reason to give the slot up.
+    pub(super) async fn wait_for_source<T>(
+        &self,
+        work: impl Future<Output = T>,
+    ) -> Result<T, Parked> {
+        match &self.certificate.source.server {
+            Some(server) => self.slot.wait_for(Party::Server(server), work).await,
+            None => Ok(work.await),
+        }
     }
 
     async fn act(&mut self, action: Action, reason: &Reason) -> Result<(), Halt> {
         match action {
-            // These two show nothing to any application, so the record can wait for the next save.
+            // These show nothing to any application, so each saves only when it must.
             Action::CreateAuthority => self.create_authority().await,
             Action::Issue if matches!(self.facts.offer, Ok(Offer::Signer(_))) => {
-                self.sign(reason).await?
+                self.sign(reason).await
             }
-            Action::Issue if self.facts.issuer.is_some() => self.order(reason).await?,
-            Action::Withdraw => self.withdraw().await,
+            Action::Issue if self.facts.issuer.is_some() => self.order(reason).await,
+            Action::Withdraw => {
+                self.cancel_order().await;
+                Ok(())
+            }
             Action::Issue => {
                 self.save().await?;
-                self.ask(reason).await;
+                self.ask(reason).await
             }
             Action::PreHook => {
                 self.save().await?;
-                self.run_hook(reason).await;
+                self.run_hook(reason).await
             }
             Action::Trust { target, add, drop } => {
                 self.save().await?;
-                self.change_trust(target, &add, &drop).await?;
+                self.change_trust(target, &add, &drop).await
             }
             Action::Publish {
                 store,
@@ -265,24 +277,23 @@ impl Pass<'_> {
                 ca_version,
             } => {
                 self.save().await?;
-                self.publish(store, &set, ca_version.as_ref(), reason)
-                    .await?;
+                self.publish(store, &set, ca_version.as_ref(), reason).await
             }
-            Action::Reload(part) => self.reload(part, reason).await?,
+            Action::Reload(part) => self.reload(part, reason).await,
             Action::Verify { handshakes } => {
                 self.save().await?;
-                self.verify(handshakes, reason).await;
+                self.verify(handshakes, reason).await
             }
         }
-        Ok(())
     }
 
-    async fn create_authority(&mut self) {
+    async fn create_authority(&mut self) -> Result<(), Halt> {
+        let Certificate { source, spec, .. } = self.certificate;
         let create = async {
-            let key = self.host.generate_key(KeyType::default()).await?;
-            self.certificate
-                .source
-                .create_authority(key, self.certificate.spec.about.ca, self.host.now())
+            let key = self.platform.generate_key(KeyType::default()).await?;
+            let issuer = source.require_issuer()?;
+            issuer
+                .create_authority(key, spec.about.ca, self.platform.now())
                 .await
         };
         match create.await {
@@ -290,73 +301,37 @@ impl Pass<'_> {
             Ok(Written::Conflict) => {}
             Err(problem) => self.fail(Part::Source, problem),
         }
-        self.observe().await;
+        self.observe().await
     }
 
-    async fn sign(&mut self, reason: &Reason) -> Result<(), Halt> {
+    async fn ask(&mut self, reason: &Reason) -> Result<(), Halt> {
         self.facts.asked = true;
-        let (Ok(Offer::Signer(signing)), Some(request)) =
-            (&self.facts.offer, &self.certificate.spec.request)
-        else {
+        let Some(supplier) = &self.certificate.source.supplier else {
             return Ok(());
         };
-        let Signing {
-            issuer,
-            chain,
-            root,
-            bundle,
-            ..
-        } = &**signing;
-        let issue = async {
-            let key = self.host.generate_key(request.key_type).await?;
-            let now = self.host.now();
-            let leaf = self
-                .certificate
-                .source
-                .sign(&Csr::new(request, &key)?, request, now)
-                .await?;
-            Ok::<_, Problem>((Pair::assemble(key, &[leaf])?.with_issuers(chain), now))
-        };
-        match issue.await {
-            Ok((pair, _)) if !pair.leaf().is_issued_by(issuer) => return Err(Halt::Conflict),
-            Ok((pair, at)) => {
-                self.record
-                    .hold_root(root.fingerprint(), pair.window(bundle).not_after);
-                self.note_issued(
-                    pair.leaf().fingerprint(),
-                    at,
-                    Some(request.lifetime),
-                    reason,
-                );
-                self.facts.fresh = Some(pair);
+        let asking = supplier.ask(self.occasion(reason));
+        if let Err(problem) = self.slot.wait_for(Party::Command, asking).await? {
+            self.fail(Part::Issuance, problem);
+            return Ok(());
+        }
+        self.observe().await?;
+        match &self.offer {
+            Some(Offer::Supplied { set, .. }) => {
+                self.note_supplied(set.pair.leaf().fingerprint(), reason)
             }
-            Err(problem) => self.fail(Part::Issuance, problem),
+            // A hook has handed the certificate back to its issuer.
+            Some(Offer::Signer(_) | Offer::Issuer(_) | Offer::NoAuthority) => {
+                self.facts.asked = false
+            }
+            Some(Offer::OnRequest) | None => {}
         }
         Ok(())
     }
 
-    async fn ask(&mut self, reason: &Reason) {
-        self.facts.asked = true;
-        if let Err(problem) = self.certificate.source.ask(self.occasion(reason)).await {
-            return self.fail(Part::Issuance, problem);
-        }
-        self.observe().await;
-        let leaf = match &self.facts.offer {
-            // A hook has handed the certificate back to its issuer or signer.
-            _ if self.facts.issuer.is_some() => return self.facts.asked = false,
-            Ok(Offer::Supplied { set, .. }) => set.pair.leaf().fingerprint(),
-            Ok(Offer::Signer(_) | Offer::Issuer(_) | Offer::NoAuthority) => {
-                return self.facts.asked = false;
-            }
-            Ok(Offer::OnRequest) | Err(_) => return,
-        };
-        if self
-            .record
-            .stored
-            .as_ref()
-            .is_none_or(|stored| stored.leaf != leaf)
-        {
-            self.note_issued(leaf, self.host.now(), None, reason);
+    fn note_supplied(&mut self, leaf: Fingerprint, reason: &Reason) {
+        let stored: Option<Fingerprint> = self.record.stored.as_ref().map(|stored| stored.leaf);
+        if stored != Some(leaf) {
+            self.note_issued(leaf, None, reason);
         } else if *reason == Reason::Requested {
             self.record.renewals_done = self.record.renewals_asked;
         } else {
@@ -368,15 +343,17 @@ impl Pass<'_> {
         }
     }
 
-    async fn run_hook(&mut self, reason: &Reason) {
+    async fn run_hook(&mut self, reason: &Reason) -> Result<(), Halt> {
         self.facts.hook_ran = true;
         let Some(hook) = &self.certificate.hook else {
-            return;
+            return Ok(());
         };
-        match hook.before_issuance(self.occasion(reason)).await {
+        let running = hook.before_issuance(self.occasion(reason));
+        match self.slot.wait_for(Party::Command, running).await? {
             Ok(()) => self.record.clear(Part::Hook),
             Err(problem) => self.fail(Part::Hook, problem),
         }
+        Ok(())
     }
 
     async fn change_trust(
@@ -388,7 +365,7 @@ impl Pass<'_> {
         self.confirm_source().await?;
         match self.certificate.trust[target].change(add, drop).await {
             Ok(Written::Yes) => {
-                self.record.note_trusted(target, add, self.host.now());
+                self.record.note_trusted(target, add, self.platform.now());
                 self.tell(Event::TrustChanged {
                     target,
                     added: add.len(),
@@ -398,8 +375,7 @@ impl Pass<'_> {
             Ok(Written::Conflict) => return Err(Halt::Conflict),
             Err(problem) => self.fail(Part::Trust(target), problem),
         }
-        self.observe().await;
-        Ok(())
+        self.observe().await
     }
 
     async fn publish(
@@ -420,7 +396,8 @@ impl Pass<'_> {
             Ok(Written::Conflict) => return Err(Halt::Conflict),
             Ok(Written::Yes) => {
                 if self.record.has_stored(set) {
-                    self.record.note_repair(Part::Store(store), self.host.now());
+                    self.record
+                        .note_repair(Part::Store(store), self.platform.now());
                 }
                 self.facts.checked = false;
                 self.tell(Event::Stored { store, set, reason });
@@ -430,7 +407,7 @@ impl Pass<'_> {
                 return Ok(());
             }
         }
-        self.observe().await;
+        self.observe().await?;
         match &self.facts.stores[store] {
             Ok(StoreState {
                 damage: Some(damage),
@@ -449,47 +426,56 @@ impl Pass<'_> {
     }
 
     /// With the record saved, an unchanged source means that every later gate will see its holds.
-    async fn confirm_source(&self) -> Result<(), Halt> {
-        let offer = self
+    async fn confirm_source(&mut self) -> Result<(), Halt> {
+        if self.confirmed.take().as_ref() == Some(&self.record.holds) {
+            return Ok(());
+        }
+        let confirming = self
             .certificate
             .source
-            .confirm(&self.record, self.host.now())
-            .await;
-        if offer.ok() == self.offer {
-            Ok(())
-        } else {
-            Err(Halt::Conflict)
+            .confirm(&self.record, self.platform.now());
+        if self.wait_for_source(confirming).await?.ok() != self.offer {
+            return Err(Halt::Conflict);
         }
+        Ok(())
     }
 
     pub(super) async fn save(&mut self) -> Result<(), Halt> {
+        match self.try_to_save().await.map_err(Halt::State)? {
+            Written::Yes => Ok(()),
+            Written::Conflict => Err(Halt::Conflict),
+        }
+    }
+
+    pub(super) async fn try_to_save(&mut self) -> Result<Written, Problem> {
         if self.record == self.saved {
-            return Ok(());
+            return Ok(Written::Yes);
         }
         let Certificate {
             id, state_store, ..
         } = self.certificate;
-        let revision = state_store
+        let Some(revision) = state_store
             .swap_record(id, &self.record, self.revision.as_ref())
-            .await
-            .map_err(Halt::State)?;
-        self.revision = Some(revision.ok_or(Halt::Conflict)?);
-        self.has_written = true;
+            .await?
+        else {
+            return Ok(Written::Conflict);
+        };
+        self.revision = Some(revision);
+        self.has_saved = true;
         differences(&self.saved, &self.record, |event| self.tell(event));
         self.saved = self.record.clone();
-        Ok(())
+        Ok(Written::Yes)
     }
 
     pub(super) fn note_issued(
         &mut self,
         leaf: Fingerprint,
-        at: Timestamp,
         lifetime_asked: Option<SignedDuration>,
         reason: &Reason,
     ) {
         self.record.note_issued(Issued {
             leaf,
-            at,
+            at: self.platform.now(),
             lifetime_asked,
             answers: self.record.renewals_asked,
             reason: reason.clone(),
@@ -504,7 +490,7 @@ impl Pass<'_> {
         Occasion {
             reason,
             is_first: self.record.stored.is_none(),
-            now: self.host.now(),
+            now: self.platform.now(),
         }
     }
 
@@ -525,7 +511,7 @@ impl Pass<'_> {
     }
 
     pub(super) fn fail(&mut self, part: Part, problem: Problem) {
-        self.record.fail(part, problem, self.host.now());
+        self.record.fail(part, problem, self.platform.now());
     }
 
     pub(super) fn tell(&self, event: Event<'_>) {

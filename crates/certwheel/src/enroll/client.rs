@@ -1,25 +1,24 @@
-//! A sidecar's source: the controller, which signs for the pod and hears how it fares.
+//! A sidecar's calls to the controller, which signs for the pod and hears how it fares.
 
-use std::fmt;
-use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use certwheel_core::Problem;
 use certwheel_core::facts::{Offer, Running, Turn};
-use certwheel_core::pki::{Cert, Csr, Fingerprint, Request, pem};
+use certwheel_core::order;
+use certwheel_core::pki::{Csr, Fingerprint, pem};
 use certwheel_core::record::Record;
 use certwheel_core::schedule::backoff;
 use certwheel_core::time::{SECOND, Timestamp};
+use certwheel_core::{Problem, ProblemKind};
 use futures_util::future::BoxFuture;
 use hyper::{Method, Uri};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
-use crate::engine::{Order, Outside, Processes, Reply, Source, Wake};
+use crate::engine::{Coordinator, Issuer, Order, Processes, Reply, Wake};
 use crate::enroll::protocol::{Answer, Grant, LONGEST_WAIT, Offered, Question, REPORT, SIGN, WAIT};
 use crate::net;
 use crate::net::http::Client;
@@ -40,7 +39,6 @@ pub struct Address {
 }
 
 pub struct Link {
-    pub pod_address: Option<IpAddr>,
     /// The pod may have replicas, so it reloads only when the controller says so.
     pub takes_turns: bool,
     address: Address,
@@ -60,7 +58,6 @@ struct Known {
 impl Link {
     pub fn new(address: Address, folder: &Path) -> Self {
         Self {
-            pod_address: None,
             takes_turns: false,
             address,
             folder: folder.into(),
@@ -175,6 +172,7 @@ impl Link {
                 ),
                 fix,
             )
+            .of_kind(ProblemKind::Unavailable)
         };
         match outcome.map_err(|error| unreachable(net::describe(&error)))? {
             (status, body) if status.is_success() => {
@@ -196,8 +194,8 @@ fn offer(answer: &Answer) -> Offer {
 }
 
 #[async_trait]
-impl Source for Arc<Link> {
-    async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
+impl Issuer for Link {
+    async fn describe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
         let mut known = self.known.lock().await;
         match &known.answer {
             Some(answer) => Ok(offer(answer)),
@@ -211,33 +209,12 @@ impl Source for Arc<Link> {
         self.report(&mut *self.known.lock().await).await
     }
 
-    async fn sign(&self, csr: &Csr, _: &Request, _: Timestamp) -> Result<Cert, Problem> {
-        self.ask_to_sign(csr)
-            .await?
-            .chain
-            .pop()
-            .ok_or_else(|| Problem::internal("the controller sent no certificate"))
+    async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
+        let Answer { chain, roots, .. } = self.ask_to_sign(order.csr).await?;
+        Ok(Reply::Issued(order::Answer { chain, roots }))
     }
 
-    async fn turn(&self) -> Turn {
-        if !self.takes_turns {
-            return Turn::Free;
-        }
-        let bytes: Vec<u8> = read(&self.folder.join("turn"), MAX_GRANT).unwrap_or_default();
-        let grant: Option<Grant> = serde_json::from_slice(&bytes).ok();
-        Turn::Granted(grant.map(|grant| grant.asked))
-    }
-
-    fn outside(&self) -> Option<&dyn Outside> {
-        Some(&**self)
-    }
-
-    fn passed(&self, record: &Record) {
-        self.record
-            .send_if_modified(|last| last.replace(record.clone()).as_ref() != Some(record));
-    }
-
-    fn watch(&self, wake: Wake) -> Option<BoxFuture<'static, ()>> {
+    fn watch(self: Arc<Self>, wake: Wake) -> Option<BoxFuture<'static, ()>> {
         let (link, seed) = (self.clone(), Timestamp::now().to_string());
         Some(Box::pin(async move {
             let mut failures: u32 = 0;
@@ -278,16 +255,18 @@ impl Processes for Arc<Link> {
 }
 
 #[async_trait]
-impl Outside for Link {
-    async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
-        self.ask_to_sign(order.csr)
-            .await
-            .map(|Answer { chain, roots, .. }| Reply::Granted { chain, roots })
+impl Coordinator for Link {
+    fn passed(&self, record: &Record) {
+        self.record
+            .send_if_modified(|last| last.replace(record.clone()).as_ref() != Some(record));
     }
-}
 
-impl fmt::Debug for Link {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.address.host)
+    async fn turn(&self) -> Turn {
+        if !self.takes_turns {
+            return Turn::Free;
+        }
+        let bytes: Vec<u8> = read(&self.folder.join("turn"), MAX_GRANT).unwrap_or_default();
+        let grant: Option<Grant> = serde_json::from_slice(&bytes).ok();
+        Turn::Granted(grant.map(|grant| grant.asked))
     }
 }

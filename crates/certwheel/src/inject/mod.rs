@@ -24,7 +24,7 @@ pub const RECORD: &str = "internal.certwheel.dev/record";
 pub const TURN: &str = "internal.certwheel.dev/turn";
 
 /// Where the sidecar finds its volumes.
-mod folders {
+pub mod folders {
     pub const ALL: &str = "/.certwheel";
     pub const PROGRAM: &str = "/.certwheel/bin";
     pub const STATE: &str = "/.certwheel/state";

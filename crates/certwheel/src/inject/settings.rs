@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::grant::Holder;
@@ -19,14 +20,17 @@ use super::DEFAULT_AUTHORITY;
 use super::{INJECTED, autocert, folders};
 use crate::cluster::parse_name;
 use crate::cluster::secret::RENEW;
-use crate::config::{ReloadKind, VerifyKind, parse_mode};
 use crate::net::http::parse_url;
 use crate::os::command::{DEFAULT_TIMEOUT, Program};
 use crate::os::signal::Signal;
 use crate::os::users::Owner;
 use crate::reload::http::Http;
 use crate::reload::signal::{Signaller, Target};
+use crate::settings::common::Command;
+use crate::settings::{ReloadSettings, VerifySettings};
+use crate::store::files::parse_mode;
 use crate::store::{Contents, Password};
+use crate::{reload, verify};
 
 pub type Annotations = BTreeMap<String, String>;
 
@@ -80,9 +84,11 @@ pub struct Settings {
     pub contents: Contents,
     /// A Secret and the key in it.
     pub password: Option<(String, String)>,
-    pub reloads: Vec<ReloadKind>,
+    pub reloads: Vec<Arc<dyn ReloadSettings>>,
+    /// What one of the reloads sends.
+    signal: Option<Signal>,
     pub shares_processes: Option<bool>,
-    pub verify: Vec<VerifyKind>,
+    pub verify: Vec<Arc<dyn VerifySettings>>,
     pub verify_timeout: SignedDuration,
     /// The pod may be evicted.
     pub escalates: bool,
@@ -192,7 +198,7 @@ impl Settings {
         }
         read.get("hooks-configmap", parse_name)?;
         let password = read.get("keystore-password-secret", parse_secret_key)?;
-        let verify: Vec<VerifyKind> = read.verify()?;
+        let verify: Vec<Arc<dyn VerifySettings>> = read.verify()?;
         let min_roots_proof: RootsProof = read
             .get("min-roots-proof", RootsProof::parse_minimum)?
             .unwrap_or_default();
@@ -215,6 +221,7 @@ impl Settings {
             mode: read.get("mode", parse_mode)?.unwrap_or(0o644),
             contents: read.contents(password.is_some())?,
             reloads: read.reloads()?,
+            signal: read.signaller()?.map(|signaller| signaller.signal),
             shares_processes: read.get("share-process-namespace", parse_switch)?,
             verify,
             verify_timeout: read
@@ -284,9 +291,7 @@ impl Settings {
     }
 
     pub fn signals(&self) -> bool {
-        self.reloads
-            .iter()
-            .any(|kind| matches!(kind, ReloadKind::Signal(_)))
+        self.signal.is_some()
     }
 
     pub fn runs_commands(&self) -> bool {
@@ -296,9 +301,7 @@ impl Settings {
     }
 
     pub fn stops_to_reload(&self) -> bool {
-        self.reloads
-            .iter()
-            .any(|kind| matches!(kind, ReloadKind::Signal(it) if it.signal.is_stop()))
+        self.signal.is_some_and(Signal::is_stop)
     }
 }
 
@@ -365,7 +368,7 @@ impl Reader<'_> {
         })
     }
 
-    fn verify(&self) -> Result<Vec<VerifyKind>, Problem> {
+    fn verify(&self) -> Result<Vec<Arc<dyn VerifySettings>>, Problem> {
         let hello = Hello {
             server_name: None,
             starttls: self.get("verify-starttls", Starttls::parse)?,
@@ -374,35 +377,53 @@ impl Reader<'_> {
                 .unwrap_or_default(),
             skips_roots: self.get("verify-check-roots", parse_switch)? == Some(false),
         };
-        let handshake = |port: u16| {
-            VerifyKind::Handshake(spec::Target::Address(Endpoint {
+        let mut all: Vec<Arc<dyn VerifySettings>> = Vec::new();
+        for port in self.get("verify-port", parse_ports)?.unwrap_or_default() {
+            all.push(Arc::new(spec::Target::Address(Endpoint {
                 host: "127.0.0.1".into(),
                 port,
                 hello: hello.clone(),
-            }))
-        };
-        let ports: Vec<u16> = self.get("verify-port", parse_ports)?.unwrap_or_default();
-        let command: Option<VerifyKind> = self
-            .get("verify-exec", parse_command)?
-            .map(|program| VerifyKind::Exec(program, DEFAULT_TIMEOUT));
-        Ok(ports.into_iter().map(handshake).chain(command).collect())
+            })));
+        }
+        if let Some(command) = self.command("verify-exec")? {
+            all.push(Arc::new(verify::exec::Settings(command)));
+        }
+        Ok(all)
     }
 
-    fn reloads(&self) -> Result<Vec<ReloadKind>, Problem> {
-        let signal = self
+    fn reloads(&self) -> Result<Vec<Arc<dyn ReloadSettings>>, Problem> {
+        let mut all: Vec<Arc<dyn ReloadSettings>> = Vec::new();
+        if let Some(signaller) = self.signaller()? {
+            all.push(Arc::new(signaller));
+        }
+        if let Some(command) = self.command("reload-exec")? {
+            all.push(Arc::new(reload::exec::Settings(command)));
+        }
+        if let Some(call) = self.get("reload-http", parse_call)? {
+            all.push(Arc::new(call));
+        }
+        Ok(all)
+    }
+
+    fn signaller(&self) -> Result<Option<Signaller>, Problem> {
+        let signal: Signal = self
             .get("reload-signal", str::parse)?
             .unwrap_or(Signal::HUP);
         let by_name = self.get("reload-process", |name| Ok(Target::Process(name.into())))?;
-        let target = by_name.or(self
+        let by_file = self
             .get("reload-pid-file", parse_absolute)?
-            .map(Target::PidFileInPod));
-        let reloads = [
-            target.map(|target| ReloadKind::Signal(Signaller { signal, target })),
-            self.get("reload-exec", parse_command)?
-                .map(|program| ReloadKind::Exec(program, DEFAULT_TIMEOUT)),
-            self.get("reload-http", parse_call)?.map(ReloadKind::Http),
-        ];
-        Ok(reloads.into_iter().flatten().collect())
+            .map(Target::PidFileInPod);
+        Ok(by_name
+            .or(by_file)
+            .map(|target| Signaller { signal, target }))
+    }
+
+    fn command(&self, key: &str) -> Result<Option<Command>, Problem> {
+        let program: Option<Program> = self.get(key, parse_command)?;
+        Ok(program.map(|program| Command {
+            program,
+            timeout: DEFAULT_TIMEOUT,
+        }))
     }
 }
 

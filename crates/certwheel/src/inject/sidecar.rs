@@ -1,51 +1,11 @@
-//! What runs in the pod: `certwheel run`, with the controller as its source.
-
-use std::path::Path;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+//! What a sidecar is told when its pod is admitted.
 
 use certwheel_core::Problem;
-use certwheel_core::grant::Holder;
-use certwheel_core::pki::{Fingerprint, Request, Subject, Usages};
-use certwheel_core::reason::Reason;
-use certwheel_core::record::Record;
-use certwheel_core::schedule::Renewal;
-use certwheel_core::time::{SignedDuration, Timestamp};
+use certwheel_core::time::SignedDuration;
 use serde::{Deserialize, Serialize};
-use tracing::level_filters::LevelFilter;
 
-use super::{Annotations, Settings, folders};
-use crate::cluster::{Access, Cluster};
-use crate::config::{Config, Description, ReloadKind, SourceKind, StoreKind};
-use crate::daemon::assemble::CertificateBuilder;
-use crate::daemon::{self, Options};
-use crate::enroll::client::{Address, Link};
-use crate::failure::Failure;
-use crate::os::files::problem;
-use crate::os::hooks::Hooks;
-use crate::os::own_signals::Signals;
-use crate::reload::evict::Evict;
-use crate::report::log;
-use crate::state::StateStore;
-use crate::store::files::Folder;
-
-/// Well within the probe's timeout.
-const PROBE_STAYS: Duration = Duration::from_secs(5);
-
-#[derive(clap::Subcommand)]
-pub enum Command {
-    Run {
-        orders: String,
-        #[arg(long, env = "CERTWHEEL_POD")]
-        pod: String,
-        #[arg(long, env = "CERTWHEEL_POD_IP", default_value = "")]
-        pod_ip: String,
-    },
-    /// Exits 0 once the application may start
-    Ready,
-    /// Copies this program to where the application's image can run it
-    Install,
-}
+use super::Annotations;
+use crate::enroll::client::Address;
 
 /// What admission tells the sidecar. It stays in the pod, so a new field needs a default.
 #[derive(Serialize, Deserialize)]
@@ -67,51 +27,7 @@ impl Orders {
     pub const VERSION: u32 = 1;
 }
 
-pub async fn run(command: Command) -> Result<u8, Failure> {
-    match command {
-        Command::Run {
-            orders,
-            pod,
-            pod_ip,
-        } => {
-            let orders: Orders = decode_orders(&orders)?;
-            let (signals, settings) = (
-                Signals::catch(false)?,
-                Settings::read(orders.annotations.clone())?,
-            );
-            log::install(log::Format::Text, LevelFilter::INFO);
-            let options = Options {
-                config_file: None,
-                once: settings.is_once,
-                metrics: None,
-                grace: Duration::from_millis(500),
-            };
-            let config = Config {
-                owner: "sidecar".into(),
-                version: Fingerprint::of(b""),
-                folder: std::env::current_dir()
-                    .unwrap_or_else(|_| "/".into())
-                    .into(),
-                certificates: vec![describe(settings, &orders, &pod, &pod_ip)?],
-            };
-            let builder = CertificateBuilder::new(
-                Ok(folders::STATE.into()),
-                Arc::new(Cluster::new(Access::default())),
-            );
-            daemon::run(config, builder, options, signals).await
-        }
-        Command::Ready => ready().await.map(|()| 0).map_err(Into::into),
-        Command::Install => {
-            let place = Path::new(folders::PROGRAM).join("certwheel");
-            std::fs::remove_file(&place).ok();
-            std::fs::copy("/proc/self/exe", &place)
-                .map(|_| 0)
-                .map_err(|error| problem("write", &place, &error).into())
-        }
-    }
-}
-
-fn decode_orders(text: &str) -> Result<Orders, Problem> {
+pub fn decode_orders(text: &str) -> Result<Orders, Problem> {
     let other = || {
         Problem::new(
             "this certwheel cannot read what the controller told it at admission",
@@ -122,117 +38,4 @@ fn decode_orders(text: &str) -> Result<Orders, Problem> {
         .ok()
         .filter(|orders: &Orders| orders.version <= Orders::VERSION)
         .ok_or_else(other)
-}
-
-fn describe(
-    settings: Settings,
-    orders: &Orders,
-    pod: &str,
-    pod_ip: &str,
-) -> Result<Description, Problem> {
-    let holder = Holder {
-        namespace: &orders.namespace,
-        cluster_domain: &orders.cluster_domain,
-        service_account: Some(&orders.service_account),
-        pod: Some(pod),
-        pod_ip: Some(pod_ip),
-        api_server: None,
-    };
-    let (names, common_name) = settings.names(&holder)?;
-    let subject = common_name
-        .as_ref()
-        .map_or_else(|| Ok(Subject::for_names(&names)), Subject::common)?;
-    let (given, hooks) = (
-        Path::new(folders::GIVEN),
-        settings.has_hooks().then(|| Hooks(folders::HOOKS.into())),
-    );
-    let Settings {
-        key_type,
-        mount_path: path,
-        owner,
-        mode,
-        contents,
-        reloads,
-        verify,
-        verify_timeout,
-        escalates,
-        min_proof,
-        min_roots_proof,
-        ..
-    } = settings;
-    let mut link = Link::new(orders.controller.clone(), given);
-    link.pod_address = pod_ip.parse().ok();
-    link.takes_turns = orders.has_owner;
-    let evict = ReloadKind::Evict(Evict {
-        has_owner: orders.has_owner,
-    });
-    Ok(Description {
-        name: pod.into(),
-        request: Some(Request {
-            names,
-            subject,
-            usages: Usages::default(),
-            key_type,
-            lifetime: orders.lifetime,
-        }),
-        renewal: Renewal::default(),
-        source: SourceKind::Controller(Arc::new(link)),
-        settle: None,
-        trust: Vec::new(),
-        store: vec![StoreKind::Files(Arc::new(Folder {
-            path,
-            owner,
-            mode,
-            contents,
-            renewal_request: Some(given.join("renew")),
-        }))],
-        reload: reloads,
-        escalate: escalates.then_some(evict).into_iter().collect(),
-        verify,
-        hooks,
-        events: None,
-        verify_timeout,
-        min_proof,
-        min_roots_proof,
-    })
-}
-
-/// It stays a while, so that the kubelet need not come again. Its error shows in the pod's Events.
-async fn ready() -> Result<(), Problem> {
-    let (state_store, began) = (
-        StateStore::in_folder(Path::new(folders::STATE)),
-        Instant::now(),
-    );
-    loop {
-        let record: Record = state_store
-            .consumers()
-            .await?
-            .pop()
-            .and_then(|consumer| consumer.record.ok())
-            .unwrap_or_default();
-        let awaits_hook = record
-            .delivery
-            .as_ref()
-            .is_none_or(|delivery| delivery.reason == Reason::Bootstrap && !record.reloads_done());
-        if record
-            .stored
-            .as_ref()
-            .is_some_and(|stored| Timestamp::now() < stored.not_after)
-            && !awaits_hook
-        {
-            return Ok(());
-        } else if began.elapsed() > PROBE_STAYS {
-            let none_yet = || {
-                Problem::new(
-                    "there is no valid certificate yet",
-                    "read the log of container certwheel",
-                )
-            };
-            return Err(record
-                .faults
-                .first()
-                .map_or_else(none_yet, |fault| fault.problem.clone()));
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
 }

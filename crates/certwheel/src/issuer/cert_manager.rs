@@ -7,6 +7,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use certwheel_core::facts::{Issuing, Offer};
+use certwheel_core::order::Answer;
 use certwheel_core::pki::{Fingerprint, pem};
 use certwheel_core::record::Record;
 use certwheel_core::redact::first_words;
@@ -14,12 +15,65 @@ use certwheel_core::time::Timestamp;
 use serde_json::{Value, json};
 
 use crate::cluster::holding;
-use crate::cluster::{Cluster, Kind, Object, Right, condition};
-use crate::engine::{Order, Outside, Reply, Source};
+use crate::cluster::{Cluster, Kind, Object, Right, condition, parse_name};
+use crate::engine::{Issuer, Order, Reply, Source};
 use crate::json::{bytes, text};
+use crate::settings::common::namespace;
+use crate::settings::{
+    self, Environment, Fields, Key, Needs, Schema, Setting, Shape, SourceSettings,
+};
 
-#[derive(Clone, Debug)]
-pub struct Settings {
+pub const KIND: settings::Kind<dyn SourceSettings> = settings::Kind::new("certManager", read).with_schema(Schema { about: "One of cert-manager's issuers. The requests are made in the controller's namespace.", keys: KEYS });
+const KEYS: &[Key] = &[
+    Key::config_only("namespace"),
+    Key::required(
+        "issuerRef",
+        Shape::Map(ISSUER_REF),
+        "A ClusterIssuer, or an Issuer in the controller's namespace.",
+    ),
+    Key::config_only("settle"),
+];
+const ISSUER_REF: &[Key] = &[
+    Key::required("name", Shape::Name, "The issuer's name."),
+    Key::optional("kind", Shape::Text, "The default is Issuer."),
+    Key::optional("group", Shape::Text, "The default is cert-manager.io."),
+];
+
+fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
+    let fields: Fields<'_> = setting.declared(KEYS);
+    let namespace: Option<String> = namespace(&fields);
+    let issuer: Fields<'_> = fields
+        .require("issuerRef", "{name: my-issuer}")?
+        .declared(ISSUER_REF);
+    let name: Option<String> = issuer.require("name", "my-issuer")?.with(parse_name);
+    let kind: Option<&str> = issuer.get("kind").and_then(Setting::text);
+    let group: Option<&str> = issuer.get("group").and_then(Setting::text);
+    let settings: Result<Settings, Problem> = Settings::new(&namespace?, &name?, kind, group);
+    Some(Arc::new(issuer.whole.check(settings)?))
+}
+
+impl SourceSettings for Settings {
+    fn name(&self) -> &'static str {
+        KIND.name
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::server(format!("{} {}", self.kind, self.name)).and(Needs::rights(self.rights()))
+    }
+
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Result<Source, Problem> {
+        Ok(Source::issuer(CertManager(
+            self,
+            environment.cluster.clone(),
+        )))
+    }
+
+    fn tells_roots(&self) -> bool {
+        false
+    }
+}
+
+struct Settings {
     /// Of the requests, and of an Issuer.
     pub namespace: String,
     pub name: String,
@@ -27,7 +81,7 @@ pub struct Settings {
     pub group: String,
 }
 
-pub struct CertManager(pub Settings, pub Arc<Cluster>);
+struct CertManager(Arc<Settings>, Arc<Cluster>);
 
 impl Settings {
     pub fn new(
@@ -87,28 +141,22 @@ impl Settings {
 }
 
 #[async_trait]
-impl Source for CertManager {
-    async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
+impl Issuer for CertManager {
+    async fn describe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
         let Settings {
             namespace,
             name,
             kind,
             group,
-        } = &self.0;
+        } = &*self.0;
         Ok(Offer::Issuer(Issuing {
             id: Fingerprint::of_parts([namespace, name, kind, group]),
             roots: Vec::new(),
             pin: None,
+            credentials: None,
         }))
     }
 
-    fn outside(&self) -> Option<&dyn Outside> {
-        Some(self)
-    }
-}
-
-#[async_trait]
-impl Outside for CertManager {
     async fn submit(
         &self,
         Order {
@@ -159,7 +207,7 @@ impl Outside for CertManager {
             .map_or_else(deleted, |content| reply(&object, &content)))
     }
 
-    async fn withdraw(&self, ticket: &str) {
+    async fn cancel(&self, ticket: &str) {
         self.1.delete(&self.0.request(ticket)).await.ok();
     }
 }
@@ -190,7 +238,7 @@ fn reply(object: &Object, content: &Value) -> Reply {
         } else {
             "the approval of"
         };
-        return Reply::Pending(format!("{step} {object}{}", said(ready)));
+        return Reply::pending(format!("{step} {object}{}", said(ready)));
     }
     let (chain, roots) = (
         bytes(&content["status"]["certificate"]),
@@ -202,10 +250,10 @@ fn reply(object: &Object, content: &Value) -> Reply {
         pem::certificates(&roots)
     };
     let granted = pem::certificates(&chain).and_then(|chain| {
-        Ok(Reply::Granted {
+        Ok(Reply::Issued(Answer {
             chain,
             roots: roots?,
-        })
+        }))
     });
     granted.unwrap_or_else(|problem| Reply::Refused(problem.at(object)))
 }

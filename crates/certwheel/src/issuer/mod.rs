@@ -1,7 +1,13 @@
 //! The sources that sign a request, whose key certwheel makes.
 
-pub mod built_in;
-pub mod cert_manager;
-pub mod csr;
-pub mod own_ca;
-pub mod step_ca;
+pub mod ca;
+mod cert_manager;
+pub mod controller;
+mod csr;
+mod step_ca;
+
+use crate::settings::{Kind, SourceSettings};
+
+/// A config may name each, and an Authority those that have a schema.
+pub const KINDS: &[&Kind<dyn SourceSettings>] =
+    &[&ca::KIND, &csr::KIND, &cert_manager::KIND, &step_ca::KIND];

@@ -81,6 +81,14 @@ impl Context {
 }
 
 impl Paths {
+    pub fn all(&self) -> Vec<PathBuf> {
+        [&self.cert, &self.key]
+            .into_iter()
+            .chain(&self.ca)
+            .cloned()
+            .collect()
+    }
+
     pub fn export(&self, command: &mut Command) {
         command
             .env("CERTWHEEL_CERT", &self.cert)

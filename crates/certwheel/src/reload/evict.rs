@@ -1,5 +1,7 @@
 //! A sidecar's `escalate: restart`. The controller reads it in the record, and evicts the pod.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::Reloaded;
@@ -7,11 +9,22 @@ use certwheel_core::reason::Reason;
 use certwheel_core::record::Delivery;
 
 use crate::engine::{Change, Reload};
+use crate::settings::{Environment, Needs, ReloadSettings};
 
 #[derive(Clone, Debug)]
 pub struct Evict {
     /// Whether a workload would replace the pod.
     pub has_owner: bool,
+}
+
+impl ReloadSettings for Evict {
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    fn build(self: Arc<Self>, _: Environment<'_>) -> Box<dyn Reload> {
+        Box::new(Self::clone(&self))
+    }
 }
 
 #[async_trait]

@@ -1,7 +1,6 @@
 //! Reload `exec`, and the hooks that run after a change.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
@@ -9,22 +8,46 @@ use certwheel_core::facts::Reloaded;
 use certwheel_core::reason::Reason;
 
 use crate::engine::{Change, Reload};
-use crate::os::command::{self, Context, DEFAULT_TIMEOUT, Program};
+use crate::os::command::{self, Context, DEFAULT_TIMEOUT};
 use crate::os::hooks::{Hooks, Moment};
+use crate::settings::common::{self, Command};
+use crate::settings::{Environment, Kind, Needs, ReloadSettings, Setting};
 
-pub struct Exec {
-    pub program: Program,
-    pub timeout: Duration,
-    pub context: Arc<Context>,
+pub const KIND: Kind<dyn ReloadSettings> = Kind::new("exec", read);
+
+pub struct Settings(pub Command);
+
+fn read(setting: Setting<'_>) -> Option<Arc<dyn ReloadSettings>> {
+    let command: Command = common::command(&setting.fields(&["command", "timeout"]))?;
+    Some(Arc::new(Settings(command)))
+}
+
+impl ReloadSettings for Settings {
+    fn needs(&self) -> Needs {
+        Needs::running_here()
+    }
+
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Reload> {
+        Box::new(Exec {
+            command: self.0.clone(),
+            context: environment.commands.clone(),
+        })
+    }
+}
+
+struct Exec {
+    command: Command,
+    context: Arc<Context>,
 }
 
 #[async_trait]
 impl Reload for Exec {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
+        let Command { program, timeout } = &self.command;
         command::run(
-            self.context.command(&self.program, change.reason),
-            &self.program.name(),
-            self.timeout,
+            self.context.command(program, change.reason),
+            &program.name(),
+            *timeout,
         )
         .await?;
         Ok(Reloaded::Done)

@@ -1,7 +1,7 @@
 //! Reload `http`.
 
 use std::io;
-
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,13 +14,40 @@ use hyper::{Method, StatusCode, Uri};
 
 use crate::engine::{Change, Reload};
 use crate::net;
-use crate::net::http::{Client, authority};
+use crate::net::http::{Client, authority, parse_url};
+use crate::settings::common::timeout;
+use crate::settings::{Environment, Fields, Kind, Needs, ReloadSettings, Setting};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Http {
     pub url: Uri,
     pub method: Method,
     pub timeout: Duration,
+}
+
+pub const KIND: Kind<dyn ReloadSettings> = Kind::new("http", read);
+
+fn read(setting: Setting<'_>) -> Option<Arc<dyn ReloadSettings>> {
+    let fields: Fields<'_> = setting.fields(&["url", "method", "timeout"]);
+    let methods = Http::METHODS.map(|method| (method.as_str(), method));
+    let method: Option<&Method> = fields.get("method").and_then(|it| it.one_of(&methods));
+    Some(Arc::new(Http {
+        method: method.unwrap_or(&Method::POST).clone(),
+        timeout: timeout(&fields).unwrap_or(Http::TIMEOUT),
+        url: fields
+            .require("url", "http://127.0.0.1:9090/-/reload")?
+            .with(parse_url)?,
+    }))
+}
+
+impl ReloadSettings for Http {
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    fn build(self: Arc<Self>, _: Environment<'_>) -> Box<dyn Reload> {
+        Box::new(Self::clone(&self))
+    }
 }
 
 #[async_trait]

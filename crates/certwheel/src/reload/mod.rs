@@ -12,3 +12,8 @@ pub mod signal;
 pub mod touch;
 
 pub use self::not_at_first::NotAtFirst;
+
+use crate::settings::{Kind, ReloadSettings};
+
+pub const KINDS: &[&Kind<dyn ReloadSettings>] =
+    &[&signal::KIND, &exec::KIND, &http::KIND, &restart::KIND];

@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use crate::cluster::{Cluster, Kind, Object, annotation, selector, workload_of};
 use crate::engine::{Change, Reload};
 use crate::json::text;
+use crate::settings::common::{kind, named};
+use crate::settings::{self, Environment, Fields, Needs, ReloadSettings, Setting};
 
 pub const KINDS: [&Kind; 3] = [&Kind::DEPLOYMENT, &Kind::STATEFUL_SET, &Kind::DAEMON_SET];
 /// With a digest of the certificate's id after it.
@@ -20,13 +22,49 @@ const RESTARTED_AT: &str = "internal.certwheel.dev/restarted-at";
 /// A rollout that takes longer is reported, and still waited for.
 const SLOW_ROLLOUT: SignedDuration = SignedDuration::from_mins(10);
 
-pub struct Restart {
-    pub cluster: Arc<Cluster>,
+pub const KIND: settings::Kind<dyn ReloadSettings> = settings::Kind::new("restart", read);
+
+pub struct Settings {
     pub workload: Object,
     /// The least time between two rollouts.
-    pub interval: SignedDuration,
+    pub interval: Option<SignedDuration>,
+}
+
+fn read(setting: Setting<'_>) -> Option<Arc<dyn ReloadSettings>> {
+    let fields: Fields<'_> = setting.fields(&["kind", "namespace", "name", "interval"]);
+    Some(Arc::new(Settings {
+        interval: fields
+            .get("interval")
+            .and_then(|it| it.duration(SignedDuration::ZERO)),
+        workload: named(&fields, kind(&fields, &KINDS)?)?,
+    }))
+}
+
+impl ReloadSettings for Settings {
+    fn needs(&self) -> Needs {
+        let mut needs: Needs = Needs::rights(self.workload.rights(&["get", "patch"]));
+        needs
+            .rights
+            .extend(self.workload.all(&Kind::POD).rights(&["list"]));
+        needs
+    }
+
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Reload> {
+        Box::new(Restart {
+            cluster: environment.cluster.clone(),
+            workload: self.workload.clone(),
+            interval: self.interval.unwrap_or(MINUTE),
+            id: environment.id.into(),
+        })
+    }
+}
+
+struct Restart {
+    cluster: Arc<Cluster>,
+    workload: Object,
+    interval: SignedDuration,
     /// Of the certificate, since several may restart one workload.
-    pub id: String,
+    id: String,
 }
 
 #[async_trait]

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::{Reloaded, Running};
+use certwheel_core::spec::Repeat;
 use certwheel_core::text::{decode, quote};
 use certwheel_core::time::{MINUTE, SignedDuration, Timestamp, TimestampExt};
 use rustix::process::Pid;
@@ -18,6 +19,7 @@ use crate::lock::lock;
 use crate::os::files::{self, blocking, problem, shown};
 use crate::os::processes::Process;
 use crate::os::signal::Signal;
+use crate::settings::{Environment, Fields, Kind, Needs, ReloadSettings, Setting};
 
 /// HAProxy loses a signal that comes within 100 ms of another.
 const SPACING: SignedDuration = SignedDuration::from_millis(200);
@@ -42,6 +44,56 @@ pub enum Target {
     /// A pid file in another container of this pod, which has the same image.
     PidFileInPod(PathBuf),
     Pid(Pid),
+}
+
+pub const KIND: Kind<dyn ReloadSettings> = Kind::new("signal", read_settings);
+
+fn read_settings(setting: Setting<'_>) -> Option<Arc<dyn ReloadSettings>> {
+    let fields: Fields<'_> = setting.fields(&["signal", "process", "pidFile", "pid"]);
+    let signal = fields
+        .get("signal")
+        .and_then(Setting::parse)
+        .unwrap_or(Signal::HUP);
+    let target = match ["process", "pidFile", "pid"].map(|key| fields.get(key)) {
+        [Some(name), None, None] => Target::Process(
+            name.text()
+                .filter(|name| !name.trim().is_empty())
+                .or_else(|| name.refuse("the name is empty", "give one"))?
+                .into(),
+        ),
+        [None, Some(path), None] => Target::PidFile(path.path()?),
+        [None, None, Some(pid)] => Target::Pid(pid.with(parse_pid)?),
+        [None, None, None] => {
+            return fields
+                .require("process", "nginx` (or `pidFile`, or `pid")
+                .and(None);
+        }
+        _ => {
+            return fields.whole.refuse(
+                "it names several targets",
+                "keep one of `process`, `pidFile` and `pid`",
+            );
+        }
+    };
+    Some(Arc::new(Signaller { signal, target }))
+}
+
+impl ReloadSettings for Signaller {
+    fn needs(&self) -> Needs {
+        Needs::running_here()
+    }
+
+    fn build(self: Arc<Self>, _: Environment<'_>) -> Box<dyn Reload> {
+        Box::new(Self::clone(&self))
+    }
+
+    fn repeat(&self) -> Repeat {
+        Repeat::WhileStale
+    }
+
+    fn processes(&self) -> Option<Box<dyn Processes>> {
+        Some(Box::new(self.clone()))
+    }
 }
 
 #[async_trait]

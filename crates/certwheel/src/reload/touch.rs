@@ -19,45 +19,47 @@ const AT_ONCE: usize = 8;
 pub struct Touch {
     pub cluster: Arc<Cluster>,
     pub mounted: Object,
+    /// Its user can turn it off.
+    pub is_optional: bool,
 }
 
 #[async_trait]
 impl Reload for Touch {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
         // The same for every replica, and new for each repeat.
-        let or_leave_it = |Problem { cause, fix, .. }| {
-            Problem::new(cause, format!("{fix}; or set `touchPods: false`"))
-        };
-        self.touch(&change.delivery.since.to_string())
-            .await
-            .map(|()| Reloaded::Nudged)
-            .map_err(or_leave_it)
+        let value: String = change.delivery.since.to_string();
+        match touch(&self.cluster, &self.mounted, &value).await {
+            Ok(()) => Ok(Reloaded::Nudged),
+            Err(problem) if self.is_optional => {
+                let fix: String = format!("{}; or set `touchPods: false`", problem.fix);
+                Err(problem.with_fix(fix))
+            }
+            Err(problem) => Err(problem),
+        }
     }
 }
 
-impl Touch {
-    /// Pods that have been touched with this `value` are passed over.
-    pub async fn touch(&self, value: &str) -> Result<(), Problem> {
-        let is_due = |pod: &&Value| {
-            pod["status"]["phase"] == "Running"
-                && is_mounted_by(&self.mounted, pod)
-                && pod["metadata"]["annotations"][TOUCHED] != value
-        };
-        let to_touch = |pod: &Value| {
-            Some(pod).filter(is_due).map(|pod| {
-                Object::new(
-                    &Kind::POD,
-                    &self.mounted.namespace,
-                    text(&pod["metadata"]["name"]),
-                )
-            })
-        };
-        let patch = &json!({"metadata": {"annotations": {TOUCHED: value}}});
-        let pods = self.cluster.live_pods(&self.mounted, "", to_touch).await?;
-        stream::iter(pods)
-            .map(|pod| async move { self.cluster.patch(&pod, patch).await.map(drop) })
-            .buffer_unordered(AT_ONCE)
-            .try_collect()
-            .await
-    }
+/// Pods that have been touched with this `value` are passed over.
+pub async fn touch(cluster: &Cluster, mounted: &Object, value: &str) -> Result<(), Problem> {
+    let is_due = |pod: &&Value| {
+        pod["status"]["phase"] == "Running"
+            && is_mounted_by(mounted, pod)
+            && pod["metadata"]["annotations"][TOUCHED] != value
+    };
+    let to_touch = |pod: &Value| {
+        Some(pod).filter(is_due).map(|pod| {
+            Object::new(
+                &Kind::POD,
+                &mounted.namespace,
+                text(&pod["metadata"]["name"]),
+            )
+        })
+    };
+    let patch = &json!({"metadata": {"annotations": {TOUCHED: value}}});
+    let pods = cluster.live_pods(mounted, "", to_touch).await?;
+    stream::iter(pods)
+        .map(|pod| async move { cluster.patch(&pod, patch).await.map(drop) })
+        .buffer_unordered(AT_ONCE)
+        .try_collect()
+        .await
 }

@@ -12,6 +12,8 @@ use crate::cluster::kubeconfig::Credential;
 use crate::cluster::{Cluster, Kind, Object, Right};
 use crate::engine::Event;
 use crate::json::text;
+use crate::settings::Setting;
+use crate::settings::common::{SUBJECTS, kind, named, parse_key};
 
 const MAX_MESSAGE: usize = 1_000;
 
@@ -184,4 +186,56 @@ impl Notice {
         });
         cluster.write(&self.to.place(), &event).await.map(drop)
     }
+}
+
+/// `own` is the certificate's Secret, if it has one.
+pub fn read(
+    setting: Setting<'_>,
+    own: Option<&Object>,
+    credential: Option<&Arc<Credential>>,
+) -> Option<Arc<Events>> {
+    let fields = setting.fields(&["object", "reason", "messages", "component", "cluster"]);
+    let component = fields
+        .get("component")
+        .and_then(|component| component.with(parse_key));
+    let remote = fields
+        .get("cluster")
+        .filter(|cluster| cluster.one_of(&[("local", false), ("remote", true)]) == Some(true));
+    let remote = remote.and_then(|cluster| {
+        credential.cloned().or_else(|| {
+            cluster.refuse(
+                "only a kubeconfig leads to a remote cluster",
+                "leave it out",
+            )
+        })
+    });
+    let reason = fields
+        .get("reason")
+        .and_then(|reason| reason.with(parse_key));
+    let messages = fields
+        .get("messages")
+        .map(|messages| messages.fields(&["bootstrap", "rotated", "failed"]));
+    let [on_bootstrap, on_rotation, on_failure] = ["bootstrap", "rotated", "failed"]
+        .map(|key| Some(messages.as_ref()?.get(key)?.text()?.into()));
+    let object = match own.filter(|_| fields.get("object").is_none() && remote.is_none()) {
+        Some(own) => own.clone(),
+        None => {
+            let object = fields
+                .require("object", "{kind: Deployment, name: web}")?
+                .fields(&["kind", "namespace", "name"]);
+            named(
+                &object,
+                kind(&object, &[&SUBJECTS[..], &[&Kind::SEED]].concat())?,
+            )?
+        }
+    };
+    Some(Arc::new(Events {
+        object,
+        reason,
+        on_bootstrap,
+        on_rotation,
+        on_failure,
+        component,
+        remote,
+    }))
 }

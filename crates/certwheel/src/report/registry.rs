@@ -1,7 +1,7 @@
 //! What this process knows of its certificates: the engine's reports, kept for metrics, probes
 //! and the exit code, and written to the log.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use certwheel_core::Problem;
@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::events::{Events, Notice};
 use crate::cluster::Cluster;
-use crate::config::Description;
+
 use crate::engine::{CaProgress, Certificate, Event, Report};
 use crate::lock::lock;
 use crate::state::StateStore;
@@ -38,7 +38,7 @@ pub struct StatusRegistry {
 #[derive(Default)]
 pub struct Entries {
     /// By the id of their record.
-    pub certificates: BTreeMap<String, Box<Summary>>,
+    pub certificates: BTreeMap<Arc<str>, Box<Summary>>,
     pub authorities: BTreeMap<Arc<str>, Result<CaSummary, Problem>>,
     pub is_leading: bool,
 }
@@ -105,34 +105,25 @@ impl StatusRegistry {
     }
 
     /// Counters of certificates that stay go on.
-    pub fn expect(&self, certificates: &[Certificate], descriptions: &[Description]) {
+    pub fn expect<'a>(&self, all: impl Iterator<Item = (&'a Certificate, Option<Arc<Events>>)>) {
         let mut entries = self.entries();
-        entries.authorities.retain(|name, _| {
-            certificates
-                .iter()
-                .any(|certificate| certificate.state_store.name() == name)
-        });
         let mut before = std::mem::take(&mut entries.certificates);
-        for (Certificate { id, spec, .. }, Description { name, events, .. }) in
-            certificates.iter().zip(descriptions)
-        {
-            let namespace = spec.about.stores.iter().find_map(|place| {
-                if let Place::Secret { namespace, .. } = place {
-                    Some(namespace.clone())
-                } else {
-                    None
-                }
+        let mut in_use: BTreeSet<&str> = BTreeSet::new();
+        for (certificate, events) in all {
+            in_use.insert(certificate.state_store.name());
+            let about = &certificate.spec.about;
+            let mut summary: Box<Summary> = before.remove(&certificate.id).unwrap_or_default();
+            summary.name = about.name.clone();
+            summary.events = events;
+            summary.namespace = about.stores.iter().find_map(|place| match place {
+                Place::Secret { namespace, .. } => Some(namespace.clone()),
+                _ => None,
             });
-            entries.certificates.insert(
-                id.clone(),
-                Box::new(Summary {
-                    name: name.clone(),
-                    namespace,
-                    events: events.clone(),
-                    ..*before.remove(id).unwrap_or_default()
-                }),
-            );
+            entries.certificates.insert(certificate.id.clone(), summary);
         }
+        entries
+            .authorities
+            .retain(|name, _| in_use.contains(&**name));
     }
 
     /// The exit code of a one-shot run. An application that has not started yet is no failure.

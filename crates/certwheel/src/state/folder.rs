@@ -9,11 +9,13 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 
-use super::{CA_DOCUMENT, Documents, Revision, StateBackend};
+use super::{CA_DOCUMENT, DocumentVisitor, Revision, StateBackend, record_id};
 use crate::os::files::{self, blocking, problem};
 
 const DRAFT_PREFIX: &str = ".draft-";
 const MAX_DOCUMENT: usize = 8 << 20;
+/// So that a gate never holds all records in memory.
+const READ_AT_ONCE: usize = 128;
 
 pub struct Folder(Arc<Path>);
 
@@ -82,26 +84,31 @@ impl StateBackend for Folder {
         blocking(&self.0, write).await
     }
 
-    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
-        let folder = self.0.clone();
-        let list = move || {
-            let mut names: Vec<String> = match files::names_in(&folder) {
-                Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-                other => other.map_err(|error| problem("list", &folder, &error))?,
-            };
-            names.retain(|name| wanted(name));
-            names.sort_unstable();
-            Ok(names
-                .into_iter()
-                .filter_map(|name| {
-                    read(&folder.join(&name))
-                        .transpose()
-                        .map(|bytes| (name, bytes))
-                })
-                .collect())
-        };
-        blocking(&self.0, list).await
+    async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
+        let names: Vec<String> = files::read_apart(&self.0, record_documents).await?;
+        for batch in names.chunks(READ_AT_ONCE) {
+            let paths: Vec<PathBuf> = batch.iter().map(|name| self.0.join(name)).collect();
+            let read_all = move || Ok(paths.iter().map(|path| read(path)).collect());
+            let contents: Vec<Result<Option<Vec<u8>>, Problem>> =
+                blocking(&self.0, read_all).await?;
+            for (name, content) in batch.iter().zip(contents) {
+                if let Some(bytes) = content.transpose() {
+                    visit(name, bytes);
+                }
+            }
+        }
+        Ok(())
     }
+}
+
+fn record_documents(folder: &Path) -> Result<Vec<String>, Problem> {
+    let mut names: Vec<String> = match files::names_in(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+        other => other.map_err(|error| problem("list", folder, &error))?,
+    };
+    names.retain(|name| record_id(name).is_some());
+    names.sort_unstable();
+    Ok(names)
 }
 
 fn read(path: &Path) -> Result<Option<Vec<u8>>, Problem> {

@@ -3,6 +3,7 @@
 //! A [`StateBackend`] keeps named documents with compare-and-swap. A [`StateStore`] gives them their format.
 
 mod folder;
+mod orders;
 pub mod owner;
 mod secret;
 
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use crate::lock::lock;
 
 pub use self::folder::Folder;
+pub use self::orders::is_order_document;
 pub use self::secret::InSecret;
 
 pub const CA_DOCUMENT: &str = "ca.json";
@@ -41,8 +43,10 @@ pub trait StateBackend: Send + Sync {
         expected: Option<&Revision>,
         bytes: Option<Vec<u8>>,
     ) -> Result<bool, Problem>;
-    /// Every document whose name is `wanted`, read afresh.
-    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem>;
+    /// Every record here, read afresh, by the name of its document.
+    async fn each_record(&self, _visit: DocumentVisitor<'_>) -> Result<(), Problem> {
+        Ok(())
+    }
 
     /// Whether an owner is running, if this kind of backend can tell.
     fn is_alive(&self, _keeper: &str) -> Option<bool> {
@@ -79,8 +83,8 @@ pub trait StateBackend: Send + Sync {
     }
 }
 
-/// By name, with what could be read of each.
-pub type Documents = Vec<(String, Result<Vec<u8>, Problem>)>;
+/// Is given a name, and what could be read under it.
+pub type DocumentVisitor<'a> = &'a mut (dyn FnMut(&str, Result<Vec<u8>, Problem>) + Send);
 pub type ConsumerVisitor<'a> = &'a mut (dyn FnMut(Consumer) + Send);
 
 pub struct StateStore {
@@ -226,13 +230,14 @@ impl StateStore {
         gate: Option<&Authority>,
         visit: ConsumerVisitor<'_>,
     ) -> Result<(), Problem> {
-        for (name, bytes) in self.backend.list(|name| record_id(name).is_some()).await? {
-            let record = bytes.and_then(|bytes| decode_record(&bytes, &self.backend.place(&name)));
+        let mut decode = |name: &str, bytes: Result<Vec<u8>, Problem>| {
+            let record = bytes.and_then(|bytes| decode_record(&bytes, &self.backend.place(name)));
             visit(Consumer {
-                id: record_id(&name).unwrap_or_default().to_owned(),
+                id: record_id(name).unwrap_or_default().to_owned(),
                 record,
             });
-        }
+        };
+        self.backend.each_record(&mut decode).await?;
         self.backend.each_elsewhere(gate, visit).await
     }
 

@@ -133,6 +133,7 @@ pub async fn sweep(
 
 /// Ends a certificate. Its record stays for as long as one of its leaves may be presented.
 pub async fn retire(state_store: &StateStore, id: &str, now: Timestamp) -> Result<(), Problem> {
+    state_store.save_order(id, None).await?;
     let is_spent = |record: &Record| {
         record.authority.is_none() || record.holds.iter().all(|hold| hold.until <= now)
     };

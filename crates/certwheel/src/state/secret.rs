@@ -9,7 +9,7 @@ use certwheel_core::pki::Fingerprint;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use super::{Documents, Revision, StateBackend};
+use super::{DocumentVisitor, Revision, StateBackend, record_id};
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Cluster, Object};
 
@@ -84,21 +84,16 @@ impl StateBackend for InSecret {
         Ok(false)
     }
 
-    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
-        let content = self.load().await?;
+    async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
+        let content: Value = self.load().await?;
         let names = content["data"]
             .as_object()
             .into_iter()
-            .flat_map(|data| data.keys())
-            .filter(|name| wanted(name));
-        Ok(names
-            .map(|name| {
-                (
-                    name.clone(),
-                    Ok(secret::value(&content, name).unwrap_or_default()),
-                )
-            })
-            .collect())
+            .flat_map(|data| data.keys());
+        for name in names.filter(|name| record_id(name).is_some()) {
+            visit(name, Ok(secret::value(&content, name).unwrap_or_default()));
+        }
+        Ok(())
     }
 
     async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {

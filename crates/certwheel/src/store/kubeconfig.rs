@@ -11,6 +11,7 @@ use certwheel_core::Problem;
 use certwheel_core::authority::CaVersion;
 use certwheel_core::facts::{StoreState, Written};
 use certwheel_core::pki::{CertSet, Fingerprint, Pair};
+use certwheel_core::spec::Place;
 use certwheel_core::text::{decode, quote};
 use serde_json::Value;
 
@@ -18,12 +19,51 @@ use crate::cluster::kubeconfig::{Credential, Document, KEY, Location};
 use crate::cluster::{Cluster, annotation, secret, version};
 use crate::engine::Store;
 use crate::os::files::{self, blocking, problem};
+use crate::settings::{Environment, Kind, Needs, Output, StoreSettings};
 
 const GARDENER_OPERATION: &str = "gardener.cloud/operation";
 /// A lock this old was left by a writer that died.
 const STALE_LOCK: Duration = Duration::from_secs(10);
 
-pub struct InKubeconfig(pub Arc<Credential>, pub Arc<Cluster>);
+/// Source `csr` reads its keys, since the two share the credential.
+pub const KIND: Kind<dyn StoreSettings> = Kind::new("kubeconfig", |setting| {
+    setting.refuse(
+        "it must be the only store, and needs source `csr`",
+        "write `source: {csr: {}}`",
+    )
+});
+
+impl StoreSettings for Credential {
+    fn needs(&self) -> Needs {
+        let mut needs: Needs = Needs::rights(self.rights());
+        if let Location::Secret(secret) = &self.location {
+            needs.writes.push(Output::Object(secret.clone()));
+        }
+        needs
+    }
+
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Store> {
+        Box::new(InKubeconfig(self, environment.cluster.clone()))
+    }
+
+    fn place(&self) -> Place {
+        Place::Kubeconfig(match &self.context {
+            Some(context) => format!("{} (context {context})", self.location),
+            None => self.location.to_string(),
+        })
+    }
+
+    fn identity(&self, _: &[u8]) -> (String, Fingerprint) {
+        let place: String = match &self.location {
+            Location::File(path) => files::shown(&files::resolve(path)),
+            Location::Secret(_) => self.location.to_string(),
+        };
+        let context: String = self.context.clone().unwrap_or_default();
+        ("kubeconfig".into(), Fingerprint::of_parts([place, context]))
+    }
+}
+
+struct InKubeconfig(Arc<Credential>, Arc<Cluster>);
 
 #[async_trait]
 impl Store for InKubeconfig {

@@ -2,8 +2,13 @@
 
 mod contents;
 pub mod files;
+mod formats;
 pub mod kubeconfig;
 mod layout;
 pub mod secret;
 
 pub use self::contents::{Contents, FileNames, Password};
+
+use crate::settings::{Kind, StoreSettings};
+
+pub const KINDS: &[&Kind<dyn StoreSettings>] = &[&files::KIND, &secret::KIND, &kubeconfig::KIND];

@@ -1,47 +1,59 @@
 //! Source `files`: a pair that someone else renews.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::Offer;
-use certwheel_core::pki::{CertSet, Pair, pem};
 use certwheel_core::record::Record;
-use certwheel_core::time::Timestamp;
+use certwheel_core::time::{SECOND, SignedDuration, Timestamp};
 
-use crate::engine::Source;
+use crate::engine::{Source, Supplier, Supply};
 use crate::os::command::Paths;
-use crate::os::files::{blocking, read_pem, shown};
+use crate::os::pair;
+use crate::settings::common::paths;
+use crate::settings::{Environment, Kind, Needs, Role, Setting, SourceSettings, Supplied};
 
-pub struct Files(pub Paths);
+pub const KIND: Kind<dyn SourceSettings> = Kind::new("files", read);
 
-#[async_trait]
-impl Source for Files {
-    async fn observe(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        Ok(Offer::Supplied {
-            set: load(&self.0, now).await?,
-            renewable: false,
+struct Files(Paths);
+
+fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
+    let paths: Paths = paths(&setting.source_fields(&["cert", "key", "ca"]))?;
+    Some(Arc::new(Files(paths)))
+}
+
+impl SourceSettings for Files {
+    fn name(&self) -> &'static str {
+        KIND.name
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::reading(self.0.all())
+    }
+
+    fn build(self: Arc<Self>, _: Environment<'_>) -> Result<Source, Problem> {
+        Ok(Source {
+            supplier: Some(self),
+            ..Source::default()
         })
+    }
+
+    fn role(&self) -> Role {
+        Role::IsFollowed
+    }
+
+    fn supplied(&self) -> Option<Supplied> {
+        Some(Supplied::Files(self.0.clone()))
+    }
+
+    fn poll(&self) -> SignedDuration {
+        SECOND * 10
     }
 }
 
-pub async fn load(paths: &Paths, now: Timestamp) -> Result<CertSet, Problem> {
-    let owned = paths.clone();
-    // The files are read one by one, and a swap between two reads is no fault.
-    blocking(&paths.cert, move || {
-        read(&owned, now).or_else(|_| read(&owned, now))
-    })
-    .await
-}
-
-pub(super) fn read(paths: &Paths, now: Timestamp) -> Result<CertSet, Problem> {
-    let certificates = read_pem(&paths.cert, pem::certificates)?;
-    let key = read_pem(&paths.key, pem::private_key)?;
-    let bundle = paths
-        .ca
-        .as_deref()
-        .map(|path| read_pem(path, pem::certificates))
-        .transpose()?;
-    let pair = Pair::assemble(key, &certificates).map_err(|problem| {
-        problem.at(format!("{} and {}", shown(&paths.cert), shown(&paths.key)))
-    })?;
-    CertSet::supplied(pair, bundle, now).map_err(|problem| problem.at(shown(&paths.cert)))
+#[async_trait]
+impl Supplier for Files {
+    async fn read(&self, _: &Record, now: Timestamp) -> Result<Supply, Problem> {
+        pair::load(&self.0, now).await.map(Supply::Followed)
+    }
 }

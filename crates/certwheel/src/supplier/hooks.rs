@@ -4,16 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::Policy;
-use certwheel_core::facts::{Offer, Written};
-use certwheel_core::pki::{Cert, Csr, PrivateKey, Request};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 
 use futures_util::future::BoxFuture;
 
 use super::Staging;
-use crate::engine::{Hook, Occasion, Outside, Source, Wake};
+use crate::engine::{Hook, Occasion, Supplier, Supply, Wake};
 use crate::os::command::{self, Context, DEFAULT_TIMEOUT};
 use crate::os::hooks::{Hooks, Moment};
 
@@ -53,65 +50,31 @@ pub struct Instead {
     pub hooks: Hooks,
     pub context: Arc<Context>,
     pub staging: Staging,
-    pub source: Box<dyn Source>,
-}
-
-impl Instead {
-    async fn own_offer(&self, record: &Record, now: Timestamp) -> Option<Offer> {
-        let staged = self.staging.good(now).await.map(|set| Offer::Supplied {
-            set,
-            renewable: true,
-        });
-        // A folder that cannot be read fails the issuance, which names the cause.
-        let is_absent = matches!(
-            self.hooks
-                .script(Moment::Instead, record.stored.is_none())
-                .await,
-            Ok(None)
-        );
-        staged.or((!is_absent).then_some(Offer::OnRequest))
-    }
+    /// The source, where that is a supplier.
+    pub supplier: Option<Arc<dyn Supplier>>,
 }
 
 #[async_trait]
-impl Source for Instead {
-    async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        match self.own_offer(record, now).await {
-            Some(offer) => Ok(offer),
-            None => self.source.observe(record, now).await,
+impl Supplier for Instead {
+    async fn read(&self, record: &Record, now: Timestamp) -> Result<Supply, Problem> {
+        if let Some(set) = self.staging.good(now).await {
+            return Ok(Supply::Renewable(set));
+        }
+        match (
+            self.hooks
+                .script(Moment::Instead, record.stored.is_none())
+                .await,
+            &self.supplier,
+        ) {
+            // A folder that cannot be read fails the issuance, which names the cause.
+            (Ok(Some(_)) | Err(_), _) => Ok(Supply::OnRequest),
+            (Ok(None), Some(supplier)) => supplier.read(record, now).await,
+            (Ok(None), None) => Ok(Supply::Nothing),
         }
     }
 
-    async fn confirm(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        match self.own_offer(record, now).await {
-            Some(offer) => Ok(offer),
-            None => self.source.confirm(record, now).await,
-        }
-    }
-
-    fn watch(&self, wake: Wake) -> Option<BoxFuture<'static, ()>> {
-        self.source.watch(wake)
-    }
-
-    fn outside(&self) -> Option<&dyn Outside> {
-        self.source.outside()
-    }
-
-    fn passed(&self, record: &Record) {
-        self.source.passed(record);
-    }
-
-    async fn create_authority(
-        &self,
-        key: PrivateKey,
-        policy: Policy,
-        now: Timestamp,
-    ) -> Result<Written, Problem> {
-        self.source.create_authority(key, policy, now).await
-    }
-
-    async fn sign(&self, csr: &Csr, request: &Request, now: Timestamp) -> Result<Cert, Problem> {
-        self.source.sign(csr, request, now).await
+    fn watch(self: Arc<Self>, wake: Wake) -> Option<BoxFuture<'static, ()>> {
+        self.supplier.clone()?.watch(wake)
     }
 
     async fn ask(&self, occasion: Occasion<'_>) -> Result<(), Problem> {
@@ -133,7 +96,10 @@ impl Source for Instead {
             }
             // What a script supplied has run its course, and the source takes over.
             None if self.staging.good(occasion.now).await.is_some() => self.staging.clear().await,
-            None => self.source.ask(occasion).await,
+            None => match &self.supplier {
+                Some(supplier) => supplier.ask(occasion).await,
+                None => Ok(()),
+            },
         }
     }
 }

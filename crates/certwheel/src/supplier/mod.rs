@@ -1,10 +1,14 @@
 //! The sources of a finished pair, whose key someone else makes.
 
-pub mod etcd;
-pub mod exec;
-pub mod files;
+mod etcd;
+mod exec;
+mod files;
 pub mod hooks;
 pub mod secret;
 mod staging;
 
 pub use self::staging::Staging;
+use crate::settings::{Kind, SourceSettings};
+
+pub const KINDS: &[&Kind<dyn SourceSettings>] =
+    &[&files::KIND, &secret::KIND, &exec::KIND, &etcd::KIND];

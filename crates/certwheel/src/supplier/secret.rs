@@ -4,62 +4,68 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::Offer;
-use certwheel_core::pki::{CertSet, Pair, pem};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
-use serde_json::Value;
 
-use crate::cluster::{Cached, Cluster, Object, secret};
-use crate::engine::Source;
+use crate::cluster::{self, Cluster, Object};
+use crate::engine::{Source, Supplier, Supply};
+use crate::settings::common::{named, touch_pods};
+use crate::settings::{
+    Environment, Fields, Kind, Needs, Role, Setting, SourceSettings, Supplied, pair_in_secret,
+};
 
-pub struct Supplier {
-    pub cluster: Arc<Cluster>,
+pub const KIND: Kind<dyn SourceSettings> = Kind::new("secret", read);
+
+pub struct Settings {
     pub secret: Object,
+    pub touch_pods: bool,
+}
+
+fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
+    let fields: Fields<'_> = setting.source_fields(&["namespace", "name", "touchPods"]);
+    Some(Arc::new(Settings {
+        touch_pods: touch_pods(&fields),
+        secret: named(&fields, &cluster::Kind::SECRET)?,
+    }))
+}
+
+impl SourceSettings for Settings {
+    fn name(&self) -> &'static str {
+        KIND.name
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::rights(self.secret.rights(&["get", "watch"]))
+    }
+
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Result<Source, Problem> {
+        Ok(Source::supplier(InSecret {
+            cluster: environment.cluster.clone(),
+            secret: self.secret.clone(),
+        }))
+    }
+
+    fn role(&self) -> Role {
+        Role::IsFollowed
+    }
+
+    fn supplied(&self) -> Option<Supplied> {
+        Some(Supplied::Secret {
+            secret: self.secret.clone(),
+            touch_pods: self.touch_pods,
+        })
+    }
+}
+
+struct InSecret {
+    cluster: Arc<Cluster>,
+    secret: Object,
 }
 
 #[async_trait]
-impl Source for Supplier {
-    async fn observe(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        offer(
-            &self.secret,
-            self.cluster.get(&self.secret).await?.as_ref(),
-            now,
-        )
+impl Supplier for InSecret {
+    async fn read(&self, _: &Record, now: Timestamp) -> Result<Supply, Problem> {
+        let content = self.cluster.get(&self.secret).await?;
+        pair_in_secret(&self.secret, content.as_ref(), now).map(Supply::Followed)
     }
-}
-
-#[async_trait]
-impl Source for Arc<Cached> {
-    async fn observe(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        offer(&self.object, self.get().await?.as_deref(), now)
-    }
-
-    async fn confirm(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        offer(&self.object, self.afresh().await?.as_deref(), now)
-    }
-}
-
-fn offer(secret: &Object, content: Option<&Value>, now: Timestamp) -> Result<Offer, Problem> {
-    let set = read(content.ok_or_else(|| secret.missing())?, now)
-        .map_err(|problem| problem.at(secret))?;
-    Ok(Offer::Supplied {
-        set,
-        renewable: false,
-    })
-}
-
-fn read(content: &Value, now: Timestamp) -> Result<CertSet, Problem> {
-    let bytes = |key: &str| secret::value(content, key).unwrap_or_default();
-    let certificates =
-        |key: &str| pem::certificates(&bytes(key)).map_err(|problem| problem.at(key));
-    let (chain, key) = (
-        certificates("tls.crt")?,
-        pem::private_key(&bytes("tls.key")).map_err(|problem| problem.at("tls.key"))?,
-    );
-    // Some issuers leave the key there, but empty.
-    let bundle = (!bytes("ca.crt").is_empty())
-        .then(|| certificates("ca.crt"))
-        .transpose()?;
-    CertSet::supplied(Pair::assemble(key, &chain)?, bundle, now)
 }

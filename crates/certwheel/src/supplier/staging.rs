@@ -11,11 +11,25 @@ use certwheel_core::time::Timestamp;
 
 use crate::os::command::{self, Context, Paths, Program};
 use crate::os::files::{blocking, create_folder, problem};
+use crate::settings::Environment;
 
 /// Holds `good`, the last pair that passed, and `work` while a command runs.
-pub struct Staging(pub PathBuf);
+pub struct Staging(PathBuf);
 
 impl Staging {
+    /// `user` is `exec` or `hook`.
+    pub fn of(user: &str, environment: Environment<'_>) -> Result<Self, Problem> {
+        let state: PathBuf = environment.state_folder.clone()?;
+        Ok(Self(state.join(format!("{user}.{}", environment.id))))
+    }
+
+    /// Removes the pairs that commands left for a certificate that is gone.
+    pub fn remove_all(state: &Path, id: &str) {
+        for user in ["exec", "hook"] {
+            fs::remove_dir_all(state.join(format!("{user}.{id}"))).ok();
+        }
+    }
+
     pub async fn good(&self, now: Timestamp) -> Option<CertSet> {
         let good = self.0.join("good");
         blocking(&self.0, move || read(&good, now)).await.ok()
@@ -96,5 +110,5 @@ fn paths_in(folder: &Path) -> Paths {
 fn read(folder: &Path, now: Timestamp) -> Result<CertSet, Problem> {
     let mut paths = paths_in(folder);
     paths.ca.take_if(|ca| !ca.exists());
-    super::files::read(&paths, now)
+    crate::os::pair::read(&paths, now)
 }

@@ -14,6 +14,7 @@ use super::bundle::salvage;
 use crate::cluster::{Cluster, Kind, Object};
 use crate::engine::Trust;
 use crate::json::{bytes, items, text};
+use crate::settings::{self, Environment, Fields, Needs, Output, Setting, TrustSettings, common};
 
 pub const KINDS: [&Kind; 4] = [
     &Kind::MUTATING,
@@ -22,8 +23,9 @@ pub const KINDS: [&Kind; 4] = [
     &Kind::CRD,
 ];
 
-pub struct CaBundle {
-    pub cluster: Arc<Cluster>,
+pub const KIND: settings::Kind<dyn TrustSettings> = settings::Kind::new("caBundle", read);
+
+pub struct Settings {
     pub object: Object,
     /// Its absence is no fault.
     pub is_optional: bool,
@@ -31,12 +33,44 @@ pub struct CaBundle {
     pub opt_in: Option<(&'static str, String)>,
 }
 
+fn read(setting: Setting<'_>) -> Option<Arc<dyn TrustSettings>> {
+    let fields: Fields<'_> = setting.fields(&["kind", "name"]);
+    let kind: Option<&Kind> = common::kind(&fields, &KINDS);
+    let name: String = common::name(&fields)?;
+    Some(Arc::new(Settings {
+        object: Object::new(kind?, "", &name),
+        is_optional: false,
+        opt_in: None,
+    }))
+}
+
+impl TrustSettings for Settings {
+    fn needs(&self) -> Needs {
+        Needs {
+            writes: vec![Output::Object(self.object.clone())],
+            ..Needs::rights(self.object.rights(&["get", "watch", "patch"]))
+        }
+    }
+
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Trust> {
+        Box::new(CaBundle {
+            settings: self,
+            cluster: environment.cluster.clone(),
+        })
+    }
+}
+
+struct CaBundle {
+    settings: Arc<Settings>,
+    cluster: Arc<Cluster>,
+}
+
 #[async_trait]
 impl Trust for CaBundle {
     async fn observe(&self) -> Result<Trusted, Problem> {
         let Some(content) = self.read().await? else {
             return Ok(Trusted::Absent(
-                (!self.is_optional).then(|| self.object.missing()),
+                (!self.settings.is_optional).then(|| self.settings.object.missing()),
             ));
         };
         let bundles: Vec<Vec<Cert>> = self
@@ -45,9 +79,9 @@ impl Trust for CaBundle {
             .map(|(_, roots)| roots)
             .collect();
         if bundles.is_empty() {
-            return Ok(Trusted::Absent((!self.is_optional).then(|| {
+            return Ok(Trusted::Absent((!self.settings.is_optional).then(|| {
                 Problem::new(
-                    format!("{} calls no webhook", self.object),
+                    format!("{} calls no webhook", self.settings.object),
                     "give it one, or take it out of `trust`",
                 )
             })));
@@ -84,18 +118,24 @@ impl Trust for CaBundle {
                 patch.push(json!({"op": "add", "path": path, "value": STANDARD.encode(pem::bundle(&after))}));
             }
         }
-        self.cluster.patch(&self.object, &patch.into()).await
+        self.cluster
+            .patch(&self.settings.object, &patch.into())
+            .await
     }
 }
 
 impl CaBundle {
     async fn read(&self) -> Result<Option<Value>, Problem> {
         let has_opted_in = |content: &Value| {
-            self.opt_in.as_ref().is_none_or(|(key, value)| {
+            self.settings.opt_in.as_ref().is_none_or(|(key, value)| {
                 text(&content["metadata"]["annotations"][key]).trim() == value
             })
         };
-        Ok(self.cluster.get(&self.object).await?.filter(has_opted_in))
+        Ok(self
+            .cluster
+            .get(&self.settings.object)
+            .await?
+            .filter(has_opted_in))
     }
 
     /// The path of each bundle in the object, and the roots that can be read from it.
@@ -104,7 +144,7 @@ impl CaBundle {
             let roots = salvage(&bytes(&content.pointer(&parent)?["caBundle"]));
             Some((parent + "/caBundle", roots))
         };
-        client_configs(self.object.kind, content)
+        client_configs(self.settings.object.kind, content)
             .into_iter()
             .filter_map(bundle)
             .collect()

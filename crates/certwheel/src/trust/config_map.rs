@@ -9,14 +9,54 @@ use certwheel_core::pki::{Cert, Fingerprint, pem};
 use serde_json::Value;
 
 use super::bundle::{Bundle, salvage};
-use crate::cluster::{Cluster, Object};
+use crate::cluster::{self, Cluster, Object};
 use crate::engine::Trust;
 use crate::json::text;
+use crate::settings::common::{named, parse_key, touch_pods};
+use crate::settings::{Environment, Fields, Kind, Needs, Output, Setting, TrustSettings};
 
-pub struct ConfigMap {
-    pub cluster: Arc<Cluster>,
-    pub object: Object,
-    pub key: String,
+pub const KIND: Kind<dyn TrustSettings> = Kind::new("configMap", read);
+
+struct Settings {
+    object: Object,
+    key: String,
+    touch_pods: bool,
+}
+
+fn read(setting: Setting<'_>) -> Option<Arc<dyn TrustSettings>> {
+    let fields: Fields<'_> = setting.fields(&["namespace", "name", "key", "touchPods"]);
+    let key: Option<String> = fields.get("key").and_then(|key| key.with(parse_key));
+    Some(Arc::new(Settings {
+        key: key.unwrap_or_else(|| "ca.crt".into()),
+        touch_pods: touch_pods(&fields),
+        object: named(&fields, &cluster::Kind::CONFIG_MAP)?,
+    }))
+}
+
+impl TrustSettings for Settings {
+    fn needs(&self) -> Needs {
+        let mut needs: Needs =
+            Needs::rights(self.object.rights(&["get", "watch", "create", "update"]));
+        needs.writes.push(Output::Object(self.object.clone()));
+        if self.touch_pods {
+            needs.mounted.push(self.object.clone());
+        }
+        needs
+    }
+
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Trust> {
+        Box::new(ConfigMap {
+            cluster: environment.cluster.clone(),
+            object: self.object.clone(),
+            key: self.key.clone(),
+        })
+    }
+}
+
+struct ConfigMap {
+    cluster: Arc<Cluster>,
+    object: Object,
+    key: String,
 }
 
 #[async_trait]

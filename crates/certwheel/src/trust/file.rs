@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
@@ -12,8 +13,32 @@ use certwheel_core::pki::{Cert, Fingerprint, pem};
 use super::bundle::Bundle;
 use crate::engine::Trust;
 use crate::os::files::{self, blocking, problem, shown};
+use crate::settings::{Environment, Kind, Needs, Output, Setting, TrustSettings};
+
+pub const KIND: Kind<dyn TrustSettings> = Kind::new("file", read_settings);
 
 pub struct TrustFile(pub PathBuf);
+
+fn read_settings(setting: Setting<'_>) -> Option<Arc<dyn TrustSettings>> {
+    let path: PathBuf = setting
+        .fields(&["path"])
+        .require("path", "clients/ca.crt")?
+        .path()?;
+    Some(Arc::new(TrustFile(path)))
+}
+
+impl TrustSettings for TrustFile {
+    fn needs(&self) -> Needs {
+        Needs {
+            writes: vec![Output::File(self.0.clone())],
+            ..Needs::default()
+        }
+    }
+
+    fn build(self: Arc<Self>, _: Environment<'_>) -> Box<dyn Trust> {
+        Box::new(Self(self.0.clone()))
+    }
+}
 
 #[async_trait]
 impl Trust for TrustFile {

@@ -4,3 +4,7 @@ pub mod bundle;
 pub mod ca_bundle;
 pub mod config_map;
 pub mod file;
+
+use crate::settings::{Kind, TrustSettings};
+
+pub const KINDS: &[&Kind<dyn TrustSettings>] = &[&file::KIND, &ca_bundle::KIND, &config_map::KIND];

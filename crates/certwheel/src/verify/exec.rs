@@ -10,18 +10,46 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::{Observation, Seen};
 use certwheel_core::pki::Cert;
+use certwheel_core::spec::Target;
 use tempfile::NamedTempFile;
 
 use crate::engine::{Expected, Verify};
 use crate::os::command::{self, Context, Program};
 use crate::os::files::{problem, set_mode};
+use crate::settings::{Environment, Mode, Needs, VerifySettings, common};
 
-pub struct Exec {
-    pub program: Program,
-    pub timeout: Duration,
-    pub context: Arc<Context>,
+pub struct Settings(pub common::Command);
+
+impl VerifySettings for Settings {
+    fn needs(&self) -> Needs {
+        Needs::running_here()
+    }
+
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Verify> {
+        let scratch: PathBuf = match (environment.mode, environment.state_folder) {
+            // A sidecar's file system may be read-only but for its state.
+            (Mode::Pod(_), Ok(state)) => state.clone(),
+            _ => std::env::temp_dir(),
+        };
+        Box::new(Exec {
+            program: self.0.program.clone(),
+            timeout: self.0.timeout,
+            context: environment.commands.clone(),
+            scratch,
+        })
+    }
+
+    fn target(&self) -> Target {
+        Target::Exec(self.0.program.name())
+    }
+}
+
+struct Exec {
+    program: Program,
+    timeout: Duration,
+    context: Arc<Context>,
     /// A folder for a file that lasts as long as the command.
-    pub scratch: PathBuf,
+    scratch: PathBuf,
 }
 
 #[async_trait]

@@ -9,6 +9,7 @@ mod mysql;
 pub mod pods;
 mod repeat;
 pub mod round;
+pub mod settings;
 mod spare;
 mod starttls;
 pub mod trusts;

@@ -17,7 +17,7 @@ use super::failure::Failure;
 use super::handshake::{Answer, Attempt, Shown};
 use super::repeat::{Run, Series};
 use super::witness::CaNames;
-use crate::engine::Host;
+use crate::engine::KeyGenerator;
 use crate::engine::System;
 use crate::lock::lock;
 

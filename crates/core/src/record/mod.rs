@@ -15,7 +15,7 @@ use crate::authority::CaVersion;
 use crate::facts::Reloaded;
 use crate::pki::{Cert, CertSet, Fingerprint, fingerprints};
 use crate::reason::Reason;
-use crate::schedule::backoff;
+use crate::schedule::{backoff, order_backoff};
 use crate::spec::{About, Proof, Target};
 use crate::time::{MINUTE, SignedDuration, Timestamp};
 
@@ -85,7 +85,7 @@ pub struct Issued {
     pub pin: Option<Fingerprint>,
 }
 
-/// Its key is only in the memory of the process that sent it.
+/// Its key is in a [`crate::order::SavedOrder`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Pending {
@@ -217,6 +217,10 @@ pub struct Fault {
     pub last: Timestamp,
     /// `None` for a condition that is observed anew on every pass.
     pub retry_at: Option<Timestamp>,
+    /// Set for a request that an outside issuer failed. Its pause outlasts a restart, and ends
+    /// early only when this digest of the circumstances no longer holds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub circumstances: Option<Fingerprint>,
 }
 
 impl Record {
@@ -323,7 +327,24 @@ impl Record {
             since,
             last: now,
             retry_at: now.checked_add(pause).ok(),
+            circumstances: None,
         });
+    }
+
+    /// As [`Self::fail`], for a request that reached an outside issuer, which may count or bill it.
+    pub fn fail_order(&mut self, problem: Problem, circumstances: Fingerprint, now: Timestamp) {
+        let has_changed = |fault: &Fault| fault.circumstances.is_some_and(|it| it != circumstances);
+        if self.fault(Part::Issuance).is_some_and(has_changed) {
+            self.clear(Part::Issuance);
+        }
+        self.fail(Part::Issuance, problem, now);
+        let not_after: Option<Timestamp> = self.not_after();
+        if let Some(fault) = self.faults.last_mut() {
+            let pause: SignedDuration =
+                order_backoff(fault.count, &self.about.name, not_after, now);
+            fault.retry_at = now.checked_add(pause).ok();
+            fault.circumstances = Some(circumstances);
+        }
     }
 
     /// Notes a bad condition. Seeing the same one again changes nothing, so it causes no write.
@@ -339,6 +360,7 @@ impl Record {
                 since,
                 last: now,
                 retry_at: None,
+                circumstances: None,
             });
         }
     }

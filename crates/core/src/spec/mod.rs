@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 pub use self::proof::{Proof, RootsProof};
 pub use self::target::{Endpoint, Hello, Pods, Service, Starttls, Target};
 use crate::authority::Policy;
-use crate::pki::Request;
+use crate::pki::{Fingerprint, Request};
 use crate::schedule::Renewal;
 use crate::time::SignedDuration;
 
@@ -31,6 +31,8 @@ pub struct Spec {
     pub verify_timeout: SignedDuration,
     /// The longest time between passes.
     pub poll: SignedDuration,
+    /// Differs when the config or the objects that describe it have changed.
+    pub revision: Fingerprint,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

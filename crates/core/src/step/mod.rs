@@ -21,7 +21,7 @@ use crate::authority::CaVersion;
 use crate::facts::{Facts, Offer, StoreState};
 use crate::pki::{Cert, CertSet, Fingerprint};
 use crate::reason::Reason;
-use crate::record::{Part, Record};
+use crate::record::{Fault, Part, Record};
 use crate::spec::Spec;
 use crate::time::{SECOND, Timestamp, TimestampExt};
 
@@ -193,10 +193,12 @@ impl<'a> Pass<'a> {
             self.wake(*until, Reason::Settling);
             return false;
         }
-        let fault = self
-            .record
-            .fault(part)
-            .filter(|fault| fault.last >= self.facts.started.min(self.now));
+        let stands = |fault: &&Fault| match fault.circumstances {
+            Some(then) => then == self.facts.circumstances(self.spec, &self.record),
+            // A new process tries again at once.
+            None => fault.last >= self.facts.started.min(self.now),
+        };
+        let fault: Option<&Fault> = self.record.fault(part).filter(stands);
         match fault.and_then(|fault| fault.retry_at) {
             Some(retry_at) if retry_at > self.now => {
                 self.wake(retry_at, Reason::Retry);

@@ -2,20 +2,19 @@
 
 use std::sync::Arc;
 
-use certwheel_core::authority::Policy;
 use certwheel_core::pki::{KeyType, MAX_NAMES, Name, Request, Usages};
-use certwheel_core::schedule::Renewal;
-use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
-use certwheel_core::spec::Proof;
 use certwheel_core::time::{DAY, SECOND};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Cluster, Existence, Kind, Object, parse_name};
-use crate::config::{Description, Home, SourceKind, StoreKind, TrustKind};
+use crate::issuer::ca::built_in;
+use crate::model::Description;
+use crate::settings::{Home, TrustSettings};
 use crate::store::Contents;
 use crate::store::secret::Secret;
+use crate::trust::ca_bundle;
 
 pub struct Entry {
     name: String,
@@ -85,7 +84,7 @@ impl Entry {
             .map_err(|problem| problem.to_string())
     }
 
-    async fn trust(&self, cluster: &Cluster) -> Result<Vec<TrustKind>, String> {
+    async fn trust(&self, cluster: &Cluster) -> Result<Vec<Arc<dyn TrustSettings>>, String> {
         let [mutating, validating] =
             [&Kind::MUTATING, &Kind::VALIDATING].map(|kind| Object::new(kind, "", &self.name));
         let objects = match tokio::join!(
@@ -102,18 +101,19 @@ impl Entry {
             (Existence::Present | Existence::Absent, Existence::Forbidden) => vec![mutating],
             _ => vec![mutating, validating],
         };
-        Ok(objects
-            .into_iter()
-            .map(|object| TrustKind::CaBundle {
+        let target = |object: Object| -> Arc<dyn TrustSettings> {
+            Arc::new(ca_bundle::Settings {
                 object,
                 is_optional: true,
+                opt_in: None,
             })
-            .collect())
+        };
+        Ok(objects.into_iter().map(target).collect())
     }
 
     fn translate(
         &self,
-        trust: Vec<TrustKind>,
+        trust: Vec<Arc<dyn TrustSettings>>,
         deployment: &Object,
     ) -> Result<Description, certwheel_core::Problem> {
         if self.hosts.len() > MAX_NAMES {
@@ -142,8 +142,11 @@ impl Entry {
             metadata.clone(),
         )));
         let subject = "CN=Consul Webhook Certificates Service".parse()?;
+        let source = built_in::Settings {
+            home,
+            ..Default::default()
+        };
         Ok(Description {
-            name: self.name.clone(),
             request: Some(Request {
                 names,
                 subject,
@@ -151,29 +154,17 @@ impl Entry {
                 key_type: KeyType::EcdsaP256,
                 lifetime: DAY,
             }),
-            renewal: Renewal::default(),
-            source: SourceKind::BuiltIn {
-                policy: Policy::default(),
-                bridge: true,
-                home,
-            },
+
             // While the original still runs it takes our root out each second, so this also waits for its end.
             settle: Some(SECOND * 5),
             trust,
-            store: vec![StoreKind::Secret(Arc::new(Secret {
+            store: vec![Arc::new(Secret {
                 object,
                 metadata,
                 contents: Contents::default(),
                 touch_pods: false,
-            }))],
-            reload: Vec::new(),
-            escalate: Vec::new(),
-            verify: Vec::new(),
-            hooks: None,
-            events: None,
-            verify_timeout: DEFAULT_VERIFY_TIMEOUT,
-            min_roots_proof: Default::default(),
-            min_proof: Proof::Verified,
+            })],
+            ..Description::new(&self.name, Arc::new(source))
         })
     }
 }

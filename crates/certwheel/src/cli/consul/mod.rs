@@ -8,7 +8,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::printable;
 use tracing::level_filters::LevelFilter;
@@ -17,9 +16,9 @@ use self::flags::Flags;
 use super::Outcome;
 use super::output::say;
 use crate::cluster::{Access, Cluster, Kind, Object};
-use crate::config::{Config, Description};
-use crate::daemon::assemble::CertificateBuilder;
+use crate::config::Config;
 use crate::daemon::{self, Options};
+use crate::model::{CertificateBuilder, Description, Origin};
 use crate::os::own_signals::Signals;
 use crate::report::log;
 
@@ -124,17 +123,12 @@ async fn prepare(flags: &Flags) -> Result<(Config, CertificateBuilder), String> 
         }
         certificates.push(description);
     }
-    let builder = CertificateBuilder::new(
-        Err(Problem::internal("this mode has no state folder")),
-        cluster,
-    );
+    let origin = Origin::of(COMMAND, Fingerprint::of(text.as_bytes()));
     Ok((
         Config {
-            owner: COMMAND.into(),
-            version: Fingerprint::of(text.as_bytes()),
-            folder: Path::new("/").into(),
+            origin,
             certificates,
         },
-        builder,
+        CertificateBuilder::without_state_folder(cluster),
     ))
 }

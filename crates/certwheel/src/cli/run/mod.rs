@@ -12,14 +12,15 @@ use tracing::level_filters::LevelFilter;
 
 use super::Outcome;
 use super::scope::PlaceFlags;
-use crate::config::{Config, Faults, Node};
-use crate::daemon::assemble::CertificateBuilder;
+use crate::config::{Config, Faults, Surroundings};
 use crate::daemon::{self, Options};
 use crate::failure::Failure;
+use crate::model::CertificateBuilder;
 use crate::os::command::Program;
 use crate::os::own_signals::Signals;
 use crate::reload::child::Application;
 use crate::report::log;
+use crate::settings::node::Node;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -115,7 +116,7 @@ pub async fn run(args: Args) -> Outcome {
     }
     let signals = Signals::catch(!args.command.is_empty())?;
     let config = match &args.config {
-        Some(path) => Config::load(path, builder.surroundings())?,
+        Some(path) => Config::load(path, Surroundings::of(&builder))?,
         None => flags.config(has_target, &builder)?,
     };
     log::install(args.log_format, LevelFilter::INFO);
@@ -193,10 +194,10 @@ impl CertificateFlags {
             .into();
         let mut config = Config::from_flags(
             one("--out", &name, Node::map("--out", settings)),
-            builder.surroundings(),
+            Surroundings::of(builder),
         )?;
         // The same flags are one owner, however many copies run. Other flags for the folder are a rival.
-        config.owner = owner::name(self, &name, &config.folder)?;
+        config.origin.owner = owner::name(self, &name, &config.origin.folder)?;
         Ok(config)
     }
 }

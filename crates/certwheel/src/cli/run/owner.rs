@@ -13,10 +13,10 @@ use certwheel_core::text::one_of;
 use certwheel_core::time::{SignedDuration, parse_duration};
 
 use super::CertificateFlags;
-use crate::config::parse_mode;
 use crate::os::signal::Signal;
 use crate::os::users::Owner;
 use crate::reload::signal::parse_pid;
+use crate::store::files::parse_mode;
 use crate::verify::address;
 
 /// `folder` is where relative paths start.

@@ -1,14 +1,17 @@
 //! `Authority`.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
 use certwheel_core::Problem;
 use certwheel_core::authority::{self, Authority, Policy, Root, Stage};
 use certwheel_core::pki::{Cert, Fingerprint};
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
-use schemars::JsonSchema;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::certificate::SecretKey;
 use super::{Condition, DURATION, NAME, Selector, Time, duration};
+use crate::issuer;
 
 /// Its value is a `status.gate`, which no later gate has. So it is safe to leave in place.
 pub const FORCE: &str = "certwheel.dev/force";
@@ -42,43 +45,27 @@ pub struct Spec {
 pub struct Source {
     /// The built-in CA, or with secretName your own.
     pub ca: Ca,
-    /// Smallstep's CA.
-    pub step_ca: Option<StepCa>,
-    /// One of cert-manager's issuers. The requests are made in the controller's namespace.
-    pub cert_manager: Option<CertManager>,
+    #[serde(flatten)]
+    pub outside: OutsideIssuers,
 }
 
-#[derive(Clone, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct StepCa {
-    /// Its address, such as https://ca.step.svc.cluster.local.
-    #[schemars(regex(pattern = "^https://"), length(max = 2048))]
-    pub url: String,
-    /// SHA-256 of its root, in hexadecimal.
-    #[schemars(length(min = 64, max = 95))]
-    pub fingerprint: String,
-    /// The name of a JWK provisioner.
-    pub provisioner: String,
-    /// A Secret in the controller's namespace with that provisioner's password.
-    pub password_secret: SecretKey,
-}
+/// The settings of an issuer by its kind, which reads them itself.
+#[derive(Clone, Default, Deserialize)]
+#[serde(transparent)]
+pub struct OutsideIssuers(pub BTreeMap<String, serde_json::Value>);
 
-#[derive(Clone, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct CertManager {
-    /// A ClusterIssuer, or an Issuer in the controller's namespace.
-    pub issuer_ref: IssuerRef,
-}
+impl JsonSchema for OutsideIssuers {
+    fn schema_name() -> Cow<'static, str> {
+        "OutsideIssuers".into()
+    }
 
-#[derive(Clone, Deserialize, JsonSchema)]
-pub struct IssuerRef {
-    /// The issuer's name.
-    #[schemars(regex(pattern = NAME), length(max = 253))]
-    pub name: String,
-    /// The default is Issuer.
-    pub kind: Option<String>,
-    /// The default is cert-manager.io.
-    pub group: Option<String>,
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let kinds = issuer::KINDS.iter();
+        let properties: BTreeMap<&str, serde_json::Value> = kinds
+            .filter_map(|kind| Some((kind.name, kind.schema?.open_api())))
+            .collect();
+        json_schema!({"type": "object", "properties": properties})
+    }
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -181,7 +168,7 @@ pub struct Blocker {
 
 impl Source {
     pub fn is_built_in(&self) -> bool {
-        self.ca.secret_name.is_none() && self.step_ca.is_none() && self.cert_manager.is_none()
+        self.ca.secret_name.is_none() && self.outside.0.is_empty()
     }
 }
 

@@ -1,4 +1,4 @@
-//! An Authority's errand: make and move its CA, wake its consumers, and write its status.
+//! An Authority: make and move its CA, wake its consumers, and write its status.
 
 use std::sync::Arc;
 
@@ -9,21 +9,27 @@ use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, SECOND, Timestamp, TimestampExt};
 use certwheel_core::{Problem, ProblemKind};
 
-use super::{Leader, Next};
+use super::{Leader, Next, after};
 use crate::cluster::Kind;
 use crate::cluster::is_outage;
 use crate::controller::api::authority::{RootStatus, Status, gate_of};
 use crate::controller::api::{Condition, Finding};
 use crate::controller::authority::ResolvedAuthority;
 use crate::engine::System;
-use crate::engine::{CaProgress, Host, Push, Report, Source, Urgency, advance};
+use crate::engine::{
+    CaProgress, Issuer, KeyGenerator, Party, Push, Report, Requeue, Slot, Urgency, advance,
+};
 use crate::lock::lock;
 use crate::report::events::{Events, Notice};
 
 const LISTED_BLOCKERS: usize = 50;
 
 impl Leader {
-    pub(super) async fn keep_authority(&self, name: &Arc<str>) -> Result<Next, Problem> {
+    pub(super) async fn keep_authority(
+        &self,
+        name: &Arc<str>,
+        slot: &Slot,
+    ) -> Result<Next, Problem> {
         let Ok(authority) = self.cache.authority(name) else {
             self.registry.entries().authorities.remove(name);
             self.note_offer(name, None);
@@ -35,7 +41,11 @@ impl Leader {
             None => drop(self.registry.entries().authorities.remove(name)),
         }
         let now = Timestamp::now();
-        let offer = authority.observe(&Record::default(), now).await;
+        let nobody = Record::default();
+        let describing = slot.wait_for(Party::Server(name), authority.describe(&nobody, now));
+        let Ok(offer) = describing.await else {
+            return Ok(after(MINUTE, Urgency::CHANGED));
+        };
 
         // An outage goes through several errors, and only its start and end are news to the consumers.
         let state = format!(
@@ -79,10 +89,8 @@ impl Leader {
         }
         let is_at_rest = moved.is_ok() && status.stage.is_none_or(|stage| stage == Stage::Steady);
         let poll = now.plus(if is_at_rest { MINUTE } else { SECOND * 2 });
-        Ok(Some((
-            progress.map_or(poll, |progress| progress.until.min(poll)),
-            Urgency::FIRST,
-        )))
+        let at: Timestamp = progress.map_or(poll, |progress| progress.until.min(poll));
+        Ok(Some(Requeue::at(at, Urgency::CHANGED)))
     }
 
     fn note_offer(&self, name: &Arc<str>, digest: Option<Fingerprint>) {
@@ -91,7 +99,7 @@ impl Leader {
             None => lock(&self.offers).remove(name),
         };
         if before != digest {
-            lock(&self.index).wake_consumers(name, &self.engine);
+            lock(&self.index).wake_consumers(name, &self.scheduler);
             self.wake_bundles(None);
         }
     }
@@ -219,10 +227,8 @@ fn status(
     status.conditions = [("Ready", ready), ("Blocked", blocked)]
         .map(condition)
         .into();
-    status.secret = authority
-        .outside()
-        .is_none()
-        .then(|| format!("{}/{}", place.namespace, place.name));
+    status.secret =
+        (!authority.is_outside()).then(|| format!("{}/{}", place.namespace, place.name));
     (status.observed_generation, status.longest_lifetime_seconds) =
         (authority.generation, authority.longest);
     status

@@ -8,18 +8,18 @@ use certwheel_core::Problem;
 use certwheel_core::facts::Written;
 use certwheel_core::pki::{Fingerprint, pem};
 use certwheel_core::record::Record;
-use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
+use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp};
 use serde_json::Value;
 
-use super::{Leader, Next};
+use super::{Leader, Next, after};
 use crate::cluster::is_outage;
 use crate::cluster::{Kind, Object, WatchEvent, annotation};
-use crate::engine::{Key, Source, Urgency};
+use crate::engine::{Issuer, Key, Urgency};
 use crate::inject::AUTHORITY_LABEL;
 use crate::inject::CONTROLLER_ROOTS;
 use crate::json::text;
 use crate::lock::lock;
-use crate::reload::touch::Touch;
+use crate::reload::touch::touch;
 
 /// A digest of the roots for which the pods that mount it have been touched.
 const DELIVERED: &str = "internal.certwheel.dev/delivered";
@@ -27,10 +27,6 @@ const KEY: &str = "ca.crt";
 /// In place of an Authority's name, which has no underscore.
 const SERVING: &str = "certwheel_serving";
 const POLL: SignedDuration = SignedDuration::from_hours(1);
-const ROUTINE: Urgency = Urgency {
-    is_routine: true,
-    ..Urgency::FIRST
-};
 
 pub fn is_delivered(config_map: &Value) -> bool {
     annotation(config_map, DELIVERED) == digest(text(&config_map["data"][KEY]))
@@ -45,7 +41,8 @@ impl Leader {
             Some(_) => lock(&self.bundles).insert(id.into()),
             None => lock(&self.bundles).remove(id),
         };
-        self.engine.wake_as(Key::Bundle(id.into()), ROUTINE);
+        self.scheduler
+            .wake_as(Key::Bundle(id.into()), Urgency::ROUTINE);
     }
 
     /// Those that exist and those that should, in one namespace or all.
@@ -80,7 +77,7 @@ impl Leader {
                 .map(|namespace| format!("{namespace}/{CONTROLLER_ROOTS}").into()),
         );
         ids.into_iter()
-            .for_each(|id| self.engine.wake_as(Key::Bundle(id), ROUTINE));
+            .for_each(|id| self.scheduler.wake_as(Key::Bundle(id), Urgency::ROUTINE));
     }
 
     /// One that carries the label stays current even where it is no longer asked for: pods may mount it.
@@ -157,12 +154,7 @@ impl Leader {
         if holds_roots && is_delivered(&content) {
             return Ok(routine(POLL));
         } else if holds_roots {
-            Touch {
-                cluster: cluster.clone(),
-                mounted: object.clone(),
-            }
-            .touch(&Timestamp::now().to_string())
-            .await?;
+            touch(cluster, object, &Timestamp::now().to_string()).await?;
         }
         (
             content["data"][KEY],
@@ -184,5 +176,5 @@ fn digest(roots: &str) -> String {
 }
 
 fn routine(pause: SignedDuration) -> Next {
-    Some((Timestamp::now().plus(pause), ROUTINE))
+    after(pause, Urgency::ROUTINE)
 }

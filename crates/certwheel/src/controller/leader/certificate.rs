@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::reason::Reason;
+
 use certwheel_core::record::Record;
 use certwheel_core::time::{SECOND, Timestamp, TimestampExt};
 
@@ -11,8 +11,11 @@ use super::context::ReconcileContext;
 use super::index::Versions;
 use super::{Leader, Next};
 use crate::cluster::Kind;
+use crate::controller::state::OrderSecret;
 use crate::engine::System;
-use crate::engine::{self, CaProgress, Certificate, Event, Key, ReconcileState, Report, Urgency};
+use crate::engine::{
+    self, CaProgress, Certificate, Event, Key, ReconcileState, Report, Requeue, Slot,
+};
 use crate::lock::lock;
 use crate::report::events::{Events, Notice};
 use crate::state::StateStore;
@@ -21,7 +24,8 @@ impl Leader {
     pub(super) async fn keep_certificate(
         &self,
         id: &Arc<str>,
-        memory: &mut ReconcileState,
+        slot: &Slot,
+        state: &mut ReconcileState,
     ) -> Result<Next, Problem> {
         let newcomer = lock(&self.index).begin_pass(id);
         let (mut written, object) = (Versions::default(), Kind::CERTIFICATE.with_id(id));
@@ -33,47 +37,42 @@ impl Leader {
                 self.cache.cluster.get(&object).await?
             };
             let Some(content) = found else {
-                self.registry.entries().certificates.remove(&**id);
+                self.registry.entries().certificates.remove(id);
+                if state.has_order() {
+                    OrderSecret::of(&self.cache.cluster, id).write(None).await?;
+                }
                 return Ok(None);
             };
             self.registry.admit(id, &object.namespace, &object.name);
-            let context = ReconcileContext::begin(self, object, &content, is_new).await;
-            let next = self.pass(&context, memory).await;
+            let context = ReconcileContext::begin(self, id, object, &content, is_new).await;
+            let next = self.pass(&context, slot, state).await;
             written = context.written();
             next
         }
         .await;
-        lock(&self.index).end_pass(id, written, &self.engine);
+        lock(&self.index).end_pass(id, written, &self.scheduler);
         outcome
     }
 
     async fn pass(
         &self,
         context: &Arc<ReconcileContext>,
-        memory: &mut ReconcileState,
+        slot: &Slot,
+        state: &mut ReconcileState,
     ) -> Result<Next, Problem> {
-        let passed = engine::pass(
-            &context.certificate(self),
-            &System,
-            &Reporter(self, context),
-            memory.clone(),
-        )
-        .await;
-        *memory = passed.memory;
-        let authority = context.authority.as_ref().filter(|_| passed.saved);
-        authority
-            .into_iter()
-            .for_each(|name| self.engine.wake(Key::Authority(name.clone())));
+        let certificate: Certificate = context.certificate(self)?;
+        let passed =
+            engine::pass(&certificate, &System, &Reporter(self, context), slot, state).await;
+        if let Some(name) = context.authority.clone().filter(|_| passed.has_saved) {
+            self.scheduler.wake(Key::Authority(name));
+        }
         // A condition can change with no change in the record, as at expiry.
-        let expires = context.refresh_status().await?;
-        let at = expires
-            .filter(|end| *end > Timestamp::now())
-            .map_or(Timestamp::MAX, |end| end.plus(SECOND / 10));
-        let urgency = Urgency {
-            is_routine: passed.wait.reason == Reason::AtRest,
-            expires: expires.unwrap_or(Timestamp::MIN),
-        };
-        Ok(Some((passed.wait.until.min(at), urgency)))
+        let expires: Option<Timestamp> = context.refresh_status().await?;
+        let mut requeue: Requeue = passed.requeue;
+        if let Some(end) = expires.filter(|end| *end > Timestamp::now()) {
+            requeue.at = requeue.at.min(end.plus(SECOND / 10));
+        }
+        Ok(Some(requeue))
     }
 }
 

@@ -8,7 +8,7 @@ use certwheel_core::pki::{Name, Request, Usages};
 use certwheel_core::schedule::Renewal;
 use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
 use certwheel_core::spec::{Hello, Pods, Proof, RootsProof, Service, Starttls, Target};
-use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration};
+use certwheel_core::time::{DAY, SECOND, SignedDuration};
 use serde_json::Value;
 
 use crate::cluster::secret::{self, Metadata};
@@ -20,6 +20,7 @@ use crate::controller::cache::ClusterCache;
 use crate::controller::state::OWNER;
 use crate::inject::AUTHORITY_LABEL;
 use crate::reload::restart;
+use crate::settings::ReloadSettings;
 use crate::store::secret::Secret;
 use crate::store::{Contents, Password};
 
@@ -31,8 +32,8 @@ pub struct Wanted {
     /// `None` for an external Secret.
     pub signed: Option<(Arc<ResolvedAuthority>, Request)>,
     pub renewal: Renewal,
-    pub reloads: Vec<(Object, SignedDuration)>,
-    pub escalations: Vec<(Object, SignedDuration)>,
+    pub reloads: Vec<Arc<dyn ReloadSettings>>,
+    pub escalations: Vec<Arc<dyn ReloadSettings>>,
     pub verify_timeout: SignedDuration,
 }
 
@@ -105,7 +106,8 @@ pub fn store(object: &Object, spec: &Spec, authority: &str) -> Secret {
             pkcs12,
             ..Contents::default()
         },
-        touch_pods: true,
+        // `Owned` touches them, and knows when it need not.
+        touch_pods: false,
     }
 }
 
@@ -154,13 +156,7 @@ pub fn min_proof(spec: &Spec) -> Proof {
 }
 
 fn wish(spec: &Spec) -> Result<Wish, Problem> {
-    let mut names: Vec<Name> = Vec::new();
-    for name in &spec.names {
-        let name: Name = name
-            .parse()
-            .map_err(|problem: Problem| problem.at("names"))?;
-        names.extend((!names.contains(&name)).then_some(name));
-    }
+    let names: Vec<Name> = Name::parse_distinct(&spec.names).map_err(|it| it.at("names"))?;
     Ok(Wish {
         names,
         common_name: field("commonName", spec.common_name.as_ref(), str::parse)?,
@@ -182,7 +178,7 @@ fn settings(namespace: &str, spec: &Spec) -> Result<Wanted, Problem> {
             "choose another",
         ));
     }
-    let restart = |Reload { restart }: &Reload| {
+    let restart = |Reload { restart }: &Reload| -> Result<Arc<dyn ReloadSettings>, Problem> {
         let kind: &Kind = restart::KINDS
             .into_iter()
             .find(|kind| kind.name == restart.kind)
@@ -192,9 +188,11 @@ fn settings(namespace: &str, spec: &Spec) -> Result<Wanted, Problem> {
                     "use Deployment, StatefulSet or DaemonSet",
                 )
             })?;
-        let interval = duration("interval", restart.interval.as_ref(), SignedDuration::ZERO)?
-            .unwrap_or(MINUTE);
-        Ok((Object::new(kind, namespace, &restart.name), interval))
+        let interval = duration("interval", restart.interval.as_ref(), SignedDuration::ZERO)?;
+        Ok(Arc::new(restart::Settings {
+            workload: Object::new(kind, namespace, &restart.name),
+            interval,
+        }))
     };
     let before = duration("renewBefore", spec.renew_before.as_ref(), SECOND)?.map(Renewal::Before);
     Ok(Wanted {

@@ -30,6 +30,7 @@ struct Entry {
     /// Its own, and that of its password.
     secrets: [Option<Arc<str>>; 2],
     expires: Timestamp,
+    renews_at: Timestamp,
     /// The newest that the watches have shown.
     seen: Versions,
     /// The newest that a pass has dealt with.
@@ -52,7 +53,7 @@ fn number(object: &Value) -> u64 {
 }
 
 impl CertificateIndex {
-    pub fn note_certificate(&mut self, news: WatchEvent<'_>, engine: &Handle) {
+    pub fn note_certificate(&mut self, news: WatchEvent<'_>, scheduler: &Handle) {
         let Some((id, found)) = news.parts() else {
             return;
         };
@@ -67,7 +68,7 @@ impl CertificateIndex {
             self.readers.remove(&(secret.clone(), id.clone()));
         }
         let Some(object) = found else {
-            return engine.wake(Key::Certificate(id));
+            return scheduler.wake(Key::Certificate(id));
         };
         let mut entry = Entry::of(object);
         if let Some(before) = before {
@@ -85,19 +86,16 @@ impl CertificateIndex {
         if matches!(news, WatchEvent::Listed(..)) && entry.seen.object != entry.known.object {
             entry.known = Versions::default();
         }
-        let renew_at = text(&object["status"]["renewAt"])
-            .parse::<Timestamp>()
-            .unwrap_or(entry.expires);
+
         let is_at_rest = matches!(news, WatchEvent::Listed(..))
-            && renew_at > Timestamp::now()
             && object["status"]["observedGeneration"] == object["metadata"]["generation"];
         if entry.has_news() {
-            entry.wake(&id, is_at_rest, engine);
+            entry.wake(&id, is_at_rest, scheduler);
         }
         self.entries.insert(id, entry);
     }
 
-    pub fn note_secret(&mut self, news: WatchEvent<'_>, engine: &Handle) {
+    pub fn note_secret(&mut self, news: WatchEvent<'_>, scheduler: &Handle) {
         let Some((secret, found)) = news.parts() else {
             self.entries
                 .values_mut()
@@ -105,7 +103,7 @@ impl CertificateIndex {
             return self
                 .entries
                 .iter()
-                .for_each(|(id, entry)| entry.wake(id, true, engine));
+                .for_each(|(id, entry)| entry.wake(id, true, scheduler));
         };
         let from: (Arc<str>, Arc<str>) = (secret.into(), "".into());
         for (_, id) in self
@@ -119,12 +117,12 @@ impl CertificateIndex {
             let own = found.filter(|_| entry.secrets[0].as_deref() == Some(secret));
             entry.seen.secret = own.map_or(entry.seen.secret, number);
             if own.is_none() || entry.has_news() {
-                entry.wake(id, false, engine);
+                entry.wake(id, false, scheduler);
             }
         }
     }
 
-    pub fn note_target(&mut self, target: Object, opt_in: Option<OptIn>, engine: &Handle) {
+    pub fn note_target(&mut self, target: Object, opt_in: Option<OptIn>, scheduler: &Handle) {
         let before = self.targets.remove(&target);
         if let Some((key, _)) = opt_in
             .as_ref()
@@ -141,7 +139,7 @@ impl CertificateIndex {
             .chain(&opt_in)
             .filter_map(|(_, id)| self.entries.get_key_value(&**id))
         {
-            entry.wake(id, false, engine);
+            entry.wake(id, false, scheduler);
         }
         self.targets.extend(opt_in.map(|opt_in| (target, opt_in)));
     }
@@ -152,21 +150,21 @@ impl CertificateIndex {
             .collect()
     }
 
-    pub fn wake_consumers(&self, authority: &str, engine: &Handle) {
+    pub fn wake_consumers(&self, authority: &str, scheduler: &Handle) {
         let consumers = self
             .entries
             .iter()
             .filter(|(_, entry)| entry.authority.as_deref() == Some(authority));
-        consumers.for_each(|(id, entry)| entry.wake(id, true, engine));
+        consumers.for_each(|(id, entry)| entry.wake(id, true, scheduler));
     }
 
-    pub fn wake_namespace(&self, namespace: &str, engine: &Handle) {
+    pub fn wake_namespace(&self, namespace: &str, scheduler: &Handle) {
         let prefix: Arc<str> = format!("{namespace}/").into();
         let within = self
             .entries
             .range(prefix.clone()..)
             .take_while(|(id, _)| id.starts_with(&*prefix));
-        within.for_each(|(id, entry)| entry.wake(id, true, engine));
+        within.for_each(|(id, entry)| entry.wake(id, true, scheduler));
     }
 
     /// Gives the object if it is a newcomer.
@@ -177,7 +175,7 @@ impl CertificateIndex {
     }
 
     /// `written` are the versions that the pass itself made.
-    pub fn end_pass(&mut self, id: &Arc<str>, written: Versions, engine: &Handle) {
+    pub fn end_pass(&mut self, id: &Arc<str>, written: Versions, scheduler: &Handle) {
         let Some(entry) = self.entries.get_mut(id) else {
             return;
         };
@@ -187,7 +185,7 @@ impl CertificateIndex {
             secret: entry.known.secret.max(written.secret),
         };
         if entry.seen.object > entry.known.object || entry.seen.secret > entry.known.secret {
-            entry.wake(id, false, engine);
+            entry.wake(id, false, scheduler);
         }
     }
 }
@@ -198,6 +196,7 @@ impl Entry {
             &object["metadata"],
             api::read::<certificate::Spec>(&object["spec"]).unwrap_or_default(),
         );
+        let status: certificate::Status = api::read(&object["status"]).unwrap_or_default();
         let beside = |name: &str| format!("{}/{name}", text(&metadata["namespace"])).into();
         let slim = || {
             let mut own = json!({"annotations": {RENEW: metadata["annotations"][RENEW]}});
@@ -214,9 +213,8 @@ impl Entry {
                 Some(beside(&spec.secret_name)),
                 spec.password_secret().map(|secret| beside(&secret.name)),
             ],
-            expires: text(&object["status"]["notAfter"])
-                .parse()
-                .unwrap_or(Timestamp::MIN),
+            expires: status.not_after.unwrap_or(Timestamp::MAX),
+            renews_at: status.renewal_time.unwrap_or(Timestamp::MAX),
             seen: Versions {
                 object: number(object),
                 secret: 0,
@@ -235,11 +233,12 @@ impl Entry {
                 || is_newer(self.seen.secret, self.known.secret))
     }
 
-    fn wake(&self, id: &Arc<str>, is_routine: bool, engine: &Handle) {
-        engine.wake_as(
+    fn wake(&self, id: &Arc<str>, is_routine: bool, scheduler: &Handle) {
+        scheduler.wake_as(
             Key::Certificate(id.clone()),
             Urgency {
                 is_routine,
+                renews_at: self.renews_at,
                 expires: self.expires,
             },
         );

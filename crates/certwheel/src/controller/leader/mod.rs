@@ -1,4 +1,4 @@
-//! The work of the replica that leads: five kinds of errand on one engine.
+//! The work of the replica that leads: one reconciler for five kinds of key.
 
 mod authority;
 pub mod bundle;
@@ -10,6 +10,7 @@ mod index;
 mod owned;
 mod replica;
 mod request;
+mod source;
 mod turns;
 mod watches;
 
@@ -21,7 +22,7 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
-use certwheel_core::time::Timestamp;
+use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use tracing::warn;
 
 use self::index::CertificateIndex;
@@ -29,8 +30,11 @@ use self::turns::Evictions;
 use super::budget::{Budget, Rate};
 use super::cache::ClusterCache;
 use crate::engine::System;
-use crate::engine::{self, Again, Engine, Errands, Handle, Key, ReconcileState, Until};
+use crate::engine::{
+    self, Handle, Key, Limits, ReconcileState, Reconciler, Requeue, Scheduler, Slot, Until, Urgency,
+};
 use crate::lock::lock;
+use crate::model::CertificateBuilder;
 use crate::report::events::Notice;
 use crate::report::registry::StatusRegistry;
 
@@ -43,7 +47,9 @@ const EVENTS: Rate = Rate {
 struct Leader {
     cache: Arc<ClusterCache>,
     registry: Arc<StatusRegistry>,
-    engine: Handle,
+    scheduler: Handle,
+    builder: CertificateBuilder,
+    states: Mutex<BTreeMap<Key, ReconcileState>>,
     index: Mutex<CertificateIndex>,
     /// A digest of what each Authority last offered its consumers.
     offers: Mutex<BTreeMap<Arc<str>, Fingerprint>>,
@@ -55,56 +61,62 @@ struct Leader {
 
 /// Runs until it is dropped.
 pub async fn lead(cache: Arc<ClusterCache>, registry: Arc<StatusRegistry>) {
-    let ((engine, inbox), (index, offers, bundles, event_budgets)) =
-        (engine::channel(), Default::default());
+    let (scheduler, inbox) = engine::channel();
+    let mut builder = CertificateBuilder::without_state_folder(cache.cluster.clone());
+    builder.cluster_for_applications = Arc::new(cache.cluster.with_own_queue());
     let leader = Arc::new(Leader {
         cache,
         registry: registry.clone(),
-        engine,
-        index,
-        offers,
-        bundles,
-        event_budgets,
+        scheduler,
+        builder,
+        states: Mutex::default(),
+        index: Mutex::default(),
+        offers: Mutex::default(),
+        bundles: Mutex::default(),
+        event_budgets: Mutex::default(),
         evictions: Mutex::default(),
     });
     let _watches = leader.watch().await;
     // Only now: one that cannot list some kind does no work, and must set off the alert.
     registry.entries().is_leading = true;
-    Engine::new(Arc::new(System), registry, Vec::new())
-        .with_errands(leader)
+    Scheduler::new(Arc::new(System), leader, Limits::CONTROLLER)
         .run(inbox, Until::Stopped)
         .await;
 }
 
 #[async_trait]
-impl Errands for Leader {
-    async fn run(&self, key: &Key, mut memory: ReconcileState) -> Option<Again> {
+impl Reconciler for Leader {
+    async fn reconcile(&self, key: &Key, slot: &Slot) -> Option<Requeue> {
+        let known: Option<ReconcileState> = lock(&self.states).remove(key);
+        let mut state = known.unwrap_or_else(|| ReconcileState::new(Timestamp::now()));
         let (name, outcome) = match key {
-            Key::Certificate(id) => (id, self.keep_certificate(id, &mut memory).await),
-            Key::Authority(name) => (name, self.keep_authority(name).await),
+            Key::Certificate(id) => (id, self.keep_certificate(id, slot, &mut state).await),
+            Key::Authority(name) => (name, self.keep_authority(name, slot).await),
             Key::Bundle(id) => (id, self.keep_bundle(id).await),
-            Key::Request(name) => (name, self.answer_request(name).await),
+            Key::Request(name) => (name, self.answer_request(name, slot).await),
             Key::Turns(namespace) => (namespace, self.give_turns(namespace).await),
         };
-        match outcome {
+        let requeue: Requeue = match outcome {
             Ok(next) => {
                 // A certificate's pass keeps its own count.
                 if !matches!(key, Key::Certificate(_)) {
-                    memory.succeed();
+                    state.succeed();
                 }
-                next.map(|(at, urgency)| Again {
-                    at,
-                    urgency,
-                    memory,
-                })
+                next?
             }
-            Err(problem) => Some(Again::at(retry(name, problem, &mut memory), memory)),
-        }
+            Err(problem) => Requeue::at(retry(name, problem, &mut state), Urgency::CHANGED),
+        };
+        lock(&self.states).insert(key.clone(), state);
+        Some(requeue)
     }
 }
 
-/// When an errand is next due, if it is.
-type Next = Option<(Timestamp, engine::Urgency)>;
+/// When a key is next due, if it is.
+type Next = Option<Requeue>;
+
+fn after(pause: SignedDuration, urgency: Urgency) -> Next {
+    Some(Requeue::at(Timestamp::now().plus(pause), urgency))
+}
 
 impl Leader {
     fn announce(&self, notice: Notice) {
@@ -114,9 +126,9 @@ impl Leader {
     }
 }
 
-fn retry(name: &str, problem: Problem, memory: &mut ReconcileState) -> Timestamp {
+fn retry(name: &str, problem: Problem, state: &mut ReconcileState) -> Timestamp {
     warn!(name, event = "failed", stage = "state", fix = %problem.fix, "{}", problem.cause);
     let mut record = Record::default();
     record.about.name = name.into();
-    memory.fail(&mut record, problem, Timestamp::now())
+    state.fail(&mut record, problem, Timestamp::now())
 }

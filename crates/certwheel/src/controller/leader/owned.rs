@@ -10,6 +10,7 @@ use certwheel_core::facts::{Reloaded, StoreState, Written};
 use certwheel_core::pki::{CertSet, Fingerprint};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::Delivery;
+use certwheel_core::spec::{Place, Repeat};
 use serde_json::Value;
 
 use crate::cluster::secret::ADOPT;
@@ -18,7 +19,8 @@ use crate::controller::state::OWNER;
 use crate::engine::{Change, Reload, Store};
 use crate::inject::AUTHORITY_LABEL;
 use crate::lock::lock;
-use crate::reload::touch::Touch;
+use crate::reload::touch::touch;
+use crate::settings::{Environment, Needs, ReloadSettings, StoreSettings};
 use crate::store::secret::Secret;
 
 pub struct Owned {
@@ -107,6 +109,38 @@ impl Owned {
     }
 }
 
+impl StoreSettings for Owned {
+    fn needs(&self) -> Needs {
+        self.settings.needs()
+    }
+
+    fn build(self: Arc<Self>, _: Environment<'_>) -> Box<dyn Store> {
+        Box::new(self)
+    }
+
+    fn place(&self) -> Place {
+        self.settings.place()
+    }
+
+    fn identity(&self, machine: &[u8]) -> (String, Fingerprint) {
+        self.settings.identity(machine)
+    }
+}
+
+impl ReloadSettings for Owned {
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    fn build(self: Arc<Self>, _: Environment<'_>) -> Box<dyn Reload> {
+        Box::new(self)
+    }
+
+    fn repeat(&self) -> Repeat {
+        Repeat::WhileStale
+    }
+}
+
 #[async_trait]
 impl Store for Arc<Owned> {
     async fn observe(&self) -> Result<StoreState, Problem> {
@@ -163,14 +197,9 @@ impl Store for Arc<Owned> {
 #[async_trait]
 impl Reload for Arc<Owned> {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        let touch = Touch {
-            cluster: self.cluster.clone(),
-            mounted: self.settings.object.clone(),
-        };
-        touch
-            .touch(&change.delivery.since.to_string())
-            .await
-            .map(|()| Reloaded::Nudged)
+        let value: String = change.delivery.since.to_string();
+        touch(&self.cluster, &self.settings.object, &value).await?;
+        Ok(Reloaded::Nudged)
     }
 
     fn is_harmless(&self) -> bool {

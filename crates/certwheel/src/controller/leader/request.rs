@@ -1,25 +1,30 @@
 //! Signing approved CertificateSigningRequests for `certwheel.dev/AUTHORITY`.
 
+use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
-use certwheel_core::facts::Offer;
+use certwheel_core::facts::Written;
 use certwheel_core::grant::Holder;
-use certwheel_core::pki::{Csr, Request, Usages, order_chain, pem};
+use certwheel_core::order::Checked;
+use certwheel_core::pki::{Csr, Request, Usages, pem};
 use certwheel_core::record::Record;
+use certwheel_core::schedule::LONGEST_ORDER_PAUSE;
 use certwheel_core::text::quote;
-use certwheel_core::time::{DAY, SignedDuration, Timestamp, TimestampExt};
+use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use std::sync::Arc;
 use tracing::{info, warn};
 
-use super::{Leader, Next};
-use crate::cluster::holding;
+use super::{Leader, Next, after};
 use crate::cluster::{Kind, WatchEvent, service_account};
+use crate::cluster::{holding, is_outage};
 use crate::controller::api::Labels;
 use crate::controller::authority::{ResolvedAuthority, Wish};
-use crate::engine::{Key, Reply, Source, Urgency};
+use crate::controller::relay::{Relayed, relay};
+use crate::engine::{Key, Party, RootHolder, Slot, Urgency};
 use crate::json::{bytes, items, text};
+use crate::state::StateStore;
 
 /// The one record of all leaves that were signed this way. Nothing tracks them, so they are waited out.
 const RECORD: &str = "requests";
@@ -30,11 +35,11 @@ impl Leader {
             .parts()
             .map(|(name, found)| (name, found.and_then(signer_to_answer)))
         {
-            self.engine.wake(Key::Request(name.into()));
+            self.scheduler.wake(Key::Request(name.into()));
         }
     }
 
-    pub(super) async fn answer_request(&self, name: &str) -> Result<Next, Problem> {
+    pub(super) async fn answer_request(&self, name: &str, slot: &Slot) -> Result<Next, Problem> {
         let (cluster, object) = (&self.cache.cluster, Kind::CSR.with_id(name));
         let Some(mut content) = cluster.get(&object).await? else {
             return Ok(None);
@@ -46,28 +51,36 @@ impl Leader {
             return Ok(None);
         };
         // A fault of the Authority may pass, and so must not fail the request for good.
-        authority
-            .observe(&Record::default(), Timestamp::now())
-            .await?;
+        if let Err(problem) = &authority.rules {
+            return Err(authority.about(problem));
+        }
         let account = service_account(text(&content["spec"]["username"]));
         let labels = if let Some((namespace, _)) = account {
             self.cache.labels(namespace).await?
         } else {
             None
         };
-        let reply = match self.judge(&authority, &content["spec"], &labels.unwrap_or_default()) {
-            Ok((csr, request)) if authority.outside().is_some() => {
-                authority.relay(csr, request).await?
-            }
-            Ok((csr, request)) => sign(&authority, &csr, &request).await?,
-            Err(problem) => Reply::Refused(problem),
-        };
-        match reply {
-            Reply::Pending(_) => return Ok(again()),
-            Reply::Granted { chain, .. } => {
-                content["status"]["certificate"] = STANDARD
-                    .encode(pem::bundle(&order_chain(&chain[0], &chain)))
-                    .into();
+        let relayed: Relayed =
+            match self.judge(&authority, &content["spec"], &labels.unwrap_or_default()) {
+                Ok((csr, request)) => {
+                    let relaying = relay(&authority, csr, request, holder(&authority));
+                    match slot
+                        .wait_for(Party::Server(&authority.name), relaying)
+                        .await
+                    {
+                        Ok(Ok(relayed)) => relayed,
+                        Ok(Err(problem)) if authority.is_outside() && !is_outage(&problem) => {
+                            return Ok(back_off(name, &content, &problem));
+                        }
+                        Ok(Err(problem)) => return Err(problem),
+                        Err(_) => return Ok(after(MINUTE, Urgency::CHANGED)),
+                    }
+                }
+                Err(problem) => Relayed::Refused(problem),
+            };
+        match relayed {
+            Relayed::Issued(leaf, _) => {
+                content["status"]["certificate"] = STANDARD.encode(pem::bundle(&leaf.chain)).into();
                 info!(
                     name,
                     event = "csr-signed",
@@ -75,7 +88,7 @@ impl Leader {
                     authority.name
                 );
             }
-            Reply::Refused(problem) => {
+            Relayed::Refused(problem) => {
                 warn!(name, event = "csr-refused", fix = %problem.fix, "refused this request: {}", problem.cause);
                 let failed = json!({"type": "Failed", "status": "True", "reason": "Refused", "message": problem.to_string()});
                 content["status"]["conditions"] = items(&content["status"]["conditions"])
@@ -87,7 +100,7 @@ impl Leader {
         Ok(cluster
             .put_part(&object, "status", &content)
             .await?
-            .map_or_else(again, |_| None))
+            .map_or_else(|| after(SECOND / 10, Urgency::CHANGED), |_| None))
     }
 
     /// A service account asks for its own namespace. Anyone else's names rest on the approval.
@@ -126,38 +139,57 @@ impl Leader {
     }
 }
 
-/// It stays pending if the CA moved meanwhile.
-async fn sign(
-    authority: &Arc<ResolvedAuthority>,
-    csr: &Csr,
-    request: &Request,
-) -> Result<Reply, Problem> {
-    let (nobody, now) = (Record::default(), Timestamp::now());
-    let offer = authority.observe(&nobody, now).await?;
-    let Offer::Signer(signing) = &offer else {
-        return Err(Problem::internal("this Authority does not sign"));
-    };
-    let leaf = authority.sign(csr, request, now).await?;
-    if authority.is_built_in() {
+/// The record of all leaves that the built-in CA signed this way.
+struct SharedRecord {
+    state_store: Arc<StateStore>,
+    record: Record,
+}
+
+#[async_trait]
+impl RootHolder for SharedRecord {
+    async fn hold(&mut self, leaf: &Checked) -> Result<Written, Problem> {
+        let now: Timestamp = Timestamp::now();
         let hold = |record: &mut Record| {
-            (record.retired, record.about.name) =
-                (true, "signed CertificateSigningRequests".into());
+            record.retired = true;
+            record.about.name = "signed CertificateSigningRequests".into();
             record.holds.retain(|hold| hold.until > now);
-            record.hold_root(signing.root.fingerprint(), leaf.not_after());
+            if let Some(root) = leaf.root {
+                record.hold_root(root, leaf.not_after);
+            }
         };
-        authority.state_store.update_record(RECORD, hold).await?;
+        self.record = self.state_store.update_record(RECORD, hold).await?;
+        Ok(Written::Yes)
     }
-    let is_sound =
-        leaf.is_issued_by(&signing.issuer) && authority.confirm(&nobody, now).await? == offer;
-    let chain = [&[leaf], &signing.chain[..]].concat();
-    Ok(if is_sound {
-        Reply::Granted {
-            chain,
-            roots: Vec::new(),
-        }
-    } else {
-        Reply::Pending(String::new())
-    })
+
+    fn record(&self) -> &Record {
+        &self.record
+    }
+}
+
+/// Only the built-in CA has gates that read it.
+fn holder(authority: &ResolvedAuthority) -> Option<Box<dyn RootHolder>> {
+    if !authority.is_built_in() {
+        return None;
+    }
+    Some(Box::new(SharedRecord {
+        state_store: authority.state_store.clone(),
+        record: Record::default(),
+    }))
+}
+
+/// After an outside issuer has failed. The pause follows from the request's age, so that it
+/// goes on growing after a restart.
+fn back_off(name: &str, request: &Value, problem: &Problem) -> Next {
+    warn!(name, event = "failed", stage = "source", fix = %problem.fix, "{}", problem.cause);
+    let now: Timestamp = Timestamp::now();
+    let created: Timestamp = text(&request["metadata"]["creationTimestamp"])
+        .parse()
+        .unwrap_or(now);
+    after(
+        now.duration_since(created)
+            .clamp(SECOND, LONGEST_ORDER_PAUSE),
+        Urgency::CHANGED,
+    )
 }
 
 fn usages(asked: &Value) -> Result<Usages, Problem> {
@@ -197,11 +229,4 @@ fn signer_to_answer(request: &Value) -> Option<&str> {
     text(&request["spec"]["signerName"])
         .strip_prefix("certwheel.dev/")
         .filter(|_| is_open)
-}
-
-fn again() -> Next {
-    Some((
-        Timestamp::now().plus(SignedDuration::from_millis(100)),
-        Urgency::FIRST,
-    ))
 }

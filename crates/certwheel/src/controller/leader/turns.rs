@@ -1,4 +1,4 @@
-//! A namespace's errand: let its injected pods reload in turns, and evict those that cannot.
+//! A namespace: let its injected pods reload in turns, and evict those that cannot.
 //!
 //! Only the leader does this, and each turn is written on its pod, so the next leader goes on.
 
@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::replica::{self, Move, Replica};
-use super::{Leader, Next};
+use super::{Leader, Next, after};
 use crate::cluster::{Kind, Object, WatchEvent};
 use crate::engine::{Key, Urgency};
 use crate::enroll::protocol::Grant;
@@ -38,7 +38,7 @@ impl Leader {
             && replica::needs_attention(pod)
         {
             let namespace: String = Kind::POD.with_id(id).namespace;
-            self.engine.wake(Key::Turns(namespace.into()));
+            self.scheduler.wake(Key::Turns(namespace.into()));
         }
     }
 
@@ -61,8 +61,10 @@ impl Leader {
             outcome = outcome.and(self.move_on(workload, replicas).await);
         }
         outcome?;
-        let again = (Timestamp::now().plus(SECOND), Urgency::FIRST);
-        Ok((!workloads.is_empty()).then_some(again))
+        if workloads.is_empty() {
+            return Ok(None);
+        }
+        Ok(after(SECOND, Urgency::CHANGED))
     }
 
     async fn move_on(&self, workload: &str, replicas: &[Replica]) -> Result<(), Problem> {

@@ -1,4 +1,4 @@
-//! The leader's watches, one for each kind. They only wake errands.
+//! The leader's watches, one for each kind. They only wake keys.
 
 use std::sync::Arc;
 
@@ -32,13 +32,13 @@ impl Leader {
         watchers.extend([
             // An external Secret has no label of ours, so all are watched. None is listed or kept.
             self.watcher(everywhere(&Kind::SECRET), |leader, news| {
-                lock(&leader.index).note_secret(news, &leader.engine)
+                lock(&leader.index).note_secret(news, &leader.scheduler)
             })
             .without_list(),
             self.watcher(
                 Query::whole(Kind::CERTIFICATE.everywhere()),
                 |leader, news| {
-                    lock(&leader.index).note_certificate(news, &leader.engine);
+                    lock(&leader.index).note_certificate(news, &leader.scheduler);
                 },
             ),
             self.watcher(
@@ -71,9 +71,9 @@ impl Leader {
         let mut change: Result<Change, RecvError> = Err(RecvError::Lagged(0));
         loop {
             match change {
-                Ok(Change::Authority(name)) => self.engine.wake(Key::Authority(name)),
+                Ok(Change::Authority(name)) => self.scheduler.wake(Key::Authority(name)),
                 Ok(Change::Namespace(name)) => {
-                    lock(&self.index).wake_namespace(&name, &self.engine);
+                    lock(&self.index).wake_namespace(&name, &self.scheduler);
                     self.wake_bundles(Some(&name));
                 }
                 Ok(Change::ServingRoots) => self.wake_bundles(None),
@@ -90,7 +90,7 @@ impl Leader {
                     );
                     names
                         .into_iter()
-                        .for_each(|name| self.engine.wake(Key::Authority(name)));
+                        .for_each(|name| self.scheduler.wake(Key::Authority(name)));
                 }
             }
             change = changes.recv().await;
@@ -110,6 +110,6 @@ impl Leader {
                 .find(|(_, id)| !id.is_empty())?;
             Some((key, id.to_owned()))
         };
-        lock(&self.index).note_target(kind.with_id(name), found.and_then(opt_in), &self.engine);
+        lock(&self.index).note_target(kind.with_id(name), found.and_then(opt_in), &self.scheduler);
     }
 }

@@ -86,7 +86,7 @@ pub async fn serve(
     registry: Arc<StatusRegistry>,
     serving: Arc<Serving>,
     listener: TcpListener,
-) -> Running {
+) -> Result<Running, Problem> {
     let (cluster, namespace) = (
         cache.cluster.with_own_queue(),
         cache.cluster.default_namespace(),
@@ -103,7 +103,7 @@ pub async fn serve(
         host: format!("{NAME}.{namespace}.svc"),
         ip,
     };
-    let mut work = serving.keep(&cache, registry, &address.host);
+    let mut work = serving.keep(&cache, registry, &address.host)?;
     let server = Arc::new(Server {
         cache,
         cluster,
@@ -113,10 +113,10 @@ pub async fn serve(
         drain: Drain::default(),
     });
     work.spawn(server.clone().listen(listener, serving));
-    Running {
+    Ok(Running {
         server,
         _work: work,
-    }
+    })
 }
 
 fn parse_json(text: &str) -> Result<Value, serde_json::Error> {

@@ -7,31 +7,28 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::{CaVersion, Policy};
 use certwheel_core::facts::{StoreState, Written};
-use certwheel_core::pki::{CertSet, Name, Request, Subject, Usages, pem};
-use certwheel_core::schedule::Renewal;
-use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
-use certwheel_core::spec::{About, Place, Service, Spec, Target};
-use certwheel_core::time::{DAY, MINUTE, Timestamp};
+use certwheel_core::pki::{CertSet, Fingerprint, Name, Request, Subject, Usages, pem};
+use certwheel_core::spec::{Place, Service, Target};
+use certwheel_core::time::{DAY, Timestamp};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::task::JoinSet;
 
 use super::NAME;
 use crate::cluster::secret::{self, Metadata};
-use crate::cluster::{Kind, Object};
+use crate::cluster::{Cluster, Kind};
 use crate::controller::cache::ClusterCache;
-use crate::engine::System;
-use crate::engine::{self, Certificate, Engine, Key, Source, Store, Until};
-use crate::issuer::built_in::BuiltIn;
+use crate::engine::{self, Certificate, Certificates, Limits, Scheduler, Store, System, Until};
+use crate::issuer::ca::built_in;
 use crate::lock::lock;
-use crate::net;
+use crate::model::{CertificateBuilder, Description, Identity, Origin, watches};
 use crate::report::registry::StatusRegistry;
-use crate::state::{self, StateStore};
+use crate::settings::{Environment, Home, Needs, SourceSettings, StoreSettings};
 use crate::store::secret::{InSecret, Secret};
-use crate::supplier::secret::Supplier;
-use crate::trust::ca_bundle::CaBundle;
-use crate::verify::Probe;
+use crate::trust::ca_bundle;
+use crate::{net, supplier};
 
+const OWNER: &str = "controller";
 const STORE: &str = "certwheel-serving";
 const STATE: &str = "certwheel-serving-ca";
 
@@ -52,144 +49,98 @@ impl Serving {
         cache: &Arc<ClusterCache>,
         registry: Arc<StatusRegistry>,
         host: &str,
-    ) -> JoinSet<()> {
-        let (cluster, options) = (
-            Arc::new(cache.cluster.with_own_queue()),
-            &cache.options.pods,
+    ) -> Result<JoinSet<()>, Problem> {
+        let cluster: Arc<Cluster> = Arc::new(cache.cluster.with_own_queue());
+        let description: Description = self.description(cache, &cluster, host);
+        let origin = Origin::of(OWNER, Fingerprint::of(b""));
+        let mut builder = CertificateBuilder::without_state_folder(cluster.clone());
+        let identity = Identity {
+            id: STORE.into(),
+            owner: OWNER.into(),
+            state_store: builder.state_store(description.home())?,
+            generation: None,
+        };
+        let certificate: Certificate = builder.build(&origin, &description, identity)?;
+        registry.admit(STORE, cache.cluster.default_namespace(), STORE);
+        let (handle, inbox) = engine::channel();
+        let mut work: JoinSet<()> = watches::start(
+            &cluster,
+            &handle,
+            [(&certificate, &description)].into_iter(),
         );
-        let namespace = cache.cluster.default_namespace();
-        let [stored, state] = [STORE, STATE].map(|name| secret::object(namespace, name));
-        let (supplied, webhook) = (
-            options
-                .serving_secret
-                .as_ref()
-                .map(|name| secret::object(namespace, name)),
-            Kind::MUTATING.with_id(NAME),
+        let certificates = Arc::new(Certificates::new(Arc::new(System), registry, handle));
+        certificates.replace(vec![certificate]);
+        work.spawn(
+            Scheduler::new(Arc::new(System), certificates, Limits::CONTROLLER)
+                .run(inbox, Until::Stopped),
         );
-        let backend = state::InSecret::new(cluster.clone(), state.clone(), Metadata::default());
-        let state_store = Arc::new(StateStore::new(&state.to_string(), Box::new(backend)));
-        let source: Box<dyn Source> = match supplied.clone() {
-            Some(secret) => Box::new(Supplier {
-                cluster: cluster.clone(),
-                secret,
+        Ok(work)
+    }
+
+    fn description(
+        self: &Arc<Self>,
+        cache: &Arc<ClusterCache>,
+        cluster: &Arc<Cluster>,
+        host: &str,
+    ) -> Description {
+        let options = &cache.options.pods;
+        let namespace: &str = cache.cluster.default_namespace();
+        let home = Home::in_secret(secret::object(namespace, STATE));
+        let source: Arc<dyn SourceSettings> = match &options.serving_secret {
+            Some(name) => Arc::new(supplier::secret::Settings {
+                secret: secret::object(namespace, name),
+                touch_pods: false,
             }),
-            None => Box::new(BuiltIn {
-                state_store: state_store.clone(),
-                bridge: true,
+            None => Arc::new(built_in::Settings {
+                policy: Policy {
+                    lifetime: None,
+                    settle: Some(options.serving_settle),
+                },
+                ..Default::default()
             }),
         };
-        let settings = Secret {
-            object: stored.clone(),
+        let secret = Secret {
+            object: secret::object(namespace, STORE),
             metadata: Metadata::default(),
             contents: Default::default(),
             touch_pods: false,
         };
-        let store = Tap {
-            store: InSecret(Arc::new(settings), cluster.clone()),
-            serving: self.clone(),
-            cache: cache.clone(),
-        };
-        let spec = spec(cache, host, &stored);
-        let certificate = Certificate {
-            id: STORE.into(),
-            source,
-            hook: None,
-            trust: vec![Box::new(CaBundle {
-                cluster: cluster.clone(),
-                object: webhook.clone(),
+        Description {
+            request: options.serving_secret.is_none().then(|| request(host)),
+            settle: Some(options.serving_settle),
+            trust: vec![Arc::new(ca_bundle::Settings {
+                object: Kind::MUTATING.with_id(NAME),
                 is_optional: true,
                 opt_in: None,
             })],
-            stores: vec![Box::new(store)],
-            reloads: Vec::new(),
-            escalations: Vec::new(),
-            verify: vec![Box::new(Probe::new(
-                spec.about.verify[0].clone(),
-                cluster.clone(),
-            ))],
-            processes: Vec::new(),
-            spec,
-            state_store,
-        };
-        registry.admit(STORE, namespace, STORE);
-        let ((engine, inbox), keys) = (
-            engine::channel(),
-            [
-                certificate.key(),
-                Key::Authority(certificate.state_store.name().clone()),
-            ],
-        );
-        let watch = |object: Object| {
-            let (cluster, engine, keys) = (cluster.clone(), engine.clone(), keys.clone());
-            async move {
-                cluster
-                    .watch(&object, || {
-                        keys.iter().for_each(|key| engine.wake(key.clone()))
-                    })
-                    .await
-            }
-        };
-        let mut work: JoinSet<()> = [stored, state, webhook]
-            .into_iter()
-            .chain(supplied)
-            .map(watch)
-            .collect();
-        work.spawn(
-            Engine::new(Arc::new(System), registry, vec![certificate]).run(inbox, Until::Stopped),
-        );
-        work
+            store: vec![Arc::new(Tap {
+                store: InSecret(Arc::new(secret), cluster.clone()),
+                serving: self.clone(),
+                cache: cache.clone(),
+            })],
+            verify: vec![Arc::new(Target::Service(Service {
+                namespace: namespace.into(),
+                name: NAME.into(),
+                port: Some("https".into()),
+                hello: Default::default(),
+            }))],
+            home: Some(home),
+            ..Description::new(STORE, source)
+        }
     }
 }
 
-fn spec(cache: &ClusterCache, host: &str, stored: &Object) -> Spec {
-    let (options, namespace) = (&cache.options.pods, stored.namespace.clone());
-    let (names, is_own) = (
-        vec![Name::Dns(host.into())],
-        options.serving_secret.is_none(),
-    );
-    let service = Service {
-        namespace: namespace.clone(),
-        name: NAME.into(),
-        port: Some("https".into()),
-        hello: Default::default(),
-    };
-    let about = About {
-        name: STORE.into(),
-        owner: "controller".into(),
-        source: if is_own { "ca" } else { "secret" }.into(),
-        renewable: is_own,
-        stores: vec![Place::Secret {
-            namespace,
-            name: STORE.into(),
-            is_supplied: false,
-        }],
-        verify: vec![Target::Service(service)],
-        ca: Policy {
-            lifetime: None,
-            settle: Some(options.serving_settle),
+fn request(host: &str) -> Request {
+    let names: Vec<Name> = vec![Name::Dns(host.into())];
+    Request {
+        subject: Subject::for_names(&names),
+        names,
+        usages: Usages {
+            server: true,
+            client: false,
         },
-        ..About::default()
-    };
-    let usages = Usages {
-        server: true,
-        client: false,
-    };
-    Spec {
-        about,
-        request: is_own.then(|| Request {
-            subject: Subject::for_names(&names),
-            names,
-            usages,
-            key_type: Default::default(),
-            lifetime: DAY * 30,
-        }),
-        renewal: Renewal::default(),
-        settle: options.serving_settle,
-        has_hooks: false,
-        reloads: Vec::new(),
-        escalations: 0,
-        verify_timeout: DEFAULT_VERIFY_TIMEOUT,
-        poll: MINUTE,
+        key_type: Default::default(),
+        lifetime: DAY * 30,
     }
 }
 
@@ -206,8 +157,26 @@ struct Tap {
     cache: Arc<ClusterCache>,
 }
 
+impl StoreSettings for Tap {
+    fn needs(&self) -> Needs {
+        self.store.0.needs()
+    }
+
+    fn build(self: Arc<Self>, _: Environment<'_>) -> Box<dyn Store> {
+        Box::new(self)
+    }
+
+    fn place(&self) -> Place {
+        self.store.0.place()
+    }
+
+    fn identity(&self, machine: &[u8]) -> (String, Fingerprint) {
+        self.store.0.identity(machine)
+    }
+}
+
 #[async_trait]
-impl Store for Tap {
+impl Store for Arc<Tap> {
     async fn observe(&self) -> Result<StoreState, Problem> {
         let held = self.store.observe().await?;
         if let StoreState {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use certwheel_core::Problem;
 use certwheel_core::facts::{Offer, Written};
-use certwheel_core::pki::{Cert, Csr, Fingerprint, Request};
+use certwheel_core::pki::{Csr, Fingerprint, Request};
 use certwheel_core::record::Record;
 use certwheel_core::text::quote;
 use certwheel_core::time::Timestamp;
@@ -17,7 +17,8 @@ use super::caller::{Caller, Identity, wish};
 use super::{Refusal, Server, forbidden, malformed, unavailable};
 use crate::cluster::{annotation, oldest_start};
 use crate::controller::cache::Change;
-use crate::engine::{Reply, Source};
+use crate::controller::relay::{Relayed, relay};
+use crate::engine::Issuer;
 use crate::enroll::protocol::{Answer, LONGEST_WAIT, Offered, Question, SIGN, WAIT};
 use crate::inject::RECORD;
 use crate::json::text;
@@ -47,14 +48,8 @@ impl Server {
                 self.wait(&name, question.known).await
             }
             SIGN => {
-                let (chain, roots) = self
-                    .sign(&mut caller, &question.request.unwrap_or_default())
-                    .await?;
-                Ok(Answer {
-                    chain,
-                    roots,
-                    ..answer(caller.authority.observe(&nobody, Timestamp::now()).await)?
-                })
+                self.sign(&mut caller, &question.request.unwrap_or_default())
+                    .await
             }
             _ => {
                 if let Some(record) = question
@@ -89,7 +84,7 @@ impl Server {
             let authority = self.cache.authority(name).map_err(unavailable)?;
             let present = answer(
                 authority
-                    .observe(&Record::default(), Timestamp::now())
+                    .describe(&Record::default(), Timestamp::now())
                     .await,
             )?;
             if Some(present.digest) != known || Instant::now() >= deadline {
@@ -106,11 +101,7 @@ impl Server {
     }
 
     /// The request may leave names out, so a sidecar goes on when one is added to its running pod.
-    async fn sign(
-        &self,
-        caller: &mut Caller,
-        request: &str,
-    ) -> Result<(Vec<Cert>, Vec<Cert>), Refusal> {
+    async fn sign(&self, caller: &mut Caller, request: &str) -> Result<Answer, Refusal> {
         let csr = Csr::from_pem(request.as_bytes())
             .map_err(|_| malformed("sound certificate request"))?;
         let (needs_address, deadline) = (
@@ -164,32 +155,27 @@ impl Server {
         let request = authority
             .grant(&holder, wish(settings, names, common_name))
             .map_err(forbidden)?;
-        if authority.outside().is_none() {
-            return Ok((
-                vec![
-                    authority
-                        .sign(&csr, &request, Timestamp::now())
-                        .await
-                        .map_err(unavailable)?,
-                ],
-                Vec::new(),
-            ));
-        }
-        match authority
-            .relay(
-                csr,
-                Request {
-                    key_type: settings.key_type,
-                    ..request
-                },
-            )
+        let request = Request {
+            key_type: settings.key_type,
+            ..request
+        };
+        // The sidecar holds the root itself, in the report that it makes before it uses the leaf.
+        let (mut leaf, offer) = match relay(authority, csr, request, None)
             .await
             .map_err(unavailable)?
         {
-            Reply::Granted { chain, roots } => Ok((chain, roots)),
-            Reply::Refused(problem) => Err(forbidden(problem)),
-            Reply::Pending(what) => Err(unavailable(Problem::internal(what))),
+            Relayed::Issued(leaf, offer) => (leaf, offer),
+            Relayed::Refused(problem) => return Err(forbidden(problem)),
+        };
+        if let Offer::Signer(_) = offer {
+            // The offer has the rest, and an earlier sidecar takes the last of these for its leaf.
+            leaf.chain.truncate(1);
         }
+        Ok(Answer {
+            chain: leaf.chain,
+            roots: leaf.roots,
+            ..answer(Ok(offer))?
+        })
     }
 }
 

@@ -4,6 +4,7 @@ mod consumers;
 mod of_authority;
 mod of_objects;
 mod of_pod;
+mod order;
 
 use certwheel_core::Problem;
 use certwheel_core::record::Record;
@@ -12,6 +13,7 @@ use serde_json::Value;
 pub use self::of_authority::OfAuthority;
 pub use self::of_objects::OfObjects;
 pub use self::of_pod::record_of as record_of_pod;
+pub use self::order::OrderSecret;
 use crate::cluster::id_of;
 use crate::state::decode_record;
 

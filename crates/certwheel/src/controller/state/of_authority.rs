@@ -11,7 +11,9 @@ use certwheel_core::time::SignedDuration;
 use super::consumers::ConsumerList;
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Cached, Cluster};
-use crate::state::{CA_DOCUMENT, ConsumerVisitor, Documents, InSecret, Revision, StateBackend};
+use crate::state::{
+    CA_DOCUMENT, ConsumerVisitor, DocumentVisitor, InSecret, Revision, StateBackend,
+};
 
 pub struct OfAuthority {
     pub cluster: Arc<Cluster>,
@@ -66,8 +68,8 @@ impl StateBackend for OfAuthority {
         swapped
     }
 
-    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
-        self.direct.list(wanted).await
+    async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
+        self.direct.each_record(visit).await
     }
 
     async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {

@@ -15,7 +15,7 @@ use crate::cluster::secret::RENEW;
 use crate::cluster::{Cluster, Kind, Object, Query, id_of};
 use crate::controller::api::{self, certificate};
 use crate::json::text;
-use crate::state::{ConsumerVisitor, Documents, Revision, StateBackend, encode_record, record_id};
+use crate::state::{ConsumerVisitor, Revision, StateBackend, encode_record, record_id};
 
 pub struct OfObjects {
     pub cluster: Arc<Cluster>,
@@ -51,10 +51,6 @@ impl StateBackend for OfObjects {
             format!("the controller keeps {}", self.place(name)),
             "delete it with kubectl",
         ))
-    }
-
-    async fn list(&self, _: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
-        Ok(Vec::new())
     }
 
     async fn each_elsewhere(

@@ -6,15 +6,16 @@ use certwheel_core::authority::{CaVersion, Root};
 use certwheel_core::facts::{
     Issuing, Observation, Offer, Reloaded, Seen, Served, StoreState, Trusted, Trusts, Written,
 };
+use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, CertSet, Fingerprint, RootName, fingerprints};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 
-use super::world::{OnReload, Site, World};
+use super::world::{OnOrder, OnReload, Site, World};
 use crate::engine::{
-    Change, Expected, Order, Outside, Reload, Reply, Source, Store, Trust, Verify,
+    Change, Expected, Issuer, Order, Reload, Reply, Store, Supplier, Supply, Trust, Verify,
 };
-use crate::state::{CA_DOCUMENT, Documents, Revision, StateBackend};
+use crate::state::{CA_DOCUMENT, DocumentVisitor, Revision, StateBackend, record_id};
 
 pub struct InMemory(pub World);
 
@@ -74,24 +75,21 @@ impl StateBackend for InMemory {
     }
 
     /// One by one, as a folder is read.
-    async fn list(&self, wanted: for<'a> fn(&'a str) -> bool) -> Result<Documents, Problem> {
+    async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
         let names = self.0.call(|state| {
             state
                 .documents
                 .keys()
-                .filter(|name| wanted(name))
+                .filter(|name| record_id(name).is_some())
                 .cloned()
                 .collect::<Vec<_>>()
         });
-        let mut found = Vec::new();
         for name in names.await {
-            found.extend(
-                self.read(&name)
-                    .await?
-                    .map(|bytes| (name, Ok(self.as_a_gate_sees(bytes)))),
-            );
+            if let Some(bytes) = self.read(&name).await? {
+                visit(&name, Ok(self.as_a_gate_sees(bytes)));
+            }
         }
-        Ok(found)
+        Ok(())
     }
 }
 
@@ -128,50 +126,63 @@ fn broken() -> Problem {
 }
 
 #[async_trait]
-impl Source for Kind {
-    async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
+impl Supplier for Kind {
+    async fn read(&self, _: &Record, _: Timestamp) -> Result<Supply, Problem> {
         self.call(|site, _| {
             site.supplied
                 .clone()
-                .map(|set| Offer::Supplied {
-                    set,
-                    renewable: false,
-                })
+                .map(Supply::Followed)
                 .ok_or_else(broken)
         })
         .await
     }
 }
 
-/// An outside issuer that answers at once.
-pub struct Issuer(pub World, pub Root);
+pub struct OutsideIssuer(pub World, pub Root);
 
 #[async_trait]
-impl Source for Issuer {
-    async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
+impl Issuer for OutsideIssuer {
+    async fn describe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
         Ok(Offer::Issuer(Issuing {
             id: self.1.certificate.fingerprint(),
             roots: Vec::new(),
             pin: None,
+            credentials: None,
         }))
     }
 
-    fn outside(&self) -> Option<&dyn Outside> {
-        Some(self)
-    }
-}
-
-#[async_trait]
-impl Outside for Issuer {
     async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
-        let leaf = self
-            .1
-            .signer()
-            .sign(order.csr, order.request, self.0.now())?;
-        Ok(Reply::Granted {
+        let leaf = self.1.signer().sign(order.csr, order.request, order.now)?;
+        let answer = Answer {
             chain: vec![leaf],
             roots: vec![self.1.certificate.clone()],
+        };
+        self.0
+            .call(|state| {
+                state.orders.push(order.now);
+                state.pending.insert(order.ticket.into(), answer);
+            })
+            .await;
+        self.collect(order.ticket).await
+    }
+
+    async fn collect(&self, ticket: &str) -> Result<Reply, Problem> {
+        let found = self
+            .0
+            .call(|state| (state.on_order, state.pending.get(ticket).cloned()));
+        Ok(match found.await {
+            (OnOrder::Refuse, _) | (_, None) => Reply::Refused(broken()),
+            (OnOrder::Issue, Some(answer)) => Reply::Issued(answer),
+            (OnOrder::Wait, _) => Reply::Pending {
+                state: "a person".into(),
+                retry_after: Some(certwheel_core::time::SECOND),
+            },
+            (OnOrder::Hang, _) => std::future::pending().await,
         })
+    }
+
+    async fn cancel(&self, ticket: &str) {
+        self.0.call(|state| state.pending.remove(ticket)).await;
     }
 }
 

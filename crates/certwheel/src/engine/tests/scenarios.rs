@@ -8,9 +8,9 @@ use certwheel_core::schedule::Renewal;
 use certwheel_core::spec::{Proof, RootsProof};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, TimestampExt};
 
-use super::memory::Issuer;
+use super::memory::OutsideIssuer;
 use super::world::{OnReload, Process, Reads, World};
-use crate::engine::{Certificate, Key, Push, advance, survey};
+use crate::engine::{Certificate, Key, Push, Source, advance, survey};
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 
@@ -58,7 +58,11 @@ fn stage(world: &World) -> (Stage, Vec<String>) {
 
 fn rotate_ca(world: &World) {
     world
-        .at_once(advance(&world.state_store(), &*world.host(), Push::Begin))
+        .at_once(advance(
+            &world.state_store(),
+            &*world.platform(),
+            Push::Begin,
+        ))
         .unwrap();
 }
 
@@ -395,7 +399,7 @@ fn a_suppliers_new_root_is_trusted_first_and_the_old_one_goes_only_after_proof()
     let (old, new) = (foreign_set(&world, DAY), foreign_set(&world, DAY));
     world.state().sites[0].supplied = Some(old.clone());
     let mut certificate = Certificate {
-        source: world.kind(0),
+        source: Source::supplier(*world.kind(0)),
         trust: vec![world.kind(0)],
         ..world.server(&world.state_store(), 0)
     };
@@ -435,7 +439,7 @@ fn a_request_that_was_recorded_but_never_sent_is_made_anew_with_no_fault() {
         world.now(),
     )
     .unwrap();
-    let source = Box::new(Issuer(world.clone(), ca.current));
+    let source = Source::issuer(OutsideIssuer(world.clone(), ca.current));
     world.state().loses_answer_to = Some("ticket");
     let mut process = world.start(vec![Certificate {
         source,

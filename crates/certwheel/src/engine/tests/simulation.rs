@@ -353,7 +353,7 @@ impl Simulation {
                 .world
                 .at_once(advance(
                     &self.world.state_store(),
-                    &*self.world.host(),
+                    &*self.world.platform(),
                     Push::Begin,
                 ))
                 .unwrap()

@@ -10,7 +10,8 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
 use certwheel_core::facts::StoreState;
-use certwheel_core::pki::{Cert, CertSet, KeyType, PrivateKey, Request, Subject};
+use certwheel_core::order::Answer;
+use certwheel_core::pki::{Cert, CertSet, Fingerprint, KeyType, PrivateKey, Request, Subject};
 use certwheel_core::record::Record;
 use certwheel_core::spec::{About, Endpoint, Repeat, Spec, Target};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
@@ -18,8 +19,12 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::memory::{InMemory, Kind, Restart};
-use crate::engine::{CaProgress, Certificate, Engine, Event, Handle, Host, Report, Until, channel};
-use crate::issuer::built_in::BuiltIn;
+use crate::engine::platform::{Clock, KeyGenerator};
+use crate::engine::{
+    CaProgress, Certificate, Certificates, Event, Handle, Limits, Reconciler, Report, Scheduler,
+    Source, Until, channel,
+};
+use crate::issuer::ca::built_in::BuiltIn;
 use crate::state::StateStore;
 
 #[derive(Clone, Default)]
@@ -44,6 +49,12 @@ pub struct State {
     pub blind_during: Option<&'static str>,
     /// Takes the roots check out: no handshake shows what a server trusts.
     pub hides_roots: bool,
+    /// What the outside issuer does with an order.
+    pub on_order: OnOrder,
+    /// When each order reached it.
+    pub orders: Vec<Timestamp>,
+    /// Those that it has, with their answers.
+    pub pending: BTreeMap<String, Answer>,
 }
 
 /// One certificate's store, trust target and application.
@@ -75,6 +86,15 @@ pub enum OnReload {
     /// Reports success, and does nothing.
     Ignore,
     Fail,
+    Hang,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Debug)]
+pub enum OnOrder {
+    #[default]
+    Issue,
+    Wait,
+    Refuse,
     Hang,
 }
 
@@ -202,12 +222,13 @@ impl World {
             escalations: 0,
             verify_timeout: SECOND * 30,
             poll: MINUTE,
+            revision: Fingerprint::of(b""),
         };
         Certificate {
-            id: site.to_string(),
+            id: site.to_string().into(),
             spec,
             state_store: state_store.clone(),
-            source: Box::new(BuiltIn {
+            source: Source::issuer(BuiltIn {
                 state_store: state_store.clone(),
                 bridge: false,
             }),
@@ -260,8 +281,8 @@ impl World {
         })
     }
 
-    pub fn host(&self) -> Arc<Clock> {
-        Arc::new(Clock {
+    pub fn platform(&self) -> Arc<FakePlatform> {
+        Arc::new(FakePlatform {
             world: self.clone(),
             alarm: Mutex::default(),
             is_woken: AtomicBool::new(true),
@@ -269,11 +290,27 @@ impl World {
     }
 
     pub fn start(&self, certificates: Vec<Certificate>) -> Process {
-        let (clock, (handle, inbox)) = (self.host(), channel());
+        self.start_with(Limits::for_host(65_536), |platform, handle| {
+            let all = Certificates::new(platform, Arc::new(Deaf), handle);
+            all.replace(certificates);
+            Arc::new(all)
+        })
+    }
+
+    pub fn start_with(
+        &self,
+        limits: Limits,
+        reconciler: impl FnOnce(Arc<FakePlatform>, Handle) -> Arc<dyn Reconciler>,
+    ) -> Process {
+        let clock = self.platform();
+        let (handle, inbox) = channel();
+        let scheduler = Scheduler::new(
+            clock.clone(),
+            reconciler(clock.clone(), handle.clone()),
+            limits,
+        );
         Process {
-            engine: Engine::new(clock.clone(), Arc::new(Deaf), certificates)
-                .run(inbox, Until::Stopped)
-                .boxed(),
+            engine: scheduler.run(inbox, Until::Stopped).boxed(),
             clock,
             handle,
         }
@@ -298,7 +335,7 @@ impl World {
 /// Dropping one is a crash.
 pub struct Process {
     engine: BoxFuture<'static, ()>,
-    clock: Arc<Clock>,
+    clock: Arc<FakePlatform>,
     pub handle: Handle,
 }
 
@@ -326,20 +363,20 @@ impl Process {
     }
 }
 
-pub struct Clock {
+pub struct FakePlatform {
     world: World,
     alarm: Mutex<Option<SignedDuration>>,
     is_woken: AtomicBool,
 }
 
-impl Wake for Clock {
+impl Wake for FakePlatform {
     fn wake(self: Arc<Self>) {
         self.is_woken.store(true, Ordering::Relaxed);
     }
 }
 
 #[async_trait]
-impl Host for Clock {
+impl Clock for FakePlatform {
     fn now(&self) -> Timestamp {
         self.world.now()
     }
@@ -356,7 +393,10 @@ impl Host for Clock {
         })
         .await;
     }
+}
 
+#[async_trait]
+impl KeyGenerator for FakePlatform {
     async fn generate_key(&self, key_type: KeyType) -> Result<PrivateKey, Problem> {
         self.world.call(|_| ()).await;
         PrivateKey::generate(key_type)

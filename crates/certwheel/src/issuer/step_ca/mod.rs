@@ -1,62 +1,40 @@
 //! Source `stepCa`: Smallstep's CA, over its HTTP API.
 
+mod settings;
 mod token;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use certwheel_core::Problem;
 use certwheel_core::facts::{Issuing, Offer};
+use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, Fingerprint, Pair, Request, pem};
 use certwheel_core::record::Record;
 use certwheel_core::redact::first_words;
-use certwheel_core::text::{decode, quote};
+use certwheel_core::text::quote;
 use certwheel_core::time::Timestamp;
+use certwheel_core::{Problem, ProblemKind};
 use hyper::{Method, StatusCode, Uri};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+pub use self::settings::KIND;
+use self::settings::{Login, Settings};
 use self::token::ProvisionerKey;
-use crate::cluster::{Cached, secret};
-use crate::engine::{Order, Outside, Reply, Source};
+use crate::engine::{Issuer, Order, Reply};
 use crate::json::{items, text};
 use crate::net;
 use crate::net::http::escape;
 use crate::net::http::{Client, authority};
-use crate::os::files::read_apart;
-use crate::os::files::read_word;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 /// How long the roots are taken for current.
 const ROOTS_LAST: Duration = Duration::from_secs(20);
 const MAX_PAGES: usize = 50;
 
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub url: Uri,
-    pub fingerprint: Fingerprint,
-    pub login: Login,
-}
-
-#[derive(Clone, Debug)]
-pub enum Login {
-    /// A JWK provisioner, with the password of its key.
-    Provisioner(String, Password),
-    /// A one-time token for the first certificate, which then vouches for the next.
-    Token(PathBuf),
-}
-
-#[derive(Clone, Debug)]
-pub enum Password {
-    File(PathBuf),
-    /// With the key in it.
-    Secret(Arc<Cached>, String),
-}
-
-pub struct StepCa {
-    settings: Settings,
+struct StepCa {
+    settings: Arc<Settings>,
     /// The roots that were last learnt through this pin, where no record has them.
     vouched: Vec<Fingerprint>,
     roots: Mutex<Option<(Instant, Vec<Cert>)>>,
@@ -64,26 +42,8 @@ pub struct StepCa {
     key: Mutex<Option<(Fingerprint, Arc<ProvisionerKey>)>>,
 }
 
-pub fn parse_url(text: &str) -> Result<Uri, Problem> {
-    let refusal = || Problem::new("it is not an https URL", "write https://HOST:PORT");
-    crate::net::http::parse_url(text)
-        .ok()
-        .filter(|url| url.scheme_str() == Some("https"))
-        .ok_or_else(refusal)
-}
-
-pub fn parse_fingerprint(text: &str) -> Result<Fingerprint, Problem> {
-    let refusal = |_| {
-        Problem::new(
-            format!("{} is no SHA-256 fingerprint", quote(text)),
-            "give what `step certificate fingerprint root_ca.crt` prints",
-        )
-    };
-    Fingerprint::try_from(text.trim().replace([':', '-'], "")).map_err(refusal)
-}
-
 impl StepCa {
-    pub fn new(settings: Settings, vouched: Vec<Fingerprint>) -> Self {
+    fn new(settings: Arc<Settings>, vouched: Vec<Fingerprint>) -> Self {
         Self {
             settings,
             vouched,
@@ -154,20 +114,9 @@ impl StepCa {
     }
 
     async fn token(&self, client: &Client<'_>, request: &Request) -> Result<String, Problem> {
-        let (name, password) = match &self.settings.login {
-            Login::Token(path) => return read_apart(path, read_word).await,
-            Login::Provisioner(name, Password::File(path)) => {
-                (name, read_apart(path, read_word).await?)
-            }
-            Login::Provisioner(name, Password::Secret(cached, key)) => {
-                let content = cached.get().await?.ok_or_else(|| cached.object.missing())?;
-                (
-                    name,
-                    decode(&secret::value(&content, key).unwrap_or_default())
-                        .trim()
-                        .into(),
-                )
-            }
+        let (name, password): (&str, String) = match &self.settings.login {
+            Login::Token(token) => return token.word().await,
+            Login::Provisioner(name, password) => (name, password.word().await?),
         };
         let provisioner = self.provisioner(client, name).await?;
         let sealed = text(&provisioner["encryptedKey"]).to_owned();
@@ -251,6 +200,7 @@ impl StepCa {
                 ),
                 "check that it runs, and its `url`",
             )
+            .of_kind(ProblemKind::Unavailable)
         };
         let (head, body) = client
             .fetch(&method, &url, body, TIMEOUT)
@@ -295,8 +245,8 @@ impl StepCa {
 }
 
 #[async_trait]
-impl Source for StepCa {
-    async fn observe(&self, record: &Record, _: Timestamp) -> Result<Offer, Problem> {
+impl Issuer for StepCa {
+    async fn describe(&self, record: &Record, _: Timestamp) -> Result<Offer, Problem> {
         let pin = Some(self.settings.fingerprint);
         let roots = self
             .roots(
@@ -311,16 +261,10 @@ impl Source for StepCa {
             id: Fingerprint::of(self.address("").as_bytes()),
             roots,
             pin,
+            credentials: self.settings.login.secret().revision().await,
         }))
     }
 
-    fn outside(&self) -> Option<&dyn Outside> {
-        Some(self)
-    }
-}
-
-#[async_trait]
-impl Outside for StepCa {
     async fn submit(
         &self,
         Order {
@@ -349,10 +293,10 @@ impl Outside for StepCa {
         };
         let chain =
             certificates(items(&answer["certChain"]).chain([&answer["crt"], &answer["ca"]]))?;
-        Ok(Reply::Granted {
+        Ok(Reply::Issued(Answer {
             chain,
             roots: roots.clone(),
-        })
+        }))
     }
 }
 

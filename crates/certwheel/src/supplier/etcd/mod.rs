@@ -1,25 +1,27 @@
 //! Source `etcd`: a pair that someone else keeps there.
 
 mod client;
+mod settings;
 mod v2;
 mod v3;
 
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::Offer;
+
 use certwheel_core::pki::{CertSet, Fingerprint, Pair, pem};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 use futures_util::future::{BoxFuture, select_all};
-use hyper::Uri;
+
 use tokio::time::{sleep, timeout};
 
 use self::client::Client;
-use crate::engine::{Source, Wake};
+pub use self::settings::KIND;
+use self::settings::Settings;
+use crate::engine::{Supplier, Supply, Wake};
 use crate::lock::lock;
 
 /// A watch can go silent, so none is trusted for longer. Then the keys are read again.
@@ -28,50 +30,27 @@ const LONGEST_WATCH: Duration = Duration::from_secs(10);
 const HALF_WRITTEN: Duration = Duration::from_secs(3);
 const AFTER_FAILURE: Duration = Duration::from_secs(1);
 
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub endpoints: Vec<Uri>,
-    pub is_v2: bool,
-    /// Of the chain, the key and, if there is one, the CA bundle.
-    pub keys: Vec<String>,
-    pub ca: Option<PathBuf>,
-    /// The client's certificate and key.
-    pub identity: Option<(PathBuf, PathBuf)>,
-    /// A user, and the file with the password.
-    pub login: Option<(String, PathBuf)>,
-}
-
 /// The keys' values at one instant, and the store's index or revision then.
 struct Snapshot {
     values: Vec<Option<Vec<u8>>>,
     index: u64,
 }
 
-pub struct Etcd {
+struct Etcd {
     client: Client,
     /// The last good set, and since when the keys have held none.
     last_good: Mutex<Option<(CertSet, Option<Instant>)>>,
 }
 
-impl Settings {
-    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        let identity = self.identity.iter().flat_map(|(cert, key)| [cert, key]);
-        self.ca
-            .iter()
-            .chain(identity)
-            .chain(self.login.iter().map(|(_, path)| path))
-    }
-}
-
 impl Etcd {
-    pub fn new(settings: Settings) -> Self {
+    fn new(settings: Settings) -> Self {
         Self {
             client: Client::new(settings),
             last_good: Mutex::new(None),
         }
     }
 
-    async fn read(&self) -> Result<Snapshot, Problem> {
+    async fn snapshot(&self) -> Result<Snapshot, Problem> {
         if self.client.settings.is_v2 {
             v2::read(&self.client).await
         } else {
@@ -118,7 +97,7 @@ impl Etcd {
     async fn follow(&self, wake: Wake) {
         let (client, mut seen) = (&self.client, None);
         loop {
-            let snapshot = self.read().await.ok();
+            let snapshot = self.snapshot().await.ok();
             let digest = snapshot.as_ref().map(|found| {
                 Fingerprint::of_parts(
                     found
@@ -165,9 +144,9 @@ impl Etcd {
 }
 
 #[async_trait]
-impl Source for Arc<Etcd> {
-    async fn observe(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
-        let checked = self.check(&self.read().await?, now);
+impl Supplier for Etcd {
+    async fn read(&self, _: &Record, now: Timestamp) -> Result<Supply, Problem> {
+        let checked = self.check(&self.snapshot().await?, now);
         let mut last_good = lock(&self.last_good);
         let (set, bad_since) = match (checked, last_good.take()) {
             (Ok(set), _) => (set, None),
@@ -180,14 +159,10 @@ impl Source for Arc<Etcd> {
             (Err(problem), _) => return Err(problem),
         };
         *last_good = Some((set.clone(), bad_since));
-        Ok(Offer::Supplied {
-            set,
-            renewable: false,
-        })
+        Ok(Supply::Followed(set))
     }
 
-    fn watch(&self, wake: Wake) -> Option<BoxFuture<'static, ()>> {
-        let etcd = self.clone();
-        Some(Box::pin(async move { etcd.follow(wake).await }))
+    fn watch(self: Arc<Self>, wake: Wake) -> Option<BoxFuture<'static, ()>> {
+        Some(Box::pin(async move { self.follow(wake).await }))
     }
 }

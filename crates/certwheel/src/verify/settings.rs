@@ -1,19 +1,23 @@
 //! The keys of a `verify` target.
 
+use std::sync::Arc;
+
 use certwheel_core::pki::Name;
 use certwheel_core::spec::{Endpoint, Hello, Pods, Service, Starttls, Target};
 
-use super::description::VerifyKind;
-use super::reader::{Fields, Setting};
-use super::{kinds, objects};
+use super::failure::Wording;
+use super::pods::{secret_object, service_object};
+use super::{Probe, address, exec};
 use crate::cluster::{Kind, Object, parse_name};
-use crate::verify::address;
+use crate::engine::Verify;
+use crate::settings::common::{self, Command};
+use crate::settings::{Environment, Fields, Mode, Needs, Setting, VerifySettings};
 
 const KINDS: [&str; 4] = ["exec", "pods", "service", "address"];
 const HELLO_KEYS: [&str; 4] = ["serverName", "starttls", "proxyProtocol", "checkRoots"];
 
 /// `secret` is the one that the certificate is stored in, or supplied by.
-pub fn read(setting: Setting<'_>, secret: Option<&Object>) -> Option<VerifyKind> {
+pub fn read(setting: Setting<'_>, secret: Option<&Object>) -> Option<Arc<dyn VerifySettings>> {
     let fields = setting.fields(&[&KINDS[..], &HELLO_KEYS].concat());
     let given: Option<usize> = KINDS.iter().position(|kind| fields.get(kind).is_some());
     if let Some(index) = given {
@@ -22,8 +26,8 @@ pub fn read(setting: Setting<'_>, secret: Option<&Object>) -> Option<VerifyKind>
     }
     if let Some(exec) = fields.get("exec") {
         fields.forbid(&HELLO_KEYS, "the command makes its own connection");
-        let (program, timeout) = kinds::command(&exec.fields(&["command", "timeout"]))?;
-        return Some(VerifyKind::Exec(program, timeout));
+        let command: Command = common::command(&exec.fields(&["command", "timeout"]))?;
+        return Some(Arc::new(exec::Settings(command)));
     }
     let hello: Hello = hello(&fields);
     let target: Target = if let Some(setting) = fields.get("pods") {
@@ -35,7 +39,41 @@ pub fn read(setting: Setting<'_>, secret: Option<&Object>) -> Option<VerifyKind>
         let endpoint: Endpoint = setting.with(address::parse)?;
         Target::Address(Endpoint { hello, ..endpoint })
     };
-    Some(VerifyKind::Handshake(target))
+    Some(Arc::new(target))
+}
+
+impl VerifySettings for Target {
+    fn needs(&self) -> Needs {
+        let list_pods = |beside: &Object| beside.all(&Kind::POD).rights(&["list"]);
+        match self {
+            Self::Service(service) => {
+                let service: Object = service_object(service);
+                Needs::rights([service.rights(&["get"]), list_pods(&service)].concat())
+            }
+            Self::Pods(pods) => Needs::rights(list_pods(&secret_object(pods))),
+            Self::Address(_) | Self::Exec(_) => Needs::default(),
+        }
+    }
+
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Verify> {
+        let mut probe = Probe::new(self.target(), environment.cluster.clone());
+        match environment.mode {
+            Mode::Config => {}
+            Mode::Pod(address) => {
+                probe.wording = Wording::Annotations;
+                probe.own_address = address;
+            }
+            Mode::Tenant => {
+                probe.wording = Wording::Object;
+                probe.spares_host_network = true;
+            }
+        }
+        Box::new(probe)
+    }
+
+    fn target(&self) -> Target {
+        self.clone()
+    }
 }
 
 fn hello(fields: &Fields<'_>) -> Hello {
@@ -62,7 +100,7 @@ fn hello(fields: &Fields<'_>) -> Hello {
 fn service(setting: Setting<'_>, hello: Hello) -> Option<Service> {
     let fields = setting.fields(&["namespace", "name", "port"]);
     let port: Option<String> = fields.get("port").and_then(|port| port.with(parse_name));
-    let object: Object = objects::named(&fields, &Kind::SERVICE)?;
+    let object: Object = common::named(&fields, &Kind::SERVICE)?;
     Some(Service {
         namespace: object.namespace,
         name: object.name,

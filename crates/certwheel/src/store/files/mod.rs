@@ -1,5 +1,7 @@
 //! Store `files`: a folder.
 
+mod settings;
+
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -13,11 +15,12 @@ use certwheel_core::facts::{StoreState, Written};
 use certwheel_core::pki::{CertSet, Fingerprint, pem};
 use rustix::fs::{Mode, OFlags};
 
+pub use self::settings::{KIND, parse_mode};
 use super::contents::{Contents, Rendered, Stamp};
 use super::layout::{self, DATA, Entry, LOCK};
 use crate::cluster::Cluster;
 use crate::engine::Store;
-use crate::os::command::Paths;
+
 use crate::os::files::{self, blocking, problem, shown};
 use crate::os::users::Owner;
 
@@ -36,7 +39,7 @@ pub struct Folder {
 }
 
 /// The cluster is for a password that is kept in a Secret.
-pub struct InFolder(pub Arc<Folder>, pub Arc<Cluster>);
+struct InFolder(Arc<Folder>, Arc<Cluster>);
 
 #[async_trait]
 impl Store for InFolder {
@@ -61,15 +64,6 @@ impl Store for InFolder {
 }
 
 impl Folder {
-    pub fn paths(&self) -> Paths {
-        let names = &self.contents.names;
-        Paths {
-            cert: self.path.join(&*names.cert),
-            key: self.path.join(&*names.key),
-            ca: Some(self.path.join(&*names.ca)),
-        }
-    }
-
     fn look(&self, password: &str) -> Result<StoreState, Problem> {
         if self.path.exists() && !self.path.is_dir() {
             return Err(Problem::new(

@@ -1,4 +1,4 @@
-//! Source `ca`: certwheel's own CA, kept in a state store.
+//! certwheel's own CA, kept in a state store.
 
 use std::sync::Arc;
 
@@ -6,12 +6,51 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::{self, Authority, CaVersion, Policy};
 use certwheel_core::facts::{Offer, Written};
-use certwheel_core::pki::{Cert, Csr, PrivateKey, Request};
+use certwheel_core::order::Answer;
+use certwheel_core::pki::{Cert, PrivateKey};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 
-use crate::engine::Source;
+use crate::engine::{Issuer, Order, Reply, Source};
+use crate::settings::{Environment, Home, Needs, SourceSettings};
 use crate::state::{Revision, StateStore};
+
+pub struct Settings {
+    pub policy: Policy,
+    pub bridge: bool,
+    pub home: Home,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            policy: Policy::default(),
+            bridge: true,
+            home: Home::StateFolder,
+        }
+    }
+}
+
+impl SourceSettings for Settings {
+    fn name(&self) -> &'static str {
+        super::KIND.name
+    }
+
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Result<Source, Problem> {
+        Ok(Source::issuer(BuiltIn {
+            state_store: environment.state_store.clone(),
+            bridge: self.bridge,
+        }))
+    }
+
+    fn built_in(&self) -> Option<(Home, Policy)> {
+        Some((self.home.clone(), self.policy))
+    }
+}
 
 pub struct BuiltIn {
     pub state_store: Arc<StateStore>,
@@ -27,8 +66,8 @@ impl BuiltIn {
 }
 
 #[async_trait]
-impl Source for BuiltIn {
-    async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+impl Issuer for BuiltIn {
+    async fn describe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
         let found = self.state_store.authority().await?;
         // A cache may be behind what the record has seen, which must not pass for a restored backup.
         let is_ahead = |seen: &CaVersion| {
@@ -61,12 +100,20 @@ impl Source for BuiltIn {
         })
     }
 
-    async fn sign(&self, csr: &Csr, request: &Request, now: Timestamp) -> Result<Cert, Problem> {
+    async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
         let (authority, _) = self
             .state_store
             .authority()
             .await?
             .ok_or_else(authority::missing)?;
-        authority.signing_root().signer().sign(csr, request, now)
+        let leaf: Cert =
+            authority
+                .signing_root()
+                .signer()
+                .sign(order.csr, order.request, order.now)?;
+        Ok(Reply::Issued(Answer {
+            chain: vec![leaf],
+            roots: Vec::new(),
+        }))
     }
 }

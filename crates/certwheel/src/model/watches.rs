@@ -5,45 +5,46 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 
+use super::Description;
 use crate::cluster::{Cluster, Object, Right};
-use crate::config::{Description, Home};
-use crate::engine::{Certificate, Handle, Key};
+use crate::engine::{Certificate, Handle, Key, Wake};
 
 /// The watches end when the result is dropped.
 pub fn start<'a>(
     cluster: &Arc<Cluster>,
-    engine: &Handle,
+    scheduler: &Handle,
     certificates: impl Iterator<Item = (&'a Certificate, &'a Description)>,
 ) -> JoinSet<()> {
     let mut wanted: BTreeMap<Object, BTreeSet<Key>> = BTreeMap::new();
     let mut watches = JoinSet::new();
     for (certificate, description) in certificates {
-        let (waker, key) = (engine.clone(), certificate.key());
-        watches.extend(
-            certificate
-                .source
-                .watch(Box::new(move || waker.wake(key.clone()))),
-        );
+        let wake = || -> Wake {
+            let scheduler: Handle = scheduler.clone();
+            let key: Key = certificate.key();
+            Box::new(move || scheduler.wake(key.clone()))
+        };
+        watches.extend(certificate.source.watches(wake));
         for Right(object, _) in description
-            .rights()
+            .needs()
+            .rights
             .into_iter()
             .filter(|Right(_, verb)| *verb == "watch")
         {
             wanted.entry(object).or_default().insert(certificate.key());
         }
-        if let Home::Secret(home) = description.home() {
+        if let Some(secret) = description.home().secret() {
             wanted
-                .entry(home.0)
+                .entry(secret.clone())
                 .or_default()
                 .insert(Key::Authority(certificate.state_store.name().clone()));
         }
     }
     let watch = |(object, keys): (Object, BTreeSet<Key>)| {
-        let (cluster, engine) = (cluster.clone(), engine.clone());
+        let (cluster, scheduler) = (cluster.clone(), scheduler.clone());
         async move {
             cluster
                 .watch(&object, || {
-                    keys.iter().for_each(|key| engine.wake(key.clone()))
+                    keys.iter().for_each(|key| scheduler.wake(key.clone()))
                 })
                 .await
         }

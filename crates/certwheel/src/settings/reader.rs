@@ -2,7 +2,7 @@
 //! run reports every fault.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
@@ -14,7 +14,8 @@ use certwheel_core::time::SignedDuration;
 use certwheel_core::time::parse_at_least;
 
 use super::node::{Node, Place, Value};
-use crate::cluster::Cluster;
+use super::{Key, Kind};
+use crate::cluster::{Cached, Cluster, Object};
 
 /// Keys of other tools, and ours for the same thing.
 const SYNONYMS: [(&str, &str); 24] = [
@@ -48,6 +49,10 @@ pub struct Reader<'a> {
     /// Where relative paths start.
     base: &'a Path,
     cluster: &'a Arc<Cluster>,
+    /// Set for an Authority, whose Secrets the controller watches.
+    own_secrets: Option<&'a dyn Fn(&str) -> Arc<Cached>>,
+    /// Each once, so that all who name it share its reads.
+    secrets: RefCell<BTreeMap<Object, Arc<Cached>>>,
     faults: RefCell<Vec<(Place, Problem)>>,
 }
 
@@ -57,6 +62,8 @@ pub struct Setting<'a> {
     reader: &'a Reader<'a>,
     key: &'a str,
     node: &'a Node,
+    /// The certificate that it is part of.
+    certificate: &'a Node,
 }
 
 /// A map whose keys have been checked.
@@ -70,8 +77,26 @@ impl<'a> Reader<'a> {
         Self {
             base,
             cluster,
+            own_secrets: None,
+            secrets: RefCell::default(),
             faults: RefCell::default(),
         }
+    }
+
+    /// `own_secrets` gives a Secret of the controller's namespace by its name.
+    pub fn for_authority(
+        cluster: &'a Arc<Cluster>,
+        own_secrets: &'a dyn Fn(&str) -> Arc<Cached>,
+    ) -> Self {
+        Self {
+            own_secrets: Some(own_secrets),
+            ..Self::new(Path::new("/"), cluster)
+        }
+    }
+
+    /// The Secrets that the settings name.
+    pub fn secrets(&self) -> Vec<Arc<Cached>> {
+        self.secrets.borrow().values().cloned().collect()
     }
 
     pub fn root(&'a self, node: &'a Node) -> Setting<'a> {
@@ -79,6 +104,7 @@ impl<'a> Reader<'a> {
             reader: self,
             key: "the config",
             node,
+            certificate: node,
         }
     }
 
@@ -104,6 +130,66 @@ impl<'a> Setting<'a> {
         self.reader.cluster
     }
 
+    pub fn is_on_authority(self) -> bool {
+        self.reader.own_secrets.is_some()
+    }
+
+    pub fn secret(self, object: Object) -> Arc<Cached> {
+        let mut secrets = self.reader.secrets.borrow_mut();
+        let open = |object: &Object| match self.reader.own_secrets {
+            Some(own) => own(&object.name),
+            None => Arc::new(Cached::new(self.cluster().clone(), object.clone())),
+        };
+        secrets.entry(object).or_insert_with_key(open).clone()
+    }
+
+    /// Makes this what [`Self::certificate`] gives for all that is in it.
+    pub fn as_certificate(self) -> Self {
+        Self {
+            certificate: self.node,
+            ..self
+        }
+    }
+
+    pub fn certificate(self) -> Self {
+        Self {
+            node: self.certificate,
+            ..self
+        }
+    }
+
+    /// The value under `key`, if this is a map that has it. It notes no fault.
+    pub fn peek(self, key: &'a str) -> Option<Self> {
+        let Value::Map(map) = &self.node.value else {
+            return None;
+        };
+        let (_, node) = map.iter().find(|(name, _)| name.as_text() == Some(key))?;
+        Some(Self { key, node, ..self })
+    }
+
+    /// As [`Self::fields`], with the keys that every source has.
+    pub fn source_fields(self, own: &[&str]) -> Fields<'a> {
+        self.fields(&[own, &["settle"]].concat())
+    }
+
+    /// As [`Self::fields`], with these keys as they are spelt here.
+    pub fn declared(self, keys: &[Key]) -> Fields<'a> {
+        let names: Vec<String> = if self.is_on_authority() {
+            keys.iter().filter_map(Key::name_on_authority).collect()
+        } else {
+            keys.iter().flat_map(Key::names_in_config).collect()
+        };
+        self.fields(&names.iter().map(String::as_str).collect::<Vec<&str>>())
+    }
+
+    /// Reads `{kind: settings}` as whichever of `kinds` it names.
+    pub fn read_kind<S: ?Sized>(self, kinds: &[&Kind<S>]) -> Option<Arc<S>> {
+        let names: Vec<&str> = kinds.iter().map(|kind| kind.name).collect();
+        let settings: Self = self.kind(&names)?;
+        let kind: &Kind<S> = kinds.iter().find(|kind| kind.name == settings.key)?;
+        (kind.read)(settings)
+    }
+
     pub fn is_list(self) -> bool {
         matches!(self.node.value, Value::List(_))
     }
@@ -114,7 +200,7 @@ impl<'a> Setting<'a> {
     }
 
     pub fn check<T>(self, outcome: Result<T, Problem>) -> Option<T> {
-        let is_keyed = matches!(self.place(), Place::Line(..)) && !self.key.contains(' ');
+        let is_keyed = !matches!(self.place(), Place::Flag(_)) && !self.key.contains(' ');
         let named = |problem: Problem| {
             if is_keyed {
                 problem.at(certwheel_core::text::printable(self.key))
@@ -231,7 +317,7 @@ impl<'a> Setting<'a> {
     }
 
     /// The one entry of `{kind: settings}`. A kind that needs no settings may stand alone.
-    pub fn kind(self, known: &[&str]) -> Option<Self> {
+    fn kind(self, known: &[&str]) -> Option<Self> {
         let choose = format!("give one of: {}", known.join(", "));
         match &self.node.value {
             Value::Text(name) if known.contains(&&**name) => self.refuse(

@@ -1,6 +1,7 @@
 //! Source `csr`: a CertificateSigningRequest, to this cluster or to the one that a kubeconfig leads to.
 
-use std::path::PathBuf;
+mod settings;
+
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -9,65 +10,33 @@ use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, URL_SAFE_NO_PAD};
 use certwheel_core::Problem;
 use certwheel_core::facts::{Issuing, Offer};
+use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, Csr, Fingerprint, Name, Request, pem};
 use certwheel_core::record::Record;
 use certwheel_core::redact::first_words;
 use certwheel_core::time::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+pub use self::settings::KIND;
+use self::settings::Settings;
 use crate::cluster::holding;
-use crate::cluster::kubeconfig::Credential;
-use crate::cluster::{Cluster, Kind, Object, Right};
-use crate::engine::{Order, Outside, Reply, Source, plain_ticket};
+use crate::cluster::{Cluster, Kind, Object};
+use crate::engine::{Issuer, Order, Reply, plain_ticket};
 use crate::json::{bytes, text};
 use crate::lock::lock;
 use crate::os::files::{read_apart, read_pem};
 
-pub const API_SERVER_CLIENT: &str = "kubernetes.io/kube-apiserver-client";
 const GARDENER_USAGES: [&str; 3] = ["digital signature", "key encipherment", "client auth"];
 
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub signer: String,
-    pub approve: bool,
-    pub timeout: SignedDuration,
-    /// The signer's roots, which no answer holds.
-    pub ca: Option<PathBuf>,
-    /// With one, the request goes to its cluster and under its identity.
-    pub credential: Option<Arc<Credential>>,
-}
-
-pub struct SigningRequest {
-    settings: Settings,
+struct SigningRequest {
+    settings: Arc<Settings>,
     cluster: Arc<Cluster>,
     /// The ticket that is pending, and the connection that sent it.
     sender: Mutex<Option<(String, Arc<Cluster>)>>,
 }
 
-impl Settings {
-    pub fn rights(&self) -> Vec<Right> {
-        let approving = [
-            Kind::CSR_APPROVAL.everywhere().rights(&["update"]),
-            Object::new(&Kind::SIGNER, "", &self.signer).rights(&["approve"]),
-        ];
-        let all = [
-            Kind::CSR.everywhere().rights(&["create", "get", "delete"]),
-            if self.approve {
-                approving.concat()
-            } else {
-                Vec::new()
-            },
-        ];
-        if self.credential.is_some() {
-            Vec::new()
-        } else {
-            all.concat()
-        }
-    }
-}
-
 impl SigningRequest {
-    pub fn new(settings: Settings, cluster: Arc<Cluster>) -> Self {
+    fn new(settings: Arc<Settings>, cluster: Arc<Cluster>) -> Self {
         Self {
             settings,
             cluster,
@@ -126,15 +95,15 @@ impl SigningRequest {
         }
         Ok(
             match (holds("Approved"), bytes(&content["status"]["certificate"])) {
-                (None, _) => Reply::Pending(format!("the approval of {object}")),
+                (None, _) => Reply::pending(format!("the approval of {object}")),
                 (_, chain) if chain.is_empty() => {
-                    Reply::Pending(format!("{} to sign {object}", self.settings.signer))
+                    Reply::pending(format!("{} to sign {object}", self.settings.signer))
                 }
                 (_, chain) => match pem::certificates(&chain) {
-                    Ok(chain) => Reply::Granted {
+                    Ok(chain) => Reply::Issued(Answer {
                         chain,
                         roots: self.roots().await?,
-                    },
+                    }),
                     Err(problem) => Reply::Refused(problem.at(object)),
                 },
             },
@@ -143,22 +112,16 @@ impl SigningRequest {
 }
 
 #[async_trait]
-impl Source for SigningRequest {
-    async fn observe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
+impl Issuer for SigningRequest {
+    async fn describe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
         Ok(Offer::Issuer(Issuing {
             id: Fingerprint::of(self.settings.signer.as_bytes()),
             roots: self.roots().await?,
             pin: None,
+            credentials: None,
         }))
     }
 
-    fn outside(&self) -> Option<&dyn Outside> {
-        Some(self)
-    }
-}
-
-#[async_trait]
-impl Outside for SigningRequest {
     /// A kubeconfig keeps the subject and the names that it has, also after they have expired.
     async fn complete(&self, request: &Request) -> Result<Request, Problem> {
         let Some(credential) = &self.settings.credential else {
@@ -273,7 +236,7 @@ impl Outside for SigningRequest {
     }
 
     /// Where that is not allowed, the cluster removes it within a day.
-    async fn withdraw(&self, ticket: &str) {
+    async fn cancel(&self, ticket: &str) {
         if let Ok(sender) = self.sender(ticket).await {
             sender.delete(&Kind::CSR.with_id(ticket)).await.ok();
         }

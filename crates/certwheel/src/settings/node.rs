@@ -22,6 +22,8 @@ pub enum Place {
     /// Line and column, from 1.
     Line(usize, usize),
     Flag(&'static str),
+    /// Somewhere in a Kubernetes object.
+    Object,
 }
 
 /// For settings that come from a command line.
@@ -56,6 +58,31 @@ impl Node {
 }
 
 impl Node {
+    pub fn from_json(json: &serde_json::Value) -> Self {
+        let text = |text: &str| Self {
+            value: Value::Text(text.into()),
+            place: Place::Object,
+        };
+        let value: Value = match json {
+            serde_json::Value::Null => Value::Null,
+            serde_json::Value::String(string) => return text(string),
+            serde_json::Value::Bool(_) | serde_json::Value::Number(_) => {
+                return text(&json.to_string());
+            }
+            serde_json::Value::Array(items) => {
+                Value::List(items.iter().map(Self::from_json).collect())
+            }
+            serde_json::Value::Object(map) => {
+                let entries = map.iter().map(|(key, it)| (text(key), Self::from_json(it)));
+                Value::Map(entries.collect())
+            }
+        };
+        Self {
+            value,
+            place: Place::Object,
+        }
+    }
+
     pub fn as_text(&self) -> Option<&str> {
         if let Value::Text(text) = &self.value {
             Some(text)

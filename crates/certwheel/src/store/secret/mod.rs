@@ -1,5 +1,7 @@
 //! Store `secret`.
 
+mod settings;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,6 +12,7 @@ use certwheel_core::pki::{CertSet, Fingerprint};
 use certwheel_core::time::Timestamp;
 use serde_json::Value;
 
+pub use self::settings::KIND;
 use super::contents::{Contents, Rendered, Stamp};
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Cluster, Object, annotation, version};

@@ -1,0 +1,88 @@
+//! Issuing for a caller who made its own key and waits for the answer: a pod, or a
+//! CertificateSigningRequest.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use certwheel_core::Problem;
+use certwheel_core::facts::Offer;
+use certwheel_core::order::Checked;
+use certwheel_core::pki::{Csr, Request};
+use certwheel_core::record::Record;
+use certwheel_core::time::Timestamp;
+
+use super::authority::ResolvedAuthority;
+use crate::engine::{Issuer, Order, Outcome, RootHolder, System, issue};
+
+/// Less than a sidecar waits for its answer.
+const PATIENCE: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(200);
+
+pub enum Relayed {
+    /// With the offer that it was issued under.
+    Issued(Checked, Offer),
+    /// For good.
+    Refused(Problem),
+}
+
+/// An error may pass.
+pub async fn relay(
+    authority: &Arc<ResolvedAuthority>,
+    csr: Csr,
+    request: Request,
+    holder: Option<Box<dyn RootHolder>>,
+) -> Result<Relayed, Problem> {
+    if authority.is_outside() && !csr.is_within(&request) {
+        return Ok(Relayed::Refused(Problem::new(
+            "the request holds more than an outside issuer may be shown",
+            "leave out every extension but the names, and all of the subject but a common name",
+        )));
+    }
+    let authority: Arc<ResolvedAuthority> = authority.clone();
+    // A task of its own, so that the order is cancelled even if the caller leaves.
+    let task = tokio::spawn(async move {
+        let ticket: String = authority.ticket(&csr, &request);
+        let order = Order {
+            ticket: &ticket,
+            csr: &csr,
+            request: &request,
+            renews: None,
+            is_pending: false,
+            now: Timestamp::now(),
+        };
+        let relayed = until_answered(&authority, order, holder).await;
+        authority.cancel(&ticket).await;
+        relayed
+    });
+    task.await.map_err(Problem::internal)?
+}
+
+async fn until_answered(
+    authority: &ResolvedAuthority,
+    mut order: Order<'_>,
+    mut holder: Option<Box<dyn RootHolder>>,
+) -> Result<Relayed, Problem> {
+    let deadline: Instant = Instant::now() + PATIENCE;
+    loop {
+        order.now = Timestamp::now();
+        let offer: Offer = authority.describe(&Record::default(), order.now).await?;
+        let holder = holder.as_mut().map(|it| &mut **it as &mut dyn RootHolder);
+        let awaited: String = match issue(authority, &offer, order, holder, &System).await? {
+            Outcome::Issued(leaf) => return Ok(Relayed::Issued(leaf, offer)),
+            Outcome::Refused(problem) => return Ok(Relayed::Refused(problem)),
+            Outcome::Failed(problem) => return Err(authority.about(&problem)),
+            Outcome::Conflict => "the CA to stop changing".into(),
+            Outcome::Pending { state, .. } => {
+                order.is_pending = true;
+                state
+            }
+        };
+        if Instant::now() >= deadline {
+            return Err(authority.about(&Problem::new(
+                format!("gave up waiting for {awaited}"),
+                "have requests approved and signed at once",
+            )));
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}

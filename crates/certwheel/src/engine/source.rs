@@ -1,0 +1,219 @@
+//! Where a certificate comes from: an [`Issuer`] signs our key, and a [`Supplier`] has a pair.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::authority::Policy;
+use certwheel_core::facts::{Offer, Turn, Written};
+use certwheel_core::order::Answer;
+use certwheel_core::pki::{CertSet, Csr, Fingerprint, Pair, PrivateKey, Request};
+use certwheel_core::record::Record;
+use certwheel_core::time::{SignedDuration, Timestamp};
+use futures_util::future::BoxFuture;
+
+use super::kinds::Occasion;
+
+pub type Wake = Box<dyn Fn() + Send + Sync>;
+
+/// It takes a request and answers with a chain. Whatever it answers is checked before it is used.
+#[async_trait]
+pub trait Issuer: Send + Sync {
+    /// Who it is, and its roots. An outside issuer gives an [`Offer::Issuer`].
+    async fn describe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem>;
+
+    async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem>;
+
+    /// Follows [`Reply::Pending`]. An error here is a passing one, and the order stands.
+    async fn collect(&self, _ticket: &str) -> Result<Reply, Problem> {
+        Ok(Reply::Refused(Problem::internal(
+            "this issuer answers at once",
+        )))
+    }
+
+    /// Removes an order that is answered or given up, as far as it can.
+    async fn cancel(&self, _ticket: &str) {}
+
+    /// As [`Self::describe`], but no cache may answer for a CA that has gates.
+    async fn confirm(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        self.describe(record, now).await
+    }
+
+    /// Fills in what `request` leaves open.
+    async fn complete(&self, request: &Request) -> Result<Request, Problem> {
+        Ok(request.clone())
+    }
+
+    /// Names an order before it is sent, so that it can be found again after a crash.
+    fn ticket(&self, csr: &Csr, _request: &Request) -> String {
+        plain_ticket(csr)
+    }
+
+    /// How long an order may be pending.
+    fn patience(&self) -> SignedDuration {
+        SignedDuration::from_mins(15)
+    }
+
+    /// Follows [`Offer::NoAuthority`].
+    async fn create_authority(
+        &self,
+        _key: PrivateKey,
+        _policy: Policy,
+        _now: Timestamp,
+    ) -> Result<Written, Problem> {
+        Err(Problem::internal("this issuer has no CA to create"))
+    }
+
+    /// Calls `wake` when its description may have changed, until it is dropped.
+    fn watch(self: Arc<Self>, _wake: Wake) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Order<'a> {
+    pub ticket: &'a str,
+    pub csr: &'a Csr,
+    pub request: &'a Request,
+    /// The valid pair that this one is to replace, if it was asked for in the same way.
+    pub renews: Option<&'a Pair>,
+    /// The issuer has it already.
+    pub is_pending: bool,
+    pub now: Timestamp,
+}
+
+pub enum Reply {
+    Issued(Answer),
+    Pending {
+        /// What it waits for, in words.
+        state: String,
+        /// How long the issuer wants to be left alone, if it says.
+        retry_after: Option<SignedDuration>,
+    },
+    /// Asking again in the same way would not help.
+    Refused(Problem),
+}
+
+impl Reply {
+    pub fn pending(state: String) -> Self {
+        Self::Pending {
+            state,
+            retry_after: None,
+        }
+    }
+}
+
+pub fn plain_ticket(csr: &Csr) -> String {
+    format!(
+        "certwheel-{}",
+        Fingerprint::of(&csr.public_key_der()).short()
+    )
+}
+
+/// It has a pair that someone else made.
+#[async_trait]
+pub trait Supplier: Send + Sync {
+    async fn read(&self, record: &Record, now: Timestamp) -> Result<Supply, Problem>;
+
+    /// Asks for a newer pair, which it then has.
+    async fn ask(&self, _occasion: Occasion<'_>) -> Result<(), Problem> {
+        Err(Problem::internal("this supplier takes no requests"))
+    }
+
+    /// Calls `wake` when its pair may have changed, until it is dropped.
+    fn watch(self: Arc<Self>, _wake: Wake) -> Option<BoxFuture<'static, ()>> {
+        None
+    }
+}
+
+pub enum Supply {
+    /// Someone else renews it.
+    Followed(CertSet),
+    /// It can be asked for a newer one.
+    Renewable(CertSet),
+    /// It has none until it is asked.
+    OnRequest,
+    /// It leaves this certificate to the issuer.
+    Nothing,
+}
+
+/// The controller, as a sidecar sees it.
+#[async_trait]
+pub trait Coordinator: Send + Sync {
+    /// Is shown the saved record after each pass.
+    fn passed(&self, record: &Record);
+    /// Whether the application may be reloaded now.
+    async fn turn(&self) -> Turn;
+}
+
+/// A certificate has both an issuer and a supplier only where hooks may stand in for the issuer.
+#[derive(Clone, Default)]
+pub struct Source {
+    pub issuer: Option<Arc<dyn Issuer>>,
+    pub supplier: Option<Arc<dyn Supplier>>,
+    pub coordinator: Option<Arc<dyn Coordinator>>,
+    /// Names the server that it calls, if it calls one.
+    pub server: Option<Box<str>>,
+}
+
+impl Source {
+    pub fn issuer(issuer: impl Issuer + 'static) -> Self {
+        Self {
+            issuer: Some(Arc::new(issuer)),
+            ..Self::default()
+        }
+    }
+
+    pub fn supplier(supplier: impl Supplier + 'static) -> Self {
+        Self {
+            supplier: Some(Arc::new(supplier)),
+            ..Self::default()
+        }
+    }
+
+    pub(super) async fn observe(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        match self.supplied(record, now).await? {
+            Some(offer) => Ok(offer),
+            None => self.require_issuer()?.describe(record, now).await,
+        }
+    }
+
+    /// The last look before something is published.
+    pub(super) async fn confirm(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
+        match self.supplied(record, now).await? {
+            Some(offer) => Ok(offer),
+            None => self.require_issuer()?.confirm(record, now).await,
+        }
+    }
+
+    pub fn require_issuer(&self) -> Result<&Arc<dyn Issuer>, Problem> {
+        self.issuer
+            .as_ref()
+            .ok_or_else(|| Problem::internal("this source has no issuer"))
+    }
+
+    /// Each calls its own `wake()` when the source may have changed, until it is dropped.
+    pub fn watches(&self, wake: impl Fn() -> Wake) -> Vec<BoxFuture<'static, ()>> {
+        let of_issuer = self.issuer.clone().and_then(|it| it.watch(wake()));
+        let of_supplier = self.supplier.clone().and_then(|it| it.watch(wake()));
+        of_issuer.into_iter().chain(of_supplier).collect()
+    }
+
+    async fn supplied(&self, record: &Record, now: Timestamp) -> Result<Option<Offer>, Problem> {
+        let Some(supplier) = &self.supplier else {
+            return Ok(None);
+        };
+        Ok(match supplier.read(record, now).await? {
+            Supply::Followed(set) => Some(Offer::Supplied {
+                set,
+                renewable: false,
+            }),
+            Supply::Renewable(set) => Some(Offer::Supplied {
+                set,
+                renewable: true,
+            }),
+            Supply::OnRequest => Some(Offer::OnRequest),
+            Supply::Nothing => None,
+        })
+    }
+}

@@ -1,0 +1,50 @@
+//! Source `ca`: certwheel's own CA, or with `cert` and `key` the user's.
+
+pub mod built_in;
+pub mod own;
+
+use std::sync::Arc;
+
+use certwheel_core::authority::Policy;
+use certwheel_core::time::{SECOND, SignedDuration};
+
+use self::own::OwnCa;
+use crate::cluster;
+use crate::settings::common::{named, paths};
+use crate::settings::{Fields, Home, Kind, Setting, SourceSettings};
+
+pub const KIND: Kind<dyn SourceSettings> = Kind::new("ca", read);
+const OF_BUILT_IN: [&str; 3] = ["lifetime", "bridge", "secret"];
+const OF_OWN: [&str; 3] = ["cert", "key", "ca"];
+
+fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
+    let fields: Fields<'_> = setting.source_fields(&[OF_BUILT_IN, OF_OWN].concat());
+    if OF_OWN.iter().any(|key| fields.get(key).is_some()) {
+        fields.forbid(
+            &OF_BUILT_IN,
+            "it is a setting of the built-in CA, and `cert` names your own",
+        );
+        return Some(Arc::new(OwnCa::Files(paths(&fields)?)));
+    }
+    let duration = |key: &str, least: SignedDuration| fields.get(key)?.duration(least);
+    let policy = Policy {
+        lifetime: duration("lifetime", SECOND * 15),
+        settle: duration("settle", SignedDuration::ZERO),
+    };
+    let bridge: bool = fields
+        .get("bridge")
+        .and_then(Setting::boolean)
+        .unwrap_or(true);
+    let home: Home = match fields.get("secret") {
+        Some(secret) => {
+            let secret: Fields<'_> = secret.fields(&["namespace", "name"]);
+            Home::in_secret(named(&secret, &cluster::Kind::SECRET)?)
+        }
+        None => Home::StateFolder,
+    };
+    Some(Arc::new(built_in::Settings {
+        policy,
+        bridge,
+        home,
+    }))
+}

@@ -1,0 +1,393 @@
+//! Building a `Certificate` from a description: its kinds, and what certwheel adds to them.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use certwheel_core::Problem;
+use certwheel_core::pki::Fingerprint;
+use certwheel_core::spec::{About, Repeat, RootsProof, Spec};
+use certwheel_core::time::SECOND;
+
+use super::Description;
+use crate::cluster::{Cluster, Object};
+use crate::engine::{Certificate, Hook, Processes, Reload, Source};
+use crate::os::command::Context;
+use crate::os::hooks::Moment;
+use crate::os::signal::Signal;
+use crate::reload::child::{Application, OnceStarted, ReloadChild};
+use crate::reload::mounters::Mounters;
+use crate::reload::touch::Touch;
+use crate::reload::{NotAtFirst, bootstrap, exec};
+use crate::settings::{Environment, Home, Mode, Needs, ReloadSettings, Role, Supplied};
+use crate::state::{InSecret, StateStore};
+use crate::supplier::Staging;
+use crate::supplier::hooks::{Before, Instead};
+
+/// The owner of every record in a Secret. A config's path would differ between its replicas.
+const IN_CLUSTER: &str = "cluster";
+
+/// Where descriptions come from: a config, a command line or an object.
+#[derive(Clone)]
+pub struct Origin {
+    /// Tells it apart from others that share a state folder.
+    pub owner: String,
+    /// Differs when it has changed.
+    pub version: Fingerprint,
+    /// Where relative paths start, and commands run.
+    pub folder: Arc<Path>,
+}
+
+/// Which record is a certificate's.
+pub struct Identity {
+    pub id: Arc<str>,
+    pub owner: String,
+    pub state_store: Arc<StateStore>,
+    /// Of the object that describes it.
+    pub generation: Option<u64>,
+}
+
+/// It holds what the certificates of one process share.
+pub struct CertificateBuilder {
+    /// An error only for a description that needs it.
+    pub state: Result<PathBuf, Problem>,
+    pub cluster: Arc<Cluster>,
+    /// For reloads and `verify`, whose requests must not hold up those of renewals.
+    pub cluster_for_applications: Arc<Cluster>,
+    pub application: Option<Arc<Application>>,
+    /// What the application is sent in place of a restart.
+    pub application_signal: Option<Signal>,
+    /// By their Secret. The state folder has none.
+    pub state_stores: BTreeMap<Option<Object>, Arc<StateStore>>,
+}
+
+impl Origin {
+    /// For a mode that has no config and runs no command.
+    pub fn of(owner: &str, version: Fingerprint) -> Self {
+        Self {
+            owner: owner.into(),
+            version,
+            folder: Path::new("/").into(),
+        }
+    }
+
+    /// A certificate is known by where it is stored, so it keeps its record when it is renamed.
+    pub fn record_id(&self, description: &Description) -> String {
+        let name: &str = &description.name;
+        let is_shared: bool = description.home() != Home::StateFolder;
+        // Machines that share a CA's Secret may well use the same paths.
+        let system = rustix::system::uname();
+        let machine: &[u8] = if is_shared {
+            system.nodename().to_bytes()
+        } else {
+            b""
+        };
+        let (label, digest) = match (description.store.first(), description.source.supplied()) {
+            (Some(store), _) => store.identity(machine),
+            (None, Some(Supplied::Secret { secret, .. })) if is_shared => {
+                let digest = Fingerprint::of_parts([&secret.to_string(), name]);
+                (secret.name, digest)
+            }
+            (None, _) => (name.into(), Fingerprint::of_parts([&self.owner, name])),
+        };
+        let plain = |c: char| {
+            if c.is_ascii_alphanumeric() || c == '.' {
+                c
+            } else {
+                '-'
+            }
+        };
+        let label: String = label.chars().take(40).map(plain).collect();
+        format!("{label}-{}", digest.short())
+    }
+
+    /// What the commands of this certificate are told.
+    pub fn commands(&self, description: &Description) -> Arc<Context> {
+        Arc::new(Context {
+            name: description.name.clone(),
+            folder: self.folder.clone(),
+            paths: description.paths(),
+        })
+    }
+}
+
+impl CertificateBuilder {
+    pub fn new(state: Result<PathBuf, Problem>, cluster: Arc<Cluster>) -> Self {
+        Self {
+            state,
+            cluster_for_applications: cluster.clone(),
+            cluster,
+            application: None,
+            application_signal: None,
+            state_stores: BTreeMap::new(),
+        }
+    }
+
+    pub fn without_state_folder(cluster: Arc<Cluster>) -> Self {
+        Self::new(
+            Err(Problem::internal("this mode has no state folder")),
+            cluster,
+        )
+    }
+
+    pub fn state_store(&mut self, home: Home) -> Result<Arc<StateStore>, Problem> {
+        let place: Option<Object> = home.secret().cloned();
+        if let Some(known) = self.state_stores.get(&place) {
+            return Ok(known.clone());
+        }
+        let state_store: Arc<StateStore> = Arc::new(match home {
+            Home::StateFolder => StateStore::in_folder(&self.state.clone()?),
+            Home::Secret(home) => {
+                let (secret, metadata) = *home;
+                let name: String = secret.to_string();
+                let backend = InSecret::new(self.cluster.clone(), secret, metadata);
+                StateStore::new(&name, Box::new(backend))
+            }
+        });
+        self.state_stores.insert(place, state_store.clone());
+        Ok(state_store)
+    }
+
+    /// For a certificate of a config.
+    pub fn identity(
+        &mut self,
+        origin: &Origin,
+        description: &Description,
+    ) -> Result<Identity, Problem> {
+        let home: Home = description.home();
+        let owner: &str = match home {
+            Home::StateFolder => &origin.owner,
+            Home::Secret(_) => IN_CLUSTER,
+        };
+        Ok(Identity {
+            id: origin.record_id(description).into(),
+            owner: owner.into(),
+            state_store: self.state_store(home)?,
+            generation: None,
+        })
+    }
+
+    pub fn build(
+        &self,
+        origin: &Origin,
+        description: &Description,
+        identity: Identity,
+    ) -> Result<Certificate, Problem> {
+        let needs: Needs = description.needs_of_kinds();
+        if description.mode == Mode::Tenant && needs.uses_this_machine() {
+            return Err(Problem::new(
+                "it would use the controller's files or run a command there",
+                "use only kinds that work through Kubernetes objects",
+            ));
+        }
+        let commands: Arc<Context> = origin.commands(description);
+        let own = Environment {
+            id: &identity.id,
+            mode: description.mode,
+            cluster: &self.cluster,
+            commands: &commands,
+            state_store: &identity.state_store,
+            state_folder: &self.state,
+            known_roots: &[],
+        };
+        let for_application = Environment {
+            cluster: &self.cluster_for_applications,
+            ..own
+        };
+        let (reloads, repeats) = self
+            .reloads(description, needs.mounted, for_application)
+            .into_iter()
+            .unzip();
+        let hook = description.hooks.clone().map(|hooks| -> Box<dyn Hook> {
+            Box::new(Before {
+                hooks,
+                context: commands.clone(),
+            })
+        });
+        let escalations = description.escalate.iter();
+        let verify = description.verify.iter().cloned();
+        Ok(Certificate {
+            spec: spec(origin, description, &identity, repeats),
+            source: source(description, needs.server, own)?,
+            hook,
+            trust: description
+                .trust
+                .iter()
+                .map(|it| it.clone().build(own))
+                .collect(),
+            stores: description
+                .store
+                .iter()
+                .map(|it| it.clone().build(own))
+                .collect(),
+            reloads,
+            escalations: escalations
+                .map(|it| self.reload(it, for_application))
+                .collect(),
+            verify: verify.map(|it| it.build(for_application)).collect(),
+            processes: self.processes(description),
+            state_store: identity.state_store,
+            id: identity.id,
+        })
+    }
+
+    /// In order: pods are touched or a bootstrap is cleaned up, the user's reloads run, then the
+    /// application's, then the hook. The record knows them by their position.
+    fn reloads(
+        &self,
+        description: &Description,
+        mounted: Vec<Object>,
+        environment: Environment<'_>,
+    ) -> Vec<(Box<dyn Reload>, Repeat)> {
+        let mut reloads: Vec<(Box<dyn Reload>, Repeat)> = Vec::new();
+        for mounted in mounted {
+            let touch = Touch {
+                cluster: environment.cluster.clone(),
+                mounted,
+                is_optional: description.mode == Mode::Config,
+            };
+            reloads.push((Box::new(touch), Repeat::WhileStale));
+        }
+        if let Some(credential) = description.source.credential()
+            && credential.bootstrap.is_some()
+        {
+            let clean_up = bootstrap::CleanUp(credential.clone(), environment.cluster.clone());
+            reloads.push((Box::new(clean_up), Repeat::Never));
+        }
+        for settings in &description.reload {
+            let mut reload: Box<dyn Reload> = self.reload(settings, environment);
+            if let Mode::Pod(_) = description.mode {
+                reload = Box::new(NotAtFirst(reload));
+            }
+            reloads.push((reload, settings.repeat()));
+        }
+        reloads.extend(self.reload_of_application(description));
+        if let Some(hooks) = description.hooks.clone() {
+            let after = exec::After {
+                hooks,
+                context: environment.commands.clone(),
+            };
+            reloads.push((Box::new(after), Repeat::Never));
+        }
+        reloads
+    }
+
+    /// The application of `run -- COMMAND` is restarted, unless something else reloads it.
+    fn reload_of_application(
+        &self,
+        description: &Description,
+    ) -> Option<(Box<dyn Reload>, Repeat)> {
+        let application: Arc<Application> = self.application.clone()?;
+        let reloads_itself: bool =
+            !description.reload.is_empty() || has_hook(description, Moment::After);
+        let repeat: Repeat = match self.application_signal {
+            Some(_) => Repeat::WhileStale,
+            None if reloads_itself => return None,
+            None => Repeat::Never,
+        };
+        Some((
+            Box::new(ReloadChild {
+                application,
+                signal: self.application_signal,
+            }),
+            repeat,
+        ))
+    }
+
+    fn reload(
+        &self,
+        settings: &Arc<dyn ReloadSettings>,
+        environment: Environment<'_>,
+    ) -> Box<dyn Reload> {
+        let reload: Box<dyn Reload> = settings.clone().build(environment);
+        match self.application.clone() {
+            Some(application) => Box::new(OnceStarted {
+                application,
+                reload,
+            }),
+            None => reload,
+        }
+    }
+
+    fn processes(&self, description: &Description) -> Vec<Box<dyn Processes>> {
+        let mut all: Vec<Box<dyn Processes>> = Vec::new();
+        if let Some(application) = &self.application {
+            all.push(Box::new(application.clone()));
+        }
+        for settings in description.reload.iter().chain(&description.escalate) {
+            all.extend(settings.processes());
+        }
+        // Asking the controller is worth it only where a restart is awaited.
+        if all.is_empty() && description.min_roots_proof == RootsProof::Restarted {
+            all.extend(description.source.processes());
+        }
+        for secret in description.awaited_secrets() {
+            all.push(Box::new(Mounters {
+                cluster: self.cluster.clone(),
+                secret,
+            }));
+        }
+        all
+    }
+}
+
+fn source(
+    description: &Description,
+    server: Option<String>,
+    environment: Environment<'_>,
+) -> Result<Source, Problem> {
+    let mut source: Source = description.source.clone().build(environment)?;
+    source.server = server.map(Into::into);
+    if let Some(hooks) = description.hooks.clone() {
+        source.supplier = Some(Arc::new(Instead {
+            hooks,
+            context: environment.commands.clone(),
+            staging: Staging::of("hook", environment)?,
+            supplier: source.supplier.take(),
+        }));
+    }
+    Ok(source)
+}
+
+fn spec(
+    origin: &Origin,
+    description: &Description,
+    identity: &Identity,
+    reloads: Vec<Repeat>,
+) -> Spec {
+    let source = &description.source;
+    let about = About {
+        name: description.name.clone(),
+        owner: identity.owner.clone(),
+        source: source.name().into(),
+        renewable: source.role() != Role::IsFollowed || has_hook(description, Moment::Instead),
+        stores: description.places(),
+        verify: description.verify.iter().map(|it| it.target()).collect(),
+        min_proof: description.min_proof,
+        min_roots_proof: description.min_roots_proof,
+        escalates: !description.escalate.is_empty(),
+        ca: source
+            .built_in()
+            .map(|(_, policy)| policy)
+            .unwrap_or_default(),
+        generation: identity.generation,
+    };
+    Spec {
+        about,
+        request: description.request.clone(),
+        renewal: description.renewal,
+        settle: description.settle.unwrap_or(SECOND * 2),
+        has_hooks: description.hooks.is_some(),
+        reloads,
+        escalations: description.escalate.len(),
+        verify_timeout: description.verify_timeout,
+        poll: source.poll(),
+        revision: origin.version,
+    }
+}
+
+/// For a renewal.
+fn has_hook(description: &Description, moment: Moment) -> bool {
+    let hooks = description.hooks.as_ref();
+    hooks.is_some_and(|hooks| hooks.has(moment, false))
+}

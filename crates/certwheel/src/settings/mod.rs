@@ -1,0 +1,186 @@
+//! What every kind is made of. A kind's settings read their own keys, say what they need, and
+//! build the kind for the engine.
+
+pub mod common;
+mod input;
+mod needs;
+pub mod node;
+mod reader;
+mod schema;
+
+use std::any::Any;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use certwheel_core::Problem;
+use certwheel_core::authority::Policy;
+use certwheel_core::pki::Fingerprint;
+use certwheel_core::spec::{Place, Repeat, Target};
+use certwheel_core::time::{MINUTE, SignedDuration};
+
+pub use self::input::{Input, pair_in_secret};
+pub use self::needs::{Home, Needs, Output};
+pub use self::reader::{Fields, Reader, Setting};
+pub use self::schema::{Key, Schema, Shape};
+use crate::cluster::kubeconfig::Credential;
+use crate::cluster::{Cluster, Object};
+use crate::engine::{Processes, Reload, Source, Store, Trust, Verify};
+use crate::os::command::{Context, Paths};
+use crate::state::StateStore;
+
+/// One entry of a stage's list of kinds.
+pub struct Kind<S: ?Sized> {
+    /// Its key in a config.
+    pub name: &'static str,
+    /// It notes each fault, and gives `None` if it cannot go on.
+    pub read: fn(Setting<'_>) -> Option<Arc<S>>,
+    /// For an issuer that an Authority may use: the keys, from which its CRD is made.
+    pub schema: Option<Schema>,
+}
+
+impl<S: ?Sized> Kind<S> {
+    pub const fn new(name: &'static str, read: fn(Setting<'_>) -> Option<Arc<S>>) -> Self {
+        Self {
+            name,
+            read,
+            schema: None,
+        }
+    }
+
+    pub const fn with_schema(self, schema: Schema) -> Self {
+        Self {
+            schema: Some(schema),
+            ..self
+        }
+    }
+}
+
+/// Who wrote a description. That decides the words of a fix, and what may be asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Config,
+    /// A pod's annotations, with the pod's address.
+    Pod(Option<IpAddr>),
+    /// A tenant's object, which the controller acts on.
+    Tenant,
+}
+
+/// What a kind is built with.
+#[derive(Clone, Copy)]
+pub struct Environment<'a> {
+    /// Of the certificate's record.
+    pub id: &'a str,
+    pub mode: Mode,
+    pub cluster: &'a Arc<Cluster>,
+    pub commands: &'a Arc<Context>,
+    pub state_store: &'a Arc<StateStore>,
+    /// An error only for a kind that needs it.
+    pub state_folder: &'a Result<PathBuf, Problem>,
+    /// The roots that an Authority last had from its issuer. A certificate has them in its record.
+    pub known_roots: &'a [Fingerprint],
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    /// certwheel makes the key, and says what the leaf holds.
+    Issues,
+    /// It makes a pair when it is asked.
+    SuppliesOnRequest,
+    /// Someone else renews its pair.
+    IsFollowed,
+}
+
+pub trait SourceSettings: Send + Sync {
+    /// As `status` shows it.
+    fn name(&self) -> &'static str;
+    fn needs(&self) -> Needs;
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Result<Source, Problem>;
+
+    fn role(&self) -> Role {
+        Role::Issues
+    }
+
+    /// For the built-in CA: where it is kept, and its policy.
+    fn built_in(&self) -> Option<(Home, Policy)> {
+        None
+    }
+
+    /// Where an application can read the pair even with no store.
+    fn supplied(&self) -> Option<Supplied> {
+        None
+    }
+
+    /// The kubeconfig that it renews, which is then the only store.
+    fn credential(&self) -> Option<&Arc<Credential>> {
+        None
+    }
+
+    /// The shortest `lifetime` that it takes, and why.
+    fn shortest_lifetime(&self) -> Option<(SignedDuration, &'static str)> {
+        None
+    }
+
+    /// Whether its roots are known before it has issued anything.
+    fn tells_roots(&self) -> bool {
+        true
+    }
+
+    /// The longest time between two looks at it.
+    fn poll(&self) -> SignedDuration {
+        MINUTE
+    }
+
+    /// Its way to see when the application started.
+    fn processes(&self) -> Option<Box<dyn Processes>> {
+        None
+    }
+}
+
+pub enum Supplied {
+    Files(Paths),
+    Secret { secret: Object, touch_pods: bool },
+}
+
+pub trait TrustSettings: Send + Sync {
+    fn needs(&self) -> Needs;
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Trust>;
+}
+
+pub trait StoreSettings: Any + Send + Sync {
+    fn needs(&self) -> Needs;
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Store>;
+    /// As the record has it.
+    fn place(&self) -> Place;
+
+    /// A label and a digest, which name the certificate's record and so must never change.
+    /// `machine` is this machine's name where others share the record's place, and else empty.
+    fn identity(&self, machine: &[u8]) -> (String, Fingerprint);
+
+    /// Where a command finds the files.
+    fn paths(&self) -> Option<Paths> {
+        None
+    }
+}
+
+pub trait ReloadSettings: Send + Sync {
+    fn needs(&self) -> Needs;
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Reload>;
+
+    /// Whether it is harmless to repeat while an old leaf is served or a root is refused.
+    fn repeat(&self) -> Repeat {
+        Repeat::Never
+    }
+
+    /// Its way to see when the application started.
+    fn processes(&self) -> Option<Box<dyn Processes>> {
+        None
+    }
+}
+
+pub trait VerifySettings: Send + Sync {
+    fn needs(&self) -> Needs;
+    fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Verify>;
+    /// As the record has it.
+    fn target(&self) -> Target;
+}
