@@ -4,25 +4,30 @@ use std::borrow::Cow;
 
 use crate::Problem;
 
-/// Decodes UTF-8, or UTF-16 as Windows tools write it. Byte-order marks are dropped, also those
+/// Decodes UTF-8, or UTF-16 that starts with a byte-order mark. The marks are dropped, also those
 /// that joining files leaves in the middle, and every kind of line end becomes LF.
 pub fn decode(bytes: &[u8]) -> String {
-    let utf16 = |unit: fn([u8; 2]) -> u16| -> Cow<'_, str> {
-        let units: Vec<u16> = bytes
-            .chunks_exact(2)
-            .map(|pair| unit([pair[0], pair[1]]))
-            .collect();
-        String::from_utf16_lossy(&units).into()
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=0x7f, 0, 1..=0x7f, 0, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=0x7f, 0, 1..=0x7f, ..] => utf16(u16::from_be_bytes),
-        _ => String::from_utf8_lossy(bytes),
-    };
-    text.trim_end_matches(['\0', '\x1a'])
-        .replace('\u{feff}', "")
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
+    let decoded: Cow<'_, str> = encoding_rs::UTF_8.decode(bytes).0;
+    let mut text: String = decoded.trim_end_matches(['\0', '\x1a']).to_owned();
+    // Most text needs none of these copies.
+    if !text.is_ascii() {
+        text = text.replace('\u{feff}', "");
+    }
+    if text.contains('\r') {
+        text = text.replace("\r\n", "\n").replace('\r', "\n");
+    }
+    text
+}
+
+/// UTF-16 with no byte-order mark decodes to text with a NUL beside each letter.
+pub fn refuse_nul(text: &str) -> Result<(), Problem> {
+    if text.contains('\0') {
+        return Err(Problem::new(
+            "it holds NUL characters, so it is UTF-16 with no byte-order mark, or not text",
+            "save it as UTF-8, or as UTF-16 with a byte-order mark",
+        ));
+    }
+    Ok(())
 }
 
 /// Escapes what a terminal would obey rather than show.
@@ -76,7 +81,7 @@ mod tests {
             .encode_utf16()
             .flat_map(u16::to_le_bytes)
             .collect();
-        let big: Vec<u8> = "a: ü\rb"
+        let big: Vec<u8> = "\u{feff}a: ü\rb"
             .encode_utf16()
             .flat_map(u16::to_be_bytes)
             .collect();

@@ -85,6 +85,7 @@ pub fn read_pem<T>(path: &Path, parse: fn(&[u8]) -> Result<T, Problem>) -> Resul
 pub fn read_word(path: &Path) -> Result<String, Problem> {
     let bytes = read(path, MAX_WORD).map_err(|error| problem("read", path, &error))?;
     let word = certwheel_core::text::decode(&bytes).trim().to_owned();
+    certwheel_core::text::refuse_nul(&word).map_err(|problem| problem.at(shown(path)))?;
     let refusal = || {
         Problem::new(
             "it is empty, or larger than 16 KiB",
