@@ -1,6 +1,7 @@
 //! One HTTP request on a connection of its own.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,23 +9,20 @@ use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Pair};
 use certwheel_core::time::Timestamp;
 use http_body_util::{BodyExt, Limited};
-use hyper::body::{Bytes, Incoming};
-use hyper::header::{HOST, USER_AGENT};
+use hyper::body::Bytes;
 use hyper::http::response::Parts;
-use hyper::{Method, Request, Response, Uri};
-use hyper_util::rt::TokioIo;
+use hyper::{Method, Response, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::{Body, RequestBuilder, Url, redirect, retry};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
 use crate::net;
 
+/// For the connection and its TLS handshake together.
 const TO_CONNECT: Duration = Duration::from_secs(4);
 const MAX_ANSWER: usize = 4 << 20;
 
@@ -35,49 +33,26 @@ pub struct Client<'a> {
     pub identity: Option<&'a Pair>,
     /// Takes any server, for an answer that is checked by its digest.
     pub is_unverified: bool,
-    /// Dialled in place of the URL's host.
+    /// Dialled in place of the URL's host, where that is a name.
     pub address: Option<&'a str>,
     pub headers: &'a [(&'a str, &'a str)],
 }
 
 impl Client<'_> {
+    /// The connection ends when the answer is dropped. A login in `url` is not sent.
     pub async fn send(
         &self,
         method: &Method,
         url: &Uri,
         body: String,
-    ) -> io::Result<Response<Incoming>> {
-        let (host, is_tls) = (
-            url.host().unwrap_or_default().trim_matches(['[', ']']),
-            url.scheme_str() == Some("https"),
-        );
-        let port = url.port_u16().unwrap_or(if is_tls { 443 } else { 80 });
-        let head = Request::builder()
-            .method(method)
-            .uri(url.path_and_query().map_or("/", |path| path.as_str()))
-            .header(HOST, authority(url))
-            .header(USER_AGENT, "certwheel");
-        let request = self
-            .headers
-            .iter()
-            .fold(head, |head, (name, value)| head.header(*name, *value));
-        let request = request.body(body).map_err(io::Error::other)?;
-        let addresses = net::resolve(self.address.unwrap_or(host), port).await?;
-        let stream = tokio::time::timeout(TO_CONNECT, TcpStream::connect(&*addresses))
-            .await
-            .map_err(|_| io::ErrorKind::TimedOut)??;
-        stream.set_nodelay(true)?;
-        if !is_tls {
-            return exchange(stream, request).await;
+    ) -> io::Result<Response<Body>> {
+        let url: Url = without_login(url)?;
+        let client: reqwest::Client = self.client_for(&url).await?;
+        let mut request: RequestBuilder = client.request(method.clone(), url).body(body);
+        for (name, value) in self.headers {
+            request = request.header(*name, *value);
         }
-        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
-        exchange(
-            TlsConnector::from(Arc::new(self.config().map_err(io::Error::other)?))
-                .connect(name, stream)
-                .await?,
-            request,
-        )
-        .await
+        request.send().await.map(Response::from).map_err(to_io)
     }
 
     /// The whole answer, within `limit`.
@@ -104,7 +79,34 @@ impl Client<'_> {
             .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
     }
 
-    fn config(&self) -> Result<ClientConfig, Box<dyn std::error::Error + Send + Sync>> {
+    /// One for each request, since roots and identities rotate, and an idle pool holds memory.
+    async fn client_for(&self, url: &Url) -> io::Result<reqwest::Client> {
+        let host: &str = url.host_str().unwrap_or_default();
+        let dialled: &str = self.address.unwrap_or(host).trim_matches(['[', ']']);
+        let port: u16 = url.port_or_known_default().unwrap_or_default();
+        let addresses: Vec<SocketAddr> = net::resolve(dialled, port).await?;
+        let tls: ClientConfig = self.config(url).map_err(io::Error::other)?;
+        reqwest::Client::builder()
+            .tls_backend_preconfigured(tls)
+            .resolve_to_addrs(host, &addresses)
+            .no_proxy()
+            .redirect(redirect::Policy::none())
+            .retry(retry::never())
+            .pool_max_idle_per_host(0)
+            .connect_timeout(TO_CONNECT)
+            .user_agent("certwheel")
+            .build()
+            .map_err(to_io)
+    }
+
+    fn config(&self, url: &Url) -> Result<ClientConfig, Box<dyn std::error::Error + Send + Sync>> {
+        // Given none, reqwest would load the system's roots even for plain HTTP.
+        if url.scheme() != "https" {
+            return Ok(ClientConfig::builder_with_provider(net::provider())
+                .with_safe_default_protocol_versions()?
+                .with_root_certificates(RootCertStore::empty())
+                .with_no_client_auth());
+        }
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(self.roots.iter().map(|root| root.der().into()));
         let chains = (!self.is_unverified)
@@ -159,16 +161,21 @@ pub fn authority(url: &Uri) -> &str {
         .unwrap_or_default()
 }
 
-/// The connection ends when the answer is dropped.
-async fn exchange(
-    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    request: Request<String>,
-) -> io::Result<Response<Incoming>> {
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream))
-        .await
-        .map_err(io::Error::other)?;
-    tokio::spawn(connection);
-    sender.send_request(request).await.map_err(io::Error::other)
+/// reqwest would turn a login into a second `authorization` header.
+fn without_login(url: &Uri) -> io::Result<Url> {
+    let scheme: &str = url.scheme_str().unwrap_or_default();
+    let path: &str = url.path_and_query().map_or("/", |path| path.as_str());
+    Url::parse(&format!("{scheme}://{}{path}", authority(url))).map_err(io::Error::other)
+}
+
+/// Keeps the kind, which callers match on, and drops the URL, whose path may hold a token.
+fn to_io(error: reqwest::Error) -> io::Error {
+    let kind: io::ErrorKind = if error.is_timeout() {
+        io::ErrorKind::TimedOut
+    } else {
+        net::kind_of(&error)
+    };
+    io::Error::new(kind, error.without_url())
 }
 
 /// webpki, and beside it a leaf that is itself among the roots: webpki refuses one with CA:TRUE.

@@ -7,14 +7,16 @@ use std::time::Duration;
 use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Pair, pem};
 use certwheel_core::redact::first_words;
-use hyper::body::Incoming;
+use hyper::body::Bytes;
 use hyper::http::response::Parts;
 use hyper::{Method, Uri};
+use reqwest::Body;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::Settings;
-use crate::json::text;
 use crate::net::{self, http};
 use crate::os::files::read_apart;
 use crate::os::files::{read_pem, read_word};
@@ -36,6 +38,11 @@ pub(super) struct Call<'a> {
     pub authorization: Option<&'a str>,
 }
 
+pub(super) struct Answer {
+    pub head: Parts,
+    body: Bytes,
+}
+
 impl Client {
     pub fn new(settings: Settings) -> Self {
         Self {
@@ -53,7 +60,7 @@ impl Client {
     }
 
     /// Goes on to the next endpoint while one is away or has no leader.
-    pub async fn fetch(&self, call: &Call<'_>) -> Result<(Parts, Value), Problem> {
+    pub async fn fetch(&self, call: &Call<'_>) -> Result<Answer, Problem> {
         let ((roots, identity), endpoints) = (self.tls().await?, &self.settings.endpoints);
         let (headers, first, mut causes) = (
             call.headers(),
@@ -72,7 +79,7 @@ impl Client {
                 Ok((head, _)) if head.status.is_server_error() => head.status.to_string(),
                 Ok((head, body)) => {
                     self.current.store(index, Ordering::Relaxed);
-                    return Ok((head, serde_json::from_slice(&body).unwrap_or_default()));
+                    return Ok(Answer { head, body });
                 }
                 Err(error) => net::describe(&error),
             };
@@ -86,7 +93,7 @@ impl Client {
     }
 
     /// For a watch, whose body comes later.
-    pub async fn open(&self, call: &Call<'_>) -> io::Result<Incoming> {
+    pub async fn open(&self, call: &Call<'_>) -> io::Result<Body> {
         let ((roots, identity), headers) =
             (self.tls().await.map_err(io::Error::other)?, call.headers());
         let (method, url, body) = call
@@ -155,19 +162,26 @@ impl Call<'_> {
     }
 }
 
-pub(super) fn refusal(head: &Parts, answer: &Value) -> Problem {
-    let fix = match head.status.as_u16() {
-        404 => {
-            "check `api`: v2 needs etcd's --enable-v2, and is gone from 3.6; v3 needs 3.4 or later"
+impl Answer {
+    /// The default for a body of another shape, such as a proxy's error page.
+    pub fn read<T: DeserializeOwned + Default>(&self) -> T {
+        serde_json::from_slice(&self.body).unwrap_or_default()
+    }
+
+    pub fn refusal(&self) -> Problem {
+        #[derive(Default, Deserialize)]
+        struct Failure {
+            message: String,
         }
-        _ => "check `username` and `passwordFile`, and that user's right to read the keys",
-    };
-    Problem::new(
-        format!(
-            "etcd answered {}{}",
-            head.status,
-            first_words(text(&answer["message"]).as_bytes())
-        ),
-        fix,
-    )
+
+        let failure: Failure = self.read();
+        let fix: &str = match self.head.status.as_u16() {
+            404 => {
+                "check `api`: v2 needs etcd's --enable-v2, and is gone from 3.6; v3 needs 3.4 or later"
+            }
+            _ => "check `username` and `passwordFile`, and that user's right to read the keys",
+        };
+        let words: String = first_words(failure.message.as_bytes());
+        Problem::new(format!("etcd answered {}{words}", self.head.status), fix)
+    }
 }

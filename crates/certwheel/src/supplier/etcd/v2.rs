@@ -5,9 +5,10 @@ use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use futures_util::future::try_join_all;
 use http_body_util::BodyExt;
+use serde::Deserialize;
 
 use super::Snapshot;
-use super::client::{Call, Client, refusal};
+use super::client::{Answer, Call, Client};
 use crate::net::http::escape;
 
 const KEY_NOT_FOUND: u64 = 100;
@@ -15,6 +16,21 @@ const MAX_ROUNDS: usize = 5;
 
 /// A key's value, the index of its last change, and the store's index.
 type Entry = (Option<Vec<u8>>, Option<u64>, u64);
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct GetResponse {
+    error_code: Option<u64>,
+    node: Node,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Node {
+    /// A directory has none.
+    value: Option<String>,
+    modified_index: Option<u64>,
+}
 
 /// It cannot read several keys at once. But if no write came between the reads, or a second round
 /// finds the keys unchanged, there was an instant at which they all held these values.
@@ -74,25 +90,25 @@ async fn get(client: &Client, key: &str) -> Result<Entry, Problem> {
         format!("{}?quorum=true", path_of(key)),
         login(client).await?,
     );
-    let (head, answer) = client
+    let answer: Answer = client
         .fetch(&Call {
             path: &path,
             body: None,
             authorization: login.as_deref(),
         })
         .await?;
-    let index = head
+    let response: GetResponse = answer.read();
+    if !answer.head.status.is_success() && response.error_code != Some(KEY_NOT_FOUND) {
+        return Err(answer.refusal());
+    }
+    let index: u64 = answer
+        .head
         .headers
         .get("x-etcd-index")
-        .and_then(|index| index.to_str().ok()?.parse().ok());
-    let index = index
-        .filter(|_| head.status.is_success() || answer["errorCode"] == KEY_NOT_FOUND)
-        .ok_or_else(|| refusal(&head, &answer))?;
-    Ok((
-        answer["node"]["value"].as_str().map(Into::into),
-        answer["node"]["modifiedIndex"].as_u64(),
-        index,
-    ))
+        .and_then(|index| index.to_str().ok()?.parse().ok())
+        .ok_or_else(|| answer.refusal())?;
+    let value: Option<Vec<u8>> = response.node.value.map(String::into_bytes);
+    Ok((value, response.node.modified_index, index))
 }
 
 async fn login(client: &Client) -> Result<Option<String>, Problem> {

@@ -4,13 +4,55 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use http_body_util::BodyExt;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Snapshot;
-use super::client::{Call, Client, refusal};
-use crate::json::{bytes, items, text};
+use super::client::{Answer, Call, Client};
 
 const AUTHENTICATION_IS_OFF: u64 = 9;
+
+// The gateway leaves out every field that is empty or zero.
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TxnResponse {
+    header: Header,
+    responses: Vec<ResponseOp>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Header {
+    /// A 64-bit number, which the gateway writes as text.
+    revision: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ResponseOp {
+    response_range: RangeResponse,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RangeResponse {
+    kvs: Vec<KeyValue>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct KeyValue {
+    /// In base64.
+    value: String,
+}
+
+#[derive(Default, Deserialize)]
+struct AuthenticateResponse {
+    /// The gRPC status of a failure.
+    code: Option<u64>,
+    token: Option<String>,
+}
 
 /// One transaction reads all keys at one revision.
 pub(super) async fn read(client: &Client) -> Result<Snapshot, Problem> {
@@ -31,24 +73,22 @@ pub(super) async fn read(client: &Client) -> Result<Snapshot, Problem> {
             })
             .await
     };
-    let (mut head, mut answer) = attempt().await?;
+    let mut answer: Answer = attempt().await?;
     // The token may have run out, or be another member's.
-    if !head.status.is_success() && client.token.lock().await.take().is_some() {
-        (head, answer) = attempt().await?;
+    if !answer.head.status.is_success() && client.token.lock().await.take().is_some() {
+        answer = attempt().await?;
     }
-    let value = |response: &Value| {
-        response["response_range"]["kvs"]
-            .get(0)
-            .map(|entry| bytes(&entry["value"]))
+    let txn: TxnResponse = answer.read();
+    if txn.responses.len() != client.settings.keys.len() {
+        return Err(answer.refusal());
+    }
+    let value = |response: &ResponseOp| {
+        let entry: &KeyValue = response.response_range.kvs.first()?;
+        Some(STANDARD.decode(&entry.value).unwrap_or_default())
     };
-    let values: Vec<Option<Vec<u8>>> = items(&answer["responses"]).map(value).collect();
-    let index = text(&answer["header"]["revision"])
-        .parse()
-        .ok()
-        .filter(|_| values.len() == client.settings.keys.len());
     Ok(Snapshot {
-        values,
-        index: index.ok_or_else(|| refusal(&head, &answer))?,
+        values: txn.responses.iter().map(value).collect(),
+        index: txn.header.revision.parse().map_err(|_| answer.refusal())?,
     })
 }
 
@@ -88,20 +128,16 @@ async fn token(client: &Client) -> Result<Option<String>, Problem> {
     let mut token = client.token.lock().await;
     if let (None, Some((name, password))) = (&*token, client.login().await?) {
         let body = json!({"name": name, "password": password});
-        let (head, answer) = client
+        let answer: Answer = client
             .fetch(&Call {
                 path: "/v3/auth/authenticate",
                 body: Some(&body),
                 authorization: None,
             })
             .await?;
-        if answer["code"] != AUTHENTICATION_IS_OFF {
-            *token = Some(
-                answer["token"]
-                    .as_str()
-                    .ok_or_else(|| refusal(&head, &answer))?
-                    .into(),
-            );
+        let response: AuthenticateResponse = answer.read();
+        if response.code != Some(AUTHENTICATION_IS_OFF) {
+            *token = Some(response.token.ok_or_else(|| answer.refusal())?);
         }
     }
     Ok(token.clone())
