@@ -1,27 +1,39 @@
 //! YAML, and so JSON, to a tree of [`Node`]s.
+//!
+//! It takes the events of serde-saphyr's parser. Through serde, every alias would be written out
+//! in memory, and a large config would take several times as long to parse.
 
 use std::collections::BTreeMap;
 
 use certwheel_core::Problem;
-use granit_parser::{Event, Marker, Parser, ScalarStyle};
+use certwheel_core::text::refuse_nul;
+use serde_saphyr::granit_parser::{Event, Marker, Parser, ScalarStyle};
 
 use super::node::{Node, Place, Value};
 
 const MAX_DEPTH: usize = 32;
-/// Counted with every alias written out, so a small file cannot stand for a huge one.
 const MAX_NODES: usize = 1_000_000;
+const MAX_TEXT_BYTES: usize = 64 << 20;
 
 type Entries = Vec<(Node, Node)>;
 type Refusal = (Place, Problem);
 
 struct Builder<'a> {
     events: Box<dyn FnMut() -> Result<(Event<'a>, Place), Refusal> + 'a>,
-    /// Each with the number of nodes that it stands for.
-    anchors: BTreeMap<usize, (Node, usize)>,
+    /// Each with the size that it stands for.
+    anchors: BTreeMap<usize, (Node, Size)>,
+    size: Size,
+}
+
+/// Counted with every alias written out, so a small file cannot stand for a huge one.
+#[derive(Clone, Copy, Default)]
+struct Size {
     nodes: usize,
+    text_bytes: usize,
 }
 
 pub fn parse(text: &str) -> Result<Node, Refusal> {
+    refuse_nul(text).map_err(|problem| (Place::Line(1, 1), problem))?;
     let mut parser = Parser::new_from_str(text);
     let events = move || match parser.next_event() {
         Some(Ok((event, span))) => Ok((event, place(&span.start))),
@@ -43,7 +55,7 @@ pub fn parse(text: &str) -> Result<Node, Refusal> {
     let mut builder = Builder {
         events: Box::new(events),
         anchors: BTreeMap::new(),
-        nodes: 0,
+        size: Size::default(),
     };
     let mut root = Node {
         value: Value::Null,
@@ -70,7 +82,7 @@ pub fn parse(text: &str) -> Result<Node, Refusal> {
 impl Builder<'_> {
     /// `None` at the end of the enclosing list, map or file.
     fn node(&mut self, depth: usize) -> Result<Option<Node>, Refusal> {
-        let nodes_before = self.nodes;
+        let before: Size = self.size;
         let (value, anchor, place) = loop {
             let (event, place) = (self.events)()?;
             if depth > MAX_DEPTH {
@@ -89,7 +101,10 @@ impl Builder<'_> {
                 {
                     (Value::Null, anchor, place)
                 }
-                Event::Scalar(text, _, anchor, _) => (Value::Text(text.into()), anchor, place),
+                Event::Scalar(text, _, anchor, _) => {
+                    self.size.text_bytes += text.len();
+                    (Value::Text(text.into()), anchor, place)
+                }
                 Event::SequenceStart(_, anchor, _) => {
                     (Value::List(self.items(depth)?.into()), anchor, place)
                 }
@@ -107,32 +122,50 @@ impl Builder<'_> {
                         )
                     };
                     let (node, size) = self.anchors.get(&id).ok_or_else(circular)?;
-                    self.nodes += size;
+                    self.size.nodes += size.nodes;
+                    self.size.text_bytes += size.text_bytes;
                     (node.value.clone(), 0, place)
                 }
                 _ => continue,
             };
         };
-        self.nodes += 1;
-        if self.nodes > MAX_NODES {
-            return Err((
-                place,
-                Problem::new(
-                    "with its aliases written out it passes the limit of 1,000,000 values",
-                    "split it into several configs",
-                ),
-            ));
-        }
+        self.size.nodes += 1;
+        self.size.check().map_err(|problem| (place, problem))?;
         let node = Node { value, place };
         if anchor != 0 {
             self.anchors
-                .insert(anchor, (node.clone(), self.nodes - nodes_before));
+                .insert(anchor, (node.clone(), self.size.since(before)));
         }
         Ok(Some(node))
     }
 
     fn items(&mut self, depth: usize) -> Result<Vec<Node>, Refusal> {
         std::iter::from_fn(|| self.node(depth + 1).transpose()).collect()
+    }
+}
+
+impl Size {
+    fn since(self, before: Self) -> Self {
+        Self {
+            nodes: self.nodes - before.nodes,
+            text_bytes: self.text_bytes - before.text_bytes,
+        }
+    }
+
+    fn check(self) -> Result<(), Problem> {
+        if self.nodes > MAX_NODES {
+            return Err(Problem::new(
+                "with its aliases written out it passes the limit of 1,000,000 values",
+                "split it into several configs",
+            ));
+        }
+        if self.text_bytes > MAX_TEXT_BYTES {
+            return Err(Problem::new(
+                "with its aliases written out it passes the limit of 64 MiB",
+                "move long commands into scripts, or split it into several configs",
+            ));
+        }
+        Ok(())
     }
 }
 
