@@ -203,3 +203,32 @@ fn names_that_are_slips_are_refused() {
         assert!(text.parse::<Name>().is_err(), "{text}");
     }
 }
+
+#[test]
+fn base64_is_read_with_any_width_padding_or_spaces() {
+    let (_, chain, _) = sample();
+    for cert in chain {
+        let clean = cert.to_pem();
+        let lines: Vec<&str> = clean
+            .lines()
+            .filter(|line| !line.starts_with('-'))
+            .collect();
+        let digits = lines.concat();
+        for body in [
+            &digits,
+            digits.trim_end_matches('='),
+            &lines.join("\n\u{a0}\u{a0}"),
+            &lines.join("\\r\\n"),
+        ] {
+            let marked =
+                format!("-----BEGIN X509 CERTIFICATE-----{body}-----END X509 CERTIFICATE-----");
+            for text in [&marked, body] {
+                assert_eq!(
+                    pem::certificates(text.as_bytes()),
+                    Ok(vec![cert.clone()]),
+                    "{text}"
+                );
+            }
+        }
+    }
+}

@@ -3,11 +3,14 @@
 //! It is lenient about everything that cannot change the meaning (encoding, line ends, indents,
 //! text between blocks, DER in place of PEM) and strict about the rest: one damaged block refuses
 //! the whole file, since half a chain or half a bundle would break handshakes.
+//!
+//! The libraries tell no positions, and pass over a block that has lost its first line. So `blocks`
+//! finds the markers, and `normalize` puts each block that is wanted into the form that they read.
 
 use std::ops::Range;
 
-use base64::Engine;
-use base64::engine::general_purpose::{STANDARD, STANDARD_NO_PAD};
+use pem_rfc7468::LineEnding;
+use rustls_pki_types::pem::{PemObject, SectionKind};
 use x509_cert::der::{Reader, SliceReader};
 use zeroize::Zeroizing;
 
@@ -18,6 +21,8 @@ pub const MAX_BYTES: usize = 1 << 20;
 const BEGIN: &str = "-----BEGIN ";
 const END: &str = "-----END ";
 const DASHES: &str = "-----";
+/// The first byte of any certificate, key or request in DER.
+const SEQUENCE: u8 = 0x30;
 
 pub struct Block {
     pub label: String,
@@ -87,13 +92,8 @@ pub fn bundle(certificates: &[Cert]) -> String {
     certificates.iter().map(Cert::to_pem).collect()
 }
 
-pub fn encode(label: &str, der: &[u8]) -> String {
-    let mut pem = format!("{BEGIN}{label}{DASHES}\n");
-    for line in der.chunks(48) {
-        STANDARD.encode_string(line, &mut pem);
-        pem.push('\n');
-    }
-    pem + END + label + DASHES + "\n"
+pub(super) fn encode(label: &'static str, der: &[u8]) -> String {
+    pem_rfc7468::encode_string(label, LineEnding::LF, der).expect("the label is a valid constant")
 }
 
 /// The PEM blocks in decoded text.
@@ -177,9 +177,7 @@ impl Block {
     }
 
     fn der(&self) -> Result<Zeroizing<Vec<u8>>, Problem> {
-        // Copying from JSON or an environment variable leaves line ends as backslash and n.
-        let unescaped = Zeroizing::new(self.body.replace("\\n", "").replace("\\r", ""));
-        base64(&unescaped).ok_or_else(|| {
+        decode(&self.body, self.label.ends_with("PRIVATE KEY")).ok_or_else(|| {
             Problem::new(
                 format!(
                     "the {} block is not valid base64",
@@ -211,20 +209,43 @@ fn load(bytes: &[u8]) -> Result<Content, Problem> {
     if !found.is_empty() {
         return Ok(Content::Pem(found));
     }
-    match base64(&text) {
-        // A value copied out of a Kubernetes Secret, or PEM without its marker lines.
-        Some(inner) if !inner.is_empty() => load(&inner),
-        _ => Ok(Content::Der(bytes.to_vec().into())),
+    // A value copied out of a Kubernetes Secret, or PEM without its marker lines.
+    if let Some(inner) = decode(&text, true).filter(|inner| !inner.is_empty()) {
+        return load(&inner);
     }
+    if bytes.first() != Some(&SEQUENCE) {
+        text::refuse_nul(&text)?;
+    }
+    Ok(Content::Der(bytes.to_vec().into()))
 }
 
-fn base64(text: &str) -> Option<Zeroizing<Vec<u8>>> {
-    let digits: Zeroizing<String> =
-        Zeroizing::new(text.chars().filter(|c| !c.is_whitespace()).collect());
-    STANDARD_NO_PAD
-        .decode(digits.trim_end_matches('='))
-        .ok()
-        .map(Zeroizing::new)
+/// What may be a secret is decoded in constant time, which is slower.
+fn decode(body: &str, is_secret: bool) -> Option<Zeroizing<Vec<u8>>> {
+    let label: &str = if is_secret {
+        "PRIVATE KEY"
+    } else {
+        "CERTIFICATE"
+    };
+    let pem: Zeroizing<String> = normalize(label, body);
+    let (_, der): (SectionKind, Vec<u8>) = PemObject::from_pem_slice(pem.as_bytes()).ok()?;
+    Some(der.into())
+}
+
+/// A block with its markers on lines of their own. The library skips ASCII white space itself.
+fn normalize(label: &str, body: &str) -> Zeroizing<String> {
+    let pem = |body: &str| -> Zeroizing<String> {
+        [BEGIN, label, DASHES, "\n", body, "\n", END, label, DASHES]
+            .concat()
+            .into()
+    };
+    if body.is_ascii() && !body.contains('\\') {
+        return pem(body);
+    }
+    // Copying from JSON or an environment variable leaves line ends as backslash and n, and copying
+    // from a web page leaves no-break spaces.
+    let mut digits: Zeroizing<String> = body.replace("\\n", "").replace("\\r", "").into();
+    digits.retain(|c| !c.is_whitespace());
+    pem(&digits)
 }
 
 fn truncated(line: usize, lack: &str) -> Problem {
