@@ -13,6 +13,7 @@ mod files;
 mod formats;
 mod hooks;
 mod inspect;
+mod limits;
 mod matrix;
 mod nginx;
 mod reloads;
