@@ -18,6 +18,8 @@ use crate::settings::{Fields, Output, Role, Setting, SourceSettings, StoreSettin
 use crate::{issuer, reload, store, supplier, trust, verify};
 
 const MAX_PER_STAGE: usize = 64;
+/// With more, the leaf's file could be too large to read back.
+const MAX_BYTES_OF_NAMES: usize = 512 << 10;
 const REQUEST_KEYS: [&str; 5] = ["names", "subject", "usages", "keyType", "lifetime"];
 const OTHER_KEYS: [&str; 13] = [
     "renewAt",
@@ -215,6 +217,13 @@ fn request(fields: &Fields<'_>, is_kubeconfig: bool) -> Option<Request> {
         for name in listed.into_iter().filter_map(Setting::parse) {
             names.extend((!names.contains(&name)).then_some(name));
         }
+    }
+    let bytes: usize = names.iter().map(|name| name.to_string().len()).sum();
+    if bytes > MAX_BYTES_OF_NAMES {
+        fields.get("names")?.refuse::<()>(
+            "together they pass the limit of 512 KiB",
+            "split it into several certificates; most clients refuse one past 64 KiB",
+        );
     }
     Some(Request {
         subject: fields

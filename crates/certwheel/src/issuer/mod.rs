@@ -5,9 +5,15 @@ mod cert_manager;
 pub mod controller;
 mod csr;
 mod step_ca;
+mod vault;
 
 use crate::settings::{Kind, SourceSettings};
 
 /// A config may name each, and an Authority those that have a schema.
-pub const KINDS: &[&Kind<dyn SourceSettings>] =
-    &[&ca::KIND, &csr::KIND, &cert_manager::KIND, &step_ca::KIND];
+pub const KINDS: &[&Kind<dyn SourceSettings>] = &[
+    &ca::KIND,
+    &csr::KIND,
+    &cert_manager::KIND,
+    &step_ca::KIND,
+    &vault::KIND,
+];

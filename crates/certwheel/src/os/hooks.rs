@@ -52,6 +52,9 @@ impl Hooks {
             path.to_string_lossy().into_owned(),
         );
         let is_binary = bytes.starts_with(b"\x7fELF");
+        if !is_binary && !bytes.starts_with(b"#!") {
+            certwheel_core::text::refuse_nul(&text).map_err(|problem| problem.at(shown(&path)))?;
+        }
         let first_line = text
             .lines()
             .next()

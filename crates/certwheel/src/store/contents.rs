@@ -123,6 +123,7 @@ impl Contents {
             }
         };
         let text = certwheel_core::text::decode(&bytes);
+        certwheel_core::text::refuse_nul(&text).map_err(|problem| problem.at(&place))?;
         match text.trim() {
             password
                 if !password.is_empty()

@@ -36,15 +36,18 @@ fn the_most_certificates_can_share_one_anchor() {
 }
 
 #[test]
-fn a_leaf_with_the_most_and_longest_names_is_read_back() {
+fn names_are_refused_unless_their_leaf_can_be_read_back() {
     let site = Site::new();
     let names: Vec<String> = (0..1_000)
         .map(|n| format!("{:a<2048}", format!("spiffe://example.test/{n}/")))
         .collect();
     site.config(&[&format!("names: [{}]", names.join(", ")), STORE]);
+    site.once().exits(2).says("limit of 512 KiB");
+    assert_eq!(site.leaf(), None);
+    site.config(&[&format!("names: [{}]", names[..256].join(", ")), STORE]);
     site.once().ok();
     let leaf = site.leaf().unwrap();
-    assert_eq!(leaf.names().len(), 1_000);
+    assert_eq!(leaf.names().len(), 256);
     site.certwheel("inspect tls/tls.crt")
         .exits(1)
         .says("spiffe://example.test/0/")

@@ -1,7 +1,7 @@
 //! The real binary against real servers.
 //!
 //! A test's name says what it needs beyond OpenSSL and Python: a server such as `nginx`, or `as_root`
-//! or `cluster`. `scripts/test` leaves tiers out by those words. `rN` is a known field fault.
+//! or `cluster`. `scripts/test` leaves tiers out by those words.
 
 mod ca_rotation;
 mod child;
@@ -13,11 +13,13 @@ mod files;
 mod formats;
 mod hooks;
 mod inspect;
+mod layers;
 mod limits;
 mod matrix;
 mod nginx;
 mod reloads;
 mod roots;
+mod scheduling;
 mod servers;
 mod sources;
 mod starttls;
@@ -25,3 +27,4 @@ mod state;
 mod strict;
 mod support;
 mod surface;
+mod vault;

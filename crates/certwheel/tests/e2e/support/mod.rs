@@ -3,6 +3,7 @@ mod pinned;
 mod process;
 mod site;
 mod traffic;
+mod vault;
 
 use std::net::TcpListener;
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -12,6 +13,7 @@ pub use self::pinned::{assert_pinned, shape};
 pub use self::process::{Ran, Running};
 pub use self::site::Site;
 pub use self::traffic::{Client, Traffic};
+pub use self::vault::Vault;
 
 pub const CERTWHEEL: &str = env!("CARGO_BIN_EXE_certwheel");
 

@@ -2,6 +2,7 @@
 
 mod cert_manager;
 mod step_ca;
+mod vault;
 
 use certwheel_core::pki::{Cert, validate};
 use certwheel_core::time::Timestamp;
