@@ -9,8 +9,10 @@ use aws_lc_rs::rsa::KeySize;
 use aws_lc_rs::signature::{self as aws, EcdsaKeyPair, Ed25519KeyPair, KeyPair, RsaKeyPair};
 use serde::{Deserialize, Serialize};
 use x509_cert::der::oid::db::{rfc5912, rfc8410};
-use x509_cert::der::{Any, Decode};
-use x509_cert::spki::{AlgorithmIdentifierOwned, ObjectIdentifier, SubjectPublicKeyInfoOwned};
+use x509_cert::der::{Any, AnyRef, Decode, Reader, SliceReader, Tag, Tagged};
+use x509_cert::spki::{
+    AlgorithmIdentifierOwned, AlgorithmIdentifierRef, ObjectIdentifier, SubjectPublicKeyInfoOwned,
+};
 use zeroize::Zeroizing;
 
 use super::pem;
@@ -84,7 +86,10 @@ enum Algorithm {
     Rsa(RsaKeyPair),
 }
 
-static CURVES: [(&aws::EcdsaSigningAlgorithm, ObjectIdentifier); 3] = [
+/// With the identifier of the signatures that it makes.
+type Curve = (&'static aws::EcdsaSigningAlgorithm, ObjectIdentifier);
+
+static CURVES: [Curve; 3] = [
     (
         &aws::ECDSA_P256_SHA256_ASN1_SIGNING,
         rfc5912::ECDSA_WITH_SHA_256,
@@ -107,7 +112,7 @@ pub fn key_family(key_kind: &str) -> &str {
 impl PrivateKey {
     /// RSA takes up to seconds, so call this off the event loop.
     pub fn generate(key_type: KeyType) -> Result<Self, Problem> {
-        let ecdsa = |(curve, id): (&'static aws::EcdsaSigningAlgorithm, ObjectIdentifier)| {
+        let ecdsa = |(curve, id): Curve| {
             EcdsaKeyPair::generate(curve).map(|pair| Algorithm::Ecdsa(pair, id))
         };
         let pair = match key_type {
@@ -124,21 +129,7 @@ impl PrivateKey {
 
     /// Takes PKCS#8, SEC1 or PKCS#1, whatever the PEM label said.
     pub fn from_der(der: &[u8]) -> Result<Self, Problem> {
-        CURVES
-            .iter()
-            .find_map(|(curve, id)| {
-                Some(Algorithm::Ecdsa(
-                    EcdsaKeyPair::from_private_key_der(curve, der).ok()?,
-                    *id,
-                ))
-            })
-            .or_else(|| Ed25519KeyPair::from_pkcs8(der).ok().map(Algorithm::Ed25519))
-            .or_else(|| {
-                RsaKeyPair::from_pkcs8(der)
-                    .or_else(|_| RsaKeyPair::from_der(der))
-                    .ok()
-                    .map(Algorithm::Rsa)
-            })
+        Algorithm::parse(der)
             .and_then(|pair| Self::new(pair).ok())
             .ok_or_else(|| {
                 Problem::new(
@@ -207,6 +198,52 @@ impl PrivateKey {
     }
 }
 
+impl Algorithm {
+    /// aws-lc checks all of a key before it says that it is of another algorithm, and for RSA that
+    /// check is most of the cost. So the key's header picks the one parser to call.
+    fn parse(der: &[u8]) -> Option<Self> {
+        let field: AnyRef<'_> = field_after_version(der)?;
+        match field.tag() {
+            Tag::Sequence => Self::parse_pkcs8(der, field.decode_as().ok()?),
+            // PKCS#1 goes on with the modulus, and SEC1 with the scalar.
+            Tag::Integer => RsaKeyPair::from_der(der).ok().map(Self::Rsa),
+            Tag::OctetString => Self::parse_ecdsa(der, &CURVES),
+            _ => None,
+        }
+    }
+
+    fn parse_pkcs8(der: &[u8], algorithm: AlgorithmIdentifierRef<'_>) -> Option<Self> {
+        match algorithm.oid {
+            rfc5912::ID_EC_PUBLIC_KEY => {
+                let curves: &[Curve] = match algorithm.parameters_oid() {
+                    Ok(rfc5912::SECP_384_R_1) => &CURVES[1..2],
+                    Ok(rfc5912::SECP_521_R_1) => &CURVES[2..],
+                    // P-256 comes first. A key may also spell its curve out.
+                    _ => &CURVES,
+                };
+                Self::parse_ecdsa(der, curves)
+            }
+            rfc8410::ID_ED_25519 => Ed25519KeyPair::from_pkcs8(der).ok().map(Self::Ed25519),
+            _ => RsaKeyPair::from_pkcs8(der).ok().map(Self::Rsa),
+        }
+    }
+
+    fn parse_ecdsa(der: &[u8], curves: &[Curve]) -> Option<Self> {
+        curves.iter().find_map(|(curve, id)| {
+            let pair: EcdsaKeyPair = EcdsaKeyPair::from_private_key_der(curve, der).ok()?;
+            Some(Self::Ecdsa(pair, *id))
+        })
+    }
+}
+
+/// Each format of private key is a sequence that starts with a version.
+fn field_after_version(der: &[u8]) -> Option<AnyRef<'_>> {
+    let key: AnyRef<'_> = SliceReader::new(der).ok()?.decode().ok()?;
+    let mut fields: SliceReader<'_> = SliceReader::new(key.value()).ok()?;
+    let _version: AnyRef<'_> = fields.decode().ok()?;
+    fields.decode().ok()
+}
+
 impl PartialEq for PrivateKey {
     fn eq(&self, other: &Self) -> bool {
         self.public() == other.public()
@@ -230,5 +267,83 @@ impl TryFrom<String> for PrivateKey {
 
     fn try_from(text: String) -> Result<Self, String> {
         pem::private_key(Zeroizing::new(text).as_bytes()).map_err(|problem| problem.cause)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The whole encoding of each field of a sequence.
+    fn fields(sequence: &[u8]) -> Vec<&[u8]> {
+        let mut reader = SliceReader::new(AnyRef::from_der(sequence).unwrap().value()).unwrap();
+        std::iter::from_fn(|| reader.tlv_bytes().ok()).collect()
+    }
+
+    /// The PKCS#1 or SEC1 key inside.
+    fn unwrapped(pkcs8: &[u8]) -> &[u8] {
+        AnyRef::from_der(fields(pkcs8)[2]).unwrap().value()
+    }
+
+    fn with_damaged(der: &[u8], field: &[u8], from_end: usize) -> Vec<u8> {
+        let start = der.windows(field.len()).position(|part| part == field);
+        let mut damaged = der.to_vec();
+        // Not the lowest bit, so that an odd number stays odd.
+        damaged[start.unwrap() + field.len() - from_end] ^= 0x10;
+        damaged
+    }
+
+    #[test]
+    fn each_type_of_key_is_read_back_even_with_bytes_after_it() {
+        let p521 = EcdsaKeyPair::generate_pkcs8(CURVES[2].0, &SystemRandom::new()).unwrap();
+        let mut keys = vec![PrivateKey::from_der(p521.as_ref()).unwrap()];
+        keys.extend(
+            KeyType::ALL[..4]
+                .iter()
+                .map(|kind| PrivateKey::generate(*kind).unwrap()),
+        );
+        for key in keys {
+            assert_eq!(PrivateKey::from_der(key.pkcs8()).unwrap(), key);
+            assert_eq!(
+                PrivateKey::from_der(&[key.pkcs8(), b"\n"].concat()).unwrap(),
+                key
+            );
+            assert!(PrivateKey::from_der(&key.pkcs8()[..20]).is_err());
+        }
+    }
+
+    #[test]
+    fn sec1_is_read_on_each_curve() {
+        for (curve, _) in CURVES {
+            let pair = EcdsaKeyPair::generate(curve).unwrap();
+            let sec1 = pair.private_key().as_der().unwrap();
+            let key = PrivateKey::from_der(sec1.as_ref()).unwrap();
+            assert_eq!(key.pkcs8(), pair.to_pkcs8v1().unwrap().as_ref());
+        }
+    }
+
+    #[test]
+    fn damage_to_any_component_of_an_rsa_key_is_found() {
+        let key = PrivateKey::generate(KeyType::Rsa2048).unwrap();
+        let pkcs1 = unwrapped(key.pkcs8());
+        let names = ["n", "e", "d", "p", "q", "dP", "dQ", "qInv"];
+        let components = &fields(pkcs1)[1..];
+        assert_eq!(components.len(), names.len());
+        for der in [key.pkcs8(), pkcs1] {
+            assert_eq!(PrivateKey::from_der(der).unwrap(), key);
+            for (name, component) in names.iter().zip(components) {
+                for from_end in [1, component.len() / 2] {
+                    let damaged = with_damaged(der, component, from_end);
+                    assert!(PrivateKey::from_der(&damaged).is_err(), "{name}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_damaged_ecdsa_scalar_is_found() {
+        let key = PrivateKey::generate(KeyType::EcdsaP256).unwrap();
+        let scalar = fields(unwrapped(key.pkcs8()))[1];
+        assert!(PrivateKey::from_der(&with_damaged(key.pkcs8(), scalar, 1)).is_err());
     }
 }
