@@ -22,6 +22,8 @@ pub struct Problem {
 pub enum ProblemKind {
     /// A server is away or overloaded, which passes with nobody's help.
     Unavailable,
+    /// A TLS handshake failed over a certificate: the server's, or the one shown to it.
+    CertificateRefused,
     /// A server does not take these credentials, or they cannot be used at all.
     Unauthenticated,
     /// A server knows who asks, and does not allow it.

@@ -11,8 +11,8 @@ mod served;
 
 use std::collections::BTreeMap;
 
-use certwheel_core::Problem;
 use certwheel_core::time::{Timestamp, TimestampExt};
+use certwheel_core::{Problem, ProblemKind};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -174,7 +174,7 @@ impl Audit<'_> {
         };
         match self.cluster.each(&query, counting).await {
             Ok(_) => {}
-            Err(problem) if problem.cause.contains(" may not list ") => {
+            Err(problem) if problem.kind == ProblemKind::Forbidden => {
                 let fix = if query.all.namespace.is_empty() && query.all.kind.group.is_empty() {
                     ", or look at one namespace with -n"
                 } else {

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, mpsc};
 
-use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Fingerprint, Pair, Window, pem, validate};
 use certwheel_core::time::{Timestamp, relative};
+use certwheel_core::{Problem, ProblemKind};
 use serde_json::Value;
 
 use super::finding::{Expiry, Fault, Finding};
@@ -165,8 +165,8 @@ impl Worker {
                 key == KEY,
             ),
         };
-        if let Err(Problem { cause, fix, .. }) = outcome {
-            let fault = if cause.contains("does not match") {
+        if let Err(Problem { cause, fix, kind }) = outcome {
+            let fault = if kind == ProblemKind::KeyMismatch {
                 Fault::KeyMismatch
             } else {
                 Fault::Unreadable

@@ -1,7 +1,7 @@
 //! One request, and what its answer means.
 
-use certwheel_core::Problem;
 use certwheel_core::redact::first_words;
+use certwheel_core::{Problem, ProblemKind};
 use hyper::{Method, StatusCode};
 use serde_json::Value;
 
@@ -91,21 +91,26 @@ impl<'a> Call<'a> {
                     format!("{who} may not {verb} {object}"),
                     format!("grant `{verb}` on `{resource}` {place}{hint}"),
                 )
+                .of_kind(ProblemKind::Forbidden)
             }
             StatusCode::UNAUTHORIZED => Problem::new(
                 "the API server refuses these credentials",
                 "renew the kubeconfig or the token",
-            ),
+            )
+            .of_kind(ProblemKind::Unauthenticated),
             _ => {
                 let cause = format!(
                     "cannot {verb} {object} ({status}){}",
                     first_words(message.as_bytes())
                 );
-                if status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS {
-                    Problem::new(cause, "correct the object or the config")
-                } else {
-                    outage(cause)
+                if !status.is_client_error() || status == StatusCode::TOO_MANY_REQUESTS {
+                    return outage(cause);
                 }
+                let kind: ProblemKind = match status {
+                    StatusCode::FORBIDDEN => ProblemKind::Forbidden,
+                    _ => ProblemKind::Other,
+                };
+                Problem::new(cause, "correct the object or the config").of_kind(kind)
             }
         }
     }

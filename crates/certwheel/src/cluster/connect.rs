@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use certwheel_core::Problem;
+use certwheel_core::{Problem, ProblemKind};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use crate::os::files::shown;
@@ -111,8 +111,16 @@ fn unusable(error: &KubeconfigError) -> Problem {
             .trim_start_matches(": ")
             .to_owned(),
     };
+    let kind: ProblemKind = match error {
+        KubeconfigError::LoadCertificateAuthority(_)
+        | KubeconfigError::LoadClientCertificate(_)
+        | KubeconfigError::LoadClientKey(_)
+        | KubeconfigError::ParseCertificates(_) => ProblemKind::Unauthenticated,
+        _ => ProblemKind::Other,
+    };
     Problem::new(
         format!("the kubeconfig cannot be used: {cause}"),
         "check it with `kubectl config view`",
     )
+    .of_kind(kind)
 }

@@ -7,9 +7,9 @@ use std::sync::Mutex;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use certwheel_core::Problem;
-use certwheel_core::pki::{Cert, Pair, pem};
+use certwheel_core::pki::{Cert, Pair, PrivateKey, pem};
 use certwheel_core::text::decode;
+use certwheel_core::{Problem, ProblemKind};
 use serde_json::{Value, json};
 
 use super::{Access, Cluster, Object, Right, secret};
@@ -145,7 +145,8 @@ impl Credential {
             }
             let attempt = async {
                 if let Some(pair) = document.pair()? {
-                    pair.check_valid(&[], certwheel_core::time::Timestamp::now())?;
+                    pair.check_valid(&[], certwheel_core::time::Timestamp::now())
+                        .map_err(unusable_login)?;
                 }
                 let remote = document.connect(None)?;
                 Ok::<_, Problem>((remote.user().await?, remote))
@@ -153,11 +154,7 @@ impl Credential {
             match attempt.await {
                 Ok((user, remote)) => return Ok((remote, is_bootstrap.then_some(user))),
                 Err(problem) => {
-                    away = server.filter(|_| {
-                        !["certificate", "credentials", "client-key", "does not match"]
-                            .iter()
-                            .any(|word| problem.cause.contains(word))
-                    });
+                    away = server.filter(|_| !is_fault_of_the_kubeconfig(&problem));
                     first = first.or(Some(problem.at(&document.location)));
                 }
             }
@@ -259,16 +256,18 @@ impl Document {
                     .map_err(|error| problem("read", path.as_ref(), &error)),
                 (None, None) => Ok(Vec::new()),
             };
-        let (chain, key) = (bytes("client-certificate")?, bytes("client-key")?);
+        let chain: Vec<u8> = bytes("client-certificate").map_err(unusable_login)?;
+        let key: Vec<u8> = bytes("client-key").map_err(unusable_login)?;
         if user["client-certificate"].is_null() && user["client-certificate-data"].is_null() {
             return Ok(None);
         }
-        let key = pem::private_key(&key).map_err(|problem| problem.at("client-key"))?;
-        Pair::assemble(
-            key,
-            &pem::certificates(&chain).map_err(|problem| problem.at("client-certificate"))?,
-        )
-        .map(Some)
+        let key: PrivateKey =
+            pem::private_key(&key).map_err(|problem| unusable_login(problem.at("client-key")))?;
+        let chain: Vec<Cert> = pem::certificates(&chain)
+            .map_err(|problem| unusable_login(problem.at("client-certificate")))?;
+        Pair::assemble(key, &chain)
+            .map(Some)
+            .map_err(unusable_login)
     }
 
     /// A new client, as its own user or with nothing but `pair`.
@@ -424,13 +423,29 @@ impl Document {
         for field in PATHS {
             match (entry[field].as_str(), &self.location) {
                 (None, _) => {}
-                (Some(_), Location::Secret(_)) => return Err(refuse(field)),
+                (Some(_), Location::Secret(_)) => return Err(unusable_login(refuse(field))),
                 (Some(path), Location::File(own)) => {
                     entry[field] = json!(own.parent().unwrap_or(own).join(path).to_string_lossy())
                 }
             }
         }
         Ok(entry)
+    }
+}
+
+/// Whether another kubeconfig for the same server may do better.
+fn is_fault_of_the_kubeconfig(problem: &Problem) -> bool {
+    matches!(
+        problem.kind,
+        ProblemKind::Unauthenticated | ProblemKind::KeyMismatch | ProblemKind::CertificateRefused
+    )
+}
+
+/// A kind that says more is kept.
+fn unusable_login(problem: Problem) -> Problem {
+    match problem.kind {
+        ProblemKind::Other => problem.of_kind(ProblemKind::Unauthenticated),
+        _ => problem,
     }
 }
 

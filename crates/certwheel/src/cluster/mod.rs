@@ -19,8 +19,8 @@ mod watcher;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use certwheel_core::Problem;
 use certwheel_core::facts::Written;
+use certwheel_core::{Problem, ProblemKind};
 use hyper::body::Bytes;
 use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::{Method, Request, Response, StatusCode};
@@ -534,5 +534,6 @@ fn build(mut config: kube::Config) -> Result<kube::Client, Problem> {
             "the kubeconfig's certificates or login cannot be used",
             "check that kubectl works with it",
         )
+        .of_kind(ProblemKind::Unauthenticated)
     })
 }

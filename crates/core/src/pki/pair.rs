@@ -1,6 +1,6 @@
 use super::{BACKDATE, Cert, Fingerprint, MAX_NAMES, PrivateKey, Request};
-use crate::Problem;
 use crate::time::{Timestamp, TimestampExt};
+use crate::{Problem, ProblemKind};
 
 const MAX_CHAIN: usize = 16;
 
@@ -52,6 +52,7 @@ impl Pair {
                     "the private key does not match the certificate",
                     "supply the key that this certificate was issued for",
                 )
+                .of_kind(ProblemKind::KeyMismatch)
             })?;
         if leaf.names().len() > MAX_NAMES {
             return Err(Problem::new(
