@@ -3,53 +3,51 @@
 use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Rejection, Window, order_chain, validate};
 use certwheel_core::time::Timestamp;
-use serde_json::Value;
 
 use super::Report;
 use super::finding::{Expiry, Fault, Finding};
 use super::secrets::SYSTEM_ROOTS;
-use crate::cluster::{Kind, Object};
-use crate::json::{bytes, text};
+use crate::cluster::{ClientConfig, Kind, Object, WithClientConfigs};
 use crate::trust::bundle::salvage;
-use crate::trust::ca_bundle::client_configs;
 
 /// One place from which the API server makes calls.
 pub struct Caller {
     pub object: Object,
     /// With its port. `None` for a URL.
-    pub service: Option<(Object, u64)>,
+    pub service: Option<(Object, i32)>,
     /// `None` if it has no caBundle, and so goes by the system's roots.
     roots: Option<Vec<Cert>>,
 }
 
-pub fn callers(kind: &'static Kind, content: &Value) -> Vec<Caller> {
-    let caller = |pointer: String| {
-        let config = content
-            .pointer(&pointer)
-            .filter(|config| config["insecureSkipTLSVerify"] != true)?;
-        let (service, bundle) = (&config["service"], bytes(&config["caBundle"]));
-        (service.is_object() || config["url"].is_string()).then(|| Caller {
-            object: kind.with_id(text(&content["metadata"]["name"])),
-            service: service.is_object().then(|| {
-                (
-                    Object::new(
-                        &Kind::SERVICE,
-                        text(&service["namespace"]),
-                        text(&service["name"]),
-                    ),
-                    service["port"].as_u64().unwrap_or(443),
-                )
-            }),
-            roots: (!bundle.is_empty()).then(|| salvage(&bundle)),
-        })
-    };
-    client_configs(kind, content)
+pub fn callers(kind: &'static Kind, found: &WithClientConfigs) -> Vec<Caller> {
+    found
+        .client_configs(kind)
         .into_iter()
-        .filter_map(caller)
+        .filter_map(|(_, config)| Caller::new(found.metadata.object(kind), &config))
         .collect()
 }
 
 impl Caller {
+    /// `None` if it makes no calls, or checks no certificate.
+    fn new(object: Object, config: &ClientConfig) -> Option<Self> {
+        if config.skips_verification || (config.service.is_none() && config.url.is_none()) {
+            return None;
+        }
+        let service: Option<(Object, i32)> = config.service.as_ref().map(|service| {
+            let object = Object::new(&Kind::SERVICE, &service.namespace, &service.name);
+            (object, service.port.unwrap_or(443))
+        });
+        let roots: Option<Vec<Cert>> = match config.ca_bundle() {
+            [] => None,
+            bundle => Some(salvage(bundle)),
+        };
+        Some(Self {
+            object,
+            service,
+            roots,
+        })
+    }
+
     /// An old root beside a newer one does no harm, so the bundle is judged by its last.
     pub fn check(&self, report: &mut Report) {
         report.counts.ca_bundles += 1;

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use certwheel_core::time::{Timestamp, TimestampExt};
 use certwheel_core::{Problem, ProblemKind};
 use serde::Serialize;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
 pub use self::finding::{Expiry, Finding, Severity};
 pub use self::reach::Reach;
@@ -91,7 +91,7 @@ pub async fn run(
     for kind in ca_bundle::KINDS {
         audit
             .list(Query::whole(kind.everywhere()), |object| {
-                callers.extend(bundles::callers(kind, object))
+                callers.extend(bundles::callers(kind, &object))
             })
             .await?;
     }
@@ -122,7 +122,7 @@ pub async fn run(
     );
     audit
         .list(running, |pod| {
-            holders.extend(pods::Pod::read(pod, &stored, &services, &callers))
+            holders.extend(pods::Pod::read(&pod, &stored, &services, &callers))
         })
         .await?;
     holders
@@ -165,14 +165,18 @@ impl Audit<'_> {
         ))
     }
 
-    async fn list(&mut self, query: Query, mut visit: impl FnMut(&Value)) -> Result<(), Problem> {
+    async fn list<T: DeserializeOwned>(
+        &mut self,
+        query: Query,
+        mut visit: impl FnMut(T),
+    ) -> Result<(), Problem> {
         let (mut count, what) = (0, query.all.kind.resource);
-        let counting = |object: &Value| {
+        let counting = |object: T| {
             visit(object);
             count += 1;
             (self.progress)(what, count);
         };
-        match self.cluster.each(&query, counting).await {
+        match self.cluster.list(&query, counting).await {
             Ok(_) => {}
             Err(problem) if problem.kind == ProblemKind::Forbidden => {
                 let fix = if query.all.namespace.is_empty() && query.all.kind.group.is_empty() {

@@ -3,25 +3,34 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use k8s_openapi::api::core::v1::{ServiceSpec, VolumeMount};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::bundles::Caller;
 use super::finding::{Fault, Finding};
-use super::secrets::Stored;
+use super::secrets::{Stored, TLS_KEYS};
 use super::{Report, cure};
-use crate::cluster::holding;
-use crate::cluster::{Kind, Object, id_of, secret, workload_of};
-use crate::json::{items, text};
+use crate::cluster::pod::{self, Container, Variable};
+use crate::cluster::{Kind, Meta, Object, secret};
 use crate::reload::restart;
-use crate::verify::pods::{containers, port_of};
 
 const MAX_PORTS: usize = 16;
 
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ListedService {
+    metadata: Meta,
+    spec: ServiceSpec,
+}
+
+/// What is kept of one.
 pub struct Service {
-    name: String,
-    selector: Value,
+    object: Object,
+    selector: BTreeMap<String, String>,
     /// Its own, and the target.
-    ports: Vec<(u64, Value)>,
+    ports: Vec<(i32, IntOrString)>,
 }
 
 pub struct Pod {
@@ -37,93 +46,59 @@ pub struct Pod {
 #[derive(Default)]
 pub struct Port {
     /// The first that leads here, with its own port.
-    pub service: Option<(String, u64)>,
+    pub service: Option<(String, i32)>,
     /// By their index.
     pub callers: Vec<usize>,
 }
 
-pub fn note_service(services: &mut BTreeMap<String, Vec<Service>>, service: &Value) {
-    let (metadata, spec) = (&service["metadata"], &service["spec"]);
-    let ports = items(&spec["ports"])
-        .filter(|port| port["protocol"] == "TCP")
-        .filter_map(|port| Some((port["port"].as_u64()?, port["targetPort"].clone())));
-    let found = Service {
-        name: text(&metadata["name"]).into(),
-        selector: spec["selector"].clone(),
+pub fn note_service(services: &mut BTreeMap<String, Vec<Service>>, listed: ListedService) {
+    let ports = listed
+        .spec
+        .ports
+        .into_iter()
+        .flatten()
+        .filter(|port| port.protocol.as_deref() == Some("TCP"))
+        .filter_map(|port| Some((port.port, port.target_port?)));
+    let service = Service {
+        object: listed.metadata.object(&Kind::SERVICE),
+        selector: listed.spec.selector.unwrap_or_default(),
         ports: ports.collect(),
     };
     services
-        .entry(text(&metadata["namespace"]).into())
+        .entry(listed.metadata.namespace)
         .or_default()
-        .push(found);
+        .push(service);
 }
 
 impl Pod {
     /// `None` if it has nothing to do with a certificate.
     pub fn read(
-        pod: &Value,
+        pod: &pod::Pod,
         stored: &Stored,
         services: &BTreeMap<String, Vec<Service>>,
         callers: &[Caller],
     ) -> Option<Self> {
-        let (object, labels) = (Kind::POD.with_id(&id_of(pod)), &pod["metadata"]["labels"]);
-        let given = secrets_of(pod)
+        if pod.metadata.is_being_deleted() {
+            return None;
+        }
+        let namespace: &str = &pod.metadata.namespace;
+        let secrets: BTreeSet<(Object, Option<String>)> = secrets_of(pod)
             .into_iter()
-            .map(|(name, way)| (secret::object(&object.namespace, name), way));
-        let secrets: BTreeSet<(Object, Option<String>)> = given
+            .map(|(name, way)| (secret::object(namespace, name), way))
             .filter(|(secret, _)| stored.contains_key(secret))
             .collect();
-        let selects = |service: &&Service| {
-            service.selector.as_object().is_some_and(|selector| {
-                !selector.is_empty() && selector.iter().all(|(key, value)| labels[key] == *value)
-            })
-        };
-        let (mut ports, is_in_service) = (
-            BTreeMap::<u16, Port>::new(),
-            holding(pod, "Ready").is_some(),
-        );
-        for service in services
-            .get(&object.namespace)
-            .into_iter()
-            .flatten()
-            .filter(selects)
-        {
-            for (own, number) in service
-                .ports
-                .iter()
-                .filter_map(|(own, target)| Some((*own, port_of(pod, target)?)))
-            {
-                let (port, way_in) = (
-                    ports.entry(number).or_default(),
-                    Some((
-                        Object::new(&Kind::SERVICE, &object.namespace, &service.name),
-                        own,
-                    )),
-                );
-                port.service
-                    .get_or_insert_with(|| (service.name.clone(), own));
-                port.callers.extend(
-                    (0..callers.len())
-                        .filter(|index| is_in_service && callers[*index].service == way_in),
-                );
+        let services: &[Service] = services.get(namespace).map_or(&[], Vec::as_slice);
+        let mut ports: BTreeMap<u16, Port> = ports_of(pod, services, callers);
+        if secrets.is_empty() {
+            ports.retain(|_, port| !port.callers.is_empty());
+            if ports.is_empty() {
+                return None;
             }
         }
-        let declared = containers(pod)
-            .flat_map(|container| items(&container["ports"]))
-            .filter(|port| port["protocol"] == "TCP");
-        declared
-            .take(MAX_PORTS)
-            .filter_map(|port| port_of(pod, &port["containerPort"]))
-            .for_each(|number| {
-                ports.entry(number).or_default();
-            });
-        ports.retain(|_, port| !secrets.is_empty() || !port.callers.is_empty());
-        let is_of_interest = (!secrets.is_empty() || !ports.is_empty())
-            && pod["metadata"]["deletionTimestamp"].is_null();
-        is_of_interest.then(|| Self {
-            address: text(&pod["status"]["podIP"]).parse().ok(),
-            workload: workload_of(pod),
-            object,
+        Some(Self {
+            object: pod.metadata.object(&Kind::POD),
+            address: pod.status.pod_ip.parse().ok(),
+            workload: pod.metadata.workload(),
             secrets,
             ports,
         })
@@ -162,45 +137,80 @@ impl Pod {
     }
 }
 
-/// An init container that ends reads its Secret anew at each start of the pod, so it does not count.
-fn secrets_of(pod: &Value) -> Vec<(&str, Option<String>)> {
-    let annotations = pod["metadata"]["annotations"].as_object();
-    let is_restarted = annotations
-        .into_iter()
-        .flatten()
-        .any(|(key, _)| key.starts_with(restart::CONTENT));
-    let sidecars = items(&pod["spec"]["initContainers"])
-        .filter(|container| container["restartPolicy"] == "Always");
-    let mut all: Vec<(&str, Option<String>)> = Vec::new();
-    for container in items(&pod["spec"]["containers"]).chain(sidecars) {
-        let frozen = |way: &str| {
-            (!is_restarted).then(|| format!("{way} in container {}", text(&container["name"])))
-        };
-        for mount in items(&container["volumeMounts"]) {
-            let volume = items(&pod["spec"]["volumes"])
-                .find(|volume| volume["name"] == mount["name"])
-                .unwrap_or(&Value::Null);
-            let projected =
-                items(&volume["projected"]["sources"]).map(|source| &source["secret"]["name"]);
-            let way = frozen("subPath").filter(|_| {
-                !text(&mount["subPath"]).is_empty() || !text(&mount["subPathExpr"]).is_empty()
-            });
-            all.extend(
-                projected
-                    .chain([&volume["secret"]["secretName"]])
-                    .filter_map(Value::as_str)
-                    .map(|name| (name, way.clone())),
-            );
+/// Those that a Service leads to, and those that it declares.
+fn ports_of(pod: &pod::Pod, services: &[Service], callers: &[Caller]) -> BTreeMap<u16, Port> {
+    let mut ports: BTreeMap<u16, Port> = BTreeMap::new();
+    let selecting = services
+        .iter()
+        .filter(|service| pod.metadata.is_selected_by(&service.selector));
+    for service in selecting {
+        for (own, target) in &service.ports {
+            let Some(number) = pod.port(target) else {
+                continue;
+            };
+            let port: &mut Port = ports.entry(number).or_default();
+            port.service
+                .get_or_insert_with(|| (service.object.name.clone(), *own));
+            if pod.is_ready() {
+                let way_in: Option<(Object, i32)> = Some((service.object.clone(), *own));
+                let calling = (0..callers.len()).filter(|index| callers[*index].service == way_in);
+                port.callers.extend(calling);
+            }
         }
-        let keyed = items(&container["env"]).map(|variable| &variable["valueFrom"]["secretKeyRef"]);
-        let keyed =
-            keyed.filter(|source| ["tls.crt", "tls.key", "ca.crt"].contains(&text(&source["key"])));
-        let sources = keyed.chain(items(&container["envFrom"]).map(|source| &source["secretRef"]));
-        all.extend(
-            sources
-                .filter_map(|source| source["name"].as_str())
-                .map(|name| (name, frozen("the environment"))),
-        );
+    }
+    let declared = pod.ports().filter(|port| port.is_tcp()).take(MAX_PORTS);
+    for number in declared.filter_map(|port| port.number()) {
+        ports.entry(number).or_default();
+    }
+    ports
+}
+
+/// An init container that ends reads its Secret anew at each start of the pod, so it does not count.
+fn secrets_of(pod: &pod::Pod) -> Vec<(&str, Option<String>)> {
+    let is_restarted: bool = pod
+        .metadata
+        .annotations
+        .keys()
+        .any(|key| key.starts_with(restart::CONTENT));
+    let sidecars = pod
+        .spec
+        .init_containers
+        .iter()
+        .filter(|container| container.restart_policy == "Always");
+    let mut all: Vec<(&str, Option<String>)> = Vec::new();
+    for container in pod.spec.containers.iter().chain(sidecars) {
+        let frozen =
+            |way: &str| (!is_restarted).then(|| format!("{way} in container {}", container.name));
+        for mount in &container.volume_mounts {
+            let Some(volume) = pod.spec.volumes.iter().find(|it| it.name == mount.name) else {
+                continue;
+            };
+            let way: Option<String> = frozen("subPath").filter(|_| has_sub_path(mount));
+            all.extend(volume.secrets().map(|name| (name, way.clone())));
+        }
+        for name in secrets_in_environment(container) {
+            all.push((name, frozen("the environment")));
+        }
     }
     all
+}
+
+fn has_sub_path(mount: &VolumeMount) -> bool {
+    let mut paths = mount.sub_path.iter().chain(&mount.sub_path_expr);
+    paths.any(|path| !path.is_empty())
+}
+
+fn secrets_in_environment(container: &Container) -> impl Iterator<Item = &str> {
+    let by_key = container
+        .env
+        .iter()
+        .filter_map(Variable::secret_key)
+        .filter(|source| TLS_KEYS.contains(&source.key.as_str()))
+        .map(|source| source.name.as_str());
+    let whole = container
+        .env_from
+        .iter()
+        .filter_map(|source| source.secret_ref.as_ref())
+        .map(|source| source.name.as_str());
+    by_key.chain(whole)
 }

@@ -6,18 +6,17 @@ use std::sync::{LazyLock, Mutex, mpsc};
 use certwheel_core::pki::{Cert, Fingerprint, Pair, Window, pem, validate};
 use certwheel_core::time::{Timestamp, relative};
 use certwheel_core::{Problem, ProblemKind};
-use serde_json::Value;
 
 use super::finding::{Expiry, Fault, Finding};
 use super::{Audit, cure};
 use crate::cluster::kubeconfig::{Document, KEY, Location};
-use crate::cluster::{Kind, Object, Query, annotation, id_of};
-use crate::json::bytes;
+use crate::cluster::{Kind, Object, Query, secret};
 use crate::net;
 use crate::store::secret::STAMP;
 
 /// The two large kinds that hold neither.
 const SKIPPED: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token";
+pub const TLS_KEYS: [&str; 3] = ["tls.crt", "tls.key", "ca.crt"];
 const MAX_WORKERS: usize = 4;
 /// More than a page, so that the next is fetched while this one is checked.
 const QUEUE: usize = 256;
@@ -91,7 +90,9 @@ impl Audit<'_> {
             ..self.all(&Kind::SECRET)
         };
         self.list(query, move |secret| {
-            Secret::all_in(secret).for_each(|one| sender.send(one).unwrap_or(()))
+            Secret::all_in(&secret)
+                .into_iter()
+                .for_each(|one| sender.send(one).unwrap_or(()))
         })
         .await?;
         let mut stored = Stored::new();
@@ -107,39 +108,44 @@ impl Audit<'_> {
 }
 
 impl Secret {
-    fn all_in(secret: &Value) -> impl Iterator<Item = Self> {
-        let (data, is_typed) = (&secret["data"], secret["type"] == "kubernetes.io/tls");
-        let tls = (is_typed || data["tls.crt"].is_string()).then(|| Content::Tls {
-            chain: bytes(&data["tls.crt"]),
-            key: (is_typed || data["tls.key"].is_string()).then(|| bytes(&data["tls.key"])),
-            roots: bytes(&data["ca.crt"]),
-        });
-        let kubeconfig = |(key, value): (&String, &Value)| {
-            let bytes =
-                (!["tls.crt", "tls.key", "ca.crt"].contains(&&**key)).then(|| bytes(value))?;
-            let text = certwheel_core::text::decode(&bytes);
-            let is_one = key.ends_with(KEY)
-                || ["client-certificate-data", "current-context"]
-                    .iter()
-                    .all(|word| text.contains(word));
-            is_one.then(|| Content::Kubeconfig {
-                key: key.clone(),
-                bytes,
-            })
-        };
-        let is_kept = !annotation(secret, STAMP).is_empty();
-        let contents = tls.into_iter().chain(
-            data.as_object()
-                .into_iter()
-                .flatten()
-                .filter_map(kubeconfig),
-        );
-        contents.map(move |content| Self {
-            object: Kind::SECRET.with_id(&id_of(secret)),
+    fn all_in(secret: &secret::Secret) -> Vec<Self> {
+        let mut contents: Vec<Content> = Vec::new();
+        let bytes = |key: &str| secret.value(key).unwrap_or_default().to_vec();
+        let is_expected = |key: &str| secret.is_of_type_tls() || secret.value(key).is_some();
+        if is_expected("tls.crt") {
+            contents.push(Content::Tls {
+                chain: bytes("tls.crt"),
+                key: is_expected("tls.key").then(|| bytes("tls.key")),
+                roots: bytes("ca.crt"),
+            });
+        }
+        for (key, bytes) in secret.entries() {
+            if is_kubeconfig(key, bytes) {
+                contents.push(Content::Kubeconfig {
+                    key: key.into(),
+                    bytes: bytes.into(),
+                });
+            }
+        }
+        let is_kept: bool = !secret.metadata.annotation(STAMP).is_empty();
+        let with_content = |content: Content| Self {
+            object: secret.metadata.object(&Kind::SECRET),
             is_kept,
             content,
-        })
+        };
+        contents.into_iter().map(with_content).collect()
     }
+}
+
+fn is_kubeconfig(key: &str, bytes: &[u8]) -> bool {
+    if TLS_KEYS.contains(&key) {
+        return false;
+    }
+    if key.ends_with(KEY) {
+        return true;
+    }
+    let text: String = certwheel_core::text::decode(bytes);
+    text.contains("client-certificate-data") && text.contains("current-context")
 }
 
 impl Worker {

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{Cluster, Object};
@@ -13,19 +14,19 @@ use crate::lock::lock;
 /// Backs the watch up.
 const LONGEST_AGE: Duration = Duration::from_secs(300);
 
-type Content = Result<Option<Arc<Value>>, Problem>;
+type Content<T> = Result<Option<Arc<T>>, Problem>;
 
-pub struct Cached {
+pub struct Cached<T = Value> {
     pub object: Object,
     cluster: Arc<Cluster>,
     /// Orders events: a read serves every ticket that was drawn before it began.
     tickets: AtomicU64,
     changed_at: AtomicU64,
     turn: tokio::sync::Mutex<()>,
-    last: Mutex<Option<(u64, Instant, Content)>>,
+    last: Mutex<Option<(u64, Instant, Content<T>)>>,
 }
 
-impl Cached {
+impl<T: DeserializeOwned> Cached<T> {
     pub fn new(cluster: Arc<Cluster>, object: Object) -> Self {
         Self {
             object,
@@ -41,7 +42,7 @@ impl Cached {
         self.changed_at.store(self.draw(), SeqCst);
     }
 
-    pub async fn get(&self) -> Content {
+    pub async fn get(&self) -> Content<T> {
         match self.serving(self.changed_at.load(SeqCst)) {
             Some(Ok(content)) => Ok(content),
             _ => self.afresh().await,
@@ -49,7 +50,7 @@ impl Cached {
     }
 
     /// From a request that begins after this call.
-    pub async fn afresh(&self) -> Content {
+    pub async fn afresh(&self) -> Content<T> {
         let ticket = self.draw();
         let _turn = self.turn.lock().await;
         if let Some(content) = self.serving(ticket) {
@@ -58,14 +59,14 @@ impl Cached {
         let began = self.tickets.load(SeqCst);
         let content = self
             .cluster
-            .get(&self.object)
+            .read(&self.object)
             .await
             .map(|found| found.map(Arc::new));
         *lock(&self.last) = Some((began, Instant::now(), content.clone()));
         content
     }
 
-    fn serving(&self, ticket: u64) -> Option<Content> {
+    fn serving(&self, ticket: u64) -> Option<Content<T>> {
         let last = lock(&self.last);
         let (began, read_at, content) = last.as_ref()?;
         (*began >= ticket && read_at.elapsed() < LONGEST_AGE).then(|| content.clone())
@@ -77,7 +78,7 @@ impl Cached {
 }
 
 /// It holds keys.
-impl std::fmt::Debug for Cached {
+impl<T> std::fmt::Debug for Cached<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}", self.object)
     }

@@ -3,11 +3,15 @@
 use certwheel_core::redact::first_words;
 use certwheel_core::{Problem, ProblemKind};
 use hyper::{Method, StatusCode};
+use kube::core::Status;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::decode::unreadable;
 use super::outage::outage;
 use super::{Kind, Object, WHOLE};
-use crate::json::text;
+
+const NO_OBJECT: &str = "the answer is no Kubernetes object";
 
 pub(super) struct Call<'a> {
     pub object: &'a Object,
@@ -19,8 +23,8 @@ pub(super) struct Call<'a> {
     pub accept: &'static str,
 }
 
-pub(super) enum Answer {
-    Done(Value),
+pub(super) enum Answer<T> {
+    Done(T),
     NotFound,
     Conflict,
 }
@@ -37,23 +41,39 @@ impl<'a> Call<'a> {
         }
     }
 
-    pub fn answer(&self, status: StatusCode, body: &[u8]) -> Result<Answer, Problem> {
-        match (
-            status,
-            serde_json::from_slice::<Value>(body)
-                .ok()
-                .filter(Value::is_object),
-        ) {
-            (_, Some(value)) if status.is_success() => Ok(Answer::Done(value)),
+    pub fn answer<T: DeserializeOwned>(
+        &self,
+        status: StatusCode,
+        body: &[u8],
+    ) -> Result<Answer<T>, Problem> {
+        if status.is_success() {
+            if !body.trim_ascii_start().starts_with(b"{") {
+                return Err(self.refusal(status, NO_OBJECT));
+            }
+            let found: T =
+                serde_json::from_slice(body).map_err(|error| self.bad_answer(status, &error))?;
+            return Ok(Answer::Done(found));
+        }
+        let failure: Option<Status> = serde_json::from_slice(body).ok();
+        match (status, failure) {
             // A proxy's 404 must not pass for a Secret that is gone.
-            (StatusCode::NOT_FOUND, Some(value)) if value["reason"] == "NotFound" => {
+            (StatusCode::NOT_FOUND, Some(failure)) if failure.reason == "NotFound" => {
                 Ok(Answer::NotFound)
             }
             (StatusCode::NOT_FOUND, None) if self.object.kind.group.contains('.') => {
                 Err(not_installed(self.object.kind))
             }
             (StatusCode::CONFLICT, _) => Ok(Answer::Conflict),
-            (_, value) => Err(self.refusal(status, text(&value.unwrap_or_default()["message"]))),
+            (_, failure) => Err(self.refusal(status, &failure.unwrap_or_default().message)),
+        }
+    }
+
+    /// What is not even JSON comes from a proxy, or was cut short.
+    pub fn bad_answer(&self, status: StatusCode, error: &serde_json::Error) -> Problem {
+        if error.is_data() {
+            unreadable(self.object, error)
+        } else {
+            self.refusal(status, NO_OBJECT)
         }
     }
 

@@ -12,7 +12,8 @@ use certwheel_core::text::decode;
 use certwheel_core::{Problem, ProblemKind};
 use serde_json::{Value, json};
 
-use super::{Access, Cluster, Object, Right, secret};
+use super::secret::Secret;
+use super::{Access, Cluster, Object, Right, WithJson};
 use crate::json::bytes;
 use crate::json::{items, text};
 use crate::os::files::{self, blocking, problem, shown};
@@ -65,14 +66,14 @@ impl Location {
     ) -> Result<(Option<Document>, Option<Value>), Problem> {
         let (bytes, content) = match self {
             Self::Secret(object) => {
-                let content = cluster.get(object).await?;
-                (
-                    content
-                        .as_ref()
-                        .and_then(|content| secret::value(content, KEY))
-                        .unwrap_or_default(),
-                    content,
-                )
+                let secret: Option<WithJson<Secret>> = cluster.read(object).await?;
+                match secret {
+                    Some(secret) => (
+                        secret.value(KEY).unwrap_or_default().to_vec(),
+                        Some(secret.json),
+                    ),
+                    None => (Vec::new(), None),
+                }
             }
             Self::File(path) => {
                 let owned = path.clone();
@@ -210,7 +211,7 @@ impl Document {
             )
         })?;
         let context = context
-            .unwrap_or(super::text(&tree["current-context"]))
+            .unwrap_or(crate::json::text(&tree["current-context"]))
             .to_owned();
         Ok(Some(Self {
             location: location.clone(),

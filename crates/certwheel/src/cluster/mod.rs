@@ -1,17 +1,30 @@
-//! What the Kubernetes kinds share: a thin client over JSON, with a deadline on every request.
+//! What the Kubernetes kinds share: a thin client, with a deadline on every request.
 //!
-//! Objects stay untyped, so that fields which this version does not know survive a write, and so
-//! that no `Debug` of a Secret exists to be logged.
+//! Objects are read as types, and written as JSON: a patch, or the JSON that came with the read
+//! ([`WithJson`]). So fields which this version does not know survive a write. No type that can
+//! hold a Secret has a `Debug`.
 
 mod cached;
 mod call;
+mod client_config;
 mod connect;
+mod decode;
 mod json;
 pub mod kubeconfig;
+#[allow(
+    dead_code,
+    reason = "parts of it are for the callers that still use `json`"
+)]
+mod meta;
 mod object;
 mod outage;
 mod page;
-mod pod;
+#[allow(
+    dead_code,
+    reason = "parts of it are for the callers that still use `json`"
+)]
+pub mod pod;
+mod read;
 pub mod secret;
 mod watch;
 mod watcher;
@@ -24,26 +37,34 @@ use certwheel_core::{Problem, ProblemKind};
 use hyper::body::Bytes;
 use hyper::header::{ACCEPT, CONTENT_TYPE};
 use hyper::{Method, Request, Response, StatusCode};
+use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
 use kube::client::Body;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Mutex, Semaphore};
 use tracing::warn;
 
 pub use self::cached::Cached;
-use self::call::{Answer, Call, not_installed};
+use self::call::{Answer, Call};
+pub use self::client_config::{ClientConfig, WithClientConfigs};
 pub use self::connect::Access;
-pub use self::json::{annotation, condition, holding, id_of, service_account, version};
-pub use self::object::{Kind, Object, Right, parse_name};
+pub use self::decode::{WithJson, decode};
+pub use self::json::{
+    annotation, condition, holding, id_of, is_mounted_by, oldest_start, owner_of, selector,
+    version, workload_of,
+};
+#[allow(unused_imports, reason = "for the callers that still use `json`")]
+pub use self::meta::{Condition, label_selector};
+pub use self::meta::{Conditions, Meta, MetadataOnly, OwnerReference};
+pub use self::object::{Kind, Object, Right, parse_name, service_account};
 pub use self::outage::is_outage;
 use self::outage::{outage, unreachable};
-pub use self::pod::{is_mounted_by, oldest_start, owner_of, selector, workload_of};
 pub use self::watcher::{WatchEvent, Watcher};
-use crate::json::text;
 use crate::net::http::escape;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-const PAGE: usize = 200;
+const PAGE: u32 = 200;
 /// Watches do not count.
 const REQUESTS_AT_ONCE: usize = 24;
 /// The field selector for pods that run, or are yet to.
@@ -92,6 +113,15 @@ impl Query {
         Self {
             labels: labels.into(),
             ..self
+        }
+    }
+
+    fn page_size(&self) -> u32 {
+        // A definition can be a megabyte.
+        if *self.all.kind == Kind::CRD && !self.is_metadata_only {
+            PAGE / 10
+        } else {
+            PAGE
         }
     }
 
@@ -166,18 +196,6 @@ impl Cluster {
         Ok(())
     }
 
-    pub async fn get(&self, object: &Object) -> Result<Option<Value>, Problem> {
-        Ok(match self.call(Call::get(object)).await? {
-            Answer::Done(value) => Some(value),
-            Answer::NotFound | Answer::Conflict => None,
-        })
-    }
-
-    /// It is an error if the object is not there.
-    pub async fn require(&self, object: &Object) -> Result<Value, Problem> {
-        self.get(object).await?.ok_or_else(|| object.missing())
-    }
-
     pub async fn existence(&self, object: &Object) -> Existence {
         let status = tokio::time::timeout(TIMEOUT, self.send(&Call::get(object))).await;
         match status
@@ -218,17 +236,20 @@ impl Cluster {
     /// Creates `content`, or if it has a resource version replaces the object at that version.
     pub async fn write(&self, object: &Object, content: &Value) -> Result<Written, Problem> {
         Ok(self
-            .put(object, content)
+            .save::<IgnoredAny>(object, content)
             .await?
             .map_or(Written::Conflict, |_| Written::Yes))
     }
 
     /// As [`Self::write`], but gives what was stored. `None` is a conflict.
-    pub async fn put(&self, object: &Object, content: &Value) -> Result<Option<Value>, Problem> {
-        let (is_new, all) = (
-            content["metadata"]["resourceVersion"].is_null(),
-            object.all(object.kind),
-        );
+    pub async fn save<T: DeserializeOwned>(
+        &self,
+        object: &Object,
+        content: &Value,
+    ) -> Result<Option<T>, Problem> {
+        let sent: MetadataOnly = decode(object, content)?;
+        let is_new: bool = sent.metadata.resource_version.is_empty();
+        let all: Object = object.all(object.kind);
         let (verb, method, path) = if is_new {
             ("create", Method::POST, all.path())
         } else {
@@ -269,11 +290,10 @@ impl Cluster {
             body,
             accept: METADATA,
         };
-        Ok(if let Answer::Done(stored) = self.call(call).await? {
-            Some(version(&stored).into())
-        } else {
-            None
-        })
+        match self.call::<MetadataOnly>(call).await? {
+            Answer::Done(stored) => Ok(Some(stored.metadata.resource_version)),
+            Answer::NotFound | Answer::Conflict => Ok(None),
+        }
     }
 
     /// For a custom resource, where the rest of the object may be left out.
@@ -290,7 +310,7 @@ impl Cluster {
 
     /// One that is not there is no error.
     pub async fn delete(&self, object: &Object) -> Result<(), Problem> {
-        self.call(Call {
+        self.call::<IgnoredAny>(Call {
             verb: "delete",
             method: Method::DELETE,
             ..Call::get(object)
@@ -317,7 +337,7 @@ impl Cluster {
         };
         match self.exchange(&call).await? {
             (StatusCode::TOO_MANY_REQUESTS, _) => Ok(false),
-            (status, body) => call.answer(status, &body).map(|_| true),
+            (status, body) => call.answer::<IgnoredAny>(status, &body).map(|_| true),
         }
     }
 
@@ -349,10 +369,11 @@ impl Cluster {
 
     /// The name under which the API server knows these credentials.
     pub async fn user(&self) -> Result<String, Problem> {
-        let review = self
-            .put(&Kind::SELF_REVIEW.everywhere(), &serde_json::json!({}))
+        let review: Option<SelfSubjectReview> = self
+            .save(&Kind::SELF_REVIEW.everywhere(), &serde_json::json!({}))
             .await?;
-        Ok(text(&review.unwrap_or_default()["status"]["userInfo"]["username"]).into())
+        let user: Option<UserInfo> = review.and_then(|review| review.status?.user_info);
+        Ok(user.and_then(|user| user.username).unwrap_or_default())
     }
 
     /// It is an error if the object is not there.
@@ -377,7 +398,7 @@ impl Cluster {
         } else {
             "application/merge-patch+json"
         };
-        let answer = self
+        let answer: Answer<IgnoredAny> = self
             .call(Call {
                 verb: "patch",
                 method: Method::PATCH,
@@ -392,69 +413,7 @@ impl Cluster {
         })
     }
 
-    /// What `pick` makes of each pod that `labels` selects and that has not ended. Only one page
-    /// is held at a time.
-    pub async fn live_pods<T>(
-        &self,
-        beside: &Object,
-        labels: &str,
-        pick: impl Fn(&Value) -> Option<T>,
-    ) -> Result<Vec<T>, Problem> {
-        let query = Query {
-            fields: NOT_ENDED.into(),
-            ..Query::whole(beside.all(&Kind::POD))
-        };
-        let mut picked: Vec<T> = Vec::new();
-        self.each(&query.labelled(labels), |pod| picked.extend(pick(pod)))
-            .await?;
-        Ok(picked)
-    }
-
-    /// Only one page is held at a time. Gives the resource version of the list.
-    pub async fn each(
-        &self,
-        query: &Query,
-        mut visit: impl FnMut(&Value),
-    ) -> Result<String, Problem> {
-        let (accept, mut next) = (
-            if query.is_metadata_only {
-                METADATA_LIST
-            } else {
-                WHOLE
-            },
-            String::new(),
-        );
-        loop {
-            // A definition can be a megabyte.
-            let limit = if *query.all.kind == Kind::CRD && !query.is_metadata_only {
-                PAGE / 10
-            } else {
-                PAGE
-            };
-            let path = query.path(&format!("limit={limit}&continue={}", escape(&next)));
-            let call = Call {
-                verb: "list",
-                path,
-                accept,
-                ..Call::get(&query.all)
-            };
-            let (status, body) = self.exchange(&call).await?;
-            if !status.is_success() {
-                return Err(call
-                    .answer(status, &body)
-                    .err()
-                    .unwrap_or_else(|| not_installed(query.all.kind)));
-            }
-            let page = page::read(&body, &mut visit)
-                .map_err(|_| call.refusal(status, "the answer is no list"))?;
-            next = text(&page["metadata"]["continue"]).into();
-            if next.is_empty() {
-                return Ok(version(&page).into());
-            }
-        }
-    }
-
-    async fn call(&self, call: Call<'_>) -> Result<Answer, Problem> {
+    async fn call<T: DeserializeOwned>(&self, call: Call<'_>) -> Result<Answer<T>, Problem> {
         let (status, body) = self.exchange(&call).await?;
         call.answer(status, &body)
     }

@@ -206,6 +206,11 @@ impl Object {
     }
 }
 
+/// Its namespace and name, if the user is one.
+pub fn service_account(user: &str) -> Option<(&str, &str)> {
+    user.strip_prefix("system:serviceaccount:")?.split_once(':')
+}
+
 pub fn parse_name(text: &str) -> Result<String, Problem> {
     let is_label = |label: &str| {
         !label.is_empty()

@@ -2,52 +2,69 @@
 
 use std::fmt;
 
-use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_json::Value;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use serde::de::{
+    DeserializeOwned, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
 
-/// Gives what the page holds besides its items.
-pub(super) fn read(bytes: &[u8], visit: &mut dyn FnMut(&Value)) -> serde_json::Result<Value> {
-    Part(visit).deserialize(&mut serde_json::Deserializer::from_slice(bytes))
+/// Gives the page's own metadata.
+pub(super) fn read<T: DeserializeOwned>(
+    bytes: &[u8],
+    visit: &mut dyn FnMut(T),
+) -> serde_json::Result<ListMeta> {
+    serde_json::Deserializer::from_slice(bytes).deserialize_map(Page(visit))
 }
 
-/// The page, or its items.
-struct Part<'a>(&'a mut dyn FnMut(&Value));
+struct Page<'a, T>(&'a mut dyn FnMut(T));
 
-impl<'de> DeserializeSeed<'de> for Part<'_> {
-    type Value = Value;
+struct Items<'a, T>(&'a mut dyn FnMut(T));
 
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Value, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Part<'_> {
-    type Value = Value;
+impl<'de, T: DeserializeOwned> Visitor<'de> for Page<'_, T> {
+    type Value = ListMeta;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a list")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut page: A) -> Result<Value, A::Error> {
-        let mut rest = Value::Null;
+    fn visit_map<A: MapAccess<'de>>(self, mut page: A) -> Result<ListMeta, A::Error> {
+        let mut metadata = ListMeta::default();
         while let Some(key) = page.next_key::<String>()? {
-            rest[&key] = if key == "items" {
-                page.next_value_seed(Part(self.0))?
-            } else {
-                page.next_value()?
-            };
+            match key.as_str() {
+                "items" => page.next_value_seed(Items(self.0))?,
+                "metadata" => metadata = page.next_value()?,
+                _ => {
+                    page.next_value::<IgnoredAny>()?;
+                }
+            }
         }
-        Ok(rest)
+        Ok(metadata)
+    }
+}
+
+impl<'de, T: DeserializeOwned> DeserializeSeed<'de> for Items<'_, T> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de, T: DeserializeOwned> Visitor<'de> for Items<'_, T> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the items of a list")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
-        while let Some(item) = items.next_element::<Value>()? {
-            (self.0)(&item);
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        while let Some(item) = items.next_element::<T>()? {
+            (self.0)(item);
         }
-        Ok(Value::Null)
+        Ok(())
     }
 
-    fn visit_unit<E>(self) -> Result<Value, E> {
-        Ok(Value::Null)
+    /// An empty list of metadata has `null` for its items.
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
     }
 }

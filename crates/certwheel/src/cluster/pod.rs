@@ -1,59 +1,255 @@
-//! Reading what a pod mounts, and what it belongs to.
+//! The fields of a pod that certwheel reads. Pods are listed by the thousand, and k8s-openapi's
+//! type would build every probe, affinity and managed field of each.
 
 use certwheel_core::time::Timestamp;
-use serde_json::Value;
+use k8s_openapi::api::core::v1::{
+    ConfigMapVolumeSource, EnvFromSource, SecretKeySelector, SecretVolumeSource, VolumeMount,
+};
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use serde::Deserialize;
 
-use super::{Kind, Object};
-use crate::json::{items, text};
+use super::decode::or_default;
+use super::{Conditions, Kind, Meta, Object};
 
-/// `object` is a Secret or a ConfigMap of the pod's namespace.
-pub fn is_mounted_by(object: &Object, pod: &Value) -> bool {
-    let (field, key): (&str, &str) = if *object.kind == Kind::SECRET {
-        ("secret", "secretName")
-    } else {
-        ("configMap", "name")
-    };
-    let projects = |volume: &Value| {
-        items(&volume["projected"]["sources"]).any(|source| source[field]["name"] == object.name)
-    };
-    items(&pod["spec"]["volumes"])
-        .any(|volume| volume[field][key] == object.name || projects(volume))
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    pub metadata: Meta,
+    pub spec: PodSpec,
+    pub status: PodStatus,
 }
 
-/// The reference to what would replace the pod.
-pub fn owner_of(pod: &Value) -> Option<&Value> {
-    items(&pod["metadata"]["ownerReferences"]).find(|owner| owner["controller"] == true)
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodSpec {
+    #[serde(deserialize_with = "or_default")]
+    pub containers: Vec<Container>,
+    pub init_containers: Vec<Container>,
+    pub volumes: Vec<Volume>,
+    pub host_network: bool,
+    pub service_account_name: String,
 }
 
-/// Its Deployment, StatefulSet or DaemonSet.
-pub fn workload_of(pod: &Value) -> Option<Object> {
-    let owner: &Value = owner_of(pod)?;
-    let name: &str = text(&owner["name"]);
-    let (kind, name): (&Kind, &str) = match text(&owner["kind"]) {
-        "ReplicaSet" => {
-            let hash: &str = pod["metadata"]["labels"]["pod-template-hash"].as_str()?;
-            (&Kind::DEPLOYMENT, name.strip_suffix(&format!("-{hash}"))?)
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Container {
+    pub name: String,
+    pub ports: Vec<ContainerPort>,
+    pub volume_mounts: Vec<VolumeMount>,
+    pub env: Vec<Variable>,
+    pub env_from: Vec<EnvFromSource>,
+    pub restart_policy: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerPort {
+    pub name: String,
+    container_port: i32,
+    protocol: String,
+}
+
+/// Without its value, which may be a password.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Variable {
+    value_from: VariableSource,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct VariableSource {
+    secret_key_ref: Option<SecretKeySelector>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Volume {
+    pub name: String,
+    secret: Option<SecretVolumeSource>,
+    config_map: Option<ConfigMapVolumeSource>,
+    projected: Projected,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Projected {
+    #[serde(deserialize_with = "or_default")]
+    sources: Vec<Projection>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Projection {
+    secret: Option<Named>,
+    config_map: Option<Named>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    name: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PodStatus {
+    pub phase: String,
+    #[serde(rename = "podIP")]
+    pub pod_ip: String,
+    pub conditions: Conditions,
+    pub container_statuses: Vec<ContainerStatus>,
+    pub init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ContainerStatus {
+    pub name: String,
+    pub restart_count: u64,
+    state: ContainerState,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    running: Running,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Running {
+    started_at: Option<Timestamp>,
+}
+
+impl Pod {
+    pub fn is_ready(&self) -> bool {
+        self.status.conditions.holding("Ready").is_some()
+    }
+
+    /// `object` is a Secret or a ConfigMap of the pod's namespace.
+    pub fn mounts(&self, object: &Object) -> bool {
+        self.spec.volumes.iter().any(|volume| {
+            if *object.kind == Kind::SECRET {
+                volume.secrets().any(|name| name == object.name)
+            } else {
+                volume.config_maps().any(|name| name == object.name)
+            }
+        })
+    }
+
+    /// Of all its containers, the init containers last.
+    pub fn ports(&self) -> impl Iterator<Item = &ContainerPort> {
+        let containers = self
+            .spec
+            .containers
+            .iter()
+            .chain(&self.spec.init_containers);
+        containers.flat_map(|container| &container.ports)
+    }
+
+    /// A Service's `targetPort` is a number, or the name of a container's port.
+    pub fn port(&self, target: &IntOrString) -> Option<u16> {
+        match target {
+            IntOrString::Int(number) => u16::try_from(*number).ok(),
+            IntOrString::String(name) => self.ports().find(|port| port.name == *name)?.number(),
         }
-        "StatefulSet" => (&Kind::STATEFUL_SET, name),
-        "DaemonSet" => (&Kind::DAEMON_SET, name),
-        _ => return None,
-    };
-    Some(Object::new(kind, text(&pod["metadata"]["namespace"]), name))
+    }
 }
 
-/// When the oldest of these containers started, from a list of their statuses.
-pub fn oldest_start(statuses: &Value) -> Option<Timestamp> {
-    items(statuses)
-        .map(|container| text(&container["state"]["running"]["startedAt"]))
-        .filter_map(|start| start.parse().ok())
-        .min()
+impl ContainerPort {
+    pub fn number(&self) -> Option<u16> {
+        self.container_port.try_into().ok()
+    }
+
+    pub fn is_tcp(&self) -> bool {
+        self.protocol == "TCP"
+    }
 }
 
-/// The label selector for the pods that have all of these `labels`. It is empty if there are none.
-pub fn selector(labels: &Value) -> String {
-    let labels = labels.as_object().into_iter().flatten();
-    let terms: Vec<String> = labels
-        .map(|(label, value)| format!("{label}={}", text(value)))
-        .collect();
-    terms.join(",")
+impl Variable {
+    pub fn secret_key(&self) -> Option<&SecretKeySelector> {
+        self.value_from.secret_key_ref.as_ref()
+    }
+}
+
+impl Volume {
+    /// The names of the Secrets that it shows.
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        let own: Option<&str> = self
+            .secret
+            .as_ref()
+            .and_then(|source| source.secret_name.as_deref());
+        let projected = self
+            .projected
+            .sources
+            .iter()
+            .filter_map(|source| source.secret.as_ref());
+        projected.map(|secret| secret.name.as_str()).chain(own)
+    }
+
+    fn config_maps(&self) -> impl Iterator<Item = &str> {
+        let own: Option<&str> = self.config_map.as_ref().map(|source| source.name.as_str());
+        let projected = self
+            .projected
+            .sources
+            .iter()
+            .filter_map(|source| source.config_map.as_ref());
+        projected.map(|map| map.name.as_str()).chain(own)
+    }
+}
+
+impl ContainerStatus {
+    /// `None` unless it runs.
+    pub fn started_at(&self) -> Option<Timestamp> {
+        self.state.running.started_at
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_pod_tells_its_mounts_ports_workload_and_start() {
+        let pod: Pod = serde_json::from_value(json!({
+            "metadata": {
+                "namespace": "n",
+                "creationTimestamp": null,
+                "labels": {"pod-template-hash": "7f"},
+                "ownerReferences": [{"kind": "ReplicaSet", "name": "web-7f", "controller": true}],
+            },
+            "spec": {
+                "containers": [{"ports": [{"name": "https", "containerPort": 8443}]}],
+                "volumes": [
+                    {"secret": {"secretName": "a"}},
+                    {"configMap": {"name": "b"}},
+                    {"projected": {"sources": [{"secret": {"name": "c"}}, {"configMap": {"name": "d"}}]}},
+                    {"projected": {"sources": null}},
+                ],
+            },
+            "status": {
+                "conditions": [{"type": "Ready", "status": "True", "lastProbeTime": null}],
+                "containerStatuses": [{"state": {"running": {"startedAt": "1970-01-01T00:00:00Z"}}}],
+            },
+        }))
+        .unwrap();
+        let mounted =
+            |kind| ["a", "b", "c", "d"].map(|name| pod.mounts(&Object::new(kind, "n", name)));
+        assert_eq!(mounted(&Kind::SECRET), [true, false, true, false]);
+        assert_eq!(mounted(&Kind::CONFIG_MAP), [false, true, false, true]);
+        assert_eq!(pod.port(&IntOrString::String("https".into())), Some(8443));
+        assert_eq!(pod.port(&IntOrString::Int(70_000)), None);
+        assert_eq!(
+            pod.metadata.workload(),
+            Some(Kind::DEPLOYMENT.with_id("n/web"))
+        );
+        assert!(pod.is_ready());
+        assert_eq!(
+            pod.status.container_statuses[0].started_at(),
+            Some(Timestamp::UNIX_EPOCH)
+        );
+    }
 }

@@ -1,4 +1,4 @@
-//! Reading and changing a Secret's JSON.
+//! Reading a Secret, and changing its JSON.
 
 use std::collections::BTreeMap;
 
@@ -6,14 +6,52 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
+use k8s_openapi::ByteString;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Cluster, Kind, Object, Right};
-use crate::json::{items, text};
+use super::decode::or_default;
+use super::{Cluster, Kind, Meta, MetadataOnly, Object, OwnerReference, Right, decode};
 
 pub const RENEW: &str = "certwheel.dev/renew";
 /// With the value `true`, on a Secret that certwheel did not create and may overwrite.
 pub const ADOPT: &str = "certwheel.dev/adopt";
+
+/// In place of k8s-openapi's, whose `Debug` prints the keys.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+pub struct Secret {
+    pub metadata: Meta,
+    #[serde(rename = "type")]
+    kind: String,
+    #[serde(deserialize_with = "or_default")]
+    data: BTreeMap<String, Option<ByteString>>,
+}
+
+impl Secret {
+    pub fn is_of_type_tls(&self) -> bool {
+        self.kind == "kubernetes.io/tls"
+    }
+
+    pub fn value(&self, key: &str) -> Option<&[u8]> {
+        Some(&self.data.get(key)?.as_ref()?.0)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        self.data.iter().map(|(key, value)| {
+            let bytes: &[u8] = value.as_ref().map_or(&[], |value| &value.0);
+            (key.as_str(), bytes)
+        })
+    }
+}
+
+impl Meta {
+    /// Stands for the present value of the renew annotation.
+    pub fn renewal_request(&self) -> Option<Fingerprint> {
+        let value: &String = self.annotations.get(RENEW)?;
+        Some(Fingerprint::of(value.as_bytes()))
+    }
+}
 
 /// What a Secret that certwheel writes should carry besides its data.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -42,29 +80,41 @@ pub fn set_value(secret: &mut Value, key: &str, bytes: Option<&[u8]>) {
         .for_each(|data| data.retain(|_, value| !value.is_null()));
 }
 
-/// Stands for the present value of the renew annotation.
 pub fn renewal_request(secret: &Value) -> Option<Fingerprint> {
-    secret["metadata"]["annotations"][RENEW]
-        .as_str()
-        .map(|value| Fingerprint::of(value.as_bytes()))
+    MetadataOnly::deserialize(secret)
+        .ok()?
+        .metadata
+        .renewal_request()
 }
 
 impl Metadata {
-    /// What `secret` lacks of this.
+    /// As [`Self::missing_from`], for a Secret's JSON.
     pub fn drift(&self, secret: &Value) -> Option<String> {
-        let lacking = self
-            .entries()
-            .find(|(field, key, value)| secret["metadata"][field][key] != **value)
-            .map(|(field, key, _)| format!("{key} is missing from its {field}"));
-        let is_owner = |owner: &Object| {
-            items(&secret["metadata"]["ownerReferences"]).any(|entry| names(entry, owner))
-        };
-        lacking.or_else(|| {
-            self.owner
-                .as_ref()
-                .filter(|owner| !is_owner(owner))
-                .map(|_| "its owner is missing".into())
-        })
+        let secret: MetadataOnly = MetadataOnly::deserialize(secret).unwrap_or_default();
+        self.missing_from(&secret.metadata)
+    }
+
+    /// What a Secret lacks of this.
+    pub fn missing_from(&self, secret: &Meta) -> Option<String> {
+        for (field, wanted, found) in [
+            ("labels", &self.labels, &secret.labels),
+            ("annotations", &self.annotations, &secret.annotations),
+        ] {
+            for (key, value) in wanted {
+                if found.get(key) != Some(value) {
+                    return Some(format!("{key} is missing from its {field}"));
+                }
+            }
+        }
+        let owner: &Object = self.owner.as_ref()?;
+        if secret
+            .owner_references
+            .iter()
+            .any(|entry| entry.names(owner))
+        {
+            return None;
+        }
+        Some("its owner is missing".into())
     }
 
     /// Other labels, annotations and owners stay.
@@ -75,19 +125,22 @@ impl Metadata {
         let Some(owner) = &self.owner else {
             return Ok(());
         };
-        let found = cluster
-            .get(owner)
-            .await?
-            .ok_or_else(|| owner.missing().at("its owner"))?;
-        let reference = json!({"apiVersion": owner.kind.api_version(), "kind": owner.kind.name, "name": owner.name, "uid": found["metadata"]["uid"]});
-        let mut owners: Vec<Value> = items(&secret["metadata"]["ownerReferences"])
-            .cloned()
-            .collect();
-        if owners.iter().all(|entry| entry["uid"] != reference["uid"]) {
-            owners.retain(|entry| !names(entry, owner));
+        let found: Option<MetadataOnly> = cluster.read(owner).await?;
+        let found: MetadataOnly = found.ok_or_else(|| owner.missing().at("its owner"))?;
+        let present: MetadataOnly = decode(&owner.all(&Kind::SECRET), secret)?;
+        let mut owners: Vec<OwnerReference> = present.metadata.owner_references;
+        if owners.iter().all(|entry| entry.uid != found.metadata.uid) {
+            let reference = OwnerReference {
+                api_version: owner.kind.api_version(),
+                kind: owner.kind.name.into(),
+                name: owner.name.clone(),
+                uid: found.metadata.uid,
+                ..OwnerReference::default()
+            };
+            owners.retain(|entry| !entry.names(owner));
             owners.insert(0, reference);
         }
-        secret["metadata"]["ownerReferences"] = owners.into();
+        secret["metadata"]["ownerReferences"] = json!(owners);
         Ok(())
     }
 
@@ -109,10 +162,6 @@ impl Metadata {
             .into_iter()
             .flat_map(|(field, map)| map.iter().map(move |(key, value)| (field, &**key, value)))
     }
-}
-
-fn names(reference: &Value, owner: &Object) -> bool {
-    text(&reference["kind"]) == owner.kind.name && text(&reference["name"]) == owner.name
 }
 
 pub fn object(namespace: &str, name: &str) -> Object {

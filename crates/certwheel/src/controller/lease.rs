@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use certwheel_core::Problem;
 use certwheel_core::time::Timestamp;
+use k8s_openapi::api::coordination::v1::LeaseSpec;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
-use crate::cluster::{Cluster, Kind, Object};
-use crate::json::text;
+use crate::cluster::{Cluster, Kind, Object, WithJson, decode};
 
 pub struct Lease {
     cluster: Cluster,
@@ -17,9 +18,15 @@ pub struct Lease {
     holder: String,
     duration: Duration,
     /// As this replica last wrote it.
-    held: Option<Value>,
+    held: Option<WithJson<Stored>>,
     /// Another's lease runs from when it was seen to change, since clocks differ.
-    seen: Option<(Value, Instant)>,
+    seen: Option<(LeaseSpec, Instant)>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stored {
+    spec: LeaseSpec,
 }
 
 impl Lease {
@@ -72,53 +79,58 @@ impl Lease {
     /// Lets the next replica start at once.
     pub async fn release(&mut self) {
         let release = async {
-            let mut content = self.cluster.get(&self.object).await.ok()??;
-            (content["spec"]["holderIdentity"].take() == self.holder).then_some(())?;
-            self.cluster.write(&self.object, &content).await.ok()
+            let mut lease: WithJson<Stored> = self.cluster.read(&self.object).await.ok()??;
+            if !self.is_holder(&lease.spec) {
+                return None;
+            }
+            lease.json["spec"]["holderIdentity"] = Value::Null;
+            self.cluster.write(&self.object, &lease.json).await.ok()
         };
         timeout(Duration::from_secs(2), release).await.ok();
     }
 
     async fn take(&mut self) -> Result<bool, Problem> {
-        if let Some(content) = self.held.take()
-            && self.write(content).await?
+        if let Some(lease) = self.held.take()
+            && self.write(lease).await?
         {
             return Ok(true);
         }
-        let content = self
-            .cluster
-            .get(&self.object)
-            .await?
-            .unwrap_or_else(|| self.object.blank());
-        let spec = &content["spec"];
-        let since = self
-            .seen
-            .take()
-            .filter(|(seen, _)| seen == spec)
-            .map_or_else(Instant::now, |(_, since)| since);
+        let lease: WithJson<Stored> = match self.cluster.read(&self.object).await? {
+            Some(lease) => lease,
+            None => decode(&self.object, &self.object.blank())?,
+        };
+        let spec: &LeaseSpec = &lease.spec;
+        let since: Instant = match self.seen.take() {
+            Some((seen, since)) if seen == *spec => since,
+            _ => Instant::now(),
+        };
         self.seen = Some((spec.clone(), since));
-        let is_over =
-            since.elapsed().as_secs() >= spec["leaseDurationSeconds"].as_u64().unwrap_or_default();
-        let is_free = is_over || ["", &self.holder].contains(&text(&spec["holderIdentity"]));
-        Ok(is_free && self.write(content).await?)
+        let seconds: i32 = spec.lease_duration_seconds.unwrap_or_default();
+        let is_over: bool = since.elapsed().as_secs() >= u64::try_from(seconds).unwrap_or_default();
+        let is_vacant: bool = spec.holder_identity.as_deref().is_none_or(str::is_empty);
+        let is_free: bool = is_over || is_vacant || self.is_holder(spec);
+        Ok(is_free && self.write(lease).await?)
     }
 
-    async fn write(&mut self, mut content: Value) -> Result<bool, Problem> {
-        let (spec, now) = (
-            &mut content["spec"],
-            json!(format!("{:.6}", Timestamp::now())),
-        );
-        if spec["holderIdentity"] != self.holder {
-            spec["leaseTransitions"] = spec["leaseTransitions"]
-                .as_u64()
-                .map_or(0, |count| count + 1)
-                .into();
-            (spec["holderIdentity"], spec["acquireTime"]) =
-                (self.holder.clone().into(), now.clone());
+    async fn write(&mut self, mut lease: WithJson<Stored>) -> Result<bool, Problem> {
+        let now: String = format!("{:.6}", Timestamp::now());
+        let is_takeover: bool = !self.is_holder(&lease.spec);
+        let transitions: Option<i32> = lease.spec.lease_transitions;
+        let spec: &mut Value = &mut lease.json["spec"];
+        if is_takeover {
+            spec["leaseTransitions"] =
+                json!(transitions.map_or(0, |count| count.saturating_add(1)));
+            spec["holderIdentity"] = json!(self.holder);
+            spec["acquireTime"] = json!(now);
         }
-        (spec["renewTime"], spec["leaseDurationSeconds"]) = (now, self.duration.as_secs().into());
-        self.held = self.cluster.put(&self.object, &content).await?;
+        spec["renewTime"] = json!(now);
+        spec["leaseDurationSeconds"] = json!(self.duration.as_secs());
+        self.held = self.cluster.save(&self.object, &lease.json).await?;
         Ok(self.held.is_some())
+    }
+
+    fn is_holder(&self, spec: &LeaseSpec) -> bool {
+        spec.holder_identity.as_ref() == Some(&self.holder)
     }
 
     fn pause(&self) -> Duration {
