@@ -9,6 +9,7 @@ mod call;
 mod client_config;
 mod connect;
 mod decode;
+pub mod editable_pod;
 mod json;
 pub mod kubeconfig;
 #[allow(

@@ -1,5 +1,7 @@
 //! What admission adds to a pod.
 
+use std::path::Path;
+
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::quote;
@@ -9,10 +11,10 @@ use super::AUTHORITY_LABEL;
 use super::settings::{LAYOUT, Settings, refusal};
 use super::sidecar::Orders;
 use super::{CONTROLLER_ROOTS, INJECTED, RECORD, TURN, autocert, folders};
-use crate::cluster::annotation;
+use crate::cluster::editable_pod::{Container, Pod, SecurityContext, Spec, Volume, VolumeMount};
 use crate::cluster::secret::RENEW;
+use crate::cluster::{Kind, decode};
 use crate::enroll::protocol::AUDIENCE;
-use crate::json::{items, text};
 
 const SIDECAR: &str = "certwheel";
 const INSTALLER: &str = "certwheel-install";
@@ -25,7 +27,7 @@ const VOLUMES: [&str; 5] = [
     "certwheel-hooks",
 ];
 const PROGRAM_IN_IMAGE: &str = "/usr/local/bin/certwheel";
-const USER_OF_IMAGE: u32 = 65532;
+const USER_OF_IMAGE: i64 = 65532;
 
 pub struct Template<'a> {
     pub image: &'a str,
@@ -39,77 +41,79 @@ pub fn inject(
     orders: &Orders,
     template: &Template<'_>,
 ) -> Result<(), Problem> {
+    let mut edited: Pod = decode(&Kind::POD.everywhere(), pod)?;
+    edit(&mut edited, settings, orders, template)?;
+    *pod = serde_json::to_value(edited).map_err(Problem::internal)?;
+    Ok(())
+}
+
+fn edit(
+    pod: &mut Pod,
+    settings: &Settings,
+    orders: &Orders,
+    template: &Template<'_>,
+) -> Result<(), Problem> {
     let digest =
         Fingerprint::of_parts(settings.given.iter().flat_map(|(key, value)| [key, value])).short();
     let stamp = format!(
         "{} {digest}",
         if settings.is_once { "once" } else { "sidecar" }
     );
-    let has_sidecar =
-        items(&pod["spec"]["initContainers"]).any(|container| container["name"] == SIDECAR);
-    if !has_sidecar || annotation(pod, INJECTED) != stamp {
+    let has_sidecar: bool = pod.spec.init_containers.iter().any(|it| it.name == SIDECAR);
+    if !has_sidecar || pod.metadata.annotation(INJECTED) != stamp {
         remove_earlier(pod)?;
-        share_processes(pod, settings)?;
-        let ours = containers(pod, settings, orders, template)?;
-        let volumes = volumes(
-            settings,
-            ours.iter().any(|container| container["name"] == INSTALLER),
-        );
-        let spec = &mut pod["spec"];
-        spec["initContainers"] = ours
-            .into_iter()
-            .chain(items(&spec["initContainers"]).cloned())
-            .collect();
-        spec["volumes"] = items(&spec["volumes"]).cloned().chain(volumes).collect();
+        share_processes(&mut pod.spec, settings)?;
+        let ours: Vec<Container> = containers(pod, settings, orders, template)?;
+        let has_installer: bool = ours.iter().any(|container| container.name == INSTALLER);
+        pod.spec.init_containers.splice(..0, ours);
+        pod.spec.volumes.extend(volumes(settings, has_installer));
     }
-    mount_files(pod, settings)?;
-    let metadata = &mut pod["metadata"];
-    (
-        metadata["labels"][AUTHORITY_LABEL],
-        metadata["annotations"][INJECTED],
-    ) = (json!(settings.authority), stamp.into());
+    mount_files(&mut pod.spec, settings)?;
+    pod.metadata
+        .labels
+        .insert(AUTHORITY_LABEL.into(), settings.authority.to_string());
+    let annotations = &mut pod.metadata.annotations;
+    annotations.insert(INJECTED.into(), stamp);
     if settings.given.contains_key(LAYOUT) {
-        metadata["annotations"][autocert::STATUS] = "injected".into();
+        annotations.insert(autocert::STATUS.into(), "injected".into());
     }
-    if let Some(annotations) = metadata["annotations"].as_object_mut() {
-        annotations.remove(RECORD);
-        annotations.remove(TURN);
-    }
+    annotations.remove(RECORD);
+    annotations.remove(TURN);
     Ok(())
 }
 
 /// A copy of an injected pod may have been edited.
-fn remove_earlier(pod: &mut Value) -> Result<(), Problem> {
-    let is_ours =
-        |entry: &Value| VOLUMES.contains(&text(&entry["name"])) || entry["name"] == INSTALLER;
-    let clash = ["volumes", "initContainers", "containers"]
+fn remove_earlier(pod: &mut Pod) -> Result<(), Problem> {
+    let is_ours = |name: &str| VOLUMES.contains(&name) || name == INSTALLER;
+    let spec: &mut Spec = &mut pod.spec;
+    let containers = spec.init_containers.iter().chain(&spec.containers);
+    let mut names = spec
+        .volumes
         .iter()
-        .flat_map(|list| items(&pod["spec"][list]))
-        .find(|entry| is_ours(entry));
-    if let Some(entry) = clash.filter(|_| annotation(pod, INJECTED).is_empty()) {
+        .map(|volume| &volume.name)
+        .chain(containers.map(|container| &container.name));
+    if pod.metadata.annotation(INJECTED).is_empty()
+        && let Some(name) = names.find(|name| is_ours(name))
+    {
         return Err(Problem::new(
-            format!(
-                "the name {} is certwheel's own",
-                quote(text(&entry["name"]))
-            ),
+            format!("the name {} is certwheel's own", quote(name)),
             "rename that container or volume",
         ));
     }
-    let remove = |list: Option<&mut Value>| {
-        list.and_then(Value::as_array_mut)
-            .into_iter()
-            .for_each(|list| list.retain(|entry| !is_ours(entry)))
-    };
-    ["volumes", "initContainers"]
-        .iter()
-        .for_each(|list| remove(pod["spec"].get_mut(list)));
-    each_container(pod, |container| remove(container.get_mut("volumeMounts")));
+    spec.volumes.retain(|volume| !is_ours(&volume.name));
+    spec.init_containers
+        .retain(|container| !is_ours(&container.name));
+    for container in spec.all_containers_mut() {
+        container
+            .volume_mounts
+            .retain(|mount| !is_ours(&mount.name));
+    }
     Ok(())
 }
 
-fn share_processes(pod: &mut Value, settings: &Settings) -> Result<(), Problem> {
-    let spec = &mut pod["spec"];
-    let is_barred = spec["hostPID"] == true || spec["shareProcessNamespace"] == false;
+fn share_processes(spec: &mut Spec, settings: &Settings) -> Result<(), Problem> {
+    let is_barred: bool =
+        spec.host_pid == Some(true) || spec.share_process_namespace == Some(false);
     if (settings.signals() || settings.shares_processes == Some(true))
         && (is_barred || settings.shares_processes == Some(false))
     {
@@ -124,22 +128,62 @@ fn share_processes(pod: &mut Value, settings: &Settings) -> Result<(), Problem> 
             .shares_processes
             .unwrap_or(settings.signals() || (settings.runs_commands() && !settings.is_once))
     {
-        spec["shareProcessNamespace"] = true.into();
+        spec.share_process_namespace = Some(true);
     }
     Ok(())
 }
 
 /// The sidecar, after the container that brings its program if it needs one.
 fn containers(
-    pod: &Value,
+    pod: &Pod,
     settings: &Settings,
     orders: &Orders,
     template: &Template<'_>,
-) -> Result<Vec<Value>, Problem> {
-    let (application, owner) = (application(pod, settings)?, settings.owner);
-    let user = application["securityContext"]["runAsUser"]
-        .as_u64()
-        .or(pod["spec"]["securityContext"]["runAsUser"].as_u64());
+) -> Result<Vec<Container>, Problem> {
+    let application: &Container = application(pod, settings)?;
+    let user: Option<i64> = [&application.security_context, &pod.spec.security_context]
+        .into_iter()
+        .flatten()
+        .find_map(|context| context.run_as_user);
+    let is_twin: bool = needs_twin(settings, user)?;
+    let own = Container {
+        image: Some(template.image.into()),
+        security_context: Some(confined(&pod.spec, application, user)),
+        resources: Some(template.resources.clone()),
+        ..Container::default()
+    };
+    let mut sidecar: Container = own.clone();
+    if is_twin {
+        copy_surroundings(application, &mut sidecar);
+    } else if let Some(user) = settings.owner.user {
+        let context: &mut SecurityContext = sidecar.security_context.get_or_insert_default();
+        context.run_as_user = Some(user.into());
+        if let Some(group) = settings.owner.group {
+            context.run_as_group = Some(group.into());
+        }
+    }
+    sidecar.name = SIDECAR.into();
+    sidecar
+        .volume_mounts
+        .extend(mounts(&pod.spec, settings, is_twin)?);
+    if !is_twin {
+        set_command(&mut sidecar, PROGRAM_IN_IMAGE, settings, orders)?;
+        return Ok(vec![sidecar]);
+    }
+    let program: String = format!("{}/certwheel", folders::PROGRAM);
+    set_command(&mut sidecar, &program, settings, orders)?;
+    let installer = Container {
+        name: INSTALLER.into(),
+        command: vec![PROGRAM_IN_IMAGE.into(), "sidecar".into(), "install".into()],
+        volume_mounts: vec![VolumeMount::new(VOLUMES[3], folders::PROGRAM, false)],
+        ..own
+    };
+    Ok(vec![installer, sidecar])
+}
+
+/// Whether the sidecar runs in the application's image, and as its `user`.
+fn needs_twin(settings: &Settings, user: Option<i64>) -> Result<bool, Problem> {
+    let owner = settings.owner;
     // A signal needs the application's user, a script its tools, and a closed key its owner.
     let is_closed = owner.user.map_or(
         owner.group.is_some() || settings.mode & 0o004 == 0,
@@ -148,7 +192,7 @@ fn containers(
     let is_twin = settings.signals() || settings.runs_commands() || is_closed;
     if let Some((user, _)) = user
         .zip(owner.user)
-        .filter(|(user, owner)| is_twin && *user != 0 && *user != u64::from(*owner))
+        .filter(|(user, owner)| is_twin && *user != 0 && *user != i64::from(*owner))
     {
         return Err(refusal(
             "owner",
@@ -158,77 +202,58 @@ fn containers(
             "leave it out",
         ));
     }
-    let mut own = json!({"image": template.image, "securityContext": confined(pod, application, user), "resources": template.resources});
-    let mut sidecar = own.clone();
-    if is_twin {
-        for field in [
-            "image",
-            "imagePullPolicy",
-            "securityContext",
-            "env",
-            "envFrom",
-            "workingDir",
-        ] {
-            sidecar[field] = application[field].clone();
-        }
-        // The kubelet would make a folder of a subPath that a later init container is to write as a file.
-        let is_whole =
-            |mount: &&Value| mount["subPath"].is_null() && mount["subPathExpr"].is_null();
-        sidecar["volumeMounts"] = items(&application["volumeMounts"])
-            .filter(is_whole)
-            .cloned()
-            .collect();
-    } else if let Some(user) = owner.user {
-        let context = &mut sidecar["securityContext"];
-        (context["runAsUser"], context["runAsGroup"]) = (
-            user.into(),
-            owner
-                .group
-                .map_or_else(|| context["runAsGroup"].take(), Value::from),
-        );
-    }
-    let program = if is_twin {
-        format!("{}/certwheel", folders::PROGRAM)
-    } else {
-        PROGRAM_IN_IMAGE.into()
-    };
-    // The kubelet would expand $(NAME) in a user's command.
-    let orders = serde_json::to_string(orders)
-        .map_err(Problem::internal)?
-        .replace('$', "\\u0024");
-    (sidecar["name"], sidecar["command"]) =
-        (SIDECAR.into(), json!([program, "sidecar", "run", orders]));
-    let variable = |(name, path): (&str, &str)| json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}});
-    let variables = [
-        ("CERTWHEEL_POD", "metadata.name"),
-        ("CERTWHEEL_POD_IP", "status.podIP"),
-    ]
-    .map(variable);
-    sidecar["env"] = items(&sidecar["env"]).cloned().chain(variables).collect();
-    sidecar["volumeMounts"] = items(&sidecar["volumeMounts"])
-        .cloned()
-        .chain(mounts(pod, settings, is_twin)?)
-        .collect();
-    if !settings.is_once {
-        // The probe holds the other containers back, for however long it takes.
-        let probe = json!({"exec": {"command": [program, "sidecar", "ready"]}, "periodSeconds": 1, "timeoutSeconds": 10, "failureThreshold": i32::MAX});
-        (sidecar["restartPolicy"], sidecar["startupProbe"]) = ("Always".into(), probe);
-    }
-    (own["name"], own["command"]) = (
-        INSTALLER.into(),
-        json!([PROGRAM_IN_IMAGE, "sidecar", "install"]),
-    );
-    own["volumeMounts"] = json!([{"name": VOLUMES[3], "mountPath": folders::PROGRAM}]);
-    Ok(if is_twin {
-        vec![own, sidecar]
-    } else {
-        vec![sidecar]
-    })
+    Ok(is_twin)
 }
 
-fn application<'a>(pod: &'a Value, settings: &Settings) -> Result<&'a Value, Problem> {
-    let named =
-        |name: &str| items(&pod["spec"]["containers"]).find(|container| container["name"] == name);
+fn copy_surroundings(application: &Container, sidecar: &mut Container) {
+    sidecar.image = application.image.clone();
+    sidecar.image_pull_policy = application.image_pull_policy.clone();
+    sidecar.security_context = application.security_context.clone();
+    sidecar.env = application.env.clone();
+    sidecar.env_from = application.env_from.clone();
+    sidecar.working_dir = application.working_dir.clone();
+    sidecar.volume_mounts = application.volume_mounts.clone();
+    // The kubelet would make a folder of a subPath that a later init container is to write as a file.
+    sidecar
+        .volume_mounts
+        .retain(|mount| mount.sub_path.is_none() && mount.sub_path_expr.is_none());
+}
+
+/// With the variables and the probe that the command needs.
+fn set_command(
+    sidecar: &mut Container,
+    program: &str,
+    settings: &Settings,
+    orders: &Orders,
+) -> Result<(), Problem> {
+    // The kubelet would expand $(NAME) in a user's command.
+    let orders: String = serde_json::to_string(orders)
+        .map_err(Problem::internal)?
+        .replace('$', "\\u0024");
+    sidecar.command = vec![program.into(), "sidecar".into(), "run".into(), orders];
+    for (name, path) in [
+        ("CERTWHEEL_POD", "metadata.name"),
+        ("CERTWHEEL_POD_IP", "status.podIP"),
+    ] {
+        sidecar
+            .env
+            .push(json!({"name": name, "valueFrom": {"fieldRef": {"fieldPath": path}}}));
+    }
+    if !settings.is_once {
+        sidecar.restart_policy = Some("Always".into());
+        // The probe holds the other containers back, for however long it takes.
+        sidecar.startup_probe = Some(json!({
+            "exec": {"command": [program, "sidecar", "ready"]},
+            "periodSeconds": 1,
+            "timeoutSeconds": 10,
+            "failureThreshold": i32::MAX,
+        }));
+    }
+    Ok(())
+}
+
+fn application<'a>(pod: &'a Pod, settings: &Settings) -> Result<&'a Container, Problem> {
+    let named = |name: &str| pod.spec.containers.iter().find(|it| it.name == name);
     match settings.given.get("container") {
         Some(name) => named(name).ok_or_else(|| {
             refusal(
@@ -237,40 +262,47 @@ fn application<'a>(pod: &'a Value, settings: &Settings) -> Result<&'a Value, Pro
                 "name one of its containers",
             )
         }),
-        None => Ok(
-            named(annotation(pod, "kubectl.kubernetes.io/default-container"))
-                .unwrap_or(&pod["spec"]["containers"][0]),
-        ),
+        None => named(
+            pod.metadata
+                .annotation("kubectl.kubernetes.io/default-container"),
+        )
+        .or(pod.spec.containers.first())
+        .ok_or_else(|| Problem::new("the pod has no container", "give it one")),
     }
 }
 
 /// The application's identity and profiles, and nothing else.
-fn confined(pod: &Value, application: &Value, user: Option<u64>) -> Value {
-    let mut context = json!({"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}, "readOnlyRootFilesystem": true, "runAsNonRoot": true});
-    for field in [
-        "runAsUser",
-        "runAsGroup",
-        "seccompProfile",
-        "seLinuxOptions",
-        "appArmorProfile",
-    ] {
-        context[field] = application["securityContext"][field].clone();
-    }
+fn confined(spec: &Spec, application: &Container, user: Option<i64>) -> SecurityContext {
+    let theirs: SecurityContext = application.security_context.clone().unwrap_or_default();
+    let mut context = SecurityContext {
+        allow_privilege_escalation: Some(false),
+        capabilities: Some(json!({"drop": ["ALL"]})),
+        read_only_root_filesystem: Some(true),
+        run_as_non_root: Some(true),
+        run_as_user: theirs.run_as_user,
+        run_as_group: theirs.run_as_group,
+        seccomp_profile: theirs.seccomp_profile,
+        se_linux_options: theirs.se_linux_options,
+        app_armor_profile: theirs.app_armor_profile,
+        ..SecurityContext::default()
+    };
     if user == Some(0) {
-        context["runAsUser"] = USER_OF_IMAGE.into();
+        context.run_as_user = Some(USER_OF_IMAGE);
     }
-    if context["seccompProfile"].is_null()
-        && pod["spec"]["securityContext"]["seccompProfile"].is_null()
-    {
-        context["seccompProfile"] = json!({"type": "RuntimeDefault"});
+    let pod_has_profile: bool = spec
+        .security_context
+        .as_ref()
+        .is_some_and(|context| context.seccomp_profile.is_some());
+    if context.seccomp_profile.is_none() && !pod_has_profile {
+        context.seccomp_profile = Some(json!({"type": "RuntimeDefault"}));
     }
     context
 }
 
-fn mounts(pod: &Value, settings: &Settings, is_twin: bool) -> Result<Vec<Value>, Problem> {
+fn mounts(spec: &Spec, settings: &Settings, is_twin: bool) -> Result<Vec<VolumeMount>, Problem> {
     let theirs = settings.given.get("hooks-volume");
-    if let Some(name) =
-        theirs.filter(|name| items(&pod["spec"]["volumes"]).all(|volume| volume["name"] != **name))
+    if let Some(name) = theirs
+        && spec.volumes.iter().all(|volume| volume.name != *name)
     {
         return Err(refusal(
             "hooks-volume",
@@ -278,24 +310,22 @@ fn mounts(pod: &Value, settings: &Settings, is_twin: bool) -> Result<Vec<Value>,
             "name one of its volumes",
         ));
     }
-    let mount = |name: &str, path: &str, is_read_only: bool| json!({"name": name, "mountPath": path, "readOnly": is_read_only});
-    let all = [
-        Some(mount(FILES, &settings.mount_path.to_string_lossy(), false)),
-        Some(mount(VOLUMES[1], folders::STATE, false)),
-        Some(mount(VOLUMES[2], folders::GIVEN, true)),
-        is_twin.then(|| mount(VOLUMES[3], folders::PROGRAM, true)),
-        settings.has_hooks().then(|| {
-            mount(
-                theirs.map_or(VOLUMES[4], String::as_str),
-                folders::HOOKS,
-                true,
-            )
-        }),
+    let mut all: Vec<VolumeMount> = vec![
+        VolumeMount::new(FILES, &settings.mount_path.to_string_lossy(), false),
+        VolumeMount::new(VOLUMES[1], folders::STATE, false),
+        VolumeMount::new(VOLUMES[2], folders::GIVEN, true),
     ];
-    Ok(all.into_iter().flatten().collect())
+    if is_twin {
+        all.push(VolumeMount::new(VOLUMES[3], folders::PROGRAM, true));
+    }
+    if settings.has_hooks() {
+        let name: &str = theirs.map_or(VOLUMES[4], String::as_str);
+        all.push(VolumeMount::new(name, folders::HOOKS, true));
+    }
+    Ok(all)
 }
 
-fn volumes(settings: &Settings, has_installer: bool) -> Vec<Value> {
+fn volumes(settings: &Settings, has_installer: bool) -> Vec<Volume> {
     let file = |path: &str, key: &str| json!({"path": path, "fieldRef": {"fieldPath": format!("metadata.annotations['{key}']")}});
     let mut given: Vec<Value> = vec![
         json!({"serviceAccountToken": {"audience": AUDIENCE, "expirationSeconds": 3600, "path": "token"}}),
@@ -308,53 +338,37 @@ fn volumes(settings: &Settings, has_installer: bool) -> Vec<Value> {
             .iter()
             .map(|(name, key)| json!({"secret": {"name": name, "items": [{"key": key, "path": "password"}]}})),
     );
-    let mut all: Vec<Value> = vec![
-        json!({"name": FILES, "emptyDir": {"medium": "Memory"}}),
-        json!({"name": VOLUMES[1], "emptyDir": {"medium": "Memory"}}),
-        json!({"name": VOLUMES[2], "projected": {"sources": given}}),
+    let mut all: Vec<Volume> = vec![
+        Volume::new(FILES, "emptyDir", json!({"medium": "Memory"})),
+        Volume::new(VOLUMES[1], "emptyDir", json!({"medium": "Memory"})),
+        Volume::new(VOLUMES[2], "projected", json!({"sources": given})),
     ];
-    all.extend(has_installer.then(|| json!({"name": VOLUMES[3], "emptyDir": {}})));
-    all.extend(
-        settings
-            .given
-            .get("hooks-configmap")
-            .map(|name| json!({"name": VOLUMES[4], "configMap": {"name": name}})),
-    );
+    if has_installer {
+        all.push(Volume::new(VOLUMES[3], "emptyDir", json!({})));
+    }
+    if let Some(name) = settings.given.get("hooks-configmap") {
+        all.push(Volume::new(VOLUMES[4], "configMap", json!({"name": name})));
+    }
     all
 }
 
-fn mount_files(pod: &mut Value, settings: &Settings) -> Result<(), Problem> {
-    let (path, mut is_taken) = (&settings.mount_path, false);
-    each_container(pod, |container| {
-        let mounts = || items(&container["volumeMounts"]);
-        is_taken |= mounts().any(|mount| {
-            mount["name"] != FILES && *path == std::path::Path::new(text(&mount["mountPath"]))
-        });
-        if container["name"] != INSTALLER && mounts().all(|mount| mount["name"] != FILES) {
-            container["volumeMounts"] = mounts()
-                .cloned()
-                .chain([json!({"name": FILES, "mountPath": path, "readOnly": true})])
-                .collect();
+fn mount_files(spec: &mut Spec, settings: &Settings) -> Result<(), Problem> {
+    let path: &Path = &settings.mount_path;
+    for container in spec.all_containers_mut() {
+        let mounts: &mut Vec<VolumeMount> = &mut container.volume_mounts;
+        if mounts
+            .iter()
+            .any(|mount| mount.name != FILES && Path::new(&mount.mount_path) == path)
+        {
+            return Err(refusal(
+                "mount-path",
+                "a container mounts something else there",
+                "choose another path",
+            ));
         }
-    });
-    if is_taken {
-        Err(refusal(
-            "mount-path",
-            "a container mounts something else there",
-            "choose another path",
-        ))
-    } else {
-        Ok(())
+        if container.name != INSTALLER && mounts.iter().all(|mount| mount.name != FILES) {
+            mounts.push(VolumeMount::new(FILES, &path.to_string_lossy(), true));
+        }
     }
-}
-
-fn each_container(pod: &mut Value, mut change: impl FnMut(&mut Value)) {
-    for list in ["initContainers", "containers"] {
-        let containers = pod["spec"].get_mut(list).and_then(Value::as_array_mut);
-        containers
-            .into_iter()
-            .flatten()
-            .filter(|container| container.is_object())
-            .for_each(&mut change);
-    }
+    Ok(())
 }
