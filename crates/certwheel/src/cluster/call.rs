@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::decode::unreadable;
-use super::outage::outage;
+use super::outage::{outage, unreachable};
 use super::{Kind, Object, WHOLE};
 
 const NO_OBJECT: &str = "the answer is no Kubernetes object";
@@ -133,6 +133,28 @@ impl<'a> Call<'a> {
                 Problem::new(cause, "correct the object or the config").of_kind(kind)
             }
         }
+    }
+}
+
+/// Of a request that kube made.
+pub(super) fn failure(object: &Object, verb: &'static str, error: &kube::Error) -> Problem {
+    let call = Call {
+        verb,
+        ..Call::get(object)
+    };
+    match error {
+        kube::Error::Api(status)
+            if status.code == StatusCode::NOT_FOUND && object.kind.group.contains('.') =>
+        {
+            not_installed(object.kind)
+        }
+        kube::Error::Api(status) => {
+            let code: StatusCode =
+                StatusCode::from_u16(status.code).unwrap_or(StatusCode::BAD_GATEWAY);
+            call.refusal(code, &status.message)
+        }
+        kube::Error::SerdeError(error) => call.bad_answer(StatusCode::OK, error),
+        other => unreachable(other),
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod cached;
 mod call;
+mod changes;
 mod client_config;
 mod connect;
 mod decode;
@@ -28,6 +29,7 @@ pub mod pod;
 mod read;
 pub mod secret;
 mod watch;
+mod watched;
 mod watcher;
 
 use std::sync::OnceLock;
@@ -36,7 +38,7 @@ use std::time::Duration;
 use certwheel_core::facts::Written;
 use certwheel_core::{Problem, ProblemKind};
 use hyper::body::Bytes;
-use hyper::header::{ACCEPT, CONTENT_TYPE};
+use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use hyper::{Method, Request, Response, StatusCode};
 use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
 use kube::client::Body;
@@ -60,7 +62,7 @@ pub use self::meta::{Condition, label_selector};
 pub use self::meta::{Conditions, Meta, MetadataOnly, OwnerReference};
 pub use self::object::{Kind, Object, Right, parse_name, service_account};
 pub use self::outage::is_outage;
-use self::outage::{outage, unreachable};
+use self::outage::{silence, unreachable};
 pub use self::watcher::{WatchEvent, Watcher};
 use crate::net::http::escape;
 
@@ -436,10 +438,9 @@ impl Cluster {
                     .map_err(|error| unreachable(&error))?,
             ))
         };
-        let silent = |_| outage("the API server gave no answer within 15s");
         tokio::time::timeout(TIMEOUT, exchange)
             .await
-            .map_err(silent)?
+            .map_err(|_| silence())?
     }
 
     async fn send(&self, call: &Call<'_>) -> Result<Response<Body>, Problem> {
@@ -455,12 +456,7 @@ impl Cluster {
             .method(&call.method)
             .uri(format!("{}{query}", call.path))
             .header(CONTENT_TYPE, format)
-            .header(ACCEPT, call.accept);
-        let request = request
-            .header(
-                "user-agent",
-                concat!("certwheel/", env!("CARGO_PKG_VERSION")),
-            )
+            .header(ACCEPT, call.accept)
             .body(body.into())
             .map_err(Problem::internal)?;
         self.client()
@@ -489,6 +485,8 @@ impl Cluster {
 /// The engine has its own backoff, so the client's retries are off.
 fn build(mut config: kube::Config) -> Result<kube::Client, Problem> {
     config.default_retry = false;
+    let agent = HeaderValue::from_static(concat!("certwheel/", env!("CARGO_PKG_VERSION")));
+    config.headers.push((USER_AGENT, agent));
     config.try_into().map_err(|_| {
         Problem::new(
             "the kubeconfig's certificates or login cannot be used",

@@ -19,6 +19,10 @@ pub(super) fn outage(cause: impl Into<String>) -> Problem {
     Problem::new(cause, CHECK).of_kind(ProblemKind::Unavailable)
 }
 
+pub(super) fn silence() -> Problem {
+    outage("the API server gave no answer within 15s")
+}
+
 /// Names only the root cause: the outer ones may quote a login plugin's output.
 pub(super) fn unreachable(error: &kube::Error) -> Problem {
     let root = std::iter::successors(Some(error as &dyn std::error::Error), |error| {
