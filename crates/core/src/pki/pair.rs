@@ -147,6 +147,10 @@ impl Pair {
                     .map(|root| (length, root))
             })
         };
+        // With one root there is nothing to prefer, which saves checking its own signature.
+        if roots.len() == 1 {
+            return search(false);
+        }
         search(true).or_else(|| search(false))
     }
 }
