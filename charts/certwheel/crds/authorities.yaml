@@ -214,8 +214,6 @@ spec:
                     properties:
                       fingerprint:
                         description: SHA-256 of its root, in hexadecimal.
-                        maxLength: 95
-                        minLength: 64
                         type: string
                       passwordSecret:
                         description: A Secret in the controller's namespace with that provisioner's password.
@@ -239,13 +237,124 @@ spec:
                       url:
                         description: Its address, such as https://ca.step.svc.cluster.local.
                         maxLength: 2048
-                        pattern: ^https://
+                        pattern: ^https?://
                         type: string
                     required:
                     - url
                     - fingerprint
                     - provisioner
                     - passwordSecret
+                    type: object
+                  vault:
+                    description: The PKI engine of a Vault.
+                    properties:
+                      ca:
+                        description: The roots for that address, in PEM. The default is the system's.
+                        maxLength: 65536
+                        type: string
+                      login:
+                        description: How the controller logs in.
+                        maxProperties: 1
+                        minProperties: 1
+                        properties:
+                          appRole:
+                            description: With an AppRole.
+                            properties:
+                              mount:
+                                description: Where the method is mounted. The default is approle.
+                                type: string
+                              roleId:
+                                description: The role's id.
+                                type: string
+                              secretIdSecret:
+                                description: A Secret in the controller's namespace with a secret id.
+                                properties:
+                                  key:
+                                    description: The key in it. The default is secretId.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                            required:
+                            - roleId
+                            - secretIdSecret
+                            type: object
+                          kubernetes:
+                            description: With a service account's token.
+                            properties:
+                              mount:
+                                description: Where the method is mounted. The default is kubernetes.
+                                type: string
+                              role:
+                                description: The role to log in as.
+                                type: string
+                              tokenSecret:
+                                description: >-
+                                  A Secret in the controller's namespace with the token. The default is the
+                                  controller's own.
+                                properties:
+                                  key:
+                                    description: The key in it. The default is token.
+                                    maxLength: 253
+                                    pattern: ^[-._a-zA-Z0-9]+$
+                                    type: string
+                                  name:
+                                    description: The Secret's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                            required:
+                            - role
+                            type: object
+                          tokenSecret:
+                            description: A Secret in the controller's namespace with a token.
+                            properties:
+                              key:
+                                description: The key in it. The default is token.
+                                maxLength: 253
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        type: object
+                      mount:
+                        description: Where the engine is mounted. The default is pki.
+                        type: string
+                      namespace:
+                        description: The Vault namespace, if it has them.
+                        type: string
+                      role:
+                        description: The role that signs.
+                        type: string
+                      roots:
+                        description: The roots of its certificates, in PEM, where the mount does not hold them.
+                        maxLength: 65536
+                        type: string
+                      url:
+                        description: Its address, such as https://vault.vault.svc:8200.
+                        maxLength: 2048
+                        pattern: ^https?://
+                        type: string
+                    required:
+                    - url
+                    - role
+                    - login
                     type: object
                 type: object
             type: object
