@@ -1,10 +1,12 @@
 """The controller with COUNT certificates, beside a bare client that makes the same writes."""
 
+import os
 import subprocess
 import sys
 import threading
 import time
 from collections import Counter
+from pathlib import Path
 from typing import Any
 
 from common import CERTWHEEL, Api, add_other_secrets, in_parallel, install_chart, log_in, memory, requests, shell, wait_for, writes
@@ -39,6 +41,11 @@ class Controller:
             self.stored += " in Secret " in line
 
 
+def cpu(controller: Controller) -> float:
+    fields = Path(f"/proc/{controller.process.pid}/stat").read_text().split()
+    return (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+
+
 def own_requests(since: int = 0) -> list[tuple[str, str]]:
     return [request for request in requests("certwheel") if request[1] != "leases"][since:]
 
@@ -60,13 +67,36 @@ def issue(controller: Controller, token: str) -> None:
 
 
 def rotate(controller: Controller) -> None:
-    before, began = len(own_requests()), time.monotonic()
+    before, began, used = len(own_requests()), time.monotonic(), cpu(controller)
     shell("kubectl annotate authority default certwheel.dev/renew=1")
     # Each Secret is written three times more: with both roots, with a new leaf, and without the old root.
     wait_for(lambda: controller.stored >= 4 * COUNT, 0.1, 7200)
     seconds = time.monotonic() - began
     assert Api().call("GET", f"{GROUP}/authorities/default")["status"]["step"] == 3
-    print(f"CA rotation in {seconds:.1f} s, {len(own_requests(before)) / COUNT:.1f} requests each, {memory(controller.process.pid)}", flush=True)
+    # The last status is written after the last Secret.
+    time.sleep(1)
+    made, milliseconds = own_requests(before), (cpu(controller) - used) * 1000
+    print(f"CA rotation in {seconds:.1f} s, {len(made) / COUNT:.1f} requests and {milliseconds / COUNT:.1f} ms of CPU each, {memory(controller.process.pid)}")
+    print(f"  {dict(Counter(' '.join(request) for request in made))}", flush=True)
+
+
+def flood(token: str) -> None:
+    """One new certificate in a namespace of its own, while the controller is behind with COUNT in another."""
+    in_parallel(COUNT, lambda api, number: create(api, "kept", number), token)
+    controller, api = Controller(), Api(token)
+
+    def is_ready() -> bool:
+        conditions = api.call("GET", f"{path('bare')}/c0").get("status", {}).get("conditions", [])
+        return any(condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions)
+
+    try:
+        wait_for(lambda: controller.issued >= 10)
+        began, waiting = time.monotonic(), COUNT - controller.issued
+        create(api, "bare", 0)
+        wait_for(is_ready, 0.02, 3600)
+        print(f"one new certificate Ready in {time.monotonic() - began:.2f} s, with {waiting} waiting in another namespace", flush=True)
+    finally:
+        controller.process.terminate()
 
 
 def bare(token: str, status: Any, secret: Any) -> None:
@@ -88,7 +118,10 @@ def main() -> None:
     install_chart("replicaCount=0,defaultAuthority.spec.source.ca.settle=0s")
     shell("kubectl create namespace kept && kubectl create namespace bare")
     shell("kubectl create clusterrolebinding bench --clusterrole cluster-admin --serviceaccount default:default")
-    token, controller = shell("kubectl create token default --duration 3h").strip(), Controller()
+    token = shell("kubectl create token default --duration 3h").strip()
+    if "--flood" in sys.argv:
+        return flood(token)
+    controller = Controller()
     try:
         issue(controller, token)
         status = Api().call("GET", f"{path('kept')}/c0")["status"]

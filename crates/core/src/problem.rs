@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 /// Something that is wrong, and what the operator can do about it. It never holds key material.
 ///
@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 pub struct Problem {
     pub cause: String,
     pub fix: String,
-    #[serde(default, skip_serializing_if = "ProblemKind::is_other")]
+    /// Left out of what commands print, so that it is no promise. See [`Problem::with_its_kind`].
+    #[serde(default, skip_serializing)]
     pub kind: ProblemKind,
 }
 
@@ -72,6 +73,23 @@ impl Problem {
             cause: format!("{place}: {}", self.cause),
             ..self
         }
+    }
+
+    /// For a record or a sidecar, where certwheel reads it again.
+    pub fn with_its_kind<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        #[derive(Serialize)]
+        struct Whole<'a> {
+            cause: &'a str,
+            fix: &'a str,
+            #[serde(skip_serializing_if = "ProblemKind::is_other")]
+            kind: ProblemKind,
+        }
+        let whole = Whole {
+            cause: &self.cause,
+            fix: &self.fix,
+            kind: self.kind,
+        };
+        whole.serialize(serializer)
     }
 
     /// For a caller that knows better what its user can do.

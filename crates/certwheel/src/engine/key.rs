@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use certwheel_core::time::Timestamp;
+use certwheel_core::time::{SignedDuration, Timestamp};
+
+const LONG_LOOK: SignedDuration = SignedDuration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
@@ -32,9 +34,15 @@ impl Key {
         }
     }
 
-    /// Whether its work reads every record, or every pod of a namespace.
-    pub(super) fn is_costly(&self) -> bool {
-        matches!(self, Self::Authority(_) | Self::Turns(_))
+    /// Work that reads every record, or every pod of a namespace, is followed by a rest. That is
+    /// this many times as long as the work was.
+    pub(super) fn rest_factor(&self, took: SignedDuration) -> Option<i32> {
+        match self {
+            // With thousands of consumers, nearly every look at a gate finds it closed.
+            Self::Authority(_) if took > LONG_LOOK => Some(19),
+            Self::Authority(_) | Self::Turns(_) => Some(4),
+            Self::Certificate(_) | Self::Bundle(_) | Self::Request(_) => None,
+        }
     }
 }
 

@@ -280,10 +280,10 @@ impl Scheduler {
         row.is_slow = is_slow;
         row.not_before = now.plus(self.spacing);
         let mut earliest: Timestamp = now;
-        if key.is_costly() {
-            // It gets at most a fifth of the time.
-            let rest: SignedDuration = (now.duration_since(began) * 4).clamp(self.spacing, MINUTE);
-            earliest = now.plus(rest);
+        let took: SignedDuration = now.duration_since(began);
+        if let Some(factor) = key.rest_factor(took) {
+            let rest: SignedDuration = took * factor;
+            earliest = now.plus(rest.clamp(self.spacing, MINUTE));
             row.not_before = earliest;
         }
         match (requeue, row.woken) {

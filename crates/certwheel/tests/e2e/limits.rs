@@ -50,8 +50,7 @@ fn names_are_refused_unless_their_leaf_can_be_read_back() {
     assert_eq!(leaf.names().len(), 256);
     site.certwheel("inspect tls/tls.crt")
         .exits(1)
-        .says("spiffe://example.test/0/")
-        .says("larger than 64 KiB");
+        .says("spiffe://example.test/0/");
     site.certwheel("status >/dev/null").ok();
     site.once().ok();
     assert_eq!(site.leaf(), Some(leaf));

@@ -211,6 +211,7 @@ impl Part {
 #[serde(rename_all = "camelCase")]
 pub struct Fault {
     pub part: Part,
+    #[serde(serialize_with = "Problem::with_its_kind")]
     pub problem: Problem,
     pub count: u32,
     pub since: Timestamp,

@@ -1,7 +1,9 @@
 //! The real engine on in-memory kinds and a clock that the test moves.
 
 mod memory;
+mod orders;
 mod scale;
 mod scenarios;
+mod scheduler;
 mod simulation;
 mod world;

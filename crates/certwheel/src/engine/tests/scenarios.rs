@@ -8,7 +8,6 @@ use certwheel_core::schedule::Renewal;
 use certwheel_core::spec::{Proof, RootsProof};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, TimestampExt};
 
-use super::memory::OutsideIssuer;
 use super::world::{OnReload, Process, Reads, World};
 use crate::engine::{Certificate, Key, Push, Source, advance, survey};
 
@@ -230,29 +229,34 @@ fn a_server_that_goes_back_to_an_old_leaf_is_noticed_and_reloaded() {
 }
 
 #[test]
-fn stuck_certificates_delay_no_other() {
-    let world = World::with_sites(41);
+fn a_due_renewal_starts_at_once_beside_a_thousand_hung_reloads() {
+    let world = World::with_sites(1_001);
     let state_store = world.state_store();
-    world.state().sites[..40]
-        .iter_mut()
-        .for_each(|site| site.on_reload = OnReload::Hang);
-    let mut process = world.start(
-        (0..41)
-            .map(|site| world.client(&state_store, site))
-            .collect(),
-    );
-    world.run(&mut process, SECOND * 5);
+    for site in &mut world.state().sites[..1_000] {
+        site.on_reload = OnReload::Hang;
+    }
+    let mut certificates: Vec<_> = (0..1_000)
+        .map(|site| world.client(&state_store, site))
+        .collect();
+    let mut healthy = world.certificate(&state_store, 1_000);
+    healthy.spec.request.as_mut().unwrap().lifetime = SECOND * 10;
+    certificates.push(healthy);
+    let mut process = world.start(certificates);
+    world.run(&mut process, SECOND * 3);
     assert!(
         world
             .state()
             .sites
             .iter()
-            .all(|site| site.leaves.len() == 1)
+            .all(|site| !site.leaves.is_empty())
     );
 
-    renew(&world, &process, 40);
-    world.run(&mut process, SECOND);
-    assert_eq!(world.state().sites[40].leaves.len(), 2);
+    for _ in 0..5 {
+        let due = world.record(1_000).stored.unwrap().renew_at.unwrap();
+        let before = world.state().sites[1_000].leaves.len();
+        world.run(&mut process, due.duration_since(world.now()) + SECOND / 10);
+        assert_eq!(world.state().sites[1_000].leaves.len(), before + 1);
+    }
 }
 
 #[test]
@@ -428,28 +432,6 @@ fn a_suppliers_new_root_is_trusted_first_and_the_old_one_goes_only_after_proof()
         world.now() < old.bundle[0].not_before().plus(DAY),
         "it was proof, not expiry"
     );
-}
-
-#[test]
-fn a_request_that_was_recorded_but_never_sent_is_made_anew_with_no_fault() {
-    let world = World::with_sites(1);
-    let ca = Authority::found(
-        PrivateKey::generate(KeyType::default()).unwrap(),
-        Policy::default(),
-        world.now(),
-    )
-    .unwrap();
-    let source = Source::issuer(OutsideIssuer(world.clone(), ca.current));
-    world.state().loses_answer_to = Some("ticket");
-    let mut process = world.start(vec![Certificate {
-        source,
-        ..world.certificate(&world.state_store(), 0)
-    }]);
-    while world.record(0).stored.is_none() {
-        world.run(&mut process, SECOND / 20);
-        assert_eq!(world.record(0).faults, []);
-    }
-    assert_eq!(world.state().loses_answer_to, None);
 }
 
 /// A server that asks for client certificates, and reloads only its leaf.

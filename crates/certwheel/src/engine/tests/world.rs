@@ -284,7 +284,7 @@ impl World {
     pub fn platform(&self) -> Arc<FakePlatform> {
         Arc::new(FakePlatform {
             world: self.clone(),
-            alarm: Mutex::default(),
+            alarms: Mutex::default(),
             is_woken: AtomicBool::new(true),
         })
     }
@@ -341,7 +341,7 @@ pub struct Process {
 
 impl Process {
     pub fn alarm(&self) -> Option<SignedDuration> {
-        *self.clock.alarm.lock().unwrap()
+        self.clock.alarms.lock().unwrap().keys().next().copied()
     }
 
     pub fn is_ready(&self) -> bool {
@@ -352,8 +352,18 @@ impl Process {
     }
 
     pub fn poll(&mut self) {
+        let elapsed = self.clock.world.state().elapsed;
+        let due: Vec<_> = self
+            .clock
+            .alarms
+            .lock()
+            .unwrap()
+            .extract_if(..=elapsed, |_, _| true)
+            .collect();
+        for waker in due.into_iter().flat_map(|(_, wakers)| wakers) {
+            waker.wake();
+        }
         self.clock.is_woken.store(false, Ordering::Relaxed);
-        *self.clock.alarm.lock().unwrap() = None;
         assert!(
             self.engine
                 .as_mut()
@@ -365,7 +375,8 @@ impl Process {
 
 pub struct FakePlatform {
     world: World,
-    alarm: Mutex<Option<SignedDuration>>,
+    /// Who sleeps until when.
+    alarms: Mutex<BTreeMap<SignedDuration, Vec<Waker>>>,
     is_woken: AtomicBool,
 }
 
@@ -383,13 +394,17 @@ impl Clock for FakePlatform {
 
     async fn sleep(&self, duration: SignedDuration) {
         let end = self.world.state().elapsed + duration;
-        poll_fn(|_| {
-            *self.alarm.lock().unwrap() = Some(end);
+        poll_fn(|context| {
             if self.world.state().elapsed >= end {
-                Poll::Ready(())
-            } else {
-                Poll::Pending
+                return Poll::Ready(());
             }
+            self.alarms
+                .lock()
+                .unwrap()
+                .entry(end)
+                .or_default()
+                .push(context.waker().clone());
+            Poll::Pending
         })
         .await;
     }
