@@ -26,7 +26,7 @@ def measure(api: str) -> None:
     entry = {"source": source, "store": [{"secret": {"name": api, "touchPods": False}}], "minProof": "assumed"}
     Path("config").write_text(json.dumps({"version": 1, "certificates": {api: entry}}))
     write_pair(api)
-    keeper, cluster = subprocess.Popen([CERTWHEEL, "run", "--config", "config"], stderr=subprocess.DEVNULL), Api()
+    daemon, cluster = subprocess.Popen([CERTWHEEL, "run", "--config", "config"], stderr=subprocess.DEVNULL), Api()
     seconds: list[float] = []
     bare: list[float] = []
     try:
@@ -36,8 +36,8 @@ def measure(api: str) -> None:
             wait_for(lambda: cluster.call("GET", f"{SECRETS}/{api}")["data"]["tls.key"] != old)
             seconds.append(time.monotonic() - began)
     finally:
-        keeper.terminate()
-        keeper.wait()
+        daemon.terminate()
+        daemon.wait()
     for number in range(ROUNDS):
         began, secret = time.monotonic(), cluster.call("GET", f"{SECRETS}/{api}")
         secret["metadata"]["labels"] = {"round": str(number)}

@@ -32,7 +32,7 @@ class Api(common.Api):
 
 
 @contextmanager
-def keeper(namespace: str, config: str) -> Iterator[int]:
+def daemon(namespace: str, config: str) -> Iterator[int]:
     """Runs certwheel with the rights that it prints for `config`, and gives its process id."""
     path = Path(f"{namespace}.yaml")
     path.write_text(config)
@@ -57,7 +57,7 @@ def renewals(namespace: str, touch_pods: bool, rounds: int) -> None:
     shell("kubectl apply -f -", (EXAMPLE / "webhook.yaml").read_text().replace("demo", namespace))
     config = (EXAMPLE / "certwheel.yaml").read_text().replace("demo", namespace)
     seconds: list[float] = []
-    with keeper(namespace, config.replace("hook-tls}", f"hook-tls, touchPods: {touch_pods}}}")):
+    with daemon(namespace, config.replace("hook-tls}", f"hook-tls, touchPods: {touch_pods}}}")):
         shell(f"kubectl -n {namespace} rollout status deployment/hook")
         pods = shell(f"kubectl -n {namespace} get pods -o jsonpath={{..podIP}}").split()
         for number in range(rounds):
@@ -95,7 +95,7 @@ def repairs() -> None:
             "trust": [{"caBundle": {"kind": "ValidatingWebhookConfiguration", "name": name}}],
             "store": [{"secret": {"namespace": "repair", "name": name}}],
         }
-    with keeper("repair", json.dumps({"version": 1, "certificates": entries})):
+    with daemon("repair", json.dumps({"version": 1, "certificates": entries})):
         time_repairs("certwheel", names * 4)
 
     done, bundle = threading.Event(), Api().bundle(names[0])
@@ -112,7 +112,7 @@ def repairs() -> None:
 
 
 def rest(namespace: str, company: str) -> None:
-    with keeper(namespace, (EXAMPLE / "certwheel.yaml").read_text().replace("demo", namespace)) as pid:
+    with daemon(namespace, (EXAMPLE / "certwheel.yaml").read_text().replace("demo", namespace)) as pid:
         time.sleep(5)
         before = len(requests(namespace))
         time.sleep(REST)

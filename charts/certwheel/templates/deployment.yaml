@@ -71,6 +71,13 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
             readOnlyRootFilesystem: true
+          volumeMounts:
+            - {name: vault-token, mountPath: /var/run/secrets/certwheel.dev/vault, readOnly: true}
+      # For an Authority that logs in to Vault. The API server does not take this token.
+      volumes:
+        - name: vault-token
+          projected:
+            sources: [{serviceAccountToken: {audience: vault, expirationSeconds: 3600, path: token}}]
 ---
 apiVersion: v1
 kind: Service

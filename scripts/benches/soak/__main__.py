@@ -108,7 +108,7 @@ class Soak:
         self.show_traffic()
         self.show_oracle(watches)
         self.missed += [f"{one.subject.name}: a certificate failed a handshake" for one in self.traffic if one.failed[CERTIFICATE]]
-        self.missed += [f"{one.name} ended by itself, with {one.own_exits}" for one in self.world.keepers if one.own_exits]
+        self.missed += [f"{one.name} ended by itself, with {one.own_exits}" for one in self.world.daemons if one.own_exits]
 
     def show_traffic(self) -> None:
         rows = [(one.subject.name, one.rotations, one.succeeded + one.failed.total(), one.failed[CERTIFICATE], one.failed[CONNECTION]) for one in self.traffic]
@@ -132,8 +132,8 @@ class Soak:
 
     def control(self) -> None:
         """A check that cannot fail shows nothing, so each kind of call must notice broken trust."""
-        for keeper in self.world.keepers:
-            keeper.wanted = False
+        for daemon in self.world.daemons:
+            daemon.wanted = False
         for process in processes.running():
             if process.mode == "host":
                 processes.kill(process.pid)

@@ -39,8 +39,8 @@ class Subject:
 @dataclass
 class World:
     subjects: list[Subject] = field(default_factory=list)
-    keepers: list[Supervised] = field(default_factory=list)
-    # The flags by which certwheel's commands address each CA, and each keeper's certificates.
+    daemons: list[Supervised] = field(default_factory=list)
+    # The flags by which certwheel's commands address each CA, and each daemon's certificates.
     cas: dict[str, str] = field(default_factory=dict)
     scopes: list[str] = field(default_factory=list)
 
@@ -53,7 +53,7 @@ class World:
             Path("rights.json").write_text(json.dumps({"version": 1, "certificates": {name: entry}}))
             shell(f"{CERTWHEEL} manifests --config rights.json -n {name} --image none --replicas 0 | kubectl apply -f -")
             scope += f" --kubeconfig {log_in(name)}"
-        self.keepers.append(Supervised(name, "run", *scope.split()))
+        self.daemons.append(Supervised(name, "run", *scope.split()))
         self.scopes.append(scope)
         return scope
 
@@ -142,7 +142,7 @@ def add_consul(world: World) -> None:
     entry: dict[str, object] = {"name": "consul", "tlsAutoHosts": ["hook.consul.svc"], "secretName": "hook-tls", "secretNamespace": "consul"}
     Path("consul.json").write_text(json.dumps([entry]))
     flags = f"-config-file=consul.json -deployment-name=manager -deployment-namespace=consul -kubeconfig={log_in('consul')}"
-    world.keepers.append(Supervised("consul", "webhook-cert-manager", *flags.split()))
+    world.daemons.append(Supervised("consul", "webhook-cert-manager", *flags.split()))
     world.scopes.append("--ca-secret hook-tls-ca -n consul")
     world.subjects.append(webhook("webhook, as Consul's", world.scopes[-1], "consul", address, "/api/v1/namespaces/consul/secrets/hook-tls"))
 

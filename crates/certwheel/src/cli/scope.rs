@@ -68,7 +68,7 @@ struct Objects {
 pub struct Scope {
     objects: Option<Objects>,
     pub builder: CertificateBuilder,
-    /// The ledgers that may hold a built-in CA.
+    /// The state stores that may hold a built-in CA.
     authorities: Vec<Arc<StateStore>>,
     /// The names of the config's certificates, by state store and id.
     described: Option<BTreeMap<(Arc<str>, String), String>>,

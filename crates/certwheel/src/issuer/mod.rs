@@ -4,6 +4,8 @@ pub mod ca;
 mod cert_manager;
 pub mod controller;
 mod csr;
+#[cfg(test)]
+mod example;
 mod step_ca;
 mod vault;
 

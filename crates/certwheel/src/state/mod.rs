@@ -49,7 +49,7 @@ pub trait StateBackend: Send + Sync {
     }
 
     /// Whether an owner is running, if this kind of backend can tell.
-    fn is_alive(&self, _keeper: &str) -> Option<bool> {
+    fn is_alive(&self, _owner: &str) -> Option<bool> {
         None
     }
 

@@ -187,7 +187,7 @@ fn a_stopped_consumer_of_nginx_holds_each_stage_and_releases_it_on_return() {
         .says("Joined")
         .says("still Spreading");
 
-    // With the server's keeper away, the client's one run cannot take the rotation past Reissuing.
+    // With the server's daemon away, the client's one run cannot take the rotation past Reissuing.
     setup.server.stop();
     site.certwheel("run --config client.yaml --once").ok();
     wait_for_blocker(site, "Reissuing", "server", "a leaf under the new root");

@@ -11,7 +11,10 @@ use serde_json::{Value, json};
 use super::client::{Failure, Server};
 use crate::settings::Input;
 
-const OWN_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
+pub const OWN_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount/token";
+/// The chart mounts it, for the audience `vault`. The controller's usual token would give whoever
+/// writes an Authority the controller's rights.
+pub const CONTROLLER_ACCOUNT: &str = "/var/run/secrets/certwheel.dev/vault/token";
 /// Vault locks an AppRole out at the fifth wrong secret, and forgets them after 15 minutes.
 const MOST_REFUSALS: u32 = 3;
 const LOCKOUT: Duration = Duration::from_secs(16 * 60);
@@ -28,9 +31,15 @@ pub enum Login {
     Kubernetes {
         mount: String,
         role: String,
-        /// `None` stands for that of this pod's own account.
-        token: Option<Input>,
+        token: AccountToken,
     },
+}
+
+#[derive(Clone, PartialEq)]
+pub enum AccountToken {
+    Given(Input),
+    /// Kubernetes mounts it here, so it ties certwheel to no machine.
+    Mounted(&'static str),
 }
 
 /// What is known of logging in to one server in one way.
@@ -70,22 +79,47 @@ struct Auth {
 }
 
 impl Login {
+    /// As the settings give it.
     pub fn secret(&self) -> Option<&Input> {
         match self {
             Self::Token(secret)
             | Self::AppRole {
                 secret_id: secret, ..
+            }
+            | Self::Kubernetes {
+                token: AccountToken::Given(secret),
+                ..
             } => Some(secret),
-            Self::Kubernetes { token, .. } => token.as_ref(),
+            Self::Kubernetes {
+                token: AccountToken::Mounted(_),
+                ..
+            } => None,
         }
     }
 
     async fn read_secret(&self) -> Result<String, Problem> {
-        let own_account = Input::File(Path::new(OWN_ACCOUNT).into());
-        let secret: String = self.secret().unwrap_or(&own_account).word().await?;
-        if !secret.bytes().all(|byte| byte.is_ascii_graphic()) {
+        let input: Input = match self {
+            Self::Kubernetes {
+                token: AccountToken::Mounted(path),
+                ..
+            } => Input::File(Path::new(path).into()),
+            Self::Token(secret)
+            | Self::AppRole {
+                secret_id: secret, ..
+            }
+            | Self::Kubernetes {
+                token: AccountToken::Given(secret),
+                ..
+            } => secret.clone(),
+        };
+        let secret: String = input.word().await?;
+        // This also keeps a key, or a CA's state, from being sent by naming its Secret.
+        if !secret
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && byte != b'"')
+        {
             return Err(Problem::new(
-                "the token or secret id for Vault has spaces, line breaks or other than ASCII in it",
+                "the token or secret id for Vault has spaces, quotes, line breaks or other than ASCII in it",
                 "put only its value in the file or Secret",
             ));
         }

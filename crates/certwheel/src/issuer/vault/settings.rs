@@ -8,7 +8,7 @@ use hyper::Uri;
 
 use super::Vault;
 use super::client::Server;
-use super::login::Login;
+use super::login::{AccountToken, CONTROLLER_ACCOUNT, Login, OWN_ACCOUNT};
 use crate::engine::Source;
 use crate::net::http::{authority, parse_url};
 use crate::settings::{
@@ -80,7 +80,7 @@ const KUBERNETES: &[Key] = &[
     Key::optional(
         "token",
         Shape::Credential,
-        "A Secret in the controller's namespace with the token. The default is the controller's own.",
+        "A Secret in the controller's namespace with the token. The default is the controller's own, for the audience vault.",
     ),
     Key::optional(
         "mount",
@@ -172,10 +172,12 @@ fn app_role(fields: &Fields<'_>) -> Option<Login> {
 fn kubernetes(fields: &Fields<'_>) -> Option<Login> {
     let mount: Option<String> = mount(fields, "kubernetes");
     let role: Option<&str> = fields.require("role", "certwheel").and_then(Setting::text);
-    let token: Option<Input> = if has_token(fields) {
-        Some(Input::credential(fields, "token")?)
+    let token: AccountToken = if has_token(fields) {
+        AccountToken::Given(Input::credential(fields, "token")?)
+    } else if fields.whole.is_on_authority() {
+        AccountToken::Mounted(CONTROLLER_ACCOUNT)
     } else {
-        None
+        AccountToken::Mounted(OWN_ACCOUNT)
     };
     Some(Login::Kubernetes {
         mount: mount?,

@@ -127,7 +127,7 @@ fn the_example_does_cloudogus_job_within_its_rights() {
         ));
     }
     lab.log_in("secrets");
-    let keeper = lab.keeper();
+    let daemon = lab.daemon();
     lab.wait_for_fault("server.crt: it does not exist");
     let holds = |name: &str| {
         lab.stored("ecosystem-certificate", "tls.crt") == lab.certificates(&format!("{name}.crt"))
@@ -162,7 +162,7 @@ fn the_example_does_cloudogus_job_within_its_rights() {
     });
     lab.kubectl("delete secret ecosystem-certificate");
     wait_for("the repair", || holds("second"));
-    assert!(!keeper.log().contains("may not"), "{}", keeper.log());
+    assert!(!daemon.log().contains("may not"), "{}", daemon.log());
 }
 
 fn survives_restart_and_compaction(is_v2: bool) {
@@ -173,12 +173,12 @@ fn survives_restart_and_compaction(is_v2: bool) {
         &format!("'http://127.0.0.1:{}', '{}'", free_port(), etcd.url),
         "",
     );
-    let keeper = site.daemon("--config certwheel.yaml");
+    let daemon = site.daemon("--config certwheel.yaml");
     etcd.wait_for("first");
 
     etcd.process = None;
     site.wait_for_fault("etcd cannot be reached");
-    keeper.signal(Signal::STOP);
+    daemon.signal(Signal::STOP);
     etcd.restart("");
     etcd.renew("second");
     if is_v2 {
@@ -192,7 +192,7 @@ fn survives_restart_and_compaction(is_v2: bool) {
             site.sh(&etcd.line("put other a -w json")).json()["header"]["revision"].take();
         site.sh(&etcd.line(&format!("compact {revision}"))).ok();
     }
-    keeper.signal(Signal::CONT);
+    daemon.signal(Signal::CONT);
     etcd.wait_for("second");
 
     // A store that starts again from index 1.
@@ -286,9 +286,9 @@ fn both_apis_work_over_mutual_tls_with_a_login() {
             .says("etcd answered 40")
             .says("passwordFile");
         site.write("password", "\u{feff}s3cret-word\r\n");
-        let keeper = site.daemon("--config certwheel.yaml");
+        let daemon = site.daemon("--config certwheel.yaml");
         etcd.renew("second");
         etcd.wait_for("second");
-        assert!(!keeper.log().contains("s3cret"));
+        assert!(!daemon.log().contains("s3cret"));
     }
 }

@@ -223,7 +223,7 @@ fn a_file_is_renewed_once_approved_and_the_rest_of_it_survives() {
 fn a_denied_a_failed_and_an_ignored_request_each_leave_the_file_and_no_pile() {
     let lab = Lab::with_kubeconfig_file(DAY);
     lab.allow_requests("--user demo", "create,get,delete");
-    let (before, mut keeper) = (
+    let (before, mut daemon) = (
         lab.read("robot.kubeconfig"),
         lab.daemon("--config certwheel.yaml"),
     );
@@ -231,15 +231,15 @@ fn a_denied_a_failed_and_an_ignored_request_each_leave_the_file_and_no_pile() {
     for _ in 0..3 {
         wait_for("a request", || lab.open_requests().len() == 1);
         let waiting = lab.open_requests();
-        drop(keeper);
-        keeper = lab.start("certwheel run --config certwheel.yaml");
+        drop(daemon);
+        daemon = lab.start("certwheel run --config certwheel.yaml");
         wait_for("another in its place", || {
             lab.open_requests().len() == 1 && lab.open_requests() != waiting
         });
     }
     lab.decide("deny");
-    keeper.wait_for_log("was denied");
-    drop(keeper);
+    daemon.wait_for_log("was denied");
+    drop(daemon);
 
     lab.edit(
         "certwheel.yaml",
@@ -256,9 +256,9 @@ fn a_denied_a_failed_and_an_ignored_request_each_leave_the_file_and_no_pile() {
         "source: {csr: {timeout: 1s}}",
         "usages: [server]\n    source: {csr: {}}",
     );
-    let keeper = lab.start("certwheel run --config certwheel.yaml");
+    let daemon = lab.start("certwheel run --config certwheel.yaml");
     lab.decide("approve");
-    keeper.wait_for_log("failed: SignerValidationFailure");
+    daemon.wait_for_log("failed: SignerValidationFailure");
     assert_eq!(lab.read("robot.kubeconfig"), before);
 }
 
@@ -277,7 +277,7 @@ fn its_own_credential_is_renewed_by_itself_and_works_after_the_old_one_has_ended
             + other,
     );
     let first = lab.certificate_in("robot.kubeconfig").unwrap();
-    let keeper = lab.daemon(&format!(
+    let daemon = lab.daemon(&format!(
         "--config certwheel.yaml --kubeconfig robot.kubeconfig -n {}",
         lab.name
     ));
@@ -286,9 +286,9 @@ fn its_own_credential_is_renewed_by_itself_and_works_after_the_old_one_has_ended
     });
     lab.certwheel("renew other --wait --timeout 1m").ok();
     assert!(
-        !keeper.log().contains("refuses these credentials"),
+        !daemon.log().contains("refuses these credentials"),
         "{}",
-        keeper.log()
+        daemon.log()
     );
 }
 
@@ -312,14 +312,14 @@ fn an_expired_certificate_under_an_old_ca_is_replaced_by_the_bootstrap_token() {
         "csr: {}",
         "csr: {bootstrap: {path: bootstrap}}",
     );
-    let mut keeper = lab.start("certwheel run --config certwheel.yaml --once");
+    let mut daemon = lab.start("certwheel run --config certwheel.yaml --once");
     assert!(
         lab.decide("approve")["spec"]["username"]
             .as_str()
             .unwrap()
             .starts_with("system:bootstrap:")
     );
-    assert!(keeper.wait().success() && keeper.log().contains("the bootstrap credential stays"));
+    assert!(daemon.wait().success() && daemon.log().contains("the bootstrap credential stays"));
     lab.whoami("robot.kubeconfig")
         .ok()
         .says(&lab.name)
@@ -337,15 +337,15 @@ fn a_fallback_is_used_while_nothing_is_stored_and_a_certificate_that_does_not_wo
     lab.allow_requests("--user demo", "create,get,delete");
     let store = "store: [{kubeconfig: {path: new/kubeconfig}}]";
     lab.config(&["source: {csr: {fallback: {path: robot.kubeconfig}}}", store]);
-    let mut keeper = lab.start("certwheel run --config certwheel.yaml --once");
+    let mut daemon = lab.start("certwheel run --config certwheel.yaml --once");
     lab.decide("approve");
-    assert!(keeper.wait().success());
+    assert!(daemon.wait().success());
     lab.whoami("new/kubeconfig").ok().says(&lab.name);
     lab.sh("stat -c %a new/kubeconfig").says("600");
 
     let before = lab.read("new/kubeconfig");
     lab.config(&["source: {csr: {signerName: example.test/own}}", store]);
-    let keeper = lab.start("certwheel run --config certwheel.yaml");
+    let daemon = lab.start("certwheel run --config certwheel.yaml");
     let request = lab.decide("approve");
     lab.write(
         "csr",
@@ -367,7 +367,7 @@ fn a_fallback_is_used_while_nothing_is_stored_and_a_certificate_that_does_not_wo
         request["metadata"]["name"].as_str().unwrap()
     ))
     .ok();
-    keeper.wait_for_log("is not stored, since it does not work");
+    daemon.wait_for_log("is not stored, since it does not work");
     assert_eq!(lab.read("new/kubeconfig"), before);
 }
 
@@ -452,7 +452,7 @@ fn the_gardener_example_bootstraps_across_clusters_cleans_up_and_renews_on_its_a
     .ok();
     lab.kubectl("create deployment gardenlet --image none --replicas 0");
     lab.grant();
-    let _keeper = lab.keeper();
+    let _keeper = lab.daemon();
     lab.wait_for_fault("holds no kubeconfig yet");
     lab.write("bootstrap", bootstrap);
     lab.kubectl(
@@ -564,9 +564,9 @@ fn a_service_account_that_bootstraps_is_deleted_only_under_gardeners_profile() {
             format!("store: [{{kubeconfig: {{path: {is_deleted}.kubeconfig}}}}]"),
         );
         lab.config(&[&format!("subject: CN={}", lab.name), &source, &store]);
-        let mut keeper = lab.start("certwheel run --config certwheel.yaml --once");
+        let mut daemon = lab.start("certwheel run --config certwheel.yaml --once");
         lab.decide("approve");
-        assert!(keeper.wait().success());
+        assert!(daemon.wait().success());
         assert_eq!(
             ["serviceaccount demo", binding]
                 .map(|object| lab.remote(&format!("get {object}")).has("NotFound")),
@@ -579,13 +579,13 @@ fn a_service_account_that_bootstraps_is_deleted_only_under_gardeners_profile() {
 fn a_request_outlasts_a_reread_of_the_config_and_a_lock_from_the_future_goes_stale() {
     let lab = Lab::with_kubeconfig_file(DAY);
     lab.allow_requests("--user demo", "create,get,delete");
-    let keeper = lab.daemon("--config certwheel.yaml");
+    let daemon = lab.daemon("--config certwheel.yaml");
     lab.sh("touch -d tomorrow robot.kubeconfig.lock && certwheel renew")
         .ok();
     lab.wait_for_fault("waiting for the approval");
     let request = lab.open_requests().remove(0)["metadata"]["name"].take();
-    keeper.signal(rustix::process::Signal::HUP);
-    keeper.wait_for_log("read the config again");
+    daemon.signal(rustix::process::Signal::HUP);
+    daemon.wait_for_log("read the config again");
     lab.remote(&format!("certificate approve {request}")).ok();
     lab.wait_for_status("proof", "verified");
 }

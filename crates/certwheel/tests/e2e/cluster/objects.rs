@@ -79,7 +79,7 @@ fn every_kind_of_trust_target_goes_through_the_stages() {
 #[test]
 fn blanked_or_junk_bundles_are_restored_with_no_new_certificate() {
     let lab = with_webhooks();
-    let _keeper = lab.keeper();
+    let _keeper = lab.daemon();
     lab.wait_until_well();
     let (secret, root) = (lab.get("secret/hook-tls"), lab.stored("hook-tls", "ca.crt"));
     lab.openssl_ca("other", None, 9);
@@ -124,7 +124,7 @@ fn only_the_bundle_is_patched_rest_is_silent_and_a_fight_is_slowed_and_reported(
     (0..3).for_each(|_| drop(lab.keep_once().ok()));
     assert!(writes > 0 && lab.writes() == writes);
 
-    let _keeper = lab.keeper();
+    let _keeper = lab.daemon();
     for _ in 0..8 {
         lab.set_bundle(WEBHOOKS[0], 2, "");
         wait_for("the repair", || !lab.bundles(WEBHOOKS[0])[0].is_empty());
@@ -156,7 +156,7 @@ fn only_the_bundle_is_patched_rest_is_silent_and_a_fight_is_slowed_and_reported(
 #[test]
 fn a_deleted_target_is_reported_holds_nothing_up_and_is_filled_on_return() {
     let lab = with_webhooks();
-    let _keeper = lab.keeper();
+    let _keeper = lab.daemon();
     lab.wait_until_well();
     let leaf = lab.stored("hook-tls", "tls.crt");
     lab.kubectl(&format!("delete mutatingwebhookconfiguration/{}", lab.name));
@@ -179,7 +179,7 @@ fn drift_in_a_secret_is_repaired_under_the_same_ca_and_what_others_put_there_sur
     let formats = "formats: {combined: {}, pkcs12: {passwordSecret: {name: password}}}";
     lab.describe(&[&format!("store: [{{secret: {{name: hook-tls, labels: {{ours: a}}, annotations: {{a.test/b: c d}}, ownerRef: {{kind: Deployment, name: app}}, {formats}}}}}]")]);
     lab.grant();
-    let keeper = lab.keeper();
+    let daemon = lab.daemon();
     lab.wait_until_well();
     let roots = lab.stored("hook-tls", "ca.crt");
     let is_right = |secret: &Value| {
@@ -199,9 +199,9 @@ fn drift_in_a_secret_is_repaired_under_the_same_ca_and_what_others_put_there_sur
         json!({"metadata": {"labels": {"ours": "b"}, "ownerReferences": null}}),
         json!({"metadata": {"annotations": null}}),
     ] {
-        let repairs = keeper.count("stored ");
+        let repairs = daemon.count("stored ");
         lab.patch("secret/hook-tls", drift.clone());
-        wait_for("the repair", || keeper.count("stored ") > repairs);
+        wait_for("the repair", || daemon.count("stored ") > repairs);
         let secret = lab.get("secret/hook-tls");
         assert!(
             is_right(&secret)
@@ -220,7 +220,7 @@ fn drift_in_a_secret_is_repaired_under_the_same_ca_and_what_others_put_there_sur
     });
     assert_eq!(lab.stored("hook-tls", "ca.crt"), roots);
     lab.sh(r"kubectl get secret hook-tls -o 'jsonpath={.data.keystore\.p12}' | base64 -d | openssl pkcs12 -passin pass:s3cret -noout").ok();
-    assert!(!keeper.log().contains("s3cret") && !lab.path("state").exists());
+    assert!(!daemon.log().contains("s3cret") && !lab.path("state").exists());
 }
 
 #[test]
@@ -335,7 +335,7 @@ fn secrets_are_asked_for_by_name_and_a_missing_right_is_named_and_backed_off() {
         .code
             == Some(1)
     });
-    let _keeper = lab.keeper();
+    let _keeper = lab.daemon();
     lab.wait_for_fault("grant `get` on `mutatingwebhookconfigurations.admissionregistration.k8s.io` in a ClusterRole");
     assert!(
         lab.get("secret/hook-tls").is_null(),

@@ -37,7 +37,7 @@ impl Keeper {
         }
         lab.write("certwheel.yaml", config.replace("demo", &lab.name));
         lab.grant();
-        *process = Some(lab.keeper());
+        *process = Some(lab.daemon());
     }
 
     fn ask(&self, lab: &Lab, command: &str) -> Ran {
@@ -113,7 +113,7 @@ fn take_new_root(lab: &Lab, secret: &str, old: &[Cert]) {
     });
 }
 
-fn hindered_restarts_hold_the_gate_and_no_pods_do_not(lab: &Lab, mut keeper: Keeper) {
+fn hindered_restarts_hold_the_gate_and_no_pods_do_not(lab: &Lab, mut daemon: Keeper) {
     let reload = |kind, name| {
         let reload = restart(kind, name, "1s");
         (name, format!("minProof: acknowledged, reload: {reload}"))
@@ -127,7 +127,7 @@ fn hindered_restarts_hold_the_gate_and_no_pods_do_not(lab: &Lab, mut keeper: Kee
         lab.add_workload("Deployment", name, 1, &pod);
     }
     lab.add_service("by-service");
-    keeper.keep(
+    daemon.keep(
         lab,
         &[
             reload("Deployment", "paused"),
@@ -137,11 +137,11 @@ fn hindered_restarts_hold_the_gate_and_no_pods_do_not(lab: &Lab, mut keeper: Kee
         ],
     );
     for name in ["by-service", "by-pods"] {
-        keeper.wait_for_entry(lab, name, |entry| entry["proof"] == "verified");
+        daemon.wait_for_entry(lab, name, |entry| entry["proof"] == "verified");
     }
     lab.kubectl("scale deployment by-service by-pods --replicas 0");
     for name in ["paused", "manual"] {
-        keeper.wait_for_entry(lab, name, |entry| entry["proof"] == "acknowledged");
+        daemon.wait_for_entry(lab, name, |entry| entry["proof"] == "acknowledged");
     }
     lab.kubectl("rollout pause deployment/paused");
     let on_delete = json!({"type": "OnDelete", "rollingUpdate": null});
@@ -150,25 +150,25 @@ fn hindered_restarts_hold_the_gate_and_no_pods_do_not(lab: &Lab, mut keeper: Kee
         json!({"spec": {"updateStrategy": on_delete}}),
     );
 
-    keeper.ask(lab, "ca rotate").ok();
+    daemon.ask(lab, "ca rotate").ok();
     let paused = ("paused", "is paused, so its old pods still run");
     let manual = ("manual", "has the update strategy OnDelete");
-    keeper.wait_for_gate(lab, "Spreading", &[paused, manual]);
+    daemon.wait_for_gate(lab, "Spreading", &[paused, manual]);
     for (name, fix) in [("paused", "rollout resume"), ("manual", "delete its pods")] {
-        let entry = keeper.wait_for_entry(lab, name, |entry| says(&entry["faults"], fix));
+        let entry = daemon.wait_for_entry(lab, name, |entry| says(&entry["faults"], fix));
         assert_eq!(entry["ok"], false);
         assert_ne!(entry["proof"], "acknowledged");
         assert_eq!(entry["rootsProof"], "assumed");
     }
 
     lab.kubectl("rollout resume deployment/paused");
-    keeper.wait_for_gate(lab, "Spreading", &[manual]);
+    daemon.wait_for_gate(lab, "Spreading", &[manual]);
     lab.kubectl("delete pod manual-0");
-    keeper.wait_for_gate(lab, "Reissuing", &[manual]);
+    daemon.wait_for_gate(lab, "Reissuing", &[manual]);
     lab.kubectl("delete pod manual-0");
-    keeper.wait_for_gate(lab, "Steady", &[]);
+    daemon.wait_for_gate(lab, "Steady", &[]);
     for name in ["by-service", "by-pods"] {
-        let entry = keeper.wait_for_entry(lab, name, |entry| entry["state"] == "waiting");
+        let entry = daemon.wait_for_entry(lab, name, |entry| entry["state"] == "waiting");
         assert_ne!(entry["proof"], "verified", "nothing serves it");
     }
 }
@@ -184,13 +184,13 @@ fn run_is_held_by_a_paused_or_on_delete_workload_and_not_by_one_at_zero() {
     hindered_restarts_hold_the_gate_and_no_pods_do_not(&Lab::new(), Keeper::Run(None));
 }
 
-fn force_lifts_the_interval(lab: &Lab, mut keeper: Keeper) {
+fn force_lifts_the_interval(lab: &Lab, mut daemon: Keeper) {
     let server = nginx("web", "/tls", "listen 8443 ssl;");
     let pod = listening(8443, mounting("web-tls", &server));
     lab.add_workload("Deployment", "web", 1, &pod);
     let spec = format!("reload: {}", restart("Deployment", "web", "1h"));
-    keeper.keep(lab, &[("web", spec)]);
-    keeper.wait_for_entry(lab, "web", |entry| entry["proof"] == "acknowledged");
+    daemon.keep(lab, &[("web", spec)]);
+    daemon.wait_for_entry(lab, "web", |entry| entry["proof"] == "acknowledged");
     let generation = || {
         lab.get("deployment/web")["metadata"]["generation"]
             .as_u64()
@@ -199,8 +199,8 @@ fn force_lifts_the_interval(lab: &Lab, mut keeper: Keeper) {
     let before = generation();
     let old = lab.stored("web-tls", "ca.crt");
 
-    keeper.ask(lab, "ca rotate").ok();
-    keeper.wait_for_gate(lab, "Spreading", &[("web", "a reload with the new root")]);
+    daemon.ask(lab, "ca rotate").ok();
+    daemon.wait_for_gate(lab, "Spreading", &[("web", "a reload with the new root")]);
     assert_eq!(
         generation(),
         before,
@@ -208,18 +208,18 @@ fn force_lifts_the_interval(lab: &Lab, mut keeper: Keeper) {
     );
 
     // With no `verify`, the second gate stays shut after the restart, and must be forced too.
-    keeper.ask(lab, "ca rotate --force").ok();
-    keeper.wait_for_gate(lab, "Reissuing", &[("web", "add `verify`")]);
+    daemon.ask(lab, "ca rotate --force").ok();
+    daemon.wait_for_gate(lab, "Reissuing", &[("web", "add `verify`")]);
     let reissued = generation();
     assert!(reissued > before);
 
-    keeper.ask(lab, "ca rotate --force").ok();
+    daemon.ask(lab, "ca rotate --force").ok();
     take_new_root(lab, "web-tls", &old);
     wait_for("one more restart", || generation() > reissued);
     wait_for("a client with the new root alone to connect", || {
         client_of(lab, "web").is_some_and(|client| client.call().is_ok())
     });
-    keeper.wait_for_gate(lab, "Steady", &[]);
+    daemon.wait_for_gate(lab, "Steady", &[]);
 }
 
 #[test]
@@ -232,7 +232,7 @@ fn a_forced_rotation_lifts_the_restart_interval_of_run() {
     force_lifts_the_interval(&Lab::new(), Keeper::Run(None));
 }
 
-fn old_roots_hold_the_gate_until_escalate(lab: &Lab, mut keeper: Keeper) {
+fn old_roots_hold_the_gate_until_escalate(lab: &Lab, mut daemon: Keeper) {
     // It reloads its leaf, but takes its roots from a copy that is made once.
     let demand = "listen 8443 ssl; ssl_verify_client on; ssl_client_certificate /tmp/first.crt;";
     let script = format!(
@@ -250,29 +250,29 @@ fn old_roots_hold_the_gate_until_escalate(lab: &Lab, mut keeper: Keeper) {
         ),
         ("client", "minProof: assumed, minRootsProof: restarted"),
     ];
-    keeper.keep(lab, &specs.map(|(name, spec)| (name, spec.into())));
+    daemon.keep(lab, &specs.map(|(name, spec)| (name, spec.into())));
     lab.wait_for_rollout("deployment/client");
-    keeper.wait_for_proof(lab, "server", "verified", "verified");
-    keeper.wait_for_proof(lab, "client", "assumed", "restarted");
+    daemon.wait_for_proof(lab, "server", "verified", "verified");
+    daemon.wait_for_proof(lab, "client", "assumed", "restarted");
     let old = lab.stored("server-tls", "ca.crt");
     let first_clients = lab.uids_of("client");
 
-    keeper.ask(lab, "ca rotate").ok();
+    daemon.ask(lab, "ca rotate").ok();
     let refusal = "asks for client certificates, and does not trust the stored root";
     let shortfall = "`minRootsProof` asks for restarted";
     let held_by = [("server", refusal), ("client", shortfall)];
-    let entry = keeper.wait_for_entry(lab, "server", |entry| {
+    let entry = daemon.wait_for_entry(lab, "server", |entry| {
         entry["proof"] == "verified" && says(&entry["faults"], refusal)
     });
     assert_eq!(entry["rootsProof"], "refused");
     assert_eq!(entry["state"], "stale");
-    keeper.wait_for_gate(lab, "Spreading", &held_by);
-    keeper
+    daemon.wait_for_gate(lab, "Spreading", &held_by);
+    daemon
         .ask(lab, "status")
         .exits(1)
         .says(&format!("pod {}/server-", lab.name))
         .says("`escalate");
-    if let Keeper::Controller = keeper {
+    if let Keeper::Controller = daemon {
         let status = lab.wait_for_condition("rcert/server", "Served=False", refusal);
         assert_eq!(status["rootsProof"], "refused");
     }
@@ -281,10 +281,10 @@ fn old_roots_hold_the_gate_until_escalate(lab: &Lab, mut keeper: Keeper) {
         let escalate = restart("Deployment", name, "1s");
         (name, format!("{spec}, escalate: {escalate}"))
     };
-    keeper.keep(lab, &specs.map(escalating));
+    daemon.keep(lab, &specs.map(escalating));
     take_new_root(lab, "server-tls", &old);
-    keeper.wait_for_proof(lab, "server", "verified", "verified");
-    keeper.wait_for_proof(lab, "client", "assumed", "restarted");
+    daemon.wait_for_proof(lab, "server", "verified", "verified");
+    daemon.wait_for_proof(lab, "client", "assumed", "restarted");
     assert!(lab.uids_of("client").is_disjoint(&first_clients));
     let part = |key| {
         format!("kubectl get secret client-tls -o jsonpath='{{.data.tls\\.{key}}}' | base64 -d")

@@ -13,15 +13,15 @@ fn an_outage_loses_nothing_and_the_watches_come_back() {
         "trust: [{caBundle: {kind: MutatingWebhookConfiguration, name: demo}}]",
     ]);
     lab.grant();
-    let keeper = lab.start(&format!(
+    let daemon = lab.start(&format!(
         "certwheel run --config certwheel.yaml --kubeconfig account --metrics 127.0.0.1:{port}"
     ));
     lab.wait_until_well();
     let secret = lab.get("secret/hook-tls");
 
     lab.sh(&format!("{SCRIPTS}/lab stop kube-apiserver")).ok();
-    keeper.signal(rustix::process::Signal::HUP);
-    keeper.wait_for_log("the API server cannot be reached");
+    daemon.signal(rustix::process::Signal::HUP);
+    daemon.wait_for_log("the API server cannot be reached");
     let (ready, once) = (
         lab.sh(&format!("curl -f 127.0.0.1:{port}/readyz")),
         lab.keep_once(),
@@ -46,7 +46,7 @@ fn an_outage_loses_nothing_and_the_watches_come_back() {
     });
     assert_eq!(lab.get("secret/hook-tls"), secret);
     assert_eq!(
-        keeper.count("may not watch"),
+        daemon.count("may not watch"),
         0,
         "a server that is starting refuses everyone"
     );

@@ -78,13 +78,13 @@ fn each_final_condition_and_bad_answer_is_told_and_a_shorter_life_is_followed() 
     install(&lab);
     lab.grant();
     let run = |status: &dyn Fn(&Value) -> Value, code: i32, said: &str| {
-        let mut keeper =
+        let mut daemon =
             lab.start("certwheel run --config certwheel.yaml --kubeconfig account --once");
         let request = answer(&lab, status);
         assert!(
-            keeper.wait().code() == Some(code) && keeper.log().contains(said),
+            daemon.wait().code() == Some(code) && daemon.log().contains(said),
             "{said}: {}",
-            keeper.log()
+            daemon.log()
         );
         assert_eq!(requests(&lab, "demo"), [] as [Value; 0]);
         request
@@ -159,7 +159,7 @@ fn a_new_root_reaches_the_trust_target_before_its_leaf_is_stored() {
     );
     lab.write("certwheel.yaml", lab.read("certwheel.yaml") + &trust);
     lab.grant();
-    let keeper = lab.keeper();
+    let daemon = lab.daemon();
     let pending = answer(
         &lab,
         |_| json!({"conditions": [{"type": "Ready", "status": "False", "reason": "Pending", "message": "no such issuer"}]}),
@@ -182,7 +182,7 @@ fn a_new_root_reaches_the_trust_target_before_its_leaf_is_stored() {
         lab.bundles("mutatingwebhookconfiguration/demo")[0] == next
             && lab.stored("web-tls", "ca.crt") == next
     });
-    let log = keeper.log();
+    let log = daemon.log();
     let [added, rotated, dropped] =
         ["1 root(s) added", "is valid until", "1 dropped"].map(|line| log.rfind(line).unwrap());
     assert!(added < rotated && rotated < dropped, "{log}");

@@ -135,11 +135,11 @@ fn a_one_time_token_gets_the_first_certificate_and_that_the_next_with_a_new_key(
         "lifetime: 30s\n    renewAt: 10%\n    names:",
     );
     lab.write("token", ca.made["token"].as_str().unwrap());
-    let (keeper, first) = (lab.daemon("--config certwheel.yaml"), lab.leaf().unwrap());
+    let (daemon, first) = (lab.daemon("--config certwheel.yaml"), lab.leaf().unwrap());
     std::fs::remove_file(lab.path("token")).unwrap();
-    wait_for("two renewals", || keeper.count("is valid until") >= 3);
+    wait_for("two renewals", || daemon.count("is valid until") >= 3);
     assert_ne!(lab.leaf().unwrap().public_key_der(), first.public_key_der());
-    assert!(!keeper.log().contains("WARN"), "{}", keeper.log());
+    assert!(!daemon.log().contains("WARN"), "{}", daemon.log());
 }
 
 #[test]

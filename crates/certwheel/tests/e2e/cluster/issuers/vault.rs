@@ -24,11 +24,10 @@ fn it_backs_an_authority_that_logs_in_with_its_account_or_with_a_token() {
         ))
         .ok()
         .stdout;
-    vault.call(
-        "auth/kubernetes/config",
-        &json!({"kubernetes_host": cluster["server"], "kubernetes_ca_cert": roots}).to_string(),
-    );
-    let role = json!({"bound_service_account_names": "certwheel", "bound_service_account_namespaces": "certwheel", "token_policies": "sign"});
+    let reviewer = lab.kubectl("-n certwheel create token certwheel").stdout;
+    let config = json!({"kubernetes_host": cluster["server"], "kubernetes_ca_cert": roots, "token_reviewer_jwt": reviewer.trim()});
+    vault.call("auth/kubernetes/config", &config.to_string());
+    let role = json!({"bound_service_account_names": "certwheel", "bound_service_account_namespaces": "certwheel", "audience": "vault", "token_policies": "sign"});
     vault.call("auth/kubernetes/role/certwheel", &role.to_string());
     let source = |login: &str| {
         format!(
