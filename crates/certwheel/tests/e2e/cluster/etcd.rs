@@ -127,7 +127,7 @@ fn the_example_does_cloudogus_job_within_its_rights() {
         ));
     }
     lab.log_in("secrets");
-    let daemon = lab.daemon();
+    let daemon = lab.keep();
     lab.wait_for_fault("server.crt: it does not exist");
     let holds = |name: &str| {
         lab.stored("ecosystem-certificate", "tls.crt") == lab.certificates(&format!("{name}.crt"))
@@ -238,7 +238,7 @@ fn a_change_is_delivered_though_every_watch_stays_silent() {
             }
         }
     });
-    let _keeper = site.daemon("--config certwheel.yaml");
+    let _daemon = site.daemon("--config certwheel.yaml");
     let _swallowed = watches.recv().unwrap();
     etcd.renew("second");
     etcd.wait_for("second");

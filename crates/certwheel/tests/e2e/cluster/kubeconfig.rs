@@ -169,7 +169,7 @@ fn a_file_is_renewed_once_approved_and_the_rest_of_it_survives() {
         lab.read("robot.kubeconfig"),
         lab.certificate_in("robot.kubeconfig").unwrap(),
     );
-    let _keeper = lab.daemon("--config certwheel.yaml");
+    let _daemon = lab.daemon("--config certwheel.yaml");
     assert_eq!(
         (lab.read("robot.kubeconfig"), lab.open_requests().len()),
         (before.clone(), 0)
@@ -223,21 +223,17 @@ fn a_file_is_renewed_once_approved_and_the_rest_of_it_survives() {
 fn a_denied_a_failed_and_an_ignored_request_each_leave_the_file_and_no_pile() {
     let lab = Lab::with_kubeconfig_file(DAY);
     lab.allow_requests("--user demo", "create,get,delete");
-    let (before, mut daemon) = (
+    let (before, daemon) = (
         lab.read("robot.kubeconfig"),
         lab.daemon("--config certwheel.yaml"),
     );
     lab.certwheel("renew").ok();
-    for _ in 0..3 {
-        wait_for("a request", || lab.open_requests().len() == 1);
-        let waiting = lab.open_requests();
-        drop(daemon);
-        daemon = lab.start("certwheel run --config certwheel.yaml");
-        wait_for("another in its place", || {
-            lab.open_requests().len() == 1 && lab.open_requests() != waiting
-        });
-    }
-    lab.decide("deny");
+    lab.wait_for_fault("waiting for the approval");
+    let waiting = lab.open_requests();
+    drop(daemon);
+    let daemon = lab.start("certwheel run --config certwheel.yaml");
+    // The new process goes on with the request of the one that was killed.
+    assert_eq!([lab.decide("deny")], waiting[..]);
     daemon.wait_for_log("was denied");
     drop(daemon);
 
@@ -452,7 +448,7 @@ fn the_gardener_example_bootstraps_across_clusters_cleans_up_and_renews_on_its_a
     .ok();
     lab.kubectl("create deployment gardenlet --image none --replicas 0");
     lab.grant();
-    let _keeper = lab.daemon();
+    let _daemon = lab.keep();
     lab.wait_for_fault("holds no kubeconfig yet");
     lab.write("bootstrap", bootstrap);
     lab.kubectl(

@@ -170,7 +170,7 @@ impl Lab {
         });
     }
 
-    pub fn daemon(&self) -> Running {
+    pub fn keep(&self) -> Running {
         self.start(
             "env -u STATE_DIRECTORY HOME=/nonexistent certwheel run --config certwheel.yaml --kubeconfig account",
         )

@@ -79,7 +79,7 @@ fn every_kind_of_trust_target_goes_through_the_stages() {
 #[test]
 fn blanked_or_junk_bundles_are_restored_with_no_new_certificate() {
     let lab = with_webhooks();
-    let _keeper = lab.daemon();
+    let _daemon = lab.keep();
     lab.wait_until_well();
     let (secret, root) = (lab.get("secret/hook-tls"), lab.stored("hook-tls", "ca.crt"));
     lab.openssl_ca("other", None, 9);
@@ -124,7 +124,7 @@ fn only_the_bundle_is_patched_rest_is_silent_and_a_fight_is_slowed_and_reported(
     (0..3).for_each(|_| drop(lab.keep_once().ok()));
     assert!(writes > 0 && lab.writes() == writes);
 
-    let _keeper = lab.daemon();
+    let _daemon = lab.keep();
     for _ in 0..8 {
         lab.set_bundle(WEBHOOKS[0], 2, "");
         wait_for("the repair", || !lab.bundles(WEBHOOKS[0])[0].is_empty());
@@ -156,7 +156,7 @@ fn only_the_bundle_is_patched_rest_is_silent_and_a_fight_is_slowed_and_reported(
 #[test]
 fn a_deleted_target_is_reported_holds_nothing_up_and_is_filled_on_return() {
     let lab = with_webhooks();
-    let _keeper = lab.daemon();
+    let _daemon = lab.keep();
     lab.wait_until_well();
     let leaf = lab.stored("hook-tls", "tls.crt");
     lab.kubectl(&format!("delete mutatingwebhookconfiguration/{}", lab.name));
@@ -179,7 +179,7 @@ fn drift_in_a_secret_is_repaired_under_the_same_ca_and_what_others_put_there_sur
     let formats = "formats: {combined: {}, pkcs12: {passwordSecret: {name: password}}}";
     lab.describe(&[&format!("store: [{{secret: {{name: hook-tls, labels: {{ours: a}}, annotations: {{a.test/b: c d}}, ownerRef: {{kind: Deployment, name: app}}, {formats}}}}}]")]);
     lab.grant();
-    let daemon = lab.daemon();
+    let daemon = lab.keep();
     lab.wait_until_well();
     let roots = lab.stored("hook-tls", "ca.crt");
     let is_right = |secret: &Value| {
@@ -335,7 +335,7 @@ fn secrets_are_asked_for_by_name_and_a_missing_right_is_named_and_backed_off() {
         .code
             == Some(1)
     });
-    let _keeper = lab.daemon();
+    let _daemon = lab.keep();
     lab.wait_for_fault("grant `get` on `mutatingwebhookconfigurations.admissionregistration.k8s.io` in a ClusterRole");
     assert!(
         lab.get("secret/hook-tls").is_null(),

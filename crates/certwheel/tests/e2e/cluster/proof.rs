@@ -37,7 +37,7 @@ impl Keeper {
         }
         lab.write("certwheel.yaml", config.replace("demo", &lab.name));
         lab.grant();
-        *process = Some(lab.daemon());
+        *process = Some(lab.keep());
     }
 
     fn ask(&self, lab: &Lab, command: &str) -> Ran {

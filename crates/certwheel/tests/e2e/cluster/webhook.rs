@@ -36,7 +36,7 @@ fn a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
     let lab = under_a_foreign_ca();
     let (traffic, foreign) = (lab.admission_traffic(), lab.bundles(WEBHOOK));
     lab.grant();
-    let mut daemon = lab.daemon();
+    let mut daemon = lab.keep();
     wait_for_one_root(&lab);
     assert_ne!(lab.bundles(WEBHOOK), foreign);
 
@@ -64,7 +64,7 @@ fn a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
     lab.ask("ca rotate").ok();
     for name in ["Spreading", "Reissuing", "Steady"] {
         // Killed as it enters the stage, or in Spreading at its first write.
-        daemon = lab.daemon();
+        daemon = lab.keep();
         let sign = if name == "Spreading" {
             "root(s) added".into()
         } else {
@@ -75,7 +75,7 @@ fn a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
         assert_eq!(stage(&lab), name);
         traffic.wait_for_more(20);
     }
-    let _keeper = lab.daemon();
+    let _daemon = lab.keep();
     wait_for_one_root(&lab);
     assert_ne!(lab.bundles(WEBHOOK), old);
     traffic.assert_none_failed(200);
@@ -109,7 +109,7 @@ fn pods_whose_mount_lags_hold_each_stage_and_no_call_fails() {
         "name: hook-tls, touchPods: false}",
     );
     lab.grant();
-    let (_keeper, traffic) = (lab.daemon(), lab.admission_traffic());
+    let (_daemon, traffic) = (lab.keep(), lab.admission_traffic());
     lab.wait_until_well();
 
     // The test stands in for the kubelet's timer, so the lag is as long as it likes.
@@ -138,7 +138,7 @@ fn pods_that_never_reload_are_named_and_one_restart_cures_them() {
     lab.apply(&lab.read("webhook.yaml").replace("kill -HUP $server;", ""));
     lab.kubectl("delete pods --all");
     lab.grant();
-    let mut daemon = lab.daemon();
+    let mut daemon = lab.keep();
     lab.kubectl("rollout status deployment/hook --timeout 2m");
     lab.wait_until_well();
     lab.ask("renew").ok();
@@ -153,7 +153,7 @@ fn pods_that_never_reload_are_named_and_one_restart_cures_them() {
             + "    verifyTimeout: 1s\n    escalate: [{restart: {kind: Deployment, name: hook}}]\n",
     );
     lab.grant();
-    let _rivals = [lab.daemon(), lab.daemon()];
+    let _rivals = [lab.keep(), lab.keep()];
     lab.wait_until_well();
     assert_eq!(lab.get("deployment/hook")["metadata"]["generation"], 2);
 }
@@ -184,14 +184,14 @@ fn a_mounted_copy_fails_no_call_when_a_self_signed_issuer_renews_with_certwheel_
     lab.write("certwheel.yaml", lab.read("certwheel.yaml") + &store);
     renew_self_signed(&lab, "issued");
     lab.grant();
-    let (mut daemon, traffic) = (lab.daemon(), lab.admission_traffic());
+    let (mut daemon, traffic) = (lab.keep(), lab.admission_traffic());
     lab.wait_until_well();
     for round in 0..3 {
         daemon.stop();
         let leaf = renew_self_signed(&lab, "issued");
         lab.kubectl(&format!("annotate pods --all --overwrite sync={round}"));
         traffic.wait_for_more(20);
-        daemon = lab.daemon();
+        daemon = lab.keep();
         wait_for("the old root to go", || {
             lab.bundles(WEBHOOK) == [[leaf.clone()]]
         });
@@ -205,7 +205,7 @@ fn a_webhook_on_the_library_follows_a_self_signed_issuer_with_no_restart() {
     let lab = Lab::from_example("webhook");
     renew_self_signed(&lab, "hook-tls");
     lab.grant();
-    let (_keeper, client) = (lab.daemon(), lab.admission_client());
+    let (_daemon, client) = (lab.keep(), lab.admission_client());
     lab.wait_until_well();
     for _ in 0..3 {
         let (leaf, secret) = (

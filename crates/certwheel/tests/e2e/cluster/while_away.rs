@@ -84,7 +84,7 @@ fn commands_that_wait_and_a_start_in_consuls_place_outlast_an_outage() {
         lab.sh("kubectl get --raw /readyz").code == Some(0)
     });
 
-    let _keeper = lab.start("certwheel run --config certwheel.yaml");
+    let _daemon = lab.start("certwheel run --config certwheel.yaml");
     assert_eq!(
         waiting.each_mut().map(|one| one.wait().code()),
         [Some(0); 2]
@@ -109,6 +109,6 @@ fn a_drill_blames_no_handshake_for_an_outage() {
     wait_for("the API server", || {
         lab.sh("kubectl get --raw /readyz").code == Some(0)
     });
-    let _keeper = lab.start("certwheel run --config certwheel.yaml");
+    let _daemon = lab.start("certwheel run --config certwheel.yaml");
     assert!(drill.wait().success() && drill.count("handshakes, 0 failed") == 1);
 }

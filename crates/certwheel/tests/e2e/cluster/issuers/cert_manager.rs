@@ -105,7 +105,11 @@ fn each_final_condition_and_bad_answer_is_told_and_a_shorter_life_is_followed() 
     assert_eq!(lab.stored("web-tls", "ca.crt"), lab.certificates("ca.crt"));
     lab.keep_once().ok();
 
-    lab.ask("renew").ok();
+    // Each failure begins a pause, which only this ends.
+    let run = |status: &dyn Fn(&Value) -> Value, code: i32, said: &str| {
+        lab.ask("renew").ok();
+        run(status, code, said)
+    };
     for (kind, status, reason) in [
         ("Ready", "False", "Failed"),
         ("Ready", "False", "Denied"),
@@ -142,6 +146,7 @@ fn each_final_condition_and_bad_answer_is_told_and_a_shorter_life_is_followed() 
     assert_eq!(lab.get("secret/web-tls"), secret);
 
     lab.apply(r#"{"apiVersion": "cert-manager.io/v1", "kind": "Issuer", "metadata": {"name": "my-issuer"}, "spec": {"selfSigned": {}}}"#);
+    lab.ask("renew").ok();
     lab.keep_once()
         .exits(1)
         .says("is SelfSigned")
@@ -159,7 +164,7 @@ fn a_new_root_reaches_the_trust_target_before_its_leaf_is_stored() {
     );
     lab.write("certwheel.yaml", lab.read("certwheel.yaml") + &trust);
     lab.grant();
-    let daemon = lab.daemon();
+    let daemon = lab.keep();
     let pending = answer(
         &lab,
         |_| json!({"conditions": [{"type": "Ready", "status": "False", "reason": "Pending", "message": "no such issuer"}]}),
@@ -217,4 +222,34 @@ fn it_backs_an_authority_for_objects_and_pods() {
         is_done.store(true, Ordering::Relaxed);
     });
     assert_eq!(own().count(), 0);
+}
+
+#[test]
+fn an_objects_request_outlasts_the_controller_and_its_key_is_in_no_status() {
+    let mut lab = Lab::with_controller(
+        "source: {certManager: {issuerRef: {kind: ClusterIssuer, name: demo}}}",
+    );
+    install(&lab);
+    let _alone = lab.have_to_itself();
+    let keys = || {
+        lab.kubectl("-n certwheel get secrets -o name")
+            .stdout
+            .matches("certwheel-order-")
+            .count()
+    };
+    lab.certificate("web", "names: [web.demo.svc]");
+    let status = lab.wait_for_condition("rcert/web", "Ready=False", "waiting for the approval");
+    assert!(!status["record"].as_str().unwrap().contains("\"key\""));
+    let sent = requests(&lab, "certwheel");
+    assert_eq!((sent.len(), keys()), (1, 1));
+
+    lab.kubectl("-n certwheel delete pods -l app.kubernetes.io/name=certwheel");
+    lab.kubectl("-n certwheel rollout status deployment/certwheel --timeout 2m");
+    set_status(
+        &lab,
+        &sent[0],
+        issued(&lab, &sent[0], "ca", "-copy_extensions copy -days 1"),
+    );
+    lab.wait_for_condition("rcert/web", "Ready", "");
+    assert_eq!((requests(&lab, "certwheel").len(), keys()), (0, 0));
 }
