@@ -16,7 +16,6 @@ mod failure;
 mod format_tests;
 mod inject;
 mod issuer;
-mod json;
 mod lock;
 mod model;
 mod net;

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use k8s_openapi::api::core::v1::{ServiceSpec, VolumeMount};
+use k8s_openapi::api::core::v1::VolumeMount;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
-use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::bundles::Caller;
@@ -13,19 +12,13 @@ use super::finding::{Fault, Finding};
 use super::secrets::{Stored, TLS_KEYS};
 use super::{Report, cure};
 use crate::cluster::pod::{self, Container, Variable};
-use crate::cluster::{Kind, Meta, Object, secret};
+use crate::cluster::service;
+use crate::cluster::{Kind, Object, secret};
 use crate::reload::restart;
 
 const MAX_PORTS: usize = 16;
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct ListedService {
-    metadata: Meta,
-    spec: ServiceSpec,
-}
-
-/// What is kept of one.
+/// What is kept of a Service.
 pub struct Service {
     object: Object,
     selector: BTreeMap<String, String>,
@@ -51,7 +44,7 @@ pub struct Port {
     pub callers: Vec<usize>,
 }
 
-pub fn note_service(services: &mut BTreeMap<String, Vec<Service>>, listed: ListedService) {
+pub fn note_service(services: &mut BTreeMap<String, Vec<Service>>, listed: service::Service) {
     let ports = listed
         .spec
         .ports

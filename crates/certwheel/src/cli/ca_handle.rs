@@ -3,18 +3,16 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Move, missing};
+use certwheel_core::authority::{Move, Policy, missing};
 use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, Timestamp, TimestampExt};
 
 use super::ca_status::CaStatus;
 use super::patience::through_outages;
 use super::scope::{LOOK_EVERY, not_here};
-use crate::cluster::secret;
 use crate::cluster::secret::RENEW;
-use crate::cluster::{Cached, Cluster, Kind};
-use crate::controller::api;
-use crate::controller::api::authority::{FORCE, Spec, Status};
+use crate::cluster::{Cached, Cluster, Kind, Object};
+use crate::controller::api::authority::{AuthorityObject, FORCE, Spec, Status};
 use crate::controller::state::{OfAuthority, owner};
 use crate::engine::System;
 use crate::engine::{CaProgress, Push, advance, survey};
@@ -74,11 +72,9 @@ impl Ca {
             }
             Self::Authority(cluster, name) => (cluster, name),
         };
-        let (object, began, before) = (
-            Kind::AUTHORITY.with_id(name),
-            Timestamp::now(),
-            read(cluster, name).await?,
-        );
+        let object: Object = Kind::AUTHORITY.with_id(name);
+        let began: Timestamp = Timestamp::now();
+        let before: Status = read(cluster, name).await?;
         match push {
             Push::None => return Ok(CaStatus::of_authority(name, before)),
             Push::Begin => cluster.annotate(&object, RENEW, &began.to_string()).await?,
@@ -115,13 +111,12 @@ impl Ca {
             Self::Kept(state_store) => return Ok(state_store.clone()),
             Self::Authority(cluster, name) => (cluster, name),
         };
-        let (object, status) = (Kind::AUTHORITY.with_id(name), read(cluster, name).await?);
-        let content = cluster.require(&object).await?;
-        let (spec, request): (Spec, _) = (
-            api::read(&content["spec"])?,
-            secret::renewal_request(&content),
-        );
-        let (is_own, policy) = (!spec.source.is_built_in(), spec.source.ca.policy()?);
+        let object: Object = Kind::AUTHORITY.with_id(name);
+        let status: Status = read(cluster, name).await?;
+        let found: AuthorityObject = cluster.read_existing(&object).await?;
+        let spec: Spec = found.spec()?;
+        let is_own: bool = !spec.source.is_built_in();
+        let policy: Policy = spec.source.ca.policy()?;
         let nothing = || {
             Problem::new(
                 format!("{object} has no built-in CA to recover"),
@@ -138,7 +133,7 @@ impl Ca {
             name,
             Box::new(OfAuthority {
                 policy,
-                request,
+                request: found.metadata.renewal_request(),
                 ..backend
             }),
         )))
@@ -147,12 +142,14 @@ impl Ca {
 
 async fn read(cluster: &Cluster, name: &str) -> Result<Status, Problem> {
     let object = Kind::AUTHORITY.with_id(name);
-    api::read(&cluster.require(&object).await?["status"])
+    let found: AuthorityObject = cluster.read_existing(&object).await?;
+    found.status()
 }
 
 /// `None` if there is no CA, and no record says that there was one.
 pub async fn kept_status(state_store: &StateStore) -> Option<CaStatus> {
-    let (name, now) = (state_store.name(), Timestamp::now());
+    let name: &str = state_store.name();
+    let now: Timestamp = Timestamp::now();
     match survey(state_store, now).await {
         Ok(Some((authority, _, outlook))) => {
             let until = match outlook.next {

@@ -169,17 +169,17 @@ fn read(args: &Args) -> Result<Found, Problem> {
 async fn fetch(args: &Args, name: &str) -> Result<Found, Problem> {
     let cluster = Cluster::new(args.access.clone());
     let object = secret::object(cluster.default_namespace(), name);
-    let content = cluster.require(&object).await?;
-    let bytes = |key: &str| secret::value(&content, key).filter(|bytes| !bytes.is_empty());
+    let content: secret::Secret = cluster.read_existing(&object).await?;
+    let bytes = |key: &str| content.value(key).filter(|bytes| !bytes.is_empty());
     let place = |key: &str| format!("{object}: {key}");
     let certificates = |key: &str| {
-        pem::certificates(&bytes(key).unwrap_or_default()).map_err(|problem| problem.at(place(key)))
+        pem::certificates(bytes(key).unwrap_or_default()).map_err(|problem| problem.at(place(key)))
     };
     Ok(Found {
         target: object.to_string(),
         certificates: certificates("tls.crt")?,
         key: bytes("tls.key")
-            .map(|bytes| pem::private_key(&bytes))
+            .map(pem::private_key)
             .transpose()
             .map_err(|problem| problem.at(place("tls.key")))?,
         roots: bytes("ca.crt")

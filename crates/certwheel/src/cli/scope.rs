@@ -13,13 +13,13 @@ use certwheel_core::record::Record;
 use certwheel_core::spec::{About, Place};
 use certwheel_core::text::quote;
 use futures_util::future::join_all;
-use serde_json::Value;
 
 use super::ca_handle::{Ca, kept_status};
 use super::ca_status::CaStatus;
-use crate::cluster::{Access, Cluster, Kind, Query, id_of, parse_name, secret};
+use crate::cluster::secret::{self, Secret};
+use crate::cluster::{Access, Cluster, Kind, Object, Query, parse_name};
 use crate::config::{Config, Surroundings};
-use crate::controller::api;
+use crate::controller::api::authority::AuthorityObject;
 use crate::controller::state::OfObjects;
 use crate::failure::Failure;
 use crate::inject::DEFAULT_AUTHORITY;
@@ -98,16 +98,17 @@ impl PlaceFlags {
 impl ScopeFlags {
     pub fn open(&self) -> Result<Scope, Failure> {
         let mut builder = self.place.builder();
-        let (namespace, authority) = (self.place.access.namespace.clone(), self.authority.clone());
+        let namespace: Option<String> = self.place.access.namespace.clone();
+        let authority: Option<String> = self.authority.clone();
         let names_a_place =
             self.config.is_some() || self.ca_secret.is_some() || self.place.state.is_some();
         if !names_a_place && (namespace.is_some() || authority.is_some() || self.all_namespaces) {
             let name = namespace
                 .as_ref()
                 .map_or("the cluster".into(), |name| format!("namespace {name}"));
-            let (cluster, is_everywhere) = (builder.cluster.clone(), namespace.is_none());
+            let is_everywhere: bool = namespace.is_none();
             let backend = OfObjects {
-                cluster,
+                cluster: builder.cluster.clone(),
                 namespace: namespace.unwrap_or_default(),
                 authority: authority.clone(),
             };
@@ -136,7 +137,8 @@ impl ScopeFlags {
             });
         };
         let config = Config::load(path, Surroundings::of(&builder))?;
-        let (mut authorities, mut described) = (Vec::<Arc<StateStore>>::new(), BTreeMap::new());
+        let mut authorities: Vec<Arc<StateStore>> = Vec::new();
+        let mut described: BTreeMap<(Arc<str>, String), String> = BTreeMap::new();
         for description in &config.certificates {
             let state_store = builder
                 .state_store(description.home())
@@ -294,15 +296,15 @@ impl Scope {
                 is_everywhere: true,
                 ..
             }) => {
-                let add = |found: &Value| {
+                let add = |found: AuthorityObject| {
                     all.push(CaStatus::of_authority(
-                        &id_of(found),
-                        api::read(&found["status"]).unwrap_or_default(),
+                        &found.metadata.name,
+                        found.status().unwrap_or_default(),
                     ))
                 };
                 self.builder
                     .cluster
-                    .each(&Query::whole(Kind::AUTHORITY.everywhere()), add)
+                    .list(&Query::whole(Kind::AUTHORITY.everywhere()), add)
                     .await?;
             }
             _ => {}
@@ -365,16 +367,13 @@ impl Scope {
                 },
                 _,
             ) => {
-                let (object, key) = (
-                    secret::object(namespace, name),
-                    if what == Content::Chain {
-                        "tls.crt"
-                    } else {
-                        "ca.crt"
-                    },
-                );
-                let content = self.builder.cluster.require(&object).await?;
-                pem::certificates(&secret::value(&content, key).unwrap_or_default())
+                let object: Object = secret::object(namespace, name);
+                let key: &str = match what {
+                    Content::Chain => "tls.crt",
+                    Content::Roots => "ca.crt",
+                };
+                let content: Secret = self.builder.cluster.read_existing(&object).await?;
+                pem::certificates(content.value(key).unwrap_or_default())
                     .map_err(|problem| problem.at(format!("{object}: {key}")))
             }
         }
@@ -392,10 +391,10 @@ impl Scope {
                 namespace, name, ..
             } => {
                 let object = secret::object(namespace, name);
-                let content: Value = self.builder.cluster.require(&object).await?;
-                let bytes = |key: &str| secret::value(&content, key).unwrap_or_default();
-                let key: PrivateKey = pem::private_key(&bytes("tls.key"))?;
-                return Pair::assemble(key, &pem::certificates(&bytes("tls.crt"))?);
+                let content: Secret = self.builder.cluster.read_existing(&object).await?;
+                let bytes = |key: &str| content.value(key).unwrap_or_default();
+                let key: PrivateKey = pem::private_key(bytes("tls.key"))?;
+                return Pair::assemble(key, &pem::certificates(bytes("tls.crt"))?);
             }
             Place::Kubeconfig(place) => {
                 return Err(Problem::new(

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
+use super::secret::Secret;
 use super::{Cluster, Object};
 use crate::lock::lock;
 
@@ -16,7 +16,7 @@ const LONGEST_AGE: Duration = Duration::from_secs(300);
 
 type Content<T> = Result<Option<Arc<T>>, Problem>;
 
-pub struct Cached<T = Value> {
+pub struct Cached<T = Secret> {
     pub object: Object,
     cluster: Arc<Cluster>,
     /// Orders events: a read serves every ticket that was drawn before it began.

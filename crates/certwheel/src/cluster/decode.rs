@@ -8,15 +8,29 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::{Kind, Object};
+use super::{JsonText, Kind, Object};
 
-/// An object to change and write back. Read it as a `T`, and make the change in `json`, so that
+/// An object to change and write back. Read it as a `T`, and make the change in its JSON, so that
 /// the fields which `T` does not know survive. It may hold a Secret, and so has no `Debug`.
 #[derive(Clone)]
 pub struct WithJson<T> {
     typed: T,
-    /// A change here does not show in the typed view.
-    pub json: Value,
+    text: JsonText,
+}
+
+impl<T> WithJson<T> {
+    /// A copy to change. It is built only now, since most reads lead to no write.
+    pub fn json(&self) -> Result<Value, Problem> {
+        self.text.parse().map_err(Problem::internal)
+    }
+
+    /// What a write to `object` starts from.
+    pub fn json_or_blank(found: Option<&Self>, object: &Object) -> Result<Value, Problem> {
+        match found {
+            Some(found) => found.json(),
+            None => Ok(object.blank()),
+        }
+    }
 }
 
 impl<T> Deref for WithJson<T> {
@@ -29,9 +43,9 @@ impl<T> Deref for WithJson<T> {
 
 impl<'de, T: DeserializeOwned> Deserialize<'de> for WithJson<T> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json: Value = Value::deserialize(deserializer)?;
-        let typed: T = T::deserialize(&json).map_err(D::Error::custom)?;
-        Ok(Self { typed, json })
+        let text: JsonText = JsonText::deserialize(deserializer)?;
+        let typed: T = text.parse().map_err(D::Error::custom)?;
+        Ok(Self { typed, text })
     }
 }
 
@@ -76,7 +90,7 @@ mod tests {
         assert_eq!(secret.metadata.name, "a");
         assert_eq!(secret.value("k"), Some(&b"v"[..]));
         assert_eq!(secret.value("empty"), None);
-        assert_eq!(secret.json, json);
+        assert_eq!(secret.json().unwrap(), json);
     }
 
     #[test]

@@ -8,14 +8,12 @@ use std::sync::Mutex;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::pki::{Cert, Pair, PrivateKey, pem};
-use certwheel_core::text::decode;
+use certwheel_core::text::{decode, refuse_nul};
 use certwheel_core::{Problem, ProblemKind};
 use serde_json::{Value, json};
 
 use super::secret::Secret;
 use super::{Access, Cluster, Object, Right, WithJson};
-use crate::json::bytes;
-use crate::json::{items, text};
 use crate::os::files::{self, blocking, problem, shown};
 
 /// In a Secret.
@@ -58,20 +56,17 @@ pub struct Document {
 }
 
 impl Location {
-    /// With the Secret's JSON, if it is in one. `None` if it is missing or empty.
+    /// With the Secret, if it is in one. `None` if it is missing or empty.
     pub async fn read(
         &self,
         cluster: &Cluster,
         context: Option<&str>,
-    ) -> Result<(Option<Document>, Option<Value>), Problem> {
+    ) -> Result<(Option<Document>, Option<WithJson<Secret>>), Problem> {
         let (bytes, content) = match self {
             Self::Secret(object) => {
                 let secret: Option<WithJson<Secret>> = cluster.read(object).await?;
                 match secret {
-                    Some(secret) => (
-                        secret.value(KEY).unwrap_or_default().to_vec(),
-                        Some(secret.json),
-                    ),
+                    Some(secret) => (secret.value(KEY).unwrap_or_default().to_vec(), Some(secret)),
                     None => (Vec::new(), None),
                 }
             }
@@ -137,7 +132,8 @@ impl Credential {
 
     /// Connects with the first that the API server accepts. An expired certificate is never presented.
     pub async fn connect(&self, cluster: &Cluster) -> Result<(Cluster, Option<String>), Problem> {
-        let (mut first, mut away): (Option<Problem>, Option<Value>) = (None, None);
+        let mut first: Option<Problem> = None;
+        let mut away: Option<Value> = None;
         for (document, is_bootstrap) in self.candidates(cluster).await? {
             // A server that merely failed to answer is no reason to spend the bootstrap token on it.
             let server = Some(document.entry("cluster")["server"].clone());
@@ -184,7 +180,8 @@ impl Document {
                 "give this context a kubeconfig of its own",
             ));
         }
-        let text = decode(bytes);
+        let text: String = decode(bytes);
+        refuse_nul(&text)?;
         if text.trim().is_empty() {
             return Ok(None);
         }
@@ -211,7 +208,7 @@ impl Document {
             )
         })?;
         let context = context
-            .unwrap_or(crate::json::text(&tree["current-context"]))
+            .unwrap_or(self::text(&tree["current-context"]))
             .to_owned();
         Ok(Some(Self {
             location: location.clone(),
@@ -233,8 +230,8 @@ impl Document {
 
     /// What it checks its API server against.
     pub fn roots(&self) -> Vec<Cert> {
-        pem::certificates(&bytes(&self.entry("cluster")["certificate-authority-data"]))
-            .unwrap_or_default()
+        let encoded: &str = text(&self.entry("cluster")["certificate-authority-data"]);
+        pem::certificates(&STANDARD.decode(encoded).unwrap_or_default()).unwrap_or_default()
     }
 
     pub fn has_embedded_certificate(&self) -> bool {
@@ -364,12 +361,10 @@ impl Document {
         if self.position(kind).is_some() {
             return;
         }
-        let (list, named) = (
-            format!("{kind}s"),
-            self.entry("context")[kind]
-                .as_str()
-                .filter(|named| !named.is_empty()),
-        );
+        let list: String = format!("{kind}s");
+        let named: Option<&str> = self.entry("context")[kind]
+            .as_str()
+            .filter(|named| !named.is_empty());
         let is_taken = items(&self.tree[&list]).any(|entry| entry["name"] == name);
         let name = named.map_or_else(
             || {
@@ -395,15 +390,12 @@ impl Document {
             return;
         };
         let entry = &mut self.tree[format!("{kind}s")][index][kind];
-        entry
-            .as_object_mut()
-            .into_iter()
-            .for_each(|entry| entry.retain(|field, _| !gone.contains(&&**field)));
-        fields
-            .as_object()
-            .into_iter()
-            .flatten()
-            .for_each(|(field, value)| entry[field] = value.clone());
+        if let Some(entry) = entry.as_object_mut() {
+            entry.retain(|field, _| !gone.contains(&&**field));
+        }
+        for (field, value) in fields.as_object().into_iter().flatten() {
+            entry[field] = value.clone();
+        }
     }
 
     /// With its paths made absolute. Whoever can write a Secret must not get to run or read anything here.
@@ -448,6 +440,15 @@ fn unusable_login(problem: Problem) -> Problem {
         ProblemKind::Other => problem.of_kind(ProblemKind::Unauthenticated),
         _ => problem,
     }
+}
+
+/// Empty for anything but a string.
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
 }
 
 fn fields_of(pair: &Pair) -> Value {

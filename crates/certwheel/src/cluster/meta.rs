@@ -15,13 +15,15 @@ use super::{Kind, Object};
 #[serde(default, rename_all = "camelCase")]
 pub struct Meta {
     pub name: String,
+    /// What the API server makes a name from, if none is given.
+    pub generate_name: String,
     /// Empty for a cluster-wide object.
     pub namespace: String,
     pub uid: String,
     /// Empty for an object that is yet to be created.
     #[serde(deserialize_with = "or_default")]
     pub resource_version: String,
-    pub generation: Option<i64>,
+    pub generation: Option<u64>,
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<Timestamp>,
     #[serde(deserialize_with = "or_default")]
@@ -81,6 +83,10 @@ impl Meta {
         self.annotations.get(key).map_or("", String::as_str)
     }
 
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.get(key).map(String::as_str)
+    }
+
     pub fn is_being_deleted(&self) -> bool {
         self.deletion_timestamp.is_some()
     }
@@ -126,6 +132,10 @@ impl OwnerReference {
 }
 
 impl Conditions {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn get(&self, kind: &str) -> Option<&Condition> {
         self.0.iter().find(|condition| condition.kind == kind)
     }

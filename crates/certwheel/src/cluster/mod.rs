@@ -8,29 +8,25 @@ mod cached;
 mod call;
 mod changes;
 mod client_config;
+pub mod config_map;
 mod connect;
+pub mod csr;
 mod decode;
 pub mod editable_pod;
-mod json;
+mod json_text;
 pub mod kubeconfig;
-#[allow(
-    dead_code,
-    reason = "parts of it are for the callers that still use `json`"
-)]
 mod meta;
 mod object;
 mod outage;
 mod page;
-#[allow(
-    dead_code,
-    reason = "parts of it are for the callers that still use `json`"
-)]
 pub mod pod;
 mod read;
 pub mod secret;
+pub mod service;
 mod watch;
 mod watched;
 mod watcher;
+pub mod workload;
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -42,6 +38,7 @@ use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
 use hyper::{Method, Request, Response, StatusCode};
 use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
 use kube::client::Body;
+use serde::Serialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncWrite};
@@ -53,13 +50,8 @@ use self::call::{Answer, Call};
 pub use self::client_config::{ClientConfig, WithClientConfigs};
 pub use self::connect::Access;
 pub use self::decode::{WithJson, decode};
-pub use self::json::{
-    annotation, condition, holding, id_of, is_mounted_by, oldest_start, owner_of, selector,
-    version, workload_of,
-};
-#[allow(unused_imports, reason = "for the callers that still use `json`")]
-pub use self::meta::{Condition, label_selector};
-pub use self::meta::{Conditions, Meta, MetadataOnly, OwnerReference};
+pub use self::json_text::JsonText;
+pub use self::meta::{Condition, Conditions, Meta, MetadataOnly, OwnerReference, label_selector};
 pub use self::object::{Kind, Object, Right, parse_name, service_account};
 pub use self::outage::is_outage;
 use self::outage::{silence, unreachable};
@@ -215,7 +207,8 @@ impl Cluster {
 
     /// For a choice that is made once, at the start: it waits out an outage.
     pub async fn settled_existence(&self, object: &Object) -> Existence {
-        let (mut refusals, mut has_warned) = (0, false);
+        let mut refusals: u64 = 0;
+        let mut has_warned: bool = false;
         loop {
             match self.existence(object).await {
                 Existence::Unknown if !std::mem::replace(&mut has_warned, true) => {
@@ -284,13 +277,12 @@ impl Cluster {
         part: &str,
         content: &Value,
     ) -> Result<Option<String>, Problem> {
-        let (path, body) = (format!("{}/{part}", object.path()), Some((WHOLE, content)));
         let call = Call {
             object,
             verb: "update",
             method: Method::PUT,
-            path,
-            body,
+            path: format!("{}/{part}", object.path()),
+            body: Some((WHOLE, content)),
             accept: METADATA,
         };
         match self.call::<MetadataOnly>(call).await? {
@@ -304,10 +296,11 @@ impl Cluster {
         &self,
         object: &Object,
         at: &str,
-        status: &Value,
+        status: &impl Serialize,
     ) -> Result<Option<String>, Problem> {
-        let mut content = object.blank();
-        (content["metadata"]["resourceVersion"], content["status"]) = (at.into(), status.clone());
+        let mut content: Value = object.blank();
+        content["metadata"]["resourceVersion"] = at.into();
+        content["status"] = serde_json::to_value(status).map_err(Problem::internal)?;
         self.put_part(object, "status", &content).await
     }
 

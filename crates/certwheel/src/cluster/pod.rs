@@ -199,6 +199,16 @@ impl Volume {
     }
 }
 
+/// When the oldest of these containers started. `None` if none runs.
+pub fn oldest_start<'a>(
+    containers: impl IntoIterator<Item = &'a ContainerStatus>,
+) -> Option<Timestamp> {
+    containers
+        .into_iter()
+        .filter_map(ContainerStatus::started_at)
+        .min()
+}
+
 impl ContainerStatus {
     /// `None` unless it runs.
     pub fn started_at(&self) -> Option<Timestamp> {

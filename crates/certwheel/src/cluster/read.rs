@@ -25,7 +25,7 @@ impl Cluster {
     /// Only one page is held at a time. Gives the resource version of the list.
     ///
     /// An item that is no `T` fails the list, since a gate must not open for want of it. To go on
-    /// past such items, list `WithJson<MetadataOnly>` and [`decode`](super::decode()) each.
+    /// past such items, list [`JsonText`](super::JsonText) and parse each.
     pub async fn list<T: DeserializeOwned>(
         &self,
         query: &Query,

@@ -33,6 +33,10 @@ impl Secret {
         self.kind == "kubernetes.io/tls"
     }
 
+    pub fn is_opaque(&self) -> bool {
+        self.kind == "Opaque"
+    }
+
     pub fn value(&self, key: &str) -> Option<&[u8]> {
         Some(&self.data.get(key)?.as_ref()?.0)
     }
@@ -67,33 +71,15 @@ pub fn is_own_key(key: &str) -> bool {
         .is_some_and(|(prefix, _)| prefix == "certwheel.dev" || prefix.ends_with(".certwheel.dev"))
 }
 
-pub fn value(secret: &Value, key: &str) -> Option<Vec<u8>> {
-    STANDARD.decode(secret["data"][key].as_str()?).ok()
-}
-
 /// `None` removes the key.
 pub fn set_value(secret: &mut Value, key: &str, bytes: Option<&[u8]>) {
     secret["data"][key] = bytes.map(|bytes| STANDARD.encode(bytes)).into();
-    secret["data"]
-        .as_object_mut()
-        .into_iter()
-        .for_each(|data| data.retain(|_, value| !value.is_null()));
-}
-
-pub fn renewal_request(secret: &Value) -> Option<Fingerprint> {
-    MetadataOnly::deserialize(secret)
-        .ok()?
-        .metadata
-        .renewal_request()
+    if let Some(data) = secret["data"].as_object_mut() {
+        data.retain(|_, value| !value.is_null());
+    }
 }
 
 impl Metadata {
-    /// As [`Self::missing_from`], for a Secret's JSON.
-    pub fn drift(&self, secret: &Value) -> Option<String> {
-        let secret: MetadataOnly = MetadataOnly::deserialize(secret).unwrap_or_default();
-        self.missing_from(&secret.metadata)
-    }
-
     /// What a Secret lacks of this.
     pub fn missing_from(&self, secret: &Meta) -> Option<String> {
         for (field, wanted, found) in [
@@ -146,15 +132,12 @@ impl Metadata {
 
     /// The API server lets only those change a Secret's owners who may delete it.
     pub fn rights(&self, secret: &Object) -> Vec<Right> {
-        let as_owned = self
-            .owner
-            .iter()
-            .flat_map(|owner| [owner.rights(&["get"]), secret.rights(&["delete"])].concat());
-        secret
-            .rights(&["get", "watch", "create", "update"])
-            .into_iter()
-            .chain(as_owned)
-            .collect()
+        let mut rights: Vec<Right> = secret.rights(&["get", "watch", "create", "update"]);
+        if let Some(owner) = &self.owner {
+            rights.extend(owner.rights(&["get"]));
+            rights.extend(secret.rights(&["delete"]));
+        }
+        rights
     }
 
     fn entries(&self) -> impl Iterator<Item = (&'static str, &str, &String)> {

@@ -8,9 +8,8 @@ use kube::api::{ApiResource, ObjectMeta};
 use kube::core::{DynamicResourceScope, Resource};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
-use serde_json::Value;
 
-use super::Object;
+use super::{JsonText, Object};
 
 /// kube holds a whole page of a list, so the object is kept as text, a tenth of the size of its
 /// tree. And an object that its reader cannot take does not fail the page.
@@ -18,7 +17,7 @@ use super::Object;
 pub(super) struct Watched<const IS_METADATA_ONLY: bool> {
     /// Only the namespace, the name and the resource version.
     metadata: ObjectMeta,
-    pub json: String,
+    pub json: JsonText,
 }
 
 #[derive(Deserialize)]
@@ -59,19 +58,17 @@ impl<const IS_METADATA_ONLY: bool> Watched<IS_METADATA_ONLY> {
 
 impl<'de, const IS_METADATA_ONLY: bool> Deserialize<'de> for Watched<IS_METADATA_ONLY> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let tree: Value = Value::deserialize(deserializer)?;
-        let head: Head =
-            Head::deserialize(&tree).map_err(|_| D::Error::custom("an object has no metadata"))?;
+        let json: JsonText = JsonText::deserialize(deserializer)?;
+        let head: Head = json
+            .parse()
+            .map_err(|_| D::Error::custom("an object has no metadata"))?;
         let metadata = ObjectMeta {
             namespace: head.metadata.namespace,
             name: head.metadata.name,
             resource_version: head.metadata.resource_version,
             ..ObjectMeta::default()
         };
-        Ok(Self {
-            metadata,
-            json: tree.to_string(),
-        })
+        Ok(Self { metadata, json })
     }
 }
 

@@ -11,7 +11,6 @@ use hyper::StatusCode;
 use kube::api::WatchParams;
 use kube::runtime::watcher::{Config, DefaultBackoff, Error, Event, watcher};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 use tokio::time::timeout;
 use tracing::warn;
 
@@ -20,12 +19,12 @@ use super::decode::unreadable;
 use super::outage::{outage, silence};
 use super::watch::{SHORTEST_PAUSE, pause};
 use super::watched::Watched;
-use super::{Cluster, Object, Query, TIMEOUT, changes};
+use super::{Cluster, JsonText, Object, Query, TIMEOUT, changes};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(4);
 
 /// With the object's id.
-pub enum WatchEvent<'a, T = Value> {
+pub enum WatchEvent<'a, T> {
     /// It may be unchanged.
     Listed(&'a str, &'a T),
     Changed(&'a str, &'a T),
@@ -55,12 +54,12 @@ impl<T> Clone for WatchEvent<'_, T> {
 }
 
 /// Takes an event whose object is JSON text.
-type Tell = Box<dyn Fn(WatchEvent<'_, String>) -> serde_json::Result<()> + Send + Sync>;
+type Tell = Box<dyn Fn(WatchEvent<'_, JsonText>) -> serde_json::Result<()> + Send + Sync>;
 type Events = BoxStream<'static, Result<Event<Item>, Error>>;
 
 struct Item {
     id: String,
-    json: String,
+    json: JsonText,
 }
 
 pub struct Watcher {
@@ -89,12 +88,8 @@ impl Watcher {
     ) -> Self {
         let tell: Tell = Box::new(move |event| {
             match event {
-                WatchEvent::Listed(id, json) => {
-                    tell(WatchEvent::Listed(id, &serde_json::from_str(json)?))
-                }
-                WatchEvent::Changed(id, json) => {
-                    tell(WatchEvent::Changed(id, &serde_json::from_str(json)?))
-                }
+                WatchEvent::Listed(id, json) => tell(WatchEvent::Listed(id, &json.parse()?)),
+                WatchEvent::Changed(id, json) => tell(WatchEvent::Changed(id, &json.parse()?)),
                 WatchEvent::Gone(id) => tell(WatchEvent::Gone(id)),
                 WatchEvent::Gap => tell(WatchEvent::Gap),
             }
@@ -256,7 +251,7 @@ impl Watcher {
         }
     }
 
-    fn tell(&self, event: WatchEvent<'_, String>) {
+    fn tell(&self, event: WatchEvent<'_, JsonText>) {
         if let Err(error) = (self.tell)(event)
             && let Some((id, _)) = event.parts()
         {

@@ -10,18 +10,16 @@ use certwheel_core::grant::{DEFAULT_PATTERNS, Holder, check_pattern};
 use certwheel_core::pki::{Csr, Fingerprint, Name, Request, Subject};
 use certwheel_core::record::Record;
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, human};
-use serde_json::Value;
 
-use super::api::authority::{FORCE, Spec, Status};
-use super::api::{self, Labels, duration};
+use super::api::authority::{AuthorityObject, FORCE, Spec, Status};
+use super::api::{Labels, duration};
 use super::cache::ClusterCache;
 use super::issuer::{self, AuthorityIssuer};
 use super::state::OfAuthority;
 use crate::cluster::secret::RENEW;
-use crate::cluster::{Cached, annotation, version};
+use crate::cluster::{Cached, Meta};
 use crate::engine::{Issuer, Order, Reply};
 use crate::inject::CONTROLLER_ROOTS;
-use crate::json::text;
 use crate::state::StateStore;
 
 pub struct ResolvedAuthority {
@@ -60,15 +58,14 @@ pub struct Wish {
 }
 
 impl ResolvedAuthority {
-    pub fn new(cache: &ClusterCache, object: &Value) -> Self {
-        let name: Arc<str> = text(&object["metadata"]["name"]).into();
-        let read: Result<Spec, Problem> = api::read(&object["spec"]);
+    pub fn new(cache: &ClusterCache, object: &AuthorityObject) -> Self {
+        let metadata: &Meta = &object.metadata;
+        let name: Arc<str> = metadata.name.as_str().into();
+        let read: Result<Spec, Problem> = object.spec();
         let rules = read.as_ref().map_err(Clone::clone).and_then(Rules::read);
-        let (spec, status) = (
-            read.unwrap_or_default(),
-            api::read::<Status>(&object["status"]).unwrap_or_default(),
-        );
-        let renew = Some(annotation(object, RENEW))
+        let spec: Spec = read.unwrap_or_default();
+        let status: Status = object.status().unwrap_or_default();
+        let renew = Some(metadata.annotation(RENEW))
             .filter(|value| !value.is_empty())
             .map(str::to_owned);
         let own: Option<&String> = spec.source.ca.secret_name.as_ref();
@@ -88,9 +85,7 @@ impl ResolvedAuthority {
         };
         let state_store = Arc::new(StateStore::new(&name, Box::new(backend)));
 
-        let generation = object["metadata"]["generation"]
-            .as_u64()
-            .unwrap_or_default();
+        let generation: u64 = object.generation();
         // A new spec may pin another root, for which the earlier ones must not stand in.
         let known_roots: Vec<Fingerprint> = status
             .roots
@@ -101,10 +96,10 @@ impl ResolvedAuthority {
         let issuer = issuer::build(cache, &spec, &secret, &state_store, &known_roots);
         let rules: Result<Rules, Problem> = issuer.as_ref().map_err(Clone::clone).and(rules);
         Self {
-            uid: text(&object["metadata"]["uid"]).into(),
-            version: version(object).into(),
+            uid: metadata.uid.clone(),
+            version: metadata.resource_version.clone(),
             generation,
-            force: annotation(object, FORCE).trim().into(),
+            force: metadata.annotation(FORCE).trim().into(),
             name,
             spec,
             status,
@@ -134,18 +129,19 @@ impl ResolvedAuthority {
         ))
     }
 
+    pub fn check_name(&self, holder: &Holder<'_>, name: &Name) -> Result<(), Problem> {
+        let rules: &Rules = self.rules.as_ref().map_err(|problem| self.about(problem))?;
+        holder.may_have(name, &rules.patterns)
+    }
+
     /// The subject is certwheel's own making: a common name that is allowed as a name, and no more.
     pub fn grant(&self, holder: &Holder<'_>, wish: Wish) -> Result<Request, Problem> {
         let Rules {
-            patterns,
-            shortest,
-            longest,
-            ..
+            shortest, longest, ..
         } = self.rules.as_ref().map_err(|problem| self.about(problem))?;
-        wish.names
-            .iter()
-            .chain(&wish.common_name)
-            .try_for_each(|name| holder.may_have(name, patterns))?;
+        for name in wish.names.iter().chain(&wish.common_name) {
+            self.check_name(holder, name)?;
+        }
         let lifetime = wish
             .lifetime
             .unwrap_or(wish.default_lifetime.clamp(*shortest, *longest));

@@ -22,7 +22,9 @@ impl Budget {
     pub fn spend(&mut self, rate: Rate, now: Instant) -> bool {
         let full_at = self.full_at.map_or(now, |at| at.max(now)) + rate.then_one_every;
         let is_allowed = full_at <= now + rate.then_one_every * rate.burst;
-        self.full_at = Some(full_at).filter(|_| is_allowed).or(self.full_at);
+        if is_allowed {
+            self.full_at = Some(full_at);
+        }
         is_allowed
     }
 }

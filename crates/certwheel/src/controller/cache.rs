@@ -6,15 +6,17 @@ use std::sync::{Arc, Mutex, Weak};
 use certwheel_core::Problem;
 use certwheel_core::grant::Holder;
 use certwheel_core::text::quote;
-use serde::Deserialize;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 use tokio::sync::broadcast;
 use tokio::task::JoinSet;
 
 use super::Options;
 use super::api::Labels;
+use super::api::authority::AuthorityObject;
 use super::authority::ResolvedAuthority;
-use crate::cluster::{Cached, Cluster, Kind, Object, Query, WatchEvent, Watcher, secret};
+use crate::cluster::{
+    Cached, Cluster, Kind, MetadataOnly, Object, Query, WatchEvent, Watcher, secret,
+};
 use crate::inject::{AUTOCERT_LABEL, NAMESPACE_LABEL};
 use crate::lock::lock;
 
@@ -41,45 +43,44 @@ pub struct ClusterCache {
 
 impl ClusterCache {
     pub fn new(cluster: Arc<Cluster>, options: Options) -> Self {
-        let (authorities, namespaces, secrets, serving_roots) = Default::default();
         Self {
             cluster,
             options,
             changes: broadcast::Sender::new(1024),
-            authorities,
-            namespaces,
-            secrets,
-            serving_roots,
+            authorities: Mutex::default(),
+            namespaces: Mutex::default(),
+            secrets: Mutex::default(),
+            serving_roots: Mutex::default(),
         }
     }
 
     /// Returns once it has read everything. The watches end when the result is dropped.
     pub async fn follow(self: &Arc<Self>) -> JoinSet<()> {
         let own_secrets = secret::object(self.cluster.default_namespace(), "");
-        let mut watches = JoinSet::new();
-        for (query, note) in [
-            (
-                Query::metadata(own_secrets),
-                Self::note_secret as fn(&Self, &str, Option<&Value>),
-            ),
-            (
-                Query::metadata(Kind::NAMESPACE.everywhere()),
-                Self::note_namespace,
-            ),
-            (
-                Query::whole(Kind::AUTHORITY.everywhere()),
-                Self::note_authority,
-            ),
+        let namespaces: Object = Kind::NAMESPACE.everywhere();
+        let authorities: Object = Kind::AUTHORITY.everywhere();
+        let mut watches: JoinSet<()> = JoinSet::new();
+        for watcher in [
+            self.watcher(Query::metadata(own_secrets), Self::note_secret),
+            self.watcher(Query::metadata(namespaces), Self::note_namespace),
+            self.watcher(Query::whole(authorities), Self::note_authority),
         ] {
-            let cache = self.clone();
-            let tell = move |news: WatchEvent<'_>| {
-                news.parts()
-                    .into_iter()
-                    .for_each(|(id, found)| note(&cache, id, found))
-            };
-            watches.spawn(Watcher::new(&self.cluster, query, tell).start().await);
+            watches.spawn(watcher.start().await);
         }
         watches
+    }
+
+    fn watcher<T: DeserializeOwned + 'static>(
+        self: &Arc<Self>,
+        query: Query,
+        note: fn(&Self, &str, Option<&T>),
+    ) -> Watcher {
+        let cache: Arc<Self> = self.clone();
+        Watcher::new(&self.cluster, query, move |event: WatchEvent<'_, T>| {
+            if let Some((id, found)) = event.parts() {
+                note(&cache, id, found);
+            }
+        })
     }
 
     pub fn authority(&self, name: &str) -> Result<Arc<ResolvedAuthority>, Problem> {
@@ -94,8 +95,8 @@ impl ClusterCache {
         cluster: &Cluster,
         name: &str,
     ) -> Result<Arc<ResolvedAuthority>, Problem> {
-        let found = cluster
-            .get(&Object::new(&Kind::AUTHORITY, "", name))
+        let found: Option<AuthorityObject> = cluster
+            .read(&Object::new(&Kind::AUTHORITY, "", name))
             .await?;
         found
             .map(|object| Arc::new(ResolvedAuthority::new(self, &object)))
@@ -121,7 +122,7 @@ impl ClusterCache {
         namespace: &str,
     ) -> Result<Option<Labels>, Problem> {
         Ok(cluster
-            .get(&Object::new(&Kind::NAMESPACE, "", namespace))
+            .read(&Object::new(&Kind::NAMESPACE, "", namespace))
             .await?
             .as_ref()
             .and_then(labels_of))
@@ -129,10 +130,8 @@ impl ClusterCache {
 
     /// Never in the controller's own namespace, whose pods must start without it.
     pub fn injects(&self, namespace: &str, labels: &Labels) -> bool {
-        let (is_enabled, pods) = (
-            |key: &str| labels.get(key).is_some_and(|value| value == "enabled"),
-            &self.options.pods,
-        );
+        let is_enabled = |key: &str| labels.get(key).is_some_and(|value| value == "enabled");
+        let pods = &self.options.pods;
         let has_opted_in =
             is_enabled(NAMESPACE_LABEL) || (pods.autocert && is_enabled(AUTOCERT_LABEL));
         has_opted_in
@@ -186,13 +185,11 @@ impl ClusterCache {
             })
     }
 
-    fn note_secret(&self, id: &str, _: Option<&Value>) {
+    fn note_secret(&self, id: &str, _: Option<&MetadataOnly>) {
         let name = Kind::SECRET.with_id(id).name;
-        lock(&self.secrets)
-            .get(&name)
-            .and_then(Weak::upgrade)
-            .iter()
-            .for_each(|secret| secret.invalidate());
+        if let Some(secret) = lock(&self.secrets).get(&name).and_then(Weak::upgrade) {
+            secret.invalidate();
+        }
         for authority in self
             .authorities()
             .iter()
@@ -204,15 +201,18 @@ impl ClusterCache {
         }
     }
 
-    fn note_namespace(&self, name: &str, found: Option<&Value>) {
-        let (mut namespaces, labels) = (lock(&self.namespaces), found.and_then(labels_of));
+    fn note_namespace(&self, name: &str, found: Option<&MetadataOnly>) {
+        let labels: Option<Labels> = found.and_then(labels_of);
+        let mut namespaces = lock(&self.namespaces);
         if namespaces.remove(name) != labels {
             self.changes.send(Change::Namespace(name.into())).ok();
         }
-        namespaces.extend(labels.map(|labels| (name.into(), labels)));
+        if let Some(labels) = labels {
+            namespaces.insert(name.into(), labels);
+        }
     }
 
-    fn note_authority(&self, name: &str, found: Option<&Value>) {
+    fn note_authority(&self, name: &str, found: Option<&AuthorityObject>) {
         match found.map(|object| ResolvedAuthority::new(self, object)) {
             Some(authority) => {
                 lock(&self.authorities).insert(authority.name.clone(), Arc::new(authority))
@@ -230,9 +230,9 @@ fn no_authority(name: &str) -> Problem {
     )
 }
 
-fn labels_of(namespace: &Value) -> Option<Labels> {
-    let metadata = &namespace["metadata"];
-    metadata["deletionTimestamp"]
-        .is_null()
-        .then(|| Labels::deserialize(&metadata["labels"]).unwrap_or_default())
+fn labels_of(namespace: &MetadataOnly) -> Option<Labels> {
+    if namespace.metadata.is_being_deleted() {
+        return None;
+    }
+    Some(namespace.metadata.labels.clone())
 }

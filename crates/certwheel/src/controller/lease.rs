@@ -79,12 +79,13 @@ impl Lease {
     /// Lets the next replica start at once.
     pub async fn release(&mut self) {
         let release = async {
-            let mut lease: WithJson<Stored> = self.cluster.read(&self.object).await.ok()??;
+            let lease: WithJson<Stored> = self.cluster.read(&self.object).await.ok()??;
             if !self.is_holder(&lease.spec) {
                 return None;
             }
-            lease.json["spec"]["holderIdentity"] = Value::Null;
-            self.cluster.write(&self.object, &lease.json).await.ok()
+            let mut content: Value = lease.json().ok()?;
+            content["spec"]["holderIdentity"] = Value::Null;
+            self.cluster.write(&self.object, &content).await.ok()
         };
         timeout(Duration::from_secs(2), release).await.ok();
     }
@@ -112,11 +113,12 @@ impl Lease {
         Ok(is_free && self.write(lease).await?)
     }
 
-    async fn write(&mut self, mut lease: WithJson<Stored>) -> Result<bool, Problem> {
+    async fn write(&mut self, lease: WithJson<Stored>) -> Result<bool, Problem> {
         let now: String = format!("{:.6}", Timestamp::now());
         let is_takeover: bool = !self.is_holder(&lease.spec);
         let transitions: Option<i32> = lease.spec.lease_transitions;
-        let spec: &mut Value = &mut lease.json["spec"];
+        let mut content: Value = lease.json()?;
+        let spec: &mut Value = &mut content["spec"];
         if is_takeover {
             spec["leaseTransitions"] =
                 json!(transitions.map_or(0, |count| count.saturating_add(1)));
@@ -125,7 +127,7 @@ impl Lease {
         }
         spec["renewTime"] = json!(now);
         spec["leaseDurationSeconds"] = json!(self.duration.as_secs());
-        self.held = self.cluster.save(&self.object, &lease.json).await?;
+        self.held = self.cluster.save(&self.object, &content).await?;
         Ok(self.held.is_some())
     }
 

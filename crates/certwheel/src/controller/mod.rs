@@ -61,10 +61,8 @@ pub async fn run(
 ) -> Result<u8, Failure> {
     cluster.connect().await.map_err(Failure::usage)?;
     crate::os::open_files::raise();
-    let (registry, is_informed) = (
-        Arc::new(StatusRegistry::large(cluster.clone())),
-        Arc::new(AtomicBool::new(false)),
-    );
+    let registry: Arc<StatusRegistry> = Arc::new(StatusRegistry::large(cluster.clone()));
+    let is_informed: Arc<AtomicBool> = Arc::default();
     let (listener, serving) = match options.pods.sidecar_image {
         Some(_) => (
             Some(

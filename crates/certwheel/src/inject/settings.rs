@@ -13,13 +13,11 @@ use certwheel_core::spec::{
 use certwheel_core::text::{one_of, quote};
 use certwheel_core::time::{SECOND, SignedDuration, parse_at_least, parse_duration};
 use hyper::Method;
-use serde::Deserialize;
-use serde_json::Value;
 
 use super::DEFAULT_AUTHORITY;
 use super::{INJECTED, autocert, folders};
-use crate::cluster::parse_name;
 use crate::cluster::secret::RENEW;
+use crate::cluster::{Meta, parse_name};
 use crate::net::http::parse_url;
 use crate::os::command::{DEFAULT_TIMEOUT, Program};
 use crate::os::signal::Signal;
@@ -99,8 +97,8 @@ pub struct Settings {
 
 impl Settings {
     /// `None` if the pod asks for nothing.
-    pub fn of_pod(pod: &Value, honours_autocert: bool) -> Result<Option<Self>, Problem> {
-        let all = Annotations::deserialize(&pod["metadata"]["annotations"]).unwrap_or_default();
+    pub fn of_pod(pod: &Meta, honours_autocert: bool) -> Result<Option<Self>, Problem> {
+        let all: &Annotations = &pod.annotations;
         let is_autocerts = all
             .get(autocert::STATUS)
             .is_some_and(|status| status == "injected")
@@ -109,7 +107,7 @@ impl Settings {
             return Ok(None);
         }
         let mut given = if honours_autocert && !is_autocerts {
-            autocert::translate(&all)?
+            autocert::translate(all)?
         } else {
             Annotations::new()
         };
@@ -265,8 +263,10 @@ impl Settings {
         let list = |text: &str| {
             let mut names: Vec<Name> = Vec::new();
             for name in words(text).take(MAX_NAMES + 1).map(parse) {
-                let name = name?;
-                names.extend((!names.contains(&name)).then_some(name));
+                let name: Name = name?;
+                if !names.contains(&name) {
+                    names.push(name);
+                }
             }
             let refusal = || {
                 Problem::new(

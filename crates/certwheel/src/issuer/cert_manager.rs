@@ -8,16 +8,17 @@ use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use certwheel_core::facts::{Issuing, Offer};
 use certwheel_core::order::Answer;
-use certwheel_core::pki::{Fingerprint, pem};
+use certwheel_core::pki::{Cert, Fingerprint, pem};
 use certwheel_core::record::Record;
 use certwheel_core::redact::first_words;
 use certwheel_core::time::Timestamp;
-use serde_json::{Value, json};
+use k8s_openapi::ByteString;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
 
-use crate::cluster::holding;
-use crate::cluster::{Cluster, Kind, Object, Right, condition, parse_name};
+use crate::cluster::{Cluster, Condition, Conditions, Kind, Object, Right, parse_name};
 use crate::engine::{Issuer, Order, Reply, Source};
-use crate::json::{bytes, text};
 use crate::settings::common::namespace;
 use crate::settings::{
     self, Environment, Fields, Key, Needs, Schema, Setting, Shape, SourceSettings,
@@ -83,6 +84,33 @@ struct Settings {
 
 struct CertManager(Arc<Settings>, Arc<Cluster>);
 
+/// An Issuer or a ClusterIssuer.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct IssuerObject {
+    spec: IssuerSpec,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct IssuerSpec {
+    self_signed: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct CertificateRequest {
+    status: RequestStatus,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct RequestStatus {
+    conditions: Conditions,
+    certificate: Option<ByteString>,
+    ca: Option<ByteString>,
+}
+
 impl Settings {
     pub fn new(
         namespace: &str,
@@ -90,15 +118,11 @@ impl Settings {
         kind: Option<&str>,
         group: Option<&str>,
     ) -> Result<Self, Problem> {
-        let (kind, group) = (
-            kind.unwrap_or(Kind::ISSUER.name).into(),
-            group.unwrap_or(Kind::ISSUER.group).into(),
-        );
         let settings = Self {
             namespace: namespace.into(),
             name: name.into(),
-            kind,
-            group,
+            kind: kind.unwrap_or(Kind::ISSUER.name).into(),
+            group: group.unwrap_or(Kind::ISSUER.group).into(),
         };
         let unknown = || {
             Problem::new(
@@ -112,15 +136,11 @@ impl Settings {
     }
 
     pub fn rights(&self) -> Vec<Right> {
-        let issuer = self
-            .own_issuer()
-            .into_iter()
-            .flat_map(|issuer| issuer.rights(&["get"]));
-        self.request("")
-            .rights(&["create", "get", "delete"])
-            .into_iter()
-            .chain(issuer)
-            .collect()
+        let mut rights: Vec<Right> = self.request("").rights(&["create", "get", "delete"]);
+        if let Some(issuer) = self.own_issuer() {
+            rights.extend(issuer.rights(&["get"]));
+        }
+        rights
     }
 
     /// `None` for the issuers of other projects.
@@ -166,14 +186,11 @@ impl Issuer for CertManager {
             ..
         }: Order<'_>,
     ) -> Result<Reply, Problem> {
-        let (Self(settings, cluster), object) = (self, self.0.request(ticket));
+        let Self(settings, cluster) = self;
+        let object: Object = settings.request(ticket);
         if let Some(issuer) = settings.own_issuer()
-            && cluster
-                .get(&issuer)
-                .await
-                .ok()
-                .flatten()
-                .is_some_and(|found| found["spec"]["selfSigned"].is_object())
+            && let Ok(Some(found)) = cluster.read::<IssuerObject>(&issuer).await
+            && found.spec.self_signed.is_some()
         {
             let fix = "let a cert-manager Certificate write a Secret, and follow that with source `secret` or `external`";
             return Err(Problem::new(
@@ -189,7 +206,7 @@ impl Issuer for CertManager {
             "usages": request.usage_names(),
         });
         cluster.write(&object, &content).await?;
-        Ok(reply(&object, &content))
+        Ok(reply(&object, RequestStatus::default()))
     }
 
     async fn collect(&self, ticket: &str) -> Result<Reply, Problem> {
@@ -202,9 +219,9 @@ impl Issuer for CertManager {
         };
         Ok(self
             .1
-            .get(&object)
+            .read::<CertificateRequest>(&object)
             .await?
-            .map_or_else(deleted, |content| reply(&object, &content)))
+            .map_or_else(deleted, |found| reply(&object, found.status)))
     }
 
     async fn cancel(&self, ticket: &str) {
@@ -212,48 +229,44 @@ impl Issuer for CertManager {
     }
 }
 
-fn reply(object: &Object, content: &Value) -> Reply {
-    let (ready, said) = (condition(content, "Ready"), |found: &Value| {
-        first_words(text(&found["message"]).as_bytes())
+fn reply(object: &Object, status: RequestStatus) -> Reply {
+    let said = |found: &Condition| first_words(found.message.as_bytes());
+    let holds = |kind: &str| status.conditions.holding(kind);
+    let ready: Option<&Condition> = status.conditions.get("Ready");
+    let ended: Option<&Condition> = ready.filter(|ready| {
+        ready.status == "False" && matches!(ready.reason.as_str(), "Failed" | "Denied")
     });
-    let holds = |kind: &str| holding(content, kind);
-    let has_ended =
-        ready["status"] == "False" && ["Failed", "Denied"].contains(&text(&ready["reason"]));
-    if let Some(found) = holds("Denied")
-        .or_else(|| holds("InvalidRequest"))
-        .or(has_ended.then_some(ready))
-    {
-        let verdict = text(if found["type"] == "Ready" {
-            &found["reason"]
+    if let Some(found) = holds("Denied").or(holds("InvalidRequest")).or(ended) {
+        let verdict: &str = if found.kind == "Ready" {
+            &found.reason
         } else {
-            &found["type"]
-        });
+            &found.kind
+        };
         return Reply::Refused(Problem::new(
             format!("{object} ended as {verdict}{}", said(found)),
             "check the issuer, its policy and its approver",
         ));
-    } else if holds("Ready").is_none() {
-        let step = if holds("Approved").is_some() {
+    }
+    if holds("Ready").is_none() {
+        let step: &str = if holds("Approved").is_some() {
             "cert-manager to sign"
         } else {
             "the approval of"
         };
-        return Reply::pending(format!("{step} {object}{}", said(ready)));
+        let detail: String = ready.map(said).unwrap_or_default();
+        return Reply::pending(format!("{step} {object}{detail}"));
     }
-    let (chain, roots) = (
-        bytes(&content["status"]["certificate"]),
-        bytes(&content["status"]["ca"]),
-    );
-    let roots = if roots.is_empty() {
-        Ok(Vec::new())
-    } else {
-        pem::certificates(&roots)
+    match answer(status) {
+        Ok(answer) => Reply::Issued(answer),
+        Err(problem) => Reply::Refused(problem.at(object)),
+    }
+}
+
+fn answer(status: RequestStatus) -> Result<Answer, Problem> {
+    let chain: Vec<Cert> = pem::certificates(&status.certificate.unwrap_or_default().0)?;
+    let roots: Vec<Cert> = match status.ca {
+        Some(ca) if !ca.0.is_empty() => pem::certificates(&ca.0)?,
+        _ => Vec::new(),
     };
-    let granted = pem::certificates(&chain).and_then(|chain| {
-        Ok(Reply::Issued(Answer {
-            chain,
-            roots: roots?,
-        }))
-    });
-    granted.unwrap_or_else(|problem| Reply::Refused(problem.at(object)))
+    Ok(Answer { chain, roots })
 }

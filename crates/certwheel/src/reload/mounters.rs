@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::Running;
 use certwheel_core::time::Timestamp;
-use serde_json::Value;
 
-use crate::cluster::{Cluster, Object, is_mounted_by, oldest_start};
+use crate::cluster::pod::{Pod, oldest_start};
+use crate::cluster::{Cluster, Object};
 use crate::engine::Processes;
 
 pub struct Mounters {
@@ -19,14 +19,14 @@ pub struct Mounters {
 #[async_trait]
 impl Processes for Mounters {
     async fn running(&self) -> Result<Running, Problem> {
-        let start = |pod: &Value| {
-            ["containerStatuses", "initContainerStatuses"]
-                .into_iter()
-                .filter_map(|list| oldest_start(&pod["status"][list]))
-                .min()
-                .filter(|_| is_mounted_by(&self.secret, pod))
+        let start = |pod: &Pod| {
+            if !pod.mounts(&self.secret) {
+                return None;
+            }
+            let containers = pod.status.container_statuses.iter();
+            oldest_start(containers.chain(&pod.status.init_container_statuses))
         };
-        let starts: Vec<Timestamp> = self.cluster.live_pods(&self.secret, "", start).await?;
+        let starts: Vec<Timestamp> = self.cluster.list_live_pods(&self.secret, "", start).await?;
         let oldest: Option<Timestamp> = starts.into_iter().min();
         Ok(oldest.map_or(Running::Nothing, Running::Since))
     }

@@ -7,11 +7,11 @@ use certwheel_core::Problem;
 use certwheel_core::facts::{Reloaded, Written};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::cluster::{Cluster, Kind, Object, annotation, selector, workload_of};
+use crate::cluster::workload::{Spec, Status, Workload};
+use crate::cluster::{Cluster, Kind, Meta, MetadataOnly, Object, label_selector};
 use crate::engine::{Change, Reload};
-use crate::json::text;
 use crate::settings::common::{kind, named};
 use crate::settings::{self, Environment, Fields, Needs, ReloadSettings, Setting};
 
@@ -72,20 +72,19 @@ impl Reload for Restart {
     /// The pod template says which content it was restarted for. So neither a second replica nor
     /// a crash before the record is saved causes a second rollout.
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        let Some(content) = self.cluster.get(&self.workload).await? else {
+        let Some(content) = self.cluster.read::<Workload>(&self.workload).await? else {
             return Ok(Reloaded::Absent(self.workload.missing()));
         };
         let key = format!("{CONTENT}{}", Fingerprint::of(self.id.as_bytes()).short());
-        let (digest, now) = (
-            Fingerprint::of_parts(&change.delivery.contents).short(),
-            Timestamp::now(),
-        );
-        let annotations = &content["spec"]["template"]["metadata"]["annotations"];
-        let last = text(&annotations[RESTARTED_AT])
+        let digest: String = Fingerprint::of_parts(&change.delivery.contents).short();
+        let now: Timestamp = Timestamp::now();
+        let template: &Meta = &content.spec.template.metadata;
+        let last: Option<Timestamp> = template
+            .annotation(RESTARTED_AT)
             .parse::<Timestamp>()
             .ok()
             .filter(|last| *last <= now.plus(self.interval));
-        if annotations[&key] == digest {
+        if template.annotation(&key) == digest {
             return Ok(match self.progress(&content, last.unwrap_or(now), now) {
                 Reloaded::Restarted if self.has_leaving_pod(&content, &key, &digest).await => {
                     Reloaded::Later(now.plus(SECOND))
@@ -100,7 +99,7 @@ impl Reload for Restart {
             return Ok(Reloaded::Later(next));
         }
         let patch = json!({
-            "metadata": {"resourceVersion": content["metadata"]["resourceVersion"]},
+            "metadata": {"resourceVersion": content.metadata.resource_version},
             "spec": {"template": {"metadata": {"annotations": {key: digest, RESTARTED_AT: now}}}},
         });
         Ok(match self.cluster.patch(&self.workload, &patch).await? {
@@ -120,38 +119,38 @@ fn is_hurried(change: Change<'_>, last_restart: Timestamp) -> bool {
 impl Restart {
     /// A Deployment's status leaves out the old pods that are still shutting down. One that is past
     /// its grace period may never go. A Role made for an earlier release may not list them at all.
-    async fn has_leaving_pod(&self, workload: &Value, key: &str, digest: &str) -> bool {
-        let selector: String = selector(&workload["spec"]["selector"]["matchLabels"]);
-        let leaving = |pod: &Value| {
-            let gone_at: Timestamp = text(&pod["metadata"]["deletionTimestamp"]).parse().ok()?;
-            let is_old: bool = annotation(pod, key) != digest;
-            let is_its: bool = workload_of(pod).as_ref() == Some(&self.workload);
+    async fn has_leaving_pod(&self, workload: &Workload, key: &str, digest: &str) -> bool {
+        let selector: String = label_selector(&workload.spec.selector.match_labels);
+        let leaving = |pod: &MetadataOnly| {
+            let gone_at: Timestamp = pod.metadata.deletion_timestamp?;
+            let is_old: bool = pod.metadata.annotation(key) != digest;
+            let is_its: bool = pod.metadata.workload().as_ref() == Some(&self.workload);
             (is_its && is_old && Timestamp::now() < gone_at).then_some(())
         };
-        let pods = self.cluster.live_pods(&self.workload, &selector, leaving);
+        let pods = self
+            .cluster
+            .list_live_pods(&self.workload, &selector, leaving);
         pods.await.is_ok_and(|pods| !pods.is_empty())
     }
 
     /// Of a rollout that began at `began`. It counts once no pod from before is left.
-    fn progress(&self, workload: &Value, began: Timestamp, now: Timestamp) -> Reloaded {
-        let status: &Value = &workload["status"];
-        let count = |field: &str| status[field].as_u64().unwrap_or_default();
-        let (all, updated): (u64, u64) = if *self.workload.kind == Kind::DAEMON_SET {
+    fn progress(&self, workload: &Workload, began: Timestamp, now: Timestamp) -> Reloaded {
+        let status: &Status = &workload.status;
+        let (all, updated): (i64, i64) = if *self.workload.kind == Kind::DAEMON_SET {
             (
-                count("currentNumberScheduled"),
-                count("updatedNumberScheduled"),
+                status.current_number_scheduled,
+                status.updated_number_scheduled,
             )
         } else {
-            (count("replicas"), count("updatedReplicas"))
+            (status.replicas, status.updated_replicas)
         };
-        let generation: Option<u64> = workload["metadata"]["generation"].as_u64();
-        let is_observed: bool = status["observedGeneration"].as_u64() >= generation;
+        let is_observed: bool = status.observed_generation >= workload.metadata.generation;
         if is_observed && updated >= all {
             return Reloaded::Restarted;
         }
         let taken: SignedDuration = now.duration_since(began);
         let has_old_pods: bool = is_observed && updated < all;
-        let hindrance: Option<(&str, &str)> = match hindrance(&workload["spec"]) {
+        let hindrance: Option<(&str, &str)> = match hindrance(&workload.spec) {
             Some(hindrance) if has_old_pods => Some(hindrance),
             _ if taken > SLOW_ROLLOUT => Some((
                 "has been rolling out for over 10m",
@@ -170,16 +169,15 @@ impl Restart {
 }
 
 /// What keeps a changed template from reaching the pods, and its fix.
-fn hindrance(spec: &Value) -> Option<(&'static str, &'static str)> {
-    let strategy: &Value = &spec["updateStrategy"];
-    if spec["paused"] == true {
+fn hindrance(spec: &Spec) -> Option<(&'static str, &'static str)> {
+    if spec.paused {
         Some(("is paused", "resume it with `kubectl rollout resume`"))
-    } else if strategy["type"] == "OnDelete" {
+    } else if spec.update_strategy.kind == "OnDelete" {
         Some((
             "has the update strategy OnDelete",
             "delete its pods one by one, or use RollingUpdate",
         ))
-    } else if strategy["rollingUpdate"]["partition"].as_u64() > Some(0) {
+    } else if spec.update_strategy.rolling_update.partition > 0 {
         Some((
             "updates only a partition",
             "lower `updateStrategy.rollingUpdate.partition` to 0",

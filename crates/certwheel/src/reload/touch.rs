@@ -7,11 +7,11 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::Reloaded;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::cluster::{Cluster, Kind, Object, is_mounted_by};
+use crate::cluster::pod::Pod;
+use crate::cluster::{Cluster, Kind, Object};
 use crate::engine::{Change, Reload};
-use crate::json::text;
 
 const TOUCHED: &str = "internal.certwheel.dev/touched";
 const AT_ONCE: usize = 8;
@@ -41,22 +41,14 @@ impl Reload for Touch {
 
 /// Pods that have been touched with this `value` are passed over.
 pub async fn touch(cluster: &Cluster, mounted: &Object, value: &str) -> Result<(), Problem> {
-    let is_due = |pod: &&Value| {
-        pod["status"]["phase"] == "Running"
-            && is_mounted_by(mounted, pod)
-            && pod["metadata"]["annotations"][TOUCHED] != value
-    };
-    let to_touch = |pod: &Value| {
-        Some(pod).filter(is_due).map(|pod| {
-            Object::new(
-                &Kind::POD,
-                &mounted.namespace,
-                text(&pod["metadata"]["name"]),
-            )
-        })
+    let to_touch = |pod: &Pod| {
+        let is_due: bool = pod.status.phase == "Running"
+            && pod.mounts(mounted)
+            && pod.metadata.annotation(TOUCHED) != value;
+        is_due.then(|| pod.metadata.object(&Kind::POD))
     };
     let patch = &json!({"metadata": {"annotations": {TOUCHED: value}}});
-    let pods = cluster.live_pods(mounted, "", to_touch).await?;
+    let pods = cluster.list_live_pods(mounted, "", to_touch).await?;
     stream::iter(pods)
         .map(|pod| async move { cluster.patch(&pod, patch).await.map(drop) })
         .buffer_unordered(AT_ONCE)

@@ -9,9 +9,8 @@ use serde_json::json;
 use tracing::warn;
 
 use crate::cluster::kubeconfig::Credential;
-use crate::cluster::{Cluster, Kind, Object, Right};
+use crate::cluster::{Cluster, Kind, MetadataOnly, Object, Right};
 use crate::engine::Event;
-use crate::json::text;
 use crate::settings::Setting;
 use crate::settings::common::{SUBJECTS, kind, named, parse_key};
 
@@ -143,21 +142,16 @@ impl Notice {
     }
 
     async fn try_to_send(&self, local: &Cluster) -> Result<(), Problem> {
-        let (
-            Self {
-                to:
-                    Events {
-                        object,
-                        component,
-                        remote,
-                        ..
-                    },
-                reason,
-                message,
-                ..
-            },
-            now,
-        ) = (self, Timestamp::now());
+        let Self {
+            reason, message, ..
+        } = self;
+        let Events {
+            object,
+            component,
+            remote,
+            ..
+        } = &self.to;
+        let now: Timestamp = Timestamp::now();
         let remote = if let Some(credential) = remote {
             Some(credential.connect(local).await?.0)
         } else {
@@ -166,11 +160,11 @@ impl Notice {
         let cluster = remote.as_ref().unwrap_or(local);
         let uid = match self.uid.clone() {
             None => cluster
-                .get(object)
+                .read::<MetadataOnly>(object)
                 .await
                 .ok()
                 .flatten()
-                .map(|found| text(&found["metadata"]["uid"]).into()),
+                .map(|found| found.metadata.uid),
             known => known,
         };
         let event = json!({

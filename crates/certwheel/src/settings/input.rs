@@ -8,11 +8,11 @@ use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, CertSet, Fingerprint, Pair, pem};
 use certwheel_core::text::decode;
 use certwheel_core::time::Timestamp;
-use serde_json::Value;
 
 use super::common::secret_key;
 use super::{Fields, Needs, Setting};
-use crate::cluster::{Cached, Object, secret, version};
+use crate::cluster::secret::Secret;
+use crate::cluster::{Cached, Object};
 use crate::os::files::{problem, read_apart, read_pem, read_word};
 
 #[derive(Clone)]
@@ -77,7 +77,7 @@ impl Input {
     pub async fn revision(&self) -> Option<Fingerprint> {
         let revision: String = match self {
             Self::File(path) => read_apart(path, time_of_change).await.ok()?,
-            Self::Secret(secret, _) => version(&*secret.get().await.ok()??).into(),
+            Self::Secret(secret, _) => secret.get().await.ok()??.metadata.resource_version.clone(),
             Self::Text(_) => return None,
         };
         Some(Fingerprint::of(revision.as_bytes()))
@@ -107,9 +107,9 @@ fn time_of_change(path: &Path) -> Result<String, Problem> {
 /// A Secret that no watch follows may have changed, so it is read afresh.
 async fn value(cached: &Cached, key: &str) -> Result<Vec<u8>, Problem> {
     let secret: &Object = &cached.object;
-    let content: Arc<Value> = cached.afresh().await?.ok_or_else(|| secret.missing())?;
-    let bytes: Option<Vec<u8>> = secret::value(&content, key).filter(|bytes| !bytes.is_empty());
-    bytes.ok_or_else(|| {
+    let content: Arc<Secret> = cached.afresh().await?.ok_or_else(|| secret.missing())?;
+    let bytes: Option<&[u8]> = content.value(key).filter(|bytes| !bytes.is_empty());
+    bytes.map(Vec::from).ok_or_else(|| {
         Problem::new(
             format!("{secret} has no key {key}"),
             "add it, or name another `key`",
@@ -120,15 +120,15 @@ async fn value(cached: &Cached, key: &str) -> Result<Vec<u8>, Problem> {
 /// From `tls.crt`, `tls.key` and, if it is there, `ca.crt`.
 pub fn pair_in_secret(
     secret: &Object,
-    content: Option<&Value>,
+    content: Option<&Secret>,
     now: Timestamp,
 ) -> Result<CertSet, Problem> {
-    let content: &Value = content.ok_or_else(|| secret.missing())?;
-    let bytes = |key: &str| secret::value(content, key).unwrap_or_default();
-    let certificates = |key: &str| pem::certificates(&bytes(key)).map_err(|it| it.at(key));
+    let content: &Secret = content.ok_or_else(|| secret.missing())?;
+    let bytes = |key: &str| content.value(key).unwrap_or_default();
+    let certificates = |key: &str| pem::certificates(bytes(key)).map_err(|it| it.at(key));
     let read = || {
         let chain: Vec<Cert> = certificates("tls.crt")?;
-        let key = pem::private_key(&bytes("tls.key")).map_err(|it| it.at("tls.key"))?;
+        let key = pem::private_key(bytes("tls.key")).map_err(|it| it.at("tls.key"))?;
         // Some issuers leave the key there, but empty.
         let has_roots: bool = !bytes("ca.crt").is_empty();
         let bundle: Option<Vec<Cert>> = has_roots.then(|| certificates("ca.crt")).transpose()?;

@@ -45,12 +45,15 @@ const SYNONYMS: [(&str, &str); 24] = [
     ("password", "passwordFile"),
 ];
 
+/// Gives a Secret of the controller's own namespace by its name.
+type OwnSecrets<'a> = &'a dyn Fn(&str) -> Arc<Cached>;
+
 pub struct Reader<'a> {
     /// Where relative paths start.
     base: &'a Path,
     cluster: &'a Arc<Cluster>,
     /// Set for an Authority, whose Secrets the controller watches.
-    own_secrets: Option<&'a dyn Fn(&str) -> Arc<Cached>>,
+    own_secrets: Option<OwnSecrets<'a>>,
     /// Each once, so that all who name it share its reads.
     secrets: RefCell<BTreeMap<Object, Arc<Cached>>>,
     faults: RefCell<Vec<(Place, Problem)>>,
@@ -84,10 +87,7 @@ impl<'a> Reader<'a> {
     }
 
     /// `own_secrets` gives a Secret of the controller's namespace by its name.
-    pub fn for_authority(
-        cluster: &'a Arc<Cluster>,
-        own_secrets: &'a dyn Fn(&str) -> Arc<Cached>,
-    ) -> Self {
+    pub fn for_authority(cluster: &'a Arc<Cluster>, own_secrets: OwnSecrets<'a>) -> Self {
         Self {
             own_secrets: Some(own_secrets),
             ..Self::new(Path::new("/"), cluster)

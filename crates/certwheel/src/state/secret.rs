@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use super::{DocumentVisitor, Revision, StateBackend, record_id};
-use crate::cluster::secret::{self, Metadata};
-use crate::cluster::{Cluster, Object};
+use crate::cluster::secret::{self, Metadata, Secret};
+use crate::cluster::{Cluster, Object, WithJson, decode};
 
 /// A write to another document is a conflict for the Secret, but not for this document.
 const MAX_TRIES: usize = 8;
@@ -33,16 +33,17 @@ impl InSecret {
         }
     }
 
-    async fn load(&self) -> Result<Value, Problem> {
-        match self.cluster.get(&self.secret).await? {
-            Some(found) if found["type"] != "Opaque" => Err(Problem::new(
+    async fn load(&self) -> Result<WithJson<Secret>, Problem> {
+        match self.cluster.read::<WithJson<Secret>>(&self.secret).await? {
+            Some(found) if !found.is_opaque() => Err(Problem::new(
                 format!(
                     "{} holds something else than certwheel's state",
                     self.secret
                 ),
                 "name a Secret that does not exist yet; certwheel creates it",
             )),
-            found => Ok(found.unwrap_or_else(|| self.secret.blank())),
+            Some(found) => Ok(found),
+            None => decode(&self.secret, &self.secret.blank()),
         }
     }
 }
@@ -54,7 +55,7 @@ impl StateBackend for InSecret {
     }
 
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
-        Ok(secret::value(&self.load().await?, name))
+        Ok(self.load().await?.value(name).map(Vec::from))
     }
 
     async fn swap(
@@ -65,16 +66,13 @@ impl StateBackend for InSecret {
     ) -> Result<bool, Problem> {
         let _turn = self.writing.lock().await;
         for _ in 0..MAX_TRIES {
-            let mut content = self.load().await?;
-            if secret::value(&content, name)
-                .map(|bytes| Revision::of(&bytes))
-                .as_ref()
-                != expected
-            {
+            let found: WithJson<Secret> = self.load().await?;
+            if found.value(name).map(Revision::of).as_ref() != expected {
                 break;
             }
+            let mut content: Value = found.json()?;
             secret::set_value(&mut content, name, bytes.as_deref());
-            if self.metadata.drift(&content).is_some() {
+            if self.metadata.missing_from(&found.metadata).is_some() {
                 self.metadata.apply(&mut content, &self.cluster).await?;
             }
             if self.cluster.write(&self.secret, &content).await? == Written::Yes {
@@ -85,18 +83,15 @@ impl StateBackend for InSecret {
     }
 
     async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
-        let content: Value = self.load().await?;
-        let names = content["data"]
-            .as_object()
-            .into_iter()
-            .flat_map(|data| data.keys());
-        for name in names.filter(|name| record_id(name).is_some()) {
-            visit(name, Ok(secret::value(&content, name).unwrap_or_default()));
+        for (name, bytes) in self.load().await?.entries() {
+            if record_id(name).is_some() {
+                visit(name, Ok(bytes.to_vec()));
+            }
         }
         Ok(())
     }
 
     async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {
-        Ok(secret::renewal_request(&self.load().await?))
+        Ok(self.load().await?.metadata.renewal_request())
     }
 }

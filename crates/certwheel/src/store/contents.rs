@@ -115,9 +115,9 @@ impl Contents {
                 )
             }
             Some(Password::Secret(object, key)) => {
-                let content = cluster.require(&object).await?;
+                let content: secret::Secret = cluster.read_existing(&object).await?;
                 (
-                    secret::value(&content, &key).unwrap_or_default(),
+                    content.value(&key).unwrap_or_default().to_vec(),
                     format!("key {key} of {object}"),
                 )
             }

@@ -13,10 +13,10 @@ use certwheel_core::facts::{StoreState, Written};
 use certwheel_core::pki::{CertSet, Fingerprint, Pair};
 use certwheel_core::spec::Place;
 use certwheel_core::text::{decode, quote};
-use serde_json::Value;
 
 use crate::cluster::kubeconfig::{Credential, Document, KEY, Location};
-use crate::cluster::{Cluster, annotation, secret, version};
+use crate::cluster::secret::{self, Secret};
+use crate::cluster::{Cluster, WithJson};
 use crate::engine::Store;
 use crate::os::files::{self, blocking, problem};
 use crate::settings::{Environment, Kind, Needs, Output, StoreSettings};
@@ -81,10 +81,12 @@ impl Store for InKubeconfig {
         Ok(StoreState {
             pair,
             bundle: Some(Vec::new()),
-            revision: revision(document.as_ref(), content.as_ref()),
-            renewal_request: content.as_ref().and_then(secret::renewal_request),
+            revision: revision(document.as_ref(), content.as_deref()),
+            renewal_request: content
+                .as_ref()
+                .and_then(|secret| secret.metadata.renewal_request()),
             wants_renewal: content
-                .is_some_and(|content| annotation(&content, GARDENER_OPERATION) == "renew"),
+                .is_some_and(|secret| secret.metadata.annotation(GARDENER_OPERATION) == "renew"),
             is_credential: true,
             ..StoreState::default()
         })
@@ -102,7 +104,7 @@ impl Store for InKubeconfig {
             .location
             .read(cluster, credential.context.as_deref())
             .await?;
-        if revision(document.as_ref(), content.as_ref()) != expected {
+        if revision(document.as_ref(), content.as_deref()) != expected {
             return Ok(Written::Conflict);
         }
         let before = document.unwrap_or_else(|| {
@@ -130,11 +132,11 @@ impl Store for InKubeconfig {
                 .await
             }
             Location::Secret(object) => {
-                let mut content = content.unwrap_or_else(|| object.blank());
+                let mut content = WithJson::json_or_blank(content.as_ref(), &object)?;
                 secret::set_value(&mut content, KEY, Some(text.as_bytes()));
-                content["metadata"]["annotations"]
-                    .as_object_mut()
-                    .map(|annotations| annotations.remove(GARDENER_OPERATION));
+                if let Some(annotations) = content["metadata"]["annotations"].as_object_mut() {
+                    annotations.remove(GARDENER_OPERATION);
+                }
                 cluster.write(&object, &content).await
             }
         }
@@ -144,10 +146,8 @@ impl Store for InKubeconfig {
 impl InKubeconfig {
     /// Gives the kubeconfig by whose server and CA the new certificate was accepted.
     async fn try_out(&self, pair: &Pair) -> Result<Document, Problem> {
-        let (own, mut cause) = (
-            pair.leaf().subject().common_name().unwrap_or_default(),
-            "there is no kubeconfig to try it with".to_owned(),
-        );
+        let own: String = pair.leaf().subject().common_name().unwrap_or_default();
+        let mut cause: String = "there is no kubeconfig to try it with".into();
         for (way, _) in self.0.candidates(&self.1).await? {
             cause = match async { way.connect(Some(pair))?.user().await }.await {
                 Ok(user) if user == own => return Ok(way),
@@ -162,13 +162,13 @@ impl InKubeconfig {
     }
 }
 
-fn revision(document: Option<&Document>, secret: Option<&Value>) -> String {
+fn revision(document: Option<&Document>, secret: Option<&Secret>) -> String {
     let digest = || {
         document
             .map(|document| Fingerprint::of(document.text.as_bytes()).to_string())
             .unwrap_or_default()
     };
-    secret.map_or_else(digest, |secret| version(secret).into())
+    secret.map_or_else(digest, |secret| secret.metadata.resource_version.clone())
 }
 
 /// Under the lock that kubectl takes, so that neither loses the other's change.

@@ -7,6 +7,7 @@ use certwheel_core::Problem;
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 
+use crate::cluster::secret::Secret;
 use crate::cluster::{self, Cluster, Object};
 use crate::engine::{Source, Supplier, Supply};
 use crate::settings::common::{named, touch_pods};
@@ -65,7 +66,7 @@ struct InSecret {
 #[async_trait]
 impl Supplier for InSecret {
     async fn read(&self, _: &Record, now: Timestamp) -> Result<Supply, Problem> {
-        let content = self.cluster.get(&self.secret).await?;
+        let content: Option<Secret> = self.cluster.read(&self.secret).await?;
         pair_in_secret(&self.secret, content.as_ref(), now).map(Supply::Followed)
     }
 }

@@ -11,9 +11,8 @@ use certwheel_core::pki::{Cert, Fingerprint, fingerprints, pem};
 use serde_json::{Value, json};
 
 use super::bundle::salvage;
-use crate::cluster::{Cluster, Kind, Object};
+use crate::cluster::{Cluster, Kind, Object, WithClientConfigs};
 use crate::engine::Trust;
-use crate::json::{bytes, items, text};
 use crate::settings::{self, Environment, Fields, Needs, Output, Setting, TrustSettings, common};
 
 pub const KINDS: [&Kind; 4] = [
@@ -104,7 +103,7 @@ impl Trust for CaBundle {
             return Ok(Written::Conflict);
         };
         let mut patch: Vec<Value> = vec![
-            json!({"op": "replace", "path": "/metadata/resourceVersion", "value": content["metadata"]["resourceVersion"]}),
+            json!({"op": "replace", "path": "/metadata/resourceVersion", "value": content.metadata.resource_version}),
         ];
         for (path, before) in self.bundles(&content) {
             let kept = before
@@ -125,39 +124,26 @@ impl Trust for CaBundle {
 }
 
 impl CaBundle {
-    async fn read(&self) -> Result<Option<Value>, Problem> {
-        let has_opted_in = |content: &Value| {
-            self.settings.opt_in.as_ref().is_none_or(|(key, value)| {
-                text(&content["metadata"]["annotations"][key]).trim() == value
-            })
+    async fn read(&self) -> Result<Option<WithClientConfigs>, Problem> {
+        let has_opted_in = |content: &WithClientConfigs| {
+            self.settings
+                .opt_in
+                .as_ref()
+                .is_none_or(|(key, value)| content.metadata.annotation(key).trim() == value)
         };
         Ok(self
             .cluster
-            .get(&self.settings.object)
+            .read(&self.settings.object)
             .await?
             .filter(has_opted_in))
     }
 
     /// The path of each bundle in the object, and the roots that can be read from it.
-    fn bundles(&self, content: &Value) -> Vec<(String, Vec<Cert>)> {
-        let bundle = |parent: String| {
-            let roots = salvage(&bytes(&content.pointer(&parent)?["caBundle"]));
-            Some((parent + "/caBundle", roots))
-        };
-        client_configs(self.settings.object.kind, content)
+    fn bundles(&self, content: &WithClientConfigs) -> Vec<(String, Vec<Cert>)> {
+        content
+            .client_configs(self.settings.object.kind)
             .into_iter()
-            .filter_map(bundle)
+            .map(|(parent, config)| (parent + "/caBundle", salvage(config.ca_bundle())))
             .collect()
-    }
-}
-
-/// The JSON pointers of the parts that may have a `caBundle` and a `service`.
-pub fn client_configs(kind: &Kind, content: &Value) -> Vec<String> {
-    match kind {
-        kind if *kind == Kind::API_SERVICE => vec!["/spec".into()],
-        kind if *kind == Kind::CRD => vec!["/spec/conversion/webhook/clientConfig".into()],
-        _ => (0..items(&content["webhooks"]).count())
-            .map(|index| format!("/webhooks/{index}/clientConfig"))
-            .collect(),
     }
 }

@@ -9,9 +9,8 @@ use certwheel_core::pki::{Cert, Fingerprint, pem};
 use serde_json::Value;
 
 use super::bundle::{Bundle, salvage};
-use crate::cluster::{self, Cluster, Object};
+use crate::cluster::{self, Cluster, Object, WithJson, config_map};
 use crate::engine::Trust;
-use crate::json::text;
 use crate::settings::common::{named, parse_key, touch_pods};
 use crate::settings::{Environment, Fields, Kind, Needs, Output, Setting, TrustSettings};
 
@@ -62,35 +61,29 @@ struct ConfigMap {
 #[async_trait]
 impl Trust for ConfigMap {
     async fn observe(&self) -> Result<Trusted, Problem> {
-        Ok(Trusted::shared(
-            self.read()
-                .await?
-                .1
-                .map_or_else(|_| Vec::new(), |bundle| bundle.roots()),
-        ))
+        let found: Option<config_map::ConfigMap> = self.cluster.read(&self.object).await?;
+        // Clients refuse a bundle with junk in it, so that counts as holding nothing, and is mended.
+        let roots: Vec<Fingerprint> = match Bundle::parse(self.bundle_in(found.as_ref())) {
+            Ok(bundle) => bundle.roots(),
+            Err(_) => Vec::new(),
+        };
+        Ok(Trusted::shared(roots))
     }
 
     async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {
-        let (mut content, bundle) = self.read().await?;
-        let whole_roots = |_| {
-            Bundle::parse(
-                pem::bundle(&salvage(text(&content["data"][&self.key]).as_bytes())).as_bytes(),
-            )
-        };
-        content["data"][&self.key] = bundle.or_else(whole_roots)?.changed(add, drop).into();
+        let found: Option<WithJson<config_map::ConfigMap>> =
+            self.cluster.read(&self.object).await?;
+        let before: &[u8] = self.bundle_in(found.as_deref());
+        let whole_roots = |_| Bundle::parse(pem::bundle(&salvage(before)).as_bytes());
+        let bundle: Bundle = Bundle::parse(before).or_else(whole_roots)?;
+        let mut content: Value = WithJson::json_or_blank(found.as_ref(), &self.object)?;
+        content["data"][&self.key] = bundle.changed(add, drop).into();
         self.cluster.write(&self.object, &content).await
     }
 }
 
 impl ConfigMap {
-    /// Clients refuse a bundle with junk in it, so that counts as holding nothing, and is mended.
-    async fn read(&self) -> Result<(Value, Result<Bundle, Problem>), Problem> {
-        let content = self
-            .cluster
-            .get(&self.object)
-            .await?
-            .unwrap_or_else(|| self.object.blank());
-        let bundle = Bundle::parse(text(&content["data"][&self.key]).as_bytes());
-        Ok((content, bundle))
+    fn bundle_in<'a>(&self, found: Option<&'a config_map::ConfigMap>) -> &'a [u8] {
+        found.map_or("", |found| found.text(&self.key)).as_bytes()
     }
 }

@@ -4,11 +4,12 @@ use std::net::{IpAddr, SocketAddr};
 
 use certwheel_core::Problem;
 use certwheel_core::spec::{Hello, Pods, Service};
-use serde_json::Value;
+use k8s_openapi::api::core::v1::ServicePort;
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{Excuse, Group, Probe, Server};
-use crate::cluster::{Kind, Object, holding, id_of, is_mounted_by, secret, selector};
-use crate::json::{items, text};
+use crate::cluster::pod::{ContainerPort, Pod};
+use crate::cluster::{self, Kind, Object, label_selector, secret};
 
 /// A pod has its ports to itself, so no stray process hides there. And there may be very many pods.
 const MOST_HANDSHAKES: usize = 8;
@@ -37,45 +38,51 @@ pub(super) async fn behind(
     names: &[String],
 ) -> Result<Vec<Group>, Problem> {
     let object: Object = service_object(service);
-    let content: Value = probe.cluster.require(&object).await?;
-    let selector: String = selector(&content["spec"]["selector"]);
+    let found: cluster::service::Service = probe.cluster.read_existing(&object).await?;
+    let selector: String = label_selector(&found.spec.selector.unwrap_or_default());
     if selector.is_empty() {
         return Err(Problem::new(
             "it selects no pods",
             "verify by `address` instead",
         ));
     }
-    let target_port: &Value = target_port(&content, service.port.as_deref())?;
+    let ports: Vec<ServicePort> = found.spec.ports.unwrap_or_default();
+    let target_port: IntOrString = target_port(&ports, service.port.as_deref())?;
     let call = Call {
         probe,
         hello: &service.hello,
         host: format!("{}.{}.svc", service.name, service.namespace),
         names,
     };
-    let group = |pod: &Value| {
-        let port: Option<u16> = port_of(pod, target_port);
-        // The Service sends nobody to a pod that lacks the named port.
-        let ports: Vec<(u16, Excuse)> = port.map(|it| (it, Excuse::None)).into_iter().collect();
-        Some(call.group(pod, &ports, port.is_some()))
-    };
-    probe.cluster.live_pods(&object, &selector, group).await
-}
-
-fn target_port<'a>(service: &'a Value, wanted: Option<&str>) -> Result<&'a Value, Problem> {
-    let is_meant = |port: &&Value| {
-        wanted.is_none_or(|wanted| {
-            port["name"] == wanted
-                || wanted
-                    .parse::<u64>()
-                    .is_ok_and(|number| port["port"] == number)
+    let group = |pod: &Pod| {
+        Some(match pod.port(&target_port) {
+            Some(port) => call.group(pod, &[(port, Excuse::None)], true),
+            // The Service sends nobody to a pod that lacks the named port.
+            None => call.group(pod, &[], false),
         })
     };
-    let meant: Vec<&Value> = items(&service["spec"]["ports"])
-        .filter(|port| port["protocol"] == "TCP")
+    probe
+        .cluster
+        .list_live_pods(&object, &selector, group)
+        .await
+}
+
+fn target_port(ports: &[ServicePort], wanted: Option<&str>) -> Result<IntOrString, Problem> {
+    let is_meant = |port: &&ServicePort| {
+        wanted.is_none_or(|wanted| {
+            port.name.as_deref() == Some(wanted) || wanted.parse() == Ok(port.port)
+        })
+    };
+    let meant: Vec<&ServicePort> = ports
+        .iter()
+        .filter(|port| port.protocol.as_deref() == Some("TCP"))
         .filter(is_meant)
         .collect();
     match meant[..] {
-        [port] => Ok(&port["targetPort"]),
+        [port] => Ok(port
+            .target_port
+            .clone()
+            .unwrap_or(IntOrString::Int(port.port))),
         _ => Err(Problem::new(
             "it has no such port, or several",
             "give the `port` as the Service has it, by number or name",
@@ -95,27 +102,35 @@ pub(super) async fn mounting(
         host: String::new(),
         names,
     };
-    let group = |pod: &Value| {
+    let group = |pod: &Pod| {
+        if !pod.mounts(&secret) {
+            return None;
+        }
         let ports: Vec<(u16, Excuse)> = match &pods.port {
-            Some(port) => {
-                let port: Value = port
-                    .parse::<u16>()
-                    .map_or(port.as_str().into(), Value::from);
-                let number: Option<u16> = port_of(pod, &port);
-                number.map(|it| (it, Excuse::None)).into_iter().collect()
-            }
+            Some(port) => match given_port(pod, port) {
+                Some(number) => vec![(number, Excuse::None)],
+                None => Vec::new(),
+            },
             None => declared_ports(pod),
         };
-        is_mounted_by(&secret, pod).then(|| call.group(pod, &ports, true))
+        Some(call.group(pod, &ports, true))
     };
-    probe.cluster.live_pods(&secret, "", group).await
+    probe.cluster.list_live_pods(&secret, "", group).await
+}
+
+/// `port` is a number, or the name of a container's port.
+fn given_port(pod: &Pod, port: &str) -> Option<u16> {
+    match port.parse() {
+        Ok(number) => Some(number),
+        Err(_) => pod.port(&IntOrString::String(port.into())),
+    }
 }
 
 /// One whose name or number says TLS must serve the certificate. The others are tried.
-fn declared_ports(pod: &Value) -> Vec<(u16, Excuse)> {
-    let read = |port: &Value| {
-        let number: u16 = port_of(pod, &port["containerPort"])?;
-        let mut words = text(&port["name"]).split('-');
+fn declared_ports(pod: &Pod) -> Vec<(u16, Excuse)> {
+    let read = |port: &ContainerPort| {
+        let number: u16 = port.number()?;
+        let mut words = port.name.split('-');
         let says_tls: bool = [443, 8443].contains(&number)
             || words.any(|word| ["https", "tls", "ssl"].contains(&word));
         Some((
@@ -127,19 +142,18 @@ fn declared_ports(pod: &Value) -> Vec<(u16, Excuse)> {
             },
         ))
     };
-    containers(pod)
-        .flat_map(|container| items(&container["ports"]))
-        .filter(|port| port["protocol"] == "TCP")
+    pod.ports()
+        .filter(|port| port.is_tcp())
         .filter_map(read)
         .take(MAX_PORTS)
         .collect()
 }
 
 impl Call<'_> {
-    fn group(&self, pod: &Value, ports: &[(u16, Excuse)], is_wanted: bool) -> Group {
-        let is_ready: bool = holding(pod, "Ready").is_some();
-        let is_leaving: bool = !pod["metadata"]["deletionTimestamp"].is_null();
-        let name: String = format!("pod {}", id_of(pod));
+    fn group(&self, pod: &Pod, ports: &[(u16, Excuse)], is_wanted: bool) -> Group {
+        let is_ready: bool = pod.is_ready();
+        let is_leaving: bool = pod.metadata.is_being_deleted();
+        let name: String = format!("pod {}", pod.metadata.id());
         Group {
             servers: self.servers(&name, pod, ports),
             is_required: is_wanted && is_ready && !is_leaving,
@@ -150,10 +164,10 @@ impl Call<'_> {
     fn servers(
         &self,
         name: &str,
-        pod: &Value,
+        pod: &Pod,
         ports: &[(u16, Excuse)],
     ) -> Result<Vec<Server>, Problem> {
-        if pod["spec"]["hostNetwork"] == true && self.probe.spares_host_network {
+        if pod.spec.host_network && self.probe.spares_host_network {
             return Err(Problem::new(
                 "it is on the host's network, which the controller does not dial",
                 "verify it with `certwheel run`, or give the pod a network of its own",
@@ -164,7 +178,9 @@ impl Call<'_> {
                 "give `port` as a number, or verify by `service` if only some of these pods serve",
             ));
         }
-        let address: IpAddr = text(&pod["status"]["podIP"])
+        let address: IpAddr = pod
+            .status
+            .pod_ip
             .parse()
             .map_err(|_| Problem::new("it has no address yet", "wait for it to start"))?;
         let server = |(port, excuse): &(u16, Excuse)| {
@@ -181,22 +197,4 @@ impl Call<'_> {
         };
         Ok(ports.iter().map(server).collect())
     }
-}
-
-pub fn containers(pod: &Value) -> impl Iterator<Item = &Value> {
-    items(&pod["spec"]["containers"]).chain(items(&pod["spec"]["initContainers"]))
-}
-
-/// A Service's `targetPort` is a number, or the name of a container's port.
-pub fn port_of(pod: &Value, target_port: &Value) -> Option<u16> {
-    let named = || {
-        containers(pod)
-            .flat_map(|container| items(&container["ports"]))
-            .find(|port| port["name"] == *target_port)
-    };
-    target_port
-        .as_u64()
-        .or_else(|| named()?["containerPort"].as_u64())?
-        .try_into()
-        .ok()
 }

@@ -10,11 +10,13 @@ use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, DURATION, NAME, Selector, Time, duration};
+use super::{Condition, DURATION, NAME, Resource, Selector, Time, duration};
 use crate::issuer;
 
 /// Its value is a `status.gate`, which no later gate has. So it is safe to leave in place.
 pub const FORCE: &str = "certwheel.dev/force";
+
+pub type AuthorityObject = Resource<Spec, Status>;
 
 /// A CA, and who may have which names from it.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -187,12 +189,10 @@ impl Ca {
 
 impl RootStatus {
     pub fn of(root: &Cert, signs: bool) -> Self {
-        let (fingerprint, subject, not_after) =
-            (root.fingerprint(), root.title(), root.not_after());
         Self {
-            fingerprint,
-            subject,
-            not_after,
+            fingerprint: root.fingerprint(),
+            subject: root.title(),
+            not_after: root.not_after(),
             signs,
             bridged_until: None,
         }

@@ -1,11 +1,14 @@
 //! `RotatingCertificate`.
 
+use certwheel_core::Problem;
 use certwheel_core::time::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, DURATION, Labels, NAME, Time};
+use super::{Condition, DURATION, Labels, NAME, Resource, Time};
 use crate::inject::DEFAULT_AUTHORITY;
+
+pub type RotatingCertificate = Resource<Spec, Status>;
 
 /// A certificate in a Secret that is renewed, delivered, and checked to be served.
 #[derive(Default, Deserialize, JsonSchema)]
@@ -234,6 +237,45 @@ pub struct Status {
     pub record: Option<String>,
 }
 
+/// The fields of a spec on which others depend.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Outline {
+    pub secret_name: String,
+    pub source: Source,
+}
+
+#[derive(Default, Deserialize)]
+struct RecordOnly {
+    record: Option<String>,
+}
+
+impl RotatingCertificate {
+    /// It can be read even if the rest of the spec cannot.
+    pub fn outline(&self) -> Result<Outline, Problem> {
+        self.spec_as()
+    }
+
+    /// It can be read even if the rest of the status cannot.
+    pub fn record(&self) -> Result<Option<String>, Problem> {
+        Ok(self.status_as::<RecordOnly>()?.record)
+    }
+}
+
+impl Source {
+    /// `None` for an external Secret.
+    pub fn authority(&self) -> Option<&str> {
+        if self.external.is_some() {
+            return None;
+        }
+        Some(
+            self.authority
+                .as_ref()
+                .map_or(DEFAULT_AUTHORITY, |authority| &authority.name),
+        )
+    }
+}
+
 impl SecretKey {
     pub fn key(&self) -> String {
         self.key.as_deref().unwrap_or("password").into()
@@ -243,12 +285,7 @@ impl SecretKey {
 impl Spec {
     /// `None` for an external Secret.
     pub fn authority(&self) -> Option<&str> {
-        let named = self
-            .source
-            .authority
-            .as_ref()
-            .map_or(DEFAULT_AUTHORITY, |authority| &authority.name);
-        self.source.external.is_none().then_some(named)
+        self.source.authority()
     }
 
     pub fn password_secret(&self) -> Option<&SecretKey> {

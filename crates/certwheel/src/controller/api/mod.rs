@@ -4,6 +4,7 @@ pub mod authority;
 pub mod certificate;
 #[cfg(test)]
 mod crds;
+mod resource;
 
 use std::collections::BTreeMap;
 
@@ -12,6 +13,8 @@ use certwheel_core::time::parse_at_least;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use self::resource::Resource;
 
 const DURATION: &str = r"^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w|y))+)$";
 const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
@@ -127,18 +130,4 @@ pub fn duration(
     least: SignedDuration,
 ) -> Result<Option<SignedDuration>, Problem> {
     field(name, text, |text| parse_at_least(text, least))
-}
-
-pub fn read<T: serde::de::DeserializeOwned + Default>(
-    part: &serde_json::Value,
-) -> Result<T, Problem> {
-    let unreadable = |error| {
-        Problem::new(
-            format!("it cannot be read: {error}"),
-            "apply the CRDs of this certwheel",
-        )
-    };
-    Option::<T>::deserialize(part)
-        .map(Option::unwrap_or_default)
-        .map_err(unreadable)
 }

@@ -10,8 +10,7 @@ use certwheel_core::time::{MINUTE, SECOND, Timestamp, TimestampExt};
 use certwheel_core::{Problem, ProblemKind};
 
 use super::{Leader, Next, after};
-use crate::cluster::Kind;
-use crate::cluster::is_outage;
+use crate::cluster::{Kind, Object, is_outage};
 use crate::controller::api::authority::{RootStatus, Status, gate_of};
 use crate::controller::api::{Condition, Finding};
 use crate::controller::authority::ResolvedAuthority;
@@ -65,15 +64,12 @@ impl Leader {
             offer.as_ref().ok(),
             moved.as_ref().err().or(offer.as_ref().err()),
         );
-        let (object, content) = (
-            Kind::AUTHORITY.with_id(name),
-            serde_json::to_value(&status).map_err(Problem::internal)?,
-        );
+        let object: Object = Kind::AUTHORITY.with_id(name);
         if status != authority.status
             && self
                 .cache
                 .cluster
-                .put_status(&object, &authority.version, &content)
+                .put_status(&object, &authority.version, &status)
                 .await?
                 .is_some()
         {
@@ -107,10 +103,8 @@ impl Leader {
 
 /// `None` if it has no built-in CA.
 async fn move_on(authority: &ResolvedAuthority) -> Result<Option<CaProgress>, Problem> {
-    let (state_store, rules) = (
-        &authority.state_store,
-        authority.rules.as_ref().map_err(Clone::clone)?,
-    );
+    let state_store = &authority.state_store;
+    let rules = authority.rules.as_ref().map_err(Clone::clone)?;
     if !authority.is_built_in() {
         return Ok(None);
     } else if state_store.authority().await?.is_none() {
@@ -146,7 +140,8 @@ fn status(
     offer: Option<&Offer>,
     fault: Option<&Problem>,
 ) -> Status {
-    let (before, place) = (&authority.status, &authority.secret.object);
+    let before: &Status = &authority.status;
+    let place: &Object = &authority.secret.object;
     let mut status = match (progress, offer) {
         (
             Some(CaProgress {
@@ -229,8 +224,8 @@ fn status(
         .into();
     status.secret =
         (!authority.is_outside()).then(|| format!("{}/{}", place.namespace, place.name));
-    (status.observed_generation, status.longest_lifetime_seconds) =
-        (authority.generation, authority.longest);
+    status.observed_generation = authority.generation;
+    status.longest_lifetime_seconds = authority.longest;
     status
 }
 
@@ -243,12 +238,16 @@ fn news(before: &Status, after: &Status) -> Vec<(bool, String, String)> {
             .filter(|ready| ready.status == "False")
             .map(|ready| ready.message.clone())
     };
-    let failed = fault(after).filter(|message| Some(message) != fault(before).as_ref());
-    let moved = after.stage.filter(|_| after.step != before.step);
-    let moved = moved.map(|stage| (false, stage.name().into(), stage.meaning().into()));
-    failed
-        .map(|message| (true, "AuthorityFailed".into(), message))
-        .into_iter()
-        .chain(moved)
-        .collect()
+    let mut all: Vec<(bool, String, String)> = Vec::new();
+    if let Some(message) = fault(after)
+        && Some(&message) != fault(before).as_ref()
+    {
+        all.push((true, "AuthorityFailed".into(), message));
+    }
+    if let Some(stage) = after.stage
+        && after.step != before.step
+    {
+        all.push((false, stage.name().into(), stage.meaning().into()));
+    }
+    all
 }

@@ -12,12 +12,11 @@ use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::{Leader, Next, after};
-use crate::cluster::is_outage;
-use crate::cluster::{Kind, Object, WatchEvent, annotation};
+use crate::cluster::config_map::ConfigMap;
+use crate::cluster::{Cluster, Kind, MetadataOnly, Object, WatchEvent, WithJson, is_outage};
 use crate::engine::{Issuer, Key, Urgency};
 use crate::inject::AUTHORITY_LABEL;
 use crate::inject::CONTROLLER_ROOTS;
-use crate::json::text;
 use crate::lock::lock;
 use crate::reload::touch::touch;
 
@@ -28,12 +27,14 @@ const KEY: &str = "ca.crt";
 const SERVING: &str = "certwheel_serving";
 const POLL: SignedDuration = SignedDuration::from_hours(1);
 
-pub fn is_delivered(config_map: &Value) -> bool {
-    annotation(config_map, DELIVERED) == digest(text(&config_map["data"][KEY]))
+/// The roots in it, once the pods that mount it have been touched for them.
+pub fn delivered_roots(config_map: &ConfigMap) -> Option<&str> {
+    let roots: &str = config_map.text(KEY);
+    (config_map.metadata.annotation(DELIVERED) == digest(roots)).then_some(roots)
 }
 
 impl Leader {
-    pub(super) fn note_bundle(&self, news: WatchEvent<'_>) {
+    pub(super) fn note_bundle(&self, news: WatchEvent<'_, MetadataOnly>) {
         let Some((id, found)) = news.parts() else {
             return;
         };
@@ -76,20 +77,22 @@ impl Leader {
                 .iter()
                 .map(|namespace| format!("{namespace}/{CONTROLLER_ROOTS}").into()),
         );
-        ids.into_iter()
-            .for_each(|id| self.scheduler.wake_as(Key::Bundle(id), Urgency::ROUTINE));
+        for id in ids {
+            self.scheduler.wake_as(Key::Bundle(id), Urgency::ROUTINE);
+        }
     }
 
     /// One that carries the label stays current even where it is no longer asked for: pods may mount it.
     pub(super) async fn keep_bundle(&self, id: &str) -> Result<Next, Problem> {
-        let (cluster, object) = (&self.cache.cluster, Kind::CONFIG_MAP.with_id(id));
+        let object: Object = Kind::CONFIG_MAP.with_id(id);
         let Some(labels) = self.cache.labels(&object.namespace).await? else {
             return Ok(None);
         };
-        let found = cluster.get(&object).await?;
-        let owner = found.as_ref().map_or("", |found| {
-            text(&found["metadata"]["labels"][AUTHORITY_LABEL])
-        });
+        let found: Option<WithJson<ConfigMap>> = self.cache.cluster.read(&object).await?;
+        let owner: &str = found
+            .as_ref()
+            .and_then(|found| found.metadata.label(AUTHORITY_LABEL))
+            .unwrap_or_default();
         let asking = self.cache.authorities().into_iter().filter(|authority| {
             let wanted = authority.spec.config_map.as_ref();
             wanted.is_some_and(|wanted| {
@@ -143,23 +146,23 @@ impl Leader {
     async fn write_bundle(
         &self,
         object: &Object,
-        found: Option<Value>,
+        found: Option<WithJson<ConfigMap>>,
         roots: &str,
         label: &str,
     ) -> Result<Next, Problem> {
-        let (cluster, is_new) = (&self.cache.cluster, found.is_none());
-        let mut content = found.unwrap_or_else(|| object.blank());
-        let holds_roots = content["data"][KEY] == roots
-            && content["metadata"]["labels"][AUTHORITY_LABEL] == label;
-        if holds_roots && is_delivered(&content) {
+        let cluster: &Cluster = &self.cache.cluster;
+        let is_new: bool = found.is_none();
+        let holds_roots: bool = found.as_ref().is_some_and(|found| {
+            found.text(KEY) == roots && found.metadata.label(AUTHORITY_LABEL) == Some(label)
+        });
+        if holds_roots && found.as_deref().and_then(delivered_roots).is_some() {
             return Ok(routine(POLL));
         } else if holds_roots {
             touch(cluster, object, &Timestamp::now().to_string()).await?;
         }
-        (
-            content["data"][KEY],
-            content["metadata"]["labels"][AUTHORITY_LABEL],
-        ) = (roots.into(), label.into());
+        let mut content: Value = WithJson::json_or_blank(found.as_ref(), object)?;
+        content["data"][KEY] = roots.into();
+        content["metadata"]["labels"][AUTHORITY_LABEL] = label.into();
         content["metadata"]["annotations"][DELIVERED] = if holds_roots || is_new {
             digest(roots)
         } else {

@@ -10,7 +10,7 @@ use certwheel_core::time::{SECOND, Timestamp, TimestampExt};
 use super::context::ReconcileContext;
 use super::index::Versions;
 use super::{Leader, Next};
-use crate::cluster::Kind;
+use crate::cluster::{Kind, Object};
 use crate::controller::state::OrderSecret;
 use crate::engine::System;
 use crate::engine::{
@@ -28,13 +28,14 @@ impl Leader {
         state: &mut ReconcileState,
     ) -> Result<Next, Problem> {
         let newcomer = lock(&self.index).begin_pass(id);
-        let (mut written, object) = (Versions::default(), Kind::CERTIFICATE.with_id(id));
+        let object: Object = Kind::CERTIFICATE.with_id(id);
+        let mut written: Versions = Versions::default();
         let outcome = async {
             let is_new = newcomer.is_some();
             let found = if is_new {
                 newcomer
             } else {
-                self.cache.cluster.get(&object).await?
+                self.cache.cluster.read(&object).await?
             };
             let Some(content) = found else {
                 self.registry.entries().certificates.remove(id);

@@ -10,12 +10,11 @@ use crate::controller::api::certificate::Status;
 use crate::controller::api::{Condition, Finding};
 
 pub fn status(record: &Record, wanted: &Result<Wanted, Refusal>, before: &[Condition]) -> Status {
-    let (generation, stored) = (
-        record.about.generation.unwrap_or_default(),
-        record.stored.as_ref(),
-    );
-    let ready = ready(record, wanted);
-    let (served, healthy) = (served(record, &ready), healthy(record));
+    let generation: u64 = record.about.generation.unwrap_or_default();
+    let stored: Option<&Stored> = record.stored.as_ref();
+    let ready: Finding = ready(record, wanted);
+    let served: Finding = served(record, &ready);
+    let healthy: Finding = healthy(record);
     let condition =
         |(kind, finding): (&str, Finding)| Condition::new(kind, finding, generation, before);
     Status {

@@ -8,19 +8,16 @@ use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
-use serde_json::Value;
 
 use super::describe::{self, Refusal, Wanted};
 use super::index::Versions;
 use super::owned::Owned;
 use super::source::{self, ObjectSource};
 use super::{Leader, conditions};
-use crate::cluster::{Cluster, Object, secret, version};
-use crate::controller::api;
-use crate::controller::api::certificate::{Spec, Status};
+use crate::cluster::{Cluster, Object, secret};
+use crate::controller::api::certificate::{RotatingCertificate, Spec, Status};
 use crate::controller::state::{OrderSecret, owner};
 use crate::engine::Certificate;
-use crate::json::text;
 use crate::lock::lock;
 use crate::model::{Description, Identity, Origin};
 use crate::settings::Mode;
@@ -51,11 +48,11 @@ impl ReconcileContext {
         leader: &Leader,
         id: &Arc<str>,
         object: Object,
-        content: &Value,
+        content: &RotatingCertificate,
         is_new: bool,
     ) -> Arc<Self> {
         let cluster: Arc<Cluster> = leader.cache.cluster.clone();
-        let (spec, wanted) = match api::read::<Spec>(&content["spec"]) {
+        let (spec, wanted) = match content.spec() {
             Ok(spec) => {
                 let wanted = describe::wanted(&leader.cache, &object.namespace, &spec).await;
                 (spec, wanted)
@@ -67,18 +64,16 @@ impl ReconcileContext {
             Arc::new(Owned::new(
                 cluster.clone(),
                 settings,
-                secret::renewal_request(content),
+                content.metadata.renewal_request(),
                 is_new,
                 spec.verify.is_empty(),
             ))
         };
         Arc::new(Self {
-            uid: text(&content["metadata"]["uid"]).into(),
+            uid: content.metadata.uid.clone(),
             authority: spec.authority().map(Into::into),
             id: id.clone(),
-            generation: content["metadata"]["generation"]
-                .as_u64()
-                .unwrap_or_default(),
+            generation: content.generation(),
             owner: owner(spec.authority()),
             owned: spec
                 .authority()
@@ -174,36 +169,29 @@ impl ReconcileContext {
         else {
             return Ok(None);
         };
-        if let Some(text) = record.filter(|text| state::decode_record(text.as_bytes(), "").is_ok())
+        if let Some(text) = record
+            && let Ok(record) = state::decode_record(text.as_bytes(), "")
         {
-            self.write(text).await?;
+            self.write(text, &record).await?;
         }
         Ok(expires)
     }
 
-    async fn write(&self, text: String) -> Result<bool, Problem> {
-        let record = state::decode_record(text.as_bytes(), "the record")?;
+    /// `text` is `record` as it is stored.
+    async fn write(&self, text: String, record: &Record) -> Result<bool, Problem> {
         let Some((at, before)) = lock(&self.status).take() else {
             return Ok(false);
         };
         let status = Status {
             record: Some(text),
-            ..conditions::status(&record, &self.wanted, &before.conditions)
+            ..conditions::status(record, &self.wanted, &before.conditions)
         };
         let mut stored = Some(at.clone());
         if status != before {
-            stored = self
-                .cluster
-                .put_status(
-                    &self.object,
-                    &at,
-                    &serde_json::to_value(&status).map_err(Problem::internal)?,
-                )
-                .await?;
-            stored
-                .iter()
-                .filter_map(|at| at.parse().ok())
-                .for_each(|at| *lock(&self.last_written) = at);
+            stored = self.cluster.put_status(&self.object, &at, &status).await?;
+            if let Some(version) = stored.as_ref().and_then(|at| at.parse().ok()) {
+                *lock(&self.last_written) = version;
+            }
         }
         let mut known = lock(&self.status);
         *known = stored.map(|at| (at, status));
@@ -223,7 +211,7 @@ impl StateBackend for Arc<ReconcileContext> {
             return OrderSecret::of(&self.cluster, &self.id).read().await;
         }
         if lock(&self.status).is_none() {
-            let content = self.cluster.require(&self.object).await?;
+            let content: RotatingCertificate = self.cluster.read_existing(&self.object).await?;
             *lock(&self.status) = Some(status_of(&content));
         }
         let Some(text) = lock(&self.status)
@@ -254,14 +242,16 @@ impl StateBackend for Arc<ReconcileContext> {
                 .write(bytes.as_deref())
                 .await;
         }
-        self.write(String::from_utf8(bytes.unwrap_or_default()).map_err(Problem::internal)?)
-            .await
+        let text: String =
+            String::from_utf8(bytes.unwrap_or_default()).map_err(Problem::internal)?;
+        let record: Record = state::decode_record(text.as_bytes(), "the record")?;
+        self.write(text, &record).await
     }
 }
 
-fn status_of(content: &Value) -> (String, Status) {
+fn status_of(content: &RotatingCertificate) -> (String, Status) {
     (
-        version(content).into(),
-        api::read(&content["status"]).unwrap_or_default(),
+        content.metadata.resource_version.clone(),
+        content.status().unwrap_or_default(),
     )
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Kind, Object};
 use crate::controller::api::certificate::{Reload, Spec, Usage, Verify};
-use crate::controller::api::{duration, field};
+use crate::controller::api::{Labels, duration, field};
 use crate::controller::authority::{ResolvedAuthority, Wish};
 use crate::controller::cache::ClusterCache;
 use crate::controller::state::OWNER;
@@ -43,10 +43,8 @@ pub async fn wanted(cache: &ClusterCache, namespace: &str, spec: &Spec) -> Resul
     let Some(name) = spec.authority() else {
         return Ok(wanted);
     };
-    let (wish, key_type) = (
-        wish(spec).map_err(invalid)?,
-        field("keyType", spec.key_type.as_ref(), str::parse),
-    );
+    let wish: Wish = wish(spec).map_err(invalid)?;
+    let key_type = field("keyType", spec.key_type.as_ref(), str::parse);
     let authority = cache
         .authority(name)
         .map_err(|problem| ("NoAuthority", problem))?;
@@ -84,10 +82,8 @@ pub async fn wanted(cache: &ClusterCache, namespace: &str, spec: &Spec) -> Resul
 }
 
 pub fn store(object: &Object, spec: &Spec, authority: &str) -> Secret {
-    let (mut labels, mut annotations) = (
-        spec.secret_template.labels.clone(),
-        spec.secret_template.annotations.clone(),
-    );
+    let mut labels: Labels = spec.secret_template.labels.clone();
+    let mut annotations: Labels = spec.secret_template.annotations.clone();
     labels.insert(AUTHORITY_LABEL.into(), authority.into());
     annotations.insert(OWNER.into(), object.name.clone());
     let password = spec.password_secret().map_or(Password::Default, |given| {

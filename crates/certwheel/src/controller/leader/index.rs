@@ -5,14 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use certwheel_core::time::Timestamp;
-use serde_json::{Value, json};
 use tracing::warn;
 
 use crate::cluster::secret::RENEW;
-use crate::cluster::{Object, WatchEvent, version};
-use crate::controller::api::{self, certificate};
+use crate::cluster::{Meta, MetadataOnly, Object, WatchEvent};
+use crate::controller::api::certificate::{RotatingCertificate, Spec, Status};
 use crate::engine::{Handle, Key, Urgency};
-use crate::json::text;
 
 /// An annotation's key, and the id that it names.
 pub type OptIn = (&'static str, String);
@@ -37,7 +35,7 @@ struct Entry {
     known: Versions,
     is_in_pass: bool,
     /// An object that has no status yet, so that its first pass need not read it.
-    newcomer: Option<Box<str>>,
+    newcomer: Option<Box<RotatingCertificate>>,
 }
 
 /// The resource versions of an object and of its Secret.
@@ -48,12 +46,31 @@ pub struct Versions {
 }
 
 /// A version that is no number always counts as news.
-fn number(object: &Value) -> u64 {
-    version(object).parse().unwrap_or(u64::MAX)
+fn number(object: &Meta) -> u64 {
+    object.resource_version.parse().unwrap_or(u64::MAX)
+}
+
+/// With only the metadata that a pass reads, since thousands may wait for their first.
+fn slim(object: &RotatingCertificate) -> RotatingCertificate {
+    let whole: &Meta = &object.metadata;
+    let mut metadata = Meta {
+        uid: whole.uid.clone(),
+        generation: whole.generation,
+        resource_version: whole.resource_version.clone(),
+        ..Meta::default()
+    };
+    if let Some(value) = whole.annotations.get(RENEW) {
+        metadata.annotations.insert(RENEW.into(), value.clone());
+    }
+    object.with_metadata(metadata)
 }
 
 impl CertificateIndex {
-    pub fn note_certificate(&mut self, news: WatchEvent<'_>, scheduler: &Handle) {
+    pub fn note_certificate(
+        &mut self,
+        news: WatchEvent<'_, RotatingCertificate>,
+        scheduler: &Handle,
+    ) {
         let Some((id, found)) = news.parts() else {
             return;
         };
@@ -70,10 +87,12 @@ impl CertificateIndex {
         let Some(object) = found else {
             return scheduler.wake(Key::Certificate(id));
         };
-        let mut entry = Entry::of(object);
+        let status: Status = object.status().unwrap_or_default();
+        let mut entry = Entry::of(object, &status);
         if let Some(before) = before {
-            (entry.seen.secret, entry.known, entry.is_in_pass) =
-                (before.seen.secret, before.known, before.is_in_pass);
+            entry.seen.secret = before.seen.secret;
+            entry.known = before.known;
+            entry.is_in_pass = before.is_in_pass;
         }
         self.readers.extend(
             entry
@@ -88,22 +107,21 @@ impl CertificateIndex {
         }
 
         let is_at_rest = matches!(news, WatchEvent::Listed(..))
-            && object["status"]["observedGeneration"] == object["metadata"]["generation"];
+            && status.observed_generation == object.generation();
         if entry.has_news() {
             entry.wake(&id, is_at_rest, scheduler);
         }
         self.entries.insert(id, entry);
     }
 
-    pub fn note_secret(&mut self, news: WatchEvent<'_>, scheduler: &Handle) {
+    pub fn note_secret(&mut self, news: WatchEvent<'_, MetadataOnly>, scheduler: &Handle) {
         let Some((secret, found)) = news.parts() else {
-            self.entries
-                .values_mut()
-                .for_each(|entry| (entry.seen.secret, entry.known.secret) = (0, 0));
-            return self
-                .entries
-                .iter()
-                .for_each(|(id, entry)| entry.wake(id, true, scheduler));
+            for (id, entry) in &mut self.entries {
+                entry.seen.secret = 0;
+                entry.known.secret = 0;
+                entry.wake(id, true, scheduler);
+            }
+            return;
         };
         let from: (Arc<str>, Arc<str>) = (secret.into(), "".into());
         for (_, id) in self
@@ -115,7 +133,9 @@ impl CertificateIndex {
                 continue;
             };
             let own = found.filter(|_| entry.secrets[0].as_deref() == Some(secret));
-            entry.seen.secret = own.map_or(entry.seen.secret, number);
+            if let Some(own) = own {
+                entry.seen.secret = number(&own.metadata);
+            }
             if own.is_none() || entry.has_news() {
                 entry.wake(id, false, scheduler);
             }
@@ -141,7 +161,9 @@ impl CertificateIndex {
         {
             entry.wake(id, false, scheduler);
         }
-        self.targets.extend(opt_in.map(|opt_in| (target, opt_in)));
+        if let Some(opt_in) = opt_in {
+            self.targets.insert(target, opt_in);
+        }
     }
 
     pub fn targets_of(&self, id: &str) -> Vec<(Object, OptIn)> {
@@ -155,7 +177,9 @@ impl CertificateIndex {
             .entries
             .iter()
             .filter(|(_, entry)| entry.authority.as_deref() == Some(authority));
-        consumers.for_each(|(id, entry)| entry.wake(id, true, scheduler));
+        for (id, entry) in consumers {
+            entry.wake(id, true, scheduler);
+        }
     }
 
     pub fn wake_namespace(&self, namespace: &str, scheduler: &Handle) {
@@ -164,14 +188,17 @@ impl CertificateIndex {
             .entries
             .range(prefix.clone()..)
             .take_while(|(id, _)| id.starts_with(&*prefix));
-        within.for_each(|(id, entry)| entry.wake(id, true, scheduler));
+        for (id, entry) in within {
+            entry.wake(id, true, scheduler);
+        }
     }
 
     /// Gives the object if it is a newcomer.
-    pub fn begin_pass(&mut self, id: &str) -> Option<Value> {
+    pub fn begin_pass(&mut self, id: &str) -> Option<RotatingCertificate> {
         let entry = self.entries.get_mut(id)?;
-        (entry.is_in_pass, entry.known) = (true, entry.seen);
-        serde_json::from_str(&entry.newcomer.take()?).ok()
+        entry.is_in_pass = true;
+        entry.known = entry.seen;
+        Some(*entry.newcomer.take()?)
     }
 
     /// `written` are the versions that the pass itself made.
@@ -191,22 +218,9 @@ impl CertificateIndex {
 }
 
 impl Entry {
-    fn of(object: &Value) -> Self {
-        let (metadata, spec) = (
-            &object["metadata"],
-            api::read::<certificate::Spec>(&object["spec"]).unwrap_or_default(),
-        );
-        let status: certificate::Status = api::read(&object["status"]).unwrap_or_default();
-        let beside = |name: &str| format!("{}/{name}", text(&metadata["namespace"])).into();
-        let slim = || {
-            let mut own = json!({"annotations": {RENEW: metadata["annotations"][RENEW]}});
-            ["uid", "generation", "resourceVersion"]
-                .iter()
-                .for_each(|field| own[field] = metadata[field].clone());
-            json!({"metadata": own, "spec": object["spec"]})
-                .to_string()
-                .into()
-        };
+    fn of(object: &RotatingCertificate, status: &Status) -> Self {
+        let spec: Spec = object.spec().unwrap_or_default();
+        let beside = |name: &str| format!("{}/{name}", object.metadata.namespace).into();
         Self {
             authority: spec.authority().map(Into::into),
             secrets: [
@@ -216,12 +230,12 @@ impl Entry {
             expires: status.not_after.unwrap_or(Timestamp::MAX),
             renews_at: status.renewal_time.unwrap_or(Timestamp::MAX),
             seen: Versions {
-                object: number(object),
+                object: number(&object.metadata),
                 secret: 0,
             },
             known: Versions::default(),
             is_in_pass: false,
-            newcomer: object["status"].is_null().then(slim),
+            newcomer: (!object.has_status()).then(|| Box::new(slim(object))),
         }
     }
 

@@ -1,6 +1,7 @@
 //! A RotatingCertificate's own Secret for the length of one pass. It is read at most once, and
 //! written only if it is the controller's to write.
 
+use std::ops::Deref;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -13,8 +14,9 @@ use certwheel_core::record::Delivery;
 use certwheel_core::spec::{Place, Repeat};
 use serde_json::Value;
 
-use crate::cluster::secret::ADOPT;
-use crate::cluster::{Cluster, Kind, Object, annotation, version};
+use crate::cluster::secret::{self, ADOPT};
+use crate::cluster::{Cluster, Kind, Meta, Object, WithJson};
+use crate::controller::api::certificate::RotatingCertificate;
 use crate::controller::state::OWNER;
 use crate::engine::{Change, Reload, Store};
 use crate::inject::AUTHORITY_LABEL;
@@ -32,10 +34,13 @@ pub struct Owned {
     state: Mutex<State>,
 }
 
+/// `None` if the Secret does not exist.
+type Content = Option<Arc<WithJson<secret::Secret>>>;
+
 #[derive(Default)]
 struct State {
     /// `None` until it is read.
-    content: Option<Option<Value>>,
+    content: Option<Content>,
     was_created: bool,
     last_written: u64,
 }
@@ -67,20 +72,21 @@ impl Owned {
         lock(&self.state).last_written
     }
 
-    async fn content(&self) -> Result<Option<Value>, Problem> {
+    async fn content(&self) -> Result<Content, Problem> {
         if let Some(content) = lock(&self.state).content.clone() {
             return Ok(content);
         }
-        let found = self.cluster.get(&self.settings.object).await?;
+        let found: Content = self.cluster.read(&self.settings.object).await?;
         if let Some(content) = &found {
-            self.check_owner(content).await?;
+            self.check_owner(&content.metadata).await?;
         }
         Ok(lock(&self.state).content.insert(found).clone())
     }
 
-    async fn check_owner(&self, content: &Value) -> Result<(), Problem> {
-        let (secret, owner) = (&self.settings.object, annotation(content, OWNER));
-        if owner.is_empty() && annotation(content, ADOPT) != "true" {
+    async fn check_owner(&self, found: &Meta) -> Result<(), Problem> {
+        let secret: &Object = &self.settings.object;
+        let owner: &str = found.annotation(OWNER);
+        if owner.is_empty() && found.annotation(ADOPT) != "true" {
             return Err(Problem::new(
                 format!("{secret} exists, and certwheel did not create it"),
                 format!(
@@ -99,8 +105,13 @@ impl Owned {
             return Ok(());
         }
         let rival = Object::new(&Kind::CERTIFICATE, &secret.namespace, owner);
-        match self.cluster.get(&rival).await? {
-            Some(found) if found["spec"]["secretName"] == secret.name => Err(Problem::new(
+        // One whose spec cannot be read may still want it.
+        let wants_it = |rival: &RotatingCertificate| match rival.outline() {
+            Ok(outline) => outline.secret_name == secret.name,
+            Err(_) => true,
+        };
+        match self.cluster.read(&rival).await? {
+            Some(found) if wants_it(&found) => Err(Problem::new(
                 format!("{secret} belongs to {rival}"),
                 "choose another secretName",
             )),
@@ -144,8 +155,9 @@ impl ReloadSettings for Owned {
 #[async_trait]
 impl Store for Arc<Owned> {
     async fn observe(&self) -> Result<StoreState, Problem> {
-        let content = self.content().await?;
-        let held = self.settings.judge(content.as_ref(), &self.cluster).await?;
+        let content: Content = self.content().await?;
+        let found: Option<&secret::Secret> = content.as_deref().map(Deref::deref);
+        let held = self.settings.judge(found, &self.cluster).await?;
         // A Secret that is taken over from another CA has that one's CA version.
         let label = self
             .settings
@@ -153,9 +165,7 @@ impl Store for Arc<Owned> {
             .labels
             .get(AUTHORITY_LABEL)
             .map(String::as_str);
-        let is_ours = content.is_some_and(|content| {
-            content["metadata"]["labels"][AUTHORITY_LABEL].as_str() == label
-        });
+        let is_ours = found.is_some_and(|found| found.metadata.label(AUTHORITY_LABEL) == label);
         let requests: Vec<Fingerprint> = held
             .renewal_request
             .into_iter()
@@ -177,14 +187,15 @@ impl Store for Arc<Owned> {
     ) -> Result<Written, Problem> {
         let found = self.content().await?;
         let is_new = found.is_none();
-        let content = self
+        let content: Value = self
             .settings
-            .fill(found, set, ca_version, &self.cluster)
+            .fill(found.as_deref(), set, ca_version, &self.cluster)
             .await?;
-        let Some(stored) = self.cluster.put(&self.settings.object, &content).await? else {
+        let stored: Content = self.cluster.save(&self.settings.object, &content).await?;
+        let Some(stored) = stored else {
             return Ok(Written::Conflict);
         };
-        let last_written = version(&stored).parse().unwrap_or_default();
+        let last_written = stored.metadata.resource_version.parse().unwrap_or_default();
         *lock(&self.state) = State {
             content: Some(Some(stored)),
             was_created: is_new,

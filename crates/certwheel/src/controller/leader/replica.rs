@@ -3,13 +3,12 @@
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Record, Verdict};
 use certwheel_core::time::{SignedDuration, Timestamp};
-use serde_json::Value;
 
-use crate::cluster::{Kind, Object, annotation, holding, id_of, owner_of, workload_of};
+use crate::cluster::pod::Pod;
+use crate::cluster::{Kind, Meta, Object};
 use crate::controller::state::record_of_pod;
 use crate::enroll::protocol::Grant;
 use crate::inject::{Settings, TURN};
-use crate::json::{items, text};
 
 /// The kubelet takes a moment to report a container that has ended.
 const TO_SHOW: SignedDuration = SignedDuration::from_secs(3);
@@ -44,10 +43,9 @@ pub enum Move {
     Evict,
 }
 
-/// Goes by the metadata alone.
-pub fn needs_attention(pod: &Value) -> bool {
+pub fn needs_attention(pod: &Meta) -> bool {
     let (record, _) = record_of_pod(pod);
-    record.turn_asked.is_some() || has_escalated(&record) || !annotation(pod, TURN).is_empty()
+    record.turn_asked.is_some() || has_escalated(&record) || !pod.annotation(TURN).is_empty()
 }
 
 /// A pod that is still on its first certificate would be replaced by one that does no better.
@@ -58,34 +56,38 @@ fn has_escalated(record: &Record) -> bool {
 }
 
 /// The same for the pods that stand in for each other.
-pub fn workload_id(pod: &Value) -> String {
-    match (workload_of(pod), owner_of(pod)) {
+pub fn workload_id(pod: &Meta) -> String {
+    match (pod.workload(), pod.controller()) {
         (Some(workload), _) => workload.to_string(),
-        (None, Some(owner)) => text(&owner["uid"]).into(),
-        (None, None) => text(&pod["metadata"]["uid"]).into(),
+        (None, Some(owner)) => owner.uid.clone(),
+        (None, None) => pod.uid.clone(),
     }
 }
 
 impl Replica {
-    pub fn read(pod: &Value) -> Self {
-        let (record, _) = record_of_pod(pod);
-        let settings: Option<Settings> = Settings::of_pod(pod, true).ok().flatten();
+    pub fn read(pod: &Pod) -> Self {
+        let metadata: &Meta = &pod.metadata;
+        let (record, _) = record_of_pod(metadata);
+        let settings: Option<Settings> = Settings::of_pod(metadata, true).ok().flatten();
         let may_be_evicted: bool =
-            owner_of(pod).is_some() && settings.as_ref().is_some_and(|it| it.escalates);
-        let restarts = items(&pod["status"]["containerStatuses"])
-            .filter_map(|container| container["restartCount"].as_u64());
+            metadata.controller().is_some() && settings.as_ref().is_some_and(|it| it.escalates);
+        let restarts = pod
+            .status
+            .container_statuses
+            .iter()
+            .map(|container| container.restart_count);
         Self {
-            pod: Kind::POD.with_id(&id_of(pod)),
-            uid: text(&pod["metadata"]["uid"]).into(),
-            is_ready: holding(pod, "Ready").is_some(),
-            is_leaving: !pod["metadata"]["deletionTimestamp"].is_null(),
+            pod: metadata.object(&Kind::POD),
+            uid: metadata.uid.clone(),
+            is_ready: pod.is_ready(),
+            is_leaving: metadata.is_being_deleted(),
             restarts: restarts.sum(),
             stops_to_reload: settings.is_some_and(|it| it.stops_to_reload()),
             is_unverified: !record.about.verify.is_empty()
                 && record.verdict() != Some(Verdict::Verified),
             asked: record.turn_asked,
             wants_eviction: may_be_evicted && has_escalated(&record),
-            grant: serde_json::from_str(annotation(pod, TURN)).ok(),
+            grant: serde_json::from_str(metadata.annotation(TURN)).ok(),
         }
     }
 

@@ -17,34 +17,36 @@ use std::sync::Arc;
 use tracing::{info, warn};
 
 use super::{Leader, Next, after};
-use crate::cluster::{Kind, WatchEvent, service_account};
-use crate::cluster::{holding, is_outage};
+use crate::cluster::csr::{CertificateSigningRequest, Spec};
+use crate::cluster::{
+    Cluster, Kind, Meta, Object, WatchEvent, WithJson, is_outage, service_account,
+};
 use crate::controller::api::Labels;
 use crate::controller::authority::{ResolvedAuthority, Wish};
 use crate::controller::relay::{Relayed, relay};
 use crate::engine::{Key, Party, RootHolder, Slot, Urgency};
-use crate::json::{bytes, items, text};
 use crate::state::StateStore;
 
 /// The one record of all leaves that were signed this way. Nothing tracks them, so they are waited out.
 const RECORD: &str = "requests";
 
 impl Leader {
-    pub(super) fn note_request(&self, news: WatchEvent<'_>) {
-        if let Some((name, Some(_))) = news
-            .parts()
-            .map(|(name, found)| (name, found.and_then(signer_to_answer)))
+    pub(super) fn note_request(&self, news: WatchEvent<'_, CertificateSigningRequest>) {
+        if let Some((name, Some(request))) = news.parts()
+            && signer_to_answer(request).is_some()
         {
             self.scheduler.wake(Key::Request(name.into()));
         }
     }
 
     pub(super) async fn answer_request(&self, name: &str, slot: &Slot) -> Result<Next, Problem> {
-        let (cluster, object) = (&self.cache.cluster, Kind::CSR.with_id(name));
-        let Some(mut content) = cluster.get(&object).await? else {
+        let cluster: &Cluster = &self.cache.cluster;
+        let object: Object = Kind::CSR.with_id(name);
+        let found: Option<WithJson<CertificateSigningRequest>> = cluster.read(&object).await?;
+        let Some(found) = found else {
             return Ok(None);
         };
-        let Some(authority) = signer_to_answer(&content)
+        let Some(authority) = signer_to_answer(&found)
             .map(|name| self.cache.authority(name))
             .transpose()?
         else {
@@ -54,14 +56,14 @@ impl Leader {
         if let Err(problem) = &authority.rules {
             return Err(authority.about(problem));
         }
-        let account = service_account(text(&content["spec"]["username"]));
+        let account = service_account(&found.spec.username);
         let labels = if let Some((namespace, _)) = account {
             self.cache.labels(namespace).await?
         } else {
             None
         };
         let relayed: Relayed =
-            match self.judge(&authority, &content["spec"], &labels.unwrap_or_default()) {
+            match self.judge(&authority, &found.spec, &labels.unwrap_or_default()) {
                 Ok((csr, request)) => {
                     let relaying = relay(&authority, csr, request, holder(&authority));
                     match slot
@@ -70,7 +72,7 @@ impl Leader {
                     {
                         Ok(Ok(relayed)) => relayed,
                         Ok(Err(problem)) if authority.is_outside() && !is_outage(&problem) => {
-                            return Ok(back_off(name, &content, &problem));
+                            return Ok(back_off(name, &found.metadata, &problem));
                         }
                         Ok(Err(problem)) => return Err(problem),
                         Err(_) => return Ok(after(MINUTE, Urgency::CHANGED)),
@@ -78,6 +80,7 @@ impl Leader {
                 }
                 Err(problem) => Relayed::Refused(problem),
             };
+        let mut content: Value = found.json()?;
         match relayed {
             Relayed::Issued(leaf, _) => {
                 content["status"]["certificate"] = STANDARD.encode(pem::bundle(&leaf.chain)).into();
@@ -91,10 +94,10 @@ impl Leader {
             Relayed::Refused(problem) => {
                 warn!(name, event = "csr-refused", fix = %problem.fix, "refused this request: {}", problem.cause);
                 let failed = json!({"type": "Failed", "status": "True", "reason": "Refused", "message": problem.to_string()});
-                content["status"]["conditions"] = items(&content["status"]["conditions"])
-                    .cloned()
-                    .chain([failed])
-                    .collect();
+                match &mut content["status"]["conditions"] {
+                    Value::Array(conditions) => conditions.push(failed),
+                    none => *none = json!([failed]),
+                }
             }
         }
         Ok(cluster
@@ -107,11 +110,11 @@ impl Leader {
     fn judge(
         &self,
         authority: &ResolvedAuthority,
-        spec: &Value,
+        spec: &Spec,
         labels: &Labels,
     ) -> Result<(Csr, Request), Problem> {
-        let csr = Csr::from_pem(&bytes(&spec["request"]))?;
-        let account = service_account(text(&spec["username"]));
+        let csr = Csr::from_pem(&spec.request.0)?;
+        let account = service_account(&spec.username);
         if let Some((namespace, _)) = account {
             authority.check_namespace(namespace, labels)?;
         }
@@ -125,14 +128,14 @@ impl Leader {
             names,
             common_name,
             lifetime: None,
-            default_lifetime: spec["expirationSeconds"]
-                .as_i64()
+            default_lifetime: spec
+                .expiration_seconds
                 .map_or(DAY * 30, SignedDuration::from_secs),
         };
         Ok((
             csr,
             Request {
-                usages: usages(&spec["usages"])?,
+                usages: usages(&spec.usages)?,
                 ..authority.grant(&holder, wish)?
             },
         ))
@@ -179,12 +182,10 @@ fn holder(authority: &ResolvedAuthority) -> Option<Box<dyn RootHolder>> {
 
 /// After an outside issuer has failed. The pause follows from the request's age, so that it
 /// goes on growing after a restart.
-fn back_off(name: &str, request: &Value, problem: &Problem) -> Next {
+fn back_off(name: &str, request: &Meta, problem: &Problem) -> Next {
     warn!(name, event = "failed", stage = "source", fix = %problem.fix, "{}", problem.cause);
     let now: Timestamp = Timestamp::now();
-    let created: Timestamp = text(&request["metadata"]["creationTimestamp"])
-        .parse()
-        .unwrap_or(now);
+    let created: Timestamp = request.creation_timestamp.unwrap_or(now);
     after(
         now.duration_since(created)
             .clamp(SECOND, LONGEST_ORDER_PAUSE),
@@ -192,19 +193,23 @@ fn back_off(name: &str, request: &Value, problem: &Problem) -> Next {
     )
 }
 
-fn usages(asked: &Value) -> Result<Usages, Problem> {
+fn usages(asked: &[String]) -> Result<Usages, Problem> {
     const KNOWN: [&str; 4] = [
         "server auth",
         "client auth",
         "digital signature",
         "key encipherment",
     ];
-    let has = |usage: &str| items(asked).any(|one| one == usage);
+    let has = |usage: &str| asked.iter().any(|one| one == usage);
     let fix = format!(
         "ask for server auth, client auth or both, and for nothing but {}",
         KNOWN.join(", ")
     );
-    match items(asked).map(text).find(|usage| !KNOWN.contains(usage)) {
+    match asked
+        .iter()
+        .map(String::as_str)
+        .find(|usage| !KNOWN.contains(usage))
+    {
         Some(other) => Err(Problem::new(
             format!("the usage {} is not signed", quote(other)),
             fix,
@@ -220,13 +225,13 @@ fn usages(asked: &Value) -> Result<Usages, Problem> {
 }
 
 /// The Authority's name, if the request is ours, approved, and not answered yet.
-fn signer_to_answer(request: &Value) -> Option<&str> {
-    let has = |kind: &str| holding(request, kind).is_some();
-    let is_open = has("Approved")
-        && !has("Denied")
-        && !has("Failed")
-        && request["status"]["certificate"].is_null();
-    text(&request["spec"]["signerName"])
+fn signer_to_answer(request: &CertificateSigningRequest) -> Option<&str> {
+    let has = |kind: &str| request.status.conditions.holding(kind).is_some();
+    let is_open =
+        has("Approved") && !has("Denied") && !has("Failed") && request.status.certificate.is_none();
+    request
+        .spec
+        .signer_name
         .strip_prefix("certwheel.dev/")
         .filter(|_| is_open)
 }

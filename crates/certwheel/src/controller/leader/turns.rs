@@ -13,7 +13,8 @@ use tracing::{info, warn};
 
 use super::replica::{self, Move, Replica};
 use super::{Leader, Next, after};
-use crate::cluster::{Kind, Object, WatchEvent};
+use crate::cluster::pod::Pod;
+use crate::cluster::{Kind, MetadataOnly, Object, WatchEvent};
 use crate::engine::{Key, Urgency};
 use crate::enroll::protocol::Grant;
 use crate::inject::{AUTHORITY_LABEL, TURN};
@@ -33,9 +34,9 @@ pub struct Evictions {
 }
 
 impl Leader {
-    pub(super) fn note_pod(&self, news: WatchEvent<'_>) {
+    pub(super) fn note_pod(&self, news: WatchEvent<'_, MetadataOnly>) {
         if let Some((id, Some(pod))) = news.parts()
-            && replica::needs_attention(pod)
+            && replica::needs_attention(&pod.metadata)
         {
             let namespace: String = Kind::POD.with_id(id).namespace;
             self.scheduler.wake(Key::Turns(namespace.into()));
@@ -48,10 +49,10 @@ impl Leader {
             return Ok(None);
         }
         let pods = Object::new(&Kind::POD, namespace, "");
-        let read = |pod: &Value| Some((replica::workload_id(pod), Replica::read(pod)));
+        let read = |pod: &Pod| Some((replica::workload_id(&pod.metadata), Replica::read(pod)));
         let cluster = &self.cache.cluster;
         let mut workloads: BTreeMap<String, Vec<Replica>> = BTreeMap::new();
-        for (workload, replica) in cluster.live_pods(&pods, AUTHORITY_LABEL, read).await? {
+        for (workload, replica) in cluster.list_live_pods(&pods, AUTHORITY_LABEL, read).await? {
             workloads.entry(workload).or_default().push(replica);
         }
         workloads.retain(|_, replicas| replicas.iter().any(Replica::is_pending));

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::task::JoinSet;
 
 use super::Leader;
-use crate::cluster::{Kind, Query, WatchEvent, Watcher, annotation};
+use crate::cluster::{Kind, MetadataOnly, Query, WatchEvent, Watcher};
 use crate::controller::cache::Change;
 use crate::engine::Key;
 use crate::inject::AUTHORITY_LABEL;
@@ -57,10 +57,10 @@ impl Leader {
         watches
     }
 
-    fn watcher(
+    fn watcher<T: DeserializeOwned>(
         self: &Arc<Self>,
         query: Query,
-        note: impl Fn(&Self, WatchEvent<'_>) + Send + Sync + 'static,
+        note: impl Fn(&Self, WatchEvent<'_, T>) + Send + Sync + 'static,
     ) -> Watcher {
         let leader = self.clone();
         Watcher::new(&self.cache.cluster, query, move |news| note(&leader, news))
@@ -88,25 +88,28 @@ impl Leader {
                             .iter()
                             .map(|authority| authority.name.clone()),
                     );
-                    names
-                        .into_iter()
-                        .for_each(|name| self.scheduler.wake(Key::Authority(name)));
+                    for name in names {
+                        self.scheduler.wake(Key::Authority(name));
+                    }
                 }
             }
             change = changes.recv().await;
         }
     }
 
-    fn note_target(&self, kind: &'static Kind, news: WatchEvent<'_>) {
+    fn note_target(&self, kind: &'static Kind, news: WatchEvent<'_, MetadataOnly>) {
         let Some((name, found)) = news.parts() else {
             return;
         };
-        let keys = [INJECT, INJECT_FOR_CERT_MANAGER];
-        let keys = &keys[..1 + usize::from(self.cache.options.cert_manager_annotation)];
-        let opt_in = |target: &Value| {
+        let keys: &[&str] = if self.cache.options.cert_manager_annotation {
+            &[INJECT, INJECT_FOR_CERT_MANAGER]
+        } else {
+            &[INJECT]
+        };
+        let opt_in = |target: &MetadataOnly| {
             let (key, id) = keys
                 .iter()
-                .map(|key| (*key, annotation(target, key).trim()))
+                .map(|key| (*key, target.metadata.annotation(key).trim()))
                 .find(|(_, id)| !id.is_empty())?;
             Some((key, id.to_owned()))
         };

@@ -3,14 +3,18 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
+use certwheel_core::grant::Holder;
+use certwheel_core::pki::Request;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::caller::{Identity, Reading, wish};
 use super::{Refusal, Server, malformed};
-use crate::cluster::owner_of;
+use crate::cluster::pod::PodSpec;
+use crate::cluster::{Meta, WithJson};
+use crate::controller::authority::{ResolvedAuthority, Wish};
 use crate::inject::mutation::{Template, inject};
 use crate::inject::sidecar::Orders;
-use crate::json::{items, text};
 
 /// All that injection can change.
 const CHANGED: [&str; 6] = [
@@ -25,13 +29,33 @@ const CHANGED: [&str; 6] = [
 /// Stands for the address that the pod will get.
 const SOME_ADDRESS: &str = "192.0.2.1";
 
+#[derive(Deserialize)]
+struct Review {
+    request: ReviewRequest,
+}
+
+#[derive(Deserialize)]
+struct ReviewRequest {
+    uid: Option<String>,
+    #[serde(default)]
+    namespace: String,
+    object: WithJson<NewPod>,
+}
+
+/// Anyone may call, so without these two it is no pod.
+#[derive(Deserialize)]
+struct NewPod {
+    metadata: Meta,
+    spec: PodSpec,
+}
+
 impl Server {
-    pub(super) async fn review(&self, review: &Value) -> Result<Value, Refusal> {
-        let request = &review["request"];
-        if !is_pod(&request["object"]) {
+    pub(super) async fn review(&self, body: &[u8]) -> Result<Value, Refusal> {
+        let Ok(Review { request }) = serde_json::from_slice(body) else {
             return Err(malformed("AdmissionReview of a pod"));
-        }
-        let (namespace, pod) = (text(&request["namespace"]), &request["object"]);
+        };
+        let namespace: &str = &request.namespace;
+        let pod: &WithJson<NewPod> = &request.object;
         let mut patch = self.patch(namespace, pod, Reading::Watched).await;
         if patch.is_err() {
             // A refusal is final for a bare pod, and this replica's watches may be behind.
@@ -46,7 +70,7 @@ impl Server {
                 json!({"allowed": false, "status": {"code": 403, "message": problem.to_string()}})
             }
         };
-        response["uid"] = request["uid"].clone();
+        response["uid"] = request.uid.into();
         Ok(
             json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}),
         )
@@ -55,24 +79,22 @@ impl Server {
     async fn patch(
         &self,
         namespace: &str,
-        pod: &Value,
+        pod: &WithJson<NewPod>,
         reading: Reading,
     ) -> Result<Vec<Value>, Problem> {
-        let Some((settings, authority)) = self.settings(namespace, pod, reading).await? else {
+        let Some((settings, authority)) = self.settings(namespace, &pod.metadata, reading).await?
+        else {
             return Ok(Vec::new());
         };
         // Neither may be known yet. Signing checks the real ones.
-        let name = pod["metadata"]["name"].as_str().map_or_else(
-            || format!("{:.58}xxxxx", text(&pod["metadata"]["generateName"])),
-            str::to_owned,
-        );
-        let identity = Identity::of(pod, &name, SOME_ADDRESS);
+        let name: String = match pod.metadata.name.as_str() {
+            "" => format!("{:.58}xxxxx", pod.metadata.generate_name),
+            name => name.into(),
+        };
+        let identity = Identity::of(&pod.spec, &name, SOME_ADDRESS);
         let holder = identity.holder(&self.cache, namespace);
         let (names, common_name) = settings.names(&holder)?;
-        let granted = authority.grant(&holder, wish(&settings, names, common_name));
-        let granted = granted.map_err(|Problem { cause, fix, .. }| {
-            Problem::new(cause, fix.replace(SOME_ADDRESS, "{podIP}"))
-        })?;
+        let granted: Request = grant(&authority, &holder, wish(&settings, names, common_name))?;
         let orders = Orders {
             version: Orders::VERSION,
             annotations: settings.given.clone(),
@@ -81,9 +103,11 @@ impl Server {
             namespace: namespace.into(),
             service_account: identity.service_account.into(),
             cluster_domain: holder.cluster_domain.into(),
-            has_owner: owner_of(pod).is_some(),
+            has_owner: pod.metadata.controller().is_some(),
         };
-        let (options, mut changed) = (&self.cache.options.pods, pod.clone());
+        let options = &self.cache.options.pods;
+        let before: Value = pod.json()?;
+        let mut changed: Value = before.clone();
         let template = Template {
             image: options.sidecar_image.as_deref().unwrap_or_default(),
             resources: &options.sidecar_resources,
@@ -92,24 +116,28 @@ impl Server {
         let change = |path: &&str| {
             let value = changed
                 .pointer(path)
-                .filter(|value| pod.pointer(path) != Some(value))?;
+                .filter(|value| before.pointer(path) != Some(value))?;
             Some(json!({"op": "add", "path": path, "value": value}))
         };
         Ok(CHANGED.iter().filter_map(change).collect())
     }
 }
 
-/// Anyone may call, so whatever injection writes into must have the type that it expects.
-fn is_pod(pod: &Value) -> bool {
-    let is_map = |value: &Value| value.is_object() || value.is_null();
-    let has_maps =
-        |container: &Value| container.is_object() && is_map(&container["securityContext"]);
-    let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
-    metadata.is_object()
-        && is_map(&metadata["labels"])
-        && is_map(&metadata["annotations"])
-        && spec.is_object()
-        && items(&spec["containers"])
-            .chain(items(&spec["initContainers"]))
-            .all(has_maps)
+/// A refusal lists the names that are allowed. It shows the placeholder for the address, which
+/// the user can write, and not the stand-in.
+fn grant(
+    authority: &ResolvedAuthority,
+    holder: &Holder<'_>,
+    wish: Wish,
+) -> Result<Request, Problem> {
+    let as_shown = Holder {
+        pod_ip: holder.pod_ip.and(Some("{podIP}")),
+        ..*holder
+    };
+    for name in wish.names.iter().chain(&wish.common_name) {
+        if authority.check_name(holder, name).is_err() {
+            authority.check_name(&as_shown, name)?;
+        }
+    }
+    authority.grant(holder, wish)
 }

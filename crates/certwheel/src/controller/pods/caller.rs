@@ -8,17 +8,19 @@ use certwheel_core::grant::Holder;
 use certwheel_core::pki::Name;
 use certwheel_core::time::DAY;
 use hyper::StatusCode;
-use serde_json::{Value, json};
+use k8s_openapi::api::authentication::v1::{TokenReviewStatus, UserInfo};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::{MAX_PENDING, Refusal, Server, forbidden, unavailable};
-use crate::cluster::{Kind, Object, service_account};
+use crate::cluster::pod::{Pod, PodSpec};
+use crate::cluster::{Kind, Meta, Object, service_account};
 use crate::controller::authority::{ResolvedAuthority, Wish};
 use crate::controller::budget::Rate;
 use crate::controller::cache::ClusterCache;
 use crate::enroll::protocol::AUDIENCE;
 use crate::inject::AUTHORITY_LABEL;
 use crate::inject::{NAMESPACE_LABEL, Settings};
-use crate::json::{items, text};
 use crate::lock::lock;
 
 /// For each pod, on each replica. A rotation takes about ten.
@@ -36,9 +38,16 @@ pub enum Reading {
 
 pub struct Caller {
     pub object: Object,
-    pub pod: Value,
+    pub pod: Pod,
     pub settings: Settings,
     pub authority: Arc<ResolvedAuthority>,
+}
+
+/// Without its spec, which holds the token.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct TokenReview {
+    status: TokenReviewStatus,
 }
 
 pub struct Identity<'a> {
@@ -49,14 +58,15 @@ pub struct Identity<'a> {
 }
 
 impl<'a> Identity<'a> {
-    pub fn of(pod: &'a Value, name: &'a str, ip: &'a str) -> Self {
-        let service_account = pod["spec"]["serviceAccountName"]
-            .as_str()
-            .unwrap_or("default");
+    pub fn of(pod: &'a PodSpec, name: &'a str, ip: &'a str) -> Self {
+        let service_account: &str = match pod.service_account_name.as_str() {
+            "" => "default",
+            name => name,
+        };
         Self {
             name,
             service_account,
-            ip: Some(ip).filter(|_| pod["spec"]["hostNetwork"] != true),
+            ip: (!pod.host_network).then_some(ip),
         }
     }
 
@@ -83,9 +93,8 @@ impl Server {
     pub(super) async fn identify(&self, token: &str) -> Result<Caller, Refusal> {
         let (object, uid) = self.review_token(token).await?;
         self.charge(&uid)?;
-        let is_running = |pod: &Value| {
-            pod["metadata"]["uid"] == uid
-                && !["Succeeded", "Failed"].contains(&text(&pod["status"]["phase"]))
+        let is_running = |pod: &Pod| {
+            pod.metadata.uid == uid && !matches!(pod.status.phase.as_str(), "Succeeded" | "Failed")
         };
         let gone = || {
             forbidden(Problem::new(
@@ -93,16 +102,16 @@ impl Server {
                 "only a running pod gets a certificate",
             ))
         };
-        let pod = self
+        let pod: Pod = self
             .cluster
-            .get(&object)
+            .read(&object)
             .await
             .map_err(unavailable)?
             .filter(is_running)
             .ok_or_else(gone)?;
         // Without the label no gate would find it.
         let is_labelled = |(settings, _): &(Settings, _)| {
-            pod["metadata"]["labels"][AUTHORITY_LABEL] == settings.authority
+            pod.metadata.label(AUTHORITY_LABEL) == Some(&settings.authority)
         };
         let stranger = || {
             let fix = format!(
@@ -114,7 +123,7 @@ impl Server {
             ))
         };
         let found = self
-            .settings(&object.namespace, &pod, Reading::Watched)
+            .settings(&object.namespace, &pod.metadata, Reading::Watched)
             .await
             .map_err(forbidden)?;
         let (settings, authority) = found.filter(is_labelled).ok_or_else(stranger)?;
@@ -130,7 +139,7 @@ impl Server {
     pub(super) async fn settings(
         &self,
         namespace: &str,
-        pod: &Value,
+        pod: &Meta,
         reading: Reading,
     ) -> Result<Option<(Settings, Arc<ResolvedAuthority>)>, Problem> {
         let cache = &self.cache;
@@ -162,33 +171,33 @@ impl Server {
 
     /// The pod that the token is bound to, and its uid.
     async fn review_token(&self, token: &str) -> Result<(Object, String), Refusal> {
-        let (reviews, fix) = (
-            Kind::TOKEN_REVIEW.everywhere(),
-            format!("send a pod's projected token for the audience {AUDIENCE}"),
-        );
+        let reviews: Object = Kind::TOKEN_REVIEW.everywhere();
+        let fix: String = format!("send a pod's projected token for the audience {AUDIENCE}");
         let refuse = |cause: &str| (StatusCode::UNAUTHORIZED, Problem::new(cause, &fix));
         if token.is_empty() {
             return Err(refuse("the call has no token"));
         }
         let review = json!({"spec": {"token": token, "audiences": [AUDIENCE]}});
-        let status = self
+        let reviewed: Option<TokenReview> = self
             .cluster
-            .put(&reviews, &review)
+            .save(&reviews, &review)
             .await
-            .map_err(unavailable)?
-            .unwrap_or_default()["status"]
-            .take();
-        if status["authenticated"] != true
-            || items(&status["audiences"]).all(|audience| audience != AUDIENCE)
+            .map_err(unavailable)?;
+        let status: TokenReviewStatus = reviewed.unwrap_or_default().status;
+        let audiences: Vec<String> = status.audiences.unwrap_or_default();
+        if status.authenticated != Some(true)
+            || audiences.iter().all(|audience| audience != AUDIENCE)
         {
             return Err(refuse(
                 "the API server does not accept the token for certwheel",
             ));
         }
+        let user: UserInfo = status.user.unwrap_or_default();
         let extra = |key: &str| {
-            status["user"]["extra"][format!("authentication.kubernetes.io/{key}")][0].as_str()
+            let key: String = format!("authentication.kubernetes.io/{key}");
+            user.extra.as_ref()?.get(&key)?.first()
         };
-        let account = service_account(text(&status["user"]["username"]));
+        let account: Option<(&str, &str)> = user.username.as_deref().and_then(service_account);
         match (account, extra("pod-name"), extra("pod-uid")) {
             (Some((namespace, _)), Some(name), Some(uid)) => {
                 Ok((Object::new(&Kind::POD, namespace, name), uid.into()))
@@ -198,7 +207,8 @@ impl Server {
     }
 
     fn charge(&self, uid: &str) -> Result<(), Refusal> {
-        let (mut budgets, now) = (lock(&self.budgets), Instant::now());
+        let mut budgets = lock(&self.budgets);
+        let now: Instant = Instant::now();
         if budgets.len() >= MAX_PENDING {
             budgets.retain(|_, budget| !budget.is_full(now));
         }

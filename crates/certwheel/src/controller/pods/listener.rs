@@ -44,21 +44,21 @@ impl Server {
             return;
         };
         let mut config = builder.with_no_client_auth().with_cert_resolver(serving);
-        (config.session_storage, config.send_tls13_tickets) =
-            (Arc::new(NoServerSessionStorage {}), 0);
-        let (acceptor, places) = (
-            TlsAcceptor::from(Arc::new(config)),
-            Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-        );
+        config.session_storage = Arc::new(NoServerSessionStorage {});
+        config.send_tls13_tickets = 0;
+        let acceptor: TlsAcceptor = TlsAcceptor::from(Arc::new(config));
+        let places: Arc<Semaphore> = Arc::new(Semaphore::new(MAX_CONNECTIONS));
         while let Ok(place) = places.clone().acquire_owned().await {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
             stream.set_nodelay(true).ok();
-            let (server, handshake) = (self.clone(), timeout(PATIENCE, acceptor.accept(stream)));
+            let server: Arc<Self> = self.clone();
+            let handshake = timeout(PATIENCE, acceptor.accept(stream));
             tokio::spawn(async move {
-                let (_place, Ok(Ok(stream))) = (place, handshake.await) else {
+                let _place = place;
+                let Ok(Ok(stream)) = handshake.await else {
                     return;
                 };
                 let service = service_fn(|request| async {
@@ -101,10 +101,7 @@ impl Server {
                 } else {
                     LARGE_REVIEWS.acquire().await.ok()
                 };
-                self.review(
-                    &serde_json::from_slice(&read(body, MAX_REVIEW).await?).unwrap_or_default(),
-                )
-                .await
+                self.review(&read(body, MAX_REVIEW).await?).await
             }
             route @ (REPORT | WAIT | SIGN) if head.method == Method::POST => {
                 let question = serde_json::from_slice(&read(body, MAX_QUESTION).await?)

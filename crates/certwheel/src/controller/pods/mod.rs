@@ -22,8 +22,8 @@ use self::drain::Drain;
 pub use self::serving::Serving;
 use super::budget::Budget;
 use super::cache::ClusterCache;
-use crate::cluster::Existence;
-use crate::cluster::{Cluster, Kind, Object, parse_name};
+use crate::cluster::service::Service;
+use crate::cluster::{Cluster, Existence, Kind, Object, parse_name};
 use crate::enroll::client::Address;
 use crate::report::registry::StatusRegistry;
 
@@ -87,18 +87,16 @@ pub async fn serve(
     serving: Arc<Serving>,
     listener: TcpListener,
 ) -> Result<Running, Problem> {
-    let (cluster, namespace) = (
-        cache.cluster.with_own_queue(),
-        cache.cluster.default_namespace(),
-    );
+    let cluster: Cluster = cache.cluster.with_own_queue();
+    let namespace: &str = cache.cluster.default_namespace();
     let object = Object::new(&Kind::SERVICE, namespace, NAME);
-    let service = loop {
-        match cluster.get(&object).await {
+    let service: Option<Service> = loop {
+        match cluster.read(&object).await {
             Err(_) if cluster.settled_existence(&object).await == Existence::Present => {}
             found => break found.unwrap_or_default(),
         }
     };
-    let ip = service.and_then(|service| Some(service["spec"]["clusterIP"].as_str()?.to_owned()));
+    let ip = service.and_then(|service| service.spec.cluster_ip);
     let address = Address {
         host: format!("{NAME}.{namespace}.svc"),
         ip,

@@ -15,13 +15,12 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::caller::{Caller, Identity, wish};
 use super::{Refusal, Server, forbidden, malformed, unavailable};
-use crate::cluster::{annotation, oldest_start};
+use crate::cluster::pod::{Pod, oldest_start};
 use crate::controller::cache::Change;
 use crate::controller::relay::{Relayed, relay};
 use crate::engine::Issuer;
 use crate::enroll::protocol::{Answer, LONGEST_WAIT, Offered, Question, SIGN, WAIT};
 use crate::inject::RECORD;
-use crate::json::text;
 
 /// The kubelet tells the API server of a pod's address only after its first container has started.
 const FOR_ADDRESS: Duration = Duration::from_secs(10);
@@ -40,7 +39,7 @@ impl Server {
             )
         };
         let pending = self.pending.try_acquire().map_err(busy)?;
-        let (mut caller, nobody) = (Box::pin(self.identify(token)).await?, Record::default());
+        let mut caller: Caller = Box::pin(self.identify(token)).await?;
         match route {
             WAIT => {
                 let name = caller.authority.name.clone();
@@ -54,9 +53,9 @@ impl Server {
             _ => {
                 if let Some(record) = question
                     .record
-                    .filter(|record| record != annotation(&caller.pod, RECORD))
+                    .filter(|record| record != caller.pod.metadata.annotation(RECORD))
                 {
-                    let patch = json!({"metadata": {"uid": caller.pod["metadata"]["uid"], "annotations": {RECORD: record}}});
+                    let patch = json!({"metadata": {"uid": caller.pod.metadata.uid, "annotations": {RECORD: record}}});
                     if self
                         .cluster
                         .patch(&caller.object, &patch)
@@ -68,18 +67,21 @@ impl Server {
                     }
                 }
                 Ok(Answer {
-                    started: oldest_start(&caller.pod["status"]["containerStatuses"]),
-                    ..answer(caller.authority.confirm(&nobody, Timestamp::now()).await)?
+                    started: oldest_start(&caller.pod.status.container_statuses),
+                    ..answer(
+                        caller
+                            .authority
+                            .confirm(&Record::default(), Timestamp::now())
+                            .await,
+                    )?
                 })
             }
         }
     }
 
     async fn wait(&self, name: &Arc<str>, known: Option<Fingerprint>) -> Result<Answer, Refusal> {
-        let (mut changes, deadline) = (
-            self.cache.changes.subscribe(),
-            Instant::now() + LONGEST_WAIT,
-        );
+        let mut changes = self.cache.changes.subscribe();
+        let deadline: Instant = Instant::now() + LONGEST_WAIT;
         loop {
             let authority = self.cache.authority(name).map_err(unavailable)?;
             let present = answer(
@@ -104,24 +106,20 @@ impl Server {
     async fn sign(&self, caller: &mut Caller, request: &str) -> Result<Answer, Refusal> {
         let csr = Csr::from_pem(request.as_bytes())
             .map_err(|_| malformed("sound certificate request"))?;
-        let (needs_address, deadline) = (
-            caller
-                .settings
-                .given
-                .values()
-                .any(|value| value.contains("{podIP}")),
-            Instant::now() + FOR_ADDRESS,
-        );
-        while needs_address && caller.pod["status"]["podIP"].is_null() && Instant::now() < deadline
-        {
+        let needs_address: bool = caller
+            .settings
+            .given
+            .values()
+            .any(|value| value.contains("{podIP}"));
+        let deadline: Instant = Instant::now() + FOR_ADDRESS;
+        while needs_address && caller.pod.status.pod_ip.is_empty() && Instant::now() < deadline {
             sleep(Duration::from_millis(200)).await;
-            caller.pod["status"] = self
+            let found: Option<Pod> = self
                 .cluster
-                .get(&caller.object)
+                .read(&caller.object)
                 .await
-                .map_err(unavailable)?
-                .unwrap_or_default()["status"]
-                .take();
+                .map_err(unavailable)?;
+            caller.pod.status = found.unwrap_or_default().status;
         }
         let Caller {
             object,
@@ -129,12 +127,10 @@ impl Server {
             settings,
             authority,
         } = caller;
-        let holder = Identity::of(pod, &object.name, text(&pod["status"]["podIP"]))
+        let holder = Identity::of(&pod.spec, &object.name, &pod.status.pod_ip)
             .holder(&self.cache, &object.namespace);
-        let ((own, own_common), (names, common_name)) = (
-            settings.names(&holder).map_err(forbidden)?,
-            csr.names().map_err(forbidden)?,
-        );
+        let (own, own_common) = settings.names(&holder).map_err(forbidden)?;
+        let (names, common_name) = csr.names().map_err(forbidden)?;
         let foreign_common = common_name
             .iter()
             .filter(|name| own_common.as_ref() != Some(name));

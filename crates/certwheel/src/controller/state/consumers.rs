@@ -10,14 +10,13 @@ use certwheel_core::pki::{Fingerprint, fingerprints};
 use certwheel_core::record::Record;
 use certwheel_core::spec::About;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
-use serde_json::Value;
 
 use super::{OWNER, of_pod, owner, record_of};
-use crate::cluster::{Cluster, Kind, Query, annotation, id_of};
-use crate::controller::leader::bundle::is_delivered;
+use crate::cluster::config_map::ConfigMap;
+use crate::cluster::{Cluster, Kind, Meta, MetadataOnly, Query};
+use crate::controller::api::certificate::{Outline, RotatingCertificate};
+use crate::controller::leader::bundle::delivered_roots;
 use crate::inject::AUTHORITY_LABEL;
-use crate::inject::DEFAULT_AUTHORITY;
-use crate::json::text;
 use crate::state::ConsumerVisitor;
 use crate::store::secret::stamped_leaf;
 use crate::trust::bundle::salvage;
@@ -32,34 +31,35 @@ pub struct ConsumerList<'a> {
 
 impl ConsumerList<'_> {
     pub async fn take(mut self) -> Result<(), Problem> {
-        let (cluster, label) = (
-            self.cluster,
-            format!("{AUTHORITY_LABEL}={}", self.authority),
-        );
+        let cluster: &Cluster = self.cluster;
+        let label: String = format!("{AUTHORITY_LABEL}={}", self.authority);
         let mut kept: BTreeSet<Fingerprint> = BTreeSet::new();
         cluster
-            .each(&Query::whole(Kind::CERTIFICATE.everywhere()), |object| {
-                self.certificate(object, &mut kept)
+            .list(&Query::whole(Kind::CERTIFICATE.everywhere()), |object| {
+                self.certificate(&object, &mut kept)
             })
             .await?;
         if let Some(gate) = self.gate.filter(|gate| gate.stage != Stage::Steady) {
             cluster
-                .each(&of_pod::injected("", Some(self.authority)), |pod| {
-                    self.pod(pod, gate)
-                })
+                .list(
+                    &of_pod::injected("", Some(self.authority)),
+                    |pod: MetadataOnly| self.pod(&pod.metadata, gate),
+                )
                 .await?;
         }
         match self.gate.map(|gate| gate.stage) {
             Some(Stage::Spreading) => {
                 let bundles = Query::whole(Kind::CONFIG_MAP.everywhere()).labelled(&label);
                 cluster
-                    .each(&bundles, |config_map| self.bundle(config_map))
+                    .list(&bundles, |config_map| self.bundle(&config_map))
                     .await?;
             }
             Some(Stage::Reissuing) => {
                 let secrets = Query::metadata(Kind::SECRET.everywhere()).labelled(&label);
                 cluster
-                    .each(&secrets, |secret| self.secret(secret, &kept))
+                    .list(&secrets, |secret: MetadataOnly| {
+                        self.secret(&secret.metadata, &kept)
+                    })
                     .await?;
             }
             _ => {}
@@ -68,19 +68,20 @@ impl ConsumerList<'_> {
     }
 
     /// Adds to `kept` the Secrets that a record stands for.
-    fn certificate(&mut self, object: &Value, kept: &mut BTreeSet<Fingerprint>) {
-        let (id, source) = (id_of(object), &object["spec"]["source"]);
-        let named = source["authority"]["name"]
-            .as_str()
-            .unwrap_or(DEFAULT_AUTHORITY);
+    fn certificate(&mut self, object: &RotatingCertificate, kept: &mut BTreeSet<Fingerprint>) {
+        let id: String = object.metadata.id();
+        let outline: Option<Outline> = object.outline().ok();
+        // One that does not tell its Authority may be this one's.
+        let may_be_ours: bool = outline
+            .as_ref()
+            .is_none_or(|it| it.source.authority() == Some(self.authority));
         match record_of(object) {
             Some(Ok(record)) if !is_stillborn(&record) => {
-                kept.extend(
-                    record
-                        .stored
-                        .as_ref()
-                        .map(|_| pairing(&id, text(&object["spec"]["secretName"]))),
-                );
+                if let Some(outline) = &outline
+                    && record.stored.is_some()
+                {
+                    kept.insert(pairing(&id, &outline.secret_name));
+                }
                 // One that has moved to another source counts by the leaves that it left behind.
                 let is_ours = record.about.owner == owner(Some(self.authority));
                 let authority = record.authority.clone().filter(|_| is_ours);
@@ -94,7 +95,7 @@ impl ConsumerList<'_> {
                     },
                 );
             }
-            Some(Err(problem)) if named == self.authority && source["external"].is_null() => {
+            Some(Err(problem)) if may_be_ours => {
                 (self.visit)(Consumer {
                     id,
                     record: Err(problem),
@@ -105,7 +106,7 @@ impl ConsumerList<'_> {
     }
 
     /// Its own sidecar refuses a CA that went back in time, so a pod gets no say in that here.
-    fn pod(&mut self, pod: &Value, gate: &Authority) {
+    fn pod(&mut self, pod: &Meta, gate: &Authority) {
         let (mut record, is_readable) = of_pod::record_of(pod);
         record.authority = (record.authority.is_some() || !is_readable).then(|| gate.ca_version());
         if !is_readable {
@@ -117,12 +118,9 @@ impl ConsumerList<'_> {
     }
 
     /// A deleted object's Secret may still be mounted, so its leaf is waited out.
-    fn secret(&mut self, secret: &Value, kept: &BTreeSet<Fingerprint>) {
-        let [namespace, name] = ["namespace", "name"].map(|field| text(&secret["metadata"][field]));
-        let is_kept = kept.contains(&pairing(
-            &format!("{namespace}/{}", annotation(secret, OWNER)),
-            name,
-        ));
+    fn secret(&mut self, secret: &Meta, kept: &BTreeSet<Fingerprint>) {
+        let certificate: String = format!("{}/{}", secret.namespace, secret.annotation(OWNER));
+        let is_kept: bool = kept.contains(&pairing(&certificate, &secret.name));
         if let Some((root, until)) = stamped_leaf(secret).filter(|_| !is_kept) {
             let mut record = Record {
                 retired: true,
@@ -133,20 +131,12 @@ impl ConsumerList<'_> {
         }
     }
 
-    fn bundle(&mut self, config_map: &Value) {
-        let roots = if is_delivered(config_map) {
-            text(&config_map["data"]["ca.crt"])
-        } else {
-            ""
-        };
-        let (authority, in_effect) = (
-            self.gate.map(Authority::ca_version),
-            fingerprints(&salvage(roots.as_bytes())),
-        );
+    fn bundle(&mut self, config_map: &ConfigMap) {
+        let roots: &str = delivered_roots(config_map).unwrap_or_default();
         let record = Record {
-            authority,
-            in_effect,
-            ..named("ConfigMap", config_map)
+            authority: self.gate.map(Authority::ca_version),
+            in_effect: fingerprints(&salvage(roots.as_bytes())),
+            ..named("ConfigMap", &config_map.metadata)
         };
         self.add(record.about.name.clone(), record);
     }
@@ -155,10 +145,9 @@ impl ConsumerList<'_> {
         let last_end = self
             .gate
             .map_or(Timestamp::MAX, |gate| gate.since.plus(self.longest));
-        record
-            .holds
-            .iter_mut()
-            .for_each(|hold| hold.until = hold.until.min(last_end));
+        for hold in &mut record.holds {
+            hold.until = hold.until.min(last_end);
+        }
         record.about.ca = Policy::default();
         (self.visit)(Consumer {
             id,
@@ -176,10 +165,10 @@ fn is_stillborn(record: &Record) -> bool {
     record.stored.is_none() && record.faults.iter().any(|fault| fault.last >= tried)
 }
 
-fn named(kind: &str, object: &Value) -> Record {
+fn named(kind: &str, object: &Meta) -> Record {
     Record {
         about: About {
-            name: format!("{kind} {}", id_of(object)),
+            name: format!("{kind} {}", object.id()),
             ..About::default()
         },
         ..Record::default()

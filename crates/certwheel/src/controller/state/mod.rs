@@ -8,13 +8,12 @@ mod order;
 
 use certwheel_core::Problem;
 use certwheel_core::record::Record;
-use serde_json::Value;
 
 pub use self::of_authority::OfAuthority;
 pub use self::of_objects::OfObjects;
 pub use self::of_pod::record_of as record_of_pod;
 pub use self::order::OrderSecret;
-use crate::cluster::id_of;
+use super::api::certificate::RotatingCertificate;
 use crate::state::decode_record;
 
 /// On a Secret: the name of the RotatingCertificate that writes it.
@@ -26,11 +25,15 @@ pub fn owner(authority: Option<&str>) -> String {
 }
 
 /// `None` if the controller has not got to it yet.
-fn record_of(object: &Value) -> Option<Result<Record, Problem>> {
-    let text = object["status"]["record"].as_str()?;
+fn record_of(object: &RotatingCertificate) -> Option<Result<Record, Problem>> {
+    let place: String = format!("the status of {}", object.metadata.id());
+    let text: String = match object.record() {
+        Ok(text) => text?,
+        Err(problem) => return Some(Err(problem.at(place))),
+    };
     let fix = |problem: Problem| Problem {
         fix: "the controller writes it anew, unless it is too old to".into(),
         ..problem
     };
-    Some(decode_record(text.as_bytes(), &format!("the status of {}", id_of(object))).map_err(fix))
+    Some(decode_record(text.as_bytes(), &place).map_err(fix))
 }

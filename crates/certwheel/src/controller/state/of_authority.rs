@@ -9,7 +9,7 @@ use certwheel_core::pki::Fingerprint;
 use certwheel_core::time::SignedDuration;
 
 use super::consumers::ConsumerList;
-use crate::cluster::secret::{self, Metadata};
+use crate::cluster::secret::Metadata;
 use crate::cluster::{Cached, Cluster};
 use crate::state::{
     CA_DOCUMENT, ConsumerVisitor, DocumentVisitor, InSecret, Revision, StateBackend,
@@ -29,15 +29,15 @@ pub struct OfAuthority {
 impl OfAuthority {
     pub fn new(cluster: Arc<Cluster>, name: &str, cached: Arc<Cached>) -> Self {
         let direct = InSecret::new(cluster.clone(), cached.object.clone(), Metadata::default());
-        let (policy, longest) = (Policy::default(), SignedDuration::MAX);
+
         Self {
             cluster,
             name: name.into(),
             cached,
             direct,
             request: None,
-            policy,
-            longest,
+            policy: Policy::default(),
+            longest: SignedDuration::MAX,
         }
     }
 }
@@ -54,7 +54,7 @@ impl StateBackend for OfAuthority {
         } else {
             self.cached.afresh().await?
         };
-        Ok(content.and_then(|content| secret::value(&content, name)))
+        Ok(content.and_then(|content| content.value(name).map(Vec::from)))
     }
 
     async fn swap(

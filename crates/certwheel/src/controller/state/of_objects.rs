@@ -8,13 +8,11 @@ use certwheel_core::authority::{Authority, Consumer};
 use certwheel_core::record::Record;
 use certwheel_core::spec::About;
 use certwheel_core::time::Timestamp;
-use serde_json::Value;
 
 use super::{of_pod, owner, record_of};
 use crate::cluster::secret::RENEW;
-use crate::cluster::{Cluster, Kind, Object, Query, id_of};
-use crate::controller::api::{self, certificate};
-use crate::json::text;
+use crate::cluster::{Cluster, Kind, MetadataOnly, Object, Query};
+use crate::controller::api::certificate::{RotatingCertificate, Spec};
 use crate::state::{ConsumerVisitor, Revision, StateBackend, encode_record, record_id};
 
 pub struct OfObjects {
@@ -34,11 +32,12 @@ impl StateBackend for OfObjects {
         let Some(object) = record_id(name).map(object) else {
             return Ok(None);
         };
-        let found = self.cluster.require(&object).await?;
         if *object.kind == Kind::POD {
-            return encode_record(&of_pod::record_of(&found).0).map(Some);
+            let pod: MetadataOnly = self.cluster.read_existing(&object).await?;
+            return encode_record(&of_pod::record_of(&pod.metadata).0).map(Some);
         }
-        Ok(Some(text(&found["status"]["record"]).into()))
+        let found: RotatingCertificate = self.cluster.read_existing(&object).await?;
+        Ok(Some(found.record()?.unwrap_or_default().into()))
     }
 
     async fn swap(
@@ -58,11 +57,9 @@ impl StateBackend for OfObjects {
         _: Option<&Authority>,
         visit: ConsumerVisitor<'_>,
     ) -> Result<(), Problem> {
-        let add = |found: &Value| {
-            let (id, spec) = (
-                id_of(found),
-                api::read::<certificate::Spec>(&found["spec"]).unwrap_or_default(),
-            );
+        let add = |found: RotatingCertificate| {
+            let id: String = found.metadata.id();
+            let spec: Spec = found.spec().unwrap_or_default();
             if self
                 .authority
                 .as_deref()
@@ -76,7 +73,7 @@ impl StateBackend for OfObjects {
                 };
                 visit(Consumer {
                     id,
-                    record: record_of(found).unwrap_or(Ok(Record {
+                    record: record_of(&found).unwrap_or(Ok(Record {
                         about,
                         ..Record::default()
                     })),
@@ -84,20 +81,20 @@ impl StateBackend for OfObjects {
             }
         };
         self.cluster
-            .each(
+            .list(
                 &Query::whole(Object::new(&Kind::CERTIFICATE, &self.namespace, "")),
                 add,
             )
             .await?;
-        let add = |pod: &Value| {
-            let (record, _) = of_pod::record_of(pod);
+        let add = |pod: MetadataOnly| {
+            let (record, _) = of_pod::record_of(&pod.metadata);
             visit(Consumer {
                 id: record.about.name.clone(),
                 record: Ok(record),
             });
         };
         self.cluster
-            .each(
+            .list(
                 &of_pod::injected(&self.namespace, self.authority.as_deref()),
                 add,
             )

@@ -3,13 +3,11 @@
 use certwheel_core::authority::Policy;
 use certwheel_core::record::Record;
 use certwheel_core::spec::{About, RootsProof};
-use serde_json::Value;
 
 use super::owner;
-use crate::cluster::{Kind, NOT_ENDED, Object, Query, annotation};
+use crate::cluster::{Kind, Meta, NOT_ENDED, Object, Query};
 use crate::inject::AUTHORITY_LABEL;
 use crate::inject::{INJECTED, MIN_ROOTS_PROOF, RECORD};
-use crate::json::text;
 use crate::state::decode_record;
 
 /// The injected pods that have not ended, in one namespace or with "" in all.
@@ -32,25 +30,22 @@ pub fn pod_with_id(id: &str) -> Option<Object> {
 }
 
 /// What it says of itself is taken from the pod. The flag says whether the report could be read.
-pub fn record_of(pod: &Value) -> (Record, bool) {
-    let (metadata, report) = (&pod["metadata"], annotation(pod, RECORD));
+pub fn record_of(pod: &Meta) -> (Record, bool) {
+    let report: &str = pod.annotation(RECORD);
     let read = if report.is_empty() {
         Some(Record::default())
     } else {
         decode_record(report.as_bytes(), "").ok()
     };
-    let (is_readable, record) = (read.is_some(), read.unwrap_or_default());
+    let is_readable: bool = read.is_some();
+    let record: Record = read.unwrap_or_default();
     // A sidecar of an earlier release does not know this annotation.
     let annotated: RootsProof =
-        RootsProof::parse_minimum(annotation(pod, MIN_ROOTS_PROOF).trim()).unwrap_or_default();
+        RootsProof::parse_minimum(pod.annotation(MIN_ROOTS_PROOF).trim()).unwrap_or_default();
     let about = About {
         min_roots_proof: annotated.max(record.about.min_roots_proof),
-        name: format!(
-            "{}/pod/{}",
-            text(&metadata["namespace"]),
-            text(&metadata["name"])
-        ),
-        owner: owner(metadata["labels"][AUTHORITY_LABEL].as_str()),
+        name: format!("{}/pod/{}", pod.namespace, pod.name),
+        owner: owner(pod.label(AUTHORITY_LABEL)),
         source: "sidecar".into(),
         ca: Policy::default(),
         generation: Some(0),
@@ -59,7 +54,7 @@ pub fn record_of(pod: &Value) -> (Record, bool) {
     (
         Record {
             about,
-            retired: annotation(pod, INJECTED).starts_with("once"),
+            retired: pod.annotation(INJECTED).starts_with("once"),
             lost: false,
             ..record
         },

@@ -6,7 +6,8 @@ use certwheel_core::facts::Written;
 use certwheel_core::pki::Fingerprint;
 use serde_json::Value;
 
-use crate::cluster::{Cluster, Object, secret};
+use crate::cluster::secret::{self, Secret};
+use crate::cluster::{Cluster, Object, WithJson};
 
 const KEY: &str = "order.json";
 
@@ -27,8 +28,8 @@ impl<'a> OrderSecret<'a> {
     }
 
     pub async fn read(&self) -> Result<Option<Vec<u8>>, Problem> {
-        let found: Option<Value> = self.cluster.get(&self.object).await?;
-        Ok(found.and_then(|content| secret::value(&content, KEY)))
+        let found: Option<Secret> = self.cluster.read(&self.object).await?;
+        Ok(found.and_then(|content| content.value(KEY).map(Vec::from)))
     }
 
     /// `None` deletes it. Returns false if a rival was first.
@@ -37,8 +38,8 @@ impl<'a> OrderSecret<'a> {
             self.cluster.delete(&self.object).await?;
             return Ok(true);
         }
-        let found: Option<Value> = self.cluster.get(&self.object).await?;
-        let mut content: Value = found.unwrap_or_else(|| self.object.blank());
+        let found: Option<WithJson<Secret>> = self.cluster.read(&self.object).await?;
+        let mut content: Value = WithJson::json_or_blank(found.as_ref(), &self.object)?;
         secret::set_value(&mut content, KEY, bytes);
         Ok(self.cluster.write(&self.object, &content).await? == Written::Yes)
     }

@@ -19,10 +19,9 @@ use serde_json::{Value, json};
 
 pub use self::settings::KIND;
 use self::settings::Settings;
-use crate::cluster::holding;
-use crate::cluster::{Cluster, Kind, Object};
+use crate::cluster::csr::{CertificateSigningRequest, Status};
+use crate::cluster::{Cluster, Kind, Object, WithJson};
 use crate::engine::{Issuer, Order, Reply, plain_ticket};
-use crate::json::{bytes, text};
 use crate::lock::lock;
 use crate::os::files::{read_apart, read_pem};
 
@@ -71,20 +70,17 @@ impl SigningRequest {
         read_apart(path, |path| read_pem(path, pem::certificates)).await
     }
 
-    async fn reply(&self, object: &Object, content: &Value) -> Result<Reply, Problem> {
-        let holds = |kind: &str| holding(content, kind);
+    async fn reply(&self, object: &Object, status: &Status) -> Result<Reply, Problem> {
+        let holds = |kind: &str| status.conditions.holding(kind);
         if let Some(found) = holds("Denied").or_else(|| holds("Failed")) {
-            let said = first_words(
-                format!("{} {}", text(&found["reason"]), text(&found["message"])).as_bytes(),
-            );
-            let cause = format!(
-                "{object} {}{said}",
-                if found["type"] == "Denied" {
-                    "was denied"
-                } else {
-                    "failed"
-                }
-            );
+            let said: String =
+                first_words(format!("{} {}", found.reason, found.message).as_bytes());
+            let verdict: &str = if found.kind == "Denied" {
+                "was denied"
+            } else {
+                "failed"
+            };
+            let cause: String = format!("{object} {verdict}{said}");
             return Ok(Reply::Refused(Problem::new(
                 cause,
                 format!(
@@ -93,21 +89,23 @@ impl SigningRequest {
                 ),
             )));
         }
-        Ok(
-            match (holds("Approved"), bytes(&content["status"]["certificate"])) {
-                (None, _) => Reply::pending(format!("the approval of {object}")),
-                (_, chain) if chain.is_empty() => {
-                    Reply::pending(format!("{} to sign {object}", self.settings.signer))
-                }
-                (_, chain) => match pem::certificates(&chain) {
-                    Ok(chain) => Reply::Issued(Answer {
-                        chain,
-                        roots: self.roots().await?,
-                    }),
-                    Err(problem) => Reply::Refused(problem.at(object)),
-                },
-            },
-        )
+        if holds("Approved").is_none() {
+            return Ok(Reply::pending(format!("the approval of {object}")));
+        }
+        let Some(chain) = status.certificate.as_ref().filter(|it| !it.0.is_empty()) else {
+            return Ok(self.awaiting_signer(object));
+        };
+        Ok(match pem::certificates(&chain.0) {
+            Ok(chain) => Reply::Issued(Answer {
+                chain,
+                roots: self.roots().await?,
+            }),
+            Err(problem) => Reply::Refused(problem.at(object)),
+        })
+    }
+
+    fn awaiting_signer(&self, object: &Object) -> Reply {
+        Reply::pending(format!("{} to sign {object}", self.settings.signer))
     }
 }
 
@@ -134,16 +132,12 @@ impl Issuer for SigningRequest {
             .find_map(|(document, _)| document.pair().ok()?);
         let mut request = request.clone();
         if let Some(leaf) = present.as_ref().map(|pair| pair.leaf()) {
-            request.subject = if request.subject.is_empty() {
-                leaf.subject()
-            } else {
-                request.subject
-            };
-            request.names = if request.names.is_empty() {
-                leaf.names()
-            } else {
-                request.names
-            };
+            if request.subject.is_empty() {
+                request.subject = leaf.subject();
+            }
+            if request.names.is_empty() {
+                request.names = leaf.names();
+            }
         }
         request
             .names
@@ -198,7 +192,8 @@ impl Issuer for SigningRequest {
             ..
         }: Order<'_>,
     ) -> Result<Reply, Problem> {
-        let (sender, object) = (self.sender(ticket).await?, Kind::CSR.with_id(ticket));
+        let sender: Arc<Cluster> = self.sender(ticket).await?;
+        let object: Object = Kind::CSR.with_id(ticket);
         let mut content = object.blank();
         content["spec"] = json!({
             "request": STANDARD.encode(csr.to_pem()),
@@ -211,14 +206,17 @@ impl Issuer for SigningRequest {
     }
 
     async fn collect(&self, ticket: &str) -> Result<Reply, Problem> {
-        let (sender, object) = (self.sender(ticket).await?, Kind::CSR.with_id(ticket));
-        let Some(mut content) = sender.get(&object).await? else {
+        let sender: Arc<Cluster> = self.sender(ticket).await?;
+        let object: Object = Kind::CSR.with_id(ticket);
+        let found: Option<WithJson<CertificateSigningRequest>> = sender.read(&object).await?;
+        let Some(found) = found else {
             return Ok(Reply::Refused(Problem::new(
                 format!("{object} was deleted"),
                 "leave the next one for its approver",
             )));
         };
-        if self.settings.approve && content["status"]["conditions"].is_null() {
+        if self.settings.approve && found.status.conditions.is_empty() {
+            let mut content: Value = found.json()?;
             content["status"] = json!({"conditions": [{"type": "Approved", "status": "True", "reason": "SelfApproved", "message": "by certwheel"}]});
             let hint = |problem: Problem| Problem {
                 fix: format!(
@@ -231,8 +229,9 @@ impl Issuer for SigningRequest {
                 .put_part(&object, "approval", &content)
                 .await
                 .map_err(hint)?;
+            return Ok(self.awaiting_signer(&object));
         }
-        self.reply(&object, &content).await
+        self.reply(&object, &found.status).await
     }
 
     /// Where that is not allowed, the cluster removes it within a day.

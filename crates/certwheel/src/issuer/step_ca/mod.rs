@@ -1,5 +1,6 @@
 //! Source `stepCa`: Smallstep's CA, over its HTTP API.
 
+mod answers;
 mod settings;
 mod token;
 
@@ -16,14 +17,15 @@ use certwheel_core::text::quote;
 use certwheel_core::time::Timestamp;
 use certwheel_core::{Problem, ProblemKind};
 use hyper::{Method, StatusCode, Uri};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 
+use self::answers::{Failure, JwkProvisioner, Provisioners, Root, Roots, Signed};
 pub use self::settings::KIND;
 use self::settings::{Login, Settings};
 use self::token::ProvisionerKey;
 use crate::engine::{Issuer, Order, Reply};
-use crate::json::{items, text};
 use crate::net;
 use crate::net::http::escape;
 use crate::net::http::{Client, authority};
@@ -68,13 +70,13 @@ impl StepCa {
             {
                 trusted.extend(self.root(other).await);
             }
-            trusted.extend(if trusted.is_empty() {
-                Some(pinned?)
-            } else {
-                pinned.ok()
-            });
+            match pinned {
+                Ok(root) => trusted.push(root),
+                Err(problem) if trusted.is_empty() => return Err(problem),
+                Err(_) => {}
+            }
         }
-        let answer = self
+        let answer: Roots = self
             .call(
                 &Client {
                     roots: &trusted,
@@ -84,14 +86,13 @@ impl StepCa {
                 None,
             )
             .await?;
-        Ok(known
-            .insert((Instant::now(), certificates(items(&answer["crts"]))?))
-            .1
-            .clone())
+        let roots: Vec<Cert> = certificates(&answer.crts)?;
+        *known = Some((Instant::now(), roots.clone()));
+        Ok(roots)
     }
 
     async fn root(&self, fingerprint: &Fingerprint) -> Result<Cert, Problem> {
-        let answer = self
+        let answer: Root = self
             .call(
                 &Client {
                     is_unverified: true,
@@ -107,7 +108,7 @@ impl StepCa {
                 "check the `url` and the `fingerprint`",
             )
         };
-        certificates([&answer["ca"]].into_iter())?
+        certificates(&[answer.ca])?
             .into_iter()
             .find(|root| root.fingerprint() == *fingerprint)
             .ok_or_else(other)
@@ -119,11 +120,9 @@ impl StepCa {
             Login::Provisioner(name, password) => (name, password.word().await?),
         };
         let provisioner = self.provisioner(client, name).await?;
-        let sealed = text(&provisioner["encryptedKey"]).to_owned();
-        let (mut opened, digest) = (
-            self.key.lock().await,
-            Fingerprint::of_parts([&sealed, &password]),
-        );
+        let sealed: String = provisioner.encrypted_key;
+        let digest: Fingerprint = Fingerprint::of_parts([&sealed, &password]);
+        let mut opened = self.key.lock().await;
         let key = match opened.clone().filter(|(known, _)| *known == digest) {
             Some((_, key)) => key,
             None => {
@@ -131,41 +130,39 @@ impl StepCa {
                     tokio::task::spawn_blocking(move || ProvisionerKey::open(&sealed, &password))
                         .await
                         .map_err(Problem::internal)?;
-                opened
-                    .insert((
-                        digest,
-                        Arc::new(key.map_err(|problem| {
-                            problem.at(format!("provisioner {}", quote(name)))
-                        })?),
-                    ))
-                    .1
-                    .clone()
+                let at_provisioner =
+                    |problem: Problem| problem.at(format!("provisioner {}", quote(name)));
+                let key: Arc<ProvisionerKey> = Arc::new(key.map_err(at_provisioner)?);
+                *opened = Some((digest, key.clone()));
+                key
             }
         };
         key.token(
             name,
-            text(&provisioner["key"]["kid"]),
+            &provisioner.key.kid,
             &self.address("/1.0/sign"),
             request,
         )
     }
 
-    async fn provisioner(&self, client: &Client<'_>, name: &str) -> Result<Value, Problem> {
+    async fn provisioner(
+        &self,
+        client: &Client<'_>,
+        name: &str,
+    ) -> Result<JwkProvisioner, Problem> {
         let mut cursor = String::new();
         for _ in 0..MAX_PAGES {
-            let page = self
+            let page: Provisioners = self
                 .call(
                     client,
                     &format!("/provisioners?limit=100&cursor={}", escape(&cursor)),
                     None,
                 )
                 .await?;
-            if let Some(found) = items(&page["provisioners"])
-                .find(|one| one["name"] == name && one["encryptedKey"].is_string())
-            {
-                return Ok(found.clone());
+            if let Some(found) = page.find(name) {
+                return Ok(found);
             }
-            cursor = text(&page["nextCursor"]).into();
+            cursor = page.next_cursor.unwrap_or_default();
             if cursor.is_empty() {
                 break;
             }
@@ -179,16 +176,15 @@ impl StepCa {
         ))
     }
 
-    async fn call(
+    /// An answer of another shape counts as an empty one, of which the caller says what it lacks.
+    async fn call<T: DeserializeOwned + Default>(
         &self,
         client: &Client<'_>,
         path: &str,
         body: Option<Value>,
-    ) -> Result<Value, Problem> {
-        let (url, server): (Uri, &str) = (
-            self.address(path).parse().map_err(Problem::internal)?,
-            authority(&self.settings.url),
-        );
+    ) -> Result<T, Problem> {
+        let url: Uri = self.address(path).parse().map_err(Problem::internal)?;
+        let server: &str = authority(&self.settings.url);
         let (method, body) = body.map_or((Method::GET, String::new()), |body| {
             (Method::POST, body.to_string())
         });
@@ -206,9 +202,11 @@ impl StepCa {
             .fetch(&method, &url, body, TIMEOUT)
             .await
             .map_err(unreachable)?;
-        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if head.status.is_success() {
+            return Ok(serde_json::from_slice(&body).unwrap_or_default());
+        }
+        let failure: Failure = serde_json::from_slice(&body).unwrap_or_default();
         let fix = match head.status {
-            status if status.is_success() => return Ok(answer),
             StatusCode::UNAUTHORIZED => {
                 "read its log; a one-time token works once, and `url` must use one of its dnsNames"
             }
@@ -220,7 +218,7 @@ impl StepCa {
             format!(
                 "step-ca at {server} answered {}{}",
                 head.status,
-                first_words(text(&answer["message"]).as_bytes())
+                first_words(failure.message.as_bytes())
             ),
             fix,
         ))
@@ -230,7 +228,7 @@ impl StepCa {
         format!("https://{}{path}", authority(&self.settings.url))
     }
 
-    async fn rekey(&self, roots: &[Cert], pair: &Pair, csr: &str) -> Result<Value, Problem> {
+    async fn rekey(&self, roots: &[Cert], pair: &Pair, csr: &str) -> Result<Signed, Problem> {
         self.call(
             &Client {
                 roots,
@@ -274,7 +272,8 @@ impl Issuer for StepCa {
             ..
         }: Order<'_>,
     ) -> Result<Reply, Problem> {
-        let (roots, csr) = (self.roots(&self.vouched).await?, csr.to_pem());
+        let roots: Vec<Cert> = self.roots(&self.vouched).await?;
+        let csr: String = csr.to_pem();
         let sign = async {
             let client = Client {
                 roots: &roots,
@@ -283,7 +282,8 @@ impl Issuer for StepCa {
             let body = json!({"csr": csr, "ott": self.token(&client, request).await?, "notAfter": format!("{}s", request.lifetime.as_secs())});
             self.call(&client, "/sign", Some(body)).await
         };
-        let answer = match renews.filter(|_| matches!(self.settings.login, Login::Token(_))) {
+        let answer: Signed = match renews.filter(|_| matches!(self.settings.login, Login::Token(_)))
+        {
             None => sign.await?,
             // A certificate that no longer vouches may have been given a fresh token.
             Some(pair) => match self.rekey(&roots, pair, &csr).await {
@@ -291,8 +291,7 @@ impl Issuer for StepCa {
                 Err(problem) => sign.await.map_err(|_| problem)?,
             },
         };
-        let chain =
-            certificates(items(&answer["certChain"]).chain([&answer["crt"], &answer["ca"]]))?;
+        let chain = certificates(&answer.certificates())?;
         Ok(Reply::Issued(Answer {
             chain,
             roots: roots.clone(),
@@ -300,7 +299,6 @@ impl Issuer for StepCa {
     }
 }
 
-fn certificates<'a>(texts: impl Iterator<Item = &'a Value>) -> Result<Vec<Cert>, Problem> {
-    pem::certificates(texts.map(text).collect::<Vec<&str>>().join("\n").as_bytes())
-        .map_err(|problem| problem.at("step-ca's answer"))
+fn certificates(texts: &[String]) -> Result<Vec<Cert>, Problem> {
+    pem::certificates(texts.join("\n").as_bytes()).map_err(|problem| problem.at("step-ca's answer"))
 }

@@ -15,17 +15,37 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use certwheel_core::Problem;
 use certwheel_core::pki::{Fingerprint, Request};
 use certwheel_core::time::Timestamp;
-use serde_json::{Value, json};
-
-use crate::json::text;
+use serde::Deserialize;
+use serde_json::json;
 
 const WRAPPING: &str = "PBES2-HS256+A128KW";
-const MAX_ROUNDS: u64 = 5_000_000;
+const MAX_ROUNDS: u32 = 5_000_000;
 const TOKEN_SECONDS: i64 = 300;
 
 pub struct ProvisionerKey {
     pair: EcdsaKeyPair,
     algorithm: &'static str,
+}
+
+/// It holds a private key, and so has no `Debug`.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Jwk {
+    crv: String,
+    d: String,
+    x: String,
+    y: String,
+}
+
+#[derive(Deserialize)]
+struct JweHeader {
+    alg: String,
+    #[serde(default)]
+    enc: String,
+    #[serde(rename = "p2c")]
+    rounds: NonZeroU32,
+    #[serde(default, rename = "p2s")]
+    salt: String,
 }
 
 impl ProvisionerKey {
@@ -37,7 +57,7 @@ impl ProvisionerKey {
                 "give the provisioner's password",
             )
         };
-        let jwk: Value = serde_json::from_slice(&decrypt(sealed, password).ok_or_else(wrong)?)
+        let jwk: Jwk = serde_json::from_slice(&decrypt(sealed, password).ok_or_else(wrong)?)
             .unwrap_or_default();
         let unsupported = || {
             Problem::new(
@@ -45,13 +65,13 @@ impl ProvisionerKey {
                 "use a provisioner with step's default key",
             )
         };
-        let (curve, algorithm) = match text(&jwk["crv"]) {
+        let (curve, algorithm) = match jwk.crv.as_str() {
             "P-256" => (&ECDSA_P256_SHA256_FIXED_SIGNING, "ES256"),
             "P-384" => (&ECDSA_P384_SHA384_FIXED_SIGNING, "ES384"),
             _ => return Err(unsupported()),
         };
-        let [d, x, y] = ["d", "x", "y"]
-            .map(|part| URL_SAFE_NO_PAD.decode(text(&jwk[part])).unwrap_or_default());
+        let [d, x, y] =
+            [&jwk.d, &jwk.x, &jwk.y].map(|part| URL_SAFE_NO_PAD.decode(part).unwrap_or_default());
         let pair = EcdsaKeyPair::from_private_key_and_public_key(
             curve,
             &d,
@@ -71,7 +91,8 @@ impl ProvisionerKey {
         audience: &str,
         request: &Request,
     ) -> Result<String, Problem> {
-        let (mut nonce, now) = ([0_u8; 32], Timestamp::now().as_second());
+        let now: i64 = Timestamp::now().as_second();
+        let mut nonce: [u8; 32] = [0; 32];
         rand::fill(&mut nonce).map_err(Problem::internal)?;
         let names: Vec<String> = request.names.iter().map(ToString::to_string).collect();
         let claims = json!({
@@ -103,26 +124,21 @@ fn decrypt(sealed: &str, password: &str) -> Option<Vec<u8>> {
     let [header, wrapped, nonce, ciphertext, tag] = &parts[..] else {
         return None;
     };
-    let header: Value = serde_json::from_slice(header)
-        .ok()
-        .filter(|header: &Value| header["alg"] == WRAPPING)?;
-    let rounds = NonZeroU32::new(
-        header["p2c"]
-            .as_u64()
-            .filter(|rounds| *rounds <= MAX_ROUNDS)?
-            .try_into()
-            .ok()?,
-    )?;
+    let header: JweHeader = serde_json::from_slice(header).ok()?;
+    if header.alg != WRAPPING || header.rounds.get() > MAX_ROUNDS {
+        return None;
+    }
     let salt = [
         WRAPPING.as_bytes(),
         &[0],
-        &URL_SAFE_NO_PAD.decode(text(&header["p2s"])).ok()?,
+        &URL_SAFE_NO_PAD.decode(&header.salt).ok()?,
     ]
     .concat();
-    let (mut wrapping_key, mut content_key) = ([0_u8; 16], [0_u8; 32]);
+    let mut wrapping_key: [u8; 16] = [0; 16];
+    let mut content_key: [u8; 32] = [0; 32];
     pbkdf2::derive(
         PBKDF2_HMAC_SHA256,
-        rounds,
+        header.rounds,
         &salt,
         password.as_bytes(),
         &mut wrapping_key,
@@ -132,7 +148,7 @@ fn decrypt(sealed: &str, password: &str) -> Option<Vec<u8>> {
         .unwrap(wrapped, &mut content_key)
         .ok()?;
     let cipher = UnboundKey::new(
-        if header["enc"] == "A128GCM" {
+        if header.enc == "A128GCM" {
             &AES_128_GCM
         } else {
             &AES_256_GCM
@@ -140,10 +156,8 @@ fn decrypt(sealed: &str, password: &str) -> Option<Vec<u8>> {
         content_key,
     )
     .ok()?;
-    let (mut content, nonce) = (
-        [&ciphertext[..], tag].concat(),
-        Nonce::try_assume_unique_for_key(nonce).ok()?,
-    );
+    let mut content: Vec<u8> = [&ciphertext[..], tag].concat();
+    let nonce: Nonce = Nonce::try_assume_unique_for_key(nonce).ok()?;
     Some(
         LessSafeKey::new(cipher)
             .open_in_place(nonce, Aad::from(sealed.split('.').next()?), &mut content)

@@ -15,7 +15,7 @@ use serde_json::Value;
 pub use self::settings::KIND;
 use super::contents::{Contents, Rendered, Stamp};
 use crate::cluster::secret::{self, Metadata};
-use crate::cluster::{Cluster, Object, annotation, version};
+use crate::cluster::{Cluster, Meta, Object, WithJson};
 use crate::engine::Store;
 
 pub const STAMP: &str = "internal.certwheel.dev/stamp";
@@ -34,9 +34,8 @@ pub struct InSecret(pub Arc<Secret>, pub Arc<Cluster>);
 impl Store for InSecret {
     async fn observe(&self) -> Result<StoreState, Problem> {
         let Self(settings, cluster) = self;
-        settings
-            .judge(cluster.get(&settings.object).await?.as_ref(), cluster)
-            .await
+        let found: Option<secret::Secret> = cluster.read(&settings.object).await?;
+        settings.judge(found.as_ref(), cluster).await
     }
 
     async fn publish(
@@ -46,23 +45,24 @@ impl Store for InSecret {
         revision: &str,
     ) -> Result<Written, Problem> {
         let Self(settings, cluster) = self;
-        let found = cluster.get(&settings.object).await?;
-        if found.as_ref().map_or("", version) != revision {
+        let found: Option<WithJson<secret::Secret>> = cluster.read(&settings.object).await?;
+        let present: &str = found
+            .as_ref()
+            .map_or("", |found| &found.metadata.resource_version);
+        if present != revision {
             return Ok(Written::Conflict);
         }
-        cluster
-            .write(
-                &settings.object,
-                &settings.fill(found, set, ca_version, cluster).await?,
-            )
-            .await
+        let content: Value = settings
+            .fill(found.as_ref(), set, ca_version, cluster)
+            .await?;
+        cluster.write(&settings.object, &content).await
     }
 }
 
 impl Secret {
     pub async fn judge(
         &self,
-        content: Option<&Value>,
+        content: Option<&secret::Secret>,
         cluster: &Cluster,
     ) -> Result<StoreState, Problem> {
         let password = self.contents.password(cluster).await?;
@@ -72,18 +72,20 @@ impl Secret {
         let found: Rendered = self
             .contents
             .files()
-            .filter_map(|(name, _)| Some((name.to_owned(), secret::value(content, name)?)))
+            .filter_map(|(name, _)| Some((name.to_owned(), content.value(name)?.to_vec())))
             .collect();
         let held = self
             .contents
-            .judge(&found, self.stamp(content)?.as_ref(), &password);
+            .judge(&found, self.stamp(&content.metadata)?.as_ref(), &password);
         Ok(StoreState {
-            damage: held.damage.or_else(|| self.metadata.drift(content)),
+            damage: held
+                .damage
+                .or_else(|| self.metadata.missing_from(&content.metadata)),
             rendering: held.rendering.map(|rendering| {
                 Fingerprint::of_parts([rendering.as_ref(), self.object.to_string().as_bytes()])
             }),
-            revision: version(content).into(),
-            renewal_request: secret::renewal_request(content),
+            revision: content.metadata.resource_version.clone(),
+            renewal_request: content.metadata.renewal_request(),
             ..held
         })
     }
@@ -91,7 +93,7 @@ impl Secret {
     /// What is to be written over `found`.
     pub async fn fill(
         &self,
-        found: Option<Value>,
+        found: Option<&WithJson<secret::Secret>>,
         set: &CertSet,
         ca_version: Option<&CaVersion>,
         cluster: &Cluster,
@@ -99,11 +101,14 @@ impl Secret {
         let (rendered, stamp) =
             self.contents
                 .render(set, ca_version, &self.contents.password(cluster).await?)?;
-        let mut content = found.unwrap_or_else(|| self.object.blank());
-        if version(&content).is_empty() {
-            content["type"] = "kubernetes.io/tls".into();
-        }
-        let earlier = self.stamp(&content)?;
+        let mut content: Value = WithJson::json_or_blank(found, &self.object)?;
+        let earlier: Option<Stamp> = match found {
+            Some(found) => self.stamp(&found.metadata)?,
+            None => {
+                content["type"] = "kubernetes.io/tls".into();
+                None
+            }
+        };
         for name in earlier
             .iter()
             .flat_map(Stamp::names)
@@ -116,15 +121,15 @@ impl Secret {
         Ok(content)
     }
 
-    fn stamp(&self, content: &Value) -> Result<Option<Stamp>, Problem> {
-        Stamp::parse(annotation(content, STAMP).as_bytes())
+    fn stamp(&self, secret: &Meta) -> Result<Option<Stamp>, Problem> {
+        Stamp::parse(secret.annotation(STAMP).as_bytes())
             .map_err(|problem| problem.at(&self.object))
     }
 }
 
 /// The root and the end of the leaf that certwheel put in a Secret, from its metadata alone.
-pub fn stamped_leaf(secret: &Value) -> Option<(Fingerprint, Timestamp)> {
-    Stamp::parse(annotation(secret, STAMP).as_bytes())
+pub fn stamped_leaf(secret: &Meta) -> Option<(Fingerprint, Timestamp)> {
+    Stamp::parse(secret.annotation(STAMP).as_bytes())
         .ok()??
         .leaf
 }

@@ -1,0 +1,23 @@
+//! The fields of a ConfigMap that certwheel reads.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+
+use super::Meta;
+use super::decode::or_default;
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct ConfigMap {
+    pub metadata: Meta,
+    #[serde(deserialize_with = "or_default")]
+    data: BTreeMap<String, String>,
+}
+
+impl ConfigMap {
+    /// Empty if there is none.
+    pub fn text(&self, key: &str) -> &str {
+        self.data.get(key).map_or("", String::as_str)
+    }
+}
