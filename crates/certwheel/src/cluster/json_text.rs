@@ -14,6 +14,10 @@ use serde_json::Value;
 pub struct JsonText(Box<[u8]>);
 
 impl JsonText {
+    pub fn size(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn parse<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         if let Ok(parsed) = serde_json::from_slice(&self.0) {
             return Ok(parsed);

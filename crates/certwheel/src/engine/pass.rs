@@ -276,7 +276,9 @@ impl Pass<'_> {
                 set,
                 ca_version,
             } => {
-                self.save().await?;
+                if !self.record.is_only_ahead_of(&self.saved) {
+                    self.save().await?;
+                }
                 self.publish(store, &set, ca_version.as_ref(), reason).await
             }
             Action::Reload(part) => self.reload(part, reason).await,

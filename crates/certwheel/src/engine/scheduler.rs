@@ -78,6 +78,16 @@ impl Handle {
 
 pub struct Inbox(mpsc::UnboundedReceiver<Message>);
 
+#[cfg(test)]
+impl Inbox {
+    pub fn next_wake(&mut self) -> Option<(Key, Urgency)> {
+        match self.0.try_recv().ok()? {
+            Message::Wake(key, urgency) => Some((key, urgency)),
+            Message::Settle(..) | Message::Stop => None,
+        }
+    }
+}
+
 pub fn channel() -> (Handle, Inbox) {
     let (sender, receiver) = mpsc::unbounded_channel();
     (Handle(sender), Inbox(receiver))

@@ -13,7 +13,7 @@ use crate::cluster::pod::Pod;
 use crate::cluster::{Cluster, Kind, Object};
 use crate::engine::{Change, Reload};
 
-const TOUCHED: &str = "internal.certwheel.dev/touched";
+pub const TOUCHED: &str = "internal.certwheel.dev/touched";
 const AT_ONCE: usize = 8;
 
 pub struct Touch {
@@ -47,8 +47,12 @@ pub async fn touch(cluster: &Cluster, mounted: &Object, value: &str) -> Result<(
             && pod.metadata.annotation(TOUCHED) != value;
         is_due.then(|| pod.metadata.object(&Kind::POD))
     };
+    let pods: Vec<Object> = cluster.list_live_pods(mounted, "", to_touch).await?;
+    touch_pods(cluster, pods, value).await
+}
+
+pub async fn touch_pods(cluster: &Cluster, pods: Vec<Object>, value: &str) -> Result<(), Problem> {
     let patch = &json!({"metadata": {"annotations": {TOUCHED: value}}});
-    let pods = cluster.list_live_pods(mounted, "", to_touch).await?;
     stream::iter(pods)
         .map(|pod| async move { cluster.patch(&pod, patch).await.map(drop) })
         .buffer_unordered(AT_ONCE)

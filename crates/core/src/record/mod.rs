@@ -250,6 +250,17 @@ impl Record {
         self.stored.as_ref().map(|stored| stored.not_after)
     }
 
+    /// Whether it differs from `saved` only in having seen a later state of the same CA. No gate
+    /// opens for want of that, so new roots can be stored with no save before.
+    pub fn is_only_ahead_of(&self, saved: &Self) -> bool {
+        let lineage = |record: &Self| record.authority.as_ref().map(|seen| seen.lineage);
+        let as_saved = Self {
+            authority: saved.authority.clone(),
+            ..self.clone()
+        };
+        lineage(self) == lineage(saved) && as_saved == *saved
+    }
+
     /// Whether its leaf and its roots are the stored ones.
     pub fn has_stored(&self, set: &CertSet) -> bool {
         let is_same = |stored: &Stored| {

@@ -40,12 +40,21 @@ where
         self.metadata.generation.unwrap_or_default()
     }
 
-    /// A copy with other metadata, and no status.
+    /// Of its spec and status.
+    pub fn bytes(&self) -> usize {
+        self.spec
+            .iter()
+            .chain(&self.status)
+            .map(JsonText::size)
+            .sum()
+    }
+
+    /// A copy with other metadata.
     pub fn with_metadata(&self, metadata: Meta) -> Self {
         Self {
             metadata,
             spec: self.spec.clone(),
-            status: None,
+            status: self.status.clone(),
             types: PhantomData,
         }
     }

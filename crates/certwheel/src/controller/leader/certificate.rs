@@ -11,6 +11,7 @@ use super::context::ReconcileContext;
 use super::index::Versions;
 use super::{Leader, Next};
 use crate::cluster::{Kind, Object};
+use crate::controller::api::certificate::RotatingCertificate;
 use crate::controller::state::OrderSecret;
 use crate::engine::System;
 use crate::engine::{
@@ -27,15 +28,13 @@ impl Leader {
         slot: &Slot,
         state: &mut ReconcileState,
     ) -> Result<Next, Problem> {
-        let newcomer = lock(&self.index).begin_pass(id);
+        let copy: Option<Arc<RotatingCertificate>> = lock(&self.index).begin_pass(id);
         let object: Object = Kind::CERTIFICATE.with_id(id);
         let mut written: Versions = Versions::default();
         let outcome = async {
-            let is_new = newcomer.is_some();
-            let found = if is_new {
-                newcomer
-            } else {
-                self.cache.cluster.read(&object).await?
+            let found: Option<Arc<RotatingCertificate>> = match copy {
+                Some(copy) => Some(copy),
+                None => self.cache.cluster.read(&object).await?.map(Arc::new),
             };
             let Some(content) = found else {
                 self.registry.entries().certificates.remove(id);
@@ -45,9 +44,12 @@ impl Leader {
                 return Ok(None);
             };
             self.registry.admit(id, &object.namespace, &object.name);
-            let context = ReconcileContext::begin(self, id, object, &content, is_new).await;
+            let context = ReconcileContext::begin(self, id, object, &content).await;
             let next = self.pass(&context, slot, state).await;
             written = context.written();
+            if context.is_outdated() {
+                lock(&self.index).drop_copy(id);
+            }
             next
         }
         .await;

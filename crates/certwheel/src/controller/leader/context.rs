@@ -43,13 +43,11 @@ pub struct ReconcileContext {
 }
 
 impl ReconcileContext {
-    /// A newcomer has no status, and most likely no Secret.
     pub(super) async fn begin(
         leader: &Leader,
         id: &Arc<str>,
         object: Object,
         content: &RotatingCertificate,
-        is_new: bool,
     ) -> Arc<Self> {
         let cluster: Arc<Cluster> = leader.cache.cluster.clone();
         let (spec, wanted) = match content.spec() {
@@ -59,10 +57,13 @@ impl ReconcileContext {
             }
             Err(problem) => (Spec::default(), Err(("Invalid", problem))),
         };
+        // It most likely has no Secret either.
+        let is_new: bool = !content.has_status();
         let owned = |authority: &str| {
             let settings = describe::store(&object, &spec, authority);
             Arc::new(Owned::new(
                 cluster.clone(),
+                leader.pod_lists.clone(),
                 settings,
                 content.metadata.renewal_request(),
                 is_new,
@@ -159,6 +160,11 @@ impl ReconcileContext {
             object: *lock(&self.last_written),
             secret: self.owned.as_ref().map_or(0, |owned| owned.last_written()),
         }
+    }
+
+    /// Whether a write of its status has failed.
+    pub(super) fn is_outdated(&self) -> bool {
+        lock(&self.status).is_none()
     }
 
     /// Returns when the stored certificate ends.

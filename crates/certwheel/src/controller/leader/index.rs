@@ -12,6 +12,10 @@ use crate::cluster::{Meta, MetadataOnly, Object, WatchEvent};
 use crate::controller::api::certificate::{RotatingCertificate, Spec, Status};
 use crate::engine::{Handle, Key, Urgency};
 
+/// For the copies of all objects, and of one. An object without a copy is read for each pass.
+const ROOM_FOR_COPIES: usize = 24 << 20;
+const LARGEST_COPY: usize = 8 << 10;
+
 /// An annotation's key, and the id that it names.
 pub type OptIn = (&'static str, String);
 
@@ -21,6 +25,7 @@ pub struct CertificateIndex {
     /// The id of a Secret, and of a certificate that reads it.
     readers: BTreeSet<(Arc<str>, Arc<str>)>,
     targets: BTreeMap<Object, OptIn>,
+    bytes_of_copies: usize,
 }
 
 struct Entry {
@@ -34,8 +39,8 @@ struct Entry {
     /// The newest that a pass has dealt with.
     known: Versions,
     is_in_pass: bool,
-    /// An object that has no status yet, so that its first pass need not read it.
-    newcomer: Option<Box<RotatingCertificate>>,
+    /// As the watch last showed it, so that a pass need not read it.
+    copy: Option<Arc<RotatingCertificate>>,
 }
 
 /// The resource versions of an object and of its Secret.
@@ -50,7 +55,7 @@ fn number(object: &Meta) -> u64 {
     object.resource_version.parse().unwrap_or(u64::MAX)
 }
 
-/// With only the metadata that a pass reads, since thousands may wait for their first.
+/// With only the metadata that a pass reads, since thousands are kept.
 fn slim(object: &RotatingCertificate) -> RotatingCertificate {
     let whole: &Meta = &object.metadata;
     let mut metadata = Meta {
@@ -84,11 +89,19 @@ impl CertificateIndex {
         {
             self.readers.remove(&(secret.clone(), id.clone()));
         }
+        if let Some(copy) = before.as_ref().and_then(|entry| entry.copy.as_ref()) {
+            self.bytes_of_copies -= copy.bytes();
+        }
         let Some(object) = found else {
             return scheduler.wake(Key::Certificate(id));
         };
         let status: Status = object.status().unwrap_or_default();
         let mut entry = Entry::of(object, &status);
+        let bytes: usize = object.bytes();
+        if bytes <= LARGEST_COPY && self.bytes_of_copies + bytes <= ROOM_FOR_COPIES {
+            self.bytes_of_copies += bytes;
+            entry.copy = Some(Arc::new(slim(object)));
+        }
         if let Some(before) = before {
             entry.seen.secret = before.seen.secret;
             entry.known = before.known;
@@ -193,12 +206,25 @@ impl CertificateIndex {
         }
     }
 
-    /// Gives the object if it is a newcomer.
-    pub fn begin_pass(&mut self, id: &str) -> Option<RotatingCertificate> {
-        let entry = self.entries.get_mut(id)?;
+    /// Gives the object, unless the watch is known to be behind. If it is behind unknown, the
+    /// pass's first write of the status is a conflict.
+    pub fn begin_pass(&mut self, id: &str) -> Option<Arc<RotatingCertificate>> {
+        let entry: &mut Entry = self.entries.get_mut(id)?;
+        let is_behind: bool = entry.seen.object < entry.known.object;
         entry.is_in_pass = true;
-        entry.known = entry.seen;
-        Some(*entry.newcomer.take()?)
+        entry.known.secret = entry.seen.secret;
+        if is_behind {
+            return None;
+        }
+        entry.known.object = entry.seen.object;
+        entry.copy.clone()
+    }
+
+    /// After a conflict.
+    pub fn drop_copy(&mut self, id: &str) {
+        if let Some(copy) = self.entries.get_mut(id).and_then(|entry| entry.copy.take()) {
+            self.bytes_of_copies -= copy.bytes();
+        }
     }
 
     /// `written` are the versions that the pass itself made.
@@ -235,7 +261,7 @@ impl Entry {
             },
             known: Versions::default(),
             is_in_pass: false,
-            newcomer: (!object.has_status()).then(|| Box::new(slim(object))),
+            copy: None,
         }
     }
 
@@ -256,5 +282,54 @@ impl Entry {
                 expires: self.expires,
             },
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn object(version: u64) -> RotatingCertificate {
+        let status = json!({"observedGeneration": 1, "renewalTime": "2020-01-01T00:00:00Z", "notAfter": "2999-01-01T00:00:00Z"});
+        let metadata = json!({"namespace": "a", "name": "b", "generation": 1, "resourceVersion": version.to_string()});
+        let object = json!({"metadata": metadata, "spec": {"secretName": "s"}, "status": status});
+        serde_json::from_str(&object.to_string()).unwrap()
+    }
+
+    #[test]
+    fn a_new_leader_wakes_an_overdue_certificate_as_a_renewal() {
+        let (scheduler, mut inbox) = crate::engine::channel();
+        CertificateIndex::default()
+            .note_certificate(WatchEvent::Listed("a/b", &object(1)), &scheduler);
+        let (key, urgency) = inbox.next_wake().unwrap();
+        assert_eq!(key, Key::Certificate("a/b".into()));
+        assert_eq!(urgency.renews_at.to_string(), "2020-01-01T00:00:00Z");
+    }
+
+    #[test]
+    fn a_copy_from_before_the_controllers_own_write_is_not_used() {
+        let (scheduler, _inbox) = crate::engine::channel();
+        let id: Arc<str> = "a/b".into();
+        let mut index = CertificateIndex::default();
+        index.note_certificate(WatchEvent::Listed(&id, &object(1)), &scheduler);
+        assert!(index.begin_pass(&id).is_some());
+        index.end_pass(
+            &id,
+            Versions {
+                object: 2,
+                secret: 0,
+            },
+            &scheduler,
+        );
+        for _ in 0..2 {
+            assert!(index.begin_pass(&id).is_none());
+            index.end_pass(&id, Versions::default(), &scheduler);
+        }
+        index.note_certificate(WatchEvent::Changed(&id, &object(2)), &scheduler);
+        assert!(index.begin_pass(&id).is_some());
+        index.note_certificate(WatchEvent::Gone(&id), &scheduler);
+        assert_eq!(index.bytes_of_copies, 0);
     }
 }

@@ -8,6 +8,7 @@ mod context;
 mod describe;
 mod index;
 mod owned;
+mod pod_lists;
 mod replica;
 mod request;
 mod source;
@@ -26,6 +27,7 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use tracing::warn;
 
 use self::index::CertificateIndex;
+use self::pod_lists::PodLists;
 use self::turns::Evictions;
 use super::budget::{Budget, Rate};
 use super::cache::ClusterCache;
@@ -49,6 +51,7 @@ struct Leader {
     registry: Arc<StatusRegistry>,
     scheduler: Handle,
     builder: CertificateBuilder,
+    pod_lists: Arc<PodLists>,
     states: Mutex<BTreeMap<Key, ReconcileState>>,
     index: Mutex<CertificateIndex>,
     /// A digest of what each Authority last offered its consumers.
@@ -69,6 +72,7 @@ pub async fn lead(cache: Arc<ClusterCache>, registry: Arc<StatusRegistry>) {
         registry: registry.clone(),
         scheduler,
         builder,
+        pod_lists: Arc::default(),
         states: Mutex::default(),
         index: Mutex::default(),
         offers: Mutex::default(),

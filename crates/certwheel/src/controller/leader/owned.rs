@@ -14,6 +14,7 @@ use certwheel_core::record::Delivery;
 use certwheel_core::spec::{Place, Repeat};
 use serde_json::Value;
 
+use super::pod_lists::PodLists;
 use crate::cluster::secret::{self, ADOPT};
 use crate::cluster::{Cluster, Kind, Meta, Object, WithJson};
 use crate::controller::api::certificate::RotatingCertificate;
@@ -21,12 +22,13 @@ use crate::controller::state::OWNER;
 use crate::engine::{Change, Reload, Store};
 use crate::inject::AUTHORITY_LABEL;
 use crate::lock::lock;
-use crate::reload::touch::touch;
+use crate::reload::touch::touch_pods;
 use crate::settings::{Environment, Needs, ReloadSettings, StoreSettings};
 use crate::store::secret::Secret;
 
 pub struct Owned {
     cluster: Arc<Cluster>,
+    pod_lists: Arc<PodLists>,
     settings: Secret,
     /// From the annotation on the RotatingCertificate.
     renewal_request: Option<Fingerprint>,
@@ -49,6 +51,7 @@ impl Owned {
     /// A Secret that `is_presumed_absent` is not read. If it does exist, creating it is a conflict.
     pub fn new(
         cluster: Arc<Cluster>,
+        pod_lists: Arc<PodLists>,
         settings: Secret,
         renewal_request: Option<Fingerprint>,
         is_presumed_absent: bool,
@@ -61,6 +64,7 @@ impl Owned {
         .into();
         Self {
             cluster,
+            pod_lists,
             settings,
             renewal_request,
             is_unverified,
@@ -209,7 +213,12 @@ impl Store for Arc<Owned> {
 impl Reload for Arc<Owned> {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
         let value: String = change.delivery.since.to_string();
-        touch(&self.cluster, &self.settings.object, &value).await?;
+        let secret: &Object = &self.settings.object;
+        let pods: Vec<Object> = self
+            .pod_lists
+            .untouched(&self.cluster, secret, &value)
+            .await?;
+        touch_pods(&self.cluster, pods, &value).await?;
         Ok(Reloaded::Nudged)
     }
 
