@@ -4,6 +4,7 @@
     many.py CERTWHEEL hung verify|reload COUNT
 """
 
+import json
 import os
 import socket
 import statistics
@@ -13,6 +14,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
+from datetime import datetime
+from functools import cache
 from pathlib import Path
 
 CERTWHEEL: str = os.path.realpath(sys.argv[1])
@@ -80,6 +83,17 @@ def rest(count: int) -> None:
         daemon.process.wait()
 
 
+def renewal_time() -> float:
+    """Of the healthy certificate, as its record has it."""
+    stored = json.loads(record().read_text())["stored"]
+    return datetime.fromisoformat(stored["renewAt"]).timestamp() if stored else 0
+
+
+@cache
+def record() -> Path:
+    return next(Path("state").glob("cert.tls-*.json"))
+
+
 def hung(stage: str, count: int) -> None:
     silent = socket.create_server(("127.0.0.1", 0), backlog=4096)
     stuck = {
@@ -97,11 +111,13 @@ def hung(stage: str, count: int) -> None:
             return print(f"beside {count} hung by {stage}: no first certificate in {PATIENCE} s")
         first = time.monotonic() - began
         delays: list[float] = []
+        due: float = 0
         for _ in range(RENEWALS):
-            stored, before = time.monotonic(), leaf.read_bytes()
+            assert holds_within(PATIENCE, lambda: renewal_time() > due)
+            due, before = renewal_time(), leaf.read_bytes()
             if not holds_within(PATIENCE, lambda: leaf.read_bytes() != before):
                 return print(f"beside {count} hung by {stage}: no renewal in {PATIENCE} s")
-            delays.append(time.monotonic() - stored - 5)
+            delays.append(time.time() - due)
         print(f"beside {count} hung by {stage}: first stored after {first:.1f} s; {RENEWALS} renewals stored after being due:", end=" ")
         print(f"median {statistics.median(delays):.2f} s, worst {max(delays):.2f} s; {daemon.memory('VmHWM'):.1f} MiB at the peak")
     finally:
