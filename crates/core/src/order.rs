@@ -198,7 +198,8 @@ impl Answer {
         };
         let root: Option<Fingerprint> = self.roots.iter().find(anchors).map(Cert::fingerprint);
         if root.is_none() && !self.roots.is_empty() {
-            return Err(unusable("its chain does not lead to the issuer's roots"));
+            let problem: Problem = unusable("its chain does not lead to the issuer's roots");
+            return Err(problem.with_fix("check the issuer, and any roots that the source names"));
         }
         Ok(Checked {
             chain,

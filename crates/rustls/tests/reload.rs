@@ -40,7 +40,7 @@ fn serves(reloader: &Reloader, ca: &Ca, set: &Set) -> bool {
 }
 
 #[test]
-fn r10_five_symlink_swaps_give_five_reloads() {
+fn five_symlink_swaps_give_five_reloads() {
     let (ca, folder) = (Ca::new(), tempfile::tempdir().unwrap());
     ca.issue().swap_into(folder.path());
     let reloader = watch(Files::dir(folder.path()));
@@ -55,7 +55,7 @@ fn r10_five_symlink_swaps_give_five_reloads() {
 }
 
 #[test]
-fn r34_a_half_written_pair_is_refused_until_it_is_whole() {
+fn a_half_written_pair_is_refused_until_it_is_whole() {
     let (ca, folder) = (Ca::new(), tempfile::tempdir().unwrap());
     let (old, new) = (ca.issue(), ca.issue());
     old.write_into(folder.path());
@@ -76,7 +76,7 @@ fn r34_a_half_written_pair_is_refused_until_it_is_whole() {
 }
 
 #[test]
-fn r10_a_folder_that_is_deleted_and_made_again_is_followed() {
+fn a_folder_that_is_deleted_and_made_again_is_followed() {
     let (ca, parent) = (Ca::new(), tempfile::tempdir().unwrap());
     let (folder, mut last) = (parent.path().join("tls"), ca.issue());
     last.write_into(&folder);

@@ -107,7 +107,7 @@ pub async fn run(
         registry.clone(),
         scheduler.clone(),
     ));
-    let limits = Limits::for_host(open_files::limit_for(config.certificates.len()));
+    let limits = Limits::for_host(open_files::reachable());
     let mut daemon = Daemon {
         options,
         builder,
@@ -152,6 +152,9 @@ impl Daemon {
         } = &config;
         if descriptions.iter().any(|it| !it.needs().rights.is_empty()) {
             self.builder.cluster.connect().await?;
+        }
+        if descriptions.len() > open_files::FEW_CERTIFICATES {
+            open_files::raise();
         }
         let mut certificates: Vec<Certificate> = Vec::with_capacity(descriptions.len());
         for description in descriptions {

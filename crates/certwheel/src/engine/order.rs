@@ -43,9 +43,9 @@ impl RootHolder for InRecord<'_, '_> {
 impl<'a> Pass<'a> {
     /// From a CA that signs at once.
     pub(super) async fn sign(&mut self, reason: &Reason) -> Result<(), Halt> {
-        self.facts.asked = true;
         let (issuer, offer, request) = self.issuing()?;
         let key: Result<PrivateKey, Problem> = self.generate_key(request.key_type).await?;
+        self.facts.asked = true;
         let (csr, key) = match key.and_then(|key| Ok((Csr::new(request, &key)?, key))) {
             Ok(prepared) => prepared,
             Err(problem) => {

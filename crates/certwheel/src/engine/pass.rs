@@ -79,7 +79,10 @@ pub async fn run(
         confirmed: None,
         order: state.order.take(),
     };
+    pass.facts.hook_ran = state.has_run_hook;
     let outcome: Result<Wait, Halt> = pass.work(state).await;
+    state.has_run_hook =
+        matches!(outcome, Err(Halt::Parked)) && pass.facts.hook_ran && !pass.facts.asked;
     let is_stored: bool = pass.is_stored();
     state.order = pass
         .order

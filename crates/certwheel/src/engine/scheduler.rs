@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::key::{Key, Urgency};
 use super::platform::Clock;
 use super::queue::Queue;
-use super::slots::{Limits, Slot, Slots};
+use super::slots::{Limits, Pace, Slot, Slots};
 
 /// Sleep does not count a suspension, so the wall clock is read at least this often.
 const LONGEST_SLEEP: SignedDuration = SignedDuration::from_secs(10);
@@ -107,13 +107,13 @@ struct Row {
     /// How urgent the changes are that have come since its last turn began.
     woken: Option<Urgency>,
     is_busy: bool,
-    is_slow: bool,
+    pace: Pace,
 }
 
 struct Finished {
     key: Key,
     requeue: Option<Requeue>,
-    is_slow: bool,
+    slot: Slot,
 }
 
 pub struct Scheduler {
@@ -210,7 +210,7 @@ impl Scheduler {
             urgency,
             woken: None,
             is_busy: false,
-            is_slow: false,
+            pace: Pace::Unknown,
         });
         let woken: Urgency = row.woken.map_or(urgency, |before| before.merge(urgency));
         row.woken = Some(woken);
@@ -252,42 +252,35 @@ impl Scheduler {
         let Some(row) = self.rows.get_mut(&key) else {
             return;
         };
-        row.woken = None;
+        let urgency: Urgency = row.urgency.merge(row.woken.take().unwrap_or(row.urgency));
         self.running.insert(key.clone(), now);
-        let slot: Slot = self.slots.take(&key, row.is_slow, now);
+        let slot: Slot = self
+            .slots
+            .take(&key, row.pace, urgency.renews_at <= now, now);
         let reconciler: Arc<dyn Reconciler> = self.reconciler.clone();
         self.turns.push(Box::pin(async move {
             let requeue: Option<Requeue> = reconciler.reconcile(&key, &slot).await;
-            Finished {
-                key,
-                requeue,
-                is_slow: slot.is_slow(),
-            }
+            Finished { key, requeue, slot }
         }));
     }
 
     fn finish(&mut self, finished: Finished) {
-        let unparked: Vec<Key> = self.slots.release(&finished.key);
+        let requeue: Option<&Requeue> = finished.requeue.as_ref();
+        let expires: Timestamp = requeue.map_or(Timestamp::MAX, |it| it.urgency.expires);
+        let unparked: Vec<Key> = self.slots.release(&finished.slot, expires);
         self.requeue(finished);
         for key in unparked {
             self.wake(key, Urgency::ROUTINE);
         }
     }
 
-    fn requeue(
-        &mut self,
-        Finished {
-            key,
-            requeue,
-            is_slow,
-        }: Finished,
-    ) {
+    fn requeue(&mut self, Finished { key, requeue, slot }: Finished) {
         let now: Timestamp = self.clock.now();
         let began: Timestamp = self.running.remove(&key).unwrap_or(now);
         let Some(row) = self.rows.get_mut(&key) else {
             return;
         };
-        row.is_slow = is_slow;
+        row.pace = slot.pace();
         row.not_before = now.plus(self.spacing);
         let mut earliest: Timestamp = now;
         let took: SignedDuration = now.duration_since(began);

@@ -4,7 +4,7 @@
 //! a place in some pools instead, which only bound the sockets, processes and memory. A key that
 //! finds a pool full ends its turn, and is parked until there is room.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
@@ -19,7 +19,6 @@ const MAX_WORKING: usize = 256;
 const WAITS_FOR_ONE_SERVER: usize = 64;
 /// For each owner. The generator itself takes two at a time.
 const WAITS_FOR_KEYS: usize = 2;
-/// A key whose last wait took longer may fill only half of a pool, so that quick ones find room.
 const SLOW: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Copy)]
@@ -82,6 +81,16 @@ enum Pool {
 /// A pool, and how many places in it there are for the one who asks.
 type Quota = (Pool, usize);
 
+/// How a key's last waits went. The slower, the less of a shared pool it may fill, so that those
+/// that are known to be quick find room.
+#[derive(Clone, Copy, Default)]
+pub(super) enum Pace {
+    Quick,
+    #[default]
+    Unknown,
+    Slow,
+}
+
 /// There is no room to wait. The key is woken when there is.
 pub struct Parked;
 
@@ -91,9 +100,8 @@ struct Load {
     slots: BTreeMap<Key, Timestamp>,
     waiting: usize,
     taken: BTreeMap<Pool, usize>,
-    parked: BTreeMap<Quota, VecDeque<Key>>,
-    /// The keys of `parked`, with where they are.
-    parked_at: BTreeMap<Key, Quota>,
+    /// The one that expires first is woken first.
+    parked: BTreeMap<Quota, BTreeSet<(Timestamp, Key)>>,
 }
 
 pub(super) struct Slots {
@@ -108,8 +116,12 @@ pub(super) struct Slots {
 pub struct Slot {
     slots: Arc<Slots>,
     key: Key,
-    was_slow: bool,
+    pace: Pace,
+    /// Its renewal is due.
+    is_due: bool,
     longest_wait: Mutex<Option<SignedDuration>>,
+    /// What was full, if it could not wait.
+    full: Mutex<Option<Quota>>,
 }
 
 impl Slots {
@@ -138,35 +150,36 @@ impl Slots {
         load.slots.values().copied().min().unwrap_or(now)
     }
 
-    pub fn take(self: &Arc<Self>, key: &Key, was_slow: bool, now: Timestamp) -> Slot {
+    pub fn take(self: &Arc<Self>, key: &Key, pace: Pace, is_due: bool, now: Timestamp) -> Slot {
         let until: Timestamp = now.plus(self.limits.slot_time);
         lock(&self.load).slots.insert(key.clone(), until);
         Slot {
             slots: self.clone(),
             key: key.clone(),
-            was_slow,
+            pace,
+            is_due,
             longest_wait: Mutex::new(None),
+            full: Mutex::new(None),
         }
     }
 
-    /// Ends the turn of `key`. Returns a parked key for each pool that has room; their turns end
-    /// too, and so bring the next.
-    pub fn release(&self, key: &Key) -> Vec<Key> {
+    /// Ends a turn, and parks its key if it found a pool full. Returns a parked key for each pool
+    /// that has room; their turns end too, and so bring the next.
+    pub fn release(&self, slot: &Slot, expires: Timestamp) -> Vec<Key> {
         let load: &mut Load = &mut lock(&self.load);
-        load.slots.remove(key);
+        load.slots.remove(&slot.key);
+        if let Some(full) = lock(&slot.full).take() {
+            let waiting = load.parked.entry(full).or_default();
+            waiting.insert((expires, slot.key.clone()));
+        }
         let mut unparked: Vec<Key> = Vec::new();
-        for (quota, keys) in &mut load.parked {
-            let (pool, places) = quota;
+        for ((pool, places), keys) in &mut load.parked {
             if load.taken.get(pool).is_some_and(|taken| taken >= places) {
                 continue;
             }
-            let Some(next) = keys.pop_front() else {
-                continue;
-            };
-            if load.parked_at.get(&next) == Some(quota) {
-                load.parked_at.remove(&next);
+            if let Some((_, next)) = keys.pop_first() {
+                unparked.push(next);
             }
-            unparked.push(next);
         }
         load.parked.retain(|_, keys| !keys.is_empty());
         unparked
@@ -191,15 +204,24 @@ impl Slot {
         Ok(outcome)
     }
 
-    /// As its last waits were.
-    pub(super) fn is_slow(&self) -> bool {
-        lock(&self.longest_wait).map_or(self.was_slow, |longest| longest > SLOW)
+    pub(super) fn pace(&self) -> Pace {
+        match *lock(&self.longest_wait) {
+            Some(longest) if longest > SLOW => Pace::Slow,
+            Some(_) => Pace::Quick,
+            None => self.pace,
+        }
     }
 
     fn quotas(&self, party: Party<'_>) -> Vec<Quota> {
         let owner = || Box::<str>::from(self.key.owner());
         let limits: &Limits = &self.slots.limits;
-        let share = |places: usize| if self.was_slow { places / 2 } else { places };
+        let share = |places: usize| match self.pace {
+            Pace::Quick => places,
+            Pace::Unknown => places / 4 * 3,
+            Pace::Slow => places / 2,
+        };
+        // A due renewal has places that new certificates and a CA rotation cannot take.
+        let with_reserve = |places: usize| if self.is_due { places * 2 } else { places };
         let shared = |pool: fn(Option<Box<str>>) -> Pool| {
             vec![
                 (pool(Some(owner())), share(limits.waits_for_one_owner)),
@@ -210,10 +232,13 @@ impl Slot {
             Party::Application => shared(Pool::Applications),
             Party::Command => shared(Pool::Sources),
             Party::Server(name) => {
-                let own: Quota = (Pool::Server(owner(), name.into()), WAITS_FOR_ONE_SERVER);
+                let own: Quota = (
+                    Pool::Server(owner(), name.into()),
+                    with_reserve(WAITS_FOR_ONE_SERVER),
+                );
                 [vec![own], shared(Pool::Sources)].concat()
             }
-            Party::KeyGenerator => vec![(Pool::Keys(owner()), WAITS_FOR_KEYS)],
+            Party::KeyGenerator => vec![(Pool::Keys(owner()), with_reserve(WAITS_FOR_KEYS))],
         }
     }
 
@@ -221,13 +246,7 @@ impl Slot {
         let load: &mut Load = &mut lock(&self.slots.load);
         let is_full = |(pool, places): &&Quota| load.taken.get(pool).is_some_and(|it| it >= places);
         if let Some(full) = quotas.iter().find(is_full) {
-            let before: Option<Quota> = load.parked_at.insert(self.key.clone(), full.clone());
-            if before.as_ref() != Some(full) {
-                load.parked
-                    .entry(full.clone())
-                    .or_default()
-                    .push_back(self.key.clone());
-            }
+            *lock(&self.full) = Some(full.clone());
             return Err(Parked);
         }
         for (pool, _) in quotas {

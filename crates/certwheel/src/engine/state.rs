@@ -9,6 +9,8 @@ use certwheel_core::time::{MINUTE, Timestamp, TimestampExt};
 pub struct ReconcileState {
     pub(super) started: Timestamp,
     pub(super) has_reported: bool,
+    /// The last pass ran the hook for an issuance, and then had to end before it.
+    pub(super) has_run_hook: bool,
     /// A fault of the record itself has no record to stand in.
     pub(super) state_fault: Option<Box<Fault>>,
     pub(super) order: Option<Box<OpenOrder>>,
@@ -19,6 +21,7 @@ impl ReconcileState {
         Self {
             started,
             has_reported: false,
+            has_run_hook: false,
             state_fault: None,
             order: None,
         }

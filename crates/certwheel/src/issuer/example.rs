@@ -11,7 +11,7 @@ use certwheel_core::pki::{Cert, Fingerprint, pem};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 use certwheel_core::{Problem, ProblemKind};
-use hyper::{Method, Uri};
+use hyper::{Method, StatusCode, Uri};
 
 use crate::engine::{Issuer, Order, Reply, Source};
 use crate::net;
@@ -69,6 +69,7 @@ impl SourceSettings for Signer {
         })
     }
 
+    /// They come only with a chain, so an Authority cannot keep them in a ConfigMap.
     fn tells_roots(&self) -> bool {
         false
     }
@@ -99,7 +100,12 @@ impl Issuer for Signer {
         })?;
         if !head.status.is_success() {
             let cause: String = format!("the signer answered {}", head.status);
-            return Ok(Reply::Refused(Problem::new(cause, "read its log")));
+            let problem = Problem::new(cause, "read its log");
+            // A refusal fails a CertificateSigningRequest for good, and an error may pass.
+            return match head.status {
+                StatusCode::BAD_REQUEST => Ok(Reply::Refused(problem)),
+                _ => Err(problem),
+            };
         }
         let chain: Vec<Cert> = pem::certificates(&body)?;
         Ok(Reply::Issued(Answer {

@@ -7,22 +7,24 @@ use crate::support::{Site, wait_for};
 /// More than any fixed number of passes that an earlier release had.
 const STUCK: usize = 300;
 
-/// Starts `STUCK` certificates with these settings, and one healthy one with its own reload.
+/// Adds `STUCK` certificates with these settings to a healthy one with its own reload.
 fn the_healthy_one_is_renewed_and_reloaded_beside(site: &Site, stuck: &str) {
-    let mut config = "version: 1\ncertificates:\n".to_owned();
+    let healthy = "  web: {names: [localhost], store: [{files: {dir: tls}}], reload: [{exec: {command: echo >> reloads}}]}\n";
+    let mut config = format!("version: 1\ncertificates:\n{healthy}");
+    site.write("certwheel.yaml", &config);
+    // A soft limit that the waits alone would pass.
+    let daemon = site.start("sh -c 'ulimit -Sn 256; exec certwheel run --config certwheel.yaml'");
+    wait_for("the first reload", || site.read("reloads").len() == 1);
     for n in 0..STUCK {
         config += &format!(
             "  s{n}: {{names: [localhost], store: [{{files: {{dir: stuck/{n}}}}}], {stuck}}}\n"
         );
     }
-    config += "  web: {names: [localhost], store: [{files: {dir: tls}}], reload: [{exec: {command: echo >> reloads}}]}\n";
     site.write("certwheel.yaml", config);
-    // The usual soft limit, which the waits alone would pass.
-    let daemon = site.start("sh -c 'ulimit -Sn 256; exec certwheel run --config certwheel.yaml'");
+    daemon.signal(rustix::process::Signal::HUP);
     wait_for("every first certificate", || {
         daemon.count("is valid until") == STUCK + 1
     });
-    wait_for("the first reload", || site.read("reloads").len() == 1);
     let first = site.leaf();
     site.certwheel("renew web --wait").ok();
     assert_ne!(site.leaf(), first);
@@ -49,4 +51,24 @@ fn targets_that_never_answer_delay_no_other_certificate() {
         &site,
         &format!("verify: [{{address: '{}'}}]", site.address()),
     );
+}
+
+#[test]
+fn a_hook_runs_once_for_an_issuance_that_waits_for_its_key() {
+    let site = Site::new();
+    site.write("hooks/pre-bootstrap", "echo >> ran");
+    let entry = |n| {
+        format!(
+            "  c{n}: {{names: [a.test], keyType: rsa-2048, hooks: hooks, store: [{{files: {{dir: c{n}}}}}]}}\n"
+        )
+    };
+    site.write(
+        "certwheel.yaml",
+        format!(
+            "version: 1\ncertificates:\n{}",
+            (0..8).map(entry).collect::<String>()
+        ),
+    );
+    site.once().ok();
+    assert_eq!(site.read("ran").len(), 8);
 }

@@ -75,6 +75,9 @@ fn each_refusal_has_its_cause_and_the_last_good_certificate_stays() {
     wait_for("the token to expire", || {
         site.sh(&format!("curl -sS --cacert vault-ca.pem -H \"X-Vault-Token: $(cat expired)\" {}/v1/auth/token/lookup-self", vault.url)).has("denied")
     });
+    site.edit("certwheel.yaml", "tokenFile: token", "tokenFile: expired");
+    // No renewal is due yet.
+    site.once().exits(1).says("it has expired or was revoked");
     site.write("spaced", "token: hvs.s3cret");
     site.certwheel("renew").ok();
     for (from, to, cause) in [
@@ -99,6 +102,7 @@ fn each_refusal_has_its_cause_and_the_last_good_certificate_stays() {
             "role: web\n        mount: none",
             "check `mount`",
         ),
+        ("https:", "http:", "needs https"),
         (
             "ca: vault-ca.pem",
             "ca: tls/../root.pem",
@@ -209,12 +213,14 @@ fn an_intermediate_is_served_and_its_root_comes_from_the_settings() {
     site.once().exits(1).says("give the root with `roots`");
     assert_eq!(site.leaf(), None);
 
-    site.write("root.pem", vault.root());
+    site.write("root.pem", signed["data"]["certificate"].as_str().unwrap());
     site.edit(
         "certwheel.yaml",
         "role: web",
         "role: web\n        roots: root.pem",
     );
+    site.once().exits(1).says("only intermediates");
+    site.write("root.pem", vault.root());
     site.once().ok();
     let set = site.whole_set("tls");
     assert_eq!(set.pair.chain()[1].title(), "CN=issuer");

@@ -41,6 +41,7 @@ impl Reconciler for Timed {
         self.clock.sleep(WORK).await;
         let wait = match id {
             id if id.contains("hung") => Some((Party::Application, MINUTE)),
+            id if id.contains("rsa") => Some((Party::KeyGenerator, SECOND)),
             id if id.contains("quick") => Some((Party::Application, WORK)),
             id if id.contains("slow-issuer") => Some((Party::Server("slow"), SECOND * 15)),
             id if id.contains("issuer") => Some((Party::Server("sound"), WORK)),
@@ -182,7 +183,7 @@ fn a_tenant_whose_targets_hang_fills_only_its_own_pool() {
     bench.wake("tenant/renewal", bench.due_in(-SECOND));
     bench.run(WORK * 3);
     assert!(bench.has_waited("other/quick") && bench.has_started("tenant/renewal"));
-    bench.run(MINUTE * 5);
+    bench.run(MINUTE * 7);
     let seen = bench.seen.lock().unwrap();
     assert_eq!(seen.waited.len(), 1_001, "a parked key was forgotten");
     assert!(seen.most_running <= Limits::CONTROLLER.waits_for_one_owner + Limits::CONTROLLER.slots);
@@ -218,4 +219,25 @@ fn wakes_during_a_turn_bring_exactly_one_more() {
     bench.run(MINUTE);
     let seen = bench.seen.lock().unwrap();
     assert_eq!((seen.starts.len(), seen.most_running), (2, 1));
+}
+
+#[test]
+fn a_due_renewal_gets_its_key_before_a_flood_of_new_certificates() {
+    let mut bench = Bench::new(Limits::for_host(65_536));
+    bench.wake_many("rsa-new", 100, Urgency::CHANGED);
+    bench.run(SECOND * 5);
+    bench.wake("rsa-renewal", bench.due_in(-SECOND));
+    bench.run(SECOND + WORK * 2);
+    assert!(bench.has_waited("rsa-renewal"));
+}
+
+#[test]
+fn one_that_is_known_to_be_quick_finds_room_when_all_others_begin_to_hang() {
+    let mut bench = Bench::new(Limits::for_host(256));
+    bench.wake("quick-again", Urgency::CHANGED);
+    bench.run(SECOND);
+    bench.wake_many("hung", 200, Urgency::CHANGED);
+    bench.run(SECOND * 30);
+    let last = bench.seen.lock().unwrap().waited["quick-again"];
+    assert!(bench.world.now().duration_since(last) < SECOND * 2);
 }

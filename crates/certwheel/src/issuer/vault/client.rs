@@ -35,7 +35,7 @@ pub enum Failure {
     Other(Problem),
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 struct Errors {
     errors: Vec<String>,
 }
@@ -63,7 +63,12 @@ impl Server {
             let foreign = |_| self.problem("sent an answer that is not Vault's", "check the `url`");
             return Ok(serde_json::from_slice(&answer).map_err(foreign)?);
         }
-        let Errors { errors } = serde_json::from_slice(&answer).unwrap_or_default();
+        let Ok(Errors { errors }) = serde_json::from_slice(&answer) else {
+            let cause: String = format!("answered {}{}", head.status, first_words(&answer));
+            return Err(self
+                .problem(&cause, "check the `url`, and whether it needs https")
+                .into());
+        };
         let said: String = first_words(errors.join(", ").as_bytes());
         let cause: String = format!("answered {}{said}", head.status);
         Err(match head.status {

@@ -97,7 +97,7 @@ impl Login {
         }
     }
 
-    async fn read_secret(&self) -> Result<String, Problem> {
+    pub async fn read_secret(&self) -> Result<String, Problem> {
         let input: Input = match self {
             Self::Kubernetes {
                 token: AccountToken::Mounted(path),
@@ -114,12 +114,12 @@ impl Login {
         };
         let secret: String = input.word().await?;
         // This also keeps a key, or a CA's state, from being sent by naming its Secret.
-        if !secret
+        let is_plain: bool = secret
             .bytes()
-            .all(|byte| byte.is_ascii_graphic() && byte != b'"')
-        {
+            .all(|byte| byte.is_ascii_graphic() && byte != b'"');
+        if !is_plain || secret.starts_with("VAULT_TOKEN=") {
             return Err(Problem::new(
-                "the token or secret id for Vault has spaces, quotes, line breaks or other than ASCII in it",
+                "the token or secret id for Vault has a name, spaces, quotes, line breaks or other than ASCII in it",
                 "put only its value in the file or Secret",
             ));
         }
@@ -247,7 +247,7 @@ impl From<Auth> for Token {
 fn refusal(server: &Server, login: &Login, said: &str) -> Problem {
     let fix: &str = match login {
         Login::AppRole { .. } => {
-            "check `roleId` and the login's `mount`, or give a new secret id; a refused one is tried only three times in 16m"
+            "check `roleId` and the login's `mount`, or give a new secret id; after five refusals Vault takes none for 15m, unless the role is unlocked under sys/locked-users"
         }
         Login::Kubernetes { .. } | Login::Token(_) => {
             "check the login's `role` and `mount`, and that the role is bound to this service account and audience"

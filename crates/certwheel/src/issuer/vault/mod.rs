@@ -7,6 +7,7 @@ mod settings;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use certwheel_core::facts::{Issuing, Offer};
@@ -28,6 +29,9 @@ pub use self::settings::KIND;
 use self::settings::Settings;
 use crate::engine::{Issuer, Order, Reply};
 use crate::lock::lock;
+use crate::settings::Input;
+
+const TOKEN_CHECK_LASTS: Duration = Duration::from_secs(50);
 
 struct Vault {
     settings: Arc<Settings>,
@@ -39,6 +43,8 @@ struct Session {
     server: Server,
     login: Login,
     tokens: Mutex<Tokens>,
+    /// Which revision of a given token was last found to work, and when.
+    token_check: Mutex<Option<(Option<Fingerprint>, Instant)>>,
     /// By their mount.
     roots: Mutex<BTreeMap<String, MountRoots>>,
 }
@@ -71,16 +77,14 @@ impl Issuer for Vault {
         if let Ok(mut tokens) = self.session.tokens.try_lock() {
             tokens.keep_alive(server, login).await;
         }
+        self.check_given_token().await?;
         let namespace: &str = server.namespace.as_deref().unwrap_or_default();
-        let credentials: Option<Fingerprint> = match login.secret() {
-            Some(secret) => secret.revision().await,
-            None => None,
-        };
+
         Ok(Offer::Issuer(Issuing {
             id: Fingerprint::of_parts([&server.base(), namespace, mount, role]),
             roots,
             pin: None,
-            credentials,
+            credentials: self.credentials().await,
         }))
     }
 
@@ -125,7 +129,7 @@ impl Vault {
             ..
         } = &*self.settings;
         if let Some(given) = roots {
-            return given.certificates().await;
+            return given_roots(given).await;
         }
         let mut known = self.session.roots.lock().await;
         known
@@ -166,10 +170,37 @@ impl Vault {
             self.session.tokens.lock().await.forget(&token);
         }
         let problem: Problem = server.problem(
-            &format!("no longer takes the token: it has expired or was revoked{said}"),
+            &format!("does not take the token: it has expired or was revoked, or has no right at all{said}"),
             "give a new one, with the `default` policy and the right to sign",
         );
         Err(problem.of_kind(ProblemKind::Unauthenticated).into())
+    }
+
+    /// No login replaces a given token, so its end is told at once, and not when a renewal is due.
+    async fn check_given_token(&self) -> Result<(), Problem> {
+        let login: &Login = &self.settings.login;
+        if !matches!(login, Login::Token(_)) {
+            return Ok(());
+        }
+        let mut last = self.session.token_check.lock().await;
+        let revision: Option<Fingerprint> = self.credentials().await;
+        if last.is_some_and(|(checked, at)| checked == revision && at.elapsed() < TOKEN_CHECK_LASTS)
+        {
+            return Ok(());
+        }
+        let token: String = login.read_secret().await?;
+        // It may only lack the right to look itself up. Vault refuses this empty request either way.
+        if self.is_invalid(&token).await
+            && let Err(Failure::Other(problem)) = self.sign(&json!({})).await
+        {
+            return Err(problem);
+        }
+        *last = Some((revision, Instant::now()));
+        Ok(())
+    }
+
+    async fn credentials(&self) -> Option<Fingerprint> {
+        self.settings.login.secret()?.revision().await
     }
 
     /// Vault answers 403 both for a token that is gone and for one that lacks the right.
@@ -193,7 +224,7 @@ impl Vault {
             ..
         } = &*self.settings;
         if status == StatusCode::BAD_REQUEST {
-            return Ok(Reply::Refused(server.problem(&format!("refuses the request under the role {role}{said}"), "ask for `names`, a `keyType` and a `lifetime` that the role and its CA allow, or change the role")));
+            return Ok(Reply::Refused(server.problem(&format!("refuses the request under the role {role}{said}"), "ask for names, a key type and a lifetime that the role and its CA allow, or change the role; the common name is the first name of up to 64 bytes")));
         }
         let problem: Problem = server.problem(
             &format!("does not let this login sign with the role {role} ({status}){said}"),
@@ -216,11 +247,23 @@ impl Session {
             server: server.clone(),
             login: login.clone(),
             tokens: Mutex::default(),
+            token_check: Mutex::default(),
             roots: Mutex::default(),
         });
         all.push(Arc::downgrade(&session));
         session
     }
+}
+
+async fn given_roots(given: &Input) -> Result<Vec<Cert>, Problem> {
+    let roots: Vec<Cert> = given.certificates().await?;
+    if roots.iter().any(Cert::is_self_signed) {
+        return Ok(roots);
+    }
+    Err(Problem::new(
+        "`roots` holds only intermediates, and most clients need a root",
+        "give the self-signed certificate at the top of the chain",
+    ))
 }
 
 /// The names are also sent beside the request, for a role that ignores those in it.

@@ -120,13 +120,13 @@ impl SourceSettings for Settings {
 fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
     let fields: Fields<'_> = setting.declared(KEYS);
     let url = fields.require("url", "https://vault.example.test:8200");
-    let url: Option<Uri> = url.and_then(|url| url.with(parse_url));
+    let url: Option<Uri> = url.and_then(|url| url.with(parse_address));
     let ca: Option<Input> = fields.get("ca").and_then(Input::roots);
     let namespace: Option<String> = fields.get("namespace").and_then(|it| it.with(parse_path));
     let mount: Option<String> = mount(&fields, "pki");
     let role: Option<String> = fields
         .require("role", "web")
-        .and_then(|it| it.with(parse_path));
+        .and_then(|it| it.with(parse_role));
     let roots: Option<Input> = fields.get("roots").and_then(Input::roots);
     let login: Login = login(fields.require("login", "{tokenFile: token}")?)?;
     Some(Arc::new(Settings {
@@ -149,7 +149,17 @@ fn login(setting: Setting<'_>) -> Option<Login> {
         fields.get("appRole"),
         fields.get("kubernetes"),
     ) {
-        (_, None, None) => Input::credential(&fields, "token").map(Login::Token),
+        (false, None, None) => {
+            let key: &str = if setting.is_on_authority() {
+                "tokenSecret"
+            } else {
+                "tokenFile"
+            };
+            fields
+                .require(key, "...` (or `appRole`, or `kubernetes")
+                .and(None)
+        }
+        (true, None, None) => Input::credential(&fields, "token").map(Login::Token),
         (false, Some(method), None) => app_role(&method.declared(APP_ROLE)),
         (false, None, Some(method)) => kubernetes(&method.declared(KUBERNETES)),
         _ => setting.refuse("it names several ways to log in", "keep one of them"),
@@ -195,6 +205,21 @@ fn mount(fields: &Fields<'_>, default: &str) -> Option<String> {
         Some(mount) => mount.with(parse_path),
         None => Some(default.into()),
     }
+}
+
+fn parse_address(text: &str) -> Result<Uri, Problem> {
+    parse_url(text).map_err(|problem| problem.with_fix("write https://HOST:PORT"))
+}
+
+fn parse_role(text: &str) -> Result<String, Problem> {
+    let role: String = parse_path(text)?;
+    if role.contains('/') {
+        return Err(Problem::new(
+            format!("{} is a path, and a role has no slash", quote(text)),
+            "give the role's name alone, and the engine's path as `mount`",
+        ));
+    }
+    Ok(role)
 }
 
 /// It becomes part of a URL or a header, and must not be able to name another path.

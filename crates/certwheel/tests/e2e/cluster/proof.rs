@@ -11,12 +11,12 @@ use super::workloads::{listening, mounting, nginx, reloading};
 use crate::support::{Client, Ran, Running, wait_for};
 
 /// Whoever keeps a test's certificates.
-enum Keeper {
+enum Mode {
     Controller,
     Run(Option<Running>),
 }
 
-impl Keeper {
+impl Mode {
     /// By name and spec. Each is for `NAME.demo.svc`, in Secret `NAME-tls`.
     fn keep(&mut self, lab: &Lab, certificates: &[(&str, String)]) {
         let Self::Run(process) = self else {
@@ -113,7 +113,7 @@ fn take_new_root(lab: &Lab, secret: &str, old: &[Cert]) {
     });
 }
 
-fn hindered_restarts_hold_the_gate_and_no_pods_do_not(lab: &Lab, mut daemon: Keeper) {
+fn hindered_restarts_hold_the_gate_and_no_pods_do_not(lab: &Lab, mut daemon: Mode) {
     let reload = |kind, name| {
         let reload = restart(kind, name, "1s");
         (name, format!("minProof: acknowledged, reload: {reload}"))
@@ -176,15 +176,15 @@ fn hindered_restarts_hold_the_gate_and_no_pods_do_not(lab: &Lab, mut daemon: Kee
 #[test]
 fn an_object_is_held_by_a_paused_or_on_delete_workload_and_not_by_one_at_zero() {
     let lab = Lab::with_controller(QUICK);
-    hindered_restarts_hold_the_gate_and_no_pods_do_not(&lab, Keeper::Controller);
+    hindered_restarts_hold_the_gate_and_no_pods_do_not(&lab, Mode::Controller);
 }
 
 #[test]
 fn run_is_held_by_a_paused_or_on_delete_workload_and_not_by_one_at_zero() {
-    hindered_restarts_hold_the_gate_and_no_pods_do_not(&Lab::new(), Keeper::Run(None));
+    hindered_restarts_hold_the_gate_and_no_pods_do_not(&Lab::new(), Mode::Run(None));
 }
 
-fn force_lifts_the_interval(lab: &Lab, mut daemon: Keeper) {
+fn force_lifts_the_interval(lab: &Lab, mut daemon: Mode) {
     let server = nginx("web", "/tls", "listen 8443 ssl;");
     let pod = listening(8443, mounting("web-tls", &server));
     lab.add_workload("Deployment", "web", 1, &pod);
@@ -224,15 +224,15 @@ fn force_lifts_the_interval(lab: &Lab, mut daemon: Keeper) {
 
 #[test]
 fn a_forced_rotation_lifts_an_objects_restart_interval() {
-    force_lifts_the_interval(&Lab::with_controller(QUICK), Keeper::Controller);
+    force_lifts_the_interval(&Lab::with_controller(QUICK), Mode::Controller);
 }
 
 #[test]
 fn a_forced_rotation_lifts_the_restart_interval_of_run() {
-    force_lifts_the_interval(&Lab::new(), Keeper::Run(None));
+    force_lifts_the_interval(&Lab::new(), Mode::Run(None));
 }
 
-fn old_roots_hold_the_gate_until_escalate(lab: &Lab, mut daemon: Keeper) {
+fn old_roots_hold_the_gate_until_escalate(lab: &Lab, mut daemon: Mode) {
     // It reloads its leaf, but takes its roots from a copy that is made once.
     let demand = "listen 8443 ssl; ssl_verify_client on; ssl_client_certificate /tmp/first.crt;";
     let script = format!(
@@ -272,7 +272,7 @@ fn old_roots_hold_the_gate_until_escalate(lab: &Lab, mut daemon: Keeper) {
         .exits(1)
         .says(&format!("pod {}/server-", lab.name))
         .says("`escalate");
-    if let Keeper::Controller = daemon {
+    if let Mode::Controller = daemon {
         let status = lab.wait_for_condition("rcert/server", "Served=False", refusal);
         assert_eq!(status["rootsProof"], "refused");
     }
@@ -299,12 +299,12 @@ fn old_roots_hold_the_gate_until_escalate(lab: &Lab, mut daemon: Keeper) {
 
 #[test]
 fn an_object_whose_pods_keep_their_old_roots_holds_spreading_until_escalate() {
-    old_roots_hold_the_gate_until_escalate(&Lab::with_controller(QUICK), Keeper::Controller);
+    old_roots_hold_the_gate_until_escalate(&Lab::with_controller(QUICK), Mode::Controller);
 }
 
 #[test]
 fn run_holds_spreading_for_pods_that_keep_their_old_roots_until_escalate() {
-    old_roots_hold_the_gate_until_escalate(&Lab::new(), Keeper::Run(None));
+    old_roots_hold_the_gate_until_escalate(&Lab::new(), Mode::Run(None));
 }
 
 #[test]

@@ -115,18 +115,15 @@ fn pods_whose_mount_lags_hold_each_stage_and_no_call_fails() {
     // The test stands in for the kubelet's timer, so the lag is as long as it likes.
     lab.ask("ca rotate").ok();
     for (round, name) in ["Spreading", "Reissuing"].into_iter().enumerate() {
-        wait_for("a pod to be named", || {
-            lab.ask("ca status").has(&format!("pod {}/hook-", lab.name)) || stage(&lab) != name
+        wait_for("a pod to hold the stage", || {
+            let status = lab.ask("ca status");
+            status.has(name) && status.has(&format!("pod {}/hook-", lab.name))
         });
         traffic.wait_for_more(100);
-        let mut touches = 0;
-        wait_for("the stage to end", || {
-            touches += 1;
-            lab.kubectl(&format!(
-                "annotate pods --all --overwrite sync={round}-{touches}"
-            ));
-            stage(&lab) != name
-        });
+        assert_eq!(stage(&lab), name);
+        // Only once, so that what the next stage stores is not delivered too.
+        lab.kubectl(&format!("annotate pods --all --overwrite sync={round}"));
+        wait_for("the stage to end", || stage(&lab) != name);
     }
     wait_for_one_root(&lab);
     traffic.assert_none_failed(200);
