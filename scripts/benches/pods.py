@@ -1,17 +1,19 @@
-"""Injected pods: their start, their sidecar at rest, and signing, each beside its baseline."""
+"""Injected pods: their start, their sidecar at rest, and signing, each beside its baseline.
 
-import asyncio
+With the argument `signing`, only that is measured.
+"""
+
 import json
 import os
 import random
-import ssl
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from common import Api, in_parallel, install_chart, memory, shell, wait_for
+from common import LAB, PROJECT, Api, in_parallel, install_chart, memory, shell, wait_for
 
 PODS: str = "/api/v1/namespaces/bench/pods"
 STARTS: int = 10
@@ -71,50 +73,66 @@ def rest() -> None:
     print(f"the sidecar after {REST} s at rest: {memory(pid)}, {(ticks() - before) / os.sysconf('SC_CLK_TCK'):.2f} s of CPU", flush=True)
 
 
-async def exchange(connection: tuple[asyncio.StreamReader, asyncio.StreamWriter], line: str, token: str, body: str) -> None:
-    reader, writer = connection
-    head = f"{line} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nContent-Type: application/json\r\nConnection: close"
-    writer.write(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
-    answer = await reader.read()
-    assert answer.startswith(b"HTTP/1.1 200"), answer
-    writer.close()
+def request(line: str, token: str, body: Any = None) -> str:
+    text = "" if body is None else json.dumps(body)
+    head = f"{line} HTTP/1.1\r\nHost: a\r\nAuthorization: Bearer {token}\r\nContent-Type: application/json"
+    return f"{head}\r\nContent-Length: {len(text)}\r\n\r\n{text}"
 
 
-async def sign_at_once(tokens: list[str]) -> list[float]:
+def burst(what: str, **plan: Any) -> None:
+    # The API server remembers a review for ten seconds.
+    time.sleep(11)
+    before = os.times()
+    seconds = sorted(json.loads(shell("./burst", json.dumps(plan))))
+    after = os.times()
+    cpu = after.children_user + after.children_system - before.children_user - before.children_system
+    print(f"{what}: {CALLS / seconds[-1]:.0f} a second, median {seconds[CALLS // 2]:.2f} s, last {seconds[-1]:.2f} s; the client took {cpu:.2f} s of CPU", flush=True)
+
+
+def sign_at_once(tokens: list[str]) -> None:
     options = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout key -subj /CN=web.bench.svc"
-    body = json.dumps({"request": shell(f"openssl req -new {options} -addext subjectAltName=DNS:web.bench.svc 2>/dev/null")})
-    context = ssl.create_default_context(cadata=Api().call("GET", "/api/v1/namespaces/bench/configmaps/certwheel-ca")["data"]["ca.crt"])
-    address, began = Api().call("GET", "/api/v1/namespaces/certwheel/services/certwheel")["spec"]["clusterIP"], time.monotonic()
+    question = {"request": shell(f"openssl req -new {options} -addext subjectAltName=DNS:web.bench.svc 2>/dev/null")}
+    burst(
+        f"{CALLS} signings at once",
+        address=Api().call("GET", "/api/v1/namespaces/certwheel/services/certwheel")["spec"]["clusterIP"] + ":443",
+        serverName="certwheel.certwheel.svc",
+        roots=Api().call("GET", "/api/v1/namespaces/bench/configmaps/certwheel-ca")["data"]["ca.crt"],
+        connections=CALLS,
+        jobs=[[request("POST /v1/sign", token, question)] for token in tokens],
+    )
 
-    async def sign(token: str) -> float:
-        await exchange(await asyncio.open_connection(address, 443, ssl=context, server_hostname="certwheel.certwheel.svc"), "POST /v1/sign", token, body)
-        return time.monotonic() - began
 
-    return sorted(await asyncio.gather(*map(sign, tokens)))
+def look_up(tokens: list[str]) -> None:
+    """With the controller's account, whose requests are authorized and logged as an administrator's are not."""
+    own = shell("kubectl -n certwheel create token certwheel").strip()
+
+    def job(number: int) -> list[str]:
+        review = {"spec": {"token": tokens[number], "audiences": ["certwheel.dev"]}}
+        return [request("POST /apis/authentication.k8s.io/v1/tokenreviews", own, review), request(f"GET {PODS}/s{number}", own)]
+
+    burst(
+        "a bare client's TokenReview and read of each pod",
+        address="10.244.0.1:6443",
+        roots=(LAB / "pki/ca.crt").read_text(),
+        connections=24,
+        jobs=[job(number) for number in range(CALLS)],
+    )
 
 
 def signing() -> None:
-    tokens: list[str] = []
+    shell(f"CGO_ENABLED=0 GOCACHE=$PWD/go-cache go build -o burst {PROJECT}/scripts/benches/burst.go")
+    tokens: list[str] = [""] * CALLS
 
     def add(api: Api, number: int) -> None:
         waiting = pod(f"s{number}")
         waiting["spec"]["schedulerName"] = "none"
         api.call("POST", PODS, waiting)
         spec = {"audiences": ["certwheel.dev"], "boundObjectRef": {"kind": "Pod", "name": f"s{number}"}}
-        tokens.append(api.call("POST", "/api/v1/namespaces/bench/serviceaccounts/default/token", {"spec": spec})["status"]["token"])
-
-    def look_up(api: Api, number: int) -> None:
-        api.call("POST", "/apis/authentication.k8s.io/v1/tokenreviews", {"spec": {"token": tokens[number], "audiences": ["certwheel.dev"]}})
-        api.call("GET", f"{PODS}/s{number}")
+        tokens[number] = api.call("POST", "/api/v1/namespaces/bench/serviceaccounts/default/token", {"spec": spec})["status"]["token"]
 
     in_parallel(CALLS, add, connections=8)
-    seconds = asyncio.run(sign_at_once(tokens))
-    print(f"{CALLS} signings at once: {CALLS / seconds[-1]:.0f} a second, median {seconds[CALLS // 2]:.2f} s, last {seconds[-1]:.2f} s")
-    # The API server remembers a review for ten seconds.
-    time.sleep(11)
-    began = time.monotonic()
-    in_parallel(CALLS, look_up)
-    print(f"a bare client's TokenReview and read of each pod: {CALLS / (time.monotonic() - began):.0f} a second", flush=True)
+    sign_at_once(tokens)
+    look_up(tokens)
 
 
 def main() -> None:
@@ -122,9 +140,10 @@ def main() -> None:
     shell("kubectl create namespace bench && kubectl label namespace bench certwheel.dev/inject=enabled")
     shell("kubectl -n certwheel rollout status deployment/certwheel && kubectl wait authority/default --for condition=Ready")
     time.sleep(3)
-    rest()
-    starts("files only")
-    starts("with a signal", reload_process="sleep")
+    if sys.argv[1:] != ["signing"]:
+        rest()
+        starts("files only")
+        starts("with a signal", reload_process="sleep")
     signing()
 
 
