@@ -1,6 +1,8 @@
 //! HTTPS, with a bound on everything that a caller can make the controller hold.
 
 use std::convert::Infallible;
+use std::io;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,19 +16,22 @@ use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use rustls::server::NoServerSessionStorage;
-use serde_json::{Value, json};
-use tokio::net::TcpListener;
+use serde::Serialize;
+use serde_json::json;
+use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::{Refusal, Server, Serving, malformed};
+use super::{Refusal, Server, Serving, malformed, unavailable};
 use crate::enroll::protocol::{REPORT, SIGN, WAIT};
 use crate::net;
 
 const ADMIT: &str = "/admit";
 /// Each sidecar holds one.
 const MAX_CONNECTIONS: usize = 10_000;
+/// Connections that wait to be accepted. The kernel may allow fewer.
+const BACKLOG: u32 = 4_096;
 const MAX_HEAD: usize = 32 << 10;
 const MAX_QUESTION: usize = 64 << 10;
 /// The API server's own limit for an object, and some more.
@@ -35,6 +40,13 @@ const REVIEWS_AT_ONCE: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Longer than the API server keeps an idle connection, so that it is the one to close it.
 const IDLE: Duration = Duration::from_secs(120);
+
+/// The default backlog overflows when many pods start at once, and each connection that is
+/// dropped waits a second or more to try again. Listening again only changes the backlog.
+pub(super) fn with_long_backlog(listener: TcpListener) -> io::Result<TcpListener> {
+    let socket: OwnedFd = listener.into_std()?.into();
+    TcpSocket::from_std_stream(socket.into()).listen(BACKLOG)
+}
 
 impl Server {
     pub(super) async fn listen(self: Arc<Self>, listener: TcpListener, serving: Arc<Serving>) {
@@ -88,7 +100,7 @@ impl Server {
         response
     }
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Value, Refusal> {
+    async fn route(&self, request: Request<Incoming>) -> Result<String, Refusal> {
         static LARGE_REVIEWS: Semaphore = Semaphore::const_new(REVIEWS_AT_ONCE);
         let (head, body) = request.into_parts();
         match head.uri.path() {
@@ -101,7 +113,7 @@ impl Server {
                 } else {
                     LARGE_REVIEWS.acquire().await.ok()
                 };
-                self.review(&read(body, MAX_REVIEW).await?).await
+                to_json(&self.review(&read(body, MAX_REVIEW).await?).await?)
             }
             route @ (REPORT | WAIT | SIGN) if head.method == Method::POST => {
                 let question = serde_json::from_slice(&read(body, MAX_QUESTION).await?)
@@ -110,10 +122,11 @@ impl Server {
                     .headers
                     .get(AUTHORIZATION)
                     .and_then(|login| login.to_str().ok()?.strip_prefix("Bearer "));
-                Ok(json!(
-                    self.answer(route, token.unwrap_or_default(), question)
-                        .await?
-                ))
+                to_json(
+                    &self
+                        .answer(route, token.unwrap_or_default(), question)
+                        .await?,
+                )
             }
             _ => Err((
                 StatusCode::NOT_FOUND,
@@ -139,15 +152,39 @@ async fn read(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {
         .ok_or_else(|| (StatusCode::PAYLOAD_TOO_LARGE, refusal()))
 }
 
-fn respond(outcome: Result<Value, Refusal>) -> Response<String> {
+fn to_json(answer: &impl Serialize) -> Result<String, Refusal> {
+    serde_json::to_string(answer).map_err(|error| unavailable(Problem::internal(error)))
+}
+
+fn respond(outcome: Result<String, Refusal>) -> Response<String> {
     let (status, body) = outcome.map_or_else(
-        |(status, problem)| (status, json!(problem)),
+        |(status, problem)| (status, json!(problem).to_string()),
         |body| (StatusCode::OK, body),
     );
-    let mut response = Response::new(body.to_string());
+    let mut response = Response::new(body);
     *response.status_mut() = status;
     response
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpStream;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_burst_of_connections_waits_to_be_accepted() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let listener = with_long_backlog(listener).unwrap();
+        let address = listener.local_addr().unwrap();
+        // One that is closed stays in the queue, so this needs few file descriptors.
+        for _ in 0..500 {
+            let connecting = timeout(PATIENCE, TcpStream::connect(address));
+            connecting.await.unwrap().unwrap();
+        }
+        listener.accept().await.unwrap();
+    }
 }

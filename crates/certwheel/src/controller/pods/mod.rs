@@ -87,6 +87,7 @@ pub async fn serve(
     serving: Arc<Serving>,
     listener: TcpListener,
 ) -> Result<Running, Problem> {
+    let listener: TcpListener = listener::with_long_backlog(listener).map_err(Problem::internal)?;
     let cluster: Cluster = cache.cluster.with_own_queue();
     let namespace: &str = cache.cluster.default_namespace();
     let object = Object::new(&Kind::SERVICE, namespace, NAME);
