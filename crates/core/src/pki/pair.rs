@@ -1,5 +1,5 @@
-use super::{BACKDATE, Cert, Fingerprint, MAX_NAMES, PrivateKey, Request};
-use crate::time::{Timestamp, TimestampExt};
+use super::{Cert, Fingerprint, MAX_NAMES, PrivateKey};
+use crate::time::Timestamp;
 use crate::{Problem, ProblemKind};
 
 const MAX_CHAIN: usize = 16;
@@ -196,29 +196,6 @@ impl CertSet {
         };
         set.pair.check_valid(&set.bundle, now)?;
         Ok(set)
-    }
-
-    /// Checks what an outside issuer sent. It may become valid a moment from now, by this clock.
-    pub fn granted(
-        key: PrivateKey,
-        chain: &[Cert],
-        roots: Vec<Cert>,
-        request: &Request,
-        now: Timestamp,
-    ) -> Result<Self, Problem> {
-        let refuse = |cause: String| {
-            Problem::new(
-                format!("the issuer's answer is unusable: {cause}"),
-                "check the issuer and its policy",
-            )
-        };
-        let pair = Pair::assemble(key, chain).map_err(|problem| refuse(problem.cause))?;
-        if let Some(name) = request.missing_name(pair.leaf()) {
-            return Err(refuse(format!("it lacks the name {name}")));
-        }
-        let start = pair.leaf().not_before().clamp(now, now.plus(BACKDATE));
-        Self::supplied(pair, Some(roots).filter(|roots| !roots.is_empty()), start)
-            .map_err(|problem| refuse(problem.cause))
     }
 
     pub fn root(&self) -> Option<&Cert> {
