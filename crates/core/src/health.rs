@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::Problem;
-use crate::record::{Record, Serving, Verdict};
+use crate::record::{Record, Serving, Stored, Verdict};
 use crate::time::{MINUTE, SECOND, Timestamp, TimestampExt, relative};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -47,6 +47,15 @@ pub struct Finding {
     pub problem: Problem,
 }
 
+impl Finding {
+    fn new(stage: &'static str, cause: String, fix: &str) -> Self {
+        Self {
+            stage,
+            problem: Problem::new(cause, fix),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Health {
     pub condition: Condition,
@@ -63,97 +72,113 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
         })
         .collect();
     let is_failing = !findings.is_empty();
-    let mut find = |stage: &'static str, cause: String, fix: &str| {
-        findings.push(Finding {
-            stage,
-            problem: Problem::new(cause, fix),
-        })
-    };
-    let check_owner = format!(
-        "check that {} is running, and read its log",
-        record.about.owner_title()
-    );
-    let how_to_renew = match record.about.renewable {
-        _ if is_failing => "mend the fault above",
-        true if record.about.generation.is_some() => &check_owner,
-        true => "start its `certwheel run` again, or drop it with `certwheel forget`",
-        false => &format!(
-            "renew it at its source, and check that {} is running",
-            record.about.owner_title()
-        ),
-    };
     let awaiting = record
         .pending
         .as_ref()
         .and_then(|pending| pending.awaiting.as_ref());
-    awaiting.iter().for_each(|what| {
-        find(
+    if let Some(what) = awaiting {
+        findings.push(Finding::new(
             "source",
             format!("waiting for {what}"),
             "see to that, or wait",
-        )
-    });
+        ));
+    }
     let condition = match &record.stored {
         None => {
             if !is_failing && awaiting.is_none() {
-                find(
+                findings.push(Finding::new(
                     "store",
                     "no certificate has been stored yet".into(),
-                    &check_owner,
-                );
+                    &check_owner(record),
+                ));
             }
             Condition::Missing
         }
         Some(stored) if now >= stored.not_after => {
-            find(
+            findings.push(Finding::new(
                 "source",
                 format!("it expired {}", relative(stored.not_after, now)),
-                how_to_renew,
-            );
+                &how_to_renew(record),
+            ));
             Condition::Expired
         }
         Some(_) if record.is_stale() => {
-            let serving = record.serving.iter();
-            let of_leaf = serving
-                .filter(|serving| !serving.lagging.is_empty() && !is_failing)
-                .map(|it| it.problem("if this lasts, check that the reload reaches the server"));
-            let is_news = |problem: &Problem| {
-                let mut faults = record.faults.iter();
-                faults.all(|fault| fault.problem.cause != problem.cause)
-            };
-            for problem in of_leaf.chain(record.refusal().filter(is_news)) {
-                find("verify", problem.cause, &problem.fix);
-            }
+            findings.extend(why_stale(record));
             Condition::Stale
         }
         Some(_) if is_failing => Condition::Failing,
         Some(_) if awaiting.is_some() => Condition::Rotating,
-        Some(stored) => {
-            let grace =
-                (stored.not_after.duration_since(stored.issued_at) / 10).clamp(SECOND, MINUTE * 60);
-            match stored.renew_at.filter(|due| now > due.plus(grace)) {
-                Some(due) => {
-                    find(
-                        "source",
-                        format!("its renewal was due {}", relative(due, now)),
-                        how_to_renew,
-                    );
-                    Condition::Overdue
-                }
-                None => {
-                    let (condition, problem) = in_use(record);
-                    if let Some(problem) = problem {
-                        find("verify", problem.cause, &problem.fix);
-                    }
-                    condition
-                }
+        Some(stored) => match missed_renewal(stored, now) {
+            Some(due) => {
+                findings.push(Finding::new(
+                    "source",
+                    format!("its renewal was due {}", relative(due, now)),
+                    &how_to_renew(record),
+                ));
+                Condition::Overdue
             }
-        }
+            None => {
+                let (condition, problem) = in_use(record);
+                if let Some(problem) = problem {
+                    findings.push(Finding::new("verify", problem.cause, &problem.fix));
+                }
+                condition
+            }
+        },
     };
     Health {
         condition,
         findings,
     }
+}
+
+fn check_owner(record: &Record) -> String {
+    format!(
+        "check that {} is running, and read its log",
+        record.about.owner_title()
+    )
+}
+
+fn how_to_renew(record: &Record) -> String {
+    if !record.faults.is_empty() {
+        "mend the fault above".into()
+    } else if !record.about.renewable {
+        format!(
+            "renew it at its source, and check that {} is running",
+            record.about.owner_title()
+        )
+    } else if record.about.generation.is_some() {
+        check_owner(record)
+    } else {
+        "start its `certwheel run` again, or drop it with `certwheel forget`".into()
+    }
+}
+
+/// Leaves out what the record's faults say already.
+fn why_stale(record: &Record) -> Vec<Finding> {
+    let mut findings: Vec<Finding> = Vec::new();
+    if let Some(serving) = &record.serving
+        && !serving.lagging.is_empty()
+        && record.faults.is_empty()
+    {
+        let problem: Problem =
+            serving.problem("if this lasts, check that the reload reaches the server");
+        findings.push(Finding::new("verify", problem.cause, &problem.fix));
+    }
+    let is_news = |problem: &Problem| {
+        let mut faults = record.faults.iter();
+        faults.all(|fault| fault.problem.cause != problem.cause)
+    };
+    if let Some(problem) = record.refusal().filter(is_news) {
+        findings.push(Finding::new("verify", problem.cause, &problem.fix));
+    }
+    findings
+}
+
+/// When the renewal was due, if its grace period has passed too.
+fn missed_renewal(stored: &Stored, now: Timestamp) -> Option<Timestamp> {
+    let grace = (stored.not_after.duration_since(stored.issued_at) / 10).clamp(SECOND, MINUTE * 60);
+    stored.renew_at.filter(|due| now > due.plus(grace))
 }
 
 /// For a certificate that is valid, current and free of faults.

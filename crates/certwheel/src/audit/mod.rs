@@ -61,15 +61,14 @@ pub async fn run(
     reach: Reach,
     progress: Progress<'_>,
 ) -> Result<Report, Problem> {
-    let (findings, unseen, counts, expiries) = Default::default();
     let report = Report {
         ok: true,
         at: Timestamp::now().whole(),
         namespace,
-        findings,
-        unseen,
-        counts,
-        expiries,
+        findings: Vec::new(),
+        unseen: Vec::new(),
+        counts: Counts::default(),
+        expiries: Vec::new(),
     };
     let mut audit = Audit {
         cluster,
@@ -87,44 +86,11 @@ pub async fn run(
     }
     let stored = audit.read_secrets().await?;
     let closed = audit.report.unseen.first().cloned();
-    let mut callers: Vec<bundles::Caller> = Vec::new();
-    for kind in ca_bundle::KINDS {
-        audit
-            .list(Query::whole(kind.everywhere()), |object| {
-                callers.extend(bundles::callers(kind, &object))
-            })
-            .await?;
-    }
-    callers.retain(|caller| {
-        audit.report.namespace.as_ref().is_none_or(|only| {
-            caller
-                .service
-                .as_ref()
-                .is_some_and(|(service, _)| service.namespace == *only)
-        })
-    });
+    let callers: Vec<bundles::Caller> = audit.read_callers().await?;
     callers
         .iter()
         .for_each(|caller| caller.check(&mut audit.report));
-
-    let mut services: BTreeMap<String, Vec<pods::Service>> = BTreeMap::new();
-    audit
-        .list(audit.all(&Kind::SERVICE), |service| {
-            pods::note_service(&mut services, service)
-        })
-        .await?;
-    let (running, mut holders) = (
-        Query {
-            fields: "status.phase=Running".into(),
-            ..audit.all(&Kind::POD)
-        },
-        Vec::new(),
-    );
-    audit
-        .list(running, |pod| {
-            holders.extend(pods::Pod::read(&pod, &stored, &services, &callers))
-        })
-        .await?;
+    let holders: Vec<pods::Pod> = audit.read_pods(&stored, &callers).await?;
     holders
         .iter()
         .for_each(|pod| pod.check_mounts(&stored, &mut audit.report));
@@ -157,6 +123,48 @@ impl Report {
 }
 
 impl Audit<'_> {
+    /// Whatever has a `caBundle`. In an audit of one namespace, only what calls a Service in it.
+    async fn read_callers(&mut self) -> Result<Vec<bundles::Caller>, Problem> {
+        let mut callers: Vec<bundles::Caller> = Vec::new();
+        for kind in ca_bundle::KINDS {
+            self.list(Query::whole(kind.everywhere()), |object| {
+                callers.extend(bundles::callers(kind, &object))
+            })
+            .await?;
+        }
+        callers.retain(|caller| {
+            self.report.namespace.as_ref().is_none_or(|only| {
+                caller
+                    .service
+                    .as_ref()
+                    .is_some_and(|(service, _)| service.namespace == *only)
+            })
+        });
+        Ok(callers)
+    }
+
+    async fn read_pods(
+        &mut self,
+        stored: &secrets::Stored,
+        callers: &[bundles::Caller],
+    ) -> Result<Vec<pods::Pod>, Problem> {
+        let mut services: BTreeMap<String, Vec<pods::Service>> = BTreeMap::new();
+        self.list(self.all(&Kind::SERVICE), |service| {
+            pods::note_service(&mut services, service)
+        })
+        .await?;
+        let running = Query {
+            fields: "status.phase=Running".into(),
+            ..self.all(&Kind::POD)
+        };
+        let mut holders: Vec<pods::Pod> = Vec::new();
+        self.list(running, |pod| {
+            holders.extend(pods::Pod::read(&pod, stored, &services, callers))
+        })
+        .await?;
+        Ok(holders)
+    }
+
     fn all(&self, kind: &'static Kind) -> Query {
         Query::whole(Object::new(
             kind,

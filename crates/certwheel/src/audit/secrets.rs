@@ -203,13 +203,10 @@ impl Worker {
         now: Timestamp,
     ) -> Result<(), Problem> {
         let all = pem::certificates(chain).map_err(|problem| problem.at("tls.crt"))?;
-        let (first, names) = (
-            &all[0],
-            all[0].names().iter().map(ToString::to_string).collect(),
-        );
+        let first: &Cert = &all[0];
         let leaf = Leaf {
             fingerprint: first.fingerprint(),
-            names,
+            names: first.names().iter().map(ToString::to_string).collect(),
             title: first.title(),
             not_before: first.not_before(),
             is_kept,
@@ -228,35 +225,23 @@ impl Worker {
             self.roots(roots).map_err(|problem| problem.at("ca.crt"))?,
         );
         let whole = pair.with_issuers(&[pair.chain(), &roots].concat());
-        let is_anchored = whole.root(&roots).is_some()
-            || ((!roots.is_empty() || all.len() > pair.chain().len())
-                && validate(&all, &SYSTEM_ROOTS, now).is_ok());
-        let broken = match all.iter().find(|cert| !pair.chain().contains(cert)) {
-            _ if pair.leaf() != first => {
-                Some("tls.crt does not start with the certificate of its key".into())
-            }
-            Some(stranger) if !is_anchored => Some(format!(
-                "{} in tls.crt did not sign any of its chain",
-                stranger.title()
-            )),
-            _ if !is_anchored && !roots.is_empty() => whole.chain().last().map(|top| {
-                format!(
-                    "the issuer {} is in neither tls.crt nor ca.crt",
-                    top.issuer()
-                )
-            }),
-            _ => None,
-        };
-        let fix =
-            "put the leaf first in tls.crt, then each issuer in order, and its root in ca.crt";
-        self.findings.extend(
-            broken.map(|evidence: String| Finding::new(Fault::BrokenChain, object, &evidence, fix)),
-        );
-        let end = whole.window(&roots).not_after;
-        if end < pair.leaf().not_after() && now < pair.leaf().not_after() {
+        if let Some(evidence) = chain_break(&all, &pair, &whole, &roots, now) {
+            let fix =
+                "put the leaf first in tls.crt, then each issuer in order, and its root in ca.crt";
+            self.findings
+                .push(Finding::new(Fault::BrokenChain, object, &evidence, fix));
+        }
+        self.check_ca_end(object, pair.leaf(), whole.window(&roots), now);
+        Ok(())
+    }
+
+    /// `window` is that of the whole chain, with its root.
+    fn check_ca_end(&mut self, object: &Object, leaf: &Cert, window: Window, now: Timestamp) {
+        let end = window.not_after;
+        if end < leaf.not_after() && now < leaf.not_after() {
             let evidence = format!(
                 "the leaf lasts until {}, but the end of its CA is {} ({end})",
-                pair.leaf().not_after(),
+                leaf.not_after(),
                 relative(end, now)
             );
             let fault = if end <= now {
@@ -269,9 +254,8 @@ impl Worker {
                     .ending(end),
             );
             self.expiries
-                .push(Expiry::new(object, "its CA".into(), whole.window(&roots)));
+                .push(Expiry::new(object, "its CA".into(), window));
         }
-        Ok(())
     }
 
     fn check_kubeconfig(
@@ -326,5 +310,34 @@ impl Worker {
                 }
             })
             .clone()
+    }
+}
+
+/// What is wrong with `all`, the certificates of `tls.crt`. `whole` is `pair` continued through `roots`.
+fn chain_break(
+    all: &[Cert],
+    pair: &Pair,
+    whole: &Pair,
+    roots: &[Cert],
+    now: Timestamp,
+) -> Option<String> {
+    let is_anchored = whole.root(roots).is_some()
+        || ((!roots.is_empty() || all.len() > pair.chain().len())
+            && validate(all, &SYSTEM_ROOTS, now).is_ok());
+    match all.iter().find(|cert| !pair.chain().contains(cert)) {
+        _ if *pair.leaf() != all[0] => {
+            Some("tls.crt does not start with the certificate of its key".into())
+        }
+        Some(stranger) if !is_anchored => Some(format!(
+            "{} in tls.crt did not sign any of its chain",
+            stranger.title()
+        )),
+        _ if !is_anchored && !roots.is_empty() => whole.chain().last().map(|top| {
+            format!(
+                "the issuer {} is in neither tls.crt nor ca.crt",
+                top.issuer()
+            )
+        }),
+        _ => None,
     }
 }

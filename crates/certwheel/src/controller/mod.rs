@@ -30,7 +30,7 @@ use self::pods::Serving;
 use crate::cluster::{Cluster, parse_name};
 use crate::failure::Failure;
 use crate::os::own_signals::Signals;
-use crate::report::metrics;
+use crate::report::metrics::{self, Unready};
 use crate::report::registry::StatusRegistry;
 
 #[derive(Clone, clap::Args)]
@@ -64,28 +64,17 @@ pub async fn run(
     let registry: Arc<StatusRegistry> = Arc::new(StatusRegistry::large(cluster.clone()));
     let is_informed: Arc<AtomicBool> = Arc::default();
     let (listener, serving) = match options.pods.sidecar_image {
-        Some(_) => (
-            Some(
-                metrics::listen("--listen", &options.pods.listen)
-                    .await
-                    .map_err(Failure::usage)?,
-            ),
-            Some(Arc::<Serving>::default()),
-        ),
+        Some(_) => {
+            let listener = metrics::listen("--listen", &options.pods.listen)
+                .await
+                .map_err(Failure::usage)?;
+            (Some(listener), Some(Arc::<Serving>::default()))
+        }
         None => (None, None),
     };
     if let Some(address) = &options.metrics {
-        let (is_informed, serving) = (is_informed.clone(), serving.clone());
-        let unready = move || match &serving {
-            _ if !is_informed.load(Ordering::Relaxed) => {
-                Some("the Authorities are not read yet".into())
-            }
-            Some(serving) if !serving.is_valid() => {
-                Some("there is no valid certificate to serve".into())
-            }
-            _ => None,
-        };
-        metrics::start(address, registry.clone(), Arc::new(unready))
+        let unready: Unready = readiness_check(is_informed.clone(), serving.clone());
+        metrics::start(address, registry.clone(), unready)
             .await
             .map_err(Failure::usage)?;
     }
@@ -106,28 +95,8 @@ pub async fn run(
         () = signals.stop() => return Ok(0),
     };
     is_informed.store(true, Ordering::Relaxed);
-    let work = async {
-        loop {
-            lease.acquire().await;
-
-            info!(event = "leading", "this replica leads");
-            tokio::select! {
-                () = leader::lead(cache.clone(), registry.clone()) => {}
-                () = lease.hold() => {}
-            }
-            warn!(
-                event = "following",
-                "this replica has lost the Lease, and stands by"
-            );
-            // What is left is the controller's own certificate and CA.
-            let mut entries = registry.entries();
-            entries.certificates.retain(|id, _| !id.contains('/'));
-            entries.authorities.retain(|name, _| name.contains('/'));
-            entries.is_leading = false;
-        }
-    };
     tokio::select! {
-        () = work => {}
+        () = lead_when_elected(&mut lease, &cache, &registry) => {}
         () = signals.stop() => {}
     }
     tokio::join!(
@@ -135,6 +104,43 @@ pub async fn run(
         lease.release()
     );
     Ok(0)
+}
+
+fn readiness_check(is_informed: Arc<AtomicBool>, serving: Option<Arc<Serving>>) -> Unready {
+    Arc::new(move || match &serving {
+        _ if !is_informed.load(Ordering::Relaxed) => {
+            Some("the Authorities are not read yet".into())
+        }
+        Some(serving) if !serving.is_valid() => {
+            Some("there is no valid certificate to serve".into())
+        }
+        _ => None,
+    })
+}
+
+/// Leads whenever this replica holds the Lease. Never returns.
+async fn lead_when_elected(
+    lease: &mut Lease,
+    cache: &Arc<ClusterCache>,
+    registry: &Arc<StatusRegistry>,
+) {
+    loop {
+        lease.acquire().await;
+        info!(event = "leading", "this replica leads");
+        tokio::select! {
+            () = leader::lead(cache.clone(), registry.clone()) => {}
+            () = lease.hold() => {}
+        }
+        warn!(
+            event = "following",
+            "this replica has lost the Lease, and stands by"
+        );
+        // What is left is the controller's own certificate and CA.
+        let mut entries = registry.entries();
+        entries.certificates.retain(|id, _| !id.contains('/'));
+        entries.authorities.retain(|name, _| name.contains('/'));
+        entries.is_leading = false;
+    }
 }
 
 fn parse_lease(text: &str) -> Result<Duration, certwheel_core::Problem> {

@@ -19,14 +19,12 @@ const WHILE_HELD: SignedDuration = SignedDuration::from_secs(5);
 
 impl Pass<'_> {
     pub(super) async fn reload(&mut self, part: Part, reason: &Reason) -> Result<(), Halt> {
-        let (kind, Some(delivery)) = (
-            match part {
-                Part::Escalate(index) => &self.certificate.escalations[index],
-                Part::Reload(index) => &self.certificate.reloads[index],
-                _ => return Ok(()),
-            },
-            self.record.delivery.clone(),
-        ) else {
+        let kind = match part {
+            Part::Escalate(index) => &self.certificate.escalations[index],
+            Part::Reload(index) => &self.certificate.reloads[index],
+            _ => return Ok(()),
+        };
+        let Some(delivery) = self.record.delivery.clone() else {
             return Ok(());
         };
         if kind.is_needless(&delivery) {
@@ -54,26 +52,7 @@ impl Pass<'_> {
                 .await?
         };
         let now = self.platform.now();
-        match &outcome {
-            Ok(Reloaded::Done) => {
-                self.facts.checked = false;
-                self.tell(Event::Reloaded { part, reason });
-            }
-            Ok(Reloaded::Begun(until)) => {
-                self.facts.postponed.push((part, *until));
-                self.tell(Event::Reloaded { part, reason });
-            }
-            Ok(Reloaded::Requested) => self.tell(Event::Reloaded { part, reason }),
-            Ok(Reloaded::Nudged | Reloaded::Restarted) => self.facts.checked = false,
-            Ok(Reloaded::Held(_)) => self.facts.postponed.push((part, now.plus(WHILE_HELD))),
-            Ok(Reloaded::Later(until)) => self.facts.postponed.push((part, *until)),
-            Ok(Reloaded::Absent(_)) if !self.record.application_seen => {
-                let pause =
-                    (now.duration_since(self.facts.started) / 4).clamp(SECOND / 2, SECOND * 30);
-                self.facts.postponed.push((part, now.plus(pause)));
-            }
-            _ => {}
-        }
+        self.note_outcome(part, reason, &outcome, now);
         self.record
             .reloaded(part, &delivery.contents, outcome.clone(), now);
         let saved = if kind.is_harmless() {
@@ -96,6 +75,36 @@ impl Pass<'_> {
             self.observe_application().await;
         }
         saved
+    }
+
+    /// Reports a reload, and notes what it means for the rest of the pass.
+    fn note_outcome(
+        &mut self,
+        part: Part,
+        reason: &Reason,
+        outcome: &Result<Reloaded, Problem>,
+        now: Timestamp,
+    ) {
+        match outcome {
+            Ok(Reloaded::Done) => {
+                self.facts.checked = false;
+                self.tell(Event::Reloaded { part, reason });
+            }
+            Ok(Reloaded::Begun(until)) => {
+                self.facts.postponed.push((part, *until));
+                self.tell(Event::Reloaded { part, reason });
+            }
+            Ok(Reloaded::Requested) => self.tell(Event::Reloaded { part, reason }),
+            Ok(Reloaded::Nudged | Reloaded::Restarted) => self.facts.checked = false,
+            Ok(Reloaded::Held(_)) => self.facts.postponed.push((part, now.plus(WHILE_HELD))),
+            Ok(Reloaded::Later(until)) => self.facts.postponed.push((part, *until)),
+            Ok(Reloaded::Absent(_)) if !self.record.application_seen => {
+                let pause =
+                    (now.duration_since(self.facts.started) / 4).clamp(SECOND / 2, SECOND * 30);
+                self.facts.postponed.push((part, now.plus(pause)));
+            }
+            _ => {}
+        }
     }
 
     pub(super) async fn verify(&mut self, handshakes: usize, reason: &Reason) -> Result<(), Halt> {

@@ -35,6 +35,21 @@ pub enum Push {
     Force(u64),
 }
 
+impl Push {
+    fn forces(self, authority: &Authority) -> bool {
+        self == Self::Force(authority.generation) && authority.stage != Stage::Steady
+    }
+
+    /// The move to make, where the evidence alone would make `next`.
+    fn overrule(self, next: Move, authority: &Authority) -> Move {
+        match self {
+            Self::Begin if authority.stage == Stage::Steady => Move::Begin,
+            _ if self.forces(authority) => Move::Advance,
+            _ => next,
+        }
+    }
+}
+
 /// Reads the CA, and then its consumers. `None` if there is no CA.
 pub async fn survey(
     state_store: &StateStore,
@@ -81,10 +96,8 @@ pub async fn advance(
         let Some((authority, revision)) = state_store.authority().await? else {
             return Ok(None);
         };
-        if let Some(request) = state_store
-            .rotation_request()
-            .await?
-            .filter(|request| authority.answered != Some(*request))
+        if let Some(request) = state_store.rotation_request().await?
+            && authority.answered != Some(request)
         {
             answer(state_store, platform, request, &revision).await?;
             continue;
@@ -99,25 +112,16 @@ pub async fn advance(
             }));
         }
         let now = platform.now();
-        let Some((
-            authority,
-            revision,
-            Outlook {
-                next,
-                blockers,
-                policy,
-            },
-        )) = survey(state_store, now).await?
-        else {
+        let Some((authority, revision, outlook)) = survey(state_store, now).await? else {
             return Ok(None);
         };
-        let is_forced: bool =
-            push == Push::Force(authority.generation) && authority.stage != Stage::Steady;
-        let next = match push {
-            Push::Begin if authority.stage == Stage::Steady => Move::Begin,
-            _ if is_forced => Move::Advance,
-            _ => next,
-        };
+        let Outlook {
+            next,
+            blockers,
+            policy,
+        } = outlook;
+        let is_forced: bool = push.forces(&authority);
+        let next: Move = push.overrule(next, &authority);
         if authority.stage != Stage::Steady && push == Push::Begin {
             push = Push::None;
         }
@@ -139,12 +143,12 @@ pub async fn advance(
             Move::Settle(since) => authority.settling(since.map(|_| platform.now())),
         };
         if state_store.swap_authority(&moved, Some(&revision)).await? {
-            push = if next == Move::Begin {
-                Push::None
-            } else {
-                push
-            };
-            overruled.extend(blockers.into_iter().filter(|_| next == Move::Advance));
+            if next == Move::Begin {
+                push = Push::None;
+            }
+            if next == Move::Advance {
+                overruled.extend(blockers);
+            }
         }
     }
     Err(Problem::new(

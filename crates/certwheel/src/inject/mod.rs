@@ -2,7 +2,7 @@
 
 mod autocert;
 pub mod mutation;
-
+mod parse;
 mod settings;
 pub mod sidecar;
 

@@ -1,7 +1,7 @@
 //! A pod's annotations, checked. Admission, signing and the sidecar all read them here.
 
 use std::collections::BTreeMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use certwheel_core::Problem;
@@ -12,17 +12,17 @@ use certwheel_core::spec::{
 };
 use certwheel_core::text::{one_of, quote};
 use certwheel_core::time::{SECOND, SignedDuration, parse_at_least, parse_duration};
-use hyper::Method;
 
-use super::DEFAULT_AUTHORITY;
-use super::{INJECTED, autocert, folders};
+use super::parse::{
+    parse_absolute, parse_call, parse_command, parse_mount_path, parse_owner, parse_ports,
+    parse_secret_key, parse_switch, words,
+};
+use super::{DEFAULT_AUTHORITY, INJECTED, autocert, folders};
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Meta, parse_name};
-use crate::net::http::parse_url;
 use crate::os::command::{DEFAULT_TIMEOUT, Program};
 use crate::os::signal::Signal;
 use crate::os::users::Owner;
-use crate::reload::http::Http;
 use crate::reload::signal::{Signaller, Target};
 use crate::settings::common::Command;
 use crate::settings::{ReloadSettings, VerifySettings};
@@ -68,7 +68,6 @@ pub const MIN_ROOTS_PROOF: &str = "certwheel.dev/min-roots-proof";
 /// No annotation: it is set for a pod that asked autocert.
 pub(super) const LAYOUT: &str = "layout";
 const MAX_NAMES: usize = 100;
-const MAX_PORTS: usize = 16;
 
 pub struct Settings {
     /// By their key without the prefix.
@@ -144,56 +143,9 @@ impl Settings {
 
     pub fn read(given: Annotations) -> Result<Self, Problem> {
         let read = Reader(&given);
-        for (key, needs) in [
-            ("reload-signal", &["reload-process", "reload-pid-file"][..]),
-            ("verify-starttls", &["verify-port"]),
-            ("verify-proxy-protocol", &["verify-port"]),
-            ("verify-check-roots", &["verify-port"]),
-            (
-                "verify-timeout",
-                &["verify-port", "verify-exec", "min-roots-proof"],
-            ),
-            ("keystore-password-secret", &["formats"]),
-        ]
-        .into_iter()
-        .chain(KEYS.map(|key| (key, &["names"][..])))
-        {
-            if given.contains_key(key) && !needs.iter().any(|other| given.contains_key(*other)) {
-                return Err(refusal(
-                    key,
-                    "it does nothing alone",
-                    &format!("add {PREFIX}{}", needs.join(" or ")),
-                ));
-            }
-        }
+        check_needs(&given)?;
         let is_once = read.get("once", parse_switch)?.unwrap_or_default();
-        let idle = [
-            "reload-process",
-            "reload-pid-file",
-            "reload-exec",
-            "reload-http",
-            "verify-port",
-            "verify-exec",
-            "escalate",
-            "min-roots-proof",
-        ]
-        .map(|key| (key, "once"));
-        let rivals = [
-            ("reload-process", "reload-pid-file"),
-            ("hooks-configmap", "hooks-volume"),
-        ];
-        for (key, other) in rivals
-            .into_iter()
-            .chain(idle.into_iter().filter(|_| is_once))
-        {
-            if given.contains_key(key) && given.contains_key(other) {
-                return Err(refusal(
-                    key,
-                    &format!("{PREFIX}{other} is given too"),
-                    "keep one of them",
-                ));
-            }
-        }
+        check_conflicts(&given, is_once)?;
         read.get("hooks-configmap", parse_name)?;
         let password = read.get("keystore-password-secret", parse_secret_key)?;
         let verify: Vec<Arc<dyn VerifySettings>> = read.verify()?;
@@ -303,6 +255,63 @@ impl Settings {
     pub fn stops_to_reload(&self) -> bool {
         self.signal.is_some_and(Signal::is_stop)
     }
+}
+
+/// Refuses an annotation that has no effect without another.
+fn check_needs(given: &Annotations) -> Result<(), Problem> {
+    let needs_of = [
+        ("reload-signal", &["reload-process", "reload-pid-file"][..]),
+        ("verify-starttls", &["verify-port"]),
+        ("verify-proxy-protocol", &["verify-port"]),
+        ("verify-check-roots", &["verify-port"]),
+        (
+            "verify-timeout",
+            &["verify-port", "verify-exec", "min-roots-proof"],
+        ),
+        ("keystore-password-secret", &["formats"]),
+    ];
+    let all_need_names = KEYS.map(|key| (key, &["names"][..]));
+    for (key, needs) in needs_of.into_iter().chain(all_need_names) {
+        if given.contains_key(key) && !needs.iter().any(|other| given.contains_key(*other)) {
+            return Err(refusal(
+                key,
+                "it does nothing alone",
+                &format!("add {PREFIX}{}", needs.join(" or ")),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn check_conflicts(given: &Annotations, is_once: bool) -> Result<(), Problem> {
+    let idle = [
+        "reload-process",
+        "reload-pid-file",
+        "reload-exec",
+        "reload-http",
+        "verify-port",
+        "verify-exec",
+        "escalate",
+        "min-roots-proof",
+    ]
+    .map(|key| (key, "once"));
+    let rivals = [
+        ("reload-process", "reload-pid-file"),
+        ("hooks-configmap", "hooks-volume"),
+    ];
+    for (key, other) in rivals
+        .into_iter()
+        .chain(idle.into_iter().filter(|_| is_once))
+    {
+        if given.contains_key(key) && given.contains_key(other) {
+            return Err(refusal(
+                key,
+                &format!("{PREFIX}{other} is given too"),
+                "keep one of them",
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn check_without_verify(escalates: bool, min_roots_proof: RootsProof) -> Result<(), Problem> {
@@ -425,119 +434,4 @@ impl Reader<'_> {
             timeout: DEFAULT_TIMEOUT,
         }))
     }
-}
-
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c == ',' || c.is_whitespace())
-        .filter(|word| !word.is_empty())
-}
-
-fn parse_switch(text: &str) -> Result<bool, Problem> {
-    one_of(text, &[("true", true), ("false", false)])
-}
-
-fn parse_ports(text: &str) -> Result<Vec<u16>, Problem> {
-    if !(1..=MAX_PORTS).contains(&words(text).count()) {
-        return Err(Problem::new(
-            format!("it lists no port, or more than {MAX_PORTS}"),
-            "give the container's ports as numbers, with commas between them",
-        ));
-    }
-    words(text).map(parse_port).collect()
-}
-
-fn parse_port(text: &str) -> Result<u16, Problem> {
-    let refusal = || {
-        Problem::new(
-            format!("{} is not a port", quote(text)),
-            "give the container's port as a number",
-        )
-    };
-    text.parse()
-        .ok()
-        .filter(|port| *port > 0)
-        .ok_or_else(refusal)
-}
-
-/// A name would be looked up in the controller's own files.
-fn parse_owner(text: &str) -> Result<Owner, Problem> {
-    let is_numeric = text
-        .split(':')
-        .all(|id| id.is_empty() || id.parse::<i32>().is_ok_and(|id| id >= 0));
-    if is_numeric {
-        text.parse()
-    } else {
-        Err(Problem::new(
-            format!("{} is not numeric", quote(text)),
-            "write UID or UID:GID",
-        ))
-    }
-}
-
-fn parse_absolute(text: &str) -> Result<PathBuf, Problem> {
-    let path = Path::new(text);
-    if path.is_absolute()
-        && path.file_name().is_some()
-        && path.components().all(|part| part != Component::ParentDir)
-    {
-        return Ok(path.components().collect());
-    }
-    Err(Problem::new(
-        format!("{} is not a plain absolute path", quote(text)),
-        "start it with /, and leave out ..",
-    ))
-}
-
-fn parse_mount_path(text: &str) -> Result<PathBuf, Problem> {
-    let taken = || {
-        Problem::new(
-            format!("{} is the sidecar's own", folders::ALL),
-            "choose another path",
-        )
-    };
-    Some(parse_absolute(text)?)
-        .filter(|path| !path.starts_with(folders::ALL))
-        .ok_or_else(taken)
-}
-
-/// `NAME` or `NAME/KEY`.
-fn parse_secret_key(text: &str) -> Result<(String, String), Problem> {
-    let (name, key) = text.split_once('/').unwrap_or((text, "password"));
-    Ok((parse_name(name)?, key.into()))
-}
-
-/// A JSON list runs with no shell.
-fn parse_command(text: &str) -> Result<Program, Problem> {
-    if !text
-        .strip_prefix('[')
-        .is_some_and(|rest| rest.trim_start().starts_with(['"', ']']))
-    {
-        return Ok(Program::Shell(text.into()));
-    }
-    let words = serde_json::from_str::<Vec<String>>(text)
-        .ok()
-        .filter(|words| !words.is_empty());
-    words.map(Program::Direct).ok_or_else(|| {
-        Problem::new(
-            "it is no JSON list of words",
-            r#"write it like ["nginx", "-s", "reload"]"#,
-        )
-    })
-}
-
-/// `URL` or `METHOD URL`.
-fn parse_call(text: &str) -> Result<Http, Problem> {
-    let (method, url) = text
-        .split_once(' ')
-        .unwrap_or((Method::POST.as_str(), text));
-    let url = parse_url(url)?;
-    Ok(Http {
-        method: one_of(
-            method,
-            &Http::METHODS.map(|method| (method.as_str(), method)),
-        )?
-        .clone(),
-        url,
-        timeout: Http::TIMEOUT,
-    })
 }

@@ -3,7 +3,10 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use certwheel_core::record::Part;
+use certwheel_core::pki::CertSet;
+use certwheel_core::reason::Reason;
+use certwheel_core::record::{Fault, Part, Stored};
+use certwheel_core::spec::About;
 use certwheel_core::text::printable;
 use certwheel_core::time::{Timestamp, TimestampExt, relative};
 use tracing::field::{Field, Visit, display};
@@ -120,56 +123,9 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
                 target + 1
             )
         }
-        Event::Stored { store, set, reason } => {
-            let (leaf, place) = (
-                set.pair.leaf().fingerprint(),
-                about
-                    .stores
-                    .get(*store)
-                    .map(ToString::to_string)
-                    .unwrap_or_default(),
-            );
-            info!(name, event = "stored", reason = reason.code(), fingerprint = %leaf, "stored {} in {place} ({reason})", leaf.short());
-        }
-        Event::Rotated { stored, is_first } => {
-            let renewal = stored
-                .renew_at
-                .map(|due| format!(", and will be renewed {}", relative(due, now)))
-                .unwrap_or_default();
-            let (fingerprint, text) = (
-                display(stored.leaf),
-                format!(
-                    "{} is valid until {}{renewal}",
-                    stored.leaf.short(),
-                    stored.not_after.whole()
-                ),
-            );
-            if *is_first {
-                info!(name, event = "issued", fingerprint, "{text}");
-            } else {
-                info!(name, event = "rotated", fingerprint, "{text}");
-            }
-        }
-        Event::Reloaded {
-            part: Part::Escalate(index),
-            reason,
-        } => {
-            warn!(
-                name,
-                event = "escalated",
-                reason = reason.code(),
-                "ran escalation {} ({reason})",
-                index + 1
-            )
-        }
-        Event::Reloaded { reason, .. } => {
-            info!(
-                name,
-                event = "reloaded",
-                reason = reason.code(),
-                "reloaded the application ({reason})"
-            )
-        }
+        Event::Stored { store, set, reason } => log_stored(about, *store, set, reason),
+        Event::Rotated { stored, is_first } => log_rotated(about, stored, *is_first, now),
+        Event::Reloaded { part, reason } => log_reloaded(about, *part, reason),
         Event::Waiting { cause } => info!(
             name,
             event = "waiting",
@@ -181,15 +137,7 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
         Event::Warned(problem) => {
             warn!(name, event = "warning", fix = %problem.fix, "{}", problem.cause)
         }
-        Event::Failed(fault, _) => {
-            let stage = fault.part.stage();
-            let retry = fault
-                .retry_at
-                .filter(|at| *at > now)
-                .map(|at| format!(" (next try {})", relative(at, now)))
-                .unwrap_or_default();
-            warn!(name, event = "failed", stage, fix = %fault.problem.fix, "{stage} failed{retry}: {}", fault.problem.cause);
-        }
+        Event::Failed(fault, _) => log_failed(about, fault, now),
         Event::Recovered(part) => {
             info!(
                 name,
@@ -200,4 +148,69 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
             )
         }
     }
+}
+
+fn log_stored(about: &About, store: usize, set: &CertSet, reason: &Reason) {
+    let name = display(&about.name);
+    let (leaf, place) = (
+        set.pair.leaf().fingerprint(),
+        about
+            .stores
+            .get(store)
+            .map(ToString::to_string)
+            .unwrap_or_default(),
+    );
+    info!(name, event = "stored", reason = reason.code(), fingerprint = %leaf, "stored {} in {place} ({reason})", leaf.short());
+}
+
+fn log_rotated(about: &About, stored: &Stored, is_first: bool, now: Timestamp) {
+    let name = display(&about.name);
+    let renewal = stored
+        .renew_at
+        .map(|due| format!(", and will be renewed {}", relative(due, now)))
+        .unwrap_or_default();
+    let (fingerprint, text) = (
+        display(stored.leaf),
+        format!(
+            "{} is valid until {}{renewal}",
+            stored.leaf.short(),
+            stored.not_after.whole()
+        ),
+    );
+    if is_first {
+        info!(name, event = "issued", fingerprint, "{text}");
+    } else {
+        info!(name, event = "rotated", fingerprint, "{text}");
+    }
+}
+
+fn log_reloaded(about: &About, part: Part, reason: &Reason) {
+    let name = display(&about.name);
+    if let Part::Escalate(index) = part {
+        warn!(
+            name,
+            event = "escalated",
+            reason = reason.code(),
+            "ran escalation {} ({reason})",
+            index + 1
+        );
+    } else {
+        info!(
+            name,
+            event = "reloaded",
+            reason = reason.code(),
+            "reloaded the application ({reason})"
+        );
+    }
+}
+
+fn log_failed(about: &About, fault: &Fault, now: Timestamp) {
+    let name = display(&about.name);
+    let stage = fault.part.stage();
+    let retry = fault
+        .retry_at
+        .filter(|at| *at > now)
+        .map(|at| format!(" (next try {})", relative(at, now)))
+        .unwrap_or_default();
+    warn!(name, event = "failed", stage, fix = %fault.problem.fix, "{stage} failed{retry}: {}", fault.problem.cause);
 }

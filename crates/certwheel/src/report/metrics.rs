@@ -17,12 +17,12 @@ use certwheel_core::text::quote;
 use certwheel_core::time::Timestamp;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
-use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use tracing::info;
 
-use super::registry::{StatusRegistry, Summary};
+use super::registry::{Entries, StatusRegistry, Summary};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
@@ -67,10 +67,9 @@ pub async fn start(
     unready: Unready,
 ) -> Result<(), Problem> {
     let listener = listen("--metrics", address).await?;
-    listener
-        .local_addr()
-        .iter()
-        .for_each(|address| info!(event = "listening", "serving metrics on {address}"));
+    if let Ok(address) = listener.local_addr() {
+        info!(event = "listening", "serving metrics on {address}");
+    }
     let ready = async move || match unready() {
         None => (StatusCode::OK, "ok\n".into()),
         Some(cause) => (StatusCode::SERVICE_UNAVAILABLE, cause + "\n"),
@@ -102,139 +101,13 @@ type Sample<'a> = (Identity<'a>, Option<(&'static str, &'static str)>, i64);
 
 impl Collector for Metrics {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> fmt::Result {
-        use MetricType::{Counter, Gauge};
         let entries = self.0.entries();
-        let certificates = || entries.certificates.values().map(|summary| &**summary);
-        let authorities = || {
-            entries
-                .authorities
-                .iter()
-                .filter_map(|(name, summary)| Some(((&**name, None), summary.as_ref().ok()?)))
-        };
-        let times = |time: fn(&Summary) -> Option<Timestamp>| {
-            certificates()
-                .filter_map(|one| Some((one.identity(), None, time(one)?.as_second())))
-                .collect()
-        };
-        let families: [(&str, &str, MetricType, Vec<Sample<'_>>); 10] = [
-            (
-                "certificate_not_after_timestamp_seconds",
-                "When the stored chain ends.",
-                Gauge,
-                times(|one| one.not_after),
-            ),
-            (
-                "certificate_served_not_after_timestamp_seconds",
-                "When the first of the leaves seen served ends.",
-                Gauge,
-                times(|one| one.served_not_after),
-            ),
-            (
-                "certificate_renewal_timestamp_seconds",
-                "When the certificate is due for renewal.",
-                Gauge,
-                times(|one| one.renew_at),
-            ),
-            (
-                "certificate_proof",
-                "1 for the proof that the stored leaf has reached.",
-                Gauge,
-                certificates()
-                    .flat_map(|one| {
-                        Proof::ALL.map(|proof| {
-                            (
-                                one.identity(),
-                                Some(("proof", proof.name())),
-                                (one.proof == Some(proof)).into(),
-                            )
-                        })
-                    })
-                    .collect(),
-            ),
-            (
-                "certificate_roots_proof",
-                "1 for the proof that the application trusts the stored roots.",
-                Gauge,
-                certificates()
-                    .flat_map(|one| roots_samples(one, self.0.is_large))
-                    .collect(),
-            ),
-            (
-                "rotations",
-                "Leaves that replaced an earlier one.",
-                Counter,
-                certificates()
-                    .map(|one| (one.identity(), None, one.rotations.cast_signed()))
-                    .collect(),
-            ),
-            (
-                "failures",
-                "Failed attempts, by stage.",
-                Counter,
-                certificates()
-                    .flat_map(|one| {
-                        Part::STAGES
-                            .into_iter()
-                            .zip(one.failures)
-                            .filter(|(_, count)| *count > 0 || !self.0.is_large)
-                            .map(|(stage, count)| {
-                                (one.identity(), Some(("stage", stage)), count.cast_signed())
-                            })
-                    })
-                    .collect(),
-            ),
-            (
-                "ca_not_after_timestamp_seconds",
-                "When the root that signs ends.",
-                Gauge,
-                authorities()
-                    .map(|(name, ca)| (name, None, ca.not_after.as_second()))
-                    .collect(),
-            ),
-            (
-                "ca_stage",
-                "1 for the stage that the CA is in.",
-                Gauge,
-                authorities()
-                    .flat_map(|(name, ca)| {
-                        Stage::ALL.map(|stage| {
-                            (
-                                name,
-                                Some(("stage", stage.name())),
-                                (ca.stage == stage).into(),
-                            )
-                        })
-                    })
-                    .collect(),
-            ),
-            (
-                "ca_blockers",
-                "Consumers that hold the CA in its stage.",
-                Gauge,
-                authorities()
-                    .map(|(name, ca)| (name, None, ca.blockers as i64))
-                    .collect(),
-            ),
-        ];
-        for (metric, help, kind, samples) in families {
-            let mut family = encoder.encode_descriptor(metric, help, None, kind)?;
-            for ((name, namespace), other, value) in samples {
-                let labels: Vec<(&str, &str)> = [("name", name)]
-                    .into_iter()
-                    .chain(namespace.map(|namespace| ("namespace", namespace)))
-                    .chain(other)
-                    .collect();
-                let mut sample = family.encode_family(&labels)?;
-                match kind {
-                    Counter => sample.encode_counter::<Vec<(&str, &str)>, u64, u64>(
-                        &value.cast_unsigned(),
-                        None,
-                    )?,
-                    _ => sample.encode_gauge(&value)?,
-                }
-            }
-        }
-        if self.0.is_large {
+        let is_large: bool = self.0.is_large;
+        encode_times(&mut encoder, &entries)?;
+        encode_proofs(&mut encoder, &entries, is_large)?;
+        encode_counters(&mut encoder, &entries, is_large)?;
+        encode_authorities(&mut encoder, &entries)?;
+        if is_large {
             encoder
                 .encode_descriptor(
                     "leader",
@@ -248,6 +121,141 @@ impl Collector for Metrics {
     }
 }
 
+fn encode_times(encoder: &mut DescriptorEncoder<'_>, entries: &Entries) -> fmt::Result {
+    let times = |time: fn(&Summary) -> Option<Timestamp>| {
+        let certificates = entries.certificates.values();
+        certificates.filter_map(move |one| Some((one.identity(), None, time(one)?.as_second())))
+    };
+    encode_family(
+        encoder,
+        "certificate_not_after_timestamp_seconds",
+        "When the stored chain ends.",
+        Gauge,
+        times(|one| one.not_after),
+    )?;
+    encode_family(
+        encoder,
+        "certificate_served_not_after_timestamp_seconds",
+        "When the first of the leaves seen served ends.",
+        Gauge,
+        times(|one| one.served_not_after),
+    )?;
+    encode_family(
+        encoder,
+        "certificate_renewal_timestamp_seconds",
+        "When the certificate is due for renewal.",
+        Gauge,
+        times(|one| one.renew_at),
+    )
+}
+
+fn encode_proofs(
+    encoder: &mut DescriptorEncoder<'_>,
+    entries: &Entries,
+    is_large: bool,
+) -> fmt::Result {
+    let certificates = || entries.certificates.values();
+    encode_family(
+        encoder,
+        "certificate_proof",
+        "1 for the proof that the stored leaf has reached.",
+        Gauge,
+        certificates().flat_map(|one| proof_samples(one)),
+    )?;
+    encode_family(
+        encoder,
+        "certificate_roots_proof",
+        "1 for the proof that the application trusts the stored roots.",
+        Gauge,
+        certificates().flat_map(|one| roots_samples(one, is_large)),
+    )
+}
+
+fn encode_counters(
+    encoder: &mut DescriptorEncoder<'_>,
+    entries: &Entries,
+    is_large: bool,
+) -> fmt::Result {
+    let certificates = || entries.certificates.values();
+    encode_family(
+        encoder,
+        "rotations",
+        "Leaves that replaced an earlier one.",
+        Counter,
+        certificates().map(|one| (one.identity(), None, one.rotations.cast_signed())),
+    )?;
+    encode_family(
+        encoder,
+        "failures",
+        "Failed attempts, by stage.",
+        Counter,
+        certificates().flat_map(|one| failure_samples(one, is_large)),
+    )
+}
+
+fn encode_authorities(encoder: &mut DescriptorEncoder<'_>, entries: &Entries) -> fmt::Result {
+    let authorities = || {
+        entries
+            .authorities
+            .iter()
+            .filter_map(|(name, summary)| Some(((&**name, None), summary.as_ref().ok()?)))
+    };
+    encode_family(
+        encoder,
+        "ca_not_after_timestamp_seconds",
+        "When the root that signs ends.",
+        Gauge,
+        authorities().map(|(name, ca)| (name, None, ca.not_after.as_second())),
+    )?;
+    encode_family(
+        encoder,
+        "ca_stage",
+        "1 for the stage that the CA is in.",
+        Gauge,
+        authorities().flat_map(|(name, ca)| stage_samples(name, ca.stage)),
+    )?;
+    encode_family(
+        encoder,
+        "ca_blockers",
+        "Consumers that hold the CA in its stage.",
+        Gauge,
+        authorities().map(|(name, ca)| (name, None, ca.blockers as i64)),
+    )
+}
+
+fn encode_family<'a>(
+    encoder: &mut DescriptorEncoder<'_>,
+    metric: &str,
+    help: &str,
+    kind: MetricType,
+    samples: impl Iterator<Item = Sample<'a>>,
+) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(metric, help, None, kind)?;
+    for ((name, namespace), other, value) in samples {
+        let mut labels: Vec<(&str, &str)> = vec![("name", name)];
+        if let Some(namespace) = namespace {
+            labels.push(("namespace", namespace));
+        }
+        if let Some(label) = other {
+            labels.push(label);
+        }
+        let mut sample = family.encode_family(&labels)?;
+        match kind {
+            Counter => sample
+                .encode_counter::<Vec<(&str, &str)>, u64, u64>(&value.cast_unsigned(), None)?,
+            _ => sample.encode_gauge(&value)?,
+        }
+    }
+    Ok(())
+}
+
+fn proof_samples(summary: &Summary) -> impl Iterator<Item = Sample<'_>> {
+    Proof::ALL.into_iter().map(|proof| {
+        let value: i64 = (summary.proof == Some(proof)).into();
+        (summary.identity(), Some(("proof", proof.name())), value)
+    })
+}
+
 /// The controller has very many certificates, so it leaves the zeros out.
 fn roots_samples(summary: &Summary, is_large: bool) -> impl Iterator<Item = Sample<'_>> {
     let sample = |proof: RootsProof| -> Sample<'_> {
@@ -256,6 +264,27 @@ fn roots_samples(summary: &Summary, is_large: bool) -> impl Iterator<Item = Samp
     };
     let samples = RootsProof::ALL.into_iter().map(sample);
     samples.filter(move |(_, _, value)| *value == 1 || !is_large)
+}
+
+fn failure_samples(summary: &Summary, is_large: bool) -> impl Iterator<Item = Sample<'_>> {
+    Part::STAGES
+        .into_iter()
+        .zip(summary.failures)
+        .filter(move |(_, count)| *count > 0 || !is_large)
+        .map(|(stage, count)| {
+            (
+                summary.identity(),
+                Some(("stage", stage)),
+                count.cast_signed(),
+            )
+        })
+}
+
+fn stage_samples(ca: Identity<'_>, current: Stage) -> impl Iterator<Item = Sample<'_>> {
+    Stage::ALL.into_iter().map(move |stage| {
+        let value: i64 = (stage == current).into();
+        (ca, Some(("stage", stage.name())), value)
+    })
 }
 
 impl Summary {

@@ -37,14 +37,7 @@ pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
         (Some(_), Some(_)) => notes.push("The private key matches.".into()),
         (None, _) => {}
     }
-    let served = all.first().filter(|_| case.host.is_some());
-    let leaf = keyed
-        .or_else(|| {
-            all.iter()
-                .find(|cert| !cert.is_ca() && (all.len() == 1 || !cert.is_self_signed()))
-        })
-        .or(served);
-    let Some(leaf) = leaf else {
+    let Some(leaf) = keyed.or_else(|| likely_leaf(case)) else {
         notes.push(format!(
             "It holds {} CA certificate(s) and no leaf.",
             all.len()
@@ -61,21 +54,49 @@ pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
             .take(if trusted.is_ok() { 1 } else { chain.len() })
             .filter_map(|cert| own_fault(cert, now)),
     );
+    if let Some(fault) = order_fault(leaf, &chain, all) {
+        faults.push(fault);
+    }
+    review_as_server(case, leaf, &mut notes, &mut faults);
+    review_trust(case, &chain, trusted, &mut notes, &mut faults);
+    (notes, faults)
+}
+
+/// For when no key says which certificate is the leaf.
+fn likely_leaf<'a>(case: &Case<'a>) -> Option<&'a Cert> {
+    let all: &[Cert] = case.certificates;
+    let served: Option<&Cert> = all.first().filter(|_| case.host.is_some());
+    all.iter()
+        .find(|cert| !cert.is_ca() && (all.len() == 1 || !cert.is_self_signed()))
+        .or(served)
+}
+
+fn order_fault(leaf: &Cert, chain: &[Cert], all: &[Cert]) -> Option<Problem> {
     if let Some(stranger) = all.iter().find(|cert| !chain.contains(cert)) {
-        faults.push(Problem::new(
+        Some(Problem::new(
             format!(
                 "{} is not part of the chain of {}",
                 stranger.title(),
                 leaf.title()
             ),
             "take it out, or add the issuer that links them",
-        ));
+        ))
     } else if chain != all {
-        faults.push(Problem::new(
+        Some(Problem::new(
             "the chain is out of order, or repeats a certificate",
             "put the leaf first, and then each issuer once",
-        ));
+        ))
+    } else {
+        None
     }
+}
+
+fn review_as_server(
+    case: &Case<'_>,
+    leaf: &Cert,
+    notes: &mut Vec<String>,
+    faults: &mut Vec<Problem>,
+) {
     if case.host.is_some() && !leaf.usages().server {
         faults.push(Problem::new(
             "it is not good for a server: the extended key usage lacks serverAuth",
@@ -96,6 +117,16 @@ pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
         }
         _ => {}
     }
+}
+
+/// Comes last, because it reports bad dates only if nothing else is at fault.
+fn review_trust(
+    case: &Case<'_>,
+    chain: &[Cert],
+    trusted: Result<(), Rejection>,
+    notes: &mut Vec<String>,
+    faults: &mut Vec<Problem>,
+) {
     let top_issuer = printable(&chain[chain.len() - 1].issuer().to_string());
     match trusted {
         Ok(()) if case.roots.is_some() => {
@@ -117,7 +148,6 @@ pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
             "have it issued again",
         )),
     }
-    (notes, faults)
 }
 
 fn own_fault(cert: &Cert, now: Timestamp) -> Option<Problem> {

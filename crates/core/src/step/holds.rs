@@ -21,6 +21,16 @@ impl Pass<'_> {
             Offer::Supplied { set, .. } => (&set.bundle, &[]),
             Offer::Issuer(_) | Offer::OnRequest | Offer::NoAuthority => (&[], &[]),
         };
+        let known: Vec<Cert> = self.known_roots(offered);
+        self.hold_roots_of_leaves(offer, offered, &known);
+        if std::mem::take(&mut self.record.lost) {
+            self.hold_for_lost_leaves(offered);
+        }
+        self.refresh_holds(&known, owned);
+        self.roots_to_trust(offer, offered, owned)
+    }
+
+    fn known_roots(&self, offered: &[Cert]) -> Vec<Cert> {
         let stored_roots = self.stores().flat_map(|held| held.bundle.iter().flatten());
         let kept_roots = self
             .record
@@ -28,18 +38,20 @@ impl Pass<'_> {
             .iter()
             .filter_map(|hold| hold.certificate.as_ref());
         let trusted_roots = self.facts.trust.iter().flatten().flat_map(Trusted::found);
-        let known: Vec<Cert> = offered
+        offered
             .iter()
             .chain(stored_roots)
             .chain(kept_roots)
             .chain(trusted_roots)
             .cloned()
-            .collect();
+            .collect()
+    }
 
+    fn hold_roots_of_leaves(&mut self, offer: &Offer, offered: &[Cert], known: &[Cert]) {
         // A stranger's root is carried along only when a store is first taken over. Later, whoever
         // can write to the store could use this to get a root trusted.
         let roots: &[Cert] = if self.record.stored.is_none() {
-            &known
+            known
         } else {
             offered
         };
@@ -58,19 +70,25 @@ impl Pass<'_> {
                     .hold_root(root.fingerprint(), pair.window(roots).not_after);
             }
         }
-        if std::mem::take(&mut self.record.lost) {
-            let lifetime = self
-                .spec
-                .request
-                .as_ref()
-                .map_or(SignedDuration::ZERO, |request| request.lifetime);
-            for root in offered {
-                self.record.hold_root(
-                    root.fingerprint(),
-                    self.now.plus(lifetime).min(root.not_after()),
-                );
-            }
+    }
+
+    /// A lost record no longer says which leaves are in use, so any offered root may have one.
+    fn hold_for_lost_leaves(&mut self, offered: &[Cert]) {
+        let lifetime = self
+            .spec
+            .request
+            .as_ref()
+            .map_or(SignedDuration::ZERO, |request| request.lifetime);
+        for root in offered {
+            self.record.hold_root(
+                root.fingerprint(),
+                self.now.plus(lifetime).min(root.not_after()),
+            );
         }
+    }
+
+    /// Drops the holds that have ended, gives the others their certificates, and wakes for the next end.
+    fn refresh_holds(&mut self, known: &[Cert], owned: &[Fingerprint]) {
         let now = self.now;
         self.record.holds.retain(|hold| hold.until > now);
         for hold in self
@@ -87,7 +105,9 @@ impl Pass<'_> {
         if let Some(end) = self.record.holds.iter().map(|hold| hold.until).min() {
             self.wake(end, Reason::Bundle);
         }
+    }
 
+    fn roots_to_trust(&self, offer: &Offer, offered: &[Cert], owned: &[Fingerprint]) -> Vec<Cert> {
         // The built-in CA says itself which of its roots are trusted; others stay while held.
         let retained = self
             .record

@@ -99,18 +99,10 @@ impl<'a> Pass<'a> {
         bundle: &[Cert],
     ) -> Decision<Option<Target>> {
         let spread = self.spread_part(bundle, held);
-        let unstored = |fresh: &&Pair| {
-            self.stores().all(|store| {
-                store
-                    .pair
-                    .as_ref()
-                    .is_none_or(|pair| pair.leaf() != fresh.leaf())
-            })
-        };
-        if let (Some(fresh), Some(issued)) = (
-            self.facts.fresh.as_ref().filter(unstored),
-            &self.record.issued,
-        ) && fresh.leaf().is_issued_by(&signing.issuer)
+        if let Some(fresh) = &self.facts.fresh
+            && self.is_unstored(fresh)
+            && let Some(issued) = &self.record.issued
+            && fresh.leaf().is_issued_by(&signing.issuer)
         {
             let set = CertSet {
                 pair: fresh.with_issuers(&signing.chain),
@@ -135,46 +127,36 @@ impl<'a> Pass<'a> {
                 .or(needs_witness.then_some(Reason::Witness)),
         };
         if signing.not_after <= self.now || self.now < signing.issuer.not_before() {
-            let (title, from, to) = (
-                signing.issuer.title(),
-                signing.issuer.not_before(),
-                signing.not_after,
-            );
-            self.stand(
-                Part::Issuance,
-                Problem::new(
-                    format!("the CA {title} is valid only from {from} to {to}"),
-                    "correct this machine's clock, or replace the CA",
-                ),
-            );
+            self.stand(Part::Issuance, ca_out_of_date(signing));
         } else if need.is_none() || self.root_is_ready(&signing.root, signing.lineage.is_some()) {
             self.renew(need, held)?;
         }
         if needs_witness {
             return Continue(self.keep_as_stored(held));
         }
-        let rechain = |pair: &Pair| {
-            if pair.leaf().is_issued_by(&signing.issuer) {
-                pair.with_issuers(&signing.chain)
-            } else {
-                pair.clone()
-            }
-        };
-        if let Some(end) = signing
-            .chain
-            .iter()
-            .map(Cert::not_after)
-            .filter(|end| *end > self.now)
-            .min()
-        {
-            self.wake(end, Reason::Bundle);
-        }
+        self.wake_when_an_issuer_ends(&signing.chain);
         Continue(held.and_then(|(pair, _)| {
             self.keep(CertSet {
-                pair: rechain(pair),
+                pair: rechain(pair, signing),
                 bundle: spread,
             })
         }))
+    }
+
+    fn is_unstored(&self, fresh: &Pair) -> bool {
+        self.stores().all(|store| {
+            store
+                .pair
+                .as_ref()
+                .is_none_or(|pair| pair.leaf() != fresh.leaf())
+        })
+    }
+
+    fn wake_when_an_issuer_ends(&mut self, chain: &[Cert]) {
+        let ends = chain.iter().map(Cert::not_after);
+        if let Some(end) = ends.filter(|end| *end > self.now).min() {
+            self.wake(end, Reason::Bundle);
+        }
     }
 
     fn choose_supplied(
@@ -459,4 +441,23 @@ pub(super) fn ca_version_of(offer: &Offer) -> Option<&CaVersion> {
         Offer::Signer(signing) => signing.lineage.as_ref().map(|lineage| &lineage.ca_version),
         _ => None,
     }
+}
+
+/// The pair with the signer's present chain, if that signer issued it.
+fn rechain(pair: &Pair, signing: &Signing) -> Pair {
+    if pair.leaf().is_issued_by(&signing.issuer) {
+        pair.with_issuers(&signing.chain)
+    } else {
+        pair.clone()
+    }
+}
+
+fn ca_out_of_date(signing: &Signing) -> Problem {
+    let title: String = signing.issuer.title();
+    let from: Timestamp = signing.issuer.not_before();
+    let to: Timestamp = signing.not_after;
+    Problem::new(
+        format!("the CA {title} is valid only from {from} to {to}"),
+        "correct this machine's clock, or replace the CA",
+    )
 }

@@ -91,21 +91,7 @@ pub async fn run(args: Args) -> Outcome {
             && authority.as_ref().is_none_or(|ca| ca.signs(&found.record))
     });
     if records.is_empty() {
-        let which = args
-            .certificate
-            .as_deref()
-            .map_or("no certificate here has".into(), |name| {
-                format!("{} does not have", quote(name))
-            });
-        let needs = if args.ca {
-            "both a `verify` target to connect to and the built-in CA"
-        } else {
-            "a `verify` target to connect to"
-        };
-        return Err(Failure::usage(Problem::new(
-            format!("{which} {needs}"),
-            "add `verify` (or --verify) with an address or pods, so that there is something to watch",
-        )));
+        return Err(nothing_to_watch(args.certificate.as_deref(), args.ca));
     } else if let Some(idle) = records.iter().find(|found| found.is_kept() == Some(false)) {
         return Err(idle.not_running().into());
     }
@@ -119,20 +105,8 @@ pub async fn run(args: Args) -> Outcome {
         unserved: RefCell::default(),
     };
     let all: Vec<Found> = scope.certificates().await?;
-    let mut clients: Vec<Client<'_>> = Vec::new();
-    for Found { record, .. } in &records {
-        for target in handshake_targets(record) {
-            let probe = Probe::new(target.clone(), scope.builder.cluster.clone());
-            clients.push(Client::new(&scope, record, probe, &all, drill.deadline).await);
-        }
-    }
-    // Twice, to go with the bridge and without.
-    let round = async || {
-        for _ in 0..2 {
-            join_all(clients.iter().map(|client| drill.handshake(client))).await;
-        }
-    };
-    round().await;
+    let clients: Vec<Client<'_>> = clients_for(&scope, &records, &all, drill.deadline).await;
+    drill.shake_all(&clients).await;
     if let Some(cause) = drill.report.borrow().causes.keys().next() {
         return Err(Problem::new(
             format!("a handshake fails before any rotation: {cause}"),
@@ -148,17 +122,13 @@ pub async fn run(args: Args) -> Outcome {
         outcome = rotation => outcome,
         _ = join_all(clients.iter().map(|client| drill.keep_shaking(client))) => Ok(Ok(())),
     };
-    round().await;
+    drill.shake_all(&clients).await;
     let mut report = drill.report.take();
-    let timed_out = || {
-        Problem::new(
-            format!("the rotation did not finish within {}", human(args.timeout)),
-            "`certwheel status` shows what it waits for",
-        )
-    };
-    report
-        .faults
-        .extend(outcome.map_or_else(|_| Some(timed_out()), Result::err));
+    match outcome {
+        Ok(Ok(())) => {}
+        Ok(Err(problem)) => report.faults.push(problem),
+        Err(_) => report.faults.push(timed_out(args.timeout)),
+    }
     report.ok = report.faults.is_empty() && report.failures == 0;
     if args.json {
         say_json(&report);
@@ -166,6 +136,45 @@ pub async fn run(args: Args) -> Outcome {
         report.show();
     }
     Ok(u8::from(!report.ok))
+}
+
+fn nothing_to_watch(certificate: Option<&str>, rotates_ca: bool) -> Failure {
+    let which = certificate.map_or("no certificate here has".into(), |name| {
+        format!("{} does not have", quote(name))
+    });
+    let needs = if rotates_ca {
+        "both a `verify` target to connect to and the built-in CA"
+    } else {
+        "a `verify` target to connect to"
+    };
+    Failure::usage(Problem::new(
+        format!("{which} {needs}"),
+        "add `verify` (or --verify) with an address or pods, so that there is something to watch",
+    ))
+}
+
+/// One for each target of `records`.
+async fn clients_for<'a>(
+    scope: &'a Scope,
+    records: &'a [Found],
+    all: &'a [Found],
+    deadline: Timestamp,
+) -> Vec<Client<'a>> {
+    let mut clients: Vec<Client<'_>> = Vec::new();
+    for Found { record, .. } in records {
+        for target in handshake_targets(record) {
+            let probe = Probe::new(target.clone(), scope.builder.cluster.clone());
+            clients.push(Client::new(scope, record, probe, all, deadline).await);
+        }
+    }
+    clients
+}
+
+fn timed_out(timeout: SignedDuration) -> Problem {
+    Problem::new(
+        format!("the rotation did not finish within {}", human(timeout)),
+        "`certwheel status` shows what it waits for",
+    )
 }
 
 impl Drill<'_> {
@@ -290,6 +299,13 @@ impl Drill<'_> {
         };
         if last_reload(before) != last_reload(after) {
             self.note(format!("{}: reloaded", after.about.name));
+        }
+    }
+
+    async fn shake_all(&self, clients: &[Client<'_>]) {
+        // Twice, to go with the bridge and without.
+        for _ in 0..2 {
+            join_all(clients.iter().map(|client| self.handshake(client))).await;
         }
     }
 

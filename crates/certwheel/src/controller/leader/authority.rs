@@ -143,53 +143,71 @@ fn status(
     let before: &Status = &authority.status;
     let place: &Object = &authority.secret.object;
     let mut status = match (progress, offer) {
-        (
-            Some(CaProgress {
-                authority: ca,
-                blockers,
-                until,
-                ..
-            }),
-            _,
-        ) => Status {
-            stage: Some(ca.stage),
-            step: Some(ca.generation),
-            gate: gate_of(ca),
-            since: Some(ca.since.whole()),
-            moves_at: blockers.is_empty().then(|| until.whole()),
-            roots: RootStatus::all(ca, Timestamp::now()),
-            blockers: blockers
-                .iter()
-                .take(LISTED_BLOCKERS)
-                .map(Into::into)
-                .collect(),
-            blocker_count: blockers.len(),
-            answered: authority.renew.clone(),
-            ..Status::default()
-        },
-        (None, Some(offer)) if !authority.is_built_in() => {
-            let signs = |root: &Cert| {
-                if let Offer::Signer(signing) = offer {
-                    signing.root == *root
-                } else {
-                    true
-                }
-            };
-            Status {
-                roots: offer
-                    .roots()
-                    .iter()
-                    .map(|root| RootStatus::of(root, signs(root)))
-                    .collect(),
-                ..Status::default()
-            }
-        }
+        (Some(progress), _) => status_of_built_in(authority, progress),
+        (None, Some(offer)) if !authority.is_built_in() => status_of_offer(offer),
         _ if before.observed_generation != authority.generation && !authority.is_built_in() => {
             Status::default()
         }
         _ => before.clone(),
     };
-    let ready: Finding = match fault {
+    let ready: Finding = readiness(authority, fault);
+    let blocked: Finding = blockage(&status);
+    let condition = |(kind, finding): (&str, Finding)| {
+        Condition::new(kind, finding, authority.generation, &before.conditions)
+    };
+    status.conditions = [("Ready", ready), ("Blocked", blocked)]
+        .map(condition)
+        .into();
+    status.secret =
+        (!authority.is_outside()).then(|| format!("{}/{}", place.namespace, place.name));
+    status.observed_generation = authority.generation;
+    status.longest_lifetime_seconds = authority.longest;
+    status
+}
+
+fn status_of_built_in(authority: &ResolvedAuthority, progress: &CaProgress) -> Status {
+    let CaProgress {
+        authority: ca,
+        blockers,
+        until,
+        ..
+    } = progress;
+    Status {
+        stage: Some(ca.stage),
+        step: Some(ca.generation),
+        gate: gate_of(ca),
+        since: Some(ca.since.whole()),
+        moves_at: blockers.is_empty().then(|| until.whole()),
+        roots: RootStatus::all(ca, Timestamp::now()),
+        blockers: blockers
+            .iter()
+            .take(LISTED_BLOCKERS)
+            .map(Into::into)
+            .collect(),
+        blocker_count: blockers.len(),
+        answered: authority.renew.clone(),
+        ..Status::default()
+    }
+}
+
+fn status_of_offer(offer: &Offer) -> Status {
+    let signs = |root: &Cert| match offer {
+        Offer::Signer(signing) => signing.root == *root,
+        _ => true,
+    };
+    Status {
+        roots: offer
+            .roots()
+            .iter()
+            .map(|root| RootStatus::of(root, signs(root)))
+            .collect(),
+        ..Status::default()
+    }
+}
+
+fn readiness(authority: &ResolvedAuthority, fault: Option<&Problem>) -> Finding {
+    let place: &Object = &authority.secret.object;
+    match fault {
         Some(problem) if authority.rules.is_err() => (Some(false), "Invalid", problem.to_string()),
         Some(problem) if problem.kind == ProblemKind::CaNeedsRecovery => {
             let fix: String = format!(
@@ -204,8 +222,11 @@ fn status(
         }
         Some(problem) => (Some(false), "Failed", problem.to_string()),
         None => (Some(true), "Signing", "it signs".into()),
-    };
-    let blocked: Finding = match status.blockers.first() {
+    }
+}
+
+fn blockage(status: &Status) -> Finding {
+    match status.blockers.first() {
         Some(first) => (
             Some(true),
             "Waiting",
@@ -215,18 +236,7 @@ fn status(
             ),
         ),
         None => (Some(false), "Clear", "nothing holds a rotation up".into()),
-    };
-    let condition = |(kind, finding): (&str, Finding)| {
-        Condition::new(kind, finding, authority.generation, &before.conditions)
-    };
-    status.conditions = [("Ready", ready), ("Blocked", blocked)]
-        .map(condition)
-        .into();
-    status.secret =
-        (!authority.is_outside()).then(|| format!("{}/{}", place.namespace, place.name));
-    status.observed_generation = authority.generation;
-    status.longest_lifetime_seconds = authority.longest;
-    status
+    }
 }
 
 /// Whether each is a warning, its reason and its message.
