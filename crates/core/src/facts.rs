@@ -118,13 +118,11 @@ impl Facts {
                 held.is_credential || is_recorded(pair) || issued(pair).is_some()
             })
             .max_by_key(|(_, pair)| issued(pair).is_some())?;
-        let (stored, held) = (
-            held.bundle.iter().flatten(),
-            record
-                .holds
-                .iter()
-                .filter_map(|hold| hold.certificate.as_ref()),
-        );
+        let stored = held.bundle.iter().flatten();
+        let held = record
+            .holds
+            .iter()
+            .filter_map(|hold| hold.certificate.as_ref());
         let bundle: Vec<Cert> = match issued(pair) {
             _ if !roots.is_empty() => roots.into(),
             Some(issued) if issued.order.is_some() => {

@@ -199,9 +199,9 @@ mod tests {
     use super::*;
 
     fn grants(holder: Holder<'_>, patterns: &[&str], name: &str) -> bool {
-        patterns
-            .iter()
-            .for_each(|pattern| check_pattern(pattern).unwrap());
+        for pattern in patterns {
+            check_pattern(pattern).unwrap();
+        }
         holder
             .may_have(
                 &name.parse().unwrap(),

@@ -38,9 +38,11 @@ impl Follower {
             *path = std::path::absolute(&*path).unwrap_or_else(|_| path.clone());
         }
         let shared = Arc::new(Shared::load(files, provider)?);
-        let ((nudge, nudges), alive) = (sync_channel::<()>(1), Arc::new(()));
-        let (followed, is_wanted, on_event) =
-            (shared.clone(), Arc::downgrade(&alive), nudge.clone());
+        let (nudge, nudges) = sync_channel::<()>(1);
+        let alive: Arc<()> = Arc::new(());
+        let followed = shared.clone();
+        let is_wanted = Arc::downgrade(&alive);
+        let on_event = nudge.clone();
         let work = move || {
             // Without the mask, reading a file would itself be an event. Without a watcher, polling remains.
             let config = notify::Config::default().with_event_kinds(EventKindMask::CORE);

@@ -121,7 +121,8 @@ impl Shared {
         let Some((cert, key)) = &self.files.pair else {
             return Ok(None);
         };
-        let (chain, private_key) = (read(cert, pem::certificates)?, read(key, pem::private_key)?);
+        let chain: Vec<Cert> = read(cert, pem::certificates)?;
+        let private_key = read(key, pem::private_key)?;
         let pair = Pair::assemble(private_key, &chain)
             .map_err(|problem| problem.at(format!("{} and {}", cert.display(), key.display())))?;
         // The roots are those of the peers, so they need not be this chain's own. Then its last
@@ -178,7 +179,8 @@ impl Shared {
             .collect();
         *self.key.write().unwrap_or_else(PoisonError::into_inner) =
             Some(Arc::new(CertifiedKey::new(chain, key)));
-        (progress.chain, progress.status.not_after) = (pair.chain().to_vec(), Some(end.into()));
+        progress.chain = pair.chain().to_vec();
+        progress.status.not_after = Some(end.into());
         Ok(true)
     }
 
@@ -188,14 +190,13 @@ impl Shared {
         }
         let mut store = RootCertStore::empty();
         store.add_parsable_certificates(roots.iter().map(|root| root.der().into()));
-        let (store, place) = (
-            Arc::new(store),
-            self.files
-                .roots
-                .as_deref()
-                .unwrap_or(Path::new(""))
-                .display(),
-        );
+        let store: Arc<RootCertStore> = Arc::new(store);
+        let place = self
+            .files
+            .roots
+            .as_deref()
+            .unwrap_or(Path::new(""))
+            .display();
         let unusable = |error| {
             Problem::new(
                 format!("{place}: its roots cannot be used: {error}"),

@@ -25,7 +25,8 @@ type Verdict<T> = Result<T, rustls::Error>;
 struct Live(Reloader);
 
 pub fn server(reloader: &Reloader, is_mutual: bool) -> Result<ServerConfig, Error> {
-    let (shared, live) = (reloader.shared(), Arc::new(Live(reloader.clone())));
+    let shared = reloader.shared();
+    let live: Arc<Live> = Arc::new(Live(reloader.clone()));
     shared.key().ok_or_else(|| {
         Error(Problem::new(
             "a server needs a certificate and its key",
@@ -42,12 +43,14 @@ pub fn server(reloader: &Reloader, is_mutual: bool) -> Result<ServerConfig, Erro
     let mut config = builder
         .with_client_cert_verifier(live.clone())
         .with_cert_resolver(live);
-    (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
     Ok(config)
 }
 
 pub fn client(reloader: &Reloader) -> Result<ClientConfig, Error> {
-    let (shared, live) = (reloader.shared(), Arc::new(Live(reloader.clone())));
+    let shared = reloader.shared();
+    let live: Arc<Live> = Arc::new(Live(reloader.clone()));
     shared.verifiers().ok_or_else(no_roots)?;
     let builder = ClientConfig::builder_with_provider(shared.provider.clone())
         .with_safe_default_protocol_versions()

@@ -90,11 +90,9 @@ impl Caller {
 
     /// Why the API server refuses `chain`, if it does. It takes some that webpki does not.
     pub fn refusal(&self, chain: &[Cert], now: Timestamp) -> Option<String> {
-        let (leaf, host, roots) = (
-            chain.first()?,
-            self.host()?,
-            self.roots.as_ref().unwrap_or(&SYSTEM_ROOTS),
-        );
+        let leaf: &Cert = chain.first()?;
+        let host: String = self.host()?;
+        let roots = self.roots.as_ref().unwrap_or(&SYSTEM_ROOTS);
         let is_linked = || {
             order_chain(leaf, chain).iter().any(|cert| {
                 roots

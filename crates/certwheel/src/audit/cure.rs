@@ -46,9 +46,9 @@ fn rotating(secret: &Object, mut spec: Value, note: &str) -> String {
     }
     .blank();
     spec["secretName"] = secret.name.clone().into();
-    spec.as_object_mut()
-        .into_iter()
-        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    if let Some(fields) = spec.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
     object["spec"] = spec;
     yaml(&object, note)
 }

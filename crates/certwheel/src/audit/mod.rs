@@ -87,13 +87,13 @@ pub async fn run(
     let stored = audit.read_secrets().await?;
     let closed = audit.report.unseen.first().cloned();
     let callers: Vec<bundles::Caller> = audit.read_callers().await?;
-    callers
-        .iter()
-        .for_each(|caller| caller.check(&mut audit.report));
+    for caller in &callers {
+        caller.check(&mut audit.report);
+    }
     let holders: Vec<pods::Pod> = audit.read_pods(&stored, &callers).await?;
-    holders
-        .iter()
-        .for_each(|pod| pod.check_mounts(&stored, &mut audit.report));
+    for pod in &holders {
+        pod.check_mounts(&stored, &mut audit.report);
+    }
     audit.check_served(&holders, &stored, &callers, reach).await;
     match closed.filter(|_| audit.report.findings.is_empty()) {
         Some(problem) => Err(problem.at("no Secret could be checked")),
@@ -178,7 +178,8 @@ impl Audit<'_> {
         query: Query,
         mut visit: impl FnMut(T),
     ) -> Result<(), Problem> {
-        let (mut count, what) = (0, query.all.kind.resource);
+        let mut count: usize = 0;
+        let what: &str = query.all.kind.resource;
         let counting = |object: T| {
             visit(object);
             count += 1;

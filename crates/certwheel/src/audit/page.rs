@@ -156,10 +156,8 @@ fn row(
         ),
     };
     let [object, subject] = [object, subject].map(|text| escape(text));
-    let (ends, bar) = (
-        relative(*not_after, now),
-        format!("<i style=\"left:{from:.1}%;width:{width:.1}%\"></i>"),
-    );
+    let ends: String = relative(*not_after, now);
+    let bar: String = format!("<i style=\"left:{from:.1}%;width:{width:.1}%\"></i>");
     format!(
         "<tr class={tone} title=\"{object}: {not_after}\"><td>{object}<td>{subject}<td class=when>{ends}<td class=scale>{bar}\n"
     )

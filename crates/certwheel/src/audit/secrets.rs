@@ -69,13 +69,17 @@ impl Audit<'_> {
     /// Keys and signatures are checked on other threads, beside the listing.
     pub(super) async fn read_secrets(&mut self) -> Result<Stored, Problem> {
         let (sender, receiver) = mpsc::sync_channel::<Secret>(QUEUE);
-        let (queue, now) = (std::sync::Arc::new(Mutex::new(receiver)), self.report.at);
+        let queue = std::sync::Arc::new(Mutex::new(receiver));
+        let now: Timestamp = self.report.at;
         let work = |_| {
             let queue = queue.clone();
             tokio::task::spawn_blocking(move || {
                 let mut worker = Worker::default();
-                std::iter::from_fn(|| queue.lock().ok()?.recv().ok())
-                    .for_each(|secret| worker.check(secret, now));
+                // In a closure, so that the lock is released before the check.
+                let next = || queue.lock().ok()?.recv().ok();
+                while let Some(secret) = next() {
+                    worker.check(secret, now);
+                }
                 worker
             })
         };
@@ -90,9 +94,9 @@ impl Audit<'_> {
             ..self.all(&Kind::SECRET)
         };
         self.list(query, move |secret| {
-            Secret::all_in(&secret)
-                .into_iter()
-                .for_each(|one| sender.send(one).unwrap_or(()))
+            for one in Secret::all_in(&secret) {
+                sender.send(one).unwrap_or(());
+            }
         })
         .await?;
         let mut stored = Stored::new();
@@ -159,7 +163,8 @@ impl Worker {
         now: Timestamp,
     ) {
         self.count += 1;
-        let (first, is_tls) = (self.findings.len(), matches!(content, Content::Tls { .. }));
+        let first: usize = self.findings.len();
+        let is_tls: bool = matches!(content, Content::Tls { .. });
         let (outcome, has_usual_key) = match content {
             Content::Tls { chain, key, roots } => (
                 self.check_tls(&object, &chain, key.as_deref(), roots, is_kept, now),
@@ -220,10 +225,8 @@ impl Worker {
             .map_err(|problem| problem.at("tls.key"))
             .and_then(|key| Pair::assemble(key, &all));
         self.note_dates(object, pair.as_ref().map_or(first, Pair::leaf), now);
-        let (pair, roots) = (
-            pair?,
-            self.roots(roots).map_err(|problem| problem.at("ca.crt"))?,
-        );
+        let pair: Pair = pair?;
+        let roots: Vec<Cert> = self.roots(roots).map_err(|problem| problem.at("ca.crt"))?;
         let whole = pair.with_issuers(&[pair.chain(), &roots].concat());
         if let Some(evidence) = chain_break(&all, &pair, &whole, &roots, now) {
             let fix =
@@ -268,29 +271,23 @@ impl Worker {
         else {
             return Ok(());
         };
-        document
-            .roots()
-            .iter()
-            .max_by_key(|root| root.not_after())
-            .into_iter()
-            .for_each(|root| self.note_dates(object, root, now));
-        if document.has_embedded_certificate() {
-            document
-                .pair()?
-                .iter()
-                .for_each(|pair| self.note_dates(object, pair.leaf(), now));
+        if let Some(root) = document.roots().iter().max_by_key(|root| root.not_after()) {
+            self.note_dates(object, root, now);
+        }
+        if document.has_embedded_certificate()
+            && let Some(pair) = document.pair()?
+        {
+            self.note_dates(object, pair.leaf(), now);
         }
         Ok(())
     }
 
     fn note_dates(&mut self, object: &Object, cert: &Cert, now: Timestamp) {
-        let (window, title) = (
-            Window {
-                not_before: cert.not_before(),
-                not_after: cert.not_after(),
-            },
-            cert.title(),
-        );
+        let window = Window {
+            not_before: cert.not_before(),
+            not_after: cert.not_after(),
+        };
+        let title: String = cert.title();
         self.findings
             .extend(Finding::of_dates(object, &title, window, now));
         self.expiries.push(Expiry::new(object, title, window));

@@ -39,7 +39,8 @@ impl Audit<'_> {
         callers: &[Caller],
         reach: Reach,
     ) {
-        let (cluster, reach) = (self.cluster, &Mutex::new(reach));
+        let cluster = self.cluster;
+        let reach = &Mutex::new(reach);
         let looks = pods.iter().flat_map(|pod| looks(pod, stored, callers));
         let shake = |look| async move {
             let look: Look<'_> = look;
@@ -55,13 +56,11 @@ impl Audit<'_> {
                 look,
             )
         };
-        let (mut answers, mut reached) = (
-            stream::iter(looks)
-                .map(shake)
-                .buffer_unordered(AT_ONCE)
-                .enumerate(),
-            BTreeSet::<usize>::new(),
-        );
+        let mut answers = stream::iter(looks)
+            .map(shake)
+            .buffer_unordered(AT_ONCE)
+            .enumerate();
+        let mut reached: BTreeSet<usize> = BTreeSet::new();
         while let Some((done, (chain, mut look))) = answers.next().await {
             (self.progress)("handshakes", done + 1);
             reached.extend(&look.port.callers);
@@ -76,7 +75,9 @@ impl Audit<'_> {
                         .iter()
                         .map(|index| &callers[*index])
                         .filter(|caller| caller.host() == look.server_name);
-                    asking.for_each(|caller| self.check_trust(&look, caller, &chain, stored));
+                    for caller in asking {
+                        self.check_trust(&look, caller, &chain, stored);
+                    }
                 }
                 Err(error) => self.report.unseen.extend(unseen(&look, &error)),
             }
@@ -112,7 +113,8 @@ impl Audit<'_> {
         else {
             return;
         };
-        let (now, end) = (self.report.at, served.not_after());
+        let now = self.report.at;
+        let end = served.not_after();
         let evidence = format!(
             "port {} serves {}, whose end is {}, but {secret} holds {}, valid since {}",
             look.number,
@@ -189,13 +191,12 @@ fn looks<'a>(pod: &'a Pod, stored: &Stored, callers: &[Caller]) -> Vec<Look<'a>>
             .map(|name| name.replace('*', "audit"))
     };
     let for_port = |(number, port): (&u16, &'a Port)| {
-        let (called, number): (BTreeSet<Option<String>>, u16) = (
-            port.callers
-                .iter()
-                .map(|index| callers[*index].host())
-                .collect(),
-            *number,
-        );
+        let called: BTreeSet<Option<String>> = port
+            .callers
+            .iter()
+            .map(|index| callers[*index].host())
+            .collect();
+        let number: u16 = *number;
         let is_called = |leaf: &Leaf| {
             leaf.names
                 .iter()

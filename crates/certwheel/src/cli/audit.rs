@@ -34,8 +34,10 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let (namespace, cluster) = (args.access.namespace.clone(), Cluster::new(args.access));
-    let (is_terminal, phase) = (std::io::stderr().is_terminal(), RefCell::new(String::new()));
+    let namespace: Option<String> = args.access.namespace.clone();
+    let cluster = Cluster::new(args.access);
+    let is_terminal: bool = std::io::stderr().is_terminal();
+    let phase: RefCell<String> = RefCell::new(String::new());
     let progress = |what: &str, count: usize| {
         let is_new = *phase.borrow() != what;
         if is_terminal && (is_new || count.is_multiple_of(50) || count < 50) {
@@ -96,8 +98,9 @@ fn show(report: &Report) {
         ));
         if let Some(cure) = &finding.cure {
             say("  with certwheel:");
-            cure.lines()
-                .for_each(|line| say(format!("    {}", paint(Tone::Faint, line))));
+            for line in cure.lines() {
+                say(format!("    {}", paint(Tone::Faint, line)));
+            }
         }
     }
     if report.findings.len() > MAX_EXPLAINED {
@@ -106,11 +109,9 @@ fn show(report: &Report) {
     if !report.ok {
         say("");
     }
-    report
-        .unseen
-        .iter()
-        .take(MAX_EXPLAINED)
-        .for_each(|problem| say_problem(Tone::Caution, "not seen", problem));
+    for problem in report.unseen.iter().take(MAX_EXPLAINED) {
+        say_problem(Tone::Caution, "not seen", problem);
+    }
     if let Some(more) = report
         .unseen
         .len()
@@ -123,13 +124,13 @@ fn show(report: &Report) {
         .expiries
         .iter()
         .find(|expiry| expiry.not_after > report.at);
-    next.iter().for_each(|next| {
+    if let Some(next) = next {
         say(format!(
             "The next end is that of {}, {}.",
             next.object,
             relative(next.not_after, report.at)
-        ))
-    });
+        ));
+    }
     say(format!(
         "{} {}",
         report.extent(),

@@ -99,7 +99,8 @@ async fn rotate(scope: &Scope, args: &RotateArgs) -> Outcome {
         );
         say(paint(Tone::Caution, &note));
     }
-    let (began, mut said) = (Timestamp::now(), Vec::<String>::new());
+    let began: Timestamp = Timestamp::now();
+    let mut said: Vec<String> = Vec::new();
     loop {
         for blocker in &status.overruled {
             say(paint(
@@ -110,17 +111,15 @@ async fn rotate(scope: &Scope, args: &RotateArgs) -> Outcome {
                 ),
             ));
         }
-        let (lines, elapsed) = (status.progress(), Timestamp::now().duration_since(began));
-        lines
-            .iter()
-            .filter(|line| !said.contains(line))
-            .for_each(|line| {
-                say(format!(
-                    "{:>7.1}s  {}",
-                    elapsed.as_secs_f64(),
-                    printable(line)
-                ))
-            });
+        let lines: Vec<String> = status.progress();
+        let elapsed: SignedDuration = Timestamp::now().duration_since(began);
+        for line in lines.iter().filter(|line| !said.contains(line)) {
+            say(format!(
+                "{:>7.1}s  {}",
+                elapsed.as_secs_f64(),
+                printable(line)
+            ));
+        }
         said = lines;
         if !args.wait {
             return Ok(0);
@@ -183,7 +182,8 @@ async fn recover(state_store: &StateStore) -> Outcome {
     if let Some(place) = state_store.set_damaged_authority_aside().await? {
         say(format!("Kept the damaged CA as {place}."));
     }
-    let (now, found) = (Timestamp::now(), state_store.authority().await?);
+    let now: Timestamp = Timestamp::now();
+    let found = state_store.authority().await?;
     let mut authority = match &found {
         Some((authority, _)) => Authority::clone(authority),
         None => {

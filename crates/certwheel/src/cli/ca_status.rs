@@ -87,11 +87,9 @@ impl CaStatus {
             ..
         } = status;
         let ok = fault.is_none() && blockers.is_empty();
-        let (name, step, faults) = (
-            name.into(),
-            step.unwrap_or_default(),
-            fault.into_iter().collect(),
-        );
+        let name = name.into();
+        let step = step.unwrap_or_default();
+        let faults = fault.into_iter().collect();
         Self {
             name,
             ok,
@@ -138,25 +136,26 @@ impl CaStatus {
                 .map(|blocker| format!("{name}: {} lacks {}", blocker.name, blocker.lacks)),
         );
         let settling = self.moves_at.filter(|_| stage != Stage::Steady);
-        lines.extend(
-            settling.map(|until| format!("{name}: nothing blocks it; settling until {until}")),
-        );
+        if let Some(until) = settling {
+            lines.push(format!("{name}: nothing blocks it; settling until {until}"));
+        }
         lines
     }
 
     pub fn show_briefly(&self, now: Timestamp) {
-        self.faults
-            .iter()
-            .for_each(|fault| say_problem(Tone::Bad, &format!("CA {}", self.name), fault));
+        for fault in &self.faults {
+            say_problem(Tone::Bad, &format!("CA {}", self.name), fault);
+        }
         let Some(stage) = self.stage else {
             let signing = self.roots.iter().filter(|root| root.signs);
-            return signing.for_each(|root| {
+            for root in signing {
                 say(format!(
                     "CA {}: leads to {}",
                     self.name,
                     printable(&root.subject)
-                ))
-            });
+                ));
+            }
+            return;
         };
         let next = match self.moves_at {
             None => format!("held by {} consumer(s)", self.blocker_count),

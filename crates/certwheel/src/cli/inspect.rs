@@ -122,9 +122,9 @@ pub async fn run(args: Args) -> Outcome {
     if args.json {
         say_json(&serde_json::json!({"ok": ok, "chains": inspections}));
     } else {
-        inspections
-            .iter()
-            .for_each(|inspection| inspection.show(now));
+        for inspection in &inspections {
+            inspection.show(now);
+        }
     }
     Ok(u8::from(!ok))
 }
@@ -299,16 +299,17 @@ impl Inspection {
                 ("serial", details.serial.clone()),
                 ("sha256", details.fingerprint.to_string()),
             ];
-            lines
-                .iter()
-                .filter(|(_, value)| !value.is_empty())
-                .for_each(|(label, value)| say(format!("   {label:<7} {}", printable(value))));
+            for (label, value) in lines.iter().filter(|(_, value)| !value.is_empty()) {
+                say(format!("   {label:<7} {}", printable(value)));
+            }
         }
         say("");
-        self.notes.iter().for_each(|note| say(printable(note)));
-        self.faults
-            .iter()
-            .for_each(|fault| say_problem(Tone::Bad, "fault", fault));
+        for note in &self.notes {
+            say(printable(note));
+        }
+        for fault in &self.faults {
+            say_problem(Tone::Bad, "fault", fault);
+        }
         if self.ok {
             say(paint(Tone::Good, "No faults found."));
         }

@@ -54,7 +54,8 @@ pub fn run(args: &Args) -> Outcome {
         .iter()
         .try_for_each(check_fits_in_a_pod)
         .map_err(Failure::usage)?;
-    let (name, namespace) = (&args.name, cluster.default_namespace());
+    let name = &args.name;
+    let namespace = cluster.default_namespace();
     let mut objects: Vec<Value> = vec![object("v1", "ServiceAccount", namespace, name, json!({}))];
     objects.extend(roles(
         config.certificates.iter().flat_map(|it| it.needs().rights),
@@ -106,7 +107,9 @@ fn check_fits_in_a_pod(description: &Description) -> Result<(), Problem> {
 /// A role and its binding for each namespace, and for the cluster if need be.
 fn roles(rights: impl Iterator<Item = Right>, home: &str, account: &str) -> Vec<Value> {
     let mut verbs: BTreeMap<Object, BTreeSet<&str>> = BTreeMap::new();
-    rights.for_each(|Right(object, verb)| verbs.entry(object).or_default().extend([verb]));
+    for Right(object, verb) in rights {
+        verbs.entry(object).or_default().insert(verb);
+    }
     let mut rules: BTreeMap<&str, Vec<Value>> = BTreeMap::new();
     for (
         Object {
@@ -188,8 +191,9 @@ fn deployment(args: &Args, config: &str) -> Value {
 }
 
 fn object(api_version: &str, kind: &str, namespace: &str, name: &str, mut rest: Value) -> Value {
-    (rest["apiVersion"], rest["kind"], rest["metadata"]) =
-        (api_version.into(), kind.into(), json!({"name": name}));
+    rest["apiVersion"] = api_version.into();
+    rest["kind"] = kind.into();
+    rest["metadata"] = json!({"name": name});
     if !namespace.is_empty() {
         rest["metadata"]["namespace"] = namespace.into();
     }

@@ -120,10 +120,8 @@ async fn dispatch(command: AnyCommand) -> Outcome {
             consul::run(&std::env::args().skip(2).collect::<Vec<String>>()).await
         }
         Command::Completions { shell } => {
-            let (mut script, mut public) = (
-                Vec::<u8>::new(),
-                Command::augment_subcommands(clap::Command::new("certwheel")),
-            );
+            let mut script: Vec<u8> = Vec::new();
+            let mut public = Command::augment_subcommands(clap::Command::new("certwheel"));
             clap_complete::generate(shell, &mut public, "certwheel", &mut script);
             output::say(String::from_utf8_lossy(&script).trim_end());
             Ok(0)

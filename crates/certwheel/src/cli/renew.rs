@@ -174,11 +174,9 @@ pub async fn forget(args: ForgetArgs) -> Outcome {
             _,
         ) => {
             owner::retire(state_store, id, Timestamp::now()).await?;
-            scope
-                .builder
-                .state
-                .iter()
-                .for_each(|state| Staging::remove_all(state, id));
+            if let Ok(state) = &scope.builder.state {
+                Staging::remove_all(state, id);
+            }
             let wait = if record.authority.is_some() {
                 ", and a CA rotation waits until its last leaf has expired"
             } else {

@@ -53,7 +53,8 @@ struct Entry {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let (scope, now) = (args.scope.open()?, Timestamp::now());
+    let scope: Scope = args.scope.open()?;
+    let now: Timestamp = Timestamp::now();
     let mut certificates: Vec<Entry> = Vec::new();
     for consumer in scope.certificates().await? {
         certificates.push(Entry::new(&scope, consumer, now).await);
@@ -184,16 +185,15 @@ impl Entry {
             return;
         }
         say("");
-        self.faults
-            .iter()
-            .for_each(|fault| say_problem(Tone::Bad, &title(fault.stage), &fault.problem));
-        self.warnings
-            .iter()
-            .for_each(|warning| say_problem(Tone::Caution, &title("warning"), warning));
-        notes
-            .iter()
-            .flatten()
-            .for_each(|note| say(paint(Tone::Faint, &format!("{}: {note}", self.name))));
+        for fault in &self.faults {
+            say_problem(Tone::Bad, &title(fault.stage), &fault.problem);
+        }
+        for warning in &self.warnings {
+            say_problem(Tone::Caution, &title("warning"), warning);
+        }
+        for note in notes.iter().flatten() {
+            say(paint(Tone::Faint, &format!("{}: {note}", self.name)));
+        }
     }
 }
 
@@ -252,7 +252,9 @@ impl Status {
             ],
             &rows,
         );
-        self.certificates.iter().for_each(Entry::explain);
+        for entry in &self.certificates {
+            entry.explain();
+        }
         for authority in &self.authorities {
             say("");
             authority.show_briefly(now);

@@ -35,14 +35,12 @@ mod tests {
 
     #[test]
     fn allows_a_burst_and_then_the_rate() {
-        let (mut budget, rate, start) = (
-            Budget::default(),
-            Rate {
-                burst: 3,
-                then_one_every: Duration::from_secs(10),
-            },
-            Instant::now(),
-        );
+        let mut budget = Budget::default();
+        let rate = Rate {
+            burst: 3,
+            then_one_every: Duration::from_secs(10),
+        };
+        let start = Instant::now();
         let mut spent = |second| {
             (0..9)
                 .filter(|_| budget.spend(rate, start + Duration::from_secs(second)))

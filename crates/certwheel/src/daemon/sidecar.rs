@@ -58,10 +58,8 @@ pub async fn run(command: Command) -> Result<u8, Failure> {
             pod_ip,
         } => {
             let orders: Orders = decode_orders(&orders)?;
-            let (signals, settings) = (
-                Signals::catch(false)?,
-                Settings::read(orders.annotations.clone())?,
-            );
+            let signals: Signals = Signals::catch(false)?;
+            let settings: Settings = Settings::read(orders.annotations.clone())?;
             log::install(log::Format::Text, LevelFilter::INFO);
             let options = Options {
                 config_file: None,
@@ -113,10 +111,8 @@ fn describe(
     let subject = common_name
         .as_ref()
         .map_or_else(|| Ok(Subject::for_names(&names)), Subject::common)?;
-    let (given, hooks) = (
-        Path::new(folders::GIVEN),
-        settings.has_hooks().then(|| Hooks(folders::HOOKS.into())),
-    );
+    let given: &Path = Path::new(folders::GIVEN);
+    let hooks: Option<Hooks> = settings.has_hooks().then(|| Hooks(folders::HOOKS.into()));
     let Settings {
         key_type,
         mount_path: path,
@@ -168,10 +164,8 @@ fn describe(
 
 /// It stays a while, so that the kubelet need not come again. Its error shows in the pod's Events.
 async fn ready() -> Result<(), Problem> {
-    let (state_store, began) = (
-        StateStore::in_folder(Path::new(folders::STATE)),
-        Instant::now(),
-    );
+    let state_store: StateStore = StateStore::in_folder(Path::new(folders::STATE));
+    let began: Instant = Instant::now();
     loop {
         let record: Record = state_store
             .consumers()

@@ -64,10 +64,8 @@ pub async fn survey(
         if let Some((_, problem)) = refusal.take().filter(|(refused, _)| *refused == revision) {
             return Err(problem);
         }
-        let (mut gate, lineage) = (
-            Gate::new(&authority, state_store.policy(), now),
-            authority.offer(false, now).lineage,
-        );
+        let mut gate = Gate::new(&authority, state_store.policy(), now);
+        let lineage: Option<Lineage> = authority.offer(false, now).lineage;
         let mut add = |consumer: Consumer| {
             gate.add(&consumer);
             // A consumer may simply have seen a move that was made after the CA was read.

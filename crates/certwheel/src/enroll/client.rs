@@ -106,7 +106,8 @@ impl Link {
 
     /// Returns after a change of the offer or of the record, or the longest wait.
     async fn follow(&self, wake: &Wake) -> Result<(), Problem> {
-        let (mut records, mut known) = (self.record.subscribe(), self.known.lock().await);
+        let mut records = self.record.subscribe();
+        let mut known = self.known.lock().await;
         let digest = |known: &Known| known.answer.as_ref().map(|answer| answer.digest);
         let before: Option<Fingerprint> = digest(&known);
         if before.is_none() || known.reported != *records.borrow_and_update() {
@@ -138,14 +139,10 @@ impl Link {
         limit: Duration,
     ) -> Result<Answer, Problem> {
         let roots = read_pem(&self.folder.join("ca.crt"), pem::certificates)?;
-        let (login, url) = (
-            format!("Bearer {}", read_word(&self.folder.join("token"))?),
-            format!("https://{}{route}", self.address.host),
-        );
-        let (url, body): (Uri, String) = (
-            url.parse().map_err(Problem::internal)?,
-            serde_json::to_string(question).map_err(Problem::internal)?,
-        );
+        let login: String = format!("Bearer {}", read_word(&self.folder.join("token"))?);
+        let url: String = format!("https://{}{route}", self.address.host);
+        let url: Uri = url.parse().map_err(Problem::internal)?;
+        let body: String = serde_json::to_string(question).map_err(Problem::internal)?;
         let send = async |address: Option<&str>| {
             let client = Client {
                 roots: &roots,
@@ -215,7 +212,8 @@ impl Issuer for Link {
     }
 
     fn watch(self: Arc<Self>, wake: Wake) -> Option<BoxFuture<'static, ()>> {
-        let (link, seed) = (self.clone(), Timestamp::now().to_string());
+        let link = self.clone();
+        let seed: String = Timestamp::now().to_string();
         Some(Box::pin(async move {
             let mut failures: u32 = 0;
             // The first pass makes the first call.

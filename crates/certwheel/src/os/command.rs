@@ -73,9 +73,9 @@ impl Context {
             .current_dir(&self.folder)
             .env("CERTWHEEL_NAME", &self.name)
             .env("CERTWHEEL_REASON", reason.code());
-        self.paths
-            .iter()
-            .for_each(|paths| paths.export(&mut command));
+        if let Some(paths) = &self.paths {
+            paths.export(&mut command);
+        }
         command
     }
 }

@@ -47,10 +47,8 @@ impl Hooks {
         };
         let bytes = files::read(&path, MAX_SCRIPT)
             .map_err(|error| problem("read the hook", &path, &error))?;
-        let (text, location) = (
-            certwheel_core::text::decode(&bytes),
-            path.to_string_lossy().into_owned(),
-        );
+        let text = certwheel_core::text::decode(&bytes);
+        let location: String = path.to_string_lossy().into_owned();
         let is_binary = bytes.starts_with(b"\x7fELF");
         if !is_binary && !bytes.starts_with(b"#!") {
             certwheel_core::text::refuse_nul(&text).map_err(|problem| problem.at(shown(&path)))?;

@@ -25,10 +25,9 @@ pub struct Signals {
 impl Signals {
     pub fn catch(has_application: bool) -> Result<Self, Problem> {
         let catch = |named: &Named| {
-            let (caught, mut listener) = (
-                Signal::of(*named),
-                signal(SignalKind::from_raw(named.as_raw())).map_err(Problem::internal)?,
-            );
+            let caught: Signal = Signal::of(*named);
+            let mut listener =
+                signal(SignalKind::from_raw(named.as_raw())).map_err(Problem::internal)?;
             Ok(stream::poll_fn(move |context| listener.poll_recv(context))
                 .map(move |()| caught)
                 .boxed())

@@ -27,10 +27,8 @@ impl Process {
     pub fn with_id(pid: Pid) -> Option<Self> {
         let stat = fs::read(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
         // The name is in brackets, and may itself hold any byte.
-        let (open, close) = (
-            stat.iter().position(|byte| *byte == b'(')?,
-            stat.iter().rposition(|byte| *byte == b')')?,
-        );
+        let open: usize = stat.iter().position(|byte| *byte == b'(')?;
+        let close: usize = stat.iter().rposition(|byte| *byte == b')')?;
         let fields: Vec<&str> = std::str::from_utf8(&stat[close + 1..])
             .ok()?
             .split_whitespace()
@@ -65,7 +63,8 @@ impl Process {
 
     /// Its children, their children, and so on.
     pub fn descendants(ancestor: Pid) -> Vec<Pid> {
-        let (all, mut family): (Vec<Self>, Vec<Pid>) = (Self::all().collect(), vec![ancestor]);
+        let all: Vec<Self> = Self::all().collect();
+        let mut family: Vec<Pid> = vec![ancestor];
         let mut next: usize = 0;
         while let Some(parent) = family
             .get(next)
@@ -105,11 +104,10 @@ impl Process {
     }
 
     fn is_named(&self, name: &str) -> bool {
-        let (name, command_line) = (name.as_bytes(), self.read("cmdline"));
-        let (program, mut words) = (
-            command_line.split(|byte| *byte == 0).next(),
-            command_line.split(|byte| b"\0 ".contains(byte)),
-        );
+        let name: &[u8] = name.as_bytes();
+        let command_line: Vec<u8> = self.read("cmdline");
+        let program: Option<&[u8]> = command_line.split(|byte| *byte == 0).next();
+        let mut words = command_line.split(|byte| b"\0 ".contains(byte));
         let is_path_of =
             |word: &[u8]| word == name || word.rsplit(|byte| *byte == b'/').next() == Some(name);
         let is_cut = name.len() > NAME_LENGTH && self.name == name[..NAME_LENGTH];

@@ -63,7 +63,8 @@ impl Application {
         let child = children::spawn(&mut command)
             .map_err(|error| cannot_run(&self.program.name(), &error))?;
         let mut state = self.state();
-        (state.running, state.context) = (Some((Arc::new(child), began)), Some(context));
+        state.running = Some((Arc::new(child), began));
+        state.context = Some(context);
         self.started.notify_one();
         Ok(())
     }

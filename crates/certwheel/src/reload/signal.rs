@@ -230,7 +230,8 @@ pub(super) async fn send(
     process: &Process,
     change: Change<'_>,
 ) -> Result<Reloaded, Problem> {
-    let (now, pid) = (Timestamp::now(), process.pid);
+    let now: Timestamp = Timestamp::now();
+    let pid: Pid = process.pid;
     if process.age < START_UP {
         return Ok(Reloaded::Later(
             now.plus((START_UP - process.age).try_into().unwrap_or_default()),

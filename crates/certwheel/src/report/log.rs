@@ -52,11 +52,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         mut writer: Writer<'_>,
         event: &tracing::Event<'_>,
     ) -> fmt::Result {
-        let (mut fields, now, level) = (
-            Fields::default(),
-            format!("{:.3}", Timestamp::now()),
-            event.metadata().level(),
-        );
+        let mut fields = Fields::default();
+        let now = format!("{:.3}", Timestamp::now());
+        let level = event.metadata().level();
         event.record(&mut fields);
         let Fields(mut fields) = fields;
         let message = fields.remove("message").unwrap_or_default();
@@ -105,7 +103,8 @@ impl Visit for Fields {
 }
 
 pub fn event(certificate: &Certificate, event: &Event<'_>) {
-    let (about, now) = (&certificate.spec.about, Timestamp::now());
+    let about: &About = &certificate.spec.about;
+    let now: Timestamp = Timestamp::now();
     let name = display(&about.name);
     match event {
         Event::AuthorityCreated => {
@@ -152,14 +151,12 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
 
 fn log_stored(about: &About, store: usize, set: &CertSet, reason: &Reason) {
     let name = display(&about.name);
-    let (leaf, place) = (
-        set.pair.leaf().fingerprint(),
-        about
-            .stores
-            .get(store)
-            .map(ToString::to_string)
-            .unwrap_or_default(),
-    );
+    let leaf = set.pair.leaf().fingerprint();
+    let place: String = about
+        .stores
+        .get(store)
+        .map(ToString::to_string)
+        .unwrap_or_default();
     info!(name, event = "stored", reason = reason.code(), fingerprint = %leaf, "stored {} in {place} ({reason})", leaf.short());
 }
 
@@ -169,13 +166,11 @@ fn log_rotated(about: &About, stored: &Stored, is_first: bool, now: Timestamp) {
         .renew_at
         .map(|due| format!(", and will be renewed {}", relative(due, now)))
         .unwrap_or_default();
-    let (fingerprint, text) = (
-        display(stored.leaf),
-        format!(
-            "{} is valid until {}{renewal}",
-            stored.leaf.short(),
-            stored.not_after.whole()
-        ),
+    let fingerprint = display(stored.leaf);
+    let text: String = format!(
+        "{} is valid until {}{renewal}",
+        stored.leaf.short(),
+        stored.not_after.whole()
     );
     if is_first {
         info!(name, event = "issued", fingerprint, "{text}");

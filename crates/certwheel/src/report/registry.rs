@@ -151,7 +151,8 @@ impl StatusRegistry {
     }
 
     pub fn send(&self, notice: Notice) {
-        let (mut sending, cluster) = (lock(&self.sending), self.cluster.clone());
+        let mut sending = lock(&self.sending);
+        let cluster = self.cluster.clone();
         while sending.try_join_next().is_some() {}
         if sending.len() < MAX_UNSENT {
             sending.spawn(async move { notice.send(&cluster).await });
@@ -191,10 +192,13 @@ impl Report for StatusRegistry {
                     is_first: false, ..
                 },
             ) => summary.rotations += 1,
-            (Some(summary), Event::Failed(fault, _)) => Part::STAGES
-                .iter()
-                .zip(&mut summary.failures)
-                .for_each(|(stage, count)| *count += u64::from(*stage == fault.part.stage())),
+            (Some(summary), Event::Failed(fault, _)) => {
+                for (stage, count) in Part::STAGES.iter().zip(&mut summary.failures) {
+                    if *stage == fault.part.stage() {
+                        *count += 1;
+                    }
+                }
+            }
             _ => {}
         }
     }
@@ -207,7 +211,8 @@ impl Report for StatusRegistry {
                 .serving
                 .as_ref()
                 .and_then(|serving| serving.not_after);
-            (summary.proof, summary.is_stored) = (record.proof(), is_stored);
+            summary.proof = record.proof();
+            summary.is_stored = is_stored;
             summary.roots_proof = record.roots_proof();
             summary.condition = Some(health(record, Timestamp::now()).condition);
         }
@@ -232,14 +237,12 @@ impl Report for StatusRegistry {
                 .map(|blocker| blocker.id.clone())
                 .collect(),
         });
-        let (ca, title): (&str, String) = (
-            state_store.name(),
-            if self.is_large {
-                format!("the CA {}", state_store.name())
-            } else {
-                "the CA".into()
-            },
-        );
+        let ca: &str = state_store.name();
+        let title: String = if self.is_large {
+            format!("the CA {}", state_store.name())
+        } else {
+            "the CA".into()
+        };
         match progress {
             Ok(progress) => log_progress(
                 ca,

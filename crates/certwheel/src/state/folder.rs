@@ -76,7 +76,9 @@ impl StateBackend for Folder {
         expected: Option<&Revision>,
         bytes: Option<Vec<u8>>,
     ) -> Result<bool, Problem> {
-        let (folder, path, expected) = (self.0.clone(), self.0.join(name), expected.copied());
+        let folder = self.0.clone();
+        let path: PathBuf = self.0.join(name);
+        let expected: Option<Revision> = expected.copied();
         let write = move || {
             swap(&folder, &path, expected, bytes.as_deref())
                 .map_err(|error| problem("write", &path, &error))

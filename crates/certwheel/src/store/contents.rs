@@ -104,7 +104,8 @@ impl Contents {
         let (bytes, place) = match self.pkcs12.clone() {
             None | Some(Password::Default) => return Ok(DEFAULT_PASSWORD.into()),
             Some(Password::File(path)) => {
-                let (place, name) = (path.clone(), shown(&path));
+                let place: PathBuf = path.clone();
+                let name: String = shown(&path);
                 (
                     files::blocking(&place, move || {
                         files::read(&path, MAX_PASSWORD)
@@ -147,12 +148,10 @@ impl Contents {
         ca_version: Option<&CaVersion>,
         password: &str,
     ) -> Result<(Rendered, Stamp), Problem> {
-        let (names, chain, key, has_roots) = (
-            &self.names,
-            pem::bundle(set.pair.chain()),
-            set.pair.key().to_pem(),
-            !set.bundle.is_empty(),
-        );
+        let names = &self.names;
+        let chain: String = pem::bundle(set.pair.chain());
+        let key = set.pair.key().to_pem();
+        let has_roots: bool = !set.bundle.is_empty();
         let p12 = |store: p12_keystore::Result<KeyStore>| {
             store
                 .and_then(|store| store.writer(password).write())

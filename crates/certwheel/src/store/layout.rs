@@ -53,7 +53,8 @@ pub fn swap(folder: &Path, entries: &[Entry<'_>], owner: Owner, keep_old: bool) 
         .map(|entry| entry.name)
         .filter(|name| !name.starts_with('.'))
         .collect();
-    let (previous, next) = (generation(folder), unique_name(GENERATION));
+    let previous = generation(folder);
+    let next: String = unique_name(GENERATION);
     let placed = write_generation(&folder.join(&next), entries, owner).and_then(|()| {
         set_strangers_aside(folder, &visible)?;
         // New links dangle until the swap, so a first set also appears all at once.
@@ -159,7 +160,8 @@ fn set_strangers_aside(folder: &Path, visible: &[&str]) -> io::Result<()> {
     let aside: PathBuf = folder.join(&name);
     create_folder(&aside, 0o755)?;
     for name in visible {
-        let (from, to) = (folder.join(name), aside.join(name));
+        let from: PathBuf = folder.join(name);
+        let to: PathBuf = aside.join(name);
         match (kind(name), from.canonicalize()) {
             (None, _) => {}
             (Some(kind), Ok(target)) if kind.is_symlink() => symlink(target, to)?,

@@ -56,7 +56,8 @@ impl Staging {
         }
         paths_in(&work).export(&mut command);
         let ran = command::run(command, name, timeout).await;
-        let (good, name) = (self.0.join("good"), name.to_owned());
+        let good: PathBuf = self.0.join("good");
+        let name: String = name.to_owned();
         let keep = move || {
             let left = |Problem { cause, fix, .. }: Problem| {
                 Problem::new(

@@ -48,7 +48,9 @@ impl Trust for TrustFile {
     }
 
     async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {
-        let (path, add, drop) = (self.0.clone(), add.to_vec(), drop.to_vec());
+        let path = self.0.clone();
+        let add: Vec<Cert> = add.to_vec();
+        let drop = drop.to_vec();
         let change = move || {
             let path = files::resolve(&path);
             let cannot_write = |error: io::Error| problem("write", &path, &error);

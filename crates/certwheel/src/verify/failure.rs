@@ -108,7 +108,9 @@ impl Failure {
                         && hello.starttls.is_none() =>
                 {
                     let starttls: Option<Starttls> = greeter(&heard);
-                    ways.extend(starttls.map(|_| Hello { starttls, ..hello }));
+                    if starttls.is_some() {
+                        ways.push_back(Hello { starttls, ..hello });
+                    }
                 }
                 Err(_) => {}
             }

@@ -31,7 +31,8 @@ pub struct Series<'a> {
 impl Series<'_> {
     /// After an odd handshake it can be called again, for the rest.
     pub async fn go_on(&mut self, is_expected: impl Fn(&Shown) -> bool) -> Result<Run, Failure> {
-        let (attempt, server): (Attempt<'_>, &Server) = (self.attempt, self.server);
+        let attempt: Attempt<'_> = self.attempt;
+        let server: &Server = self.server;
         let mut rest = stream::iter(self.made..self.count)
             .map(|_| attempt.make(&server.door))
             .buffer_unordered(AT_ONCE);
@@ -60,7 +61,8 @@ impl Series<'_> {
     /// A limit turns every next connection away, and still listens. One broken process among
     /// sound ones turns away only some.
     async fn are_all_turned_away(&self) -> bool {
-        let (attempt, server): (Attempt<'_>, &Server) = (self.attempt, self.server);
+        let attempt: Attempt<'_> = self.attempt;
+        let server: &Server = self.server;
         let mut tries = stream::iter(0..TO_TELL_A_LIMIT)
             .map(|_| attempt.make(&server.door))
             .buffer_unordered(AT_ONCE);

@@ -82,10 +82,8 @@ impl<'a> Gate<'a> {
         let Some(next) = &self.authority.next else {
             return;
         };
-        let (old, deadline) = (
-            self.authority.current.certificate.fingerprint(),
-            self.deadline(next),
-        );
+        let old: Fingerprint = self.authority.current.certificate.fingerprint();
+        let deadline: Timestamp = self.deadline(next);
         let (name, lack) = match record {
             Err(problem) => (
                 id,
@@ -107,17 +105,19 @@ impl<'a> Gate<'a> {
                 may_present(record, old, deadline, self.now),
             ),
         };
-        let blocker = |(lacks, until): (String, Timestamp)| Blocker {
-            id: id.clone(),
-            name: name.clone(),
-            lacks: lacks.chars().take(MAX_LACKS).collect(),
-            until,
-        };
-        self.blockers.extend(lack.map(blocker));
+        if let Some((lacks, until)) = lack {
+            self.blockers.push(Blocker {
+                id: id.clone(),
+                name: name.clone(),
+                lacks: lacks.chars().take(MAX_LACKS).collect(),
+                until,
+            });
+        }
     }
 
     pub fn outlook(self) -> Outlook {
-        let (due, now) = (self.authority.current.rotates_at(), self.now);
+        let due: Timestamp = self.authority.current.rotates_at();
+        let now: Timestamp = self.now;
         let next = match &self.authority.next {
             None if due <= now => Move::Begin,
             None => Move::Wait(due),
@@ -131,7 +131,8 @@ impl<'a> Gate<'a> {
     }
 
     fn during_rotation(&self, next: &Root) -> Move {
-        let (deadline, now) = (self.deadline(next), self.now);
+        let deadline: Timestamp = self.deadline(next);
+        let now: Timestamp = self.now;
         let settled = |since: Timestamp| {
             since
                 .plus(self.policy.settle())

@@ -99,7 +99,8 @@ pub(super) fn encode(label: &'static str, der: &[u8]) -> String {
 /// The PEM blocks in decoded text.
 pub fn blocks(text: &str) -> Result<Vec<Block>, Problem> {
     let mut found: Vec<Block> = Vec::new();
-    let (mut position, mut line): (usize, usize) = (0, 1);
+    let mut position: usize = 0;
+    let mut line: usize = 1;
     loop {
         let start = text[position..]
             .find(BEGIN)

@@ -165,7 +165,9 @@ impl Csr {
                     .take(MAX_NAMES + 1)
                 {
                     let name: Name = name.to_string().parse()?;
-                    names.extend((!names.contains(&name)).then_some(name));
+                    if !names.contains(&name) {
+                        names.push(name);
+                    }
                 }
             }
         }

@@ -18,7 +18,8 @@ pub struct Case<'a> {
 
 /// Notes, and faults.
 pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
-    let (mut notes, mut faults): (Vec<String>, Vec<Problem>) = (Vec::new(), Vec::new());
+    let mut notes: Vec<String> = Vec::new();
+    let mut faults: Vec<Problem> = Vec::new();
     let all = case.certificates;
     let keyed = case
         .key

@@ -252,13 +252,13 @@ impl Roots {
         let before: Vec<Refusal> = std::mem::take(&mut self.refusals);
         for asking in asking.iter().filter(|it| !it.is_foreign) {
             let earlier: Option<&Refusal> = before.iter().find(|it| it.target == *asking.target);
-            let refusal = |root: &RootName| Refusal {
-                target: asking.target.clone(),
-                root: root.clone(),
-                since: earlier.map_or(now, |earlier| earlier.since),
-            };
-            self.refusals
-                .extend(asking.trusts.lacks.last().map(refusal));
+            if let Some(root) = asking.trusts.lacks.last() {
+                self.refusals.push(Refusal {
+                    target: asking.target.clone(),
+                    root: root.clone(),
+                    since: earlier.map_or(now, |earlier| earlier.since),
+                });
+            }
         }
         for refusal in before {
             let has_answered =

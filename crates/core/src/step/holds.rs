@@ -72,7 +72,7 @@ impl Pass<'_> {
         }
     }
 
-    /// A lost record no longer says which leaves are in use, so any offered root may have one.
+    /// The holds of a lost record are unknown, so any offered root may have a leaf in use.
     fn hold_for_lost_leaves(&mut self, offered: &[Cert]) {
         let lifetime = self
             .spec

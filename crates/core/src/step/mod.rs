@@ -131,7 +131,8 @@ impl<'a> Pass<'a> {
     }
 
     fn open_record(&mut self) {
-        let (spec, facts) = (self.spec, self.facts);
+        let spec: &Spec = self.spec;
+        let facts: &Facts = self.facts;
         if self.record.about != spec.about {
             if self.record.about.verify != spec.about.verify {
                 self.record.serving = None;
@@ -142,10 +143,9 @@ impl<'a> Pass<'a> {
                 self.record.in_effect.clear();
             }
             // A new spec may be the cure, so it is tried at once.
-            self.record
-                .faults
-                .iter_mut()
-                .for_each(|fault| fault.retry_at = fault.retry_at.map(|_| self.now));
+            for fault in &mut self.record.faults {
+                fault.retry_at = fault.retry_at.map(|_| self.now);
+            }
             self.record.about = spec.about.clone();
         }
         self.record.retired = false;
@@ -223,7 +223,8 @@ impl<'a> Pass<'a> {
 
     fn wake(&mut self, at: Timestamp, reason: Reason) {
         if at < self.wait.until {
-            (self.wait.until, self.wait.reason) = (at, reason);
+            self.wait.until = at;
+            self.wait.reason = reason;
         }
     }
 

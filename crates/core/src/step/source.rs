@@ -291,7 +291,8 @@ impl<'a> Pass<'a> {
         roots: &[Cert],
         signing: Option<&Signing>,
     ) -> Option<Reason> {
-        let (leaf, window) = (pair.leaf(), pair.window(roots));
+        let leaf: &Cert = pair.leaf();
+        let window = pair.window(roots);
         let (issued_at, lifetime_asked) = self.origin(leaf);
         let request = self.spec.request.as_ref().filter(|_| signing.is_some());
         let answered = self
@@ -329,11 +330,9 @@ impl<'a> Pass<'a> {
 
     /// Goes by what was asked, where that is known: asking again for what an issuer left out would be a loop.
     fn why_order_again(&self, pair: &Pair) -> Option<Reason> {
-        let (issuer, request, leaf) = (
-            self.facts.issuer.as_ref()?,
-            self.spec.request.as_ref()?,
-            pair.leaf(),
-        );
+        let issuer = self.facts.issuer.as_ref()?;
+        let request = self.spec.request.as_ref()?;
+        let leaf: &Cert = pair.leaf();
         let has_other_subject = || {
             !request.subject.is_empty() && request.subject.to_string() != leaf.subject().to_string()
         };

@@ -89,7 +89,8 @@ impl Pass<'_> {
     }
 
     fn mend(&mut self, target: usize, add: Vec<Cert>, drop: Vec<Fingerprint>) -> Decision {
-        let (part, is_right) = (Part::Trust(target), add.is_empty() && drop.is_empty());
+        let part: Part = Part::Trust(target);
+        let is_right: bool = add.is_empty() && drop.is_empty();
         match self.is_fought_over(part, is_right) {
             false if is_right => self.record.clear(part),
             false if self.may_try(part) => {

@@ -276,10 +276,11 @@ impl Pass<'_> {
         } else if self.now < due {
             return self.wake(due, Reason::Stale);
         }
-        repeatable
-            .into_iter()
-            .for_each(|progress| *progress = Progress::Pending);
-        (delivery.repeats, delivery.since) = (delivery.repeats.saturating_add(1), self.now);
+        for progress in repeatable {
+            *progress = Progress::Pending;
+        }
+        delivery.repeats = delivery.repeats.saturating_add(1);
+        delivery.since = self.now;
     }
 
     fn stop_pressing(&mut self) {

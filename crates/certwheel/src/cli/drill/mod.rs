@@ -232,11 +232,10 @@ impl Drill<'_> {
 
     async fn rotate_ca(&self, ca: &Ca) -> Result<(), Problem> {
         let before = ca.rotatable().await?;
-        let (mut status, old_root) = (
-            ca.push(Push::Begin).await?,
-            before.roots.first().map(|root| root.fingerprint),
-        );
-        let (mut noted, mut waits): (Option<u64>, Vec<String>) = (None, Vec::new());
+        let mut status = ca.push(Push::Begin).await?;
+        let old_root: Option<Fingerprint> = before.roots.first().map(|root| root.fingerprint);
+        let mut noted: Option<u64> = None;
+        let mut waits: Vec<String> = Vec::new();
         loop {
             if let Some(stage) = status
                 .stage
@@ -270,10 +269,9 @@ impl Drill<'_> {
                 .is_some_and(|since| Timestamp::now().duration_since(since) > SECOND * 3)
             {
                 let lines: Vec<String> = status.progress().into_iter().skip(1).collect();
-                lines
-                    .iter()
-                    .filter(|line| !waits.contains(line))
-                    .for_each(|line| self.note(line.clone()));
+                for line in lines.iter().filter(|line| !waits.contains(line)) {
+                    self.note(line.clone());
+                }
                 waits = lines;
             }
         }
@@ -396,17 +394,17 @@ impl Report {
             },
             &format!("{} handshakes, {} failed", self.handshakes, self.failures),
         ));
-        self.causes
-            .iter()
-            .for_each(|(cause, count)| say(format!("  {count} x {}", printable(cause))));
+        for (cause, count) in &self.causes {
+            say(format!("  {count} x {}", printable(cause)));
+        }
         match self.seconds_until_served {
             Some(seconds) => say(format!(
                 "the new certificate was served after {seconds:.3}s"
             )),
             None => say(paint(Tone::Bad, "no new certificate was served")),
         }
-        self.faults
-            .iter()
-            .for_each(|fault| say_problem(Tone::Bad, "unfinished", fault));
+        for fault in &self.faults {
+            say_problem(Tone::Bad, "unfinished", fault);
+        }
     }
 }

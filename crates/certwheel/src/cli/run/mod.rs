@@ -98,7 +98,8 @@ struct CertificateFlags {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let (mut builder, flags) = (args.place.builder(), &args.certificate);
+    let mut builder = args.place.builder();
+    let flags = &args.certificate;
     let has_target = flags.process.is_some() || flags.pid_file.is_some() || flags.pid.is_some();
     let command_signal = flags
         .signal

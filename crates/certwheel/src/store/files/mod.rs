@@ -44,7 +44,8 @@ struct InFolder(Arc<Folder>, Arc<Cluster>);
 #[async_trait]
 impl Store for InFolder {
     async fn observe(&self) -> Result<StoreState, Problem> {
-        let (folder, password) = (self.0.clone(), self.0.contents.password(&self.1).await?);
+        let folder = self.0.clone();
+        let password = self.0.contents.password(&self.1).await?;
         blocking(&self.0.path, move || folder.look(&password)).await
     }
 
@@ -54,8 +55,11 @@ impl Store for InFolder {
         ca_version: Option<&CaVersion>,
         revision: &str,
     ) -> Result<Written, Problem> {
-        let (folder, password) = (self.0.clone(), self.0.contents.password(&self.1).await?);
-        let (set, ca_version, revision) = (set.clone(), ca_version.cloned(), revision.to_owned());
+        let folder = self.0.clone();
+        let password = self.0.contents.password(&self.1).await?;
+        let set: CertSet = set.clone();
+        let ca_version: Option<CaVersion> = ca_version.cloned();
+        let revision: String = revision.to_owned();
         blocking(&self.0.path, move || {
             folder.write(&set, ca_version.as_ref(), &revision, &password)
         })
@@ -131,10 +135,8 @@ impl Folder {
     }
 
     fn misplacement(&self, name: &str, has_key: bool) -> Option<String> {
-        let (metadata, wanted) = (
-            self.path.join(name).metadata().ok()?,
-            if has_key { self.mode } else { PUBLIC },
-        );
+        let metadata = self.path.join(name).metadata().ok()?;
+        let wanted: u32 = if has_key { self.mode } else { PUBLIC };
         let generation = self.path.join(DATA).metadata().ok();
         if !layout::is_linked(&self.path, name) || layout::generation(&self.path).is_none() {
             Some(format!("{name} was replaced"))

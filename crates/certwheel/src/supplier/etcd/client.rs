@@ -61,12 +61,11 @@ impl Client {
 
     /// Goes on to the next endpoint while one is away or has no leader.
     pub async fn fetch(&self, call: &Call<'_>) -> Result<Answer, Problem> {
-        let ((roots, identity), endpoints) = (self.tls().await?, &self.settings.endpoints);
-        let (headers, first, mut causes) = (
-            call.headers(),
-            self.current.load(Ordering::Relaxed),
-            Vec::<String>::new(),
-        );
+        let (roots, identity) = self.tls().await?;
+        let endpoints = &self.settings.endpoints;
+        let headers = call.headers();
+        let first: usize = self.current.load(Ordering::Relaxed);
+        let mut causes: Vec<String> = Vec::new();
         let client = http::Client {
             roots: &roots,
             identity: identity.as_ref(),
@@ -94,8 +93,8 @@ impl Client {
 
     /// For a watch, whose body comes later.
     pub async fn open(&self, call: &Call<'_>) -> io::Result<Body> {
-        let ((roots, identity), headers) =
-            (self.tls().await.map_err(io::Error::other)?, call.headers());
+        let (roots, identity) = self.tls().await.map_err(io::Error::other)?;
+        let headers = call.headers();
         let (method, url, body) = call
             .to(&self.settings.endpoints[self.current.load(Ordering::Relaxed)])
             .map_err(io::Error::other)?;

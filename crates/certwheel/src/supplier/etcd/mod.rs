@@ -81,12 +81,10 @@ impl Etcd {
                 .and_then(pem::certificates)
                 .map_err(|problem| problem.at(place(index)))
         };
-        let (chain, key) = (
-            certificates(0)?,
-            value(1)
-                .and_then(pem::private_key)
-                .map_err(|problem| problem.at(place(1)))?,
-        );
+        let chain = certificates(0)?;
+        let key = value(1)
+            .and_then(pem::private_key)
+            .map_err(|problem| problem.at(place(1)))?;
         let bundle = (values.len() > 2).then(|| certificates(2)).transpose()?;
         Pair::assemble(key, &chain)
             .and_then(|pair| CertSet::supplied(pair, bundle, now))
@@ -95,7 +93,8 @@ impl Etcd {
 
     /// Only the fact that something happened is used, so a watch that is out of step does no harm.
     async fn follow(&self, wake: Wake) {
-        let (client, mut seen) = (&self.client, None);
+        let client: &Client = &self.client;
+        let mut seen = None;
         loop {
             let snapshot = self.snapshot().await.ok();
             let digest = snapshot.as_ref().map(|found| {

@@ -64,14 +64,12 @@ pub(super) async fn read(client: &Client) -> Result<Snapshot, Problem> {
 
 /// Whether `key` has changed after `index`. `false` is a watch that failed.
 pub(super) async fn wait(client: &Client, key: &str, index: u64) -> bool {
-    let (path, login) = (
-        format!(
-            "{}?wait=true&waitIndex={}",
-            path_of(key),
-            index.saturating_add(1)
-        ),
-        login(client).await.ok().flatten(),
+    let path: String = format!(
+        "{}?wait=true&waitIndex={}",
+        path_of(key),
+        index.saturating_add(1)
     );
+    let login = login(client).await.ok().flatten();
     let Ok(mut body) = client
         .open(&Call {
             path: &path,
@@ -86,10 +84,8 @@ pub(super) async fn wait(client: &Client, key: &str, index: u64) -> bool {
 }
 
 async fn get(client: &Client, key: &str) -> Result<Entry, Problem> {
-    let (path, login) = (
-        format!("{}?quorum=true", path_of(key)),
-        login(client).await?,
-    );
+    let path: String = format!("{}?quorum=true", path_of(key));
+    let login = login(client).await?;
     let answer: Answer = client
         .fetch(&Call {
             path: &path,
