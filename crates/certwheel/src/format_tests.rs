@@ -1,10 +1,12 @@
 //! Each field and word of the stored and the sidecar's formats, as each version wrote them.
 
-use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
+use certwheel_core::order::SavedOrder;
 use certwheel_core::reason::Reason;
-use certwheel_core::record::{Record, Roots, Verdict};
+use certwheel_core::record::{Part, Record, Roots, Verdict};
 use certwheel_core::spec::{Proof, RootsProof, Starttls, Target};
+use certwheel_core::time::Timestamp;
+use certwheel_core::{Problem, ProblemKind};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -56,6 +58,25 @@ fn a_record_loses_no_field_and_no_word() {
     reopen::<Vec<Verdict>>(&words["verdicts"]);
     reopen::<Vec<Proof>>(&words["proofs"]);
     reopen::<Vec<Stage>>(&words["stages"]);
+}
+
+#[test]
+fn a_pending_order_loses_no_field() {
+    let stored = fixture("v2/order");
+    let mut order = json!(serde_json::from_value::<SavedOrder>(stored.clone()).unwrap());
+    order["version"] = certwheel_core::order::VERSION.into();
+    assert_kept(&stored, &order);
+}
+
+#[test]
+fn a_fault_keeps_its_kind_and_one_of_a_later_release_is_read() {
+    let mut record = Record::default();
+    let problem = Problem::new("a", "b").of_kind(ProblemKind::Unavailable);
+    record.fail(Part::Source, problem, Timestamp::UNIX_EPOCH);
+    let text = String::from_utf8(encode_record(&record).unwrap()).unwrap();
+    assert_eq!(decode_record(text.as_bytes(), ""), Ok(record));
+    let later = decode_record(text.replace("unavailable", "later").as_bytes(), "").unwrap();
+    assert_eq!(later.faults[0].problem.kind, ProblemKind::Other);
 }
 
 #[test]

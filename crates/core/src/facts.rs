@@ -81,7 +81,7 @@ impl Facts {
     }
 
     /// Differs when someone has done what may cure a failed order: changed the description or the
-    /// issuer's credentials, or asked for a renewal.
+    /// issuer's credentials or roots, or asked for a renewal.
     pub fn circumstances(&self, spec: &Spec, record: &Record) -> Fingerprint {
         let mut parts: Vec<Fingerprint> = vec![
             spec.revision,
@@ -91,6 +91,7 @@ impl Facts {
         if let Some(issuer) = &self.issuer {
             parts.push(issuer.id);
             parts.extend(issuer.credentials);
+            parts.extend(issuer.roots.iter().map(Cert::fingerprint));
         }
         Fingerprint::of_parts(parts)
     }

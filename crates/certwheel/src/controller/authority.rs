@@ -203,6 +203,14 @@ impl ResolvedAuthority {
     fn checked(&self, offer: Result<Offer, Problem>) -> Result<Offer, Problem> {
         match offer {
             Ok(Offer::NoAuthority) => Err(Problem::new("it has no CA", "read its Ready condition")),
+            // A new spec may be the cure for a pod's failed order too.
+            Ok(Offer::Issuer(mut issuing)) => {
+                let mut parts: Vec<Fingerprint> =
+                    vec![Fingerprint::of(&self.generation.to_be_bytes())];
+                parts.extend(issuing.credentials);
+                issuing.credentials = Some(Fingerprint::of_parts(parts));
+                Ok(Offer::Issuer(issuing))
+            }
             offer => offer,
         }
         .map_err(|problem| self.about(&problem))

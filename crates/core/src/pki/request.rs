@@ -103,7 +103,8 @@ impl Csr {
 
     pub fn from_pem(bytes: &[u8]) -> Result<Self, Problem> {
         let csr = Self(super::pem::request(bytes)?);
-        csr.proven_key().map(|_| csr)
+        csr.check_signature()?;
+        Ok(csr)
     }
 
     pub fn to_pem(&self) -> String {
@@ -189,20 +190,21 @@ impl Csr {
         ))
     }
 
-    /// The key, once the signature has shown that the requester holds it.
-    pub(super) fn proven_key(&self) -> Result<SubjectPublicKeyInfoOwned, Problem> {
-        CertReq::from_der(&self.0)
-            .ok()
-            .filter(|csr| {
-                check_signature(
-                    &self.0,
-                    &csr.algorithm,
-                    csr.signature.raw_bytes(),
-                    &csr.info.public_key,
-                ) == Some(true)
-            })
-            .map(|csr| csr.info.public_key)
-            .ok_or_else(damaged)
+    /// The requester holds it: a request is either made here, or checked as it is read.
+    pub(super) fn public_key(&self) -> Result<SubjectPublicKeyInfoOwned, Problem> {
+        Ok(CertReq::from_der(&self.0)
+            .map_err(|_| damaged())?
+            .info
+            .public_key)
+    }
+
+    fn check_signature(&self) -> Result<(), Problem> {
+        let csr = CertReq::from_der(&self.0).map_err(|_| damaged())?;
+        let signature: &[u8] = csr.signature.raw_bytes();
+        match check_signature(&self.0, &csr.algorithm, signature, &csr.info.public_key) {
+            Some(true) => Ok(()),
+            Some(false) | None => Err(damaged()),
+        }
     }
 }
 

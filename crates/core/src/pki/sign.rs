@@ -45,7 +45,7 @@ impl Signer<'_> {
     pub fn sign(&self, csr: &Csr, request: &Request, now: Timestamp) -> Result<Cert, Problem> {
         let draft = Draft {
             subject: request.subject.0.clone(),
-            key: csr.proven_key()?,
+            key: csr.public_key()?,
             role: Role::Leaf(request),
             not_after: now.plus(request.lifetime).min(self.not_after),
         };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use certwheel_core::authority::{Stage, missing};
 use certwheel_core::facts::Offer;
-use certwheel_core::pki::{Cert, Fingerprint, KeyType};
+use certwheel_core::pki::{Cert, KeyType};
 use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, SECOND, Timestamp, TimestampExt};
 use certwheel_core::{Problem, ProblemKind};
@@ -22,6 +22,15 @@ use crate::lock::lock;
 use crate::report::events::{Events, Notice};
 
 const LISTED_BLOCKERS: usize = 50;
+
+/// What an Authority offers its consumers.
+#[derive(Clone, PartialEq)]
+pub(super) struct Offered {
+    uid: String,
+    generation: u64,
+    /// `Err(None)` is an outage. It goes through several errors, and only its start and end are news.
+    offer: Result<Offer, Option<Problem>>,
+}
 
 impl Leader {
     pub(super) async fn keep_authority(
@@ -46,16 +55,12 @@ impl Leader {
             return Ok(after(MINUTE, Urgency::CHANGED));
         };
 
-        // An outage goes through several errors, and only its start and end are news to the consumers.
-        let state = format!(
-            "{} {} {:?}",
-            authority.uid,
-            authority.generation,
-            offer
-                .as_ref()
-                .map_err(|problem| is_outage(problem).then_some(()).ok_or(problem))
-        );
-        self.note_offer(name, Some(Fingerprint::of(state.as_bytes())));
+        let offered = Offered {
+            uid: authority.uid.clone(),
+            generation: authority.generation,
+            offer: offer.clone().map_err(|it| (!is_outage(&it)).then_some(it)),
+        };
+        self.note_offer(name, Some(offered));
 
         let progress = moved.as_ref().ok().and_then(Option::as_ref);
         let status = status(
@@ -89,12 +94,12 @@ impl Leader {
         Ok(Some(Requeue::at(at, Urgency::CHANGED)))
     }
 
-    fn note_offer(&self, name: &Arc<str>, digest: Option<Fingerprint>) {
-        let before = match digest {
-            Some(digest) => lock(&self.offers).insert(name.clone(), digest),
+    fn note_offer(&self, name: &Arc<str>, offered: Option<Offered>) {
+        let before: Option<Offered> = match offered.clone() {
+            Some(offered) => lock(&self.offers).insert(name.clone(), offered),
             None => lock(&self.offers).remove(name),
         };
-        if before != digest {
+        if before != offered {
             lock(&self.index).wake_consumers(name, &self.scheduler);
             self.wake_bundles(None);
         }

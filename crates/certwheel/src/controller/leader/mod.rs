@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::pki::Fingerprint;
+
 use certwheel_core::record::Record;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use tracing::warn;
@@ -54,8 +54,8 @@ struct Leader {
     pod_lists: Arc<PodLists>,
     states: Mutex<BTreeMap<Key, ReconcileState>>,
     index: Mutex<CertificateIndex>,
-    /// A digest of what each Authority last offered its consumers.
-    offers: Mutex<BTreeMap<Arc<str>, Fingerprint>>,
+    /// As the consumers of each Authority were last told.
+    offers: Mutex<BTreeMap<Arc<str>, authority::Offered>>,
     /// The ids of the ConfigMaps that carry an Authority's label.
     bundles: Mutex<BTreeSet<Arc<str>>>,
     event_budgets: Mutex<[Budget; 2]>,

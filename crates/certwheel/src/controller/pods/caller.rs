@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use certwheel_core::Problem;
 use certwheel_core::grant::Holder;
 use certwheel_core::pki::Name;
 use certwheel_core::time::DAY;
+use certwheel_core::{Problem, ProblemKind};
 use hyper::StatusCode;
 use k8s_openapi::api::authentication::v1::{TokenReviewStatus, UserInfo};
 use serde::Deserialize;
@@ -215,7 +215,8 @@ impl Server {
         let too_often = || {
             (
                 StatusCode::TOO_MANY_REQUESTS,
-                Problem::new("this pod calls too often", "wait, and try again"),
+                Problem::new("this pod calls too often", "wait, and try again")
+                    .of_kind(ProblemKind::Unavailable),
             )
         };
         budgets

@@ -17,7 +17,6 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use rustls::server::NoServerSessionStorage;
 use serde::Serialize;
-use serde_json::json;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -156,9 +155,14 @@ fn to_json(answer: &impl Serialize) -> Result<String, Refusal> {
     serde_json::to_string(answer).map_err(|error| unavailable(Problem::internal(error)))
 }
 
+fn refusal_body(problem: &Problem) -> String {
+    let whole = problem.with_its_kind(serde_json::value::Serializer);
+    whole.unwrap_or_default().to_string()
+}
+
 fn respond(outcome: Result<String, Refusal>) -> Response<String> {
     let (status, body) = outcome.map_or_else(
-        |(status, problem)| (status, json!(problem).to_string()),
+        |(status, problem)| (status, refusal_body(&problem)),
         |body| (StatusCode::OK, body),
     );
     let mut response = Response::new(body);

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use certwheel_core::Problem;
 use certwheel_core::facts::{Offer, Written};
 use certwheel_core::pki::{Csr, Fingerprint, Request};
 use certwheel_core::record::Record;
 use certwheel_core::text::quote;
 use certwheel_core::time::Timestamp;
+use certwheel_core::{Problem, ProblemKind};
 use hyper::StatusCode;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
@@ -35,7 +35,8 @@ impl Server {
         let busy = |_| {
             (
                 StatusCode::TOO_MANY_REQUESTS,
-                Problem::new("the controller is busy", "wait, and try again"),
+                Problem::new("the controller is busy", "wait, and try again")
+                    .of_kind(ProblemKind::Unavailable),
             )
         };
         let pending = self.pending.try_acquire().map_err(busy)?;
