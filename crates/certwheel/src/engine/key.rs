@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use certwheel_core::time::{SignedDuration, Timestamp};
 
-const LONG_LOOK: SignedDuration = SignedDuration::from_millis(100);
+const LONG_LOOK: SignedDuration = SignedDuration::from_millis(250);
+const AFTER_LONG_LOOK: SignedDuration = SignedDuration::from_secs(8);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Key {
@@ -34,13 +35,13 @@ impl Key {
         }
     }
 
-    /// Work that reads every record, or every pod of a namespace, is followed by a rest. That is
-    /// this many times as long as the work was.
-    pub(super) fn rest_factor(&self, took: SignedDuration) -> Option<i32> {
+    /// Work that reads every record, or every pod of a namespace, is followed by a rest. It gets
+    /// at most a fifth of the time.
+    pub(super) fn rest_after(&self, took: SignedDuration) -> Option<SignedDuration> {
         match self {
             // With thousands of consumers, nearly every look at a gate finds it closed.
-            Self::Authority(_) if took > LONG_LOOK => Some(19),
-            Self::Authority(_) | Self::Turns(_) => Some(4),
+            Self::Authority(_) if took > LONG_LOOK => Some((took * 4).max(AFTER_LONG_LOOK)),
+            Self::Authority(_) | Self::Turns(_) => Some(took * 4),
             Self::Certificate(_) | Self::Bundle(_) | Self::Request(_) => None,
         }
     }

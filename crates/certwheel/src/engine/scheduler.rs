@@ -284,8 +284,7 @@ impl Scheduler {
         row.not_before = now.plus(self.spacing);
         let mut earliest: Timestamp = now;
         let took: SignedDuration = now.duration_since(began);
-        if let Some(factor) = key.rest_factor(took) {
-            let rest: SignedDuration = took * factor;
+        if let Some(rest) = key.rest_after(took) {
             earliest = now.plus(rest.clamp(self.spacing, MINUTE));
             row.not_before = earliest;
         }

@@ -14,7 +14,7 @@ use x509_cert::ext::pkix::{
 use x509_cert::spki::{AlgorithmIdentifierOwned, ObjectIdentifier, SubjectPublicKeyInfoOwned};
 use x509_cert::time::Time;
 
-use super::{Fingerprint, Name, PrivateKey, Subject, Usages, pem};
+use super::{Fingerprint, Name, PrivateKey, Subject, Usages, checked, pem};
 use crate::Problem;
 use crate::time::Timestamp;
 
@@ -30,6 +30,8 @@ struct Parsed {
     x509: CertificateInner<Raw>,
     /// An issuer whose signature has been checked, so that a pass checks it once.
     signed_by: OnceLock<Fingerprint>,
+    /// The same by its key, which a root shares with its bridge.
+    signed_with: OnceLock<Fingerprint>,
 }
 
 impl Cert {
@@ -45,6 +47,7 @@ impl Cert {
             fingerprint: Fingerprint::of(der),
             x509,
             signed_by: OnceLock::new(),
+            signed_with: OnceLock::new(),
         })))
     }
 
@@ -168,18 +171,38 @@ impl Cert {
         if matches!(&ids, (Some(wanted), Some(held)) if *wanted != held.0) {
             return false;
         }
-        let x509 = &self.0.x509;
-        let issued = check_signature(
-            self.der(),
-            x509.signature_algorithm(),
-            x509.signature().raw_bytes(),
-            issuer.public_key(),
-        )
-        .unwrap_or(true);
+        let issued: bool = self.is_signed_with_key_of(issuer);
         if issued {
             self.0.signed_by.get_or_init(|| issuer.fingerprint());
         }
         issued
+    }
+
+    fn is_signed_with_key_of(&self, issuer: &Self) -> bool {
+        let key: Fingerprint = Fingerprint::of(&issuer.public_key_der());
+        if self.0.signed_with.get() == Some(&key) {
+            return true;
+        }
+        let x509 = &self.0.x509;
+        let check = || {
+            let signature: &[u8] = x509.signature().raw_bytes();
+            check_signature(
+                self.der(),
+                x509.signature_algorithm(),
+                signature,
+                issuer.public_key(),
+            )
+            .unwrap_or(true)
+        };
+        let is_signed: bool = if self.is_ca() {
+            checked::once(Fingerprint::of_parts([self.fingerprint(), key]), check)
+        } else {
+            check()
+        };
+        if is_signed {
+            self.0.signed_with.get_or_init(|| key);
+        }
+        is_signed
     }
 
     /// The subject, or failing that the first name, for messages.

@@ -1,6 +1,7 @@
 //! Names, keys, certificates and chains: reading them as users have them, and making new ones.
 
 mod cert;
+mod checked;
 mod fingerprint;
 mod key;
 mod name;
