@@ -252,3 +252,26 @@ fn a_new_root_is_stored_before_it_signs() {
     assert_eq!(site.whole_set("tls").root().unwrap().title(), "CN=next");
     assert_client_connects(&site, "client-roots.pem");
 }
+
+#[test]
+fn a_usage_that_the_role_withholds_is_warned_of() {
+    let site = Site::new();
+    let vault = start(&site);
+    vault.call(
+        "pki/roles/web",
+        r#"{"allow_any_name": true, "key_type": "any", "client_flag": false}"#,
+    );
+    let warning = "it is not good for a client";
+    site.once().ok().says(warning);
+    site.certwheel("status").ok().says(warning);
+    site.sh("openssl verify -CAfile tls/ca.crt -purpose sslclient tls/tls.crt")
+        .exits(2);
+
+    site.edit(
+        "certwheel.yaml",
+        "lifetime: 12h",
+        "lifetime: 12h\n    usages: [server]",
+    );
+    site.once().ok();
+    assert!(!site.certwheel("status").ok().has(warning));
+}

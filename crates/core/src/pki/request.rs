@@ -43,6 +43,18 @@ pub struct Request {
 }
 
 impl Request {
+    /// A usage that is asked for and that `leaf` lacks, in the config's word.
+    pub fn missing_usage(&self, leaf: &Cert) -> Option<&'static str> {
+        let granted: Usages = leaf.usages();
+        if self.usages.server && !granted.server {
+            Some("server")
+        } else if self.usages.client && !granted.client {
+            Some("client")
+        } else {
+            None
+        }
+    }
+
     /// The setting that `leaf` does not meet, if any.
     pub fn unmet_by(&self, leaf: &Cert) -> Option<&'static str> {
         if self.names.iter().collect::<BTreeSet<_>>() != leaf.names().iter().collect() {

@@ -177,25 +177,9 @@ impl Pass<'_> {
                 })
             );
         let life = not_after.duration_since(issued_at);
-        let warning = match lifetime_asked {
-            // Some issuers count their backdating in the lifetime.
-            Some(asked) if life + (asked / 50).max(SECOND * 2) < asked => Some(Problem::new(
-                format!(
-                    "it lasts {} of the {} asked, because its issuer ends sooner or grants less",
-                    human(life),
-                    human(asked)
-                ),
-                "renew the CA, or ask for a shorter lifetime",
-            )),
-            _ if renewable && !self.spec.renewal.fits(life) => Some(Problem::new(
-                format!(
-                    "`renewBefore` does not fit the {} that it lasts, so it is renewed at 60% to 70%",
-                    human(life)
-                ),
-                "shorten `renewBefore`, or use `renewAt`",
-            )),
-            _ => None,
-        };
+        let warning: Option<Problem> = self
+            .usage_warning(leaf)
+            .or_else(|| self.lifetime_warning(life, lifetime_asked, renewable));
         self.note_roots(set);
         self.record.stored = Some(Stored {
             leaf: leaf.fingerprint(),
@@ -217,6 +201,42 @@ impl Pass<'_> {
                     .as_ref()
                     .is_some_and(|issued| issued.leaf == leaf.fingerprint()),
         });
+    }
+
+    /// An outside issuer has the last word on usages. A peer refuses a leaf that lacks its own.
+    fn usage_warning(&self, leaf: &Cert) -> Option<Problem> {
+        let usage: &str = self.spec.request.as_ref()?.missing_usage(leaf)?;
+        Some(Problem::new(
+            format!("it is not good for a {usage}, because its issuer does not grant that usage"),
+            format!("allow that at the issuer and renew it, or take `{usage}` out of `usages`"),
+        ))
+    }
+
+    fn lifetime_warning(
+        &self,
+        life: SignedDuration,
+        asked: Option<SignedDuration>,
+        renewable: bool,
+    ) -> Option<Problem> {
+        match asked {
+            // Some issuers count their backdating in the lifetime.
+            Some(asked) if life + (asked / 50).max(SECOND * 2) < asked => Some(Problem::new(
+                format!(
+                    "it lasts {} of the {} asked, because its issuer ends sooner or grants less",
+                    human(life),
+                    human(asked)
+                ),
+                "renew the CA, or ask for a shorter lifetime",
+            )),
+            _ if renewable && !self.spec.renewal.fits(life) => Some(Problem::new(
+                format!(
+                    "`renewBefore` does not fit the {} that it lasts, so it is renewed at 60% to 70%",
+                    human(life)
+                ),
+                "shorten `renewBefore`, or use `renewAt`",
+            )),
+            _ => None,
+        }
     }
 
     /// Compares `set` with what was stored before it.
