@@ -298,7 +298,7 @@ spec:
                               tokenSecret:
                                 description: >-
                                   A Secret in the controller's namespace with the token. The default is the
-                                  controller's own.
+                                  controller's own, for the audience vault.
                                 properties:
                                   key:
                                     description: The key in it. The default is token.

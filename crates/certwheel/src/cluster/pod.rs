@@ -123,6 +123,14 @@ struct Running {
 }
 
 impl Pod {
+    pub fn is_running(&self) -> bool {
+        self.status.phase == "Running"
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
+    }
+
     pub fn is_ready(&self) -> bool {
         self.status.conditions.holding("Ready").is_some()
     }

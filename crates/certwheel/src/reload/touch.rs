@@ -42,9 +42,8 @@ impl Reload for Touch {
 /// Pods that have been touched with this `value` are passed over.
 pub async fn touch(cluster: &Cluster, mounted: &Object, value: &str) -> Result<(), Problem> {
     let to_touch = |pod: &Pod| {
-        let is_due: bool = pod.status.phase == "Running"
-            && pod.mounts(mounted)
-            && pod.metadata.annotation(TOUCHED) != value;
+        let is_due: bool =
+            pod.is_running() && pod.mounts(mounted) && pod.metadata.annotation(TOUCHED) != value;
         is_due.then(|| pod.metadata.object(&Kind::POD))
     };
     let pods: Vec<Object> = cluster.list_live_pods(mounted, "", to_touch).await?;

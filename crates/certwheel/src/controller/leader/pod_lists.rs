@@ -70,7 +70,7 @@ impl PodLists {
 fn mounter(pod: &Pod) -> Option<Mounter> {
     let names = pod.spec.volumes.iter().flat_map(|volume| volume.secrets());
     let secrets: Vec<String> = names.map(Into::into).collect();
-    if pod.status.phase != "Running" || secrets.is_empty() {
+    if !pod.is_running() || secrets.is_empty() {
         return None;
     }
     Some(Mounter {

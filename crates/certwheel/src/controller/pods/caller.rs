@@ -93,9 +93,7 @@ impl Server {
     pub(super) async fn identify(&self, token: &str) -> Result<Caller, Refusal> {
         let (object, uid) = self.review_token(token).await?;
         self.charge(&uid)?;
-        let is_running = |pod: &Pod| {
-            pod.metadata.uid == uid && !matches!(pod.status.phase.as_str(), "Succeeded" | "Failed")
-        };
+        let is_running = |pod: &Pod| pod.metadata.uid == uid && !pod.has_ended();
         let gone = || {
             forbidden(Problem::new(
                 format!("{object} has ended"),

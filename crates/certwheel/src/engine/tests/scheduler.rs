@@ -206,7 +206,9 @@ fn a_slow_issuer_delays_no_order_with_another() {
     bench.wake("sound-issuer", bench.due_in(-SECOND));
     bench.run(SECOND * 5);
     assert!(bench.has_waited("sound-issuer"));
-    assert!(bench.seen.lock().unwrap().most_running < 100);
+    // Due renewals have 128 places at one server.
+    let most: usize = 128 + Limits::for_host(65_536).slots + 1;
+    assert!(bench.seen.lock().unwrap().most_running <= most);
 }
 
 #[test]
