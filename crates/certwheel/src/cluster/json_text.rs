@@ -32,7 +32,8 @@ impl<'de> Deserialize<'de> for JsonText {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut text: Vec<u8> = Vec::new();
         Appender(&mut text).deserialize(deserializer)?;
-        Ok(Self(text.into()))
+        // Shrunk in place, each of the thousands that are kept would leave a hole in the heap.
+        Ok(Self(text.as_slice().into()))
     }
 }
 

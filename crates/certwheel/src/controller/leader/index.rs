@@ -13,7 +13,7 @@ use crate::controller::api::certificate::{RotatingCertificate, Spec, Status};
 use crate::engine::{Handle, Key, Urgency};
 
 /// For the copies of all objects, and of one. An object without a copy is read for each pass.
-const ROOM_FOR_COPIES: usize = 24 << 20;
+const ROOM_FOR_COPIES: usize = 32 << 20;
 const LARGEST_COPY: usize = 8 << 10;
 
 /// An annotation's key, and the id that it names.
