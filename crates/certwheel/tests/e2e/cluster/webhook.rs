@@ -100,9 +100,36 @@ fn control_a_plain_swap_fails_admission_calls() {
     });
 }
 
+/// Each new value of the pods' annotation `sync` lets one change of their mount through. The kubelet
+/// alone is no steady lag, since it also syncs a pod in the seconds after its start.
+fn hold_mounts_until_annotated(lab: &Lab) {
+    let volume = "{name: sync, downwardAPI: {items: [{path: round, fieldRef: {fieldPath: \"metadata.annotations['sync']\"}}]}}";
+    lab.edit(
+        "webhook.yaml",
+        "volumes:\n",
+        &format!("volumes:\n        - {volume}\n"),
+    );
+    lab.edit(
+        "webhook.yaml",
+        "volumeMounts: [",
+        "volumeMounts: [{name: sync, mountPath: /sync}, ",
+    );
+    lab.edit(
+        "webhook.yaml",
+        "{ seen=$now;",
+        r#"[ "$(cat /sync/round)" = "$round" ] || { round=$(cat /sync/round); seen=$now;"#,
+    );
+    lab.kubectl("delete deployment hook");
+    wait_for("its pods to go", || {
+        lab.get("pods")["items"].as_array().unwrap().is_empty()
+    });
+    lab.apply(&lab.read("webhook.yaml"));
+}
+
 #[test]
 fn pods_whose_mount_lags_hold_each_stage_and_no_call_fails() {
     let lab = Lab::from_example("kubernetes");
+    hold_mounts_until_annotated(&lab);
     lab.edit(
         "certwheel.yaml",
         "name: hook-tls}",
@@ -121,7 +148,6 @@ fn pods_whose_mount_lags_hold_each_stage_and_no_call_fails() {
         });
         traffic.wait_for_more(100);
         assert_eq!(stage(&lab), name);
-        // Only once, so that what the next stage stores is not delivered too.
         lab.kubectl(&format!("annotate pods --all --overwrite sync={round}"));
         wait_for("the stage to end", || stage(&lab) != name);
     }
