@@ -120,9 +120,7 @@ fn hold_mounts_until_annotated(lab: &Lab) {
         r#"[ "$(cat /sync/round)" = "$round" ] || { round=$(cat /sync/round); seen=$now;"#,
     );
     lab.kubectl("delete deployment hook");
-    wait_for("its pods to go", || {
-        lab.get("pods")["items"].as_array().unwrap().is_empty()
-    });
+    wait_for("its pods to go", || lab.pods_of("hook").is_empty());
     lab.apply(&lab.read("webhook.yaml"));
 }
 
