@@ -6,5 +6,6 @@ certificates:
       files:
         cert: /etc/letsencrypt/live/example.com/fullchain.pem
         key: /etc/letsencrypt/live/example.com/privkey.pem
+    preflight: [{exec: {command: nginx -t -q}}]
     reload: [{signal: {pidFile: /run/nginx.pid}}]
     verify: [{address: "127.0.0.1:443"}]

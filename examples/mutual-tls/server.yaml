@@ -6,5 +6,6 @@ certificates:
     usages: [server]
     source: {ca: {settle: 2s, bridge: true}}
     store: [{files: {dir: server-tls}}]
+    preflight: [{exec: {command: nginx -t -q -p . -c nginx.conf -e stderr}}]
     reload: [{signal: {pidFile: nginx.pid}}]
     verify: [{address: "127.0.0.1:8443"}]

@@ -24,6 +24,7 @@ metadata:
   annotations:
     certwheel.dev/names: web.demo.svc
     certwheel.dev/formats: combined
+    certwheel.dev/preflight: haproxy -c -f /conf/haproxy.cfg
     certwheel.dev/reload-pid-file: /tmp/haproxy.pid
     certwheel.dev/reload-signal: USR2
     certwheel.dev/verify-port: "8443"

@@ -26,6 +26,7 @@ metadata:
   namespace: demo
   annotations:
     certwheel.dev/names: web.demo.svc
+    certwheel.dev/preflight: nginx -t -q -e stderr -c /conf/nginx.conf
     certwheel.dev/reload-process: nginx
     certwheel.dev/verify-port: "8443"
 spec:

@@ -14,6 +14,7 @@ metadata:
   namespace: demo
   annotations:
     certwheel.dev/names: web.demo.svc
+    certwheel.dev/preflight: nginx -t -q -e stderr -c /conf/nginx.conf
     certwheel.dev/hooks-configmap: hooks
     certwheel.dev/verify-port: "8443"
 spec:
