@@ -50,6 +50,17 @@ serviceMonitor:
 alertRules:
   enabled: false
   labels: {}
+  # Each alert links to its entry on this page. Give the URL of your copy.
+  runbookBase: docs/alerts.md
+# A ConfigMap with the label grafana_dashboard: "1", for Grafana's sidecar.
+dashboard:
+  enabled: false
+  labels: {}
+
+# Where notifications are sent. A Secret is in this namespace, and its key defaults to url.
+#   - http: {url: "https://hooks.example.com/certwheel", timeout: 10s}
+#   - http: {urlSecret: {name: chat-webhook, key: url}}
+notify: []
 
 resources:
   requests: {cpu: 10m, memory: 32Mi}

@@ -21,3 +21,16 @@ labels: {{- include "certwheel.labels" . | nindent 2 }}
 {{- define "certwheel.image" -}}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
+
+{{/* The file of --notify-config. The Deployment mounts the urlSecret of entry N as url-N. */}}
+{{- define "certwheel.notifyConfig" -}}
+{{- $notifiers := list }}
+{{- range $index, $entry := .Values.notify }}
+{{- $http := omit $entry.http "urlSecret" }}
+{{- if $entry.http.urlSecret }}
+{{- $_ := set $http "urlFile" (printf "/etc/certwheel/url-%d" $index) }}
+{{- end }}
+{{- $notifiers = append $notifiers (dict "http" $http) }}
+{{- end }}
+{{- dict "version" 1 "notify" $notifiers | toYaml }}
+{{ end }}

@@ -8,7 +8,11 @@ spec:
   template:
     metadata:
       labels: {{- merge (include "certwheel.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
-      annotations: {{- toYaml .Values.podAnnotations | nindent 8 }}
+      {{- $annotations := dict }}
+      {{- if .Values.notify }}
+      {{- $_ := set $annotations "checksum/notify" (include "certwheel.notifyConfig" . | sha256sum) }}
+      {{- end }}
+      annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: certwheel
       imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
@@ -39,6 +43,9 @@ spec:
             - --log-format={{ .Values.logFormat }}
             {{- if .Values.certManagerAnnotation }}
             - --cert-manager-annotation
+            {{- end }}
+            {{- if .Values.notify }}
+            - --notify-config=/etc/certwheel/notify.yaml
             {{- end }}
             {{- with .Values.pods }}
             {{- if .enabled }}
@@ -73,11 +80,29 @@ spec:
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: vault-token, mountPath: /var/run/secrets/certwheel.dev/vault, readOnly: true}
-      # For an Authority that logs in to Vault. The API server does not take this token.
+            {{- if .Values.notify }}
+            - {name: notify, mountPath: /etc/certwheel, readOnly: true}
+            {{- end }}
       volumes:
+        # For an Authority that logs in to Vault. The API server does not take this token.
         - name: vault-token
           projected:
             sources: [{serviceAccountToken: {audience: vault, expirationSeconds: 3600, path: token}}]
+        {{- if .Values.notify }}
+        # A URL's Secret is optional, so that a missing one never keeps the controller from starting.
+        - name: notify
+          projected:
+            sources:
+              - secret: {name: certwheel-notify}
+              {{- range $index, $entry := .Values.notify }}
+              {{- with $entry.http.urlSecret }}
+              - secret:
+                  name: {{ quote .name }}
+                  optional: true
+                  items: [{key: {{ .key | default "url" | quote }}, path: url-{{ $index }}}]
+              {{- end }}
+              {{- end }}
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -19,5 +19,19 @@ metadata:
   name: certwheel
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- merge (include "certwheel.labels" . | fromYaml) .Values.alertRules.labels | toYaml | nindent 4 }}
-spec: {{- .Files.Get "alerts.yaml" | nindent 2 }}
+{{- /* Each link is a quoted string, of which this replaces the start. */}}
+{{- $link := printf "%s#" (.Values.alertRules.runbookBase | default "docs/alerts.md") | quote | trimSuffix `"` }}
+spec: {{- .Files.Get "alerts.yaml" | replace `"docs/alerts.md#` $link | nindent 2 }}
+{{- end }}
+{{- /* After `helm upgrade --reuse-values`, a value that the last release lacked is nil. */}}
+{{- if (.Values.dashboard).enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: certwheel-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- merge (include "certwheel.labels" . | fromYaml) (.Values.dashboard.labels | default dict) (dict "grafana_dashboard" "1") | toYaml | nindent 4 }}
+data:
+  certwheel.json: | {{- .Files.Get "dashboard.json" | nindent 4 }}
 {{- end }}

@@ -58,6 +58,25 @@ kind: RoleBinding
 metadata: {{- include "certwheel.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certwheel}
 subjects: [{kind: ServiceAccount, name: certwheel, namespace: {{ .Release.Namespace | quote }}}]
+---
+# `certwheel status` reads the Lease to tell whether the controller is alive.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: certwheel-status
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "certwheel.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [certwheel], verbs: [get]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: certwheel-status
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "certwheel.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certwheel-status}
+subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]
 {{- if .Values.aggregateRoles }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,7 +1,27 @@
 //! What the chart renders.
 
-use super::CHART;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+
+use super::{CHART, QUICK};
 use crate::cluster::lab::Lab;
+use crate::support::{Ran, wait_for};
+
+fn render_with(lab: &Lab, chart: &str, values: Value) -> Ran {
+    lab.write("values.json", values.to_string());
+    lab.helm(&format!(
+        "template certwheel {chart} --kube-version 1.34.0 -f values.json"
+    ))
+}
+
+/// The first object of a kind.
+#[track_caller]
+fn find(rendered: &Ran, kind: &str) -> Value {
+    let line = format!("\nkind: {kind}\n");
+    let mut documents = rendered.stdout.split("\n---\n");
+    serde_saphyr::from_str(documents.find(|text| text.contains(&line)).expect(kind)).unwrap()
+}
 
 #[test]
 fn the_chart_checks_its_values_and_renders_its_options() {
@@ -20,9 +40,133 @@ fn the_chart_checks_its_values_and_renders_its_options() {
         !plain.has("ServiceMonitor")
             && !plain.has("--cert-manager-annotation")
             && !plain.has("caBundle:")
+            && !plain.has("grafana_dashboard")
+            && !plain.has("notify")
     );
     let monitored = render("--set serviceMonitor.enabled=true,alertRules.enabled=true").ok();
     monitored
         .says("kind: ServiceMonitor")
         .says("{{ $labels.name }}");
+}
+
+#[test]
+fn alerts_link_to_the_users_page_and_the_dashboard_is_shipped_whole() {
+    let (lab, page) = (Lab::new(), "https://wiki.example.test/view?a=1&page=alerts");
+    let values = json!({
+        "alertRules": {"enabled": true, "runbookBase": page},
+        "dashboard": {"enabled": true, "labels": {"team": "a"}},
+    });
+    let rendered = render_with(&lab, CHART, values).ok();
+    let read = |name: &str| std::fs::read_to_string(format!("{CHART}/{name}")).unwrap();
+    let rules = read("alerts.yaml").replace("docs/alerts.md", page);
+    assert_eq!(
+        find(&rendered, "PrometheusRule")["spec"],
+        serde_saphyr::from_str::<Value>(&rules).unwrap()
+    );
+    let config_map = find(&rendered, "ConfigMap");
+    let labels = &config_map["metadata"]["labels"];
+    assert!(labels["grafana_dashboard"] == "1" && labels["team"] == "a");
+    assert_eq!(
+        config_map["data"]["certwheel.json"].as_str().map(str::trim),
+        Some(read("dashboard.json").trim())
+    );
+
+    lab.helm(&format!("package {CHART}")).ok();
+    let packed = lab.sh("tar -tf certwheel-*.tgz").ok();
+    assert!(!packed.says("certwheel/dashboard.json").has("tests/"));
+}
+
+#[test]
+fn notifiers_go_in_a_secret_whose_change_replaces_the_pods() {
+    let lab = Lab::new();
+    let render = |notify: Value| {
+        let values = json!({"notify": notify, "podAnnotations": {"team": "a"}});
+        render_with(&lab, CHART, values)
+    };
+    let plain = json!({"http": {"url": "https://hooks.example.test/a?b=1&c=2", "timeout": "5s"}});
+    let rendered = render(json!([
+        plain,
+        {"http": {"urlSecret": {"name": "chat"}}},
+        {"http": {"urlSecret": {"name": "pager", "key": "hook"}, "timeout": "1m"}},
+    ]))
+    .ok();
+    assert!(!rendered.has("hooks.example.test"));
+    let secret = find(&rendered, "Secret");
+    let config = STANDARD.decode(secret["data"]["notify.yaml"].as_str().unwrap());
+    assert_eq!(
+        serde_saphyr::from_str::<Value>(&String::from_utf8(config.unwrap()).unwrap()).unwrap(),
+        json!({"version": 1, "notify": [
+            plain,
+            {"http": {"urlFile": "/etc/certwheel/url-1"}},
+            {"http": {"urlFile": "/etc/certwheel/url-2", "timeout": "1m"}},
+        ]})
+    );
+
+    let template = |rendered: &Ran| find(rendered, "Deployment")["spec"]["template"].take();
+    let pod = template(&rendered.says("--notify-config=/etc/certwheel/notify.yaml"));
+    assert_eq!(
+        pod["spec"]["containers"][0]["volumeMounts"][1],
+        json!({"name": "notify", "mountPath": "/etc/certwheel", "readOnly": true})
+    );
+    assert_eq!(
+        pod["spec"]["volumes"][1],
+        json!({"name": "notify", "projected": {"sources": [
+            {"secret": {"name": secret["metadata"]["name"]}},
+            {"secret": {"name": "chat", "optional": true, "items": [{"key": "url", "path": "url-1"}]}},
+            {"secret": {"name": "pager", "optional": true, "items": [{"key": "hook", "path": "url-2"}]}},
+        ]}})
+    );
+    let other = template(&render(json!([plain])).ok());
+    let [before, after] = [&pod, &other].map(|pod| &pod["metadata"]["annotations"]);
+    assert_ne!(before["checksum/notify"], after["checksum/notify"]);
+    assert_eq!(after["team"], "a");
+
+    let url = "https://hooks.example.test";
+    for (entry, cause) in [
+        (json!({"exec": {"command": "true"}}), "exec"),
+        (json!({"http": {}}), "url"),
+        (json!({"http": {"url": "hooks.example.test"}}), "url"),
+        (json!({"http": {"urlFile": "/url"}}), "urlFile"),
+        (json!({"http": {"urlSecret": {"key": "url"}}}), "name"),
+        (json!({"http": {"url": url, "timeout": "soon"}}), "timeout"),
+        (
+            json!({"http": {"url": url, "urlSecret": {"name": "chat"}}}),
+            "oneOf",
+        ),
+    ] {
+        render(json!([entry])).exits(1).says(cause);
+    }
+}
+
+/// `helm upgrade --reuse-values` takes the last release's defaults in place of the chart's own.
+#[test]
+fn the_chart_renders_with_the_defaults_of_a_release_that_lacked_some_values() {
+    let lab = Lab::new();
+    lab.sh(&format!("cp -r {CHART} chart")).ok();
+    let mut defaults: Value = serde_saphyr::from_str(&lab.read("chart/values.yaml")).unwrap();
+    let is_old = |key: &str| !["notify", "dashboard"].contains(&key);
+    defaults
+        .as_object_mut()
+        .unwrap()
+        .retain(|key, _| is_old(key));
+    defaults["alertRules"] = json!({"enabled": true, "labels": {}});
+    lab.write("chart/values.yaml", defaults.to_string());
+    render_with(&lab, "./chart", json!({}))
+        .ok()
+        .says("\"docs/alerts.md#certwheelnoleader\"");
+    render_with(&lab, "./chart", json!({"dashboard": {"enabled": true}}))
+        .ok()
+        .says("grafana_dashboard");
+}
+
+#[test]
+fn any_user_may_read_the_controllers_lease_and_do_no_more() {
+    let lab = Lab::with_controller(QUICK);
+    let as_user = |line: &str| lab.sh(&format!("kubectl --as someone -n certwheel {line}"));
+    wait_for("the Lease", || {
+        as_user("get lease certwheel").code == Some(0)
+    });
+    for request in ["list leases", "get leases/other", "update leases/certwheel"] {
+        assert_eq!(as_user(&format!("auth can-i {request}")).stdout, "no\n");
+    }
 }
