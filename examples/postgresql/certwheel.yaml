@@ -4,7 +4,5 @@ certificates:
   database:
     names: [localhost, 127.0.0.1]
     store: [{files: {dir: tls, owner: "postgres:postgres", mode: "0600"}}]
-    # It reads the settings, but not the certificate. Root may run it only if -C comes first.
-    preflight: [{exec: {command: $(pg_config --bindir)/postgres -C ssl -D data}}]
     reload: [{signal: {pidFile: data/postmaster.pid, signal: HUP}}]
     verify: [{address: "127.0.0.1:5432", starttls: postgres}]

@@ -40,7 +40,9 @@ class Site:
         with socket.create_server(("127.0.0.1", 0)) as listener:
             port: int = listener.getsockname()[1]
         for name in ("certwheel.yaml", "nginx.conf"):
-            (self.folder / name).write_text((EXAMPLE / name).read_text().replace(":8443", f":{port}"))
+            lines: list[str] = (EXAMPLE / name).read_text().replace(":8443", f":{port}").splitlines(keepends=True)
+            # The preflight's time is nginx's own, and the baseline has none.
+            (self.folder / name).write_text("".join(line for line in lines if "preflight:" not in line))
         run: list[str] = [self.binary, "run", "--config", "certwheel.yaml", "--state", "state", "--log-format", "json"]
         self.daemon: subprocess.Popen[str] = stack.enter_context(running(run, self.folder))
         self.next_event("issued")

@@ -53,6 +53,10 @@ def prepare_postgres(site: Site) -> None:
     site.write("data/pg_hba.conf", site.read("pg_hba.conf"))
 
 
+def prepare_haproxy(site: Site) -> None:
+    site.replace("certwheel.yaml", "haproxy.cfg", "mutual-tls.cfg")
+
+
 def prepare_mosquitto(site: Site) -> None:
     if IS_ROOT:
         site.replace("certwheel.yaml", "{dir: tls}", "{dir: tls, owner: mosquitto}")
@@ -84,6 +88,7 @@ SERVERS: tuple[Server, ...] = (
         client=CURL,
         certificate="proxy",
         roots_named_in="mutual-tls.cfg",
+        prepare=prepare_haproxy,
     ),
     Server(
         name="postgres",

@@ -24,6 +24,8 @@ pub struct Facts {
     /// The pair that was signed in this pass. It exists nowhere else until it is stored.
     pub fresh: Option<Pair>,
     pub hook_ran: bool,
+    /// With what the stores hold now.
+    pub preflight: Preflight,
     /// Reloads that asked in this pass to be tried later.
     pub postponed: Vec<(Part, Timestamp)>,
     pub checked: bool,
@@ -45,6 +47,7 @@ impl Facts {
             asked: false,
             fresh: None,
             hook_ran: false,
+            preflight: Preflight::NotRun,
             postponed: Vec::new(),
             checked: false,
             issuer: None,
@@ -113,7 +116,7 @@ impl Facts {
             .stores
             .iter()
             .flatten()
-            .filter_map(|held| Some((held, held.pair.as_ref()?)));
+            .flat_map(|held| held.pairs_to_deliver(record).map(move |pair| (held, pair)));
         let (held, pair) = held
             .filter(|(held, pair)| {
                 held.is_credential || is_recorded(pair) || issued(pair).is_some()
@@ -143,6 +146,13 @@ impl Facts {
             bundle,
         })
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Preflight {
+    NotRun,
+    Passed,
+    Failed,
 }
 
 /// What one trust target holds.
@@ -189,6 +199,8 @@ impl Trusted {
 #[derive(Clone, Debug, Default)]
 pub struct StoreState {
     pub pair: Option<Pair>,
+    /// Pairs that are kept out of the application's sight: one to go back to, or one to try again.
+    pub spares: Vec<Pair>,
     /// `None` if the bundle is unreadable or was changed by someone else.
     pub bundle: Option<Vec<Cert>>,
     /// What is wrong with the layout, modes or extra formats.
@@ -204,6 +216,30 @@ pub struct StoreState {
     pub wants_renewal: bool,
     /// The store tries each pair with its server before it takes it. Others may renew it too.
     pub is_credential: bool,
+    /// It asks for a rollback while this is the stored leaf.
+    pub rollback_request: Option<Fingerprint>,
+    /// What its earlier owner has left, or has lost.
+    pub warning: Option<Problem>,
+}
+
+impl StoreState {
+    /// Its pair, and the latest that was issued if that has been put aside.
+    pub(crate) fn pairs_to_deliver<'a>(
+        &'a self,
+        record: &Record,
+    ) -> impl Iterator<Item = &'a Pair> + use<'a> {
+        let issued: Option<Fingerprint> = record.issued.as_ref().map(|issued| issued.leaf);
+        let is_issued = move |pair: &&Pair| Some(pair.leaf().fingerprint()) == issued;
+        self.pair.iter().chain(self.spares.iter().filter(is_issued))
+    }
+}
+
+/// What is written to a store, all at once.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Publication {
+    pub set: CertSet,
+    pub ca_version: Option<CaVersion>,
+    pub spares: Vec<Pair>,
 }
 
 /// What the source has.
@@ -249,22 +285,7 @@ impl Offer {
 impl Issuing {
     /// Stands for asking this issuer for this.
     pub fn order(&self, request: &Request) -> Fingerprint {
-        let Request {
-            names,
-            subject,
-            usages,
-            key_type,
-            lifetime,
-        } = request;
-        let settings = format!(
-            "{} {subject} {} {} {} {}",
-            self.id,
-            usages.server,
-            usages.client,
-            key_type.name(),
-            lifetime.as_secs()
-        );
-        Fingerprint::of_parts(names.iter().map(ToString::to_string).chain([settings]))
+        request.digest(&self.id.to_string())
     }
 }
 

@@ -3,10 +3,13 @@
 use serde::Serialize;
 
 use crate::Problem;
+use crate::expiry::End;
+use crate::pki::BACKDATE;
 use crate::record::{Record, Serving, Stored, Verdict};
+use crate::spec::Advice;
 use crate::time::{MINUTE, SECOND, Timestamp, TimestampExt, relative};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Condition {
     Ok,
@@ -23,6 +26,10 @@ pub enum Condition {
     Expired,
     /// Nothing has been stored yet.
     Missing,
+    /// A certificate in its chain nears its end, and certwheel cannot renew that one.
+    Expiring,
+    /// What kept it is gone, so its record is no evidence of the present.
+    Unattended,
 }
 
 impl Condition {
@@ -36,6 +43,8 @@ impl Condition {
             Self::Overdue => "overdue",
             Self::Expired => "expired",
             Self::Missing => "missing",
+            Self::Expiring => "expiring",
+            Self::Unattended => "unattended",
         }
     }
 }
@@ -62,6 +71,7 @@ pub struct Health {
     pub findings: Vec<Finding>,
 }
 
+/// Of its rotation. [`Health::with_ends`] adds what no rotation can mend.
 pub fn health(record: &Record, now: Timestamp) -> Health {
     let mut findings: Vec<Finding> = record
         .faults
@@ -85,7 +95,13 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
     }
     let condition = match &record.stored {
         None => {
-            if !is_failing && awaiting.is_none() {
+            if record.lost {
+                findings.push(Finding::new(
+                    "state",
+                    "its record is lost, so it holds any CA rotation".into(),
+                    "start its `certwheel run`, which writes it anew, or drop it with `certwheel forget`",
+                ));
+            } else if !is_failing && awaiting.is_none() {
                 findings.push(Finding::new(
                     "store",
                     "no certificate has been stored yet".into(),
@@ -101,6 +117,20 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
                 &how_to_renew(record),
             ));
             Condition::Expired
+        }
+        Some(stored) if now < stored.issued_at.plus(-BACKDATE * 5) => {
+            findings.push(Finding::new(
+                "source",
+                format!(
+                    "it was issued at {}, which is still to come",
+                    stored.issued_at.whole()
+                ),
+                &format!(
+                    "correct the clock. If it is right now, {}",
+                    how_to_renew(record)
+                ),
+            ));
+            Condition::Failing
         }
         Some(_) if record.is_stale() => {
             findings.extend(why_stale(record));
@@ -177,8 +207,14 @@ fn why_stale(record: &Record) -> Vec<Finding> {
 
 /// When the renewal was due, if its grace period has passed too.
 fn missed_renewal(stored: &Stored, now: Timestamp) -> Option<Timestamp> {
+    stored.renew_at.filter(|_| now > overdue_at(stored))
+}
+
+pub(crate) fn overdue_at(stored: &Stored) -> Timestamp {
     let grace = (stored.not_after.duration_since(stored.issued_at) / 10).clamp(SECOND, MINUTE * 60);
-    stored.renew_at.filter(|due| now > due.plus(grace))
+    stored
+        .renew_at
+        .map_or(Timestamp::MAX, |due| due.plus(grace))
 }
 
 /// For a certificate that is valid, current and free of faults.
@@ -187,7 +223,7 @@ fn in_use(record: &Record) -> (Condition, Option<Problem>) {
     let serving: Option<&Serving> = record.serving.as_ref().filter(|_| verdict.is_some());
     if let Some(serving) = serving {
         if !serving.lagging.is_empty() {
-            let problem: Problem = serving.problem("start the server, or correct the address");
+            let problem: Problem = serving.problem(record.about.advice(Advice::CheckTarget));
             let condition: Condition = if record.application_seen {
                 Condition::Failing
             } else {
@@ -214,7 +250,30 @@ fn in_use(record: &Record) -> (Condition, Option<Problem>) {
     }
 }
 
+impl Condition {
+    /// Whether nothing is known to be wrong with its rotation.
+    pub fn is_untroubled(self) -> bool {
+        matches!(self, Self::Ok | Self::Waiting | Self::Rotating)
+    }
+}
+
 impl Health {
+    #[must_use]
+    pub fn with_ends(mut self, ends: &[End], now: Timestamp) -> Self {
+        if self.condition == Condition::Expired {
+            return self;
+        }
+        for end in ends.iter().filter(|end| end.is_near(now)) {
+            let problem: Problem = end.problem();
+            self.findings
+                .push(Finding::new("source", problem.cause, &problem.fix));
+            if self.condition.is_untroubled() {
+                self.condition = Condition::Expiring;
+            }
+        }
+        self
+    }
+
     /// An application that has not started yet is no fault, unless it was asked to be seen serving.
     pub fn is_well(&self) -> bool {
         matches!(self.condition, Condition::Ok | Condition::Waiting) && self.findings.is_empty()

@@ -7,9 +7,11 @@
 //! This crate is internal to `certwheel` and `certwheel-rustls`. Its API may change in any release.
 
 pub mod authority;
+pub mod expiry;
 pub mod facts;
 pub mod grant;
 pub mod health;
+pub mod notify;
 pub mod order;
 pub mod pki;
 mod problem;
@@ -18,6 +20,7 @@ pub mod record;
 pub mod redact;
 pub mod schedule;
 pub mod spec;
+pub mod standing;
 pub mod step;
 pub mod text;
 pub mod time;

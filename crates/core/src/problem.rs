@@ -33,6 +33,16 @@ pub enum ProblemKind {
     KeyMismatch,
     /// The built-in CA is missing, damaged, or not the one that its consumers know.
     CaNeedsRecovery,
+    /// The target of a signal is not running.
+    NoProcess,
+    /// Several processes have the name that a signal is for.
+    SeveralProcesses,
+    MayNotSignal,
+    /// This user may not make another the owner of a file.
+    MayNotGiveFiles,
+    CommandTimedOut,
+    /// Nothing takes a connection at a `verify` target.
+    NothingListens,
     #[default]
     #[serde(other)]
     Other,

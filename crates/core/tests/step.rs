@@ -8,7 +8,7 @@ use certwheel_core::pki::{
 };
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Part, Record};
-use certwheel_core::spec::{About, Repeat, Spec};
+use certwheel_core::spec::{About, Reload, ReloadId, Repeat, Spec};
 use certwheel_core::step::{Action, Step, step};
 use certwheel_core::time::{DAY, MINUTE, SECOND, Timestamp, TimestampExt};
 
@@ -66,7 +66,9 @@ impl Case {
             settle: SECOND,
             has_hooks: false,
             reloads: Vec::new(),
-            escalations: 0,
+            escalations: Vec::new(),
+            has_preflight: false,
+            warn_before: None,
             verify_timeout: MINUTE,
             poll: DAY * 2,
             revision: Fingerprint::of(b""),
@@ -116,7 +118,10 @@ fn summary(step: &Step) -> String {
         Action::PreHook => "hook".into(),
         Action::Issue => "issue".into(),
         Action::Withdraw => "withdraw".into(),
-        Action::Publish { set, .. } => format!("store with {} root(s)", set.bundle.len()),
+        Action::Publish { publication, .. } => {
+            format!("store with {} root(s)", publication.set.bundle.len())
+        }
+        Action::Preflight => "preflight".into(),
         Action::Reload(_) => "reload".into(),
         Action::Verify { .. } => "verify".into(),
     };
@@ -220,7 +225,10 @@ fn each_change_brings_the_one_action_that_comes_first() {
             "the first reload is still to run",
             |it| {
                 it.record.delivery = None;
-                it.spec.reloads.push(Repeat::Never);
+                it.spec.reloads.push(Reload {
+                    id: ReloadId::of("a"),
+                    repeat: Repeat::Never,
+                });
             },
             "reload: bootstrap",
         ),

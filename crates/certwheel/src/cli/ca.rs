@@ -56,7 +56,9 @@ pub struct RotateArgs {
 pub async fn run(command: Command) -> Outcome {
     match command {
         Command::Status { scope, json } => {
-            let status = scope.open()?.only_authority()?.status().await?;
+            let scope: Scope = scope.open()?;
+            let mut status = scope.only_authority()?.status().await?;
+            status.check_controller(&scope.builder.cluster).await;
             if json {
                 say_json(&status);
             } else {

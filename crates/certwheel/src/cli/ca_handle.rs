@@ -163,6 +163,7 @@ pub async fn kept_status(state_store: &StateStore) -> Option<CaStatus> {
                     authority,
                     blockers: outlook.blockers,
                     until,
+                    settle: outlook.policy.settle(),
                     overruled: Vec::new(),
                 },
             ))

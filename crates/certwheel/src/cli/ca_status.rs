@@ -7,8 +7,12 @@ use certwheel_core::time::{Timestamp, TimestampExt, relative};
 use serde::Serialize;
 
 use super::output::{Tone, moment, paint, say, say_problem, say_table};
+use super::status::absence;
+use crate::cluster::Cluster;
 use crate::controller::api::authority::{Blocker, RootStatus, Status};
+use crate::controller::lease;
 use crate::engine::CaProgress;
+use crate::state::Keeper;
 
 #[derive(Serialize, Default)]
 #[serde(rename_all = "camelCase")]
@@ -23,8 +27,13 @@ pub struct CaStatus {
     pub roots: Vec<RootStatus>,
     /// For an Authority, only the first of them.
     pub blockers: Vec<Blocker>,
-    blocker_count: usize,
+    pub blocker_count: usize,
     pub faults: Vec<Problem>,
+    /// What the condition `Expiring` says, while it holds.
+    pub expiring: Option<String>,
+    /// The namespace of its controller.
+    #[serde(skip)]
+    controller: Option<String>,
     /// Counts the changes of stage.
     #[serde(skip)]
     pub step: u64,
@@ -43,6 +52,7 @@ impl CaStatus {
             blockers,
             until,
             overruled,
+            ..
         }: &CaProgress,
     ) -> Self {
         Self {
@@ -76,7 +86,11 @@ impl CaStatus {
                 "check that the controller is running",
             )),
         };
+        let mut conditions = status.conditions.iter();
+        let expiring = conditions.find(|it| it.r#type == "Expiring" && it.status == "True");
+        let expiring: Option<String> = expiring.map(|condition| condition.message.clone());
         let Status {
+            controller,
             stage,
             step,
             since,
@@ -86,7 +100,7 @@ impl CaStatus {
             blocker_count,
             ..
         } = status;
-        let ok = fault.is_none() && blockers.is_empty();
+        let ok = fault.is_none() && blockers.is_empty() && expiring.is_none();
         let name = name.into();
         let step = step.unwrap_or_default();
         let faults = fault.into_iter().collect();
@@ -100,9 +114,23 @@ impl CaStatus {
             blockers,
             blocker_count,
             faults,
+            expiring,
+            controller,
             step,
             overruled: Vec::new(),
             is_authority: true,
+        }
+    }
+
+    /// An Authority's status stays as it was when the controller ends.
+    pub async fn check_controller(&mut self, cluster: &Cluster) {
+        let Some(namespace) = &self.controller else {
+            return;
+        };
+        if let Keeper::ControllerGone(seen) = lease::keeper(cluster, namespace).await {
+            self.faults
+                .push(absence::of_controller(seen, Timestamp::now()));
+            self.ok = false;
         }
     }
 
@@ -145,6 +173,10 @@ impl CaStatus {
     pub fn show_briefly(&self, now: Timestamp) {
         for fault in &self.faults {
             say_problem(Tone::Bad, &format!("CA {}", self.name), fault);
+        }
+        if let Some(message) = &self.expiring {
+            let title: String = paint(Tone::Caution, &format!("CA {} (expiring):", self.name));
+            say(format!("{title} {}", printable(message)));
         }
         let Some(stage) = self.stage else {
             let signing = self.roots.iter().filter(|root| root.signs);

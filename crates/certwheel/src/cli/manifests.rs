@@ -54,6 +54,12 @@ pub fn run(args: &Args) -> Outcome {
         .iter()
         .try_for_each(check_fits_in_a_pod)
         .map_err(Failure::usage)?;
+    if config.notifiers().any(|it| it.uses_this_machine()) {
+        return Err(Failure::usage(Problem::new(
+            "notify: it runs a command or reads a file, and the Deployment has neither",
+            "use `http` with `url`, or write the Deployment yourself",
+        )));
+    }
     let name = &args.name;
     let namespace = cluster.default_namespace();
     let mut objects: Vec<Value> = vec![object("v1", "ServiceAccount", namespace, name, json!({}))];

@@ -10,9 +10,11 @@ mod controller;
 mod drill;
 mod inspect;
 mod manifests;
+mod notify;
 mod output;
 mod patience;
 mod renew;
+mod rollback;
 mod run;
 mod scope;
 mod status;
@@ -52,6 +54,10 @@ enum Command {
     Status(status::Args),
     /// Ask for new certificates now
     Renew(renew::Args),
+    /// Go back to the last certificate that worked
+    Rollback(rollback::Args),
+    /// Try the notifiers of a config
+    Notify(notify::Args),
     /// Show, rotate or recover the built-in CA
     #[command(subcommand)]
     Ca(ca::Command),
@@ -108,6 +114,8 @@ async fn dispatch(command: AnyCommand) -> Outcome {
         Command::Check(args) => check::run(&args),
         Command::Status(args) => status::run(args).await,
         Command::Renew(args) => renew::run(args).await,
+        Command::Rollback(args) => rollback::run(args).await,
+        Command::Notify(args) => notify::run(args).await,
         Command::Ca(command) => ca::run(command).await,
         Command::Inspect(args) => inspect::run(args).await,
         Command::Drill(args) => drill::run(args).await,

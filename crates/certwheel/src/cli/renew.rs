@@ -82,11 +82,11 @@ pub async fn run(args: Args) -> Outcome {
     Ok(0)
 }
 
-/// Passes over supplied pairs, unless there is nothing else.
+/// Passes over supplied pairs, unless one is withheld or there is nothing else.
 pub async fn ask(records: Vec<Found>) -> Result<Vec<Asked>, Problem> {
     let (renewable, others): (Vec<Found>, Vec<Found>) = records
         .into_iter()
-        .partition(|found| found.record.about.renewable);
+        .partition(|found| found.record.about.renewable || found.record.withheld.is_some());
     if let (true, Some(other)) = (renewable.is_empty(), others.first()) {
         let supplied = || {
             Problem::new(

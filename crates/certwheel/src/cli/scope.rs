@@ -107,11 +107,11 @@ impl ScopeFlags {
                 .as_ref()
                 .map_or("the cluster".into(), |name| format!("namespace {name}"));
             let is_everywhere: bool = namespace.is_none();
-            let backend = OfObjects {
-                cluster: builder.cluster.clone(),
-                namespace: namespace.unwrap_or_default(),
-                authority: authority.clone(),
-            };
+            let backend = OfObjects::new(
+                builder.cluster.clone(),
+                namespace.unwrap_or_default(),
+                authority.clone(),
+            );
             let objects = Some(Objects {
                 state_store: Arc::new(StateStore::new(&name, Box::new(backend))),
                 authority,
@@ -308,6 +308,9 @@ impl Scope {
                     .await?;
             }
             _ => {}
+        }
+        for status in &mut all {
+            status.check_controller(&self.builder.cluster).await;
         }
         Ok(all)
     }

@@ -135,6 +135,21 @@ impl Pod {
         self.status.conditions.holding("Ready").is_some()
     }
 
+    /// Whether the init container `name` has run and does not now, or its node has gone silent.
+    pub fn has_lost(&self, name: &str) -> bool {
+        let mut statuses = self.status.init_container_statuses.iter();
+        let is_down = |status: &ContainerStatus| {
+            status.name == name && status.state.running.started_at.is_none()
+        };
+        // The kubelet sets both conditions, and the control plane only `Ready` of a lost node's pods.
+        let conditions: &Conditions = &self.status.conditions;
+        let is_node_lost: bool = conditions.holding("ContainersReady").is_some()
+            && conditions
+                .get("Ready")
+                .is_some_and(|it| it.status != "True" && it.reason != "ReadinessGatesNotReady");
+        self.is_running() && (statuses.any(is_down) || is_node_lost)
+    }
+
     /// `object` is a Secret or a ConfigMap of the pod's namespace.
     pub fn mounts(&self, object: &Object) -> bool {
         self.spec.volumes.iter().any(|volume| {

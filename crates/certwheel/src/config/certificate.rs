@@ -14,6 +14,7 @@ use crate::model::Description;
 use crate::os::files::shown;
 use crate::os::hooks::Hooks;
 use crate::report::events;
+use crate::report::notify::{self, Notifier};
 use crate::settings::{Fields, Output, Role, Setting, SourceSettings, StoreSettings, Supplied};
 use crate::{issuer, reload, store, supplier, trust, verify};
 
@@ -21,17 +22,20 @@ const MAX_PER_STAGE: usize = 64;
 /// With more, the leaf's file could be too large to read back.
 const MAX_BYTES_OF_NAMES: usize = 512 << 10;
 const REQUEST_KEYS: [&str; 5] = ["names", "subject", "usages", "keyType", "lifetime"];
-const OTHER_KEYS: [&str; 13] = [
+const OTHER_KEYS: [&str; 16] = [
     "renewAt",
     "renewBefore",
     "source",
     "trust",
     "store",
+    "preflight",
     "reload",
     "verify",
     "escalate",
     "hooks",
     "events",
+    "notify",
+    "warnBefore",
     "verifyTimeout",
     "minProof",
     "minRootsProof",
@@ -59,6 +63,9 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
     description.renewal = renewal(&fields, description.request.as_ref());
     description.settle = settle(&fields);
     description.hooks = fields.get("hooks").and_then(hooks);
+    description.notify = notifiers(&fields);
+    let warn_before: Option<Setting<'_>> = fields.get("warnBefore");
+    description.warn_before = warn_before.and_then(|it| it.duration(SignedDuration::ZERO));
     read_stages(&fields, &mut description, source.is_some());
     read_proofs(&fields, &mut description);
     let source: Arc<dyn SourceSettings> = source?;
@@ -76,10 +83,18 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
     Some(description)
 }
 
+pub fn notifiers(fields: &Fields<'_>) -> Vec<Arc<Notifier>> {
+    stage(fields, "notify", |it| it.read_kind(notify::KINDS))
+}
+
 fn read_stages(fields: &Fields<'_>, description: &mut Description, has_source: bool) {
     let credential: Option<Arc<Credential>> = description.source.credential().cloned();
     description.trust = stage(fields, "trust", |it| it.read_kind(trust::KINDS));
     description.store = stores(fields, credential.clone(), has_source);
+    let preflight = stage(fields, "preflight", |it| {
+        it.read_kind(reload::preflight::KINDS)
+    });
+    description.preflight = preflight.into_iter().map(Arc::unwrap_or_clone).collect();
     description.reload = stage(fields, "reload", |it| it.read_kind(reload::KINDS));
     description.escalate = stage(fields, "escalate", |it| it.read_kind(reload::KINDS));
     let secret: Option<Object> = own_secret(description);

@@ -19,8 +19,9 @@ use certwheel_core::pki::Fingerprint;
 use crate::cluster::Cluster;
 use crate::model::{CertificateBuilder, Description, Origin};
 use crate::os::files::{self, problem, shown};
+use crate::report::notify::Notifier;
 use crate::settings::node::{self, Node, Place};
-use crate::settings::{Reader, Setting};
+use crate::settings::{Fields, Reader};
 
 const VERSION: &str = "1";
 const MAX_BYTES: usize = 4 << 20;
@@ -30,6 +31,15 @@ const MAX_SHOWN_FAULTS: usize = 100;
 pub struct Config {
     pub origin: Origin,
     pub certificates: Vec<Description>,
+    /// For all of them.
+    pub notify: Vec<Arc<Notifier>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Demand {
+    Certificates,
+    /// The controller's file has only `notify`.
+    Nothing,
 }
 
 /// What a config's defaults come from, and what it must not collide with.
@@ -57,6 +67,17 @@ impl Config {
         Self::parse(&Self::read_text(path)?, path, around)
     }
 
+    /// As [`Self::load`], for a file that need not describe any certificate.
+    pub fn load_for_notifiers(path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
+        Self::parse_with(&Self::read_text(path)?, path, around, Demand::Nothing)
+    }
+
+    /// Its own, and those of each certificate.
+    pub fn notifiers(&self) -> impl Iterator<Item = &Arc<Notifier>> {
+        let of_certificates = self.certificates.iter().flat_map(|it| &it.notify);
+        self.notify.iter().chain(of_certificates)
+    }
+
     pub fn read_text(path: &Path) -> Result<String, Problem> {
         let bytes = File::open(path)
             .and_then(|file| files::read_up_to(file, MAX_BYTES))
@@ -72,6 +93,15 @@ impl Config {
     }
 
     pub fn parse(text: &str, path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
+        Self::parse_with(text, path, around, Demand::Certificates)
+    }
+
+    fn parse_with(
+        text: &str,
+        path: &Path,
+        around: Surroundings<'_>,
+        demand: Demand,
+    ) -> Result<Self, Faults> {
         // Only the folder is resolved: in a ConfigMap volume the file is a link that keeps changing.
         let absolute = std::path::absolute(path).map_err(|error| problem("find", path, &error))?;
         let folder = files::resolve(absolute.parent().unwrap_or(&absolute));
@@ -79,7 +109,7 @@ impl Config {
         // Text that was copied from a web page has no-break spaces in place of plain ones.
         let root = yaml::parse(&text.replace('\u{a0}', " "))
             .map_err(|fault| Faults::at(&shown(path), vec![fault]))?;
-        let mut config = Self::read(&root, owner, &folder, around)
+        let mut config = Self::read(&root, owner, &folder, around, demand)
             .map_err(|faults| Faults::at(&shown(path), faults))?;
         config.origin.version = Fingerprint::of(text.as_bytes());
         Ok(config)
@@ -96,7 +126,8 @@ impl Config {
                 ("certificates", Some(certificates)),
             ],
         );
-        Self::read(&root, String::new(), &folder, around).map_err(|faults| Faults::at("", faults))
+        Self::read(&root, String::new(), &folder, around, Demand::Certificates)
+            .map_err(|faults| Faults::at("", faults))
     }
 
     fn read(
@@ -104,15 +135,21 @@ impl Config {
         owner: String,
         folder: &Path,
         around: Surroundings<'_>,
+        demand: Demand,
     ) -> Result<Self, Vec<(Place, Problem)>> {
         let reader = Reader::new(folder, around.cluster);
-        let certificates = read_certificates(reader.root(root));
+        let fields: Fields<'_> = reader
+            .root(root)
+            .fields(&["version", "certificates", "notify"]);
+        let certificates = read_certificates(&fields, demand);
+        let notify: Vec<Arc<Notifier>> = certificate::notifiers(&fields);
         let mut faults = reader.into_faults();
         faults.extend(conflicts::find(&certificates, around.state));
         if !faults.is_empty() {
             return Err(faults);
         }
         Ok(Self {
+            notify,
             origin: Origin {
                 owner,
                 version: Fingerprint::of(b""),
@@ -126,8 +163,7 @@ impl Config {
     }
 }
 
-fn read_certificates(root: Setting<'_>) -> Vec<(Place, Description)> {
-    let fields = root.fields(&["version", "certificates"]);
+fn read_certificates(fields: &Fields<'_>, demand: Demand) -> Vec<(Place, Description)> {
     if let Some(version) = fields
         .require("version", VERSION)
         .filter(|version| version.text().is_some_and(|text| text != VERSION))
@@ -138,6 +174,9 @@ fn read_certificates(root: Setting<'_>) -> Vec<(Place, Description)> {
                 "write `version: 1`, or upgrade certwheel",
             )
             .unwrap_or_default();
+    }
+    if demand == Demand::Nothing && fields.get("certificates").is_none() {
+        return Vec::new();
     }
     let Some(all) = fields.require(
         "certificates",

@@ -44,6 +44,7 @@ pub struct ResolvedAuthority {
 
 pub struct Rules {
     pub policy: Policy,
+    warn_before: Option<SignedDuration>,
     patterns: Vec<String>,
     shortest: SignedDuration,
     longest: SignedDuration,
@@ -114,6 +115,10 @@ impl ResolvedAuthority {
 
     pub fn is_built_in(&self) -> bool {
         self.spec.source.is_built_in()
+    }
+
+    pub fn warn_before(&self) -> Option<SignedDuration> {
+        self.rules.as_ref().ok()?.warn_before
     }
 
     pub fn check_namespace(&self, namespace: &str, labels: &Labels) -> Result<(), Problem> {
@@ -279,6 +284,11 @@ impl Rules {
         let policy = spec.source.ca.policy()?;
         Ok(Self {
             policy,
+            warn_before: duration(
+                "warnBefore",
+                spec.warn_before.as_ref(),
+                SignedDuration::ZERO,
+            )?,
             patterns,
             shortest: shortest.unwrap_or(longest.min(MINUTE * 5)),
             longest,

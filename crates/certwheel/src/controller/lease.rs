@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use certwheel_core::Problem;
-use certwheel_core::time::Timestamp;
+use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use k8s_openapi::api::coordination::v1::LeaseSpec;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -11,6 +11,10 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
 use crate::cluster::{Cluster, Kind, Object, WithJson, decode};
+use crate::state::Keeper;
+
+const NAME: &str = "certwheel";
+const CLOCK_SKEW_SECONDS: i64 = 5;
 
 pub struct Lease {
     cluster: Cluster,
@@ -29,6 +33,26 @@ struct Stored {
     spec: LeaseSpec,
 }
 
+/// Whether any replica leads, by the Lease in `namespace`.
+pub async fn keeper(cluster: &Cluster, namespace: &str) -> Keeper {
+    let lease: Stored = match cluster
+        .read(&Object::new(&Kind::LEASE, namespace, NAME))
+        .await
+    {
+        Ok(found) => found.unwrap_or_default(),
+        Err(problem) => return Keeper::Unknown(Some(problem)),
+    };
+    let seen: Option<Timestamp> = lease.spec.renew_time.map(|time| time.0);
+    let seconds: i32 = lease.spec.lease_duration_seconds.unwrap_or_default();
+    // One duration passes before another replica may take over.
+    let silence = SignedDuration::from_secs(2 * i64::from(seconds) + CLOCK_SKEW_SECONDS);
+    if seen.is_some_and(|seen| Timestamp::now() <= seen.plus(silence)) {
+        Keeper::Running(None)
+    } else {
+        Keeper::ControllerGone(seen)
+    }
+}
+
 impl Lease {
     pub fn new(cluster: Cluster, duration: Duration) -> Self {
         let holder = format!(
@@ -36,7 +60,7 @@ impl Lease {
             rustix::system::uname().nodename().to_string_lossy(),
             std::process::id()
         );
-        let object = Object::new(&Kind::LEASE, cluster.default_namespace(), "certwheel");
+        let object = Object::new(&Kind::LEASE, cluster.default_namespace(), NAME);
         Self {
             cluster,
             object,

@@ -10,12 +10,14 @@ mod budget;
 mod cache;
 mod issuer;
 mod leader;
-mod lease;
+pub mod lease;
+mod notifications;
 mod pods;
 mod relay;
 pub mod state;
 
 use std::net::IpAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -31,6 +33,7 @@ use crate::cluster::{Cluster, parse_name};
 use crate::failure::Failure;
 use crate::os::own_signals::Signals;
 use crate::report::metrics::{self, Unready};
+use crate::report::notify::Notifier;
 use crate::report::registry::StatusRegistry;
 
 #[derive(Clone, clap::Args)]
@@ -47,6 +50,9 @@ pub struct Options {
     /// Also honour cert-manager.io/inject-ca-from. Only for clusters without cert-manager's injector
     #[arg(long)]
     cert_manager_annotation: bool,
+    /// A file with `version: 1` and `notify`, whose notifiers the leader tells what is wrong
+    #[arg(long, value_name = "FILE")]
+    notify_config: Option<PathBuf>,
     #[arg(skip = std::env::var("KUBERNETES_SERVICE_HOST").ok().and_then(|host| host.parse::<IpAddr>().ok()))]
     api_server: Option<IpAddr>,
     #[command(flatten)]
@@ -59,6 +65,7 @@ pub async fn run(
     options: Options,
     mut signals: Signals,
 ) -> Result<u8, Failure> {
+    let notifiers: Vec<Arc<Notifier>> = notifications::read(&options, &cluster)?;
     cluster.connect().await.map_err(Failure::usage)?;
     crate::os::open_files::raise();
     let registry: Arc<StatusRegistry> = Arc::new(StatusRegistry::large(cluster.clone()));
@@ -96,7 +103,7 @@ pub async fn run(
     };
     is_informed.store(true, Ordering::Relaxed);
     tokio::select! {
-        () = lead_when_elected(&mut lease, &cache, &registry) => {}
+        () = lead_when_elected(&mut lease, &cache, &registry, &notifiers) => {}
         () = signals.stop() => {}
     }
     tokio::join!(
@@ -123,12 +130,13 @@ async fn lead_when_elected(
     lease: &mut Lease,
     cache: &Arc<ClusterCache>,
     registry: &Arc<StatusRegistry>,
+    notifiers: &[Arc<Notifier>],
 ) {
     loop {
         lease.acquire().await;
         info!(event = "leading", "this replica leads");
         tokio::select! {
-            () = leader::lead(cache.clone(), registry.clone()) => {}
+            () = leader::lead(cache.clone(), registry.clone(), notifiers) => {}
             () = lease.hold() => {}
         }
         warn!(
@@ -139,6 +147,8 @@ async fn lead_when_elected(
         let mut entries = registry.entries();
         entries.certificates.retain(|id, _| !id.contains('/'));
         entries.authorities.retain(|name, _| name.contains('/'));
+        entries.issuers.clear();
+        entries.pods.clear();
         entries.is_leading = false;
     }
 }

@@ -1,44 +1,44 @@
 //! The mode behind `run`, the sidecar and Consul's command: descriptions from a config, and wakes
 //! from watches and signals.
 
+mod launch;
+mod plan;
+mod pulse;
+mod records;
 mod scan;
 pub mod sidecar;
 mod watch;
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::pin::pin;
-use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
 use certwheel_core::Problem;
-use certwheel_core::spec::About;
-use certwheel_core::time::Timestamp;
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tracing::{info, warn};
 
-use crate::failure::Failure;
-use crate::model::{CertificateBuilder, Description, watches};
-use crate::os::own_signals::Signals;
-use crate::report::metrics;
-use crate::report::registry::StatusRegistry;
-use crate::settings::Home;
-use crate::supplier::Staging;
-
+use self::launch::Launch;
+use self::plan::Plan;
+use self::pulse::Kept;
+use self::records::{Entry, Records};
 use self::scan::Scan;
-use self::watch::Watch;
-use crate::config::{Config, Surroundings};
-use crate::engine::System;
-use crate::engine::{self, Certificate, Certificates, Handle, Key, Limits, Scheduler, Until};
-use crate::os::command::Context;
+use self::watch::{Wanted, Watch};
+use crate::config::{Config, Faults};
+use crate::engine::{
+    self, Certificate, Certificates, Handle, Key, Limits, Scheduler, System, Until,
+};
+use crate::failure::Failure;
+use crate::model::{CertificateBuilder, Child, Description, watches};
+use crate::os::own_signals::Signals;
 use crate::os::signal::Signal;
 use crate::os::{children, open_files};
-use crate::state::owner::{self, Presence};
-use crate::state::{Folder, StateStore};
+use crate::report::metrics;
+use crate::report::notify::{self, Notifications, Subscription};
+use crate::report::registry::StatusRegistry;
 
 /// The least time between two looks for folders to watch.
 const WATCH_SPACING: Duration = Duration::from_millis(200);
@@ -51,12 +51,15 @@ pub struct Options {
     pub config_file: Option<PathBuf>,
     pub once: bool,
     pub metrics: Option<String>,
+    pub child: Option<Child>,
+    /// Whether `status` is to miss this process once it is gone.
+    pub shows_life: bool,
     /// How long a step that is under way gets to finish at a stop.
     pub grace: Duration,
 }
 
-/// A record, by its state store and id.
-type Entry = (Arc<StateStore>, Arc<str>);
+/// A plan, with its records and those that it leaves over.
+type Prepared = (Plan, Records, Vec<Entry>);
 
 struct Daemon {
     options: Options,
@@ -64,14 +67,16 @@ struct Daemon {
     registry: Arc<StatusRegistry>,
     scheduler: Handle,
     certificates: Arc<Certificates>,
+    records: Records,
+    /// `None` also while another thread has it.
     file_watch: Option<Watch>,
-    /// The watches of objects and sources, and the scan of files.
-    wakers: JoinSet<()>,
-    presence: Option<Presence>,
-    /// The records in Secrets that this process keeps. Only it knows when they leave its config.
-    kept_in_cluster: Vec<Entry>,
-    /// What the application is told: the paths of the first certificate.
-    context: Option<Arc<Context>>,
+    has_file_watch: bool,
+    /// What the file watch is to follow from its next look on.
+    to_follow: Option<Wanted>,
+    /// The watches of objects and sources, the scan of files, and the signs of life.
+    tasks: JoinSet<()>,
+    notifications: Notifications,
+    launch: Option<Launch>,
 }
 
 /// Returns the exit code.
@@ -83,149 +88,106 @@ pub async fn run(
 ) -> Result<u8, Failure> {
     let registry = Arc::new(StatusRegistry::new(builder.cluster.clone()));
     if let Some(address) = &options.metrics {
-        let asked = registry.clone();
-        let unready = move || {
-            asked
-                .unready()
-                .map(|name| format!("{name} has no valid certificate stored"))
-        };
-        metrics::start(address, registry.clone(), Arc::new(unready))
-            .await
-            .map_err(Failure::usage)?;
+        serve_metrics(address, &registry).await?;
     }
     if rustix::process::getpid().is_init() {
         tokio::spawn(children::reap_orphans());
     }
-    let (scheduler, inbox) = engine::channel();
-    let until: Until = if options.once {
-        Until::AtRest
-    } else {
-        Until::Stopped
+    let prepare = async {
+        let plan: Plan = Plan::build(config, builder.clone(), options.child.as_ref())?;
+        claim(plan.connected().await?, Records::default(), options.once).await
     };
-    let certificates = Arc::new(Certificates::new(
-        Arc::new(System),
-        registry.clone(),
-        scheduler.clone(),
-    ));
-    let limits = Limits::for_host(open_files::reachable());
+    let (plan, records, superseded) = prepare.await.map_err(Failure::usage)?;
+    records::retire(superseded, builder.state.clone().ok()).await;
+    let (scheduler, inbox) = engine::channel();
+    let certificates = Certificates::new(Arc::new(System), registry.clone(), scheduler.clone());
+    let certificates: Arc<Certificates> = Arc::new(certificates);
+    let (until, at_the_end): (Until, Vec<Subscription>) = if options.once {
+        (Until::AtRest, plan.subscriptions())
+    } else {
+        (Until::Stopped, Vec::new())
+    };
+    let mut chores: JoinSet<()> = JoinSet::new();
+    chores.spawn(records.clone().sweep());
+    if options.once && options.shows_life {
+        chores.extend(Kept::all(&plan.certificates).into_iter().map(Kept::release));
+    }
     let mut daemon = Daemon {
         options,
         builder,
         registry: registry.clone(),
         scheduler,
         certificates: certificates.clone(),
+        records,
         file_watch: None,
-        wakers: JoinSet::new(),
-        presence: None,
-        kept_in_cluster: Vec::new(),
-        context: None,
+        has_file_watch: false,
+        to_follow: None,
+        tasks: JoinSet::new(),
+        notifications: Notifications::default(),
+        launch: None,
     };
-    let (built, superseded) = daemon.take_on(config).await.map_err(Failure::usage)?;
-    daemon.retire(superseded).await;
-    certificates.replace(built);
-    let sweeping = tokio::spawn(sweep(daemon.kept_in_cluster.clone()));
+    daemon.take_on(plan);
+    if let Some((watch, wanted)) = daemon.file_watch.as_mut().zip(daemon.to_follow.take()) {
+        watch.follow(wanted);
+    }
+    let limits = Limits::for_host(open_files::reachable());
     let mut engine = pin!(Scheduler::new(Arc::new(System), certificates, limits).run(inbox, until));
     let code = tokio::select! {
         () = &mut engine => {
-            sweeping.await.ok();
+            chores.join_all().await;
             registry.send_last_events().await;
+            join_all(at_the_end.iter().map(|it| notify::tell_once(&registry, it))).await;
             return Ok(registry.verdict());
         }
         code = daemon.attend(&mut signals) => code,
     };
     daemon.scheduler.stop();
-    timeout(
-        daemon.options.grace,
-        engine.then(|()| registry.send_last_events()),
-    )
-    .await
-    .ok();
+    let finish = engine.then(|()| registry.send_last_events());
+    timeout(daemon.options.grace, finish).await.ok();
     code
 }
 
+async fn serve_metrics(address: &str, registry: &Arc<StatusRegistry>) -> Result<(), Failure> {
+    let asked: Arc<StatusRegistry> = registry.clone();
+    let unready = move || {
+        let name: Option<String> = asked.unready();
+        name.map(|name| format!("{name} has no valid certificate stored"))
+    };
+    let started = metrics::start(address, registry.clone(), Arc::new(unready));
+    started.await.map_err(Failure::usage)
+}
+
+async fn claim(mut plan: Plan, before: Records, is_once: bool) -> Result<Prepared, Problem> {
+    let (records, superseded) = before.of(&mut plan, is_once).await?;
+    Ok((plan, records, superseded))
+}
+
 impl Daemon {
-    /// Also returns the records that are no longer anyone's. Nothing changes if it fails.
-    async fn take_on(&mut self, config: Config) -> Result<(Vec<Certificate>, Vec<Entry>), Problem> {
-        let Config {
-            origin,
-            certificates: descriptions,
-        } = &config;
-        if descriptions.iter().any(|it| !it.needs().rights.is_empty()) {
-            self.builder.cluster.connect().await?;
-        }
-        if descriptions.len() > open_files::FEW_CERTIFICATES {
-            open_files::raise();
-        }
-        let mut certificates: Vec<Certificate> = Vec::with_capacity(descriptions.len());
-        for description in descriptions {
-            let identity = self.builder.identity(origin, description)?;
-            certificates.push(self.builder.build(origin, description, identity)?);
-        }
-        let mut local: Vec<(&str, &About)> = Vec::new();
-        let mut in_cluster: Vec<Entry> = Vec::new();
-        for (certificate, description) in certificates.iter().zip(descriptions) {
-            match description.home() {
-                Home::StateFolder => local.push((&certificate.id, &certificate.spec.about)),
-                Home::Secret(_) => {
-                    in_cluster.push((certificate.state_store.clone(), certificate.id.clone()))
-                }
-            }
-        }
-        let mut superseded: Vec<Entry> = self.take_state_folder(&config, &local).await?;
-        superseded.extend(self.replace_kept_in_cluster(in_cluster));
-        if !self.options.once {
-            self.watch(&mut certificates, descriptions);
-        }
-        if let Some(presence) = &self.presence {
-            presence.update(origin.version);
-        }
+    /// It waits for nothing, and looks at no file. Returns the keys that are dropped.
+    fn take_on(&mut self, mut plan: Plan) -> Vec<Key> {
+        self.builder = plan.builder.clone();
+        let descriptions: &[Description] = &plan.config.certificates;
         let events = descriptions.iter().map(|it| it.events.clone());
-        self.registry.expect(certificates.iter().zip(events));
-        self.context = descriptions.first().map(|first| origin.commands(first));
-        Ok((certificates, superseded))
-    }
-
-    /// Returns the records there that `mine` leave over.
-    async fn take_state_folder(
-        &mut self,
-        config: &Config,
-        mine: &[(&str, &About)],
-    ) -> Result<Vec<Entry>, Problem> {
-        let is_needed: bool = config
-            .certificates
-            .iter()
-            .any(Description::needs_state_folder);
-        if self.presence.is_none() && !is_needed {
-            return Ok(Vec::new());
+        self.registry.expect(plan.certificates.iter().zip(events));
+        if !self.options.once {
+            self.watch(&mut plan.certificates, descriptions);
+            self.show_life(&plan.certificates);
+            self.notifications
+                .replace(&self.registry, plan.subscriptions());
         }
-        let state: PathBuf = self.builder.state.clone()?;
-        let state_store: Arc<StateStore> = self.builder.state_store(Home::StateFolder)?;
-        let origin = &config.origin;
-        Folder::prepare(&state)?;
-        if self.presence.is_none() {
-            self.presence = Some(owner::announce(&state, &origin.owner, origin.version)?);
-        }
-        let ids: Vec<String> = owner::superseded(&state_store, &origin.owner, mine).await?;
-        Ok(ids
-            .into_iter()
-            .map(|id| (state_store.clone(), id.into()))
-            .collect())
-    }
-
-    /// Returns those that have left the config.
-    fn replace_kept_in_cluster(&mut self, kept: Vec<Entry>) -> Vec<Entry> {
-        let mut before: Vec<Entry> = std::mem::replace(&mut self.kept_in_cluster, kept);
-        let staying: BTreeSet<(&str, &str)> = self
-            .kept_in_cluster
-            .iter()
-            .map(|(store, id)| (&**store.name(), &**id))
-            .collect();
-        before.retain(|(store, id)| !staying.contains(&(&**store.name(), &**id)));
-        before
+        let first = descriptions
+            .first()
+            .filter(|_| self.options.child.is_some());
+        self.launch = first.map(|first| Launch {
+            context: plan.config.origin.commands(first),
+            uses: plan.of_child,
+            waits_for_others_until: Instant::now() + launch::FOR_OTHERS,
+        });
+        self.certificates.replace(plan.certificates)
     }
 
     fn watch(&mut self, certificates: &mut [Certificate], descriptions: &[Description]) {
-        self.wakers = watches::start(
+        self.tasks = watches::start(
             &self.builder.cluster,
             &self.scheduler,
             certificates.iter().zip(descriptions),
@@ -233,56 +195,52 @@ impl Daemon {
         let state: Option<&Path> = self.builder.state.as_deref().ok();
         if let Some(scan) = state.and_then(|state| Scan::take_on(state, certificates, descriptions))
         {
-            self.wakers.spawn(scan.run(self.scheduler.clone()));
+            self.tasks.spawn(scan.run(self.scheduler.clone()));
         }
-        if self.presence.is_none() && !descriptions.iter().any(|it| it.needs().uses_this_machine())
-        {
+        let has_files: bool = descriptions.iter().any(|it| it.needs().uses_this_machine());
+        if self.records.presence.is_none() && !has_files {
             return;
         }
-        self.file_watch = self
-            .file_watch
-            .take()
-            .or_else(|| Watch::new(self.scheduler.clone()));
-        let Some(watch) = &mut self.file_watch else {
-            return warn!(
-                event = "warning",
-                fix = "raise fs.inotify.max_user_instances",
-                "files cannot be watched, so changes are noticed within a minute"
-            );
-        };
-        let in_folder: Option<&Arc<StateStore>> = self.builder.state_stores.get(&None);
+        if !self.has_file_watch {
+            self.file_watch = Watch::new(self.scheduler.clone());
+            self.has_file_watch = self.file_watch.is_some();
+        }
+        let in_folder = self.builder.state_stores.get(&None);
         let authority: Option<Key> = in_folder.map(|it| Key::Authority(it.name().clone()));
         let needs = descriptions.iter().map(Description::needs);
-        watch.follow(
+        self.to_follow = Some(Wanted::new(
             state.zip(authority),
             certificates.iter().map(Certificate::key).zip(needs),
-        );
+        ));
     }
 
-    fn retire(&self, entries: Vec<Entry>) -> impl Future<Output = ()> + use<> {
-        let state = self.builder.state.clone();
-        async move {
-            for (state_store, id) in entries {
-                state
-                    .iter()
-                    .for_each(|state| Staging::remove_all(state, &id));
-                if let Err(problem) = owner::retire(&state_store, &id, Timestamp::now()).await {
-                    warn!(event = "warning", fix = %format!("{}; then use `certwheel forget {id}`", problem.fix), "{}", problem.cause);
-                }
-            }
+    fn show_life(&mut self, certificates: &[Certificate]) {
+        if !self.options.shows_life {
+            return;
+        }
+        for kept in Kept::all(certificates) {
+            self.tasks.spawn(kept.show_life(self.registry.clone()));
+        }
+        if let Some(presence) = self.records.presence.clone() {
+            self.tasks.spawn(pulse::stay_present(presence));
         }
     }
 
     /// Runs beside the engine until it is time to exit.
     async fn attend(&mut self, signals: &mut Signals) -> Result<u8, Failure> {
-        let (application, registry) = (self.builder.application.clone(), self.registry.clone());
+        let application = self.options.child.clone().map(|child| child.application);
+        let registry: Arc<StatusRegistry> = self.registry.clone();
         let mut next_look: Option<Instant> = None;
         let mut rest: Duration = WATCH_SPACING;
         let mut looking: JoinSet<(Watch, Vec<Key>, Duration)> = JoinSet::new();
+        let mut rereading: JoinSet<Result<Prepared, Faults>> = JoinSet::new();
         loop {
-            let running = application
-                .as_ref()
-                .filter(|application| application.has_started());
+            if let Some((launch, application)) = self.launch.as_ref().zip(application.as_ref()) {
+                launch.start_if_ready(application, &registry)?;
+            }
+            let running = application.as_ref().filter(|it| it.has_started());
+            let launch_at = self.launch.as_ref().map(|it| it.waits_for_others_until);
+            let launch_at: Option<Instant> = launch_at.filter(|at| *at > Instant::now());
             tokio::select! {
                 Some(signal) = signals.next() => {
                     match running {
@@ -291,96 +249,77 @@ impl Daemon {
                         None => {}
                     }
                     if signal == Signal::HUP {
-                        self.reread().await;
+                        // In place of one that is still under way.
+                        rereading = self.reread();
                     }
                 }
-                Some(status) = async { Some(running?.ended().await) } => return Ok(exit_code(status)),
+                Some(Ok(outcome)) = rereading.join_next() => {
+                    self.take_reread(outcome);
+                    next_look = Some(Instant::now());
+                }
+                Some(code) = async { Some(launch::conclude(running?, running?.ended().await)) } => return Ok(code),
+                Some(()) = async { sleep_until(launch_at?).await; Some(()) } => {}
                 () = registry.changed.notified() => {
                     next_look.get_or_insert_with(|| Instant::now() + rest);
-                    self.start_application()?;
                 }
                 Some(()) = async { sleep_until(next_look?).await; Some(()) }, if looking.is_empty() => {
                     next_look = None;
-                    // On another thread, since a dead mount would stop this one.
-                    if let Some(mut watch) = self.file_watch.take() {
-                        looking.spawn_blocking(move || {
-                            let began = Instant::now();
-                            let missed = watch.renew();
-                            (watch, missed, began.elapsed())
-                        });
-                    }
+                    self.look_for_folders(&mut looking);
                 }
                 Some(Ok((watch, missed, took))) = looking.join_next() => {
                     rest = (took * WATCH_REST).clamp(WATCH_SPACING, LONGEST_WATCH_REST);
-                    self.file_watch.get_or_insert(watch);
+                    self.file_watch = Some(watch);
                     missed.into_iter().for_each(|key| self.scheduler.wake(key));
                 }
             }
         }
     }
 
-    fn start_application(&self) -> Result<(), Failure> {
-        let waiting =
-            self.builder.application.as_ref().filter(|application| {
-                !application.has_started() && self.registry.unready().is_none()
-            });
-        waiting
-            .zip(self.context.clone())
-            .map_or(Ok(()), |(application, context)| {
-                application
-                    .start(context)
-                    .map_err(|problem| Failure::with_code(127, problem))
-            })
-    }
-
-    async fn reread(&mut self) {
-        let Some(path) = &self.options.config_file else {
+    /// On another thread, since a dead mount would stop this one.
+    fn look_for_folders(&mut self, looking: &mut JoinSet<(Watch, Vec<Key>, Duration)>) {
+        let wanted: Option<Wanted> = self.to_follow.take();
+        let Some(mut watch) = self.file_watch.take() else {
             return;
         };
-        let outcome = match Config::load(path, Surroundings::of(&self.builder)) {
-            Ok(config) => self.take_on(config).await.map_err(|problem| vec![problem]),
-            Err(faults) => Err(faults.0),
-        };
-        match outcome {
-            Ok((certificates, superseded)) => {
-                info!(
-                    event = "config-reread",
-                    "read the config again: {} certificate(s)",
-                    certificates.len()
-                );
-                // A pass that is still under way would take its record out of retirement again.
-                let dropped: Vec<Key> = self.certificates.replace(certificates);
-                let retire = self.retire(superseded);
-                tokio::spawn(self.scheduler.settle(dropped).then(|_| retire));
-            }
-            Err(problems) => {
+        looking.spawn_blocking(move || {
+            let began = Instant::now();
+            let missed: Vec<Key> = match wanted {
+                Some(wanted) => watch.follow(wanted),
+                None => watch.renew(),
+            };
+            (watch, missed, began.elapsed())
+        });
+    }
+
+    fn reread(&self) -> JoinSet<Result<Prepared, Faults>> {
+        let mut rereading = JoinSet::new();
+        if let Some(path) = self.options.config_file.clone() {
+            let reading = Plan::reread(path, self.builder.clone(), self.options.child.clone());
+            let (records, is_once) = (self.records.clone(), self.options.once);
+            rereading.spawn(async move { Ok(claim(reading.await?, records, is_once).await?) });
+        }
+        rereading
+    }
+
+    fn take_reread(&mut self, outcome: Result<Prepared, Faults>) {
+        let (plan, records, superseded) = match outcome {
+            Ok(prepared) => prepared,
+            Err(Faults(problems)) => {
                 for Problem { cause, fix, .. } in problems.iter().take(20) {
                     warn!(event = "config-refused", %fix, "the config stays as it was: {cause}");
                 }
+                return;
             }
-        }
+        };
+        let count: usize = plan.certificates.len();
+        info!(
+            event = "config-reread",
+            "read the config again: {count} certificate(s)"
+        );
+        self.records = records;
+        // A pass that is still under way would take its record out of retirement again.
+        let dropped: Vec<Key> = self.take_on(plan);
+        let retire = records::retire(superseded, self.builder.state.clone().ok());
+        tokio::spawn(self.scheduler.settle(dropped).then(|_| retire));
     }
-}
-
-/// A Secret holds 1 MiB, and each replaced machine leaves a record in it. What fails waits for the next start.
-async fn sweep(kept: Vec<Entry>) {
-    let mine: Vec<String> = kept.iter().map(|(_, id)| id.to_string()).collect();
-    let state_stores: BTreeMap<&Arc<str>, &Arc<StateStore>> = kept
-        .iter()
-        .map(|(state_store, _)| (state_store.name(), state_store))
-        .collect();
-    for state_store in state_stores.into_values() {
-        owner::sweep(state_store, &mine, Timestamp::now())
-            .await
-            .ok();
-    }
-}
-
-/// As a shell reports it.
-fn exit_code(status: ExitStatus) -> u8 {
-    status
-        .code()
-        .or_else(|| status.signal().map(|signal| 128 + signal))
-        .and_then(|code| code.try_into().ok())
-        .unwrap_or(1)
 }

@@ -65,6 +65,8 @@ pub async fn run(command: Command) -> Result<u8, Failure> {
                 config_file: None,
                 once: settings.is_once,
                 metrics: None,
+                child: None,
+                shows_life: false,
                 grace: Duration::from_millis(500),
             };
             let config = Config {
@@ -74,6 +76,7 @@ pub async fn run(command: Command) -> Result<u8, Failure> {
                         .into(),
                     ..Origin::of("sidecar", Fingerprint::of(b""))
                 },
+                notify: Vec::new(),
                 certificates: vec![describe(settings, &orders, &pod, &pod_ip)?],
             };
             let builder = CertificateBuilder::new(
@@ -119,6 +122,7 @@ fn describe(
         owner,
         mode,
         contents,
+        preflight,
         reloads,
         verify,
         verify_timeout,
@@ -146,6 +150,9 @@ fn describe(
             contents,
             renewal_request: Some(given.join("renew")),
         })],
+        preflight: preflight.into_iter().collect(),
+        warn_before: orders.warn_before,
+        controller: orders.controller_namespace.clone(),
         reload: reloads,
         verify,
         hooks,

@@ -6,7 +6,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use notify::{EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use notify::{ErrorKind, EventKind, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+use tracing::warn;
 
 use crate::engine::{Handle, Key};
 use crate::lock::lock;
@@ -18,6 +19,7 @@ pub struct Watch {
     folders: Arc<Mutex<Folders>>,
     /// The files whose folders may move, as those behind certbot's links do.
     inputs: Vec<(Key, PathBuf)>,
+    has_warned: bool,
 }
 
 /// By their path as it is watched.
@@ -39,6 +41,43 @@ enum Interest {
     State(Key),
 }
 
+/// What a config has to be watched. To make it takes no look at any file.
+#[derive(Default)]
+pub struct Wanted {
+    folders: Vec<(PathBuf, Interest)>,
+    inputs: Vec<(Key, PathBuf)>,
+}
+
+impl Wanted {
+    pub fn new(
+        state: Option<(&Path, Key)>,
+        certificates: impl Iterator<Item = (Key, Needs)>,
+    ) -> Self {
+        let mut wanted = Self::default();
+        if let Some((path, authority)) = state {
+            wanted
+                .folders
+                .push((path.into(), Interest::State(authority)));
+        }
+        for (key, needs) in certificates {
+            let mut files: Vec<PathBuf> = needs.reads;
+            for output in needs.writes {
+                match output {
+                    Output::Folder(path, _) => wanted
+                        .folders
+                        .push((path, Interest::Everything(key.clone()))),
+                    Output::File(path) => files.push(path),
+                    Output::Object(_) => {}
+                }
+            }
+            wanted
+                .inputs
+                .extend(files.into_iter().map(|path| (key.clone(), path)));
+        }
+        wanted
+    }
+}
+
 impl Watch {
     /// `None` if the kernel has no watch to give.
     pub fn new(scheduler: Handle) -> Option<Self> {
@@ -53,43 +92,28 @@ impl Watch {
             handler,
             notify::Config::default().with_event_kinds(EventKindMask::CORE),
         )
+        .inspect_err(|_| warn_of_limit("fs.inotify.max_user_instances"))
         .ok()?;
         Some(Self {
+            has_warned: false,
             watcher,
             folders,
             inputs: Vec::new(),
         })
     }
 
-    pub fn follow(
-        &mut self,
-        state: Option<(&Path, Key)>,
-        certificates: impl Iterator<Item = (Key, Needs)>,
-    ) {
+    /// In place of what it followed before. Returns who may have missed a change.
+    pub fn follow(&mut self, Wanted { folders, inputs }: Wanted) -> Vec<Key> {
         let mut wanted = Folders::new();
-        self.inputs.clear();
-        if let Some((path, authority)) = state {
-            add(&mut wanted, path, Interest::State(authority));
+        for (path, interest) in folders {
+            add(&mut wanted, &path, interest);
         }
-        for (key, needs) in certificates {
-            let mut files: Vec<PathBuf> = needs.reads;
-            for output in needs.writes {
-                match output {
-                    Output::Folder(path, _) => {
-                        add(&mut wanted, &path, Interest::Everything(key.clone()))
-                    }
-                    Output::File(path) => files.push(path),
-                    Output::Object(_) => {}
-                }
-            }
-            self.inputs
-                .extend(files.into_iter().map(|path| (key.clone(), path)));
-        }
+        self.inputs = inputs;
         let before = std::mem::replace(&mut *lock(&self.folders), wanted);
         for (path, _) in before.iter().filter(|(_, folder)| folder.inode.is_some()) {
             self.watcher.unwatch(path).ok();
         }
-        self.renew();
+        self.renew()
     }
 
     /// Watches the folders that have appeared or were replaced, and returns who may have missed a change.
@@ -123,7 +147,12 @@ impl Watch {
         });
         let mut missed: Vec<Key> = Vec::new();
         for (path, inode) in moved {
-            self.watcher.watch(&path, RecursiveMode::NonRecursive).ok();
+            let outcome = self.watcher.watch(&path, RecursiveMode::NonRecursive);
+            let is_at_limit: bool =
+                outcome.is_err_and(|it| matches!(it.kind, ErrorKind::MaxFilesWatch));
+            if is_at_limit && !std::mem::replace(&mut self.has_warned, true) {
+                warn_of_limit("fs.inotify.max_user_watches");
+            }
             if let Some(folder) = lock(&self.folders).get_mut(&path) {
                 folder.inode = Some(inode);
                 missed.extend(
@@ -136,6 +165,14 @@ impl Watch {
         }
         missed
     }
+}
+
+fn warn_of_limit(setting: &str) {
+    warn!(
+        event = "warning",
+        fix = format!("raise {setting}, and restart certwheel"),
+        "files cannot be watched, so a change or a `certwheel renew` is noticed only within a minute"
+    );
 }
 
 impl Interest {

@@ -1,7 +1,7 @@
 //! The part of a pass that deals with the application: reloading it, and looking at it.
 
 use certwheel_core::Problem;
-use certwheel_core::facts::{Offer, Reloaded, Running, StoreState};
+use certwheel_core::facts::{Offer, Preflight, Reloaded, Running, StoreState};
 use certwheel_core::pki::{Cert, Fingerprint, Pair, RootName, fingerprints};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Part, Record, Stored};
@@ -18,6 +18,25 @@ use super::slots::Party;
 const WHILE_HELD: SignedDuration = SignedDuration::from_secs(5);
 
 impl Pass<'_> {
+    pub(super) async fn preflight(&mut self, reason: &Reason) -> Result<(), Halt> {
+        let outcome: Result<(), Problem> = match &self.certificate.preflight {
+            Some(preflight) => {
+                let check = preflight.check(reason);
+                self.slot.wait_for(Party::Application, check).await?
+            }
+            None => Ok(()),
+        };
+        let had_passed: bool = self.has_passed_preflight;
+        self.has_passed_preflight |= outcome.is_ok();
+        self.facts.preflight = match outcome {
+            Ok(()) => Preflight::Passed,
+            Err(_) => Preflight::Failed,
+        };
+        self.record
+            .preflighted(outcome, had_passed, self.platform.now());
+        Ok(())
+    }
+
     pub(super) async fn reload(&mut self, part: Part, reason: &Reason) -> Result<(), Halt> {
         let kind = match part {
             Part::Escalate(index) => &self.certificate.escalations[index],

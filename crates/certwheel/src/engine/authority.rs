@@ -7,7 +7,7 @@ use certwheel_core::authority::{
     Authority, Blocker, Consumer, Gate, Lineage, Move, Outlook, Policy, Stage,
 };
 use certwheel_core::pki::{Fingerprint, KeyType};
-use certwheel_core::time::Timestamp;
+use certwheel_core::time::{SignedDuration, Timestamp};
 
 use super::Platform;
 use crate::state::{Revision, StateStore};
@@ -21,6 +21,8 @@ pub struct CaProgress {
     pub blockers: Vec<Blocker>,
     /// When it next moves if nothing else changes.
     pub until: Timestamp,
+    /// How long a stage waits once nothing blocks it.
+    pub settle: SignedDuration,
     /// Those who still blocked a gate that was passed just now.
     pub overruled: Vec<Blocker>,
 }
@@ -106,6 +108,7 @@ pub async fn advance(
                 authority,
                 blockers: Vec::new(),
                 until,
+                settle: state_store.policy().settle(),
                 overruled,
             }));
         }
@@ -129,6 +132,7 @@ pub async fn advance(
                     authority,
                     blockers,
                     until,
+                    settle: policy.settle(),
                     overruled,
                 }));
             }

@@ -9,6 +9,7 @@ use certwheel_core::step::LONGEST_STAY;
 use certwheel_core::time::{MINUTE, SECOND, Timestamp, TimestampExt};
 
 use super::pass::{self, Passed};
+use super::siblings::Siblings;
 use super::{
     CaProgress, Certificate, Handle, Key, Platform, Push, ReconcileState, Reconciler, Report,
     Requeue, Slot, Urgency, advance,
@@ -22,6 +23,7 @@ pub struct Certificates {
     scheduler: Handle,
     certificates: Mutex<BTreeMap<Arc<str>, Entry>>,
     authorities: Mutex<BTreeMap<Arc<str>, Ca>>,
+    siblings: Mutex<Arc<Siblings>>,
 }
 
 struct Entry {
@@ -43,6 +45,7 @@ impl Certificates {
             scheduler,
             certificates: Mutex::default(),
             authorities: Mutex::default(),
+            siblings: Mutex::default(),
         }
     }
 
@@ -68,6 +71,8 @@ impl Certificates {
             let certificate: Arc<Certificate> = Arc::new(certificate);
             entries.insert(certificate.id.clone(), Entry { certificate, state });
         }
+        let all = entries.values().map(|entry| entry.certificate.clone());
+        *lock(&self.siblings) = Arc::new(Siblings::new(all.collect()));
         for name in authorities.keys() {
             self.scheduler.wake(Key::Authority(name.clone()));
         }
@@ -80,6 +85,7 @@ impl Certificates {
             let entry: &Entry = entries.get(id)?;
             (entry.certificate.clone(), entry.state.clone())
         };
+        state.siblings = Some(lock(&self.siblings).clone());
         let passed: Passed = pass::run(
             &certificate,
             &*self.platform,

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::CaVersion;
-use certwheel_core::facts::{Observation, Reloaded, Running, StoreState, Trusted, Written};
-use certwheel_core::pki::{Cert, CertSet, Fingerprint, RootName};
+use certwheel_core::facts::{
+    Observation, Publication, Reloaded, Running, StoreState, Trusted, Written,
+};
+use certwheel_core::pki::{Cert, Fingerprint, RootName};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Delivery, Refusal, Serving, Stored};
 use certwheel_core::spec::Spec;
@@ -26,6 +27,7 @@ pub struct Certificate {
     pub hook: Option<Box<dyn Hook>>,
     pub trust: Vec<Box<dyn Trust>>,
     pub stores: Vec<Box<dyn Store>>,
+    pub preflight: Option<Box<dyn Preflight>>,
     pub reloads: Vec<Box<dyn Reload>>,
     pub escalations: Vec<Box<dyn Reload>>,
     pub verify: Vec<Box<dyn Verify>>,
@@ -62,13 +64,22 @@ pub trait Trust: Send + Sync {
 #[async_trait]
 pub trait Store: Send + Sync {
     async fn observe(&self) -> Result<StoreState, Problem>;
-    /// Writes all of `set` or nothing, and only while the store is at `revision`.
-    async fn publish(
-        &self,
-        set: &CertSet,
-        ca_version: Option<&CaVersion>,
-        revision: &str,
-    ) -> Result<Written, Problem>;
+    /// Writes all or nothing, and only while the store is at `revision`.
+    async fn publish(&self, publication: &Publication, revision: &str) -> Result<Written, Problem>;
+}
+
+/// While it lives, a store may hold a pair that has not been checked.
+pub type Trial = Box<dyn Send + Sync>;
+
+#[async_trait]
+pub trait Preflight: Send + Sync {
+    /// Whether the application would take what is stored now.
+    async fn check(&self, reason: &Reason) -> Result<(), Problem>;
+
+    /// Keeps other certificates from reloading the same server meanwhile.
+    async fn begin_trial(&self) -> Trial {
+        Box::new(())
+    }
 }
 
 /// What an application is told about.

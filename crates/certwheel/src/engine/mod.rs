@@ -17,6 +17,7 @@ mod platform;
 mod queue;
 mod report;
 mod scheduler;
+mod siblings;
 mod slots;
 mod source;
 mod state;
@@ -28,7 +29,8 @@ pub use self::certificates::Certificates;
 pub use self::issue::{Outcome, RootHolder, issue};
 pub use self::key::{Key, Urgency};
 pub use self::kinds::{
-    Certificate, Change, Expected, Hook, Occasion, Processes, Reload, Store, Trust, Verify,
+    Certificate, Change, Expected, Hook, Occasion, Preflight, Processes, Reload, Store, Trial,
+    Trust, Verify,
 };
 pub use self::pass::run as pass;
 pub use self::platform::{KeyGenerator, Platform, System};

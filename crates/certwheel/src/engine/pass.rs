@@ -1,8 +1,10 @@
 //! One pass over one certificate: observe, let the core decide, act, until it says to wait.
 
+use std::sync::Arc;
+
 use certwheel_core::Problem;
-use certwheel_core::authority::CaVersion;
-use certwheel_core::facts::{Facts, Offer, StoreState, Written};
+use certwheel_core::authority::missing;
+use certwheel_core::facts::{Facts, Offer, Preflight, Publication, StoreState, Written};
 use certwheel_core::order::OpenOrder;
 use certwheel_core::pki::{Cert, CertSet, Fingerprint, KeyType};
 use certwheel_core::reason::Reason;
@@ -11,11 +13,12 @@ use certwheel_core::step::{Action, Step, Wait, step};
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use futures_util::future::join_all;
 
-use super::kinds::{Certificate, Occasion};
+use super::kinds::{Certificate, Occasion, Trial};
 use super::report::{Event, Report, differences};
+use super::siblings::Siblings;
 use super::slots::{Parked, Party, Slot};
 use super::{Platform, ReconcileState, Requeue, Urgency};
-use crate::state::Revision;
+use crate::state::{Revision, owner};
 
 /// Far more than a rotation takes. It bounds a pass whose work something keeps undoing.
 const MAX_STEPS: usize = 400;
@@ -56,6 +59,11 @@ pub(super) struct Pass<'a> {
     /// The holds that were saved when the source was last found unchanged.
     pub confirmed: Option<Vec<RootHold>>,
     pub order: Option<Box<OpenOrder>>,
+    /// The preflight has passed in this pass, with whichever pair.
+    pub has_passed_preflight: bool,
+    trial: Option<Trial>,
+    is_member: bool,
+    siblings: Option<Arc<Siblings>>,
 }
 
 pub async fn run(
@@ -78,11 +86,16 @@ pub async fn run(
         offer: None,
         confirmed: None,
         order: state.order.take(),
+        has_passed_preflight: false,
+        trial: None,
+        is_member: state.is_member,
+        siblings: state.siblings.take(),
     };
     pass.facts.hook_ran = state.has_run_hook;
     let outcome: Result<Wait, Halt> = pass.work(state).await;
     state.has_run_hook =
         matches!(outcome, Err(Halt::Parked)) && pass.facts.hook_ran && !pass.facts.asked;
+    state.is_member = pass.is_member;
     let is_stored: bool = pass.is_stored();
     state.order = pass
         .order
@@ -164,6 +177,8 @@ impl Pass<'_> {
             ..
         } = self.certificate;
         (self.saved, self.revision) = state_store.record(id).await.map_err(Halt::State)?;
+        owner::refuse_rival(state_store, &self.saved, &spec.about).map_err(Halt::State)?;
+        self.is_member &= self.revision.is_some();
         self.record = self.saved.clone();
         self.observe().await?;
         if let Some(coordinator) = &self.certificate.source.coordinator {
@@ -251,6 +266,9 @@ impl Pass<'_> {
     }
 
     async fn act(&mut self, action: Action, reason: &Reason) -> Result<(), Halt> {
+        if !matches!(action, Action::Publish { .. } | Action::Preflight) {
+            self.trial = None;
+        }
         match action {
             // These show nothing to any application, so each saves only when it must.
             Action::CreateAuthority => self.create_authority().await,
@@ -274,16 +292,13 @@ impl Pass<'_> {
                 self.save().await?;
                 self.change_trust(target, &add, &drop).await
             }
-            Action::Publish {
-                store,
-                set,
-                ca_version,
-            } => {
+            Action::Publish { store, publication } => {
                 if !self.record.is_only_ahead_of(&self.saved) {
                     self.save().await?;
                 }
-                self.publish(store, &set, ca_version.as_ref(), reason).await
+                self.publish(store, &publication, reason).await
             }
+            Action::Preflight => self.preflight(reason).await,
             Action::Reload(part) => self.reload(part, reason).await,
             Action::Verify { handshakes } => {
                 self.save().await?;
@@ -295,6 +310,11 @@ impl Pass<'_> {
     async fn create_authority(&mut self) -> Result<(), Halt> {
         let Certificate { source, spec, .. } = self.certificate;
         let create = async {
+            if let Some(siblings) = &self.siblings
+                && let Some(name) = siblings.with_leaf_of_a_ca(self.certificate).await
+            {
+                return Err(missing().at(format!("by the store of {name}")));
+            }
             let key = self.platform.generate_key(KeyType::default()).await?;
             let issuer = source.require_issuer()?;
             issuer
@@ -342,7 +362,7 @@ impl Pass<'_> {
         } else {
             let problem = Problem::new(
                 "the source gave the same certificate again",
-                "make it renew earlier, or set `renewAt` later",
+                "have it make a new one when it is asked, or renew it later in its life",
             );
             self.fail(Part::Issuance, problem);
         }
@@ -386,16 +406,19 @@ impl Pass<'_> {
     async fn publish(
         &mut self,
         store: usize,
-        set: &CertSet,
-        ca_version: Option<&CaVersion>,
+        publication: &Publication,
         reason: &Reason,
     ) -> Result<(), Halt> {
+        let set: &CertSet = &publication.set;
+        if let (Some(preflight), None) = (&self.certificate.preflight, &self.trial) {
+            self.trial = Some(preflight.begin_trial().await);
+        }
         self.confirm_source().await?;
         let revision = self.facts.stores[store]
             .as_ref()
             .map_or("", |held| &held.revision);
         match self.certificate.stores[store]
-            .publish(set, ca_version, revision)
+            .publish(publication, revision)
             .await
         {
             Ok(Written::Conflict) => return Err(Halt::Conflict),
@@ -405,6 +428,7 @@ impl Pass<'_> {
                         .note_repair(Part::Store(store), self.platform.now());
                 }
                 self.facts.checked = false;
+                self.facts.preflight = Preflight::NotRun;
                 self.tell(Event::Stored { store, set, reason });
             }
             Err(problem) => {
@@ -420,7 +444,7 @@ impl Pass<'_> {
             }) => {
                 let problem = Problem::new(
                     format!("it does not keep what was written: {damage}"),
-                    "check its file system, and what else writes to it",
+                    "check what else writes to it, and for a folder its file system",
                 );
                 self.fail(Part::Store(store), problem);
             }
@@ -453,12 +477,16 @@ impl Pass<'_> {
     }
 
     pub(super) async fn try_to_save(&mut self) -> Result<Written, Problem> {
-        if self.record == self.saved {
-            return Ok(Written::Yes);
-        }
         let Certificate {
             id, state_store, ..
         } = self.certificate;
+        if self.record.authority.is_some() && !self.is_member {
+            state_store.enrol(id, &self.record.about).await?;
+            self.is_member = true;
+        }
+        if self.record == self.saved {
+            return Ok(Written::Yes);
+        }
         let Some(revision) = state_store
             .swap_record(id, &self.record, self.revision.as_ref())
             .await?

@@ -38,6 +38,8 @@ pub enum Event<'a> {
         leaf: Fingerprint,
     },
     Warned(&'a Problem),
+    /// A warning about what an earlier owner or another CA had put there.
+    FoundInStore(&'a Problem),
     /// With the end of the stored certificate.
     Failed(&'a Fault, Option<Timestamp>),
     Recovered(Part),
@@ -51,7 +53,7 @@ pub trait Report: Send + Sync {
 }
 
 /// Tells what a saved record says that the one before it did not.
-pub fn differences(before: &Record, after: &Record, mut tell: impl FnMut(Event<'_>)) {
+pub fn differences<'a>(before: &'a Record, after: &'a Record, mut tell: impl FnMut(Event<'_>)) {
     let is_verified = |record: &Record| record.verdict() == Some(Verdict::Verified);
     if let Some(stored) = &after.stored {
         let is_new = before
@@ -76,6 +78,13 @@ pub fn differences(before: &Record, after: &Record, mut tell: impl FnMut(Event<'
         && after.roots.warning != before.roots.warning
     {
         tell(Event::Warned(warning));
+    }
+    let found = |record: &'a Record| {
+        let taken_over = record.taken_over.iter().map(|(_, problem)| problem);
+        taken_over.chain(&record.store_warnings)
+    };
+    for warning in found(after).filter(|it| found(before).all(|old| old != *it)) {
+        tell(Event::FoundInStore(warning));
     }
     if let (None, Some(cause)) = (before.waiting_for(), after.waiting_for()) {
         tell(Event::Waiting { cause });

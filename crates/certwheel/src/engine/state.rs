@@ -1,9 +1,13 @@
 //! What is remembered of a key between its turns, besides its record.
 
+use std::sync::Arc;
+
 use certwheel_core::Problem;
 use certwheel_core::order::OpenOrder;
 use certwheel_core::record::{Fault, Part, Record};
 use certwheel_core::time::{MINUTE, Timestamp, TimestampExt};
+
+use super::siblings::Siblings;
 
 #[derive(Clone)]
 pub struct ReconcileState {
@@ -14,6 +18,10 @@ pub struct ReconcileState {
     /// A fault of the record itself has no record to stand in.
     pub(super) state_fault: Option<Box<Fault>>,
     pub(super) order: Option<Box<OpenOrder>>,
+    /// The state store is known to have it among the CA's members.
+    pub(super) is_member: bool,
+    /// Only for the length of a pass.
+    pub(super) siblings: Option<Arc<Siblings>>,
 }
 
 impl ReconcileState {
@@ -24,6 +32,8 @@ impl ReconcileState {
             has_run_hook: false,
             state_fault: None,
             order: None,
+            is_member: false,
+            siblings: None,
         }
     }
 

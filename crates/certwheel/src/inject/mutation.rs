@@ -16,7 +16,7 @@ use crate::cluster::secret::RENEW;
 use crate::cluster::{Kind, decode};
 use crate::enroll::protocol::AUDIENCE;
 
-const SIDECAR: &str = "certwheel";
+pub const SIDECAR: &str = "certwheel";
 const INSTALLER: &str = "certwheel-install";
 const FILES: &str = "certwheel";
 const VOLUMES: [&str; 5] = [

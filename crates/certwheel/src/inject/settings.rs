@@ -33,7 +33,7 @@ use crate::{reload, verify};
 pub type Annotations = BTreeMap<String, String>;
 
 const PREFIX: &str = "certwheel.dev/";
-const KEYS: [&str; 29] = [
+const KEYS: [&str; 30] = [
     "names",
     "authority",
     "common-name",
@@ -45,6 +45,7 @@ const KEYS: [&str; 29] = [
     "formats",
     "keystore-password-secret",
     "container",
+    "preflight",
     "reload-process",
     "reload-pid-file",
     "reload-signal",
@@ -81,6 +82,7 @@ pub struct Settings {
     pub contents: Contents,
     /// A Secret and the key in it.
     pub password: Option<(String, String)>,
+    pub preflight: Option<Command>,
     pub reloads: Vec<Arc<dyn ReloadSettings>>,
     /// What one of the reloads sends.
     signal: Option<Signal>,
@@ -170,6 +172,7 @@ impl Settings {
             owner: read.get("owner", parse_owner)?.unwrap_or_default(),
             mode: read.get("mode", parse_mode)?.unwrap_or(0o644),
             contents: read.contents(password.is_some())?,
+            preflight: read.command("preflight")?,
             reloads: read.reloads()?,
             signal: read.signaller()?.map(|signaller| signaller.signal),
             shares_processes: read.get("share-process-namespace", parse_switch)?,
@@ -248,6 +251,7 @@ impl Settings {
 
     pub fn runs_commands(&self) -> bool {
         self.has_hooks()
+            || self.preflight.is_some()
             || self.given.contains_key("reload-exec")
             || self.given.contains_key("verify-exec")
     }
@@ -285,6 +289,7 @@ fn check_needs(given: &Annotations) -> Result<(), Problem> {
 
 fn check_conflicts(given: &Annotations, is_once: bool) -> Result<(), Problem> {
     let idle = [
+        "preflight",
         "reload-process",
         "reload-pid-file",
         "reload-exec",

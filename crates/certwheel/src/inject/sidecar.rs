@@ -21,6 +21,11 @@ pub struct Orders {
     /// A workload would replace the pod, and may have other replicas.
     #[serde(default)]
     pub has_owner: bool,
+    /// Of its Authority.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warn_before: Option<SignedDuration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub controller_namespace: Option<String>,
 }
 
 impl Orders {

@@ -6,20 +6,18 @@ use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
-use certwheel_core::spec::{About, Repeat, RootsProof, Spec};
+use certwheel_core::spec::{About, Reload, ReloadId, RootsProof, Spec};
 use certwheel_core::time::SECOND;
 
 use super::Description;
+use super::reloads::{Child, Reloads};
 use crate::cluster::{Cluster, Object};
-use crate::engine::{Certificate, Hook, Processes, Reload, Source};
+use crate::engine::{Certificate, Hook, Preflight, Processes, Source};
 use crate::os::command::Context;
 use crate::os::hooks::Moment;
-use crate::os::signal::Signal;
-use crate::reload::child::{Application, OnceStarted, ReloadChild};
 use crate::reload::mounters::Mounters;
-use crate::reload::touch::Touch;
-use crate::reload::{NotAtFirst, bootstrap, exec};
-use crate::settings::{Environment, Home, Mode, Needs, ReloadSettings, Role, Supplied};
+use crate::reload::preflight::Checks;
+use crate::settings::{Environment, Home, Mode, Needs, Role, Supplied};
 use crate::state::{InSecret, StateStore};
 use crate::supplier::Staging;
 use crate::supplier::hooks::{Before, Instead};
@@ -48,15 +46,13 @@ pub struct Identity {
 }
 
 /// It holds what the certificates of one process share.
+#[derive(Clone)]
 pub struct CertificateBuilder {
     /// An error only for a description that needs it.
     pub state: Result<PathBuf, Problem>,
     pub cluster: Arc<Cluster>,
     /// For reloads and `verify`, whose requests must not hold up those of renewals.
     pub cluster_for_applications: Arc<Cluster>,
-    pub application: Option<Arc<Application>>,
-    /// What the application is sent in place of a restart.
-    pub application_signal: Option<Signal>,
     /// By their Secret. The state folder has none.
     pub state_stores: BTreeMap<Option<Object>, Arc<StateStore>>,
 }
@@ -117,8 +113,6 @@ impl CertificateBuilder {
             state,
             cluster_for_applications: cluster.clone(),
             cluster,
-            application: None,
-            application_signal: None,
             state_stores: BTreeMap::new(),
         }
     }
@@ -167,11 +161,13 @@ impl CertificateBuilder {
         })
     }
 
+    /// `child` is the command of `run -- COMMAND`, if that uses this certificate.
     pub fn build(
         &self,
         origin: &Origin,
         description: &Description,
         identity: Identity,
+        child: Option<&Child>,
     ) -> Result<Certificate, Problem> {
         let needs: Needs = description.needs_of_kinds();
         if description.mode == Mode::Tenant && needs.uses_this_machine() {
@@ -194,20 +190,22 @@ impl CertificateBuilder {
             cluster: &self.cluster_for_applications,
             ..own
         };
-        let (reloads, repeats) = self
-            .reloads(description, needs.mounted, for_application)
-            .into_iter()
-            .unzip();
+        let kinds = Reloads {
+            description,
+            environment: for_application,
+            child,
+        };
+        let (reloads, specs) = kinds.all(needs.mounted).into_iter().unzip();
+        let checks: Option<Checks> = Checks::new(&description.preflight, &commands);
         let hook = description.hooks.clone().map(|hooks| -> Box<dyn Hook> {
             Box::new(Before {
                 hooks,
                 context: commands.clone(),
             })
         });
-        let escalations = description.escalate.iter();
         let verify = description.verify.iter().cloned();
         Ok(Certificate {
-            spec: spec(origin, description, &identity, repeats),
+            spec: spec(origin, description, &identity, specs),
             source: source(description, needs.server, own)?,
             hook,
             trust: description
@@ -221,98 +219,23 @@ impl CertificateBuilder {
                 .map(|it| it.clone().build(own))
                 .collect(),
             reloads,
-            escalations: escalations
-                .map(|it| self.reload(it, for_application))
-                .collect(),
+            preflight: checks.map(|it| -> Box<dyn Preflight> { Box::new(it) }),
+            escalations: kinds.escalations(),
             verify: verify.map(|it| it.build(for_application)).collect(),
-            processes: self.processes(description),
+            processes: self.processes(description, child),
             state_store: identity.state_store,
             id: identity.id,
         })
     }
 
-    /// In order: pods are touched or a bootstrap is cleaned up, the user's reloads run, then the
-    /// application's, then the hook. The record knows them by their position.
-    fn reloads(
+    fn processes(
         &self,
         description: &Description,
-        mounted: Vec<Object>,
-        environment: Environment<'_>,
-    ) -> Vec<(Box<dyn Reload>, Repeat)> {
-        let mut reloads: Vec<(Box<dyn Reload>, Repeat)> = Vec::new();
-        for mounted in mounted {
-            let touch = Touch {
-                cluster: environment.cluster.clone(),
-                mounted,
-                is_optional: description.mode == Mode::Config,
-            };
-            reloads.push((Box::new(touch), Repeat::WhileStale));
-        }
-        if let Some(credential) = description.source.credential()
-            && credential.bootstrap.is_some()
-        {
-            let clean_up = bootstrap::CleanUp(credential.clone(), environment.cluster.clone());
-            reloads.push((Box::new(clean_up), Repeat::Never));
-        }
-        for settings in &description.reload {
-            let mut reload: Box<dyn Reload> = self.reload(settings, environment);
-            if let Mode::Pod(_) = description.mode {
-                reload = Box::new(NotAtFirst(reload));
-            }
-            reloads.push((reload, settings.repeat()));
-        }
-        reloads.extend(self.reload_of_application(description));
-        if let Some(hooks) = description.hooks.clone() {
-            let after = exec::After {
-                hooks,
-                context: environment.commands.clone(),
-            };
-            reloads.push((Box::new(after), Repeat::Never));
-        }
-        reloads
-    }
-
-    /// The application of `run -- COMMAND` is restarted, unless something else reloads it.
-    fn reload_of_application(
-        &self,
-        description: &Description,
-    ) -> Option<(Box<dyn Reload>, Repeat)> {
-        let application: Arc<Application> = self.application.clone()?;
-        let reloads_itself: bool =
-            !description.reload.is_empty() || has_hook(description, Moment::After);
-        let repeat: Repeat = match self.application_signal {
-            Some(_) => Repeat::WhileStale,
-            None if reloads_itself => return None,
-            None => Repeat::Never,
-        };
-        Some((
-            Box::new(ReloadChild {
-                application,
-                signal: self.application_signal,
-            }),
-            repeat,
-        ))
-    }
-
-    fn reload(
-        &self,
-        settings: &Arc<dyn ReloadSettings>,
-        environment: Environment<'_>,
-    ) -> Box<dyn Reload> {
-        let reload: Box<dyn Reload> = settings.clone().build(environment);
-        match self.application.clone() {
-            Some(application) => Box::new(OnceStarted {
-                application,
-                reload,
-            }),
-            None => reload,
-        }
-    }
-
-    fn processes(&self, description: &Description) -> Vec<Box<dyn Processes>> {
+        child: Option<&Child>,
+    ) -> Vec<Box<dyn Processes>> {
         let mut all: Vec<Box<dyn Processes>> = Vec::new();
-        if let Some(application) = &self.application {
-            all.push(Box::new(application.clone()));
+        if let Some(child) = child {
+            all.push(Box::new(child.application.clone()));
         }
         for settings in description.reload.iter().chain(&description.escalate) {
             all.extend(settings.processes());
@@ -353,14 +276,14 @@ fn spec(
     origin: &Origin,
     description: &Description,
     identity: &Identity,
-    reloads: Vec<Repeat>,
+    reloads: Vec<Reload>,
 ) -> Spec {
     let source = &description.source;
     let about = About {
         name: description.name.clone(),
         owner: identity.owner.clone(),
         source: source.name().into(),
-        renewable: source.role() != Role::IsFollowed || has_hook(description, Moment::Instead),
+        renewable: source.role() != Role::IsFollowed || description.has_hook(Moment::Instead),
         stores: description.places(),
         verify: description.verify.iter().map(|it| it.target()).collect(),
         min_proof: description.min_proof,
@@ -371,7 +294,9 @@ fn spec(
             .map(|(_, policy)| policy)
             .unwrap_or_default(),
         generation: identity.generation,
+        controller: description.controller.clone(),
     };
+    let escalations = description.escalate.iter();
     Spec {
         about,
         request: description.request.clone(),
@@ -379,15 +304,11 @@ fn spec(
         settle: description.settle.unwrap_or(SECOND * 2),
         has_hooks: description.hooks.is_some(),
         reloads,
-        escalations: description.escalate.len(),
+        escalations: escalations.map(|it| ReloadId::of(&it.identity())).collect(),
+        has_preflight: !description.preflight.is_empty(),
+        warn_before: description.warn_before,
         verify_timeout: description.verify_timeout,
         poll: source.poll(),
         revision: origin.version,
     }
-}
-
-/// For a renewal.
-fn has_hook(description: &Description, moment: Moment) -> bool {
-    let hooks = description.hooks.as_ref();
-    hooks.is_some_and(|hooks| hooks.has(moment, false))
 }

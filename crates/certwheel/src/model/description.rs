@@ -10,12 +10,15 @@ use certwheel_core::time::SignedDuration;
 
 use crate::cluster::{Kind, Object, secret};
 use crate::os::command::Paths;
-use crate::os::hooks::Hooks;
+use crate::os::hooks::{Hooks, Moment};
 use crate::report::events::Events;
+use crate::report::notify::Notifier;
+use crate::settings::common::Command;
 use crate::settings::{
     Home, Mode, Needs, Output, ReloadSettings, SourceSettings, StoreSettings, Supplied,
     TrustSettings, VerifySettings,
 };
+use crate::state::lease;
 
 pub struct Description {
     pub name: String,
@@ -27,11 +30,16 @@ pub struct Description {
     pub settle: Option<SignedDuration>,
     pub trust: Vec<Arc<dyn TrustSettings>>,
     pub store: Vec<Arc<dyn StoreSettings>>,
+    pub preflight: Vec<Command>,
     pub reload: Vec<Arc<dyn ReloadSettings>>,
     pub escalate: Vec<Arc<dyn ReloadSettings>>,
     pub verify: Vec<Arc<dyn VerifySettings>>,
     pub hooks: Option<Hooks>,
     pub events: Option<Arc<Events>>,
+    pub notify: Vec<Arc<Notifier>>,
+    pub warn_before: Option<SignedDuration>,
+    /// The namespace of the controller, for what that keeps or signs for a sidecar.
+    pub controller: Option<String>,
     pub verify_timeout: SignedDuration,
     pub min_proof: Proof,
     pub min_roots_proof: RootsProof,
@@ -51,11 +59,15 @@ impl Description {
             settle: None,
             trust: Vec::new(),
             store: Vec::new(),
+            preflight: Vec::new(),
             reload: Vec::new(),
             escalate: Vec::new(),
             verify: Vec::new(),
             hooks: None,
             events: None,
+            notify: Vec::new(),
+            warn_before: None,
+            controller: None,
             verify_timeout: DEFAULT_VERIFY_TIMEOUT,
             min_proof: Proof::default(),
             min_roots_proof: RootsProof::default(),
@@ -69,6 +81,7 @@ impl Description {
         if let Home::Secret(home) = self.home() {
             let (secret, metadata) = *home;
             needs.rights.extend(metadata.rights(&secret));
+            needs.rights.extend(lease::rights(&secret));
         }
         for mounted in &needs.mounted {
             needs
@@ -103,7 +116,7 @@ impl Description {
         {
             needs.mounted.push(secret);
         }
-        needs.runs_here |= self.hooks.is_some();
+        needs.runs_here |= self.hooks.is_some() || !self.preflight.is_empty();
         let reloads = self.reload.iter().chain(&self.escalate);
         needs
             .and(self.needs_of_stores())
@@ -132,6 +145,27 @@ impl Description {
 
     pub fn needs_state_folder(&self) -> bool {
         self.home() == Home::StateFolder || self.hooks.is_some()
+    }
+
+    /// Whether the command of `run -- COMMAND` uses it, where that is told of the certificate `first`.
+    pub fn is_used_beside(&self, first: &Self) -> bool {
+        let is_shared = |own: &Arc<dyn ReloadSettings>| {
+            let mut theirs = first.reload.iter();
+            theirs.any(|other| other.identity() == own.identity())
+        };
+        let is_here = |place: &Place| !matches!(place, Place::Secret { .. });
+        let is_unclaimed: bool = !self.reloads_itself() && self.places().iter().any(is_here);
+        self.name == first.name || is_unclaimed || self.reload.iter().any(is_shared)
+    }
+
+    pub(super) fn reloads_itself(&self) -> bool {
+        !self.reload.is_empty() || self.has_hook(Moment::After)
+    }
+
+    /// For a renewal.
+    pub(super) fn has_hook(&self, moment: Moment) -> bool {
+        let hooks: Option<&Hooks> = self.hooks.as_ref();
+        hooks.is_some_and(|hooks| hooks.has(moment, false))
     }
 
     /// Where a command finds the certificate.

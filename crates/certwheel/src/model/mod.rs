@@ -2,7 +2,9 @@
 
 mod builder;
 mod description;
+mod reloads;
 pub mod watches;
 
 pub use self::builder::{CertificateBuilder, Identity, Origin};
 pub use self::description::Description;
+pub use self::reloads::Child;

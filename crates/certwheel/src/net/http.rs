@@ -5,6 +5,8 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Pair};
 use certwheel_core::time::Timestamp;
@@ -12,7 +14,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Bytes;
 use hyper::http::response::Parts;
 use hyper::{Method, Response, Uri};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::{Body, RequestBuilder, Url, redirect, retry};
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
@@ -159,6 +161,13 @@ pub fn authority(url: &Uri) -> &str {
     url.authority()
         .and_then(|authority| authority.as_str().rsplit('@').next())
         .unwrap_or_default()
+}
+
+/// The `authorization` header for a login in the URL.
+pub fn basic_login(url: &Uri) -> Option<String> {
+    let (login, _) = url.authority()?.as_str().rsplit_once('@')?;
+    let bytes: Vec<u8> = percent_decode_str(login).collect();
+    Some(format!("Basic {}", STANDARD.encode(bytes)))
 }
 
 /// reqwest would turn a login into a second `authorization` header.

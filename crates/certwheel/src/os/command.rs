@@ -1,16 +1,17 @@
 //! Running a user's command to its end, within a time limit.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use certwheel_core::Problem;
 use certwheel_core::reason::Reason;
 use certwheel_core::redact::last_words;
 use certwheel_core::text::printable;
+use certwheel_core::{Problem, ProblemKind};
 use rustix::process::{Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -36,6 +37,14 @@ impl Program {
         let mut command = Command::new(words.first().unwrap_or(&""));
         command.args(words.iter().skip(1));
         command
+    }
+
+    /// The same for the same command.
+    pub fn identity(&self) -> String {
+        match self {
+            Self::Shell(line) => format!("shell {line}"),
+            Self::Direct(words) => format!("direct {}", words.join("\0")),
+        }
     }
 
     /// The program alone, for messages: arguments and variables may hold a token.
@@ -108,11 +117,20 @@ impl Drop for Group {
     }
 }
 
-pub async fn run(mut command: Command, name: &str, timeout: Duration) -> Result<(), Problem> {
+pub async fn run(command: Command, name: &str, timeout: Duration) -> Result<(), Problem> {
+    run_with_input(command, Stdio::null(), name, timeout).await
+}
+
+pub async fn run_with_input(
+    mut command: Command,
+    input: Stdio,
+    name: &str,
+    timeout: Duration,
+) -> Result<(), Problem> {
     let cannot_run = |error: io::Error| cannot_run(name, &error);
     let (reader, writer) = io::pipe().map_err(cannot_run)?;
     command
-        .stdin(Stdio::null())
+        .stdin(input)
         .stdout(writer.try_clone().map_err(cannot_run)?)
         .stderr(writer)
         .process_group(0);
@@ -138,14 +156,15 @@ pub async fn run(mut command: Command, name: &str, timeout: Duration) -> Result<
         return Err(Problem::new(
             format!("`{name}` did not end within {limit}{}", last_words(&output)),
             "make it end sooner; a command, unlike a hook, can also be given a longer `timeout`",
-        ));
+        )
+        .of_kind(ProblemKind::CommandTimedOut));
     };
     // A server that the command started may keep the pipe, and must not die writing to it.
     if tokio::time::timeout(Duration::from_millis(20), collect(&mut pipe, &mut output))
         .await
         .is_err()
     {
-        tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
+        drain(pipe).map_err(cannot_run)?;
     }
     match status.map_err(cannot_run)? {
         status if status.success() => Ok(()),
@@ -154,6 +173,25 @@ pub async fn run(mut command: Command, name: &str, timeout: Duration) -> Result<
             "run it by hand as the same user, and mend it",
         )),
     }
+}
+
+/// Hands the pipe to a `cat`, which outlives certwheel and ends with the pipe's last writer.
+fn drain(pipe: Receiver) -> io::Result<()> {
+    let pipe: OwnedFd = pipe.into_blocking_fd()?;
+    let mut cat = Command::new("cat");
+    cat.stdin(pipe.try_clone()?)
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .current_dir("/")
+        .process_group(0);
+    if let Ok(child) = children::spawn(&mut cat) {
+        tokio::spawn(async move { child.wait().await });
+    } else {
+        // An image may have no `cat`. There the server ends with certwheel in any case.
+        let mut pipe = Receiver::from_owned_fd(pipe)?;
+        tokio::spawn(async move { tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await });
+    }
+    Ok(())
 }
 
 pub fn cannot_run(name: &str, error: &io::Error) -> Problem {

@@ -69,6 +69,10 @@ impl Application {
         Ok(())
     }
 
+    pub fn name(&self) -> String {
+        self.program.name()
+    }
+
     pub fn has_started(&self) -> bool {
         self.state().running.is_some()
     }

@@ -18,6 +18,10 @@ pub struct Evict {
 }
 
 impl ReloadSettings for Evict {
+    fn identity(&self) -> String {
+        "evict".into()
+    }
+
     fn needs(&self) -> Needs {
         Needs::default()
     }

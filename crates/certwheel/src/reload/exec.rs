@@ -11,7 +11,7 @@ use crate::engine::{Change, Reload};
 use crate::os::command::{self, Context, DEFAULT_TIMEOUT};
 use crate::os::hooks::{Hooks, Moment};
 use crate::settings::common::{self, Command};
-use crate::settings::{Environment, Kind, Needs, ReloadSettings, Setting};
+use crate::settings::{Environment, Kind, Needs, ReloadSettings, Setting, Sharing};
 
 pub const KIND: Kind<dyn ReloadSettings> = Kind::new("exec", read);
 
@@ -23,6 +23,14 @@ fn read(setting: Setting<'_>) -> Option<Arc<dyn ReloadSettings>> {
 }
 
 impl ReloadSettings for Settings {
+    fn identity(&self) -> String {
+        self.0.program.identity()
+    }
+
+    fn sharing(&self) -> Sharing {
+        Sharing::Command(self.0.program.clone())
+    }
+
     fn needs(&self) -> Needs {
         Needs::running_here()
     }

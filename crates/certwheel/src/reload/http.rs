@@ -5,8 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use certwheel_core::facts::Reloaded;
 use certwheel_core::pki::Cert;
@@ -14,9 +12,9 @@ use hyper::{Method, StatusCode, Uri};
 
 use crate::engine::{Change, Reload};
 use crate::net;
-use crate::net::http::{Client, authority, parse_url};
+use crate::net::http::{Client, authority, basic_login, parse_url};
 use crate::settings::common::timeout;
-use crate::settings::{Environment, Fields, Kind, Needs, ReloadSettings, Setting};
+use crate::settings::{Environment, Fields, Kind, Needs, ReloadSettings, Setting, Sharing};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Http {
@@ -41,6 +39,14 @@ fn read(setting: Setting<'_>) -> Option<Arc<dyn ReloadSettings>> {
 }
 
 impl ReloadSettings for Http {
+    fn identity(&self) -> String {
+        format!("http {} {}", self.method, self.url)
+    }
+
+    fn sharing(&self) -> Sharing {
+        Sharing::Always
+    }
+
     fn needs(&self) -> Needs {
         Needs::default()
     }
@@ -63,7 +69,7 @@ impl Reload for Http {
             Ok(status) if status.is_success() => Ok(Reloaded::Done),
             Ok(status) => Err(Problem::new(
                 format!("{call} was answered with {status}"),
-                "check the `url` and `method`; only 2xx counts, and redirects are not followed",
+                "check its URL and method; only 2xx counts, and redirects are not followed",
             )),
             Err(error) => {
                 let problem = Problem::new(
@@ -97,17 +103,7 @@ impl Http {
         } else {
             Vec::new()
         };
-        let login = self
-            .url
-            .authority()
-            .and_then(|authority| authority.as_str().rsplit_once('@'))
-            .map(|(login, _)| {
-                format!(
-                    "Basic {}",
-                    STANDARD
-                        .encode(percent_encoding::percent_decode_str(login).collect::<Vec<u8>>())
-                )
-            });
+        let login: Option<String> = basic_login(&self.url);
         let headers: Vec<(&str, &str)> = [("content-length", "0")]
             .into_iter()
             .chain(login.as_deref().map(|login| ("authorization", login)))

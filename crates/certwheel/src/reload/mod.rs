@@ -7,7 +7,10 @@ pub mod exec;
 pub mod http;
 pub mod mounters;
 mod not_at_first;
+mod personal;
+pub mod preflight;
 pub mod restart;
+pub mod shared;
 pub mod signal;
 pub mod touch;
 

@@ -41,6 +41,10 @@ fn read(setting: Setting<'_>) -> Option<Arc<dyn ReloadSettings>> {
 }
 
 impl ReloadSettings for Settings {
+    fn identity(&self) -> String {
+        format!("restart {}", self.workload)
+    }
+
     fn needs(&self) -> Needs {
         let mut needs: Needs = Needs::rights(self.workload.rights(&["get", "patch"]));
         needs

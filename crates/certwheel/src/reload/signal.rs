@@ -7,11 +7,11 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use certwheel_core::Problem;
 use certwheel_core::facts::{Reloaded, Running};
 use certwheel_core::spec::Repeat;
 use certwheel_core::text::{decode, quote};
 use certwheel_core::time::{MINUTE, SignedDuration, Timestamp, TimestampExt};
+use certwheel_core::{Problem, ProblemKind};
 use rustix::process::Pid;
 
 use crate::engine::{Change, Processes, Reload};
@@ -19,7 +19,7 @@ use crate::lock::lock;
 use crate::os::files::{self, blocking, problem, shown};
 use crate::os::processes::Process;
 use crate::os::signal::Signal;
-use crate::settings::{Environment, Fields, Kind, Needs, ReloadSettings, Setting};
+use crate::settings::{Environment, Fields, Kind, Needs, ReloadSettings, Setting, Sharing};
 
 /// HAProxy loses a signal that comes within 100 ms of another.
 const SPACING: SignedDuration = SignedDuration::from_millis(200);
@@ -79,6 +79,21 @@ fn read_settings(setting: Setting<'_>) -> Option<Arc<dyn ReloadSettings>> {
 }
 
 impl ReloadSettings for Signaller {
+    fn identity(&self) -> String {
+        let target: String = match &self.target {
+            Target::Process(name) => format!("process {name}"),
+            Target::PidFile(path) | Target::PidFileInPod(path) => {
+                format!("file {}", path.display())
+            }
+            Target::Pid(pid) => format!("pid {pid}"),
+        };
+        format!("signal {} {target}", self.signal.number())
+    }
+
+    fn sharing(&self) -> Sharing {
+        Sharing::Always
+    }
+
     fn needs(&self) -> Needs {
         Needs::running_here()
     }
@@ -161,7 +176,8 @@ impl Signaller {
                     Err(Problem::new(
                         cause,
                         "say which one with a pid file (`pidFile`, --pid-file)",
-                    ))
+                    )
+                    .of_kind(ProblemKind::SeveralProcesses))
                 }
                 mut one => Ok(one
                     .pop()
@@ -259,7 +275,8 @@ pub(super) async fn send(
         Some(_) => Err(Problem::new(
             format!("cannot send {signal} to process {pid}: {error}"),
             "run certwheel as that process's user, or as root",
-        )),
+        )
+        .of_kind(ProblemKind::MayNotSignal)),
     }
 }
 
@@ -268,4 +285,5 @@ fn absent(cause: String) -> Problem {
         cause,
         "start the application, or correct the reload's target",
     )
+    .of_kind(ProblemKind::NoProcess)
 }

@@ -121,6 +121,7 @@ impl Events {
                 "CertificateEscalated",
                 format!("{name}: escalated, since {reason}"),
             ),
+            Event::FoundInStore(problem) => ("CertificateTakenOver", format!("{name}: {problem}")),
             _ => return None,
         };
         Some(Notice {

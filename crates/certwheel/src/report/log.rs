@@ -133,7 +133,7 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
         Event::Verified { leaf } => {
             info!(name, event = "verified", fingerprint = %leaf, "verified: {} is served", leaf.short())
         }
-        Event::Warned(problem) => {
+        Event::Warned(problem) | Event::FoundInStore(problem) => {
             warn!(name, event = "warning", fix = %problem.fix, "{}", problem.cause)
         }
         Event::Failed(fault, _) => log_failed(about, fault, now),

@@ -1,6 +1,8 @@
-//! How every mode tells what the engine did: the log, metrics and probes, and Events.
+//! How every mode tells what the engine did: the log, metrics and probes, Events and notifications.
 
 pub mod events;
 pub mod log;
 pub mod metrics;
+pub mod notify;
 pub mod registry;
+pub mod summary;

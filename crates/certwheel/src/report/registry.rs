@@ -1,22 +1,24 @@
 //! What this process knows of its certificates: the engine's reports, kept for metrics, probes
 //! and the exit code, and written to the log.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
-use certwheel_core::health::{Condition, health};
+use certwheel_core::expiry::End;
+use certwheel_core::health::Condition;
 use certwheel_core::record::{Part, Record};
-use certwheel_core::spec::{Place, Proof, RootsProof};
+use certwheel_core::spec::Place;
+use certwheel_core::standing::Standing;
 use certwheel_core::time::{Timestamp, TimestampExt};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::events::{Events, Notice};
+use super::summary::{CaSummary, Entries, IssuerSummary, Summary};
 use crate::cluster::Cluster;
-
 use crate::engine::{CaProgress, Certificate, Event, Report};
 use crate::lock::lock;
 use crate::state::StateStore;
@@ -33,40 +35,6 @@ pub struct StatusRegistry {
     pub changed: Notify,
     /// It is the controller's: the log names each CA, and counts of no failure are left out.
     pub is_large: bool,
-}
-
-#[derive(Default)]
-pub struct Entries {
-    /// By the id of their record.
-    pub certificates: BTreeMap<Arc<str>, Box<Summary>>,
-    pub authorities: BTreeMap<Arc<str>, Result<CaSummary, Problem>>,
-    pub is_leading: bool,
-}
-
-#[derive(Default)]
-pub struct Summary {
-    pub name: String,
-    pub not_after: Option<Timestamp>,
-    pub served_not_after: Option<Timestamp>,
-    pub renew_at: Option<Timestamp>,
-    pub proof: Option<Proof>,
-    pub roots_proof: Option<RootsProof>,
-    pub rotations: u64,
-    /// In the order of [`Part::STAGES`].
-    pub failures: [u64; Part::STAGES.len()],
-    pub is_stored: bool,
-    /// Of the first Secret that it is stored in or supplied by.
-    pub namespace: Option<String>,
-    condition: Option<Condition>,
-    events: Option<Arc<Events>>,
-}
-
-pub struct CaSummary {
-    pub stage: Stage,
-    /// Of the root that signs.
-    pub not_after: Timestamp,
-    pub blockers: usize,
-    logged_blockers: Vec<String>,
 }
 
 impl StatusRegistry {
@@ -129,20 +97,35 @@ impl StatusRegistry {
     /// The exit code of a one-shot run. An application that has not started yet is no failure.
     pub fn verdict(&self) -> u8 {
         let entries = self.entries();
-        let unwell = entries
-            .certificates
-            .values()
-            .map(|summary| &**summary)
-            .filter(|summary| {
-                !matches!(summary.condition, Some(Condition::Ok | Condition::Waiting))
-            });
-        let explain = |Summary {
-                           name, condition, ..
-                       }: &&Summary| {
-            let condition = condition.unwrap_or(Condition::Failing).name();
-            warn!(%name, event = "unfinished", fix = "`certwheel status` says more", "this run leaves it {condition}");
-        };
-        u8::from(unwell.inspect(explain).count() > 0)
+        let mut code: u8 = 0;
+        for summary in entries.certificates.values() {
+            // An end that is near is only warned of: a service may start only after this run.
+            let condition: Condition = match &summary.standing {
+                Some(standing) => standing.condition,
+                None => Condition::Failing,
+            };
+            if !matches!(condition, Condition::Ok | Condition::Waiting) {
+                warn!(name = %summary.name, event = "unfinished", fix = "`certwheel status` says more", "this run leaves it {}", condition.name());
+                code = 1;
+            }
+        }
+        code
+    }
+
+    /// Notes how an Authority fares, and returns its ends. With no new `ends`, the last stand.
+    pub fn issuer(
+        &self,
+        name: &Arc<str>,
+        fault: Option<&Problem>,
+        ends: Option<Vec<End>>,
+    ) -> Vec<End> {
+        let mut entries = self.entries();
+        let summary: &mut IssuerSummary = entries.issuers.entry(name.clone()).or_default();
+        summary.fault = fault.cloned();
+        if let Some(ends) = ends {
+            summary.ends = ends;
+        }
+        summary.ends.clone()
     }
 
     pub async fn send_last_events(&self) {
@@ -161,14 +144,19 @@ impl StatusRegistry {
 
     /// The first certificate that is not stored and valid, by the clock as it is now.
     pub fn unready(&self) -> Option<String> {
+        self.find_unready(|_, _| true)
+    }
+
+    /// The same among those that `counts` picks by their id and summary.
+    pub fn find_unready(&self, counts: impl Fn(&str, &Summary) -> bool) -> Option<String> {
         let now = Timestamp::now();
-        let is_ready =
-            |summary: &Summary| summary.is_stored && summary.not_after.is_some_and(|end| now < end);
-        self.entries()
-            .certificates
-            .values()
-            .find(|summary| !is_ready(summary))
-            .map(|summary| summary.name.clone())
+        let is_ready = |summary: &Summary| {
+            summary.is_stored && summary.not_after().is_some_and(|end| now < end)
+        };
+        let entries = self.entries();
+        let mut all = entries.certificates.iter();
+        let found = all.find(|(id, summary)| counts(id, summary) && !is_ready(summary));
+        found.map(|(_, summary)| summary.name.clone())
     }
 }
 
@@ -193,6 +181,9 @@ impl Report for StatusRegistry {
                 },
             ) => summary.rotations += 1,
             (Some(summary), Event::Failed(fault, _)) => {
+                if fault.part == Part::State {
+                    summary.state_fault = Some(Box::new(fault.problem.clone()));
+                }
                 for (stage, count) in Part::STAGES.iter().zip(&mut summary.failures) {
                     if *stage == fault.part.stage() {
                         *count += 1;
@@ -205,7 +196,10 @@ impl Report for StatusRegistry {
 
     fn certificate(&self, certificate: &Certificate, record: &Record, is_stored: bool) {
         if let Some(summary) = self.entries().certificates.get_mut(&certificate.id) {
-            summary.not_after = record.stored.as_ref().map(|stored| stored.not_after);
+            let now: Timestamp = Timestamp::now();
+            let state_fault = record.fault(Part::State);
+            summary.state_fault = state_fault.map(|fault| Box::new(fault.problem.clone()));
+            summary.verify_timeout = certificate.spec.verify_timeout;
             summary.renew_at = record.stored.as_ref().and_then(|stored| stored.renew_at);
             summary.served_not_after = record
                 .serving
@@ -214,7 +208,13 @@ impl Report for StatusRegistry {
             summary.proof = record.proof();
             summary.is_stored = is_stored;
             summary.roots_proof = record.roots_proof();
-            summary.condition = Some(health(record, Timestamp::now()).condition);
+            summary.standing = Some(Standing::of(record, now));
+            let near: Vec<&End> = record.ends().iter().filter(|it| it.is_near(now)).collect();
+            if std::mem::replace(&mut summary.logged_ends, near.len()) < near.len() {
+                for Problem { cause, fix, .. } in near.into_iter().map(End::problem) {
+                    warn!(name = %certificate.spec.about.name, event = "expiring", fix, "{cause}");
+                }
+            }
         }
         self.changed.notify_one();
     }
@@ -226,6 +226,7 @@ impl Report for StatusRegistry {
             stage: progress.authority.stage,
             not_after: progress.authority.signing_root().certificate.not_after(),
             blockers: progress.blockers.len(),
+            blockage: blockage(progress),
             logged_blockers: progress
                 .blockers
                 .iter()
@@ -259,6 +260,22 @@ impl Report for StatusRegistry {
             .authorities
             .insert(state_store.name().clone(), summary);
     }
+}
+
+/// A stage takes its `settle` in any case, so a blocker is news only after that.
+fn blockage(progress: &CaProgress) -> Option<(Timestamp, Problem)> {
+    let first = progress.blockers.first()?;
+    let problem = Problem::new(
+        format!(
+            "{} consumer(s) hold its rotation in {}: {} lacks {}",
+            progress.blockers.len(),
+            progress.authority.stage.name(),
+            first.name,
+            first.lacks
+        ),
+        "see to each that `certwheel ca status` lists",
+    );
+    Some((progress.authority.since.plus(progress.settle), problem))
 }
 
 /// Every consumer blocks a stage for a moment, and that is no news.

@@ -26,7 +26,7 @@ pub use self::schema::{Key, Schema, Shape};
 use crate::cluster::kubeconfig::Credential;
 use crate::cluster::{Cluster, Object};
 use crate::engine::{Processes, Reload, Source, Store, Trust, Verify};
-use crate::os::command::{Context, Paths};
+use crate::os::command::{Context, Paths, Program};
 use crate::state::StateStore;
 
 /// One entry of a stage's list of kinds.
@@ -164,8 +164,15 @@ pub trait StoreSettings: Any + Send + Sync {
 }
 
 pub trait ReloadSettings: Send + Sync {
+    /// The same for two that do the same. Records hold a digest of it, so it must not change.
+    fn identity(&self) -> String;
     fn needs(&self) -> Needs;
     fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Reload>;
+
+    /// Whether one run does for all the certificates that have it.
+    fn sharing(&self) -> Sharing {
+        Sharing::Never
+    }
 
     /// Whether it is harmless to repeat while an old leaf is served or a root is refused.
     fn repeat(&self) -> Repeat {
@@ -176,6 +183,13 @@ pub trait ReloadSettings: Send + Sync {
     fn processes(&self) -> Option<Box<dyn Processes>> {
         None
     }
+}
+
+pub enum Sharing {
+    Never,
+    Always,
+    /// Unless it reads the variables that tell it of one certificate.
+    Command(Program),
 }
 
 pub trait VerifySettings: Send + Sync {

@@ -130,6 +130,11 @@ impl<'a> Setting<'a> {
         self.reader.cluster
     }
 
+    /// Where relative paths start.
+    pub fn folder(self) -> &'a Path {
+        self.reader.base
+    }
+
     pub fn is_on_authority(self) -> bool {
         self.reader.own_secrets.is_some()
     }

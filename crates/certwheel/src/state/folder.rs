@@ -8,8 +8,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
+use certwheel_core::spec::About;
 
-use super::{CA_DOCUMENT, DocumentVisitor, Revision, StateBackend, record_id};
+use super::{
+    CA_DOCUMENT, DocumentVisitor, Keeper, Pulse, Revision, StateBackend, member_id, pulse_file,
+    record_id,
+};
 use crate::os::files::{self, blocking, problem};
 
 const DRAFT_PREFIX: &str = ".draft-";
@@ -65,6 +69,22 @@ impl StateBackend for Folder {
         Some(super::owner::is_alive(&self.0, owner))
     }
 
+    fn has_members(&self) -> bool {
+        true
+    }
+
+    async fn keeper(&self, id: &str, about: &About) -> Keeper {
+        pulse_file::keeper(&self.0, &about.owner, id)
+    }
+
+    async fn pulse(&self, owner: &str, pulse: Pulse) -> Result<(), Problem> {
+        let owner: String = owner.into();
+        let write = move |state: &Path| {
+            pulse_file::pulse(state, &owner, &pulse).map_err(|it| problem("write to", state, &it))
+        };
+        files::read_apart(&self.0, write).await
+    }
+
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
         let path = self.0.join(name);
         blocking(&self.0, move || read(&path)).await
@@ -87,7 +107,10 @@ impl StateBackend for Folder {
     }
 
     async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
-        let names: Vec<String> = files::read_apart(&self.0, record_documents).await?;
+        let mut names: Vec<String> = files::read_apart(&self.0, record_documents).await?;
+        for member in names.extract_if(.., |name| member_id(name).is_some()) {
+            visit(&member, Ok(Vec::new()));
+        }
         for batch in names.chunks(READ_AT_ONCE) {
             let paths: Vec<PathBuf> = batch.iter().map(|name| self.0.join(name)).collect();
             let read_all = move || Ok(paths.iter().map(|path| read(path)).collect());
@@ -108,7 +131,7 @@ fn record_documents(folder: &Path) -> Result<Vec<String>, Problem> {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         other => other.map_err(|error| problem("list", folder, &error))?,
     };
-    names.retain(|name| record_id(name).is_some());
+    names.retain(|name| record_id(name).or(member_id(name)).is_some());
     names.sort_unstable();
     Ok(names)
 }

@@ -3,17 +3,25 @@
 //! A [`StateBackend`] keeps named documents with compare-and-swap. A [`StateStore`] gives them their format.
 
 mod folder;
+pub mod lease;
+mod ledgers;
+mod life;
+pub mod machines;
+mod members;
 mod orders;
 pub mod owner;
+mod pulse_file;
 mod secret;
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use certwheel_core::authority::{self, Authority, Consumer, Policy};
 use certwheel_core::pki::{Fingerprint, PrivateKey};
 use certwheel_core::record::{self, Record};
+use certwheel_core::spec::About;
 use certwheel_core::time::Timestamp;
 use certwheel_core::{Problem, ProblemKind};
 use serde::de::DeserializeOwned;
@@ -22,6 +30,8 @@ use serde::{Deserialize, Serialize};
 use crate::lock::lock;
 
 pub use self::folder::Folder;
+pub use self::life::{Keeper, Pulse};
+pub use self::members::member_id;
 pub use self::orders::is_order_document;
 pub use self::secret::InSecret;
 
@@ -43,7 +53,8 @@ pub trait StateBackend: Send + Sync {
         expected: Option<&Revision>,
         bytes: Option<Vec<u8>>,
     ) -> Result<bool, Problem>;
-    /// Every record here, read afresh, by the name of its document.
+    /// Every record here, read afresh, by the name of its document. Each member's document is
+    /// visited too, with any content.
     async fn each_record(&self, _visit: DocumentVisitor<'_>) -> Result<(), Problem> {
         Ok(())
     }
@@ -52,6 +63,23 @@ pub trait StateBackend: Send + Sync {
     fn is_alive(&self, _owner: &str) -> Option<bool> {
         None
     }
+
+    /// Whether it keeps a document for each member of its CA.
+    fn has_members(&self) -> bool {
+        false
+    }
+
+    async fn keeper(&self, _id: &str, _about: &About) -> Keeper {
+        Keeper::Unknown(None)
+    }
+
+    /// Gives a sign of life for these records of `owner`.
+    async fn pulse(&self, _owner: &str, _pulse: Pulse) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// No long-running process is expected for these records any more.
+    async fn release(&self, _ids: &[&str]) {}
 
     /// Each new value asks for one rotation of the CA.
     async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {
@@ -79,6 +107,11 @@ pub trait StateBackend: Send + Sync {
 
     /// Asks for a renewal without writing the record, if that is the way here.
     async fn request_renewal(&self, _id: &str) -> Result<bool, Problem> {
+        Ok(false)
+    }
+
+    /// The same for a rollback from `leaf`.
+    async fn request_rollback(&self, _id: &str, _leaf: Fingerprint) -> Result<bool, Problem> {
         Ok(false)
     }
 }
@@ -127,6 +160,18 @@ impl StateStore {
         self.backend.is_alive(owner)
     }
 
+    pub async fn keeper(&self, id: &str, about: &About) -> Keeper {
+        self.backend.keeper(id, about).await
+    }
+
+    pub async fn pulse(&self, owner: &str, pulse: Pulse) -> Result<(), Problem> {
+        self.backend.pulse(owner, pulse).await
+    }
+
+    pub async fn release(&self, ids: &[&str]) {
+        self.backend.release(ids).await;
+    }
+
     pub async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {
         self.backend.rotation_request().await
     }
@@ -152,11 +197,19 @@ impl StateStore {
             .await
     }
 
-    /// A record that does not exist is empty, and a damaged one is empty but for `lost`.
+    pub async fn request_rollback(&self, id: &str, leaf: Fingerprint) -> Result<(), Problem> {
+        if !self.backend.request_rollback(id, leaf).await? {
+            let ask = |record: &mut Record| record.rollback_asked = Some(leaf);
+            self.update_record(id, ask).await?;
+        }
+        Ok(())
+    }
+
+    /// A record that never existed is empty. One that is damaged or gone is `lost`.
     pub async fn record(&self, id: &str) -> Result<(Record, Option<Revision>), Problem> {
         let name = record_document(id);
         let Some(bytes) = self.backend.read(&name).await? else {
-            return Ok((Record::default(), None));
+            return Ok((self.absent_record(id).await?, None));
         };
         let record = match decode(&bytes, record::VERSION) {
             Ok(record) => record,
@@ -211,11 +264,13 @@ impl StateStore {
         is_spent: impl Fn(&Record) -> bool,
     ) -> Result<bool, Problem> {
         let (record, revision) = self.record(id).await?;
-        Ok(is_spent(&record)
-            && self
-                .backend
-                .swap(&record_document(id), revision.as_ref(), None)
-                .await?)
+        if !is_spent(&record) {
+            return Ok(false);
+        }
+        self.disenrol(id).await?;
+        self.release(&[id]).await;
+        let name: String = record_document(id);
+        self.backend.swap(&name, revision.as_ref(), None).await
     }
 
     pub async fn consumers(&self) -> Result<Vec<Consumer>, Problem> {
@@ -230,7 +285,13 @@ impl StateStore {
         gate: Option<&Authority>,
         visit: ConsumerVisitor<'_>,
     ) -> Result<(), Problem> {
+        let mut members: Vec<String> = Vec::new();
+        let mut recorded: BTreeSet<String> = BTreeSet::new();
         let mut decode = |name: &str, bytes: Result<Vec<u8>, Problem>| {
+            if let Some(id) = member_id(name) {
+                return members.push(id.into());
+            }
+            recorded.extend(record_id(name).map(str::to_owned));
             let record = bytes.and_then(|bytes| decode_record(&bytes, &self.backend.place(name)));
             visit(Consumer {
                 id: record_id(name).unwrap_or_default().to_owned(),
@@ -238,6 +299,13 @@ impl StateStore {
             });
         };
         self.backend.each_record(&mut decode).await?;
+        for id in members.into_iter().filter(|id| !recorded.contains(id)) {
+            // It may have been written, or removed with its member, since the list was made.
+            let record: Result<Record, Problem> = self.record(&id).await.map(|(record, _)| record);
+            if record != Ok(Record::default()) {
+                visit(Consumer { id, record });
+            }
+        }
         self.backend.each_elsewhere(gate, visit).await
     }
 
@@ -336,7 +404,7 @@ pub fn decode_record(bytes: &[u8], place: &str) -> Result<Record, Problem> {
         Unreadable::Newer(problem) => problem.at(place),
         Unreadable::Damaged => Problem::new(
             format!("{place} is damaged"),
-            "start its `certwheel run`, which writes it anew; if there is none, delete it",
+            "start its `certwheel run`, which writes it anew; if there is none, delete it and run `certwheel forget`",
         ),
     })
 }

@@ -4,7 +4,7 @@
 //! named after it, so others can tell whether it is alive.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use certwheel_core::Problem;
@@ -17,7 +17,12 @@ use certwheel_core::time::Timestamp;
 use super::StateStore;
 
 /// Shows that an owner is alive, until it is dropped.
-pub struct Presence(Option<File>);
+pub struct Presence {
+    path: PathBuf,
+    state: PathBuf,
+    version: Fingerprint,
+    lock: Option<File>,
+}
 
 /// Refuses to join a running owner that read another `version` of the config, since the two
 /// would undo each other. A read-only or full state folder shows as a fault of each certificate.
@@ -34,27 +39,48 @@ pub fn announce(state: &Path, owner: &str, version: Fingerprint) -> Result<Prese
             "send that one SIGHUP, or stop it first",
         ));
     }
-    let file = File::options()
-        .create(true)
-        .write(true)
-        .truncate(false)
-        .open(&path)
-        .or_else(|_| File::open(&path))
-        .ok();
-    file.iter()
-        .for_each(|file| super::folder::give_to_owner(state, file));
-    let presence = Presence(file);
-    presence.update(version);
-    Ok(Presence(
-        presence.0.filter(|file| file.lock_shared().is_ok()),
-    ))
+    let mut presence = Presence {
+        path,
+        state: state.into(),
+        version,
+        lock: None,
+    };
+    presence.renew();
+    Ok(presence)
+}
+
+/// For a `--once`, before it announces itself: no long-running `run` of this owner is missed now.
+pub fn take_over_by_once(state: &Path, owner: &str) {
+    super::pulse_file::release(state, owner);
 }
 
 impl Presence {
-    pub fn update(&self, version: Fingerprint) {
-        self.0
-            .as_ref()
-            .map(|file| file.write_all_at(version.to_string().as_bytes(), 0));
+    pub fn update(&mut self, version: Fingerprint) {
+        self.version = version;
+        if let Some(file) = &self.lock {
+            file.write_all_at(version.to_string().as_bytes(), 0).ok();
+        }
+    }
+
+    /// Takes the lock anew if its file has been replaced, as when the folder was restored.
+    pub fn renew(&mut self) {
+        let identity = |found: std::fs::Metadata| (found.dev(), found.ino());
+        let held = self.lock.as_ref().and_then(|file| file.metadata().ok());
+        if held.is_some() && held.map(identity) == self.path.metadata().ok().map(identity) {
+            return;
+        }
+        self.lock = File::options()
+            .create(true)
+            .write(true)
+            .truncate(false)
+            .open(&self.path)
+            .or_else(|_| File::open(&self.path))
+            .ok();
+        if let Some(file) = &self.lock {
+            super::folder::give_to_owner(&self.state, file);
+        }
+        self.update(self.version);
+        self.lock.take_if(|file| file.lock_shared().is_err());
     }
 }
 
@@ -63,10 +89,28 @@ pub(super) fn is_alive(state: &Path, owner: &str) -> bool {
 }
 
 fn lock_path(state: &Path, owner: &str) -> PathBuf {
-    state.join(format!(
-        ".keeper-{}",
-        Fingerprint::of(owner.as_bytes()).short()
-    ))
+    file_of(state, "keeper", owner)
+}
+
+pub(super) fn file_of(state: &Path, kind: &str, owner: &str) -> PathBuf {
+    let digest: String = Fingerprint::of(owner.as_bytes()).short();
+    state.join(format!(".{kind}-{digest}"))
+}
+
+/// Another owner may have taken a record while this one's lock was gone with its folder.
+pub fn refuse_rival(state_store: &StateStore, record: &Record, own: &About) -> Result<(), Problem> {
+    let owner: &str = &record.about.owner;
+    if owner == own.owner || record.retired || state_store.is_alive(owner) != Some(true) {
+        return Ok(());
+    }
+    Err(written_by(owner))
+}
+
+fn written_by(owner: &str) -> Problem {
+    Problem::new(
+        format!("its store is being written by another running certwheel ({owner})"),
+        "stop that one first, or choose another store",
+    )
 }
 
 /// The records that `mine` replace or that this owner no longer describes. Refuses a store that
@@ -98,13 +142,7 @@ pub async fn superseded(
             mine.iter().find(overlaps)
         };
         if let Some((_, own)) = rival.filter(|_| state_store.is_alive(&about.owner) == Some(true)) {
-            return Err(Problem::new(
-                format!(
-                    "{}: its store is being written by another running certwheel ({})",
-                    own.name, about.owner
-                ),
-                "stop that one first, or choose another store",
-            ));
+            return Err(written_by(&about.owner).at(&own.name));
         }
         if !ids.contains(consumer.id.as_str()) && (is_same_owner || *retired || rival.is_some()) {
             found.push(consumer.id);

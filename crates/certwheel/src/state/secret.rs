@@ -6,12 +6,14 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::Written;
 use certwheel_core::pki::Fingerprint;
+use certwheel_core::spec::About;
+use certwheel_core::time::Timestamp;
 use serde_json::Value;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
-use super::{DocumentVisitor, Revision, StateBackend, record_id};
+use super::{DocumentVisitor, Keeper, Pulse, Revision, StateBackend, lease, member_id, record_id};
 use crate::cluster::secret::{self, Metadata, Secret};
-use crate::cluster::{Cluster, Object, WithJson, decode};
+use crate::cluster::{Cluster, Meta, Object, WithJson, decode};
 
 /// A write to another document is a conflict for the Secret, but not for this document.
 const MAX_TRIES: usize = 8;
@@ -21,6 +23,8 @@ pub struct InSecret {
     secret: Object,
     metadata: Metadata,
     writing: Mutex<()>,
+    /// As `status` found it, once for all records.
+    lease: OnceCell<Result<Meta, Problem>>,
 }
 
 impl InSecret {
@@ -30,6 +34,7 @@ impl InSecret {
             secret,
             metadata,
             writing: Mutex::new(()),
+            lease: OnceCell::new(),
         }
     }
 
@@ -84,11 +89,32 @@ impl StateBackend for InSecret {
 
     async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
         for (name, bytes) in self.load().await?.entries() {
-            if record_id(name).is_some() {
+            if record_id(name).or(member_id(name)).is_some() {
                 visit(name, Ok(bytes.to_vec()));
             }
         }
         Ok(())
+    }
+
+    fn has_members(&self) -> bool {
+        true
+    }
+
+    async fn keeper(&self, id: &str, _: &About) -> Keeper {
+        let read = || lease::read(&self.cluster, &self.secret);
+        match self.lease.get_or_init(read).await {
+            Ok(found) => lease::keeper(found, id, Timestamp::now()),
+            Err(problem) => Keeper::Unknown(Some(problem.clone())),
+        }
+    }
+
+    async fn pulse(&self, _: &str, pulse: Pulse) -> Result<(), Problem> {
+        lease::pulse(&self.cluster, &self.secret, &pulse).await
+    }
+
+    /// A Role from before there were Leases allows none, and then there is nothing to release.
+    async fn release(&self, ids: &[&str]) {
+        lease::release(&self.cluster, &self.secret, ids).await.ok();
     }
 
     async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {

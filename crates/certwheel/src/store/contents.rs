@@ -8,12 +8,13 @@ use std::path::PathBuf;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::CaVersion;
-use certwheel_core::facts::StoreState;
-use certwheel_core::pki::{Cert, CertSet, Fingerprint, Pair, PrivateKey, pem};
+use certwheel_core::facts::{Publication, StoreState};
+use certwheel_core::pki::{Cert, Fingerprint, Pair, PrivateKey, pem};
 use certwheel_core::time::Timestamp;
 use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKeyChain};
 use serde::{Deserialize, Serialize};
 
+use super::spares;
 use crate::cluster::{Cluster, Object, secret};
 use crate::os::files::{self, problem, shown};
 
@@ -71,6 +72,9 @@ pub(super) struct Stamp {
     /// The leaf's root and end, for a gate that finds the Secret with no owner.
     #[serde(default)]
     pub leaf: Option<(Fingerprint, Timestamp)>,
+    /// Who else could read the key that a folder had when it was taken over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_readers: Option<String>,
 }
 
 /// Files by name.
@@ -144,10 +148,10 @@ impl Contents {
     /// A set with no roots, as from a public CA, has no `ca.crt` and no truststore.
     pub(super) fn render(
         &self,
-        set: &CertSet,
-        ca_version: Option<&CaVersion>,
+        publication: &Publication,
         password: &str,
     ) -> Result<(Rendered, Stamp), Problem> {
+        let set = &publication.set;
         let names = &self.names;
         let chain: String = pem::bundle(set.pair.chain());
         let key = set.pair.key().to_pem();
@@ -162,7 +166,7 @@ impl Contents {
                     )
                 })
         };
-        let rendered: Rendered = [
+        let mut rendered: Rendered = [
             (
                 &names.combined,
                 self.combined.then(|| format!("{chain}{key}").into_bytes()),
@@ -192,6 +196,9 @@ impl Contents {
         .into_iter()
         .filter_map(|(name, bytes)| Some((name.to_string(), bytes?)))
         .collect();
+        if let Some(bytes) = spares::render(&publication.spares) {
+            rendered.insert(spares::NAME.into(), bytes);
+        }
         let files = rendered
             .iter()
             .map(|(name, bytes)| (name.clone(), Fingerprint::of(bytes)))
@@ -200,7 +207,8 @@ impl Contents {
             rendered,
             Stamp {
                 version: STAMP_VERSION,
-                ca_version: ca_version.cloned(),
+                ca_version: publication.ca_version.clone(),
+                former_readers: None,
                 files,
                 rendering: self.rendering(set.pair.key(), password),
                 leaf: set

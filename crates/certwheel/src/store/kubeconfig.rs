@@ -8,9 +8,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::CaVersion;
-use certwheel_core::facts::{StoreState, Written};
-use certwheel_core::pki::{CertSet, Fingerprint, Pair};
+use certwheel_core::facts::{Publication, StoreState, Written};
+use certwheel_core::pki::{Fingerprint, Pair};
 use certwheel_core::spec::Place;
 use certwheel_core::text::{decode, quote};
 
@@ -94,8 +93,7 @@ impl Store for InKubeconfig {
 
     async fn publish(
         &self,
-        set: &CertSet,
-        _: Option<&CaVersion>,
+        Publication { set, .. }: &Publication,
         expected: &str,
     ) -> Result<Written, Problem> {
         let Self(credential, cluster) = self;

@@ -9,8 +9,8 @@ use std::os::unix::fs::{MetadataExt, fchown, symlink};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use certwheel_core::Problem;
 use certwheel_core::time::Timestamp;
+use certwheel_core::{Problem, ProblemKind};
 use rustix::fs::{Mode, OFlags};
 
 use crate::os::files::{create_folder, names_in, set_mode};
@@ -121,10 +121,13 @@ fn write_generation(path: &Path, entries: &[Entry<'_>], owner: Owner) -> io::Res
         )?);
         if owner != Owner::default() {
             fchown(&file, owner.user, owner.group).map_err(|_| {
-                io::Error::other(Problem::new(
-                    "this user may not give files to the `owner` asked for",
-                    "run as root, or leave the owner out",
-                ))
+                io::Error::other(
+                    Problem::new(
+                        "this user may not give files to the owner asked for",
+                        "run as root, or leave the owner out",
+                    )
+                    .of_kind(ProblemKind::MayNotGiveFiles),
+                )
             })?;
         }
         set_mode(&file, entry.mode)?;

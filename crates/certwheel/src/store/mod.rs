@@ -6,6 +6,7 @@ mod formats;
 pub mod kubeconfig;
 mod layout;
 pub mod secret;
+mod spares;
 
 pub use self::contents::{Contents, FileNames, Password};
 

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
-use certwheel_core::Problem;
 use certwheel_core::spec::{Hello, Starttls};
+use certwheel_core::{Problem, ProblemKind};
 use rustls::{AlertDescription, InvalidMessage};
 
 use super::door::Door;
@@ -163,12 +163,15 @@ impl Failure {
     }
 
     pub fn problem(&self, wording: Wording, stored_bytes: usize) -> Problem {
-        let start_it = "start the server, or correct the address";
+        let nothing_listens = |cause: String| {
+            Problem::new(cause, "start the server, or correct the address")
+                .of_kind(ProblemKind::NothingListens)
+        };
         let check_port = "check that this is the port for TLS, and read the server's log";
         let modernise = || wording.or_own_client("let it offer TLS 1.3, or ECDHE with AES-GCM");
         match self {
-            Self::NoConnection(error) => Problem::new(net::describe(error), start_it),
-            Self::Silent => Problem::new("timed out", start_it),
+            Self::NoConnection(error) => nothing_listens(net::describe(error)),
+            Self::Silent => nothing_listens("timed out".into()),
             Self::HungUp => Problem::new("it closed the connection", check_port),
             Self::OtherProtocol(heard) => match greeter(heard) {
                 Some(protocol) => Problem::new(

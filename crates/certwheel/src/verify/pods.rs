@@ -43,7 +43,7 @@ pub(super) async fn behind(
     if selector.is_empty() {
         return Err(Problem::new(
             "it selects no pods",
-            "verify by `address` instead",
+            "give the Service a selector, or verify by `pods`",
         ));
     }
     let ports: Vec<ServicePort> = found.spec.ports.unwrap_or_default();
@@ -170,7 +170,7 @@ impl Call<'_> {
         if pod.spec.host_network && self.probe.spares_host_network {
             return Err(Problem::new(
                 "it is on the host's network, which the controller does not dial",
-                "verify it with `certwheel run`, or give the pod a network of its own",
+                "give the pod a network of its own, or take this target out of `verify`",
             ));
         } else if ports.is_empty() {
             return Err(Problem::new(

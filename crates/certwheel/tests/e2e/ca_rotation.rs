@@ -200,12 +200,12 @@ fn a_stopped_consumer_of_nginx_holds_each_stage_and_releases_it_on_return() {
 }
 
 #[test]
-fn nginx_that_is_signalled_but_fails_to_reload_holds_the_stage() {
+fn nginx_that_could_not_reload_holds_the_stage() {
     let setup = MutualTls::new(false);
     let (site, traffic) = (&setup.site, setup.client().keep_calling());
     site.edit("nginx.conf", "events {}", "events {} broken;");
     site.certwheel("ca rotate").ok();
-    wait_for_blocker(site, "Spreading", "server", "not the stored");
+    wait_for_blocker(site, "Spreading", "server", "unknown directive");
     site.certwheel("ca rotate --wait --timeout 4s")
         .exits(1)
         .says("still Spreading");

@@ -264,6 +264,11 @@ fn the_certbot_example_reloads_when_its_links_move() {
         "live",
     );
     site.edit("certwheel.yaml", "/run/", "");
+    site.edit(
+        "certwheel.yaml",
+        "-t -q",
+        "-t -q -p . -c nginx.conf -e stderr",
+    );
     site.edit("nginx.conf", "tls/tls.crt", "live/fullchain.pem");
     site.edit("nginx.conf", "tls/tls.key", "live/privkey.pem");
     site.openssl_ca("root", None, 9);

@@ -5,8 +5,9 @@ use serde::Serialize;
 use super::{Authority, Policy, Root, Stage};
 use crate::Problem;
 use crate::pki::{Cert, Fingerprint, RootName};
+use crate::reason::Reason;
 use crate::record::{Part, Record, Verdict};
-use crate::spec::Proof;
+use crate::spec::{Advice, Proof};
 use crate::time::{SignedDuration, Timestamp, TimestampExt};
 
 /// How long `Spreading` waits for a consumer that lags.
@@ -89,6 +90,15 @@ impl<'a> Gate<'a> {
                 id,
                 Some((format!("a readable record ({})", problem.cause), deadline)),
             ),
+            Ok(record) if record.lost && !record.retired && self.now < deadline => {
+                let name: &String = if record.about.name.is_empty() {
+                    id
+                } else {
+                    &record.about.name
+                };
+                let lacks: &str = "a record: its own was lost, or was deleted with its object";
+                (name, Some((lacks.into(), deadline)))
+            }
             Ok(record) if self.authority.stage == Stage::Spreading => {
                 let refusal = refuses_root(record, &next.certificate, self.last_call(next))
                     .filter(|(_, until)| self.now < record.abandoned_at().min(*until));
@@ -245,16 +255,26 @@ fn may_present(
     if record.lost && now < deadline {
         return Some(("a record of its leaves, which was lost".into(), deadline));
     }
-    let hold = record
-        .holds
-        .iter()
-        .find(|hold| hold.root == root && hold.until > now)?;
+    let mut holds = record.holds.iter();
+    let Some(hold) = holds.find(|hold| hold.root == root && hold.until > now) else {
+        return serves_forgotten_leaf(record, now);
+    };
     let lacks = match &record.stored {
         _ if record.retired => "an owner: its last leaf is being waited out".into(),
         Some(stored) if stored.root != Some(root) => unproven(record, "its new leaf"),
         _ => not_stored(record, "a leaf under the new root"),
     };
     Some((lacks, hold.until))
+}
+
+/// A server that has not taken the record's very first leaf has one from before the record.
+fn serves_forgotten_leaf(record: &Record, now: Timestamp) -> Option<(String, Timestamp)> {
+    let is_first: bool = record.delivery.as_ref()?.reason == Reason::Bootstrap;
+    let is_stale: bool = record.verdict() == Some(Verdict::Stale);
+    let until: Timestamp = record.serving.as_ref()?.not_after?.min(record.not_after()?);
+    let may_be_ours: bool = record.authority.is_some() && !record.retired;
+    (is_first && is_stale && may_be_ours && now < until)
+        .then(|| (unproven(record, "its new leaf"), until))
 }
 
 fn not_stored(record: &Record, what: &str) -> String {
@@ -270,6 +290,9 @@ fn not_stored(record: &Record, what: &str) -> String {
 }
 
 fn unproven(record: &Record, what: &str) -> String {
+    if record.withheld.as_ref().is_some_and(|it| it.is_asked) {
+        return "an end to its rollback, which `certwheel renew` brings".into();
+    }
     let lagging = || Some(record.serving.as_ref()?.lagging.first()?.as_str());
     let cause = record
         .faults
@@ -283,10 +306,11 @@ fn unproven(record: &Record, what: &str) -> String {
     let lacks = match record.about.min_proof {
         _ if !record.reloads_done() => format!("a reload with {what}"),
         Proof::Verified if record.about.verify.is_empty() => {
-            format!("proof that it uses {what}: add `verify`, or lower `minProof`")
+            let advice: &str = record.about.advice(Advice::AddVerify);
+            format!("proof that it uses {what}: {advice}")
         }
         _ if record.verdict() == Some(Verdict::ClientFailed) => {
-            format!("a `verify` command that passes with {what}")
+            format!("a verify command that passes with {what}")
         }
         Proof::Verified => format!("a handshake that shows it loaded {what}"),
         Proof::Acknowledged | Proof::Assumed => format!("an acknowledged reload with {what}"),

@@ -27,6 +27,11 @@ pub struct Lineage {
 }
 
 impl Lineage {
+    /// Whether `ca recover` has made this CA the heir of `other`.
+    pub(crate) fn has_taken_over(&self, other: &CaVersion) -> bool {
+        self.recovered && other.founded <= self.ca_version.founded
+    }
+
     /// Checks this CA against the CA versions in a consumer's record and in its stores.
     pub fn admits(
         &self,
@@ -35,9 +40,6 @@ impl Lineage {
     ) -> Result<(), Problem> {
         let is_member =
             recorded.is_some_and(|ca_version| ca_version.lineage == self.ca_version.lineage);
-        let has_taken_over = |ca_version: &CaVersion| {
-            self.recovered && ca_version.founded <= self.ca_version.founded
-        };
         for ca_version in recorded.into_iter().chain(stored.iter().copied()) {
             if ca_version.lineage == self.ca_version.lineage {
                 if ca_version.generation > self.ca_version.generation
@@ -48,7 +50,7 @@ impl Lineage {
                         "restore a newer backup, or run `certwheel ca recover` to go on with this one; clients may then need the new ca.crt",
                     ));
                 }
-            } else if !is_member && !has_taken_over(ca_version) {
+            } else if !is_member && !self.has_taken_over(ca_version) {
                 return Err(needs_recovery(
                     "the stored certificate is from another certwheel CA than the one in this state",
                     "use the state that it was made with, or run `certwheel ca recover` to move it to this CA; clients then need the new ca.crt",

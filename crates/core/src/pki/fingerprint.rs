@@ -34,8 +34,12 @@ impl Fingerprint {
 
     /// A number in `0..1` that is evenly spread, yet always the same for this digest.
     pub fn fraction(&self) -> f64 {
+        f64::from(self.prefix()) / 2f64.powi(32)
+    }
+
+    pub(crate) fn prefix(&self) -> u32 {
         let [a, b, c, d, ..] = self.0;
-        f64::from(u32::from_be_bytes([a, b, c, d])) / 2f64.powi(32)
+        u32::from_be_bytes([a, b, c, d])
     }
 }
 

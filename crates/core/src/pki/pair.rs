@@ -126,7 +126,8 @@ impl Pair {
         })
     }
 
-    fn path<'a>(&'a self, roots: &'a [Cert]) -> impl Iterator<Item = &'a Cert> {
+    /// From the leaf up to the root, where `roots` has it. A chain that holds its root has it twice.
+    pub(crate) fn path<'a>(&'a self, roots: &'a [Cert]) -> impl Iterator<Item = &'a Cert> {
         let anchor = self.anchor(roots);
         self.chain[..anchor.map_or(self.chain.len(), |(length, _)| length)]
             .iter()

@@ -12,7 +12,7 @@ use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
 use super::cert::check_signature;
 use super::sign::{BuildResult, finish};
-use super::{Cert, KeyType, MAX_NAMES, Name, PrivateKey, Subject};
+use super::{Cert, Fingerprint, KeyType, MAX_NAMES, Name, PrivateKey, Subject};
 use crate::Problem;
 use crate::time::SignedDuration;
 
@@ -43,6 +43,25 @@ pub struct Request {
 }
 
 impl Request {
+    /// Stands for asking `issuer` for this. Records hold it, so its text never changes.
+    pub(crate) fn digest(&self, issuer: &str) -> Fingerprint {
+        let Self {
+            names,
+            subject,
+            usages,
+            key_type,
+            lifetime,
+        } = self;
+        let settings = format!(
+            "{issuer} {subject} {} {} {} {}",
+            usages.server,
+            usages.client,
+            key_type.name(),
+            lifetime.as_secs()
+        );
+        Fingerprint::of_parts(names.iter().map(ToString::to_string).chain([settings]))
+    }
+
     /// A usage that is asked for and that `leaf` lacks, in the config's word.
     pub fn missing_usage(&self, leaf: &Cert) -> Option<&'static str> {
         let granted: Usages = leaf.usages();

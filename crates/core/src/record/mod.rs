@@ -2,21 +2,24 @@
 //!
 //! This is a stored format. Add fields with defaults; anything else needs a new [`VERSION`].
 
+mod fallback;
 mod roots;
 mod serving;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::fallback::{Fallback, Withheld};
 pub use self::roots::{Refusal, Roots};
 pub(crate) use self::serving::CONFIRM_AFTER;
 pub use self::serving::{HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Verdict};
 use crate::Problem;
 use crate::authority::CaVersion;
+use crate::expiry::End;
 use crate::facts::Reloaded;
 use crate::pki::{Cert, CertSet, Fingerprint, fingerprints};
 use crate::reason::Reason;
 use crate::schedule::{backoff, order_backoff};
-use crate::spec::{About, Proof, Target};
+use crate::spec::{About, Proof, ReloadId, Target};
 use crate::time::{MINUTE, SignedDuration, Timestamp};
 
 /// The highest that is known. Version 2 only adds variants; see [`Record::version`].
@@ -28,7 +31,7 @@ pub struct Record {
     pub about: About,
     /// Nothing keeps this certificate any more. Only its holds still count.
     pub retired: bool,
-    /// An earlier record was unreadable, so its holds are unknown.
+    /// An earlier record is gone or unreadable, so its holds are unknown.
     pub lost: bool,
     /// The state of the built-in CA that this consumer last saw.
     pub authority: Option<CaVersion>,
@@ -45,6 +48,19 @@ pub struct Record {
     /// When the recent unscheduled issuances began, and how many there were.
     pub burst: Option<(Timestamp, u32)>,
     pub stored: Option<Stored>,
+    /// The last pair that worked before the stored one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fallback: Option<Fallback>,
+    /// The leaf that `rollback` asks to leave.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback_asked: Option<Fingerprint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<Box<Withheld>>,
+    /// When a store was found with a leaf of another built-in CA. It stays until the next renewal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken_over: Option<(Timestamp, Problem)>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub store_warnings: Vec<Problem>,
     #[serde(rename = "claims")]
     pub holds: Vec<RootHold>,
     /// The roots that were put in trust targets, and so may be taken out again.
@@ -115,6 +131,11 @@ pub struct Stored {
     /// Its server accepted it before it was stored.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_tried: bool,
+    /// Every reload has run for it, and every `verify` target has served it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_worked: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ends: Vec<End>,
 }
 
 /// A leaf under `root` may be presented until `until`.
@@ -163,6 +184,11 @@ pub struct Delivery {
     pub repeats: u32,
     /// Empty until escalation begins.
     pub escalations: Vec<Progress>,
+    /// What each of `reloads` and `escalations` is. An earlier release knew them by their place.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub reload_ids: Vec<ReloadId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub escalation_ids: Vec<ReloadId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -184,14 +210,23 @@ pub enum Part {
     Issuance,
     Trust(usize),
     Store(usize),
+    /// Only in a record of version 2.
+    Preflight,
     Reload(usize),
     Verify,
     Escalate(usize),
 }
 
 impl Part {
-    pub const STAGES: [&'static str; 7] = [
-        "state", "source", "trust", "store", "reload", "verify", "escalate",
+    pub const STAGES: [&'static str; 8] = [
+        "state",
+        "source",
+        "trust",
+        "store",
+        "reload",
+        "verify",
+        "escalate",
+        "preflight",
     ];
 
     pub fn stage(self) -> &'static str {
@@ -203,6 +238,7 @@ impl Part {
             Self::Reload(_) => 4,
             Self::Verify => 5,
             Self::Escalate(_) => 6,
+            Self::Preflight => 7,
         }]
     }
 }
@@ -228,7 +264,12 @@ impl Record {
     /// The lowest format version that holds it, so that an earlier release reads all that it can.
     pub fn version(&self) -> u32 {
         let has_old_targets: bool = self.about.verify.iter().all(Target::fits_version_1);
-        if has_old_targets { 1 } else { VERSION }
+        let has_old_faults: bool = self.fault(Part::Preflight).is_none();
+        if has_old_targets && has_old_faults {
+            1
+        } else {
+            VERSION
+        }
     }
 
     pub fn proof(&self) -> Option<Proof> {
@@ -301,9 +342,18 @@ impl Record {
     }
 
     /// The warnings that stand.
-    pub fn warnings(&self) -> impl Iterator<Item = &Problem> {
-        let of_leaf = self.stored.iter().flat_map(|stored| &stored.warning);
-        of_leaf.chain(&self.roots.warning)
+    pub fn warnings(&self) -> Vec<Problem> {
+        let mut all: Vec<Problem> = Vec::new();
+        all.extend(self.stored.as_ref().and_then(|it| it.warning.clone()));
+        all.extend(self.roots.warning.clone());
+        all.extend(self.withheld.as_ref().and_then(|it| it.warning()));
+        all.extend(self.taken_over.clone().map(|(_, problem)| problem));
+        all.extend_from_slice(&self.store_warnings);
+        all
+    }
+
+    pub fn ends(&self) -> &[End] {
+        self.stored.as_ref().map_or(&[], |stored| &stored.ends)
     }
 
     /// Why a reload waits for the application's first start, if one does.
@@ -327,6 +377,7 @@ impl Record {
 
     /// Notes a failed attempt, and when the next may be made.
     pub fn fail(&mut self, part: Part, problem: Problem, now: Timestamp) {
+        let problem: Problem = self.about.reword(problem);
         let (count, since) = self.fault(part).map_or((1, now), |fault| {
             (fault.count.saturating_add(1), fault.since)
         });
@@ -361,6 +412,7 @@ impl Record {
 
     /// Notes a bad condition. Seeing the same one again changes nothing, so it causes no write.
     pub(crate) fn stand(&mut self, part: Part, problem: Problem, now: Timestamp) {
+        let problem: Problem = self.about.reword(problem);
         let known = self.fault(part);
         if known.is_none_or(|fault| fault.problem != problem) {
             let since = known.map_or(now, |fault| fault.since);

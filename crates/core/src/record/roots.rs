@@ -7,7 +7,7 @@ use super::{Record, Verdict};
 use crate::Problem;
 use crate::facts::{Observation, Seen, Trusts};
 use crate::pki::RootName;
-use crate::spec::{Proof, RootsProof};
+use crate::spec::{Advice, Proof, RootsProof};
 use crate::time::Timestamp;
 
 /// Each goes into a sentence, and a workload may have very many pods.
@@ -156,14 +156,21 @@ impl Record {
         let escalate: &str = self.about.escalate_setting();
         let fix: String = match wanted {
             RootsProof::Verified => {
-                "no target shows its roots: add a `verify` by `exec`, or ask for `restarted`".into()
+                format!(
+                    "no target shows its roots: {}",
+                    self.about.advice(Advice::ShowRoots)
+                )
             }
             RootsProof::Restarted => self.about.how_to_restart(),
-            _ => format!("add a `reload`, or set {escalate}"),
+            _ => format!(
+                "{}, or set {escalate}",
+                self.about.advice(Advice::AddReload)
+            ),
         };
         let cause: String = format!(
-            "its trust in the stored roots is only {}, and `minRootsProof` asks for {}",
+            "its trust in the stored roots is only {}, and {} asks for {}",
             proof.name(),
+            self.about.min_roots_proof_setting(),
             wanted.name()
         );
         Some(Problem::new(cause, fix))

@@ -6,6 +6,7 @@ use super::Record;
 use crate::Problem;
 use crate::facts::{Observation, Seen, Served};
 use crate::pki::Fingerprint;
+use crate::spec::About;
 use crate::time::{SignedDuration, Timestamp};
 
 /// Old workers can answer for about 100 ms after the first new one, so proof takes two rounds.
@@ -114,7 +115,7 @@ struct Lag {
 }
 
 impl Lag {
-    fn of(observation: &Observation, leaf: Fingerprint) -> Option<Self> {
+    fn of(observation: &Observation, leaf: Fingerprint, about: &About) -> Option<Self> {
         let target: &str = &observation.target;
         let (verdict, what, problem): (Verdict, &str, &Problem) = match &observation.seen {
             Seen::Served(served) if served.leaf != leaf => {
@@ -145,7 +146,7 @@ impl Lag {
         Some(Self {
             verdict,
             sentence: format!("{target} {what}: {}", problem.cause),
-            fix: Some(problem.fix.clone()),
+            fix: Some(about.reword(problem.clone()).fix),
         })
     }
 }
@@ -172,7 +173,7 @@ impl Record {
     ) {
         let lags: Vec<Lag> = observations
             .iter()
-            .filter_map(|observation| Lag::of(observation, leaf))
+            .filter_map(|observation| Lag::of(observation, leaf, &self.about))
             .collect();
         let idle: Vec<String> = observations
             .iter()

@@ -1,10 +1,12 @@
 //! What the decisions need to know of a certificate's description.
 
+mod advice;
 mod proof;
 mod target;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::advice::Advice;
 pub use self::proof::{Proof, RootsProof};
 pub use self::target::{Endpoint, Hello, Pods, Service, Starttls, Target};
 use crate::authority::Policy;
@@ -25,9 +27,11 @@ pub struct Spec {
     pub settle: SignedDuration,
     /// Whether a `pre-` hook may have to run before an issuance.
     pub has_hooks: bool,
-    /// For each reload, whether it is harmless to repeat while the server is stale.
-    pub reloads: Vec<Repeat>,
-    pub escalations: usize,
+    pub has_preflight: bool,
+    pub reloads: Vec<Reload>,
+    pub escalations: Vec<ReloadId>,
+    /// `None` lets it follow from each certificate's life.
+    pub warn_before: Option<SignedDuration>,
     pub verify_timeout: SignedDuration,
     /// The longest time between passes.
     pub poll: SignedDuration,
@@ -35,6 +39,24 @@ pub struct Spec {
     pub revision: Fingerprint,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Reload {
+    pub id: ReloadId,
+    pub repeat: Repeat,
+}
+
+/// Knows a reload by what it does. It only has to tell those of one certificate apart, and is too
+/// short to give away a token in a command or a URL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReloadId(u32);
+
+impl ReloadId {
+    pub fn of(identity: &str) -> Self {
+        Self(Fingerprint::of(identity.as_bytes()).prefix())
+    }
+}
+
+/// Whether a reload is harmless to repeat while the server is stale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repeat {
     WhileStale,
@@ -64,6 +86,9 @@ pub struct About {
     /// The generation of the object that describes it, where the controller keeps it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub generation: Option<u64>,
+    /// The namespace of the controller's Lease, where the controller or a sidecar keeps it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub controller: Option<String>,
 }
 
 impl About {
@@ -80,31 +105,9 @@ impl About {
         self.source == "sidecar"
     }
 
-    pub fn how_to_restart(&self) -> String {
-        let setting: &str = self.escalate_setting();
-        if self.escalates {
-            format!("wait for {setting} to restart it")
-        } else {
-            format!("restart it, and set {setting} to have that done")
-        }
-    }
-
-    /// How its owner says that a target need not trust the stored roots.
-    pub fn skip_roots_setting(&self) -> &'static str {
-        if self.is_sidecar() {
-            "`certwheel.dev/verify-check-roots: \"false\"`"
-        } else {
-            "`checkRoots: false` on that target"
-        }
-    }
-
-    /// How its owner asks for a restart when a reload does not help.
-    pub fn escalate_setting(&self) -> &'static str {
-        if self.is_sidecar() {
-            "`certwheel.dev/escalate: restart`"
-        } else {
-            "`escalate`"
-        }
+    /// Whether it is a RotatingCertificate.
+    pub fn is_object(&self) -> bool {
+        self.generation.is_some() && !self.is_sidecar()
     }
 }
 

@@ -1,10 +1,14 @@
 //! Which roots must stay trusted, because a leaf under them may still be presented.
 
 use super::Pass;
-use crate::facts::{Offer, Trusted};
+use super::source::ca_version_of;
+use crate::Problem;
+use crate::authority::CaVersion;
+use crate::facts::{Offer, StoreState, Trusted};
 use crate::pki::{Cert, CertSet, Fingerprint, Pair, fingerprints};
 use crate::reason::Reason;
 use crate::record::{Serving, Verdict};
+use crate::text::printable;
 use crate::time::{SignedDuration, TimestampExt};
 
 impl Pass<'_> {
@@ -22,10 +26,11 @@ impl Pass<'_> {
             Offer::Issuer(_) | Offer::OnRequest | Offer::NoAuthority => (&[], &[]),
         };
         let known: Vec<Cert> = self.known_roots(offered);
-        self.hold_roots_of_leaves(offer, offered, &known);
-        if std::mem::take(&mut self.record.lost) {
+        if std::mem::take(&mut self.record.lost) || self.has_forgotten_leaves(offer) {
             self.hold_for_lost_leaves(offered);
         }
+        let is_restored: bool = self.note_other_ca(offer);
+        self.hold_roots_of_leaves(offer, offered, &known, is_restored);
         self.refresh_holds(&known, owned);
         self.roots_to_trust(offer, offered, owned)
     }
@@ -47,10 +52,18 @@ impl Pass<'_> {
             .collect()
     }
 
-    fn hold_roots_of_leaves(&mut self, offer: &Offer, offered: &[Cert], known: &[Cert]) {
-        // A stranger's root is carried along only when a store is first taken over. Later, whoever
-        // can write to the store could use this to get a root trusted.
-        let roots: &[Cert] = if self.record.stored.is_none() {
+    fn hold_roots_of_leaves(
+        &mut self,
+        offer: &Offer,
+        offered: &[Cert],
+        known: &[Cert],
+        is_restored: bool,
+    ) {
+        // A stranger's root is carried along when a store is first taken over. Later, whoever can
+        // write to the store could use this to get a root into a trust target. An object's owner
+        // gains nothing by that, since to make the object anew does the same.
+        let may_carry: bool = self.facts.trust.is_empty() || self.spec.about.is_object();
+        let roots: &[Cert] = if self.record.stored.is_none() || (is_restored && may_carry) {
             known
         } else {
             offered
@@ -70,6 +83,55 @@ impl Pass<'_> {
                     .hold_root(root.fingerprint(), pair.window(roots).not_after);
             }
         }
+    }
+
+    /// Whether a store holds a leaf of this CA that the record has never heard of.
+    fn has_forgotten_leaves(&self, offer: &Offer) -> bool {
+        let Some(own) = ca_version_of(offer) else {
+            return false;
+        };
+        let issued: Option<Fingerprint> = self.record.issued.as_ref().map(|issued| issued.leaf);
+        let is_unknown = |held: &StoreState| {
+            let leaf: Option<Fingerprint> = held.pair.as_ref().map(|it| it.leaf().fingerprint());
+            held.ca_version.iter().any(|it| it.lineage == own.lineage) && leaf != issued
+        };
+        let is_held = |root: &Cert| {
+            let mut holds = self.record.holds.iter();
+            holds.any(|hold| hold.root == root.fingerprint())
+        };
+        self.record.stored.is_none()
+            && self.stores().any(is_unknown)
+            && !offer.roots().iter().all(is_held)
+    }
+
+    /// Reports a store that another built-in CA has written, as when it is restored from a backup.
+    fn note_other_ca(&mut self, offer: &Offer) -> bool {
+        let Offer::Signer(signing) = offer else {
+            return false;
+        };
+        let Some(lineage) = &signing.lineage else {
+            return false;
+        };
+        let is_other = |seen: &CaVersion| {
+            seen.lineage != lineage.ca_version.lineage && !lineage.has_taken_over(seen)
+        };
+        let mut stores = self.stores();
+        let found = stores.find(|held| held.ca_version.as_ref().is_some_and(is_other));
+        let Some(pair) = found.and_then(|held| held.pair.as_ref()) else {
+            return false;
+        };
+        let problem = Problem::new(
+            format!(
+                "its store held {} from another certwheel CA ({}), as after a restore from a backup, and is moved to this CA",
+                pair.leaf().fingerprint().short(),
+                printable(&pair.leaf().issuer().to_string())
+            ),
+            "give the new ca.crt to each client that trusts only that CA",
+        );
+        if self.record.taken_over.iter().all(|it| it.1 != problem) {
+            self.record.taken_over = Some((self.now, problem));
+        }
+        true
     }
 
     /// The holds of a lost record are unknown, so any offered root may have a leaf in use.
@@ -132,7 +194,7 @@ impl Pass<'_> {
 
     /// Draws the evidence for the gates, once every store holds `set`.
     pub(super) fn conclude(&mut self, offer: &Offer, set: &CertSet) {
-        if !self.record.reloads_done() {
+        if !self.record.reloads_done() || self.record.withheld.is_some() {
             return;
         }
         let serving: Option<&Serving> = self.record.serving.as_ref();

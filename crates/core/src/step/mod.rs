@@ -4,6 +4,7 @@
 //! something to do wins. One that is failing only adds a time to wake, so later ones go on.
 
 mod holds;
+mod preflight;
 mod reload;
 mod repairs;
 mod roots;
@@ -12,14 +13,14 @@ mod store;
 mod trust;
 mod turn;
 mod verify;
+mod withhold;
 
 use std::ops::ControlFlow;
 
 pub use self::trust::LONGEST_STAY;
 use crate::Problem;
-use crate::authority::CaVersion;
-use crate::facts::{Facts, Offer, StoreState};
-use crate::pki::{Cert, CertSet, Fingerprint};
+use crate::facts::{Facts, Offer, Publication, StoreState};
+use crate::pki::{Cert, Fingerprint};
 use crate::reason::Reason;
 use crate::record::{Fault, Part, Record};
 use crate::spec::Spec;
@@ -49,9 +50,9 @@ pub enum Action {
     /// is done: that order, not a lock, is what stops a stale signer.
     Publish {
         store: usize,
-        set: CertSet,
-        ca_version: Option<CaVersion>,
+        publication: Publication,
     },
+    Preflight,
     /// A reload or an escalation.
     Reload(Part),
     Verify {
@@ -113,7 +114,11 @@ impl<'a> Pass<'a> {
         if offer.is_some() {
             self.spread_trust(&bundle)?;
         }
-        let target = self.choose_set(offer, &bundle)?;
+        let target = if self.is_withholding(offer, &bundle)? {
+            self.choose_fallback(offer, &bundle)
+        } else {
+            self.choose_set(offer, &bundle)?
+        };
         let complete = match &target {
             Some(target) => self.publish(target, offer)?,
             None => false,
@@ -121,8 +126,12 @@ impl<'a> Pass<'a> {
         if complete {
             self.weigh_roots();
         }
+        self.retry_preflight()?;
         self.reload()?;
         self.verify()?;
+        if complete {
+            self.note_what_works();
+        }
         if let (Some(offer), Some(target), true) = (offer, &target, complete) {
             self.warn_of_roots();
             self.conclude(offer, &target.set);
@@ -152,11 +161,13 @@ impl<'a> Pass<'a> {
         self.record.rewind(self.now);
         self.forget_old_repairs();
         self.count_renewal_requests();
+        self.recognise_reloads();
         self.record.faults.retain(|fault| match fault.part {
             Part::Trust(index) => index < facts.trust.len(),
             Part::Store(index) => index < facts.stores.len(),
             Part::Reload(index) => index < spec.reloads.len(),
-            Part::Escalate(index) => index < spec.escalations,
+            Part::Escalate(index) => index < spec.escalations.len(),
+            Part::Preflight => spec.has_preflight,
             _ => true,
         });
     }

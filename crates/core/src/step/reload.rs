@@ -3,10 +3,11 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Action, Decision, Pass};
-use crate::facts::Offer;
+use crate::facts::{Offer, Running};
 use crate::pki::{Fingerprint, Pair};
 use crate::reason::Reason;
-use crate::record::{Delivery, Part, Progress};
+use crate::record::{Delivery, Fault, Part, Progress};
+use crate::spec::{ReloadId, Repeat};
 use crate::time::Timestamp;
 
 impl Pass<'_> {
@@ -34,6 +35,8 @@ impl Pass<'_> {
             last_reload: before.and_then(|delivery| delivery.last_reload),
             repeats: 0,
             escalations: Vec::new(),
+            reload_ids: Vec::new(),
+            escalation_ids: Vec::new(),
         });
         if let Some(serving) = &mut self.record.serving {
             serving.doubt(self.now);
@@ -49,6 +52,29 @@ impl Pass<'_> {
             .filter(|fault| matches!(fault.part, Part::Reload(_)))
         {
             fault.retry_at = Some(self.now);
+        }
+    }
+
+    /// Takes progress and faults along with the reloads that have changed places in the spec.
+    pub(super) fn recognise_reloads(&mut self) {
+        let Some(delivery) = &mut self.record.delivery else {
+            return;
+        };
+        let faults: &mut Vec<Fault> = &mut self.record.faults;
+        let ids: Vec<ReloadId> = self.spec.reloads.iter().map(|reload| reload.id).collect();
+        let before: Vec<ReloadId> = std::mem::replace(&mut delivery.reload_ids, ids.clone());
+        rearrange(&before, &ids, &mut delivery.reloads, faults, Part::Reload);
+        let before: Vec<ReloadId> = std::mem::take(&mut delivery.escalation_ids);
+        if !delivery.escalations.is_empty() {
+            let ids: &[ReloadId] = &self.spec.escalations;
+            rearrange(
+                &before,
+                ids,
+                &mut delivery.escalations,
+                faults,
+                Part::Escalate,
+            );
+            delivery.escalation_ids = ids.into();
         }
     }
 
@@ -87,6 +113,9 @@ impl Pass<'_> {
         {
             let part = part(index);
             if self.may_try(part) {
+                if !self.is_signal_to_nobody(part) && !self.is_cleared(&reason)? {
+                    return Continue(());
+                }
                 return Break((Action::Reload(part), reason));
             }
             self.wait.busy |= *progress == Progress::Pending
@@ -101,6 +130,16 @@ impl Pass<'_> {
                     .any(|(postponed, _)| *postponed == part);
         }
         Continue(())
+    }
+
+    /// It is tried again and again until the application starts, which a check might get in the way of.
+    fn is_signal_to_nobody(&self, part: Part) -> bool {
+        let is_signal: bool = matches!(
+            part,
+            Part::Reload(index) if self.spec.reloads[index].repeat == Repeat::WhileStale
+        );
+        let is_absent: bool = matches!(self.facts.application, Some(Running::Unseen));
+        is_signal && is_absent && !self.record.application_seen
     }
 
     /// When the application was last given something, or told of it.
@@ -129,4 +168,41 @@ impl Pass<'_> {
                 .any(|held| held.bundle.is_some() && held.pair.as_ref().is_some_and(is_recorded)),
         }
     }
+}
+
+/// From the order `before` to `after`. With nothing `before`, each is known by its place.
+fn rearrange(
+    before: &[ReloadId],
+    after: &[ReloadId],
+    progress: &mut Vec<Progress>,
+    faults: &mut Vec<Fault>,
+    part: fn(usize) -> Part,
+) {
+    if before.is_empty() || before == after {
+        return;
+    }
+    let mut unclaimed: Vec<Option<ReloadId>> = before.iter().copied().map(Some).collect();
+    let mut origins: Vec<Option<usize>> = Vec::new();
+    for id in after {
+        let origin: Option<usize> = unclaimed.iter().position(|other| *other == Some(*id));
+        if let Some(index) = origin {
+            unclaimed[index] = None;
+        }
+        origins.push(origin);
+    }
+    let carried = |origin: &Option<usize>| {
+        let known: Option<&Progress> = origin.and_then(|index| progress.get(index));
+        known.cloned().unwrap_or(Progress::Pending)
+    };
+    *progress = origins.iter().map(carried).collect();
+    faults.retain_mut(|fault| {
+        let Some(origin) = (0..before.len()).find(|index| part(*index) == fault.part) else {
+            return true;
+        };
+        let place: Option<usize> = origins.iter().position(|it| *it == Some(origin));
+        if let Some(index) = place {
+            fault.part = part(index);
+        }
+        place.is_some()
+    });
 }

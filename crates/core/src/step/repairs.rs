@@ -4,6 +4,7 @@ use super::Pass;
 use crate::Problem;
 use crate::reason::Reason;
 use crate::record::Part;
+use crate::spec::Advice;
 use crate::time::{MINUTE, SECOND, SignedDuration, TimestampExt};
 
 const PAUSE: SignedDuration = SignedDuration::from_secs(2);
@@ -45,11 +46,11 @@ impl Pass<'_> {
                     "something keeps taking the root out of trust target {}",
                     target + 1
                 ),
-                "leave the bundle out of your manifests, have your GitOps tool ignore it, and stop any other injector",
+                self.spec.about.advice(Advice::FindTrustWriter),
             ),
             _ => Problem::new(
                 "something keeps changing the store",
-                "find what else writes to it, such as a certwheel with another state",
+                self.spec.about.advice(Advice::FindStoreWriter),
             ),
         };
         self.stand(part, problem);

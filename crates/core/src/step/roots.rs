@@ -4,7 +4,7 @@ use super::Pass;
 use crate::Problem;
 use crate::facts::Running;
 use crate::reason::Reason;
-use crate::spec::RootsProof;
+use crate::spec::{Advice, RootsProof};
 use crate::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
 
 /// How long a reload gets to drop a retired root, before that is worth a warning.
@@ -43,7 +43,9 @@ impl Pass<'_> {
         match self.facts.application {
             Some(Running::Since(start)) => start > since,
             // An application may also read a Secret through the API. Then `escalate` knows better.
-            Some(Running::Nothing) => is_first || self.spec.escalations == 0 || delivery.restarted,
+            Some(Running::Nothing) => {
+                is_first || self.spec.escalations.is_empty() || delivery.restarted
+            }
             Some(Running::Unseen) => delivery.restarted,
             None => false,
         }
@@ -84,7 +86,10 @@ impl Pass<'_> {
                 "{} still trusts a root that has been retired",
                 self.record.roots.lingering.join(", ")
             ),
-            "restart it, or give it a `reload` that loads its roots",
+            format!(
+                "restart it, or {} that loads its roots",
+                self.spec.about.advice(Advice::AddReload)
+            ),
         ))
     }
 }

@@ -10,7 +10,7 @@ use crate::pki::{Cert, CertSet, Pair};
 use crate::reason::Reason;
 use crate::record::Part;
 use crate::schedule::last_tenth;
-use crate::spec::Proof;
+use crate::spec::{Advice, Proof};
 use crate::time::{MINUTE, SECOND, Timestamp, TimestampExt};
 
 /// More unscheduled issuances in a minute mean that something undoes each one.
@@ -25,7 +25,7 @@ pub(super) struct Target {
 impl<'a> Pass<'a> {
     /// The source's offer, unless it is broken or is not the CA that this consumer knows.
     pub(super) fn admit_source(&mut self) -> Decision<Option<&'a Offer>> {
-        let ca_versions: Vec<&CaVersion> = self
+        let mut ca_versions: Vec<&CaVersion> = self
             .stores()
             .filter_map(|held| held.ca_version.as_ref())
             .collect();
@@ -35,11 +35,16 @@ impl<'a> Pass<'a> {
             Ok(Offer::NoAuthority) if recorded.is_some() || !ca_versions.is_empty() => {
                 Err(authority::missing())
             }
-            Ok(offer @ Offer::Signer(signing)) => signing
-                .lineage
-                .as_ref()
-                .map_or(Ok(()), |lineage| lineage.admits(recorded, &ca_versions))
-                .map(|()| offer),
+            Ok(offer @ Offer::Signer(signing)) => match &signing.lineage {
+                Some(lineage) => {
+                    // The controller has one CA for each name, so no other state can be meant.
+                    if self.spec.about.is_object() {
+                        ca_versions.retain(|it| it.lineage == lineage.ca_version.lineage);
+                    }
+                    lineage.admits(recorded, &ca_versions).map(|()| offer)
+                }
+                None => Ok(offer),
+            },
             Ok(offer) => Ok(offer),
         };
         match admitted {
@@ -183,7 +188,7 @@ impl<'a> Pass<'a> {
         if set.root().is_none() && !self.facts.trust.is_empty() && !self.needs_leaf {
             let problem = Problem::new(
                 "the source gives no root to put in the trust targets",
-                "give it a CA bundle with `ca`",
+                self.spec.about.advice(Advice::GiveRoot),
             );
             self.stand(Part::Issuance, problem);
         }
@@ -246,11 +251,11 @@ impl<'a> Pass<'a> {
             }
         };
         self.stores()
-            .filter_map(|store| {
-                store
-                    .pair
-                    .as_ref()
-                    .and_then(|pair| Some(((rank(pair)?, pair.leaf().not_before()), pair, store)))
+            .flat_map(|store| {
+                let pairs = store.pairs_to_deliver(&self.record);
+                pairs.filter_map(move |pair| {
+                    Some(((rank(pair)?, pair.leaf().not_before()), pair, store))
+                })
             })
             .max_by_key(|(rank, ..)| *rank)
             .map(|(_, pair, store)| (pair, store))
@@ -370,7 +375,11 @@ impl<'a> Pass<'a> {
     }
 
     /// Asks for a new leaf if there is a `need` and nothing stands in the way.
-    fn renew(&mut self, need: Option<Reason>, held: Option<(&Pair, &StoreState)>) -> Decision {
+    pub(super) fn renew(
+        &mut self,
+        need: Option<Reason>,
+        held: Option<(&Pair, &StoreState)>,
+    ) -> Decision {
         self.needs_leaf = need.is_some();
         let Some(reason) = need else {
             if self.record.pending.is_some() {
@@ -443,7 +452,7 @@ pub(super) fn ca_version_of(offer: &Offer) -> Option<&CaVersion> {
 }
 
 /// The pair with the signer's present chain, if that signer issued it.
-fn rechain(pair: &Pair, signing: &Signing) -> Pair {
+pub(super) fn rechain(pair: &Pair, signing: &Signing) -> Pair {
     if pair.leaf().is_issued_by(&signing.issuer) {
         pair.with_issuers(&signing.chain)
     } else {
@@ -455,8 +464,13 @@ fn ca_out_of_date(signing: &Signing) -> Problem {
     let title: String = signing.issuer.title();
     let from: Timestamp = signing.issuer.not_before();
     let to: Timestamp = signing.not_after;
-    Problem::new(
-        format!("the CA {title} is valid only from {from} to {to}"),
-        "correct this machine's clock, or replace the CA",
-    )
+    let fix: &str = match signing.lineage {
+        Some(_) => {
+            "correct the clock. If it is right now, run `certwheel ca rotate --force` \
+             until the CA is Steady under a new root; clients then need the new ca.crt"
+        }
+        None => "correct this machine's clock, or replace the CA",
+    };
+    let cause: String = format!("the CA {title} is valid only from {from} to {to}");
+    Problem::new(cause, fix)
 }

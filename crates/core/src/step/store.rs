@@ -5,10 +5,12 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::source::{Target, ca_version_of};
 use super::{Action, Decision, Pass};
 use crate::Problem;
-use crate::facts::{Offer, StoreState};
+use crate::expiry::{End, ends_of_set};
+use crate::facts::{Offer, Publication, StoreState};
 use crate::pki::{BACKDATE, Cert, CertSet, Fingerprint, RootName, fingerprints};
 use crate::reason::Reason;
-use crate::record::{Part, Stored, Verdict};
+use crate::record::{Fallback, Part, Stored, Verdict};
+use crate::spec::Advice;
 use crate::time::{SECOND, SignedDuration, Timestamp, TimestampExt, human};
 
 /// How long a reload is given to read the files before they are swapped again.
@@ -58,14 +60,12 @@ impl Pass<'_> {
                     .clone()
                     .filter(|_| holds_set || !is_news)
                     .map_or_else(|| reason.clone(), Reason::Repair);
-                return Break((
-                    Action::Publish {
-                        store,
-                        set: set.clone(),
-                        ca_version: ca_version.cloned(),
-                    },
-                    reason,
-                ));
+                let publication = Publication {
+                    set: set.clone(),
+                    ca_version: ca_version.cloned(),
+                    spares: self.spares_for(set),
+                };
+                return Break((Action::Publish { store, publication }, reason));
             }
         }
         let complete = contents.len() == self.facts.stores.len();
@@ -73,6 +73,9 @@ impl Pass<'_> {
             contents.push(digest);
         }
         if !contents.is_empty() {
+            if !self.passes_trial(set.pair.leaf().fingerprint(), reason)? {
+                return Continue(false);
+            }
             let is_same_set = self.record.has_stored(set);
             self.note_stored(set, offer);
             self.open_delivery(
@@ -83,6 +86,10 @@ impl Pass<'_> {
                     reason.clone()
                 },
             );
+        }
+        if complete {
+            let warnings = self.stores().filter_map(|held| held.warning.clone());
+            self.record.store_warnings = warnings.collect();
         }
         Continue(complete)
     }
@@ -181,6 +188,12 @@ impl Pass<'_> {
             .usage_warning(leaf)
             .or_else(|| self.lifetime_warning(life, lifetime_asked, renewable));
         self.note_roots(set);
+        let has_worked: bool = self.note_replaced(leaf.fingerprint());
+        let renew_at: Option<Timestamp> = match &self.record.withheld {
+            Some(withheld) if withheld.is_asked => Some(withheld.until),
+            _ => self.renewal_point(leaf, issued_at, not_after, signing),
+        };
+        let ends: Vec<End> = self.ends(set, offer, renewable);
         self.record.stored = Some(Stored {
             leaf: leaf.fingerprint(),
             root: set.root().map(Cert::fingerprint),
@@ -190,10 +203,10 @@ impl Pass<'_> {
             issued_at,
             lifetime_asked,
             not_after,
-            renew_at: self
-                .renewal_point(leaf, issued_at, not_after, signing)
-                .filter(|_| renewable),
+            renew_at: renew_at.filter(|_| renewable),
             warning,
+            has_worked,
+            ends,
             is_tried: self.stores().any(|held| held.is_credential)
                 && self
                     .record
@@ -203,12 +216,45 @@ impl Pass<'_> {
         });
     }
 
+    /// Notes what the recorded leaf leaves behind. Returns whether `leaf` is known to have worked.
+    fn note_replaced(&mut self, leaf: Fingerprint) -> bool {
+        let record = &mut self.record;
+        match &record.stored {
+            Some(stored) if stored.leaf == leaf => return stored.has_worked,
+            Some(stored) => {
+                record.taken_over.take_if(|(at, _)| *at <= stored.issued_at);
+                if stored.has_worked && record.withheld.is_none() {
+                    record.fallback = Some(Fallback::of(stored));
+                }
+            }
+            None => {}
+        }
+        record.fallback.take_if(|it| it.leaf == leaf).is_some()
+    }
+
+    /// It also wakes the pass when the next of them is worth a warning.
+    fn ends(&mut self, set: &CertSet, offer: Option<&Offer>, renewable: bool) -> Vec<End> {
+        let is_built_in: bool = match offer {
+            Some(offer) => ca_version_of(offer).is_some(),
+            None => self.record.authority.is_some(),
+        };
+        if is_built_in {
+            return Vec::new();
+        }
+        let ends: Vec<End> = ends_of_set(set, !renewable, self.spec.warn_before);
+        let coming = ends.iter().map(|end| end.warn_at);
+        if let Some(next) = coming.filter(|at| *at > self.now).min() {
+            self.wake(next, Reason::Recheck);
+        }
+        ends
+    }
+
     /// An outside issuer has the last word on usages. A peer refuses a leaf that lacks its own.
     fn usage_warning(&self, leaf: &Cert) -> Option<Problem> {
         let usage: &str = self.spec.request.as_ref()?.missing_usage(leaf)?;
         Some(Problem::new(
             format!("it is not good for a {usage}, because its issuer does not grant that usage"),
-            format!("allow that at the issuer and renew it, or take `{usage}` out of `usages`"),
+            self.spec.about.advice(Advice::GrantUsage),
         ))
     }
 
@@ -249,7 +295,8 @@ impl Pass<'_> {
             roots.begin_anew();
         }
         if before.is_none_or(|stored| stored.leaf != set.pair.leaf().fingerprint()) {
-            roots.has_witness = true;
+            // A server may never have left the leaf that comes back.
+            roots.has_witness = self.record.withheld.is_none();
         }
         let is_stored = |name: &RootName| set.bundle.iter().any(|root| RootName::of(root) == *name);
         roots.refusals.retain(|refusal| is_stored(&refusal.root));

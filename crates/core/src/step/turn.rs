@@ -14,6 +14,11 @@ impl Pass<'_> {
             self.record.turn_asked = None;
             return true;
         };
+        // No reload can run, so the turn would only be kept from the others.
+        if self.record.fault(Part::Preflight).is_some() {
+            self.record.turn_asked = None;
+            return false;
+        }
         let is_due = |(index, progress): (usize, &Progress)| {
             let retry_at: Option<Timestamp> = self
                 .record

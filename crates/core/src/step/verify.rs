@@ -6,9 +6,10 @@ use super::{Action, Decision, Pass};
 use crate::Problem;
 use crate::reason::Reason;
 use crate::record::{
-    CONFIRM_AFTER, HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Part, Progress, Serving, Verdict,
+    CONFIRM_AFTER, Delivery, HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Part, Progress, Serving,
+    Verdict,
 };
-use crate::spec::{Repeat, RootsProof};
+use crate::spec::{Advice, Repeat, RootsProof};
 use crate::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 
 const QUICKEST_LOOK: SignedDuration = SignedDuration::from_millis(25);
@@ -111,14 +112,15 @@ impl Pass<'_> {
         let fix: String = if !serving.mixed.is_empty() {
             "it answers with two certificates, so end the old process that shares its port".into()
         } else if self.spec.reloads.is_empty() {
-            format!("add a `reload`, or set {escalate} to restart the server")
+            let add: &str = self.spec.about.advice(Advice::AddReload);
+            format!("{add}, or set {escalate} to restart the server")
         } else if !self.record.reloads_done() {
             "make the reload succeed, or restart the server".into()
         } else {
+            let files: &str = self.spec.about.advice(Advice::CheckLoadedFiles);
             format!(
                 "the reload ran but had no effect: read the server's log and check which files it loads. \
-                 A single-file mount (bind or subPath) keeps its old content, so mount the folder. \
-                 If it needs a restart, set {escalate}"
+                 {files}. If it needs a restart, set {escalate}"
             )
         };
         Lag {
@@ -217,7 +219,8 @@ impl Pass<'_> {
     fn is_worth_waiting(&self, remedy: Remedy) -> bool {
         let mut faults = self.record.faults.iter();
         let is_reload_failing: bool = faults.any(|fault| matches!(fault.part, Part::Reload(_)));
-        if is_reload_failing && self.spec.escalations == 0 {
+        let is_held_up: bool = self.record.fault(Part::Preflight).is_some();
+        if is_held_up || (is_reload_failing && self.spec.escalations.is_empty()) {
             return false;
         }
         let last_reload: Option<Timestamp> = self
@@ -234,16 +237,23 @@ impl Pass<'_> {
 
     /// Once for each stored content, so that a restart that does not help is not repeated.
     fn escalate(&mut self, is_due: bool) -> Decision {
+        let has_begun = |delivery: &Delivery| !delivery.escalations.is_empty();
+        let count: usize = self.spec.escalations.len();
+        let begins: bool = is_due && count > 0 && !self.record.delivery.iter().any(has_begun);
+        // The controller evicts a pod as soon as its record shows that escalation has begun.
+        if begins && !self.is_cleared(&Reason::Stale)? {
+            return Continue(());
+        }
         let Some(delivery) = &mut self.record.delivery else {
             return Continue(());
         };
-        if is_due && delivery.escalations.is_empty() && self.spec.escalations > 0 {
-            delivery.escalations = vec![Progress::Pending; self.spec.escalations];
+        if begins {
+            delivery.escalations = vec![Progress::Pending; count];
             if let Some(serving) = &mut self.record.serving {
                 serving.escalated_at = Some(self.now);
             }
         }
-        delivery.escalations.truncate(self.spec.escalations);
+        delivery.escalations.truncate(count);
         let escalations = delivery.escalations.clone();
         self.run_unfinished(&escalations, Part::Escalate, Reason::Stale)
     }
@@ -261,8 +271,8 @@ impl Pass<'_> {
                 .reloads
                 .iter_mut()
                 .zip(&self.spec.reloads)
-                .filter(|(progress, repeat)| {
-                    **progress == Progress::Done && **repeat == Repeat::WhileStale
+                .filter(|(progress, reload)| {
+                    **progress == Progress::Done && reload.repeat == Repeat::WhileStale
                 });
         let repeatable: Vec<&mut Progress> = repeatable.map(|(progress, _)| progress).collect();
         let pause = (GRACE * (1 << delivery.repeats.min(10))).min(MINUTE * 5);

@@ -50,6 +50,9 @@ pub async fn run(arguments: &[String]) -> Outcome {
                     config_file: None,
                     once: false,
                     metrics: None,
+                    child: None,
+                    // Consul's chart grants no Lease.
+                    shows_life: false,
                     grace: GRACE,
                 },
                 signals,
@@ -128,6 +131,7 @@ async fn prepare(flags: &Flags) -> Result<(Config, CertificateBuilder), String> 
         Config {
             origin,
             certificates,
+            notify: Vec::new(),
         },
         CertificateBuilder::without_state_folder(cluster),
     ))

@@ -15,7 +15,7 @@ use super::scope::PlaceFlags;
 use crate::config::{Config, Faults, Surroundings};
 use crate::daemon::{self, Options};
 use crate::failure::Failure;
-use crate::model::CertificateBuilder;
+use crate::model::{CertificateBuilder, Child};
 use crate::os::command::Program;
 use crate::os::own_signals::Signals;
 use crate::reload::child::Application;
@@ -25,7 +25,7 @@ use crate::settings::node::Node;
 #[derive(clap::Args)]
 pub struct Args {
     /// Take the certificates from this file, and read it again on SIGHUP
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["names", "out", "lifetime", "key_type", "owner", "mode", "target", "exec", "hooks", "verify", "min_proof"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["names", "out", "lifetime", "key_type", "owner", "mode", "target", "preflight", "exec", "hooks", "verify", "min_proof"])]
     config: Option<PathBuf>,
 
     /// Do what is due and exit, with 0 only if all is well
@@ -83,6 +83,9 @@ struct CertificateFlags {
     /// Signal this process
     #[arg(long, group = "target")]
     pid: Option<String>,
+    /// A shell command that must pass before any reload, such as "nginx -t"; may be repeated
+    #[arg(long, value_name = "CMD")]
+    preflight: Vec<String>,
     /// Run this shell command after each change; may be repeated
     #[arg(long, value_name = "CMD")]
     exec: Vec<String>,
@@ -98,7 +101,7 @@ struct CertificateFlags {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let mut builder = args.place.builder();
+    let builder = args.place.builder();
     let flags = &args.certificate;
     let has_target = flags.process.is_some() || flags.pid_file.is_some() || flags.pid.is_some();
     let command_signal = flags
@@ -121,13 +124,16 @@ pub async fn run(args: Args) -> Outcome {
         None => flags.config(has_target, &builder)?,
     };
     log::install(args.log_format, LevelFilter::INFO);
-    builder.application = (!args.command.is_empty())
-        .then(|| Arc::new(Application::new(Program::Direct(args.command))));
-    builder.application_signal = command_signal;
+    let child: Option<Child> = (!args.command.is_empty()).then(|| Child {
+        application: Arc::new(Application::new(Program::Direct(args.command))),
+        signal: command_signal,
+    });
     let options = Options {
         config_file: args.config,
         once: args.once,
         metrics: args.metrics,
+        child,
+        shows_life: true,
         grace: Duration::from_secs(2),
     };
     daemon::run(config, builder, options, signals).await
@@ -157,13 +163,15 @@ impl CertificateFlags {
             ("pid", text("--pid", &self.pid)),
         ];
         let signal = has_target.then(|| one("--signal", "signal", Node::map("--signal", signal)));
-        let commands = self.exec.iter().map(|command| {
+        let exec = |flag: &'static str, command: &String| {
             one(
-                "--exec",
+                flag,
                 "exec",
-                one("--exec", "command", Node::text("--exec", command)),
+                one(flag, "command", Node::text(flag, command)),
             )
-        });
+        };
+        let commands = self.exec.iter().map(|command| exec("--exec", command));
+        let checks = self.preflight.iter().map(|it| exec("--preflight", it));
         let addresses = self
             .verify
             .iter()
@@ -183,6 +191,7 @@ impl CertificateFlags {
                 "reload",
                 Some(Node::list("--exec", signal.into_iter().chain(commands))),
             ),
+            ("preflight", Some(Node::list("--preflight", checks))),
             ("verify", Some(Node::list("--verify", addresses))),
             ("hooks", text("--hooks", &self.hooks)),
             ("minProof", text("--min-proof", &self.min_proof)),

@@ -30,13 +30,16 @@ pub fn name(flags: &CertificateFlags, certificate: &str, folder: &Path) -> Resul
         None => "None".into(),
     };
     let proof: &str = proof(flags)?;
-    let text: String = format!(
+    let mut text: String = format!(
         "[Description {{ name: {certificate:?}, request: Some({request}), \
          renewal: At {{ from: 0.6, to: 0.7 }}, source: BuiltIn {{ policy: Policy {{ \
          lifetime: None, settle: None }}, bridge: true, home: StateFolder }}, settle: None, \
          trust: [], store: [{store}], reload: [{reload}], escalate: [], verify: [{verify}], \
          hooks: {hooks}, events: None, verify_timeout: 2m, min_proof: {proof} }}]"
     );
+    for command in &flags.preflight {
+        text += &format!(" preflight {command}");
+    }
     let digest: String = Fingerprint::of(text.as_bytes()).short();
     Ok(format!("run {certificate} #{digest}"))
 }

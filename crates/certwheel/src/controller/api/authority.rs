@@ -37,6 +37,10 @@ pub struct Spec {
     /// The longest lifetime that may be asked for. The default is 90d.
     #[schemars(regex(pattern = DURATION))]
     pub max_lifetime: Option<String>,
+    /// How long before its end your own CA, or an outside issuer's root, is Expiring. It is also the
+    /// default of its certificates and pods. The default is a sixth of its life, and at most 30d.
+    #[schemars(regex(pattern = DURATION))]
+    pub warn_before: Option<String>,
     /// Keeps the trusted roots under the key ca.crt of a ConfigMap, for pods that only need trust.
     pub config_map: Option<ConfigMap>,
 }
@@ -105,7 +109,8 @@ pub struct ConfigMap {
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
-    /// Ready: it can sign. Blocked: a consumer holds a rotation up.
+    /// Ready: it can sign. Blocked: a consumer holds a rotation up. Expiring, only for a CA
+    /// that is not built in: one of its certificates nears its end.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this is about.
@@ -133,6 +138,8 @@ pub struct Status {
     pub answered: Option<String>,
     /// NAMESPACE/NAME of the Secret that holds the CA. Back it up.
     pub secret: Option<String>,
+    /// Internal. The namespace of the controller's Lease.
+    pub controller: Option<String>,
     /// Internal. The longest maxLifetime that it has had. No tenant holds an old root for longer.
     pub longest_lifetime_seconds: i64,
 }

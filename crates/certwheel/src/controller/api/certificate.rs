@@ -1,12 +1,17 @@
 //! `RotatingCertificate`.
 
 use certwheel_core::Problem;
+use certwheel_core::pki::Fingerprint;
 use certwheel_core::time::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Condition, DURATION, Labels, NAME, Resource, Time};
+use crate::cluster::Meta;
 use crate::inject::DEFAULT_AUTHORITY;
+
+/// Its value is the `status.fingerprint` of the leaf to leave. So it is safe to leave in place.
+pub const ROLLBACK: &str = "certwheel.dev/rollback";
 
 pub type RotatingCertificate = Resource<Spec, Status>;
 
@@ -59,6 +64,10 @@ pub struct Spec {
     /// How long before its end it is renewed, in place of renewAt.
     #[schemars(regex(pattern = DURATION))]
     pub renew_before: Option<String>,
+    /// How long before its end a certificate in the chain that certwheel cannot renew is Expiring.
+    /// The default is the Authority's, or else a sixth of that certificate's life and at most 30d.
+    #[schemars(regex(pattern = DURATION))]
+    pub warn_before: Option<String>,
     /// Further keys in the Secret.
     #[serde(default)]
     pub formats: Formats,
@@ -216,7 +225,8 @@ pub struct Service {
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
     /// Ready: a valid certificate for this spec is in the Secret. Served: every pod under verify
-    /// was seen serving it, and none refuses a root. Healthy: no step fails.
+    /// was seen serving it, and none refuses a root. Healthy: no step fails. Expiring, only
+    /// where the chain has a certificate that certwheel cannot renew: that one nears its end.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this is about.
@@ -291,4 +301,8 @@ impl Spec {
     pub fn password_secret(&self) -> Option<&SecretKey> {
         self.formats.pkcs12.as_ref()?.password_secret.as_ref()
     }
+}
+
+pub fn rollback_request(certificate: &Meta) -> Option<Fingerprint> {
+    serde_json::from_value(certificate.annotation(ROLLBACK).trim().into()).ok()
 }

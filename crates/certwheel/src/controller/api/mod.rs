@@ -9,6 +9,7 @@ mod resource;
 use std::collections::BTreeMap;
 
 use certwheel_core::Problem;
+use certwheel_core::expiry::End;
 use certwheel_core::time::parse_at_least;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use schemars::JsonSchema;
@@ -64,6 +65,18 @@ impl Condition {
                 .map_or_else(|| Timestamp::now().whole(), |old| old.last_transition_time),
         }
     }
+}
+
+/// For the condition `Expiring`. `None` where certwheel renews everything itself.
+pub fn expiring(ends: &[End], now: Timestamp) -> Option<Finding> {
+    let near = ends.iter().filter(|end| end.is_near(now));
+    let warnings: Vec<String> = near.map(|end| end.problem().to_string()).collect();
+    let first: &End = ends.iter().min_by_key(|end| end.not_after)?;
+    Some(if warnings.is_empty() {
+        (Some(false), "Distant", first.problem().cause)
+    } else {
+        (Some(true), "NearItsEnd", warnings.join(". "))
+    })
 }
 
 #[derive(JsonSchema)]

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use certwheel_core::authority::{Stage, missing};
+use certwheel_core::expiry::{End, ends_of_offer};
 use certwheel_core::facts::Offer;
 use certwheel_core::pki::{Cert, KeyType};
 use certwheel_core::record::Record;
@@ -12,7 +13,7 @@ use certwheel_core::{Problem, ProblemKind};
 use super::{Leader, Next, after};
 use crate::cluster::{Kind, Object, is_outage};
 use crate::controller::api::authority::{RootStatus, Status, gate_of};
-use crate::controller::api::{Condition, Finding};
+use crate::controller::api::{Condition, Finding, expiring};
 use crate::controller::authority::ResolvedAuthority;
 use crate::engine::System;
 use crate::engine::{
@@ -40,6 +41,7 @@ impl Leader {
     ) -> Result<Next, Problem> {
         let Ok(authority) = self.cache.authority(name) else {
             self.registry.entries().authorities.remove(name);
+            self.registry.entries().issuers.remove(name);
             self.note_offer(name, None);
             return Ok(None);
         };
@@ -63,12 +65,11 @@ impl Leader {
         self.note_offer(name, Some(offered));
 
         let progress = moved.as_ref().ok().and_then(Option::as_ref);
-        let status = status(
-            &authority,
-            progress,
-            offer.as_ref().ok(),
-            moved.as_ref().err().or(offer.as_ref().err()),
-        );
+        let fault: Option<&Problem> = moved.as_ref().err().or(offer.as_ref().err());
+        let fresh = offer.as_ref().ok();
+        let fresh: Option<Vec<End>> = fresh.map(|it| ends_of_offer(it, authority.warn_before()));
+        let ends: Vec<End> = self.registry.issuer(name, fault, fresh);
+        let status = status(&authority, progress, offer.as_ref().ok(), fault, &ends);
         let object: Object = Kind::AUTHORITY.with_id(name);
         if status != authority.status
             && self
@@ -90,7 +91,9 @@ impl Leader {
         }
         let is_at_rest = moved.is_ok() && status.stage.is_none_or(|stage| stage == Stage::Steady);
         let poll = now.plus(if is_at_rest { MINUTE } else { SECOND * 2 });
-        let at: Timestamp = progress.map_or(poll, |progress| progress.until.min(poll));
+        let warnings = ends.iter().map(|end| end.warn_at).filter(|at| *at > now);
+        let moves = progress.map(|progress| progress.until);
+        let at: Timestamp = warnings.chain(moves).fold(poll, Timestamp::min);
         Ok(Some(Requeue::at(at, Urgency::CHANGED)))
     }
 
@@ -144,6 +147,7 @@ fn status(
     progress: Option<&CaProgress>,
     offer: Option<&Offer>,
     fault: Option<&Problem>,
+    ends: &[End],
 ) -> Status {
     let before: &Status = &authority.status;
     let place: &Object = &authority.secret.object;
@@ -160,11 +164,12 @@ fn status(
     let condition = |(kind, finding): (&str, Finding)| {
         Condition::new(kind, finding, authority.generation, &before.conditions)
     };
-    status.conditions = [("Ready", ready), ("Blocked", blocked)]
-        .map(condition)
-        .into();
+    let mut findings: Vec<(&str, Finding)> = vec![("Ready", ready), ("Blocked", blocked)];
+    findings.extend(expiring(ends, Timestamp::now()).map(|it| ("Expiring", it)));
+    status.conditions = findings.into_iter().map(condition).collect();
     status.secret =
         (!authority.is_outside()).then(|| format!("{}/{}", place.namespace, place.name));
+    status.controller = Some(place.namespace.clone());
     status.observed_generation = authority.generation;
     status.longest_lifetime_seconds = authority.longest;
     status

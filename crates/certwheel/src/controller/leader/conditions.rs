@@ -7,7 +7,7 @@ use certwheel_core::time::{Timestamp, TimestampExt};
 
 use super::describe::{Refusal, Wanted};
 use crate::controller::api::certificate::Status;
-use crate::controller::api::{Condition, Finding};
+use crate::controller::api::{Condition, Finding, expiring};
 
 pub fn status(record: &Record, wanted: &Result<Wanted, Refusal>, before: &[Condition]) -> Status {
     let generation: u64 = record.about.generation.unwrap_or_default();
@@ -17,10 +17,11 @@ pub fn status(record: &Record, wanted: &Result<Wanted, Refusal>, before: &[Condi
     let healthy: Finding = healthy(record);
     let condition =
         |(kind, finding): (&str, Finding)| Condition::new(kind, finding, generation, before);
+    let mut findings: Vec<(&str, Finding)> =
+        vec![("Ready", ready), ("Healthy", healthy), ("Served", served)];
+    findings.extend(expiring(record.ends(), Timestamp::now()).map(|it| ("Expiring", it)));
     Status {
-        conditions: [("Ready", ready), ("Healthy", healthy), ("Served", served)]
-            .map(condition)
-            .into(),
+        conditions: findings.into_iter().map(condition).collect(),
         observed_generation: generation,
         proof: record.proof().map(|proof| proof.name().into()),
         roots_proof: record.roots_proof().map(|proof| proof.name().into()),
@@ -126,9 +127,12 @@ fn healthy(record: &Record) -> Finding {
         .iter()
         .map(|fault| format!("{}: {}", fault.part.stage(), fault.problem))
         .collect();
-    match record.warnings().next() {
-        _ if !faults.is_empty() => (Some(false), "Failed", faults.join(". ")),
-        Some(warning) => (Some(true), "Warning", warning.to_string()),
-        None => (Some(true), "NoFault", "no step fails".into()),
+    let warnings: Vec<String> = record.warnings().iter().map(ToString::to_string).collect();
+    if !faults.is_empty() {
+        (Some(false), "Failed", faults.join(". "))
+    } else if !warnings.is_empty() {
+        (Some(true), "Warning", warnings.join(". "))
+    } else {
+        (Some(true), "NoFault", "no step fails".into())
     }
 }

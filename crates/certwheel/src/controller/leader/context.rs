@@ -65,7 +65,7 @@ impl ReconcileContext {
                 cluster.clone(),
                 leader.pod_lists.clone(),
                 settings,
-                content.metadata.renewal_request(),
+                &content.metadata,
                 is_new,
                 spec.verify.is_empty(),
             ))
@@ -102,13 +102,14 @@ impl ReconcileContext {
         };
         leader
             .builder
-            .build(&origin, &self.description(leader), identity)
+            .build(&origin, &self.description(leader), identity, None)
     }
 
     fn description(&self, leader: &Leader) -> Description {
         let spec: &Spec = &self.spec;
         let mut description = Description::new(&self.id, Arc::new(self.source()));
         description.mode = Mode::Tenant;
+        description.controller = Some(self.cluster.default_namespace().into());
         description.min_proof = describe::min_proof(spec);
         description.min_roots_proof = describe::min_roots_proof(spec);
         for target in describe::targets(&self.object.namespace, spec) {
@@ -132,7 +133,9 @@ impl ReconcileContext {
         description.reload.extend_from_slice(&wanted.reloads);
         description.escalate.extend_from_slice(&wanted.escalations);
         description.verify_timeout = wanted.verify_timeout;
+        description.warn_before = wanted.warn_before;
         if let Some((authority, request)) = &wanted.signed {
+            description.warn_before = wanted.warn_before.or(authority.warn_before());
             description.request = Some(request.clone());
             description.settle = authority
                 .rules

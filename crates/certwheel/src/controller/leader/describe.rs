@@ -35,6 +35,7 @@ pub struct Wanted {
     pub reloads: Vec<Arc<dyn ReloadSettings>>,
     pub escalations: Vec<Arc<dyn ReloadSettings>>,
     pub verify_timeout: SignedDuration,
+    pub warn_before: Option<SignedDuration>,
 }
 
 pub async fn wanted(cache: &ClusterCache, namespace: &str, spec: &Spec) -> Result<Wanted, Refusal> {
@@ -193,6 +194,11 @@ fn settings(namespace: &str, spec: &Spec) -> Result<Wanted, Problem> {
     let before = duration("renewBefore", spec.renew_before.as_ref(), SECOND)?.map(Renewal::Before);
     Ok(Wanted {
         signed: None,
+        warn_before: duration(
+            "warnBefore",
+            spec.warn_before.as_ref(),
+            SignedDuration::ZERO,
+        )?,
         renewal: field("renewAt", spec.renew_at.as_ref(), Renewal::parse_share)?
             .or(before)
             .unwrap_or_default(),

@@ -14,6 +14,7 @@ mod request;
 mod source;
 mod turns;
 mod watches;
+mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
@@ -31,6 +32,7 @@ use self::pod_lists::PodLists;
 use self::turns::Evictions;
 use super::budget::{Budget, Rate};
 use super::cache::ClusterCache;
+use super::notifications;
 use crate::engine::System;
 use crate::engine::{
     self, Handle, Key, Limits, ReconcileState, Reconciler, Requeue, Scheduler, Slot, Until, Urgency,
@@ -38,6 +40,7 @@ use crate::engine::{
 use crate::lock::lock;
 use crate::model::CertificateBuilder;
 use crate::report::events::Notice;
+use crate::report::notify::Notifier;
 use crate::report::registry::StatusRegistry;
 
 /// For normal Events, and again for warnings. Those beyond it are only logged.
@@ -63,7 +66,11 @@ struct Leader {
 }
 
 /// Runs until it is dropped.
-pub async fn lead(cache: Arc<ClusterCache>, registry: Arc<StatusRegistry>) {
+pub async fn lead(
+    cache: Arc<ClusterCache>,
+    registry: Arc<StatusRegistry>,
+    notifiers: &[Arc<Notifier>],
+) {
     let (scheduler, inbox) = engine::channel();
     let mut builder = CertificateBuilder::without_state_folder(cache.cluster.clone());
     builder.cluster_for_applications = Arc::new(cache.cluster.with_own_queue());
@@ -83,6 +90,7 @@ pub async fn lead(cache: Arc<ClusterCache>, registry: Arc<StatusRegistry>) {
     let _watches = leader.watch().await;
     // Only now: one that cannot list some kind does no work, and must set off the alert.
     registry.entries().is_leading = true;
+    let _notifications = notifications::start(&leader.cache.cluster, &registry, notifiers);
     Scheduler::new(Arc::new(System), leader, Limits::CONTROLLER)
         .run(inbox, Until::Stopped)
         .await;

@@ -6,9 +6,8 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::CaVersion;
-use certwheel_core::facts::{Reloaded, StoreState, Written};
-use certwheel_core::pki::{CertSet, Fingerprint};
+use certwheel_core::facts::{Publication, Reloaded, StoreState, Written};
+use certwheel_core::pki::Fingerprint;
 use certwheel_core::reason::Reason;
 use certwheel_core::record::Delivery;
 use certwheel_core::spec::{Place, Repeat};
@@ -17,7 +16,7 @@ use serde_json::Value;
 use super::pod_lists::PodLists;
 use crate::cluster::secret::{self, ADOPT};
 use crate::cluster::{Cluster, Kind, Meta, Object, WithJson};
-use crate::controller::api::certificate::RotatingCertificate;
+use crate::controller::api::certificate::{RotatingCertificate, rollback_request};
 use crate::controller::state::OWNER;
 use crate::engine::{Change, Reload, Store};
 use crate::inject::AUTHORITY_LABEL;
@@ -30,8 +29,9 @@ pub struct Owned {
     cluster: Arc<Cluster>,
     pod_lists: Arc<PodLists>,
     settings: Secret,
-    /// From the annotation on the RotatingCertificate.
+    /// These two are from annotations on the RotatingCertificate.
     renewal_request: Option<Fingerprint>,
+    rollback_request: Option<Fingerprint>,
     is_unverified: bool,
     state: Mutex<State>,
 }
@@ -53,7 +53,7 @@ impl Owned {
         cluster: Arc<Cluster>,
         pod_lists: Arc<PodLists>,
         settings: Secret,
-        renewal_request: Option<Fingerprint>,
+        certificate: &Meta,
         is_presumed_absent: bool,
         is_unverified: bool,
     ) -> Self {
@@ -66,7 +66,8 @@ impl Owned {
             cluster,
             pod_lists,
             settings,
-            renewal_request,
+            renewal_request: certificate.renewal_request(),
+            rollback_request: rollback_request(certificate),
             is_unverified,
             state,
         }
@@ -143,6 +144,10 @@ impl StoreSettings for Owned {
 }
 
 impl ReloadSettings for Owned {
+    fn identity(&self) -> String {
+        "touch".into()
+    }
+
     fn needs(&self) -> Needs {
         Needs::default()
     }
@@ -179,21 +184,17 @@ impl Store for Arc<Owned> {
         Ok(StoreState {
             ca_version: held.ca_version.filter(|_| is_ours),
             renewal_request,
+            rollback_request: self.rollback_request,
             ..held
         })
     }
 
-    async fn publish(
-        &self,
-        set: &CertSet,
-        ca_version: Option<&CaVersion>,
-        _: &str,
-    ) -> Result<Written, Problem> {
+    async fn publish(&self, publication: &Publication, _: &str) -> Result<Written, Problem> {
         let found = self.content().await?;
         let is_new = found.is_none();
         let content: Value = self
             .settings
-            .fill(found.as_deref(), set, ca_version, &self.cluster)
+            .fill(found.as_deref(), publication, &self.cluster)
             .await?;
         let stored: Content = self.cluster.save(&self.settings.object, &content).await?;
         let Some(stored) = stored else {

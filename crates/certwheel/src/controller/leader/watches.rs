@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 use super::Leader;
 use crate::cluster::{Kind, MetadataOnly, Query, WatchEvent, Watcher};
 use crate::controller::cache::Change;
+use crate::controller::state::injected_pods;
 use crate::engine::Key;
 use crate::inject::AUTHORITY_LABEL;
 use crate::lock::lock;
@@ -48,8 +49,10 @@ impl Leader {
             self.watcher(Query::whole(Kind::CSR.everywhere()), Self::note_request),
         ]);
         if self.cache.options.pods.sidecar_image.is_some() {
-            let injected: Query = everywhere(&Kind::POD).labelled(AUTHORITY_LABEL);
-            watchers.push(self.watcher(injected, Self::note_pod));
+            watchers.push(self.watcher(injected_pods("", None), |leader, news| {
+                leader.note_pod(news);
+                leader.summarise_pod(news);
+            }));
         }
         for watcher in watchers {
             watches.spawn(watcher.start().await);

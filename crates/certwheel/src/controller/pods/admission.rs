@@ -104,6 +104,8 @@ impl Server {
             service_account: identity.service_account.into(),
             cluster_domain: holder.cluster_domain.into(),
             has_owner: pod.metadata.controller().is_some(),
+            warn_before: authority.warn_before(),
+            controller_namespace: Some(self.cache.cluster.default_namespace().into()),
         };
         let options = &self.cache.options.pods;
         let before: Value = pod.json()?;

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::{CaVersion, Policy};
-use certwheel_core::facts::{StoreState, Written};
-use certwheel_core::pki::{CertSet, Fingerprint, Name, Request, Subject, Usages, pem};
+use certwheel_core::authority::Policy;
+use certwheel_core::facts::{Publication, StoreState, Written};
+use certwheel_core::pki::{Fingerprint, Name, Request, Subject, Usages, pem};
 use certwheel_core::spec::{Place, Service, Target};
 use certwheel_core::time::{DAY, Timestamp};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -60,7 +60,7 @@ impl Serving {
             state_store: builder.state_store(description.home())?,
             generation: None,
         };
-        let certificate: Certificate = builder.build(&origin, &description, identity)?;
+        let certificate: Certificate = builder.build(&origin, &description, identity, None)?;
         registry.admit(STORE, cache.cluster.default_namespace(), STORE);
         let (handle, inbox) = engine::channel();
         let mut work: JoinSet<()> = watches::start(
@@ -195,12 +195,7 @@ impl Store for Arc<Tap> {
         Ok(held)
     }
 
-    async fn publish(
-        &self,
-        set: &CertSet,
-        ca_version: Option<&CaVersion>,
-        revision: &str,
-    ) -> Result<Written, Problem> {
-        self.store.publish(set, ca_version, revision).await
+    async fn publish(&self, publication: &Publication, revision: &str) -> Result<Written, Problem> {
+        self.store.publish(publication, revision).await
     }
 }

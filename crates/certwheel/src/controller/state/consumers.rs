@@ -6,19 +6,19 @@ use std::collections::BTreeSet;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::{Authority, Consumer, Policy, Stage};
-use certwheel_core::pki::{Fingerprint, fingerprints};
+use certwheel_core::pki::fingerprints;
 use certwheel_core::record::Record;
 use certwheel_core::spec::About;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 
-use super::{OWNER, of_pod, owner, record_of};
+use super::orphans::{self, Claims, Orphan, pairing};
+use super::{of_pod, owner, record_of};
 use crate::cluster::config_map::ConfigMap;
-use crate::cluster::{Cluster, Kind, Meta, MetadataOnly, Query};
+use crate::cluster::{Cluster, Kind, Meta, MetadataOnly, Object, Query};
 use crate::controller::api::certificate::{Outline, RotatingCertificate};
 use crate::controller::leader::bundle::delivered_roots;
 use crate::inject::AUTHORITY_LABEL;
 use crate::state::ConsumerVisitor;
-use crate::store::secret::stamped_leaf;
 use crate::trust::bundle::salvage;
 
 pub struct ConsumerList<'a> {
@@ -33,10 +33,10 @@ impl ConsumerList<'_> {
     pub async fn take(mut self) -> Result<(), Problem> {
         let cluster: &Cluster = self.cluster;
         let label: String = format!("{AUTHORITY_LABEL}={}", self.authority);
-        let mut kept: BTreeSet<Fingerprint> = BTreeSet::new();
+        let mut claims: Claims = Claims::new();
         cluster
             .list(&Query::whole(Kind::CERTIFICATE.everywhere()), |object| {
-                self.certificate(&object, &mut kept)
+                self.certificate(&object, &mut claims)
             })
             .await?;
         if let Some(gate) = self.gate.filter(|gate| gate.stage != Stage::Steady) {
@@ -47,41 +47,40 @@ impl ConsumerList<'_> {
                 )
                 .await?;
         }
-        match self.gate.map(|gate| gate.stage) {
-            Some(Stage::Spreading) => {
-                let bundles = Query::whole(Kind::CONFIG_MAP.everywhere()).labelled(&label);
-                cluster
-                    .list(&bundles, |config_map| self.bundle(&config_map))
-                    .await?;
-            }
-            Some(Stage::Reissuing) => {
-                let secrets = Query::metadata(Kind::SECRET.everywhere()).labelled(&label);
-                cluster
-                    .list(&secrets, |secret: MetadataOnly| {
-                        self.secret(&secret.metadata, &kept)
-                    })
-                    .await?;
-            }
-            _ => {}
+        let Some(gate) = self.gate.filter(|gate| gate.stage != Stage::Steady) else {
+            return Ok(());
+        };
+        let mut orphans: Vec<Orphan> = orphans::list(cluster, &label, &claims).await?;
+        if gate.stage == Stage::Spreading {
+            let bundles = Query::whole(Kind::CONFIG_MAP.everywhere()).labelled(&label);
+            cluster
+                .list(&bundles, |config_map| self.bundle(&config_map))
+                .await?;
+            // One that nothing mounts has no use for the new root.
+            let mounted: BTreeSet<Object> = orphans::mounted(cluster, &orphans).await?;
+            orphans.retain(|orphan| orphan.is_claimed || mounted.contains(&orphan.secret));
+        }
+        for orphan in orphans {
+            let record: Record = orphan.record(gate);
+            self.add(record.about.name.clone(), record);
         }
         Ok(())
     }
 
-    /// Adds to `kept` the Secrets that a record stands for.
-    fn certificate(&mut self, object: &RotatingCertificate, kept: &mut BTreeSet<Fingerprint>) {
+    fn certificate(&mut self, object: &RotatingCertificate, claims: &mut Claims) {
         let id: String = object.metadata.id();
         let outline: Option<Outline> = object.outline().ok();
         // One that does not tell its Authority may be this one's.
         let may_be_ours: bool = outline
             .as_ref()
             .is_none_or(|it| it.source.authority() == Some(self.authority));
-        match record_of(object) {
+        let record: Option<Result<Record, Problem>> = record_of(object);
+        if let Some(outline) = &outline {
+            let is_recorded: bool = matches!(&record, Some(Ok(record)) if record.stored.is_some());
+            claims.insert(pairing(&id, &outline.secret_name), is_recorded);
+        }
+        match record {
             Some(Ok(record)) if !is_stillborn(&record) => {
-                if let Some(outline) = &outline
-                    && record.stored.is_some()
-                {
-                    kept.insert(pairing(&id, &outline.secret_name));
-                }
                 // One that has moved to another source counts by the leaves that it left behind.
                 let is_ours = record.about.owner == owner(Some(self.authority));
                 let authority = record.authority.clone().filter(|_| is_ours);
@@ -113,20 +112,6 @@ impl ConsumerList<'_> {
             record.hold_root(gate.current.certificate.fingerprint(), Timestamp::MAX);
         }
         if record.retired || !is_stillborn(&record) {
-            self.add(record.about.name.clone(), record);
-        }
-    }
-
-    /// A deleted object's Secret may still be mounted, so its leaf is waited out.
-    fn secret(&mut self, secret: &Meta, kept: &BTreeSet<Fingerprint>) {
-        let certificate: String = format!("{}/{}", secret.namespace, secret.annotation(OWNER));
-        let is_kept: bool = kept.contains(&pairing(&certificate, &secret.name));
-        if let Some((root, until)) = stamped_leaf(secret).filter(|_| !is_kept) {
-            let mut record = Record {
-                retired: true,
-                ..named("Secret", secret)
-            };
-            record.hold_root(root, until);
             self.add(record.about.name.clone(), record);
         }
     }
@@ -173,8 +158,4 @@ fn named(kind: &str, object: &Meta) -> Record {
         },
         ..Record::default()
     }
-}
-
-fn pairing(certificate: &str, secret: &str) -> Fingerprint {
-    Fingerprint::of_parts([certificate, secret])
 }

@@ -5,13 +5,14 @@ mod of_authority;
 mod of_objects;
 mod of_pod;
 mod order;
+mod orphans;
 
 use certwheel_core::Problem;
 use certwheel_core::record::Record;
 
 pub use self::of_authority::OfAuthority;
 pub use self::of_objects::OfObjects;
-pub use self::of_pod::record_of as record_of_pod;
+pub use self::of_pod::{injected as injected_pods, record_of as record_of_pod};
 pub use self::order::OrderSecret;
 use super::api::certificate::RotatingCertificate;
 use crate::state::decode_record;

@@ -1,25 +1,50 @@
 //! The controller's records as the command line sees them. It reads no Secret and writes no status.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::{Authority, Consumer};
+use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
 use certwheel_core::spec::About;
 use certwheel_core::time::Timestamp;
 
 use super::{of_pod, owner, record_of};
+use crate::cluster::pod::Pod;
 use crate::cluster::secret::RENEW;
-use crate::cluster::{Cluster, Kind, MetadataOnly, Object, Query};
-use crate::controller::api::certificate::{RotatingCertificate, Spec};
-use crate::state::{ConsumerVisitor, Revision, StateBackend, encode_record, record_id};
+use crate::cluster::{Cluster, Kind, MetadataOnly, Object, Query, parse_name};
+use crate::controller::api::certificate::{ROLLBACK, RotatingCertificate, Spec};
+use crate::controller::lease;
+use crate::inject::mutation::SIDECAR;
+use crate::state::{ConsumerVisitor, Keeper, Revision, StateBackend, encode_record, record_id};
 
 pub struct OfObjects {
     pub cluster: Arc<Cluster>,
     /// Empty for all.
     pub namespace: String,
     pub authority: Option<String>,
+    seen: tokio::sync::Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    /// The ids of the pods whose sidecar was down at the last list.
+    unattended: BTreeSet<String>,
+    /// By the namespace of the Lease.
+    controllers: BTreeMap<String, Keeper>,
+}
+
+impl OfObjects {
+    pub fn new(cluster: Arc<Cluster>, namespace: String, authority: Option<String>) -> Self {
+        Self {
+            cluster,
+            namespace,
+            authority,
+            seen: Default::default(),
+        }
+    }
 }
 
 #[async_trait]
@@ -86,20 +111,50 @@ impl StateBackend for OfObjects {
                 add,
             )
             .await?;
-        let add = |pod: MetadataOnly| {
+        let mut unattended: BTreeSet<String> = BTreeSet::new();
+        let add = |pod: Pod| {
             let (record, _) = of_pod::record_of(&pod.metadata);
+            if pod.has_lost(SIDECAR) && !pod.metadata.is_being_deleted() {
+                unattended.insert(record.about.name.clone());
+            }
             visit(Consumer {
                 id: record.about.name.clone(),
                 record: Ok(record),
             });
         };
-        self.cluster
-            .list(
-                &of_pod::injected(&self.namespace, self.authority.as_deref()),
-                add,
-            )
-            .await
-            .map(drop)
+        let injected: Query = of_pod::injected(&self.namespace, self.authority.as_deref());
+        let whole = Query {
+            labels: injected.labels,
+            fields: injected.fields,
+            ..Query::whole(Object::new(&Kind::POD, &self.namespace, ""))
+        };
+        self.cluster.list(&whole, add).await?;
+        self.seen.lock().await.unattended = unattended;
+        Ok(())
+    }
+
+    /// A sidecar reports through the controller, so its record is only as fresh as both.
+    async fn keeper(&self, id: &str, about: &About) -> Keeper {
+        let mut seen = self.seen.lock().await;
+        if seen.unattended.contains(id) {
+            return Keeper::Gone(None);
+        }
+        let namespace: Option<&str> = about.controller.as_deref();
+        let Some(namespace) = namespace.and_then(|name| parse_name(name).ok()) else {
+            return Keeper::Unknown(None);
+        };
+        if let Some(known) = seen.controllers.get(&namespace) {
+            return known.clone();
+        }
+        let keeper: Keeper = lease::keeper(&self.cluster, &namespace).await;
+        seen.controllers.insert(namespace, keeper.clone());
+        keeper
+    }
+
+    async fn request_rollback(&self, id: &str, leaf: Fingerprint) -> Result<bool, Problem> {
+        let value: String = leaf.to_string();
+        self.cluster.annotate(&object(id), ROLLBACK, &value).await?;
+        Ok(true)
     }
 
     async fn request_renewal(&self, id: &str) -> Result<bool, Problem> {

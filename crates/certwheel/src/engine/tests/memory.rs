@@ -2,9 +2,10 @@
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::{CaVersion, Root};
+use certwheel_core::authority::Root;
 use certwheel_core::facts::{
-    Issuing, Observation, Offer, Reloaded, Seen, Served, StoreState, Trusted, Trusts, Written,
+    Issuing, Observation, Offer, Publication, Reloaded, Seen, Served, StoreState, Trusted, Trusts,
+    Written,
 };
 use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, CertSet, Fingerprint, RootName, fingerprints};
@@ -15,7 +16,7 @@ use super::world::{OnOrder, OnReload, Site, World};
 use crate::engine::{
     Change, Expected, Issuer, Order, Reload, Reply, Store, Supplier, Supply, Trust, Verify,
 };
-use crate::state::{CA_DOCUMENT, DocumentVisitor, Revision, StateBackend, record_id};
+use crate::state::{CA_DOCUMENT, DocumentVisitor, Revision, StateBackend, member_id, record_id};
 
 pub struct InMemory(pub World);
 
@@ -74,18 +75,24 @@ impl StateBackend for InMemory {
         Some(swap.await).filter(|_| !is_lost).ok_or_else(broken)
     }
 
+    fn has_members(&self) -> bool {
+        !self.0.state().forgets_members
+    }
+
     /// One by one, as a folder is read.
     async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
         let names = self.0.call(|state| {
             state
                 .documents
                 .keys()
-                .filter(|name| record_id(name).is_some())
+                .filter(|name| record_id(name).or(member_id(name)).is_some())
                 .cloned()
                 .collect::<Vec<_>>()
         });
         for name in names.await {
-            if let Some(bytes) = self.read(&name).await? {
+            if member_id(&name).is_some() {
+                visit(&name, Ok(Vec::new()));
+            } else if let Some(bytes) = self.read(&name).await? {
                 visit(&name, Ok(self.as_a_gate_sees(bytes)));
             }
         }
@@ -214,12 +221,8 @@ impl Store for Kind {
         Ok(self.call(|site, _| site.held.clone()).await)
     }
 
-    async fn publish(
-        &self,
-        set: &CertSet,
-        ca_version: Option<&CaVersion>,
-        revision: &str,
-    ) -> Result<Written, Problem> {
+    async fn publish(&self, publication: &Publication, revision: &str) -> Result<Written, Problem> {
+        let set = &publication.set;
         self.call(|site, now| {
             if site.is_store_broken {
                 return Err(broken());
@@ -237,7 +240,8 @@ impl Store for Kind {
             site.held = StoreState {
                 pair: Some(set.pair.clone()),
                 bundle: Some(set.bundle.clone()),
-                ca_version: ca_version.cloned(),
+                ca_version: publication.ca_version.clone(),
+                spares: publication.spares.clone(),
                 revision,
                 ..StoreState::default()
             };

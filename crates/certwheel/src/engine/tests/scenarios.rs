@@ -506,11 +506,11 @@ fn a_refusal_is_escalated_once_and_a_retired_root_is_only_a_warning() {
     assert_eq!(stage(&world).0, Stage::Steady);
     assert_eq!(world.state().sites[0].escalations, 1);
     assert!(health(&record, world.now()).is_well());
-    assert!(record.warnings().next().unwrap().cause.contains("retired"));
+    assert!(record.warnings().pop().unwrap().cause.contains("retired"));
 
     world.state().sites[0].load();
     world.run(&mut process, MINUTE * 2);
-    assert_eq!(world.record(0).warnings().next(), None);
+    assert_eq!(world.record(0).warnings().pop(), None);
 }
 
 #[test]

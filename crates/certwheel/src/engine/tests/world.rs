@@ -13,7 +13,7 @@ use certwheel_core::facts::StoreState;
 use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, CertSet, Fingerprint, KeyType, PrivateKey, Request, Subject};
 use certwheel_core::record::Record;
-use certwheel_core::spec::{About, Endpoint, Repeat, Spec, Target};
+use certwheel_core::spec::{About, Endpoint, Reload, ReloadId, Repeat, Spec, Target};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -49,6 +49,8 @@ pub struct State {
     pub blind_during: Option<&'static str>,
     /// Takes the roots check out: no handshake shows what a server trusts.
     pub hides_roots: bool,
+    /// Takes the list of members out, so that a lost record leaves no trace.
+    pub forgets_members: bool,
     /// What the outside issuer does with an order.
     pub on_order: OnOrder,
     /// When each order reached it.
@@ -219,7 +221,9 @@ impl World {
             settle: SECOND * 2,
             has_hooks: false,
             reloads: Vec::new(),
-            escalations: 0,
+            escalations: Vec::new(),
+            has_preflight: false,
+            warn_before: None,
             verify_timeout: SECOND * 30,
             poll: MINUTE,
             revision: Fingerprint::of(b""),
@@ -234,6 +238,7 @@ impl World {
             }),
             hook: None,
             trust: Vec::new(),
+            preflight: None,
             stores: vec![self.kind(site)],
             reloads: Vec::new(),
             escalations: Vec::new(),
@@ -246,14 +251,17 @@ impl World {
     pub fn client(&self, state_store: &Arc<StateStore>, site: usize) -> Certificate {
         let mut certificate = self.certificate(state_store, site);
         certificate.reloads.push(self.kind(site));
-        certificate.spec.reloads.push(Repeat::Never);
+        certificate.spec.reloads.push(Reload {
+            id: ReloadId::of("reload"),
+            repeat: Repeat::Never,
+        });
         certificate
     }
 
     /// With a reload that is repeated, and a verify target.
     pub fn server(&self, state_store: &Arc<StateStore>, site: usize) -> Certificate {
         let mut certificate = self.client(state_store, site);
-        certificate.spec.reloads = vec![Repeat::WhileStale];
+        certificate.spec.reloads[0].repeat = Repeat::WhileStale;
         certificate.verify.push(self.kind(site));
         certificate
             .spec
@@ -271,7 +279,7 @@ impl World {
     pub fn add_restart(&self, certificate: &mut Certificate, site: usize) {
         let restart = Restart(self.kind(site));
         certificate.escalations.push(Box::new(restart));
-        certificate.spec.escalations = 1;
+        certificate.spec.escalations = vec![ReloadId::of("restart")];
     }
 
     pub fn kind(&self, site: usize) -> Box<Kind> {

@@ -1,5 +1,6 @@
 //! Store `files`: a folder.
 
+mod readers;
 mod settings;
 
 use std::fs::{self, File, Metadata, Permissions};
@@ -10,14 +11,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::CaVersion;
-use certwheel_core::facts::{StoreState, Written};
-use certwheel_core::pki::{CertSet, Fingerprint, pem};
+use certwheel_core::facts::{Publication, StoreState, Written};
+use certwheel_core::pki::{Fingerprint, pem};
 use rustix::fs::{Mode, OFlags};
 
 pub use self::settings::{KIND, parse_mode};
 use super::contents::{Contents, Rendered, Stamp};
 use super::layout::{self, DATA, Entry, LOCK};
+use super::spares;
 use crate::cluster::Cluster;
 use crate::engine::Store;
 
@@ -26,6 +27,7 @@ use crate::os::users::Owner;
 
 const STAMP: &str = ".certwheel.json";
 const PUBLIC: u32 = 0o644;
+const PRIVATE: u32 = 0o600;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Folder {
@@ -49,19 +51,13 @@ impl Store for InFolder {
         blocking(&self.0.path, move || folder.look(&password)).await
     }
 
-    async fn publish(
-        &self,
-        set: &CertSet,
-        ca_version: Option<&CaVersion>,
-        revision: &str,
-    ) -> Result<Written, Problem> {
+    async fn publish(&self, publication: &Publication, revision: &str) -> Result<Written, Problem> {
         let folder = self.0.clone();
         let password = self.0.contents.password(&self.1).await?;
-        let set: CertSet = set.clone();
-        let ca_version: Option<CaVersion> = ca_version.cloned();
+        let publication: Publication = publication.clone();
         let revision: String = revision.to_owned();
         blocking(&self.0.path, move || {
-            folder.write(&set, ca_version.as_ref(), &revision, &password)
+            folder.write(&publication, &revision, &password)
         })
         .await
     }
@@ -102,8 +98,8 @@ impl Folder {
             .files()
             .filter_map(|(name, _)| Some((name.to_owned(), read(self.path.join(name))?)))
             .collect();
-        let stamp = Stamp::parse(&read(self.path.join(DATA).join(STAMP)).unwrap_or_default())
-            .map_err(|problem| problem.at(shown(&self.path)))?;
+        let stamp: Option<Stamp> = self.stamp()?;
+        let spares: Option<Vec<u8>> = read(self.path.join(DATA).join(spares::NAME));
         let held = self.contents.judge(&found, stamp.as_ref(), password);
         let files = self
             .contents
@@ -129,9 +125,16 @@ impl Folder {
         Ok(StoreState {
             damage,
             rendering,
+            spares: spares::parse(&spares.unwrap_or_default()),
+            warning: stamp.and_then(|stamp| self.warning_of_readers(&stamp)),
             renewal_request: request.map(|value| Fingerprint::of(&value)),
             ..held
         })
+    }
+
+    fn stamp(&self) -> Result<Option<Stamp>, Problem> {
+        let bytes = files::read(&self.path.join(DATA).join(STAMP), pem::MAX_BYTES);
+        Stamp::parse(&bytes.unwrap_or_default()).map_err(|problem| problem.at(shown(&self.path)))
     }
 
     fn misplacement(&self, name: &str, has_key: bool) -> Option<String> {
@@ -185,12 +188,12 @@ impl Folder {
 
     fn write(
         &self,
-        set: &CertSet,
-        ca_version: Option<&CaVersion>,
+        publication: &Publication,
         revision: &str,
         password: &str,
     ) -> Result<Written, Problem> {
-        let (rendered, stamp) = self.contents.render(set, ca_version, password)?;
+        let (rendered, mut stamp) = self.contents.render(publication, password)?;
+        stamp.former_readers = self.former_readers(self.stamp()?.as_ref());
         let stamp = stamp.to_json()?;
         let entry = |(name, has_key)| {
             Some(Entry {
@@ -202,6 +205,7 @@ impl Folder {
         let entries: Vec<Entry<'_>> = self
             .contents
             .files()
+            .chain([(spares::NAME, true)])
             .filter_map(entry)
             .chain([Entry {
                 name: STAMP,

@@ -9,7 +9,7 @@ use certwheel_core::pki::Fingerprint;
 use certwheel_core::spec::Place;
 use certwheel_core::text::quote;
 
-use super::{Folder, InFolder};
+use super::{Folder, InFolder, PRIVATE};
 use crate::engine::Store;
 use crate::os::command::Paths;
 use crate::os::files::resolve;
@@ -25,7 +25,7 @@ fn read(setting: Setting<'_>) -> Option<Arc<dyn StoreSettings>> {
     let mode: Option<u32> = fields.get("mode").and_then(|mode| mode.with(parse_mode));
     Some(Arc::new(Folder {
         owner: owner.unwrap_or_default(),
-        mode: mode.unwrap_or(0o600),
+        mode: mode.unwrap_or(PRIVATE),
         contents: formats::contents(&fields),
         path: fields.require("dir", "tls")?.path()?,
         renewal_request: None,

@@ -6,19 +6,31 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::CaVersion;
-use certwheel_core::facts::{StoreState, Written};
-use certwheel_core::pki::{CertSet, Fingerprint};
+use certwheel_core::facts::{Publication, StoreState, Written};
+use certwheel_core::pki::Fingerprint;
 use certwheel_core::time::Timestamp;
 use serde_json::Value;
 
 pub use self::settings::KIND;
 use super::contents::{Contents, Rendered, Stamp};
+use super::spares;
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Cluster, Meta, Object, WithJson};
 use crate::engine::Store;
 
 pub const STAMP: &str = "internal.certwheel.dev/stamp";
+/// How the keys end under which other tools keep the same pair or roots in another format.
+const COPIES: [&str; 8] = [
+    ".jks",
+    ".p12",
+    ".pfx",
+    ".pkcs12",
+    "keystore",
+    "truststore",
+    "combined.pem",
+    "key.der",
+];
+const MAX_NAMED: usize = 5;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Secret {
@@ -38,12 +50,7 @@ impl Store for InSecret {
         settings.judge(found.as_ref(), cluster).await
     }
 
-    async fn publish(
-        &self,
-        set: &CertSet,
-        ca_version: Option<&CaVersion>,
-        revision: &str,
-    ) -> Result<Written, Problem> {
+    async fn publish(&self, publication: &Publication, revision: &str) -> Result<Written, Problem> {
         let Self(settings, cluster) = self;
         let found: Option<WithJson<secret::Secret>> = cluster.read(&settings.object).await?;
         let present: &str = found
@@ -52,9 +59,7 @@ impl Store for InSecret {
         if present != revision {
             return Ok(Written::Conflict);
         }
-        let content: Value = settings
-            .fill(found.as_ref(), set, ca_version, cluster)
-            .await?;
+        let content: Value = settings.fill(found.as_ref(), publication, cluster).await?;
         cluster.write(&settings.object, &content).await
     }
 }
@@ -86,6 +91,8 @@ impl Secret {
             }),
             revision: content.metadata.resource_version.clone(),
             renewal_request: content.metadata.renewal_request(),
+            spares: spares::parse(content.value(spares::NAME).unwrap_or_default()),
+            warning: self.leftovers(content),
             ..held
         })
     }
@@ -94,13 +101,12 @@ impl Secret {
     pub async fn fill(
         &self,
         found: Option<&WithJson<secret::Secret>>,
-        set: &CertSet,
-        ca_version: Option<&CaVersion>,
+        publication: &Publication,
         cluster: &Cluster,
     ) -> Result<Value, Problem> {
-        let (rendered, stamp) =
-            self.contents
-                .render(set, ca_version, &self.contents.password(cluster).await?)?;
+        let (rendered, stamp) = self
+            .contents
+            .render(publication, &self.contents.password(cluster).await?)?;
         let mut content: Value = WithJson::json_or_blank(found, &self.object)?;
         let earlier: Option<Stamp> = match found {
             Some(found) => self.stamp(&found.metadata)?,
@@ -113,12 +119,33 @@ impl Secret {
             .iter()
             .flat_map(Stamp::names)
             .chain(self.contents.files().map(|(name, _)| name))
+            .chain([spares::NAME])
         {
             secret::set_value(&mut content, name, rendered.get(name).map(Vec::as_slice));
         }
         self.metadata.apply(&mut content, cluster).await?;
         content["metadata"]["annotations"][STAMP] = stamp.to_json()?.into();
         Ok(content)
+    }
+
+    /// They are not removed, since certwheel cannot know that they are not someone's own.
+    fn leftovers(&self, content: &secret::Secret) -> Option<Problem> {
+        let is_left = |name: &&str| {
+            let is_copy: bool = COPIES
+                .iter()
+                .any(|ending| name.to_lowercase().ends_with(ending));
+            is_copy && self.contents.files().all(|(own, _)| own != *name)
+        };
+        let names = content.entries().map(|(name, _)| name);
+        let left: Vec<&str> = names.filter(is_left).take(MAX_NAMED).collect();
+        let cause: String = format!(
+            "{} also holds {}, which certwheel did not write and does not renew",
+            self.object,
+            left.join(", ")
+        );
+        let fix: &str = "remove that from the Secret. If an application reads it, \
+                         have it read what `formats` writes: pkcs12 or combined";
+        (!left.is_empty()).then(|| Problem::new(cause, fix))
     }
 
     fn stamp(&self, secret: &Meta) -> Result<Option<Stamp>, Problem> {

@@ -3,6 +3,7 @@
 pub mod authorities;
 mod certificates;
 mod chart;
+mod prometheus;
 mod tenants;
 
 use std::sync::Once;

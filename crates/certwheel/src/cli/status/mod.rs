@@ -1,22 +1,40 @@
 //! `certwheel status`.
 
+pub mod absence;
+mod nagios;
+
+use std::cmp::Reverse;
+use std::io::Write;
+
 use certwheel_core::Problem;
+use certwheel_core::expiry::{End, Role};
 use certwheel_core::health::{Condition, Finding, Health, health};
 use certwheel_core::pki::Fingerprint;
+use certwheel_core::record::{Part, Record};
 use certwheel_core::spec::{Place, Proof, RootsProof};
+use certwheel_core::text::printable;
 use certwheel_core::time::{Timestamp, TimestampExt, human, relative};
 use serde::Serialize;
 
+use self::nagios::Level;
 use super::Outcome;
 use super::ca_status::CaStatus;
 use super::output::{Tone, bar, paint, say, say_json, say_problem, say_table};
 use super::scope::{Content, Found, Scope, ScopeFlags};
+use crate::failure::Failure;
+use crate::state::Keeper;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Print JSON
     #[arg(long)]
     json: bool,
+    /// Print nothing if all is well, and else only what is wrong, to standard error
+    #[arg(long, short, conflicts_with_all = ["json", "nagios"])]
+    quiet: bool,
+    /// Print a monitoring plugin's line, and exit with 0 OK, 1 WARNING, 2 CRITICAL or 3 UNKNOWN
+    #[arg(long, conflicts_with = "json")]
+    nagios: bool,
     #[command(flatten)]
     scope: ScopeFlags,
 }
@@ -45,51 +63,116 @@ struct Entry {
     not_after: Option<Timestamp>,
     renewal_time: Option<Timestamp>,
     served_not_after: Option<Timestamp>,
-    /// Unknown in a cluster.
+    /// The certificates in its chain that certwheel cannot renew.
+    ends: Vec<Ending>,
+    /// `None` where that cannot be told.
     running: Option<bool>,
+    /// The last sign of life of a keeper that is gone.
+    last_seen: Option<Timestamp>,
     waiting_for: Option<String>,
     faults: Vec<Finding>,
     warnings: Vec<Problem>,
+    #[serde(skip)]
+    is_between_runs: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Ending {
+    role: Role,
+    subject: String,
+    not_after: Timestamp,
+    expiring: bool,
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let scope: Scope = args.scope.open()?;
     let now: Timestamp = Timestamp::now();
-    let mut certificates: Vec<Entry> = Vec::new();
-    for consumer in scope.certificates().await? {
-        certificates.push(Entry::new(&scope, consumer, now).await);
-    }
-    let authorities: Vec<CaStatus> = scope.statuses().await?;
-    let status = Status {
-        ok: certificates.iter().all(|entry| entry.ok)
-            && authorities.iter().all(|authority| authority.ok),
-        certificates,
-        authorities,
+    let status: Status = match Status::gather(&args.scope, now).await {
+        Ok(status) if args.nagios => return Ok(nagios::show(&status, now)),
+        Err(failure) if args.nagios => return Ok(nagios::show_failure(&failure)),
+        other => other?,
     };
     if args.json {
         say_json(&status);
+    } else if args.quiet {
+        for (_, line) in status.complaints() {
+            writeln!(std::io::stderr(), "{}", printable(&line)).ok();
+        }
     } else {
         status.show(now);
     }
     Ok(u8::from(!status.ok))
 }
 
+/// Of the record, and of what is known beside it.
+async fn assess(scope: &Scope, found: &Found, keeper: &Keeper, now: Timestamp) -> Health {
+    let failing = |stage: &'static str, problem: Problem| Health {
+        condition: Condition::Failing,
+        findings: vec![Finding { stage, problem }],
+    };
+    let record: &Record = &found.record;
+    let mut health: Health = match (&found.unreadable, keeper) {
+        (Some(problem), _) => return failing("state", problem.clone()),
+        (None, Keeper::Running(Some(problem))) => {
+            let mut as_it_should_be: Record = record.clone();
+            as_it_should_be.fail(Part::State, problem.clone(), now);
+            health(&as_it_should_be, now)
+        }
+        (None, _) => health(record, now),
+    };
+    if health.is_well()
+        && let Some(problem) = store_mismatch(scope, found).await
+    {
+        health = failing("store", problem);
+    }
+    let problem: Problem = match keeper {
+        Keeper::Gone(seen) => absence::of_keeper(&record.about, *seen, now),
+        Keeper::ControllerGone(seen) => absence::of_controller(*seen, now),
+        Keeper::Running(_) | Keeper::BetweenRuns | Keeper::Unknown(_) => {
+            return health.with_ends(record.ends(), now);
+        }
+    };
+    health.findings.insert(
+        0,
+        Finding {
+            stage: "state",
+            problem,
+        },
+    );
+    if health.condition.is_untroubled() {
+        health.condition = Condition::Unattended;
+    }
+    health.with_ends(record.ends(), now)
+}
+
 impl Entry {
     async fn new(scope: &Scope, found: Found, now: Timestamp) -> Self {
-        let failing = |stage: &'static str, problem: Problem| Health {
-            condition: Condition::Failing,
-            findings: vec![Finding { stage, problem }],
+        let record: &Record = &found.record;
+        let keeper: Keeper = found.state_store.keeper(&found.id, &record.about).await;
+        let health: Health = assess(scope, &found, &keeper, now).await;
+        let (running, last_seen): (Option<bool>, Option<Timestamp>) = match keeper {
+            Keeper::Running(_) => (Some(true), None),
+            Keeper::Gone(seen) | Keeper::ControllerGone(seen) => (Some(false), seen),
+            Keeper::BetweenRuns => (Some(false), None),
+            Keeper::Unknown(_) => (None, None),
         };
-        let record = &found.record;
-        let mut health = found
-            .unreadable
-            .clone()
-            .map_or_else(|| health(record, now), |problem| failing("state", problem));
-        if health.is_well()
-            && let Some(problem) = store_mismatch(scope, &found).await
-        {
-            health = failing("store", problem);
+        // What a handshake once showed is no evidence of the present.
+        let is_old: bool = matches!(keeper, Keeper::Gone(_) | Keeper::ControllerGone(_));
+        let mut warnings: Vec<Problem> = record.warnings();
+        if let Keeper::Unknown(Some(problem)) = &keeper {
+            let owner: &str = record.about.owner_title();
+            warnings.push(
+                problem
+                    .clone()
+                    .at(format!("it is not known whether {owner} is running")),
+            );
         }
+        let ending = |end: &End| Ending {
+            role: end.role,
+            subject: end.subject.clone(),
+            not_after: end.not_after,
+            expiring: end.is_near(now),
+        };
         let stored = record.stored.as_ref();
         Self {
             name: found.name().into(),
@@ -98,8 +181,15 @@ impl Entry {
             state: health.condition,
             proof: record
                 .proof()
-                .filter(|_| health.condition != Condition::Expired),
-            roots_proof: record.roots_proof(),
+                .filter(|_| health.condition != Condition::Expired)
+                .map(|proof| if is_old { Proof::Assumed } else { proof }),
+            roots_proof: record.roots_proof().map(|proof| {
+                if is_old {
+                    proof.min(RootsProof::Assumed)
+                } else {
+                    proof
+                }
+            }),
             names: stored
                 .map(|stored| stored.names.clone())
                 .unwrap_or_default(),
@@ -120,17 +210,20 @@ impl Entry {
                 .serving
                 .as_ref()
                 .and_then(|serving| serving.not_after),
-            running: found.is_kept(),
+            ends: record.ends().iter().map(ending).collect(),
+            running,
+            last_seen: last_seen.map(TimestampExt::whole),
+            is_between_runs: keeper == Keeper::BetweenRuns,
             waiting_for: record.waiting_for().map(str::to_owned),
             faults: health.findings,
-            warnings: record.warnings().cloned().collect(),
+            warnings,
         }
     }
 
     fn row(&self, now: Timestamp) -> Vec<(Tone, String)> {
         let tone = match self.state {
             Condition::Ok => Tone::Good,
-            Condition::Waiting | Condition::Rotating => Tone::Caution,
+            Condition::Waiting | Condition::Rotating | Condition::Expiring => Tone::Caution,
             _ => Tone::Bad,
         };
         let life =
@@ -176,7 +269,7 @@ impl Entry {
             self.waiting_for
                 .as_ref()
                 .map(|cause| format!("waiting for the application to start: {cause}")),
-            (self.running == Some(false)).then(|| {
+            self.is_between_runs.then(|| {
                 "no `certwheel run` is running for it now; this is what the last one recorded"
                     .into()
             }),
@@ -234,6 +327,46 @@ async fn store_mismatch(scope: &Scope, found: &Found) -> Option<Problem> {
 }
 
 impl Status {
+    async fn gather(flags: &ScopeFlags, now: Timestamp) -> Result<Self, Failure> {
+        let scope: Scope = flags.open()?;
+        let mut certificates: Vec<Entry> = Vec::new();
+        for consumer in scope.certificates().await? {
+            certificates.push(Entry::new(&scope, consumer, now).await);
+        }
+        let authorities: Vec<CaStatus> = scope.statuses().await?;
+        Ok(Self {
+            ok: certificates.iter().all(|entry| entry.ok)
+                && authorities.iter().all(|authority| authority.ok),
+            certificates,
+            authorities,
+        })
+    }
+
+    /// A line for each that is not well, the gravest first.
+    fn complaints(&self) -> Vec<(Level, String)> {
+        let mut all: Vec<(Level, String)> = Vec::new();
+        for entry in self.certificates.iter().filter(|entry| !entry.ok) {
+            let mut line: String = format!("{} is {}", entry.name, entry.state.name());
+            if let Some(first) = entry.faults.first() {
+                line += &format!(": {}", first.problem);
+            }
+            all.push((Level::of(entry.state), line));
+        }
+        for ca in self.authorities.iter().filter(|ca| !ca.ok) {
+            let (level, cause): (Level, String) = match (ca.faults.first(), &ca.expiring) {
+                (Some(fault), _) => (Level::Critical, fault.to_string()),
+                (None, Some(message)) => (Level::Warning, message.clone()),
+                (None, None) => (
+                    Level::Warning,
+                    format!("{} consumer(s) hold its rotation", ca.blocker_count),
+                ),
+            };
+            all.push((level, format!("CA {}: {cause}", ca.name)));
+        }
+        all.sort_by_key(|(level, _)| Reverse(*level));
+        all
+    }
+
     fn show(&self, now: Timestamp) {
         let rows: Vec<_> = self
             .certificates

@@ -1,0 +1,64 @@
+//! When the command of `run -- COMMAND` starts, and how it ended.
+
+use std::collections::BTreeSet;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tracing::{info, warn};
+
+use crate::failure::Failure;
+use crate::os::command::{Context, ending};
+use crate::reload::child::Application;
+use crate::report::registry::StatusRegistry;
+use crate::report::summary::Summary;
+
+/// How long it waits for the first pass over a certificate that is not known to be its own.
+pub const FOR_OTHERS: Duration = Duration::from_secs(5);
+
+pub struct Launch {
+    /// What it is told: the paths of the first certificate.
+    pub context: Arc<Context>,
+    /// The ids of the certificates that it uses.
+    pub uses: BTreeSet<Arc<str>>,
+    pub waits_for_others_until: Instant,
+}
+
+impl Launch {
+    pub fn start_if_ready(
+        &self,
+        application: &Application,
+        registry: &StatusRegistry,
+    ) -> Result<(), Failure> {
+        let is_early: bool = Instant::now() < self.waits_for_others_until;
+        let counts = |id: &str, summary: &Summary| {
+            self.uses.contains(id) || (is_early && summary.standing.is_none())
+        };
+        if application.has_started() || registry.find_unready(counts).is_some() {
+            return Ok(());
+        }
+        let started = application.start(self.context.clone());
+        started.map_err(|problem| Failure::with_code(127, problem))
+    }
+}
+
+/// Logs its end, and gives the exit code as a shell would.
+pub fn conclude(application: &Application, status: ExitStatus) -> u8 {
+    let text: String = format!(
+        "`{}` {}, so certwheel ends too",
+        application.name(),
+        ending(status)
+    );
+    if status.success() {
+        info!(event = "command-ended", "{text}");
+    } else {
+        warn!(event = "command-ended", "{text}");
+    }
+    status
+        .code()
+        .or_else(|| status.signal().map(|signal| 128 + signal))
+        .and_then(|code| code.try_into().ok())
+        .unwrap_or(1)
+}

@@ -1,0 +1,160 @@
+//! One run of a reload or a check for all the certificates that have it and change together.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use certwheel_core::Problem;
+use certwheel_core::facts::Reloaded;
+use certwheel_core::time::Timestamp;
+use tokio::time::{Instant, sleep_until};
+
+use super::personal::reads_variables;
+use crate::engine::{Change, Reload};
+use crate::lock::lock;
+use crate::os::command::Program;
+use crate::os::files::blocking;
+
+/// A run begins once no other certificate has joined it for this long.
+const QUIET: Duration = Duration::from_millis(200);
+const LONGEST_GATHERING: Duration = Duration::from_secs(3);
+/// How long a run can stand in for one that is asked for after it began.
+const LONGEST_STAND_IN: Duration = Duration::from_secs(10);
+/// A script may be edited at any time, so it is searched anew for each burst.
+const SEARCH_LASTS: Duration = Duration::from_secs(2);
+
+type Outcome = Result<Reloaded, Problem>;
+
+/// Values by name, each for as long as anything holds it. So they outlast a reread of the config.
+pub(super) struct Pool<T>(Mutex<BTreeMap<String, Weak<T>>>);
+
+impl<T> Pool<T> {
+    pub const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
+    pub fn get(&self, name: String, make: impl FnOnce() -> T) -> Arc<T> {
+        let mut all = lock(&self.0);
+        let known: &mut Weak<T> = all.entry(name).or_default();
+        let value: Arc<T> = known.upgrade().unwrap_or_else(|| Arc::new(make()));
+        *known = Arc::downgrade(&value);
+        value
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Preflight,
+    Reload,
+    Escalation,
+}
+
+pub struct Runner {
+    /// For a command, with its folder.
+    command: Option<(Program, Arc<Path>)>,
+    is_personal: tokio::sync::Mutex<Option<(bool, Instant)>>,
+    last_arrival: Mutex<Instant>,
+    /// Held through each run.
+    last_run: tokio::sync::Mutex<Option<Run>>,
+}
+
+struct Run {
+    purpose: Purpose,
+    began: Instant,
+    began_at: Timestamp,
+    ended: Instant,
+    outcome: Outcome,
+}
+
+impl Runner {
+    pub fn of(identity: String, command: Option<(Program, Arc<Path>)>) -> Arc<Self> {
+        static ALL: Pool<Runner> = Pool::new();
+        ALL.get(identity, || Self {
+            command,
+            is_personal: tokio::sync::Mutex::default(),
+            last_arrival: Mutex::new(Instant::now()),
+            last_run: tokio::sync::Mutex::default(),
+        })
+    }
+
+    /// Does `work`, or gives the outcome of another's run that found what was stored at `stored_at`.
+    pub async fn run(
+        self: &Arc<Self>,
+        purpose: Purpose,
+        stored_at: Timestamp,
+        work: impl Future<Output = Outcome>,
+    ) -> Outcome {
+        let arrived: Instant = Instant::now();
+        let has_company: bool = Arc::strong_count(self) > 1;
+        if has_company && self.is_personal().await {
+            return work.await;
+        }
+        *lock(&self.last_arrival) = Instant::now();
+        let mut last_run = self.last_run.lock().await;
+        let stands_in = |run: &&Run| {
+            let has_loaded_it: bool = run.outcome == Ok(Reloaded::Done)
+                && run.began_at > stored_at
+                && run.ended + LONGEST_STAND_IN > arrived;
+            has_company && run.purpose == purpose && (run.began > arrived || has_loaded_it)
+        };
+        if let Some(run) = last_run.as_ref().filter(stands_in) {
+            return run.outcome.clone();
+        } else if has_company {
+            self.gather().await;
+        }
+        let (began, began_at) = (Instant::now(), Timestamp::now());
+        let outcome: Outcome = work.await;
+        *last_run = Some(Run {
+            purpose,
+            began,
+            began_at,
+            ended: Instant::now(),
+            outcome: outcome.clone(),
+        });
+        outcome
+    }
+
+    async fn gather(&self) {
+        let limit: Instant = Instant::now() + LONGEST_GATHERING;
+        loop {
+            let until: Instant = limit.min(*lock(&self.last_arrival) + QUIET);
+            if until <= Instant::now() {
+                return;
+            }
+            sleep_until(until).await;
+        }
+    }
+
+    async fn is_personal(&self) -> bool {
+        let Some((program, folder)) = self.command.clone() else {
+            return false;
+        };
+        let mut known = self.is_personal.lock().await;
+        if let Some((answer, _)) = known.filter(|(_, at)| at.elapsed() < SEARCH_LASTS) {
+            return answer;
+        }
+        let place: Arc<Path> = folder.clone();
+        let search = blocking(&place, move || Ok(reads_variables(&program, &folder)));
+        let answer: bool = search.await.unwrap_or(true);
+        *known = Some((answer, Instant::now()));
+        answer
+    }
+}
+
+pub struct Shared {
+    pub runner: Arc<Runner>,
+    pub purpose: Purpose,
+    pub reload: Box<dyn Reload>,
+}
+
+#[async_trait]
+impl Reload for Shared {
+    async fn reload(&self, change: Change<'_>) -> Outcome {
+        let work = self.reload.reload(change);
+        self.runner
+            .run(self.purpose, change.delivery.since, work)
+            .await
+    }
+}

@@ -1,0 +1,137 @@
+//! What is kept of each certificate, pod and CA between their reports.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use certwheel_core::Problem;
+use certwheel_core::authority::Stage;
+use certwheel_core::expiry::End;
+use certwheel_core::health::Condition;
+use certwheel_core::record::{Part, Record};
+use certwheel_core::spec::{Proof, RootsProof};
+use certwheel_core::standing::Standing;
+use certwheel_core::time::{SignedDuration, Timestamp};
+
+use super::events::Events;
+
+#[derive(Default)]
+pub struct Entries {
+    /// By the id of their record.
+    pub certificates: BTreeMap<Arc<str>, Box<Summary>>,
+    /// The built-in CAs, by the name of their state store.
+    pub authorities: BTreeMap<Arc<str>, Result<CaSummary, Problem>>,
+    /// Every Authority, whatever signs for it.
+    pub issuers: BTreeMap<Arc<str>, IssuerSummary>,
+    /// The injected pods, by their id.
+    pub pods: BTreeMap<Box<str>, Box<PodSummary>>,
+    /// The notifiers whose last attempt failed.
+    pub failing_notifiers: usize,
+    pub is_leading: bool,
+}
+
+#[derive(Default)]
+pub struct Summary {
+    pub name: String,
+    /// `None` until its first pass has ended.
+    pub standing: Option<Standing>,
+    /// Why its record cannot be read or written.
+    pub state_fault: Option<Box<Problem>>,
+    pub served_not_after: Option<Timestamp>,
+    pub renew_at: Option<Timestamp>,
+    pub proof: Option<Proof>,
+    pub roots_proof: Option<RootsProof>,
+    pub rotations: u64,
+    /// In the order of [`Part::STAGES`].
+    pub failures: [u64; Part::STAGES.len()],
+    pub is_stored: bool,
+    /// Of the first Secret that it is stored in or supplied by.
+    pub namespace: Option<String>,
+    pub(super) verify_timeout: SignedDuration,
+    /// How many of its ends the log has warned of.
+    pub(super) logged_ends: usize,
+    pub(super) events: Option<Arc<Events>>,
+}
+
+pub struct CaSummary {
+    pub stage: Stage,
+    /// Of the root that signs.
+    pub not_after: Timestamp,
+    pub blockers: usize,
+    /// From when that is news, and who they are.
+    pub(super) blockage: Option<(Timestamp, Problem)>,
+    pub(super) logged_blockers: Vec<String>,
+}
+
+#[derive(Default)]
+pub struct IssuerSummary {
+    pub fault: Option<Problem>,
+    pub ends: Vec<End>,
+}
+
+pub struct PodSummary {
+    pub workload: Workload,
+    pub standing: Standing,
+    pub proof: Option<Proof>,
+    pub roots_proof: Option<RootsProof>,
+}
+
+/// Pods come and go, so they are counted under what outlasts them.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Workload {
+    pub namespace: String,
+    pub kind: &'static str,
+    pub name: String,
+}
+
+impl Summary {
+    pub fn not_after(&self) -> Option<Timestamp> {
+        self.standing.as_ref()?.not_after
+    }
+
+    pub fn ends(&self) -> &[End] {
+        self.standing
+            .as_ref()
+            .map_or(&[], |standing| &standing.ends)
+    }
+
+    pub fn state(&self, now: Timestamp) -> Option<Condition> {
+        match self.standing.as_ref().map(|standing| standing.state(now)) {
+            Some(Condition::Expired) => Some(Condition::Expired),
+            _ if self.state_fault.is_some() => Some(Condition::Failing),
+            state => state,
+        }
+    }
+
+    pub fn failing_stages(&self) -> Vec<&'static str> {
+        let mut stages: Vec<&str> = Vec::new();
+        stages.extend(self.state_fault.as_ref().map(|_| Part::State.stage()));
+        stages.extend(self.standing.iter().flat_map(Standing::failing_stages));
+        stages.dedup();
+        stages
+    }
+}
+
+impl PodSummary {
+    pub fn new(workload: Workload, record: &Record, now: Timestamp) -> Self {
+        Self {
+            workload,
+            standing: Standing::of(record, now),
+            proof: record.proof(),
+            roots_proof: record.roots_proof(),
+        }
+    }
+}
+
+impl Entries {
+    /// Every CA and Authority, with its fault.
+    pub fn ca_faults(&self) -> BTreeMap<&str, Option<&Problem>> {
+        let built_in = self.authorities.iter();
+        let mut all: BTreeMap<&str, Option<&Problem>> = built_in
+            .map(|(name, summary)| (&**name, summary.as_ref().err()))
+            .collect();
+        for (name, issuer) in &self.issuers {
+            all.insert(name, issuer.fault.as_ref());
+        }
+        all
+    }
+}

@@ -1,0 +1,144 @@
+//! The way back from a new leaf: to which pair, and whether it has been taken.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Part, Record, Stored};
+use crate::Problem;
+use crate::pki::Fingerprint;
+use crate::spec::Place;
+use crate::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
+
+/// A pair that has worked. The stores keep it among their spares.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fallback {
+    pub leaf: Fingerprint,
+    pub root: Option<Fingerprint>,
+    pub not_after: Timestamp,
+}
+
+/// A leaf that is kept out of the stores.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Withheld {
+    pub leaf: Fingerprint,
+    pub instead: Fallback,
+    /// By `rollback`, and else by a failed preflight.
+    pub is_asked: bool,
+    pub until: Timestamp,
+    /// These two are as they were then. A change of either asks for a newer leaf.
+    pub renewals_asked: u64,
+    pub request: Option<Fingerprint>,
+}
+
+impl Fallback {
+    pub(crate) fn of(stored: &Stored) -> Self {
+        Self {
+            leaf: stored.leaf,
+            root: stored.root,
+            not_after: stored.not_after,
+        }
+    }
+}
+
+impl Withheld {
+    pub(super) fn warning(&self) -> Option<Problem> {
+        let cause: String = format!(
+            "it is rolled back from {} to {}, until {} at most",
+            self.leaf.short(),
+            self.instead.leaf.short(),
+            self.until.whole()
+        );
+        let fix: &str = "mend what was wrong with the new certificate, and run `certwheel renew`";
+        self.is_asked.then(|| Problem::new(cause, fix))
+    }
+}
+
+impl Record {
+    /// Where `rollback` would lead.
+    pub fn rollback_target(&self, now: Timestamp) -> Result<Fallback, Problem> {
+        let keeps_spares = |place: &Place| match place {
+            Place::Files { .. } => true,
+            Place::Secret { is_supplied, .. } => !is_supplied,
+            Place::Supplied { .. } | Place::Kubeconfig(_) => false,
+        };
+        if self.about.is_sidecar() {
+            return Err(Problem::new(
+                "a pod's certificate cannot be rolled back by hand",
+                "roll its workload back; with `certwheel.dev/preflight`, a pod goes back by itself",
+            ));
+        } else if !self.about.stores.iter().any(keeps_spares) {
+            return Err(Problem::new(
+                "it is in no folder or Secret of certwheel's, so no earlier pair is kept",
+                "put the earlier pair back at its source",
+            ));
+        } else if let Some(withheld) = &self.withheld {
+            return Err(Problem::new(
+                format!("it is back at {} already", withheld.instead.leaf.short()),
+                "only one earlier pair is kept; `certwheel renew` goes forward",
+            ));
+        }
+        let fallback: Fallback = self.fallback.ok_or_else(|| {
+            Problem::new(
+                "no earlier certificate of it has been verified",
+                "mend the present one, and run `certwheel renew`",
+            )
+        })?;
+        self.check_fallback(&fallback, now).map(|()| fallback)
+    }
+
+    /// Once its hold has ended, a gate may drop a root at any moment, although it is still stored.
+    pub(crate) fn check_fallback(
+        &self,
+        fallback: &Fallback,
+        now: Timestamp,
+    ) -> Result<(), Problem> {
+        let is_held = |root: Fingerprint| {
+            let mut holds = self.holds.iter();
+            holds.any(|hold| hold.root == root && now < hold.until)
+        };
+        let flaw: String = if now >= fallback.not_after {
+            format!("expired at {}", fallback.not_after)
+        } else if !fallback.root.is_none_or(is_held) {
+            "is under a root that is no longer trusted, or is about to go".into()
+        } else {
+            return Ok(());
+        };
+        Err(Problem::new(
+            format!("the earlier certificate {} {flaw}", fallback.leaf.short()),
+            "mend the present one, and run `certwheel renew`",
+        ))
+    }
+
+    /// Notes how a preflight went. With `had_passed`, it passed just before with the last good pair.
+    pub fn preflighted(&mut self, outcome: Result<(), Problem>, had_passed: bool, now: Timestamp) {
+        match outcome {
+            // The new pair is still to be tried, so the fault stands.
+            Ok(()) if self.withheld.as_ref().is_some_and(|it| !it.is_asked) => {}
+            Ok(()) => self.clear(Part::Preflight),
+            Err(problem) if had_passed => self.reject_pair(&problem, now),
+            Err(problem) => {
+                let fix: &str = "run it by hand as the same user, and mend what it reports. \
+                                 Nothing is reloaded or restarted until it passes";
+                self.fail(Part::Preflight, problem.with_fix(fix), now);
+            }
+        }
+    }
+
+    /// Each try puts the pair where a restart would find it, so there are few.
+    fn reject_pair(&mut self, problem: &Problem, now: Timestamp) {
+        let problem = Problem::new(
+            format!(
+                "it passes with the last good certificate, and fails with the new one: {}",
+                problem.cause
+            ),
+            "get a certificate that the server takes, or mend the server and run `certwheel renew`",
+        );
+        self.fail(Part::Preflight, problem, now);
+        let left: SignedDuration = self.not_after().unwrap_or(now).duration_since(now);
+        let pause: SignedDuration = (left / 10).clamp(SECOND * 10, MINUTE * 60);
+        if let Some(fault) = self.faults.last_mut() {
+            fault.retry_at = Some(now.plus(pause));
+        }
+    }
+}
