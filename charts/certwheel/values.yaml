@@ -40,6 +40,9 @@ pods:
 
 # Lets the cluster's admin and edit roles write RotatingCertificates, and view read them.
 aggregateRoles: true
+# Lets every authenticated user read the controller's Lease, by which `certwheel status` tells
+# whether it is alive.
+publicLease: true
 
 podDisruptionBudget:
   enabled: true

@@ -357,6 +357,13 @@ spec:
                     - login
                     type: object
                 type: object
+              warnBefore:
+                description: >-
+                  How long before its end your own CA, or an outside issuer's root, is Expiring.
+                  It is also the default of its certificates and pods. The default is a sixth of
+                  its life, and at most 30d.
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w|y))+)$
+                type: string
             type: object
           status:
             description: Where the CA stands.
@@ -394,7 +401,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "Ready: it can sign. Blocked: a consumer holds a rotation up."
+                description: "Ready: it can sign. Blocked: a consumer holds a rotation up. Expiring, only for a CA that is not built in: one of its certificates nears its end."
                 items:
                   properties:
                     lastTransitionTime:
@@ -430,6 +437,9 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              controller:
+                description: Internal. The namespace of the controller's Lease.
+                type: string
               gate:
                 description: "During a rotation: the value for the annotation certwheel.dev/force that passes this stage's gate."
                 type: string

@@ -330,6 +330,13 @@ spec:
                 description: How long pods get to serve a new certificate. The default is 2m.
                 pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w|y))+)$
                 type: string
+              warnBefore:
+                description: >-
+                  How long before its end a certificate in the chain that certwheel cannot renew
+                  is Expiring. The default is the Authority's, or else a sixth of that
+                  certificate's life and at most 30d.
+                pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w|y))+)$
+                type: string
             required:
             - secretName
             type: object
@@ -350,7 +357,7 @@ spec:
             description: What is stored, and what is served.
             properties:
               conditions:
-                description: "Ready: a valid certificate for this spec is in the Secret. Served: every pod under verify was seen serving it, and none refuses a root. Healthy: no step fails."
+                description: "Ready: a valid certificate for this spec is in the Secret. Served: every pod under verify was seen serving it, and none refuses a root. Healthy: no step fails. Expiring, only where the chain has a certificate that certwheel cannot renew: that one nears its end."
                 items:
                   properties:
                     lastTransitionTime:

@@ -58,6 +58,7 @@ kind: RoleBinding
 metadata: {{- include "certwheel.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certwheel}
 subjects: [{kind: ServiceAccount, name: certwheel, namespace: {{ .Release.Namespace | quote }}}]
+{{- if ne (toString .Values.publicLease) "false" }}
 ---
 # `certwheel status` reads the Lease to tell whether the controller is alive.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -77,6 +78,7 @@ metadata:
   labels: {{- include "certwheel.labels" . | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: certwheel-status}
 subjects: [{apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}]
+{{- end }}
 {{- if .Values.aggregateRoles }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

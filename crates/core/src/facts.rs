@@ -223,14 +223,21 @@ pub struct StoreState {
 }
 
 impl StoreState {
-    /// Its pair, and the latest that was issued if that has been put aside.
+    /// Its pair, and the latest that was issued if that was put aside before it was recorded.
     pub(crate) fn pairs_to_deliver<'a>(
         &'a self,
         record: &Record,
     ) -> impl Iterator<Item = &'a Pair> + use<'a> {
         let issued: Option<Fingerprint> = record.issued.as_ref().map(|issued| issued.leaf);
-        let is_issued = move |pair: &&Pair| Some(pair.leaf().fingerprint()) == issued;
-        self.pair.iter().chain(self.spares.iter().filter(is_issued))
+        let stored: Option<Fingerprint> = record.stored.as_ref().map(|stored| stored.leaf);
+        let roots: &[Cert] = self.bundle.as_deref().unwrap_or_default();
+        let is_waiting = move |pair: &&Pair| {
+            let is_trusted = || roots.is_empty() || pair.root(roots).is_some();
+            Some(pair.leaf().fingerprint()) == issued && issued != stored && is_trusted()
+        };
+        self.pair
+            .iter()
+            .chain(self.spares.iter().filter(is_waiting))
     }
 }
 

@@ -87,7 +87,15 @@ enum Command {
 type Outcome = Result<u8, Failure>;
 
 pub fn main() -> u8 {
-    let command = Cli::parse().command;
+    let command: AnyCommand = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        // A monitor would take clap's exit code for CRITICAL.
+        Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--nagios") => {
+            error.print().ok();
+            return status::nagios::show_unknown("its command line is wrong");
+        }
+        Err(error) => error.exit(),
+    };
     let outcome = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()

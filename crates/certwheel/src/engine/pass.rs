@@ -481,7 +481,7 @@ impl Pass<'_> {
             id, state_store, ..
         } = self.certificate;
         if self.record.authority.is_some() && !self.is_member {
-            state_store.enrol(id, &self.record.about).await?;
+            state_store.enrol(id, &self.certificate.spec).await?;
             self.is_member = true;
         }
         if self.record == self.saved {

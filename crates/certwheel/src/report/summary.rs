@@ -13,6 +13,7 @@ use certwheel_core::standing::Standing;
 use certwheel_core::time::{SignedDuration, Timestamp};
 
 use super::events::Events;
+use crate::cluster::Meta;
 
 #[derive(Default)]
 pub struct Entries {
@@ -108,6 +109,21 @@ impl Summary {
         stages.extend(self.standing.iter().flat_map(Standing::failing_stages));
         stages.dedup();
         stages
+    }
+}
+
+impl Workload {
+    pub fn of(pod: &Meta) -> Self {
+        // The names of Jobs and of bare pods never stop coming.
+        let (kind, name): (&str, String) = match pod.workload() {
+            Some(workload) => (workload.kind.name, workload.name),
+            None => ("Other", "other".into()),
+        };
+        Self {
+            namespace: pod.namespace.clone(),
+            kind,
+            name,
+        }
     }
 }
 

@@ -1,12 +1,13 @@
-//! The members of a built-in CA. Each has a small document beside its record, which never changes.
+//! The members of a built-in CA. Each has a small document beside its record, which hardly ever changes.
 //! A member with no record has lost it, and so still counts at the gates.
 
 use certwheel_core::Problem;
 use certwheel_core::record::Record;
-use certwheel_core::spec::About;
+use certwheel_core::spec::{About, Spec};
+use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use serde::{Deserialize, Serialize};
 
-use super::{Revision, StateStore, decode, encode};
+use super::{MAX_UPDATE_TRIES, Revision, StateStore, decode, encode};
 
 /// Hidden, so that it is not removed along with the records.
 const PREFIX: &str = ".member.";
@@ -17,6 +18,8 @@ const VERSION: u32 = 1;
 struct Member {
     name: String,
     owner: String,
+    /// The longest that it has asked for.
+    lifetime: Option<SignedDuration>,
 }
 
 pub fn member_id(document: &str) -> Option<&str> {
@@ -28,23 +31,55 @@ fn document(id: &str) -> String {
 }
 
 impl StateStore {
-    /// Comes before the first record that knows the CA.
-    pub async fn enrol(&self, id: &str, about: &About) -> Result<(), Problem> {
-        let name: String = document(id);
-        if !self.backend.has_members() || self.backend.read(&name).await?.is_some() {
+    /// Comes before the first record that knows the CA, and before a leaf that lasts longer.
+    pub async fn enrol(&self, id: &str, spec: &Spec) -> Result<(), Problem> {
+        if !self.backend.has_members() {
             return Ok(());
         }
+        let name: String = document(id);
         let member = Member {
-            name: about.name.clone(),
-            owner: about.owner.clone(),
+            name: spec.about.name.clone(),
+            owner: spec.about.owner.clone(),
+            lifetime: spec.request.as_ref().map(|request| request.lifetime),
         };
-        let bytes: Vec<u8> = encode(&member, VERSION)?;
-        let is_written: bool = self.backend.swap(&name, None, Some(bytes)).await?;
-        if is_written || self.backend.read(&name).await?.is_some() {
-            return Ok(());
+        let covers = |bytes: &Vec<u8>| {
+            decode(bytes, VERSION).is_ok_and(|known: Member| known.lifetime >= member.lifetime)
+        };
+        for _ in 0..MAX_UPDATE_TRIES {
+            let before: Option<Vec<u8>> = self.backend.read(&name).await?;
+            if before.as_ref().is_some_and(covers) {
+                return Ok(());
+            }
+            let expected: Option<Revision> = before.as_deref().map(Revision::of);
+            let after: Vec<u8> = encode(&member, VERSION)?;
+            if self
+                .backend
+                .swap(&name, expected.as_ref(), Some(after))
+                .await?
+            {
+                return Ok(());
+            }
         }
         Err(Problem::new("it keeps changing", "wait for the next try")
             .at(self.backend.place(&name)))
+    }
+
+    /// Gives a lost record that is about to be retired the holds that it could have had.
+    pub(super) async fn presume_holds(&self, id: &str, now: Timestamp) -> Result<(), Problem> {
+        let lifetime = self.member(id).await?.and_then(|member| member.lifetime);
+        let Some((lifetime, (authority, _))) = lifetime.zip(self.authority().await?) else {
+            return Ok(());
+        };
+        let presume = |record: &mut Record| {
+            if std::mem::take(&mut record.lost) {
+                record.retired = true;
+                record.authority = Some(authority.ca_version());
+                for root in authority.roots() {
+                    record.hold_root(root.certificate.fingerprint(), now.plus(lifetime));
+                }
+            }
+        };
+        self.update_record(id, presume).await.map(drop)
     }
 
     /// Comes before the record is removed.
@@ -59,15 +94,19 @@ impl StateStore {
         Ok(())
     }
 
+    async fn member(&self, id: &str) -> Result<Option<Member>, Problem> {
+        if !self.backend.has_members() {
+            return Ok(None);
+        }
+        let bytes: Option<Vec<u8>> = self.backend.read(&document(id)).await?;
+        Ok(bytes.map(|bytes| decode(&bytes, VERSION).unwrap_or_default()))
+    }
+
     /// What stands for a record that does not exist.
     pub(super) async fn absent_record(&self, id: &str) -> Result<Record, Problem> {
-        if !self.backend.has_members() {
-            return Ok(Record::default());
-        }
-        let Some(bytes) = self.backend.read(&document(id)).await? else {
+        let Some(Member { name, owner, .. }) = self.member(id).await? else {
             return Ok(Record::default());
         };
-        let Member { name, owner } = decode(&bytes, VERSION).unwrap_or_default();
         Ok(Record {
             about: About {
                 name: if name.is_empty() { id.into() } else { name },

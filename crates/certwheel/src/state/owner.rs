@@ -172,6 +172,9 @@ pub async fn sweep(
 /// Ends a certificate. Its record stays for as long as one of its leaves may be presented.
 pub async fn retire(state_store: &StateStore, id: &str, now: Timestamp) -> Result<(), Problem> {
     state_store.save_order(id, None).await?;
+    if state_store.record(id).await?.0.lost {
+        state_store.presume_holds(id, now).await?;
+    }
     let is_spent = |record: &Record| {
         record.authority.is_none() || record.holds.iter().all(|hold| hold.until <= now)
     };

@@ -13,6 +13,7 @@ use certwheel_core::time::Timestamp;
 use certwheel_core::{Problem, ProblemKind};
 use rustix::fs::{Mode, OFlags};
 
+use super::spares;
 use crate::os::files::{create_folder, names_in, set_mode};
 use crate::os::users::Owner;
 
@@ -95,6 +96,9 @@ pub fn swap(folder: &Path, entries: &[Entry<'_>], owner: Owner, keep_old: bool) 
             && !(keep_old && (previous.as_ref() == Some(&name) || is_young()))
         {
             fs::remove_dir_all(path).ok();
+        } else if name.starts_with(GENERATION) && name != next {
+            // No application reads it, and it holds a still older key.
+            fs::remove_file(path.join(spares::NAME)).ok();
         } else if !visible.contains(&name.as_str()) && is_linked(folder, &name) {
             fs::remove_file(path)?;
         }

@@ -3,28 +3,36 @@
 //! A test's name says what it needs beyond OpenSSL and Python: a server such as `nginx`, or `as_root`
 //! or `cluster`. `scripts/test` leaves tiers out by those words.
 
+mod absence;
 mod ca_rotation;
 mod child;
 mod cluster;
 mod command_line;
 mod crashes;
 mod drill;
+mod expiring;
 mod files;
 mod formats;
 mod hooks;
 mod inspect;
 mod layers;
 mod limits;
+mod lost_state;
 mod matrix;
 mod nginx;
+mod notify;
+mod preflight;
 mod reloads;
+mod rollback;
 mod roots;
 mod scheduling;
 mod servers;
+mod shared_reloads;
 mod sources;
 mod starttls;
 mod state;
 mod strict;
 mod support;
 mod surface;
+mod troubles;
 mod vault;

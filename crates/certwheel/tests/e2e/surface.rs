@@ -337,6 +337,10 @@ fn json_and_metrics_beside_nginx() {
     site.certwheel("run other.test --out other --state other-state --once")
         .ok();
     note("status", "--state other-state");
+    site.write("followed.yaml", "version: 1\ncertificates: {a: {source: {files: {cert: other/tls.crt, key: other/tls.key}}}}");
+    site.certwheel("run --config followed.yaml --state followed --once")
+        .ok();
+    note("status", "--state followed");
     site.wait_for_status("state", "waiting");
     note("status", "");
     let _nginx = site.nginx();
@@ -354,24 +358,22 @@ fn json_and_metrics_beside_nginx() {
         .ok()
         .stdout;
     let series = |line: &str| {
-        let (name, labels) = line
-            .rsplit_once(' ')
-            .unwrap()
-            .0
-            .split_once('{')
-            .unwrap_or((line, ""));
+        let (series, _value) = line.rsplit_once(' ').unwrap();
+        let (name, labels) = series.split_once('{').unwrap_or((series, ""));
         let labels: Vec<&str> = labels
             .trim_end_matches('}')
             .split(',')
             .map(|label| {
                 if label.starts_with("name=") {
                     "name"
+                } else if label.starts_with("state=") {
+                    "state"
                 } else {
                     label
                 }
             })
             .collect();
-        format!("{name} {}", labels.join(" "))
+        format!("{name} {}", labels.join(" ")).trim_end().to_owned()
     };
     let is_type = |line: &&str| line.starts_with("# TYPE");
     assert_pinned(

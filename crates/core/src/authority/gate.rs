@@ -261,6 +261,7 @@ fn may_present(
     };
     let lacks = match &record.stored {
         _ if record.retired => "an owner: its last leaf is being waited out".into(),
+        _ if record.withheld.is_some() => unproven(record, "its new leaf"),
         Some(stored) if stored.root != Some(root) => unproven(record, "its new leaf"),
         _ => not_stored(record, "a leaf under the new root"),
     };

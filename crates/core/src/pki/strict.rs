@@ -47,7 +47,7 @@ fn check_leaf(leaf: &Cert, name: Option<&str>) -> Result<(), Problem> {
     if !leaf.usages().server {
         return Err(Problem::new(
             "its certificate is not good for a server: the extended key usage lacks serverAuth",
-            "have it issued with the usage `server`, or do not verify this target",
+            "have it issued with `usages: [server]`, or take this target out of `verify`",
         ));
     }
     if leaf.names().is_empty() {
@@ -59,7 +59,7 @@ fn check_leaf(leaf: &Cert, name: Option<&str>) -> Result<(), Problem> {
     match name {
         Some(name) if !leaf.names().iter().any(|own| own.covers(name)) => Err(Problem::new(
             format!("its certificate lacks the name {}", quote(name)),
-            "add that name to the certificate, or correct the server name that is asked for",
+            "add that name to the certificate, or correct `serverName`",
         )),
         _ => Ok(()),
     }
@@ -84,7 +84,7 @@ fn untrusted(chain: &[Cert], anchors: Anchors<'_>) -> Problem {
         ),
         Anchors::System(_) => Problem::new(
             format!("its chain ends at {issuer}, which this system does not trust"),
-            format!("have the source give its root too, or {send_stored}"),
+            format!("give the source its root (its `ca`, or its ca.crt), or {send_stored}"),
         ),
     }
 }

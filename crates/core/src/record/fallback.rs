@@ -80,7 +80,7 @@ impl Record {
         }
         let fallback: Fallback = self.fallback.ok_or_else(|| {
             Problem::new(
-                "no earlier certificate of it has been verified",
+                "no earlier certificate of it is known to have worked",
                 "mend the present one, and run `certwheel renew`",
             )
         })?;

@@ -131,7 +131,7 @@ pub struct Stored {
     /// Its server accepted it before it was stored.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_tried: bool,
-    /// Every reload has run for it, and every `verify` target has served it.
+    /// Every `verify` target has served it, or with none, every reload has run for it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_worked: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -170,10 +170,12 @@ impl<'a> Pass<'a> {
 
     /// Once every store holds the recorded leaf.
     pub(super) fn note_what_works(&mut self) {
-        let is_served: bool =
-            self.spec.about.verify.is_empty() || self.record.verdict() == Some(Verdict::Verified);
-        let works: bool =
-            is_served && self.record.reloads_done() && self.record.fault(Part::Preflight).is_none();
+        let is_in_use: bool = if self.spec.about.verify.is_empty() {
+            self.record.reloads_done()
+        } else {
+            self.record.verdict() == Some(Verdict::Verified)
+        };
+        let works: bool = is_in_use && self.record.fault(Part::Preflight).is_none();
         if let Some(stored) = &mut self.record.stored {
             stored.has_worked |= works;
         }

@@ -1,7 +1,7 @@
 //! `certwheel status`.
 
 pub mod absence;
-mod nagios;
+pub mod nagios;
 
 use std::cmp::Reverse;
 use std::io::Write;
@@ -89,7 +89,10 @@ pub async fn run(args: Args) -> Outcome {
     let now: Timestamp = Timestamp::now();
     let status: Status = match Status::gather(&args.scope, now).await {
         Ok(status) if args.nagios => return Ok(nagios::show(&status, now)),
-        Err(failure) if args.nagios => return Ok(nagios::show_failure(&failure)),
+        Err(failure) if args.nagios => {
+            let cause: Option<String> = failure.faults.0.first().map(ToString::to_string);
+            return Ok(nagios::show_unknown(&cause.unwrap_or_default()));
+        }
         other => other?,
     };
     if args.json {

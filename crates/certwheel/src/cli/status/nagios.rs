@@ -6,7 +6,6 @@ use certwheel_core::time::Timestamp;
 
 use super::Status;
 use crate::cli::output::say;
-use crate::failure::Failure;
 
 /// Monitors cut a plugin's output at a few KiB.
 const MAX_DETAILS: usize = 10;
@@ -73,9 +72,8 @@ pub(super) fn show(status: &Status, now: Timestamp) -> u8 {
     code
 }
 
-pub(super) fn show_failure(failure: &Failure) -> u8 {
-    let first = failure.faults.0.first();
-    Level::Unknown.say(&first.map(ToString::to_string).unwrap_or_default(), "")
+pub fn show_unknown(cause: &str) -> u8 {
+    Level::Unknown.say(cause, "")
 }
 
 /// A bar would begin the performance data.

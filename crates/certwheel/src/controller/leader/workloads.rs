@@ -28,15 +28,6 @@ fn summary(pod: &Meta) -> Option<PodSummary> {
     if record.retired || pod.is_being_deleted() {
         return None;
     }
-    // The names of Jobs and of bare pods never stop coming.
-    let (kind, name): (&str, String) = match pod.workload() {
-        Some(workload) => (workload.kind.name, workload.name),
-        None => ("Other", "other".into()),
-    };
-    let workload = Workload {
-        namespace: pod.namespace.clone(),
-        kind,
-        name,
-    };
+    let workload = Workload::of(pod);
     Some(PodSummary::new(workload, &record, Timestamp::now()))
 }

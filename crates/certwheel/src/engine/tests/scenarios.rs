@@ -189,6 +189,42 @@ fn a_clock_set_back_gives_one_new_leaf_and_no_loop() {
 }
 
 #[test]
+fn what_was_issued_while_the_clock_was_far_ahead_is_replaced_or_has_a_fix_that_works() {
+    for jump in [DAY * 400, DAY * 365 * 8, DAY * 365 * 50] {
+        let world = World::with_sites(1);
+        let mut process = settled(&world, vec![world.server(&world.state_store(), 0)]);
+        world.state().skew += jump;
+        world.run(&mut process, MINUTE * 10);
+        world.state().skew -= jump;
+        assert!(!health(&world.record(0), world.now()).is_well());
+        world.run(&mut process, MINUTE * 10);
+
+        let mut forced = 0;
+        while let Some(finding) = health(&world.record(0), world.now()).findings.first() {
+            assert!(
+                finding.problem.fix.contains("ca rotate --force"),
+                "{finding:?}"
+            );
+            let state_store = world.state_store();
+            let (ca, _) = world.at_once(state_store.authority()).unwrap().unwrap();
+            let push = match ca.stage {
+                Stage::Steady => Push::Begin,
+                Stage::Spreading | Stage::Reissuing => Push::Force(ca.generation),
+            };
+            world
+                .at_once(advance(&state_store, &*world.platform(), push))
+                .unwrap();
+            world.run(&mut process, MINUTE * 2);
+            forced += 1;
+            assert!(forced <= 5, "after a jump of {jump}: {finding:?}");
+        }
+        let served = world.state().sites[0].loaded.clone().unwrap();
+        validate(served.pair.chain(), &served.bundle, world.now()).unwrap();
+        assert_eq!(forced == 0, jump == DAY * 400);
+    }
+}
+
+#[test]
 fn a_stale_server_is_escalated_once_and_only_after_the_timeout() {
     let world = World::with_sites(1);
     let mut certificate = world.server(&world.state_store(), 0);

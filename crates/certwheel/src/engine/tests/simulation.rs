@@ -1,5 +1,5 @@
-//! A CA rotation under seeded schedules of crashes, delays, clock jumps, stale signers, and
-//! consumers that come and go, among applications that reload only in part. The bridge is off, since it would hide a broken gate.
+//! A CA rotation under seeded schedules of crashes, delays, clock jumps, stale signers,
+//! lost records, and consumers that come and go, among applications that reload only in part. The bridge is off, since it would hide a broken gate.
 
 use std::ops::Range;
 
@@ -37,6 +37,7 @@ enum Without {
     Nothing,
     GateOf(&'static str),
     RootsCheck,
+    Members,
 }
 
 impl Role {
@@ -87,6 +88,7 @@ impl Simulation {
         match without {
             Without::Nothing => {}
             Without::GateOf(stage) => world.state().blind_during = Some(stage),
+            Without::Members => world.state().forgets_members = true,
             Without::RootsCheck => world.state().hides_roots = true,
         }
         let roles = [
@@ -366,7 +368,7 @@ impl Simulation {
         let seconds = |rng: &mut Rng, range: Range<i64>| {
             SignedDuration::from_millis(rng.i64(range.start * 1000..range.end * 1000))
         };
-        match self.rng.usize(..14) {
+        match self.rng.usize(..16) {
             0 => self.replicas[replica].process = None,
             1 => self.start(replica),
             2 => self.start_all(),
@@ -416,6 +418,11 @@ impl Simulation {
                         world.now(),
                     ))
                     .unwrap();
+            }
+            13 | 14 if presence == Presence::Here => {
+                let name = crate::state::record_document(&site.to_string());
+                world.state().documents.remove(&name);
+                world.state().changed.push(name);
             }
             _ if self.consumers[2].1 == Presence::NotYet => {
                 self.consumers[2].1 = Presence::Here;
@@ -521,4 +528,10 @@ fn removing_either_gate_breaks_trust() {
 fn without_the_roots_check_a_connection_fails_while_all_is_well() {
     let failure = simulate(0..200, Without::RootsCheck).unwrap_err();
     assert!(failure.contains("green at step"), "{failure}");
+}
+
+#[test]
+fn without_the_list_of_members_a_lost_record_opens_a_gate() {
+    let failure = simulate(0..200, Without::Members).unwrap_err();
+    assert!(failure.contains("untrusted"), "{failure}");
 }

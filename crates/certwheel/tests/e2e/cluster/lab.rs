@@ -340,11 +340,13 @@ impl Lab {
             .collect()
     }
 
+    /// Apart from signs of life.
     pub fn writes(&self) -> usize {
         self.requests()
             .iter()
             .filter(|request| {
                 !["get", "list", "watch"].contains(&request["verb"].as_str().unwrap())
+                    && request["objectRef"]["resource"] != "leases"
             })
             .count()
     }

@@ -14,6 +14,7 @@ mod objects;
 mod pods;
 mod proof;
 mod remote_controller;
+mod signs_of_life;
 mod webhook;
 mod while_away;
 mod with_faults;

@@ -435,3 +435,53 @@ fn the_lab_keeps_no_trace_of_a_packet_that_no_service_forwards() {
         .ok()
         .says(" 0 flow entries");
 }
+
+#[test]
+fn the_controller_notifies_once_across_leaders_and_is_missed_when_it_is_gone() {
+    let mut lab = Lab::with_controller(QUICK);
+    let _alone = lab.have_to_itself();
+    let (_webhook, url) = lab.webhook("10.244.0.1");
+    lab.kubectl(&format!(
+        "-n certwheel create secret generic {} --from-literal url={url}",
+        lab.name
+    ));
+    let notifying = format!("--set notify[0].http.urlSecret.name={}", lab.name);
+    lab.install(&notifying);
+    let test = "-n certwheel exec deployment/certwheel -- certwheel notify --test --config /etc/certwheel/notify.yaml";
+    lab.kubectl(test).says("told");
+    lab.certificate("web", "names: [web.demo.svc]");
+    lab.certificate("hook", "source: {external: {}}");
+    let (inbox, hook) = (lab.inbox("posted"), format!("{}/hook", lab.name));
+    inbox.wait_for("problems", &hook, "source");
+    wait_for("the ledger", || {
+        let decode = "jsonpath={.data} | cut -d'\"' -f4 | base64 -d";
+        lab.sh(&format!(
+            "kubectl -n certwheel get secret certwheel-notified -o {decode}"
+        ))
+        .has(&hook)
+    });
+
+    lab.install(&format!("{notifying},replicaCount=0"));
+    // As a tenant, who may read nothing else in the controller's namespace.
+    lab.kubectl("create serviceaccount certwheel");
+    lab.kubectl("create role read --verb get,list --resource rotatingcertificates,pods");
+    lab.kubectl(&format!(
+        "create rolebinding read --role read --serviceaccount {}:certwheel",
+        lab.name
+    ));
+    lab.log_in("");
+    let status = || lab.ask_namespace("status --kubeconfig account");
+    wait_for("it to be missed", || {
+        status().has("no controller is running; nothing has been checked")
+    });
+    let (of_tenant, of_authority) = (status(), lab.ask_authority("ca status"));
+    lab.install(&notifying);
+    of_tenant.exits(1).says("unattended");
+    of_authority.exits(1).says("no controller is running");
+
+    lab.write_foreign_secret(certwheel_core::time::DAY);
+    inbox.wait_for("recovered", &hook, "source");
+    wait_for("all to be well", || status().code == Some(0));
+    lab.install("");
+    assert_eq!(inbox.entries("problems", &hook, "source").len(), 1);
+}

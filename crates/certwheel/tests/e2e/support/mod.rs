@@ -1,3 +1,4 @@
+mod inbox;
 mod openssl;
 mod pinned;
 mod process;

@@ -28,6 +28,24 @@ impl Site {
         );
     }
 
+    /// Under `issuer`, with a key of this kind, such as `rsa:2048`.
+    pub fn openssl_leaf_with(&self, name: &str, issuer: &str, key: &str, days: u32) {
+        self.sh(&format!(
+            "openssl req -x509 -newkey {key} -nodes -subj /CN={name} -keyout {name}.key -out {name}.crt \
+             -CA {issuer}.crt -CAkey {issuer}.key -days {days} \
+             -addext subjectAltName=DNS:localhost,IP:127.0.0.1 -addext basicConstraints=CA:FALSE"
+        ))
+        .ok();
+    }
+
+    /// Makes `NAME.crt` and `NAME.key` the one file `supplied.pem`, in one step.
+    pub fn supply(&self, name: &str) {
+        self.sh(&format!(
+            "cat {name}.crt {name}.key >next && mv next supplied.pem"
+        ))
+        .ok();
+    }
+
     fn openssl(&self, name: &str, issuer: Option<&str>, options: &str) {
         let signer = issuer
             .map(|issuer| format!("-CA {issuer}.crt -CAkey {issuer}.key"))

@@ -212,6 +212,12 @@ impl Site {
         });
     }
 
+    /// Of a `run` with `--metrics 127.0.0.1:PORT`.
+    pub fn metrics(&self, port: u16) -> String {
+        self.sh(&format!("curl -fsS 127.0.0.1:{port}/metrics"))
+            .stdout
+    }
+
     /// Empty if there is no such file.
     pub fn certificates(&self, name: &str) -> Vec<Cert> {
         pem::certificates(&fs::read(self.path(name)).unwrap_or_default()).unwrap_or_default()

@@ -3,8 +3,10 @@
 pub mod authorities;
 mod certificates;
 mod chart;
+mod lost_records;
 mod prometheus;
 mod tenants;
+mod warnings;
 
 use std::sync::Once;
 

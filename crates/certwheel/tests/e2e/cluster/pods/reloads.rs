@@ -259,3 +259,31 @@ fn the_sidecar_needs_no_shell_or_library_in_the_applications_image() {
         .ok()
         .says("(acknowledged)");
 }
+
+#[test]
+fn a_failing_preflight_keeps_a_pods_certificate_and_its_reload_back() {
+    let lab = Lab::with_injection();
+    let annotations = json!({"preflight": "test ! -e /work/broken", "reload-exec": "echo >>/work/reloads", "lifetime": "5m"});
+    let mut app = pod("app", annotations, IDLE);
+    app["spec"]["volumes"] = json!([{"name": "work", "emptyDir": {}}]);
+    app["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "work", "mountPath": "/work"}]);
+    lab.apply(&app.to_string());
+    lab.wait_for_pod("app");
+    wait_for("its report", || lab.count_entries("state", "ok") == 1);
+    let good = lab.pod_file("app", "tls.crt");
+    lab.in_pod("app", "touch /work/broken").ok();
+    lab.ask_namespace("renew").ok();
+    wait_for("the fault", || {
+        lab.ask_namespace("status").has("(preflight)")
+    });
+    wait_for("the good leaf", || lab.pod_file("app", "tls.crt") == good);
+    lab.ask_namespace("rollback")
+        .exits(1)
+        .says("certwheel.dev/preflight");
+    lab.in_pod("app", "test ! -e /work/reloads && rm /work/broken")
+        .ok();
+    wait_for("the reload", || {
+        lab.in_pod("app", "cat /work/reloads").stdout == "\n"
+    });
+    assert_ne!(lab.pod_file("app", "tls.crt"), good);
+}
