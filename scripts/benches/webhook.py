@@ -117,7 +117,9 @@ def rest(namespace: str, company: str) -> None:
         before = len(requests(namespace))
         time.sleep(REST)
         made, used = requests(namespace)[before:], memory(pid)
-    print(f"{REST} s at rest, {company}: {writes(made)} writes, {len(made) - writes(made)} reads, {used}", flush=True)
+    pulses = writes([request for request in made if request[1] == "leases"])
+    counts = f"{pulses} writes of its Lease, {writes(made) - pulses} others, {len(made) - writes(made)} reads"
+    print(f"{REST} s at rest, {company}: {counts}, {used}", flush=True)
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 //! Each field and word of the stored and the sidecar's formats, as each version wrote them.
 
 use certwheel_core::authority::Stage;
+use certwheel_core::notify::Ledger;
 use certwheel_core::order::SavedOrder;
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Part, Record, Roots, Verdict};
@@ -14,7 +15,7 @@ use serde_json::{Value, json};
 use crate::enroll::protocol::{AUDIENCE, Answer, Grant, Question, REPORT, SIGN, WAIT};
 use crate::inject::Settings;
 use crate::inject::sidecar::Orders;
-use crate::state::{decode_record, encode_record};
+use crate::state::{Member, decode_record, encode_record};
 
 fn fixture(name: &str) -> Value {
     let path = format!(
@@ -117,4 +118,21 @@ fn version_2_loses_no_word_and_is_written_only_where_one_is_used() {
         record.about.verify = vec![target];
         assert_eq!(version(&record), 2);
     }
+}
+
+#[test]
+fn what_is_stored_of_a_trouble_loses_no_field() {
+    let troubles = fixture("v2/troubles");
+    reopen::<Member>(&troubles["member"]);
+    reopen::<Ledger>(&troubles["ledger"]);
+    // It has only the fields that a record has gained.
+    let mut stored = fixture("v1/full-record");
+    stored.as_object_mut().unwrap().remove("version");
+    for (key, value) in troubles["record"].as_object().unwrap() {
+        match (&mut stored[key], value) {
+            (Value::Object(fields), Value::Object(more)) => fields.extend(more.clone()),
+            (place, _) => *place = value.clone(),
+        }
+    }
+    assert_eq!(reopen::<Record>(&stored).version(), 2);
 }

@@ -156,10 +156,21 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
             }
         },
     };
+    if let Some(end) = record.end_of_leaf_in_use().filter(|end| *end <= now) {
+        let Problem { cause, fix, .. } = expired_in_use(end);
+        findings.push(Finding::new("verify", cause, &fix));
+    }
     Health {
         condition,
         findings,
     }
+}
+
+pub(crate) fn expired_in_use(end: Timestamp) -> Problem {
+    Problem::new(
+        format!("the application still has an earlier certificate, which expired at {end}"),
+        "mend what keeps it from loading the stored one, or restart it",
+    )
 }
 
 fn check_owner(record: &Record) -> String {

@@ -3,7 +3,7 @@
 //!
 //! A [`Ledger`] is a stored format. Add fields with defaults; anything else needs a new [`VERSION`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -46,7 +46,7 @@ pub struct Ledger {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Entry {
-    subject: String,
+    pub subject: String,
     pub name: String,
     /// A [`Trouble::name`].
     pub kind: String,
@@ -99,6 +99,8 @@ impl Ledger {
         now: Timestamp,
     ) {
         let mut before: BTreeMap<String, Entry> = std::mem::take(&mut self.open);
+        let failing = present.iter().filter(|it| it.trouble != Trouble::Expiring);
+        let unwell: BTreeSet<String> = failing.map(|it| it.subject.clone()).collect();
         for concern in present {
             let key: String = concern.key();
             let earlier: Option<Entry> = before.remove(&key);
@@ -106,7 +108,12 @@ impl Ledger {
             self.open.entry(key).or_insert(entry);
         }
         for (key, mut entry) in before {
-            let is_gone: bool = !is_unknown(&entry.subject);
+            // These two only stand in for a cause. To get one is no recovery.
+            let is_vague: bool = [Trouble::Overdue, Trouble::Unfinished]
+                .iter()
+                .any(|it| it.name() == entry.kind);
+            let goes_on: bool = is_vague && entry.has_lasted && unwell.contains(&entry.subject);
+            let is_gone: bool = !goes_on && !is_unknown(&entry.subject);
             if is_gone {
                 entry.gone_at = Some(entry.gone_at.map_or(now, |at| at.min(now)));
             }

@@ -72,6 +72,11 @@ impl Renewal {
     }
 }
 
+/// Until when a leaf that no record knows of may be valid. The clock may have been set back since.
+pub fn end_of_unknown_leaf(lifetime: SignedDuration, now: Timestamp) -> Timestamp {
+    now.plus(lifetime).plus(lifetime.min(MINUTE * 60))
+}
+
 /// When the last tenth of a life begins.
 pub fn last_tenth(issued_at: Timestamp, not_after: Timestamp) -> Timestamp {
     not_after.plus(-(not_after.duration_since(issued_at) / 10))

@@ -2,7 +2,7 @@
 
 use crate::Problem;
 use crate::expiry::End;
-use crate::health::{Condition, Health, health, overdue_at};
+use crate::health::{Condition, Health, expired_in_use, health, overdue_at};
 use crate::record::{Part, Record};
 use crate::time::Timestamp;
 
@@ -46,6 +46,7 @@ pub struct Standing {
     pub ends: Box<[End]>,
     recorded: Box<[(Trouble, Problem)]>,
     overdue_at: Timestamp,
+    end_of_leaf_in_use: Option<Timestamp>,
     owner_title: &'static str,
 }
 
@@ -69,6 +70,7 @@ impl Standing {
             ends: record.ends().iter().take(MAX_KEPT).cloned().collect(),
             recorded: recorded.into(),
             overdue_at: record.stored.as_ref().map_or(Timestamp::MAX, overdue_at),
+            end_of_leaf_in_use: record.end_of_leaf_in_use(),
             owner_title: record.about.owner_title(),
         }
     }
@@ -103,6 +105,8 @@ impl Standing {
         let is_explained: bool = self.failing_stages().next().is_some();
         if now >= end {
             all.push((Trouble::Expired, late(format!("it expired at {end}"))));
+        } else if let Some(end) = self.end_of_leaf_in_use.filter(|end| *end <= now) {
+            all.push((Trouble::Expired, expired_in_use(end)));
         }
         // An expiry is no recovery from what led up to it, so these go on.
         if now > self.overdue_at && !is_explained {

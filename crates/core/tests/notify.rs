@@ -113,3 +113,32 @@ fn flapping_is_slowed_to_a_message_a_minute() {
     }
     assert!((50..=75).contains(&case.sent.len()), "{}", case.sent.len());
 }
+
+#[test]
+fn an_overdue_renewal_that_gets_a_cause_has_not_recovered() {
+    let (mut ledger, now) = (Ledger::default(), Timestamp::UNIX_EPOCH);
+    let mut recoveries = Vec::new();
+    for trouble in [
+        Some(Trouble::Overdue),
+        Some(Trouble::Fault(Part::Hook)),
+        None,
+    ] {
+        let concern = |trouble| Concern {
+            subject: "a".into(),
+            name: "a".into(),
+            trouble,
+            problem: Problem::new("a", "b"),
+            patience: SignedDuration::ZERO,
+        };
+        ledger.update(
+            trouble.map(concern).into_iter().collect(),
+            |_| false,
+            Pace::LastChance,
+            now,
+        );
+        let news = ledger.news(Pace::LastChance, now).unwrap();
+        ledger.told(&news, now);
+        recoveries.push(news.recovered.len());
+    }
+    assert_eq!(recoveries, [0, 0, 2]);
+}

@@ -45,7 +45,7 @@ pub async fn run(args: Args) -> Outcome {
     }
     for (found, fallback) in &asked {
         let name: String = printable(found.name());
-        let leaf: String = fallback.leaf.short();
+        let leaf: String = fallback.pair.leaf.short();
         let end: Timestamp = fallback.not_after;
         if !args.wait {
             let when: &str = match found.is_kept() {
@@ -89,7 +89,7 @@ async fn wait(found: &Found, fallback: &Fallback, deadline: Timestamp) -> Result
         let is_back: bool = record
             .stored
             .as_ref()
-            .is_some_and(|it| it.leaf == fallback.leaf);
+            .is_some_and(|it| it.pair().is(fallback.pair));
         // An object is asked by an annotation, which stays.
         let is_dropped: bool = !record.about.is_object()
             && record.rollback_asked.is_none()

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
 use crate::cluster::{Cluster, Kind, Object, WithJson, decode};
-use crate::state::Keeper;
+use crate::state::{Keeper, Word};
 
 const NAME: &str = "certwheel";
 const CLOCK_SKEW_SECONDS: i64 = 5;
@@ -47,7 +47,7 @@ pub async fn keeper(cluster: &Cluster, namespace: &str) -> Keeper {
     // One duration passes before another replica may take over.
     let silence = SignedDuration::from_secs(2 * i64::from(seconds) + CLOCK_SKEW_SECONDS);
     if seen.is_some_and(|seen| Timestamp::now() <= seen.plus(silence)) {
-        Keeper::Running(None)
+        Keeper::Running(Word::default())
     } else {
         Keeper::ControllerGone(seen)
     }

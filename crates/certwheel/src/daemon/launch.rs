@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
-use std::time::Duration;
 
-use tokio::time::Instant;
 use tracing::{info, warn};
 
 use crate::failure::Failure;
@@ -15,15 +13,11 @@ use crate::reload::child::Application;
 use crate::report::registry::StatusRegistry;
 use crate::report::summary::Summary;
 
-/// How long it waits for the first pass over a certificate that is not known to be its own.
-pub const FOR_OTHERS: Duration = Duration::from_secs(5);
-
 pub struct Launch {
     /// What it is told: the paths of the first certificate.
     pub context: Arc<Context>,
     /// The ids of the certificates that it uses.
     pub uses: BTreeSet<Arc<str>>,
-    pub waits_for_others_until: Instant,
 }
 
 impl Launch {
@@ -32,9 +26,9 @@ impl Launch {
         application: &Application,
         registry: &StatusRegistry,
     ) -> Result<(), Failure> {
-        let is_early: bool = Instant::now() < self.waits_for_others_until;
+        // It may read any other too, so only one that fails is not waited for.
         let counts = |id: &str, summary: &Summary| {
-            self.uses.contains(id) || (is_early && summary.standing.is_none())
+            self.uses.contains(id) || summary.failing_stages().is_empty()
         };
         if application.has_started() || registry.find_unready(counts).is_some() {
             return Ok(());

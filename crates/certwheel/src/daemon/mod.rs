@@ -18,7 +18,7 @@ use certwheel_core::Problem;
 use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{info, warn};
 
 use self::launch::Launch;
@@ -36,6 +36,7 @@ use crate::model::{CertificateBuilder, Child, Description, watches};
 use crate::os::own_signals::Signals;
 use crate::os::signal::Signal;
 use crate::os::{children, open_files};
+use crate::reload::preflight;
 use crate::report::metrics;
 use crate::report::notify::{self, Notifications, Subscription};
 use crate::report::registry::StatusRegistry;
@@ -143,7 +144,11 @@ pub async fn run(
     };
     daemon.scheduler.stop();
     let finish = engine.then(|()| registry.send_last_events());
-    timeout(daemon.options.grace, finish).await.ok();
+    let give_up = sleep(daemon.options.grace).then(|()| preflight::finish_trials());
+    tokio::select! {
+        () = finish => {}
+        () = give_up => {}
+    }
     code
 }
 
@@ -181,7 +186,6 @@ impl Daemon {
         self.launch = first.map(|first| Launch {
             context: plan.config.origin.commands(first),
             uses: plan.of_child,
-            waits_for_others_until: Instant::now() + launch::FOR_OTHERS,
         });
         self.certificates.replace(plan.certificates)
     }
@@ -239,8 +243,6 @@ impl Daemon {
                 launch.start_if_ready(application, &registry)?;
             }
             let running = application.as_ref().filter(|it| it.has_started());
-            let launch_at = self.launch.as_ref().map(|it| it.waits_for_others_until);
-            let launch_at: Option<Instant> = launch_at.filter(|at| *at > Instant::now());
             tokio::select! {
                 Some(signal) = signals.next() => {
                     match running {
@@ -258,7 +260,6 @@ impl Daemon {
                     next_look = Some(Instant::now());
                 }
                 Some(code) = async { Some(launch::conclude(running?, running?.ended().await)) } => return Ok(code),
-                Some(()) = async { sleep_until(launch_at?).await; Some(()) } => {}
                 () = registry.changed.notified() => {
                     next_look.get_or_insert_with(|| Instant::now() + rest);
                 }

@@ -20,6 +20,9 @@ const PULSE_EVERY: Duration = Duration::from_secs(10);
 /// A Role from before there were Leases refuses every pulse.
 const AFTER_REFUSAL: Duration = Duration::from_secs(600);
 
+/// Of the records that cannot be written, and of a notifier.
+type Faults = (BTreeMap<Arc<str>, Problem>, Option<Problem>);
+
 /// The records of this process in one state store.
 pub struct Kept {
     state_store: Arc<StateStore>,
@@ -52,17 +55,21 @@ impl Kept {
 
     /// Runs until it is dropped.
     pub async fn show_life(self, registry: Arc<StatusRegistry>) {
-        let mut last: Option<(Instant, BTreeMap<Arc<str>, Problem>)> = None;
+        let mut last: Option<(Instant, Faults)> = None;
         let mut has_warned: bool = false;
         loop {
-            let faults: BTreeMap<Arc<str>, Problem> = state_faults(&registry);
+            let faults: Faults = faults(&registry);
             let is_due = |(at, told): &(Instant, _)| at.elapsed() >= PULSE_EVERY || *told != faults;
             let mut pause: Duration = LOOK_EVERY;
             if last.as_ref().is_none_or(is_due) {
                 let ids = self.ids.iter();
-                let pulse: Pulse = ids
-                    .map(|id| (id.clone(), faults.get(id).cloned()))
-                    .collect();
+                let (of_records, warning) = &faults;
+                let pulse = Pulse {
+                    records: ids
+                        .map(|id| (id.clone(), of_records.get(id).cloned()))
+                        .collect(),
+                    warning: warning.clone(),
+                };
                 match self.state_store.pulse(&self.owner, pulse).await {
                     Ok(()) => last = Some((Instant::now(), faults)),
                     Err(problem) if problem.kind == ProblemKind::Forbidden => {
@@ -96,9 +103,10 @@ pub async fn stay_present(presence: Arc<Mutex<Presence>>) {
     }
 }
 
-fn state_faults(registry: &StatusRegistry) -> BTreeMap<Arc<str>, Problem> {
+fn faults(registry: &StatusRegistry) -> Faults {
     let entries = registry.entries();
     let all = entries.certificates.iter();
-    all.filter_map(|(id, it)| Some((id.clone(), *it.state_fault.clone()?)))
-        .collect()
+    let of_records = all.filter_map(|(id, it)| Some((id.clone(), *it.state_fault.clone()?)));
+    let of_notifier: Option<&Problem> = entries.failing_notifiers.values().next();
+    (of_records.collect(), of_notifier.cloned())
 }

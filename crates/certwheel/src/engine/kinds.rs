@@ -77,9 +77,10 @@ pub trait Preflight: Send + Sync {
     async fn check(&self, reason: &Reason) -> Result<(), Problem>;
 
     /// Keeps other certificates from reloading the same server meanwhile.
-    async fn begin_trial(&self) -> Trial {
-        Box::new(())
-    }
+    async fn begin_trial(&self) -> Trial;
+
+    /// Keeps their trials out too, so that a failure is this pair's own.
+    async fn begin_trial_alone(&self) -> Trial;
 }
 
 /// What an application is told about.

@@ -411,7 +411,15 @@ impl Pass<'_> {
     ) -> Result<(), Halt> {
         let set: &CertSet = &publication.set;
         if let (Some(preflight), None) = (&self.certificate.preflight, &self.trial) {
-            self.trial = Some(preflight.begin_trial().await);
+            let is_retry: bool = self.record.fault(Part::Preflight).is_some()
+                && self.record.withheld.is_none()
+                && self.facts.fresh.is_none();
+            self.trial = Some(if is_retry {
+                let alone = preflight.begin_trial_alone();
+                self.slot.wait_for(Party::Application, alone).await?
+            } else {
+                preflight.begin_trial().await
+            });
         }
         self.confirm_source().await?;
         let revision = self.facts.stores[store]

@@ -1,59 +1,124 @@
-//! Whether a command reads the variables that tell it of one certificate. Such a command does
-//! something else for each, so one run cannot stand in for another.
+//! Whether a command may read the variables that tell it of one certificate. Such a command does
+//! something else for each, so one run cannot stand in for another. In doubt, it may.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::os::command::Program;
 use crate::os::files;
 
 const VARIABLE: &str = "CERTWHEEL_";
-/// The command's own words, the scripts that they name, and the scripts that those name.
-const MAX_DEPTH: usize = 2;
-const MAX_FILES: usize = 200;
+const MAX_FILES: usize = 100;
 const MAX_BYTES: usize = 16 << 20;
-/// A longer file is searched for the variables, but not for the names of other files.
-const MAX_SCRIPT: usize = 64 << 10;
+/// What a distribution has put here knows nothing of certwheel.
+const SYSTEM: [&str; 6] = [
+    "/bin",
+    "/sbin",
+    "/usr/bin",
+    "/usr/sbin",
+    "/lib",
+    "/etc/init.d",
+];
+const SCRIPTS: [&str; 5] = ["sh", "bash", "py", "pl", "rb"];
 
-/// It searches the command, and the programs and scripts that it names. `folder` is where it runs.
-pub fn reads_variables(program: &Program, folder: &Path) -> bool {
-    let mut texts: VecDeque<(String, usize)> = match program {
-        Program::Shell(line) => [(line.clone(), 0)].into(),
-        Program::Direct(words) => words.iter().map(|word| (word.clone(), 0)).collect(),
+/// It searches the command, the files that it names, and those that its scripts name. `folder` is
+/// where it runs.
+pub fn may_read_variables(program: &Program, folder: &Path) -> bool {
+    let mut texts: Vec<String> = match program {
+        Program::Shell(line) => vec![line.clone()],
+        Program::Direct(words) => words.clone(),
     };
-    if texts.iter().any(|(text, _)| text.contains(VARIABLE)) {
+    let is_computed = |word: &str| word.starts_with('$') && word.len() > 1;
+    if texts.iter().flat_map(|text| words(text)).any(is_computed) {
         return true;
     }
     let mut seen: BTreeSet<PathBuf> = BTreeSet::new();
-    while let Some((text, depth)) = texts.pop_front() {
-        for path in named_files(&text, folder) {
-            if seen.len() >= MAX_FILES || !seen.insert(path.clone()) {
-                continue;
-            }
-            let bytes: Vec<u8> = files::read(&path, MAX_BYTES).unwrap_or_default();
-            if bytes
-                .windows(VARIABLE.len())
-                .any(|part| part == VARIABLE.as_bytes())
-            {
+    while let Some(text) = texts.pop() {
+        for word in words(&text) {
+            let found: Option<PathBuf> = find(word, folder);
+            if word.contains(VARIABLE) || word == "cd" || (found.is_none() && is_path(word)) {
                 return true;
-            } else if depth < MAX_DEPTH && bytes.len() <= MAX_SCRIPT {
-                texts.extend(String::from_utf8(bytes).map(|script| (script, depth + 1)));
+            }
+            let is_own =
+                |path: &PathBuf| path.is_file() && !SYSTEM.iter().any(|it| path.starts_with(it));
+            let Some(path) = found.filter(|it| is_own(it) && seen.insert(it.clone())) else {
+                continue;
+            };
+            let bytes: Vec<u8> = files::read(&path, MAX_BYTES).unwrap_or_default();
+            let is_variable = |part: &[u8]| part == VARIABLE.as_bytes();
+            if seen.len() > MAX_FILES || bytes.windows(VARIABLE.len()).any(is_variable) {
+                return true;
+            } else if is_program(&path) {
+                texts.extend(String::from_utf8(bytes));
             }
         }
     }
     false
 }
 
-fn named_files(text: &str, folder: &Path) -> Vec<PathBuf> {
+fn words(text: &str) -> BTreeSet<&str> {
+    let is_break = |c: char| c.is_whitespace() || ";&|()<>'\"`=#!".contains(c);
+    text.split(is_break).collect()
+}
+
+/// A URL and a pattern name no script.
+fn is_path(word: &str) -> bool {
+    word.contains('/') && !word.contains("://") && !word.contains('*')
+}
+
+fn find(word: &str, folder: &Path) -> Option<PathBuf> {
     let search_path = std::env::var_os("PATH").unwrap_or_default();
-    let mut folders: Vec<PathBuf> = vec![folder.into()];
-    folders.extend(std::env::split_paths(&search_path));
-    let is_break = |c: char| c.is_whitespace() || ";&|()<>'\"`=".contains(c);
-    // The whole text may be a path with spaces in it.
-    let words: BTreeSet<&str> = text.split(is_break).chain([text]).collect();
-    let find = |word: &str| {
-        let mut paths = folders.iter().map(|folder| folder.join(word));
-        paths.find(|path| path.is_file())
-    };
-    words.into_iter().filter_map(find).collect()
+    let folders = std::iter::once(folder.into()).chain(std::env::split_paths(&search_path));
+    let mut paths = folders.map(|folder: PathBuf| folder.join(word));
+    paths.find(|path| path.exists())
+}
+
+fn is_program(path: &Path) -> bool {
+    let is_script = |ending: &str| path.extension().is_some_and(|own| own == ending);
+    SCRIPTS.into_iter().any(is_script) || path.metadata().is_ok_and(|it| it.mode() & 0o111 != 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_command_that_can_be_followed_and_names_no_variable_is_shared() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in [
+            ("nginx.conf", "default_type text/html;"),
+            ("reload.sh", "#!/bin/sh\nnginx -s reload 2>/dev/null"),
+            ("deploy.sh", "cp $CERTWHEEL_CERT there"),
+            ("outer.sh", "sh deploy.sh"),
+            ("beside.sh", "\"$(dirname \"$0\")/other\""),
+        ] {
+            std::fs::write(folder.path().join(name), text).unwrap();
+        }
+        for (line, expected) in [
+            ("systemctl reload nginx", false),
+            ("service nginx reload", false),
+            (
+                "nginx -t -c nginx.conf && kill -HUP $(cat nginx.pid)",
+                false,
+            ),
+            ("curl -X POST http://127.0.0.1:9/-/reload", false),
+            ("sh reload.sh", false),
+            ("echo ${CERTWHEEL_NAME}", true),
+            ("sh deploy.sh", true),
+            ("sh outer.sh", true),
+            ("sh beside.sh", true),
+            ("~/bin/deploy", true),
+            ("$HOME/bin/deploy", true),
+            ("$DEPLOY", true),
+            ("cd bin && deploy", true),
+        ] {
+            let program = Program::Shell(line.into());
+            assert_eq!(
+                may_read_variables(&program, folder.path()),
+                expected,
+                "{line}"
+            );
+        }
+    }
 }

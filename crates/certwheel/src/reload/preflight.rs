@@ -9,6 +9,7 @@ use certwheel_core::facts::Reloaded;
 use certwheel_core::reason::Reason;
 use certwheel_core::time::Timestamp;
 use tokio::sync::RwLock;
+use tokio::time::timeout;
 
 use super::shared::{Pool, Purpose, Runner};
 use crate::engine::{Change, Preflight, Reload, Trial};
@@ -18,6 +19,12 @@ use crate::settings::{Kind, Setting};
 
 /// Another certificate's reload may hang, and no renewal waits for that.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
+
+/// A little over a check's usual time limit.
+const LONGEST_WAIT_ALONE: Duration = Duration::from_secs(70);
+
+/// Each trial reads it.
+static OPEN_TRIALS: RwLock<()> = RwLock::const_new(());
 
 pub const KINDS: &[&Kind<Command>] = &[&Kind::new("exec", read)];
 
@@ -64,10 +71,17 @@ impl Checks {
 #[async_trait]
 impl Preflight for Checks {
     async fn check(&self, reason: &Reason) -> Result<(), Problem> {
-        for (Command { program, timeout }, runner) in &self.commands {
+        for (
+            Command {
+                program,
+                timeout: limit,
+            },
+            runner,
+        ) in &self.commands
+        {
             let work = async {
                 let command = self.context.command(program, reason);
-                command::run(command, &program.name(), *timeout).await?;
+                command::run(command, &program.name(), *limit).await?;
                 Ok(Reloaded::Done)
             };
             // No earlier run will do, since the config may have changed.
@@ -78,8 +92,20 @@ impl Preflight for Checks {
 
     async fn begin_trial(&self) -> Trial {
         let reading = self.server.0.clone().read_owned();
-        Box::new(tokio::time::timeout(LONGEST_WAIT, reading).await)
+        let place = timeout(LONGEST_WAIT, reading).await;
+        Box::new((place, OPEN_TRIALS.read().await))
     }
+
+    async fn begin_trial_alone(&self) -> Trial {
+        let writing = self.server.0.clone().write_owned();
+        let place = timeout(LONGEST_WAIT_ALONE, writing).await;
+        Box::new((place, OPEN_TRIALS.read().await))
+    }
+}
+
+/// For a process that is about to end, and must not leave a pair on trial. No other begins.
+pub async fn finish_trials() {
+    timeout(LONGEST_WAIT_ALONE, OPEN_TRIALS.write()).await.ok();
 }
 
 pub struct BetweenTrials(pub Server, pub Box<dyn Reload>);
@@ -91,7 +117,7 @@ impl Reload for BetweenTrials {
         let alone = trials.write().await;
         let mut work = reload.reload(change);
         // By then the server has read its files, and a reload that hangs holds up no other.
-        if let Ok(outcome) = tokio::time::timeout(LONGEST_WAIT, &mut work).await {
+        if let Ok(outcome) = timeout(LONGEST_WAIT, &mut work).await {
             return outcome;
         }
         drop(alone);

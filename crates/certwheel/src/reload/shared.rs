@@ -8,10 +8,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::Reloaded;
-use certwheel_core::time::Timestamp;
-use tokio::time::{Instant, sleep_until};
+use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
+use tokio::time::{Instant, sleep_until, timeout};
 
-use super::personal::reads_variables;
+use super::personal::may_read_variables;
 use crate::engine::{Change, Reload};
 use crate::lock::lock;
 use crate::os::command::Program;
@@ -24,6 +24,9 @@ const LONGEST_GATHERING: Duration = Duration::from_secs(3);
 const LONGEST_STAND_IN: Duration = Duration::from_secs(10);
 /// A script may be edited at any time, so it is searched anew for each burst.
 const SEARCH_LASTS: Duration = Duration::from_secs(2);
+
+const LONGEST_QUEUING: Duration = Duration::from_secs(4);
+const BEFORE_QUEUING_AGAIN: SignedDuration = SignedDuration::from_secs(1);
 
 type Outcome = Result<Reloaded, Problem>;
 
@@ -89,7 +92,7 @@ impl Runner {
         let arrived: Instant = Instant::now();
         let has_company: bool = Arc::strong_count(self) > 1;
         if has_company && self.is_personal().await {
-            return work.await;
+            return self.run_in_turn(purpose, work).await;
         }
         *lock(&self.last_arrival) = Instant::now();
         let mut last_run = self.last_run.lock().await;
@@ -116,6 +119,18 @@ impl Runner {
         outcome
     }
 
+    /// A long queue is left and joined again, so that its certificates can still be renewed.
+    async fn run_in_turn(&self, purpose: Purpose, work: impl Future<Output = Outcome>) -> Outcome {
+        // A check changes nothing, and a trial must not wait.
+        if purpose == Purpose::Preflight {
+            return work.await;
+        }
+        match timeout(LONGEST_QUEUING, self.last_run.lock()).await {
+            Ok(_turn) => work.await,
+            Err(_) => Ok(Reloaded::Later(Timestamp::now().plus(BEFORE_QUEUING_AGAIN))),
+        }
+    }
+
     async fn gather(&self) {
         let limit: Instant = Instant::now() + LONGEST_GATHERING;
         loop {
@@ -136,7 +151,7 @@ impl Runner {
             return answer;
         }
         let place: Arc<Path> = folder.clone();
-        let search = blocking(&place, move || Ok(reads_variables(&program, &folder)));
+        let search = blocking(&place, move || Ok(may_read_variables(&program, &folder)));
         let answer: bool = search.await.unwrap_or(true);
         *known = Some((answer, Instant::now()));
         answer

@@ -25,8 +25,8 @@ pub struct Entries {
     pub issuers: BTreeMap<Arc<str>, IssuerSummary>,
     /// The injected pods, by their id.
     pub pods: BTreeMap<Box<str>, Box<PodSummary>>,
-    /// The notifiers whose last attempt failed.
-    pub failing_notifiers: usize,
+    /// The notifiers whose last attempt failed, by the id of their ledger.
+    pub failing_notifiers: BTreeMap<String, Problem>,
     pub is_leading: bool,
 }
 

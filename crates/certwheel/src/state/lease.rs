@@ -8,7 +8,7 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use super::life::{Keeper, Pulse};
+use super::life::{Keeper, Pulse, Word};
 use crate::cluster::{Cluster, Kind, Meta, MetadataOnly, Object, Right};
 
 const KEPT: &str = "internal.certwheel.dev/kept-";
@@ -20,8 +20,8 @@ const MAX_FAULTS: usize = 50;
 #[derive(Serialize, Deserialize)]
 struct Sign {
     seen: Timestamp,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    fault: Option<Problem>,
+    #[serde(flatten)]
+    word: Word,
 }
 
 pub fn rights(secret: &Object) -> Vec<Right> {
@@ -36,7 +36,7 @@ pub(super) async fn read(cluster: &Cluster, secret: &Object) -> Result<Meta, Pro
 pub(super) fn keeper(lease: &Meta, id: &str, now: Timestamp) -> Keeper {
     match serde_json::from_str::<Sign>(lease.annotation(&key(id))) {
         Ok(sign) if now > sign.seen.plus(SILENCE) => Keeper::Gone(Some(sign.seen)),
-        Ok(sign) => Keeper::Running(sign.fault),
+        Ok(sign) => Keeper::Running(sign.word),
         Err(_) => Keeper::Unknown(None),
     }
 }
@@ -49,10 +49,15 @@ pub(super) async fn pulse(
     let seen: Timestamp = Timestamp::now().whole();
     let mut annotations: Map<String, Value> = Map::new();
     let mut faults: usize = 0;
-    for (id, fault) in pulse {
+    let mut warning: Option<Problem> = pulse.warning.clone();
+    for (id, fault) in &pulse.records {
         faults += usize::from(fault.is_some());
         let fault: Option<Problem> = fault.clone().filter(|_| faults <= MAX_FAULTS);
-        annotations.insert(key(id), json!(Sign { seen, fault }).to_string().into());
+        let word = Word {
+            fault,
+            warning: warning.take(),
+        };
+        annotations.insert(key(id), json!(Sign { seen, word }).to_string().into());
     }
     let lease: Object = beside(secret);
     let patch: Value = json!({"metadata": {"annotations": annotations}});

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::time::Timestamp;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Keeper {
-    /// With the reason why it cannot write this record, if it cannot.
-    Running(Option<Problem>),
+    Running(Word),
     /// With its last sign of life, if that is known.
     Gone(Option<Timestamp>),
     /// The same for the controller, without which a sidecar cannot report either.
@@ -21,6 +21,22 @@ pub enum Keeper {
     Unknown(Option<Problem>),
 }
 
-/// What a long-running `run` gives as a sign of life: the ids of its records in one state store,
-/// each with the reason why it cannot be written.
-pub type Pulse = BTreeMap<Arc<str>, Option<Problem>>;
+/// What a running `run` cannot say in a record.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Word {
+    /// Why it cannot write the record.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<Problem>,
+    /// Why a notifier fails.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<Problem>,
+}
+
+/// A sign of life for some records in one state store.
+#[derive(Clone, PartialEq)]
+pub struct Pulse {
+    /// By their ids, each with the reason why it cannot be written.
+    pub records: BTreeMap<Arc<str>, Option<Problem>>,
+    pub warning: Option<Problem>,
+}

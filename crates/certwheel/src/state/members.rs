@@ -3,8 +3,9 @@
 
 use certwheel_core::Problem;
 use certwheel_core::record::Record;
+use certwheel_core::schedule::end_of_unknown_leaf;
 use certwheel_core::spec::{About, Spec};
-use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
+use certwheel_core::time::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use super::{MAX_UPDATE_TRIES, Revision, StateStore, decode, encode};
@@ -15,7 +16,7 @@ const VERSION: u32 = 1;
 
 /// This is a stored format. Add fields with defaults; anything else needs a new [`VERSION`].
 #[derive(Default, Serialize, Deserialize)]
-struct Member {
+pub struct Member {
     name: String,
     owner: String,
     /// The longest that it has asked for.
@@ -75,7 +76,10 @@ impl StateStore {
                 record.retired = true;
                 record.authority = Some(authority.ca_version());
                 for root in authority.roots() {
-                    record.hold_root(root.certificate.fingerprint(), now.plus(lifetime));
+                    record.hold_root(
+                        root.certificate.fingerprint(),
+                        end_of_unknown_leaf(lifetime, now),
+                    );
                 }
             }
         };

@@ -30,7 +30,9 @@ use serde::{Deserialize, Serialize};
 use crate::lock::lock;
 
 pub use self::folder::Folder;
-pub use self::life::{Keeper, Pulse};
+pub use self::life::{Keeper, Pulse, Word};
+#[cfg(test)]
+pub use self::members::Member;
 pub use self::members::member_id;
 pub use self::orders::is_order_document;
 pub use self::secret::InSecret;
@@ -193,8 +195,12 @@ impl StateStore {
                 ..before
             });
         }
-        self.update_record(id, |record| record.renewals_asked += 1)
-            .await
+        let ask = |record: &mut Record| {
+            record.renewals_asked += 1;
+            // The later request wins.
+            record.rollback_asked = None;
+        };
+        self.update_record(id, ask).await
     }
 
     pub async fn request_rollback(&self, id: &str, leaf: Fingerprint) -> Result<(), Problem> {

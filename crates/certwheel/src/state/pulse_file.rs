@@ -9,11 +9,10 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use certwheel_core::Problem;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use serde::{Deserialize, Serialize};
 
-use super::life::{Keeper, Pulse};
+use super::life::{Keeper, Pulse, Word};
 use super::owner::{file_of, is_alive};
 use crate::os::files;
 
@@ -22,12 +21,13 @@ const MAX_IDS: usize = 30;
 /// A process that holds its lock and is silent for this long is stopped or stuck.
 const SILENCE: SignedDuration = SignedDuration::from_secs(60);
 
-/// Records that cannot be written. Those of one folder fail for one reason.
+/// The records of one folder that cannot be written fail for one reason.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
-struct Unwritable {
-    fault: Option<Problem>,
-    /// Empty for all.
+struct Content {
+    #[serde(flatten)]
+    word: Word,
+    /// Those that the fault is of. Empty for all.
     ids: Vec<String>,
 }
 
@@ -42,20 +42,25 @@ pub(super) fn keeper(state: &Path, owner: &str, id: &str) -> Keeper {
         _ => {}
     }
     let bytes: Vec<u8> = files::read(&path, SIZE).unwrap_or_default();
-    let Unwritable { fault, ids } = serde_json::from_slice(&bytes).unwrap_or_default();
-    Keeper::Running(fault.filter(|_| ids.is_empty() || ids.iter().any(|it| it == id)))
+    let Content { mut word, ids } = serde_json::from_slice(&bytes).unwrap_or_default();
+    word.fault
+        .take_if(|_| !ids.is_empty() && ids.iter().all(|it| it != id));
+    Keeper::Running(word)
 }
 
 pub(super) fn pulse(state: &Path, owner: &str, pulse: &Pulse) -> io::Result<()> {
-    let failing = || pulse.iter().filter(|(_, fault)| fault.is_some());
-    let mut unwritable = Unwritable {
-        fault: pulse.values().find_map(Clone::clone),
+    let failing = || pulse.records.iter().filter(|(_, fault)| fault.is_some());
+    let mut said = Content {
+        word: Word {
+            fault: pulse.records.values().find_map(Clone::clone),
+            warning: pulse.warning.clone(),
+        },
         ids: Vec::new(),
     };
     if failing().count() <= MAX_IDS {
-        unwritable.ids = failing().map(|(id, _)| id.to_string()).collect();
+        said.ids = failing().map(|(id, _)| id.to_string()).collect();
     }
-    let mut content: Vec<u8> = serde_json::to_vec(&unwritable)?;
+    let mut content: Vec<u8> = serde_json::to_vec(&said)?;
     content.resize(SIZE, b' ');
     let mut file: File = File::options()
         .read(true)

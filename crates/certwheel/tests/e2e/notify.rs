@@ -1,6 +1,6 @@
 //! `notify`. The core's tests cover what takes a day, and `troubles.rs` each kind of trouble.
 
-use crate::support::{Site, assert_pinned, free_port, shape, wait_for};
+use crate::support::{Site, assert_pinned, free_port, shape, wait_for, wait_to_hear};
 
 /// `count` certificates whose reload fails while there is a file `broken`.
 fn config(site: &Site, count: usize, notify: &str) {
@@ -156,4 +156,45 @@ fn a_test_message_goes_to_each_and_a_failure_shows_no_token() {
     config(&site, 1, "[{http: {urlFile: url}}]");
     site.write("url", "s3cret");
     assert!(!test().exits(1).says("not an HTTP URL").has("s3cret"));
+}
+
+#[test]
+fn a_notifier_that_fails_shows_in_status() {
+    let site = Site::new();
+    config(&site, 2, "[{http: {urlFile: 'https://a.test/s3cret'}}]");
+    assert!(
+        !site
+            .certwheel("check certwheel.yaml")
+            .exits(2)
+            .has("s3cret")
+    );
+    config(&site, 2, "[{exec: {command: test ! -e down}}]");
+    site.sh("touch broken down").ok();
+    let daemon = site.daemon("--config certwheel.yaml");
+    daemon.wait_for_log("a notification was not sent");
+    site.sh("rm broken && certwheel renew --wait").ok();
+    let status = wait_to_hear(&site, "status --json", "a notification was not sent")
+        .exits(1)
+        .json();
+    assert_eq!(status["faults"].as_array().unwrap().len(), 1);
+    site.sh("rm down").ok();
+    site.wait_until_well();
+}
+
+#[test]
+fn a_certificate_that_is_taken_out_is_not_said_to_have_recovered() {
+    let site = Site::new();
+    config(&site, 2, "[{exec: {command: cat >>told}}]");
+    site.write("broken", "");
+    site.once().exits(1);
+    config(&site, 1, "[{exec: {command: cat >>told}}]");
+    site.once().exits(1);
+    assert_eq!(
+        site.inbox("told").wait_for("recovered", "site1", "reload")["removed"],
+        true
+    );
+    assert!(
+        site.read("told")
+            .contains("site1 (reload) is no longer kept")
+    );
 }

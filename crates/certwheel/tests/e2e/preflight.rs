@@ -184,3 +184,124 @@ fn a_kill_while_a_leaf_is_on_trial_still_brings_the_good_one_back() {
     site.once().ok();
     assert_eq!(site.leaf().unwrap(), on_trial);
 }
+
+#[test]
+fn a_stop_while_a_leaf_is_on_trial_waits_to_put_the_good_one_back() {
+    let site = Site::new();
+    // It outlasts the time that any other step gets at a stop.
+    let check =
+        "preflight: [{exec: {command: 'test ! -e broken || { kill $PPID; sleep 3; false; }'}}]";
+    site.config(&["names: [localhost]", STORE, check]);
+    let mut daemon = site.daemon("--config certwheel.yaml");
+    site.wait_until_well();
+    let good = site.leaf();
+    site.sh("touch broken && certwheel renew").ok();
+    assert!(daemon.wait().success());
+    assert_eq!((daemon.count("stored "), site.leaf()), (3, good));
+}
+
+#[test]
+fn a_rejected_chain_for_the_same_leaf_does_not_stay() {
+    let site = Site::new();
+    site.openssl_ca("root", None, 90);
+    site.openssl_ca("issuing", Some("root"), 90);
+    site.openssl_leaf("web", Some("issuing"));
+    site.sh("cat issuing.crt >>web.crt").ok();
+    let check = "preflight: [{exec: {command: test $(grep -c BEGIN tls/tls.crt) = 2}}]";
+    site.config(&[
+        "source: {files: {cert: web.crt, key: web.key}}",
+        STORE,
+        check,
+    ]);
+    site.once().ok();
+    site.sh("cat root.crt >>web.crt").ok();
+    site.once()
+        .exits(1)
+        .says("the last good certificate is back");
+    assert_eq!(site.certificates("tls/tls.crt").len(), 2);
+    site.edit("certwheel.yaml", "= 2", "-ge 2");
+    site.once().ok();
+    assert_eq!(site.certificates("tls/tls.crt").len(), 3);
+    site.sh("certwheel rollback && certwheel run --config certwheel.yaml --once")
+        .ok();
+    assert_eq!(site.certificates("tls/tls.crt").len(), 2);
+}
+
+#[test]
+fn one_bad_pair_does_not_keep_out_the_good_one_that_came_with_it() {
+    let site = Site::new();
+    site.openssl_ca("root", None, 90);
+    site.write("check.sh", "! cmp -s bad.crt a/tls.crt");
+    let entry = |name: &str| {
+        format!(
+            "  {name}: {{source: {{files: {{cert: {name}.crt, key: {name}.key, ca: root.crt}}}}, store: [{{files: {{dir: {name}}}}}], preflight: [{{exec: {{command: sh check.sh}}}}]}}\n"
+        )
+    };
+    site.write(
+        "certwheel.yaml",
+        format!("version: 1\ncertificates:\n{}{}", entry("a"), entry("b")),
+    );
+    let renew_both = || ["a", "b"].map(|name| site.openssl_leaf(name, Some("root")));
+    renew_both();
+    site.once().ok();
+    let good = site.read("a/tls.crt");
+    renew_both();
+    site.sh("cp a.crt bad.crt").ok();
+    site.once().exits(1);
+    let mut daemon = site.start("certwheel run --config certwheel.yaml");
+    daemon.wait_for_log("fails with the new one");
+    wait_for("b to go through", || {
+        site.certwheel("status --json").json()["certificates"][1]["ok"] == true
+    });
+    daemon.stop();
+    assert_eq!(
+        [site.read("a/tls.crt"), site.read("b/tls.crt")],
+        [good, site.read("b.crt")]
+    );
+}
+
+#[test]
+fn renew_asks_a_command_for_another_pair_than_the_one_that_was_rejected() {
+    let site = Site::new();
+    let issue = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=$(cat name) -addext subjectAltName=DNS:a.test \
+                 -keyout $CERTWHEEL_KEY -out $CERTWHEEL_CERT";
+    let check = "preflight: [{exec: {command: openssl x509 -in tls/tls.crt -noout -subject | grep -v bad}}]";
+    site.config(&[
+        &format!("source: {{exec: {{command: '{issue}'}}}}"),
+        STORE,
+        check,
+    ]);
+    for (name, code, stored) in [
+        ("good", 0, "good"),
+        ("bad", 1, "good"),
+        ("better", 0, "better"),
+    ] {
+        site.write("name", name);
+        site.certwheel("renew");
+        site.once().exits(code);
+        assert_eq!(site.leaf().unwrap().title(), format!("CN={stored}"));
+    }
+}
+
+#[test]
+fn the_end_of_the_leaf_that_nginx_is_left_with_is_told() {
+    let (site, _nginx, daemon) = renew_beside_a_typo(&[
+        CHECK,
+        &format!("reload: {RESTART}"),
+        "lifetime: 20s",
+        "renewAt: 90%",
+        "notify: [{exec: {command: cat >>told}}]",
+    ]);
+    let told = site.inbox("told").wait_for("problems", "web", "expired");
+    assert!(
+        told["cause"]
+            .as_str()
+            .unwrap()
+            .contains("earlier certificate"),
+        "{}",
+        daemon.log()
+    );
+    site.certwheel("status")
+        .exits(1)
+        .says("still has an earlier certificate, which expired");
+}

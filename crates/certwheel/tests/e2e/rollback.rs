@@ -149,3 +149,33 @@ fn it_keeps_a_new_root_and_never_leads_under_a_root_that_has_gone() {
         .exits(1)
         .says("no longer trusted");
 }
+
+#[test]
+fn it_never_leads_to_a_pair_that_was_only_found_there() {
+    let site = Site::new();
+    site.openssl_leaf("snakeoil", None);
+    site.sh("mkdir tls && cp snakeoil.crt tls/tls.crt && cp snakeoil.key tls/tls.key")
+        .ok();
+    site.certwheel("run localhost --once").ok();
+    site.certwheel("rollback")
+        .exits(1)
+        .says("is known to have worked");
+}
+
+#[test]
+fn of_a_rollback_and_a_renewal_that_both_wait_the_later_is_done() {
+    let site = Site::new();
+    let once = || site.certwheel("run localhost --once").ok();
+    once();
+    site.certwheel("renew").ok();
+    once();
+    site.sh("certwheel rollback && certwheel renew").ok();
+    assert!(!once().says("renewal was requested").has("rollback"));
+    let previous = site.leaf();
+    site.certwheel("renew").ok();
+    once();
+    site.sh("certwheel renew && certwheel rollback").ok();
+    once();
+    assert_eq!(site.leaf(), previous);
+    site.certwheel("status --nagios").ok().says("rolled back");
+}

@@ -47,10 +47,13 @@ fn a_shared_command_that_fails_is_a_fault_of_each() {
 }
 
 #[test]
-fn a_command_that_reads_its_variables_still_runs_for_each() {
+fn a_command_that_reads_its_variables_runs_for_each_in_turn() {
     for command in ["echo $CERTWHEEL_NAME >>names", "sh inner.sh", "sh outer.sh"] {
         let site = Site::new();
-        site.write("inner.sh", "echo $CERTWHEEL_NAME >>names");
+        site.write(
+            "inner.sh",
+            "mkdir running && echo $CERTWHEEL_NAME >>names && sleep 0.02 && rmdir running",
+        );
         site.write("outer.sh", "sh ./inner.sh");
         twenty_with(
             &site,
@@ -110,11 +113,16 @@ certificates:
   app: {names: [app.test], store: [{files: {dir: app}}]}
   also: {names: [also.test], store: [{files: {dir: also}}]}
   web: {names: [web.test], store: [{files: {dir: web}}], reload: [{exec: {command: echo >>reloads}}]}
+  slow: {names: [slow.test], hooks: hooks, store: [{files: {dir: slow}}], reload: [{exec: {command: ':'}}]}
   late: {source: {files: {cert: no.crt, key: no.key}}, reload: [{exec: {command: 'true'}}]}",
     );
     site.write(
         "app.sh",
-        "echo >>starts; until test -e quit; do sleep 0.05; done; exit 3",
+        "test -e slow/tls.crt || echo >missed; echo >>starts; until test -e quit; do sleep 0.05; done; exit 3",
+    );
+    site.write(
+        "hooks/pre-bootstrap",
+        "until test -s reloads; do sleep 0.5; done",
     );
     let mut daemon = site.daemon("--config certwheel.yaml -- sh app.sh");
     let counts = || ["starts", "reloads"].map(|name| site.read(name).len());
@@ -123,6 +131,7 @@ certificates:
     assert_eq!(counts(), [1, 2]);
     site.certwheel("renew also --wait").ok();
     wait_for("the restart", || counts() == [2, 2]);
+    assert!(site.path("slow/tls.crt").exists() && site.read("missed").is_empty());
     site.write("quit", "");
     assert_eq!(daemon.wait().code(), Some(3));
     assert_eq!(daemon.count("`sh` exited with status 3"), 1);

@@ -2,26 +2,40 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Part, Record, Stored};
+use super::{Fault, Part, Record, Stored, Verdict};
 use crate::Problem;
-use crate::pki::Fingerprint;
+use crate::pki::{Cert, Fingerprint, Pair};
 use crate::spec::Place;
 use crate::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 
-/// A pair that has worked. The stores keep it among their spares.
+/// Tells pairs apart. A supplier may also give the same leaf with another chain.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PairId {
+    pub leaf: Fingerprint,
+    /// `None` where an issuer gives the chain, and in the record of an earlier release.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chain: Option<Fingerprint>,
+}
+
+/// A pair to go back to. The stores keep it among their spares.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Fallback {
-    pub leaf: Fingerprint,
+    #[serde(flatten)]
+    pub pair: PairId,
     pub root: Option<Fingerprint>,
     pub not_after: Timestamp,
+    /// A store had it when it was taken over, so nothing shows that it is any good.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_found: bool,
 }
 
-/// A leaf that is kept out of the stores.
+/// A pair that is kept out of the stores.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Withheld {
-    pub leaf: Fingerprint,
+    #[serde(flatten)]
+    pub pair: PairId,
     pub instead: Fallback,
     /// By `rollback`, and else by a failed preflight.
     pub is_asked: bool,
@@ -31,10 +45,35 @@ pub struct Withheld {
     pub request: Option<Fingerprint>,
 }
 
+impl PairId {
+    pub(crate) fn of(pair: &Pair) -> Self {
+        let chain = pair.chain().iter().map(Cert::fingerprint);
+        Self {
+            leaf: pair.leaf().fingerprint(),
+            chain: Some(Fingerprint::of_parts(chain)),
+        }
+    }
+
+    pub fn is(self, other: Self) -> bool {
+        let chains: Option<(Fingerprint, Fingerprint)> = self.chain.zip(other.chain);
+        self.leaf == other.leaf && chains.is_none_or(|(own, others)| own == others)
+    }
+}
+
+impl Stored {
+    pub fn pair(&self) -> PairId {
+        PairId {
+            leaf: self.leaf,
+            chain: self.chain,
+        }
+    }
+}
+
 impl Fallback {
     pub(crate) fn of(stored: &Stored) -> Self {
         Self {
-            leaf: stored.leaf,
+            pair: stored.pair(),
+            is_found: false,
             root: stored.root,
             not_after: stored.not_after,
         }
@@ -45,8 +84,8 @@ impl Withheld {
     pub(super) fn warning(&self) -> Option<Problem> {
         let cause: String = format!(
             "it is rolled back from {} to {}, until {} at most",
-            self.leaf.short(),
-            self.instead.leaf.short(),
+            self.pair.leaf.short(),
+            self.instead.pair.leaf.short(),
             self.until.whole()
         );
         let fix: &str = "mend what was wrong with the new certificate, and run `certwheel renew`";
@@ -74,17 +113,34 @@ impl Record {
             ));
         } else if let Some(withheld) = &self.withheld {
             return Err(Problem::new(
-                format!("it is back at {} already", withheld.instead.leaf.short()),
+                format!(
+                    "it is back at {} already",
+                    withheld.instead.pair.leaf.short()
+                ),
                 "only one earlier pair is kept; `certwheel renew` goes forward",
             ));
         }
-        let fallback: Fallback = self.fallback.ok_or_else(|| {
+        let fallback: Fallback = self.fallback.filter(|it| !it.is_found).ok_or_else(|| {
             Problem::new(
                 "no earlier certificate of it is known to have worked",
                 "mend the present one, and run `certwheel renew`",
             )
         })?;
         self.check_fallback(&fallback, now).map(|()| fallback)
+    }
+
+    /// The end of an earlier leaf that the application is seen or bound to be using still.
+    pub fn end_of_leaf_in_use(&self) -> Option<Timestamp> {
+        let stored: &Stored = self.stored.as_ref()?;
+        let is_held_up = |fault: &Fault| matches!(fault.part, Part::Preflight | Part::Reload(_));
+        let end: Timestamp = match self.verdict() {
+            Some(Verdict::Stale) => self.serving.as_ref()?.not_after?,
+            None if !stored.has_worked && self.faults.iter().any(is_held_up) => {
+                self.fallback?.not_after
+            }
+            _ => return None,
+        };
+        (end < stored.not_after).then_some(end)
     }
 
     /// Once its hold has ended, a gate may drop a root at any moment, although it is still stored.
@@ -105,7 +161,10 @@ impl Record {
             return Ok(());
         };
         Err(Problem::new(
-            format!("the earlier certificate {} {flaw}", fallback.leaf.short()),
+            format!(
+                "the earlier certificate {} {flaw}",
+                fallback.pair.leaf.short()
+            ),
             "mend the present one, and run `certwheel renew`",
         ))
     }

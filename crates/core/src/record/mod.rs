@@ -8,7 +8,7 @@ mod serving;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::fallback::{Fallback, Withheld};
+pub use self::fallback::{Fallback, PairId, Withheld};
 pub use self::roots::{Refusal, Roots};
 pub(crate) use self::serving::CONFIRM_AFTER;
 pub use self::serving::{HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Verdict};
@@ -116,6 +116,9 @@ pub struct Pending {
 #[serde(rename_all = "camelCase")]
 pub struct Stored {
     pub leaf: Fingerprint,
+    /// As in [`PairId`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chain: Option<Fingerprint>,
     pub root: Option<Fingerprint>,
     pub bundle: Vec<Fingerprint>,
     pub names: Vec<String>,

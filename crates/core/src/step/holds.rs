@@ -8,8 +8,9 @@ use crate::facts::{Offer, StoreState, Trusted};
 use crate::pki::{Cert, CertSet, Fingerprint, Pair, fingerprints};
 use crate::reason::Reason;
 use crate::record::{Serving, Verdict};
+use crate::schedule::end_of_unknown_leaf;
 use crate::text::printable;
-use crate::time::{SignedDuration, TimestampExt};
+use crate::time::{SignedDuration, Timestamp, TimestampExt};
 
 impl Pass<'_> {
     /// Holds the root of every leaf in sight, and returns the roots that should be trusted.
@@ -141,11 +142,13 @@ impl Pass<'_> {
             .request
             .as_ref()
             .map_or(SignedDuration::ZERO, |request| request.lifetime);
+        // The spec may have asked for a longer lifetime before.
+        let pairs = self.stores().filter_map(|held| held.pair.as_ref());
+        let ends = pairs.map(|pair| pair.leaf().not_after());
+        let until: Timestamp = ends.fold(end_of_unknown_leaf(lifetime, self.now), Timestamp::max);
         for root in offered {
-            self.record.hold_root(
-                root.fingerprint(),
-                self.now.plus(lifetime).min(root.not_after()),
-            );
+            self.record
+                .hold_root(root.fingerprint(), until.min(root.not_after()));
         }
     }
 

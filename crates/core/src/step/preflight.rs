@@ -4,23 +4,22 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Action, Decision, Pass};
 use crate::facts::Preflight;
-use crate::pki::Fingerprint;
 use crate::reason::Reason;
-use crate::record::{Fallback, Part};
+use crate::record::{Fallback, PairId, Part};
 
 impl Pass<'_> {
-    /// Whether `leaf`, which the stores hold, may stay there. Until it has passed, the record goes
-    /// on with the leaf before it, so that going back to that one needs no reload.
-    pub(super) fn passes_trial(&mut self, leaf: Fingerprint, reason: &Reason) -> Decision<bool> {
+    /// Whether `pair`, which the stores hold, may stay there. Until it has passed, the record goes
+    /// on with the pair before it, so that going back to that one needs no reload.
+    pub(super) fn passes_trial(&mut self, pair: PairId, reason: &Reason) -> Decision<bool> {
         if !self.spec.has_preflight || self.record.withheld.is_some() {
             return Continue(true);
         }
         let (is_new, way_back): (bool, Option<Fallback>) = match &self.record.stored {
             None => (true, self.record.fallback),
-            Some(stored) if stored.leaf != leaf => (true, Some(Fallback::of(stored))),
+            Some(stored) if !stored.pair().is(pair) => (true, Some(Fallback::of(stored))),
             Some(stored) => (false, self.record.fallback.filter(|_| !stored.has_worked)),
         };
-        let Some(way_back) = way_back.filter(|it| it.leaf != leaf && self.can_go_back_to(it))
+        let Some(way_back) = way_back.filter(|it| !it.pair.is(pair) && self.can_go_back_to(it))
         else {
             return Continue(true);
         };
@@ -28,7 +27,7 @@ impl Pass<'_> {
             Preflight::NotRun if is_new => Break((Action::Preflight, reason.clone())),
             Preflight::NotRun | Preflight::Passed => Continue(true),
             Preflight::Failed => {
-                self.withhold(leaf, way_back, false);
+                self.withhold(pair, way_back, false);
                 Continue(false)
             }
         }

@@ -9,7 +9,7 @@ use crate::expiry::{End, ends_of_set};
 use crate::facts::{Offer, Publication, StoreState};
 use crate::pki::{BACKDATE, Cert, CertSet, Fingerprint, RootName, fingerprints};
 use crate::reason::Reason;
-use crate::record::{Fallback, Part, Stored, Verdict};
+use crate::record::{Fallback, PairId, Part, Stored, Verdict};
 use crate::spec::Advice;
 use crate::time::{SECOND, SignedDuration, Timestamp, TimestampExt, human};
 
@@ -73,7 +73,7 @@ impl Pass<'_> {
             contents.push(digest);
         }
         if !contents.is_empty() {
-            if !self.passes_trial(set.pair.leaf().fingerprint(), reason)? {
+            if !self.passes_trial(self.id_of(&set.pair), reason)? {
                 return Continue(false);
             }
             let is_same_set = self.record.has_stored(set);
@@ -151,6 +151,7 @@ impl Pass<'_> {
 
     fn note_stored(&mut self, set: &CertSet, offer: Option<&Offer>) {
         let leaf = set.pair.leaf();
+        let id: PairId = self.id_of(&set.pair);
         if let Some(issued) = self
             .record
             .issued
@@ -164,7 +165,7 @@ impl Pass<'_> {
                 .record
                 .stored
                 .as_ref()
-                .is_some_and(|stored| stored.leaf == leaf.fingerprint())
+                .is_some_and(|stored| stored.pair().is(id))
         {
             return;
         }
@@ -188,14 +189,15 @@ impl Pass<'_> {
             .usage_warning(leaf)
             .or_else(|| self.lifetime_warning(life, lifetime_asked, renewable));
         self.note_roots(set);
-        let has_worked: bool = self.note_replaced(leaf.fingerprint());
+        let has_worked: bool = self.note_replaced(id);
         let renew_at: Option<Timestamp> = match &self.record.withheld {
             Some(withheld) if withheld.is_asked => Some(withheld.until),
             _ => self.renewal_point(leaf, issued_at, not_after, signing),
         };
         let ends: Vec<End> = self.ends(set, offer, renewable);
         self.record.stored = Some(Stored {
-            leaf: leaf.fingerprint(),
+            leaf: id.leaf,
+            chain: id.chain,
             root: set.root().map(Cert::fingerprint),
             bundle: fingerprints(&set.bundle),
             names: leaf.names().iter().map(ToString::to_string).collect(),
@@ -216,11 +218,11 @@ impl Pass<'_> {
         });
     }
 
-    /// Notes what the recorded leaf leaves behind. Returns whether `leaf` is known to have worked.
-    fn note_replaced(&mut self, leaf: Fingerprint) -> bool {
+    /// Notes what the recorded pair leaves behind. Returns whether `pair` is known to have worked.
+    fn note_replaced(&mut self, pair: PairId) -> bool {
         let record = &mut self.record;
         match &record.stored {
-            Some(stored) if stored.leaf == leaf => return stored.has_worked,
+            Some(stored) if stored.pair().is(pair) => return stored.has_worked,
             Some(stored) => {
                 record.taken_over.take_if(|(at, _)| *at <= stored.issued_at);
                 if stored.has_worked && record.withheld.is_none() {
@@ -229,7 +231,8 @@ impl Pass<'_> {
             }
             None => {}
         }
-        record.fallback.take_if(|it| it.leaf == leaf).is_some()
+        let returned: Option<Fallback> = record.fallback.take_if(|it| it.pair.is(pair));
+        returned.is_some_and(|it| !it.is_found)
     }
 
     /// It also wakes the pass when the next of them is worth a warning.

@@ -7,7 +7,7 @@ use super::{Decision, Pass};
 use crate::facts::{Offer, Preflight, StoreState};
 use crate::pki::{Cert, CertSet, Fingerprint, Pair};
 use crate::reason::Reason;
-use crate::record::{Fallback, Part, Verdict, Withheld};
+use crate::record::{Fallback, PairId, Part, Stored, Verdict, Withheld};
 use crate::time::{SignedDuration, Timestamp, TimestampExt};
 
 impl<'a> Pass<'a> {
@@ -27,21 +27,23 @@ impl<'a> Pass<'a> {
             |root: Fingerprint| offer.is_none() || bundle.iter().any(|it| it.fingerprint() == root);
         let is_usable: bool = (is_unsure || self.can_go_back_to(&withheld.instead))
             && withheld.instead.root.is_none_or(is_trusted);
-        let (supplied, can_be_asked): (Option<Fingerprint>, bool) = match offer {
+        let (supplied, can_be_asked): (Option<PairId>, bool) = match offer {
             Some(Offer::Supplied { set, renewable }) if self.facts.issuer.is_none() => {
-                (Some(set.pair.leaf().fingerprint()), *renewable)
+                (Some(PairId::of(&set.pair)), *renewable)
             }
             _ => (None, false),
         };
-        let has_newer: bool = supplied.is_some_and(|leaf| leaf != withheld.leaf);
+        let has_newer: bool = supplied.is_some_and(|pair| !pair.is(withheld.pair));
         if is_usable && !has_newer && !self.is_over(&withheld) {
             self.wake(withheld.until, Reason::Due);
             return Continue(true);
         }
         // It would only give the withheld leaf again, so it is asked for a newer one first.
         let is_unanswered: bool = !self.facts.asked || self.record.fault(Part::Issuance).is_some();
-        if is_usable && !has_newer && withheld.is_asked && can_be_asked && is_unanswered {
-            self.renew(Some(Reason::Requested), self.find(withheld.instead.leaf))?;
+        let wants_newer: bool =
+            withheld.is_asked || self.record.renewals_asked != withheld.renewals_asked;
+        if is_usable && !has_newer && wants_newer && can_be_asked && is_unanswered {
+            self.renew(Some(Reason::Requested), self.find(withheld.instead.pair))?;
             return Continue(true);
         }
         // Only a new leaf shows that the application has loaded the roots that came meanwhile.
@@ -64,7 +66,7 @@ impl<'a> Pass<'a> {
     /// The earlier pair, with the roots that any other pair would get now.
     pub(super) fn choose_fallback(&self, offer: Option<&Offer>, bundle: &[Cert]) -> Option<Target> {
         let withheld: &Withheld = self.record.withheld.as_ref()?;
-        let (pair, store) = self.find(withheld.instead.leaf)?;
+        let (pair, store) = self.find(withheld.instead.pair)?;
         let set = CertSet {
             pair: match offer {
                 Some(Offer::Signer(signing)) => rechain(pair, signing),
@@ -90,20 +92,21 @@ impl<'a> Pass<'a> {
             return;
         }
         let recorded: Option<Fingerprint> = self.record.rollback_asked.take();
-        let Some(leaf) = self.record.stored.as_ref().map(|stored| stored.leaf) else {
+        let Some(pair) = self.record.stored.as_ref().map(Stored::pair) else {
             return;
         };
+        let leaf: Fingerprint = pair.leaf;
         let is_annotated: bool = self.stores().any(|it| it.rollback_request == Some(leaf));
         if (recorded == Some(leaf) || is_annotated)
             && let Ok(fallback) = self.record.rollback_target(self.now)
             && self.can_go_back_to(&fallback)
         {
             self.record.issued = None;
-            self.withhold(leaf, fallback, true);
+            self.withhold(pair, fallback, true);
         }
     }
 
-    pub(super) fn withhold(&mut self, leaf: Fingerprint, instead: Fallback, is_asked: bool) {
+    pub(super) fn withhold(&mut self, pair: PairId, instead: Fallback, is_asked: bool) {
         // A rollback leaves a tenth of the time to get a new leaf. A preflight has its own pauses.
         let left: SignedDuration = instead.not_after.duration_since(self.now);
         let until: Timestamp = if is_asked {
@@ -115,7 +118,7 @@ impl<'a> Pass<'a> {
             self.record.hold_root(root, instead.not_after);
         }
         self.record.withheld = Some(Box::new(Withheld {
-            leaf,
+            pair,
             instead,
             is_asked,
             until,
@@ -127,45 +130,56 @@ impl<'a> Pass<'a> {
     pub(super) fn can_go_back_to(&self, fallback: &Fallback) -> bool {
         let is_valid = |(pair, _): (&Pair, &StoreState)| pair.window(&[]).not_before <= self.now;
         self.record.check_fallback(fallback, self.now).is_ok()
-            && self.find(fallback.leaf).is_some_and(is_valid)
+            && self.find(fallback.pair).is_some_and(is_valid)
     }
 
     /// What goes into a store beside `set`. Only pairs that the record names are ever kept or used.
     pub(super) fn spares_for(&mut self, set: &CertSet) -> Vec<Pair> {
-        let leaf: Fingerprint = set.pair.leaf().fingerprint();
+        let own: PairId = self.id_of(&set.pair);
         if self.record.stored.is_none() && self.record.withheld.is_none() {
             self.record.fallback = self.record.fallback.or_else(|| self.found_in_use(set));
         }
-        let fallback: Option<Fingerprint> = self.record.fallback.map(|it| it.leaf);
-        let mut wanted: Vec<Fingerprint> = match &self.record.stored {
-            Some(stored) if stored.leaf != leaf && stored.has_worked => vec![stored.leaf],
-            Some(stored) if stored.leaf != leaf => {
-                fallback.into_iter().chain([stored.leaf]).collect()
+        let mut wanted: Vec<PairId> = self.record.fallback.iter().map(|it| it.pair).collect();
+        if let Some(stored) = self.record.stored.as_ref().filter(|it| !it.pair().is(own)) {
+            if stored.has_worked {
+                wanted.clear();
             }
-            _ => fallback.into_iter().collect(),
-        };
+            wanted.push(stored.pair());
+        }
         match &self.record.withheld {
             Some(withheld) if withheld.is_asked => wanted.clear(),
-            Some(withheld) => wanted.push(withheld.leaf),
+            Some(withheld) => wanted.push(withheld.pair),
             None => {}
         }
         wanted.dedup();
-        let pairs = wanted.into_iter().filter(|other| *other != leaf);
-        pairs
+        let others = wanted.into_iter().filter(|other| !other.is(own));
+        others
             .filter_map(|other| Some(self.find(other)?.0.clone()))
             .filter(|pair| self.now < pair.leaf().not_after())
             .collect()
     }
 
-    /// What a store holds when it is taken over counts as having worked.
+    /// A running server most likely has what its store holds when that is taken over.
     fn found_in_use(&self, set: &CertSet) -> Option<Fallback> {
         let mut pairs = self.stores().filter_map(|held| held.pair.as_ref());
         let pair: &Pair = pairs.find(|pair| pair.leaf() != set.pair.leaf())?;
         Some(Fallback {
-            leaf: pair.leaf().fingerprint(),
+            pair: self.id_of(pair),
             root: pair.root(&set.bundle).map(Cert::fingerprint),
             not_after: pair.window(&set.bundle).not_after,
+            is_found: true,
         })
+    }
+
+    /// An issuer's leaf gets the chain of the day, so only the leaf counts.
+    pub(super) fn id_of(&self, pair: &Pair) -> PairId {
+        match self.spec.request {
+            Some(_) => PairId {
+                leaf: pair.leaf().fingerprint(),
+                chain: None,
+            },
+            None => PairId::of(pair),
+        }
     }
 
     /// Once every store holds the recorded leaf.
@@ -181,10 +195,10 @@ impl<'a> Pass<'a> {
         }
     }
 
-    fn find(&self, leaf: Fingerprint) -> Option<(&'a Pair, &'a StoreState)> {
+    fn find(&self, id: PairId) -> Option<(&'a Pair, &'a StoreState)> {
         self.stores().find_map(|store| {
             let mut pairs = store.pair.iter().chain(&store.spares);
-            let pair: &Pair = pairs.find(|pair| pair.leaf().fingerprint() == leaf)?;
+            let pair: &Pair = pairs.find(|pair| PairId::of(pair).is(id))?;
             Some((pair, store))
         })
     }

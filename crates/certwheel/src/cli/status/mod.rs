@@ -22,7 +22,7 @@ use super::ca_status::CaStatus;
 use super::output::{Tone, bar, paint, say, say_json, say_problem, say_table};
 use super::scope::{Content, Found, Scope, ScopeFlags};
 use crate::failure::Failure;
-use crate::state::Keeper;
+use crate::state::{Keeper, Word};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,6 +44,8 @@ struct Status {
     ok: bool,
     certificates: Vec<Entry>,
     authorities: Vec<CaStatus>,
+    /// Those that belong to no certificate and no CA: notifiers that fail.
+    faults: Vec<Problem>,
 }
 
 #[derive(Serialize)]
@@ -74,6 +76,9 @@ struct Entry {
     warnings: Vec<Problem>,
     #[serde(skip)]
     is_between_runs: bool,
+    /// It is of its `run`, so [`Status`] shows it once for all.
+    #[serde(skip)]
+    notifier_fault: Option<Problem>,
 }
 
 #[derive(Serialize)]
@@ -116,7 +121,13 @@ async fn assess(scope: &Scope, found: &Found, keeper: &Keeper, now: Timestamp) -
     let record: &Record = &found.record;
     let mut health: Health = match (&found.unreadable, keeper) {
         (Some(problem), _) => return failing("state", problem.clone()),
-        (None, Keeper::Running(Some(problem))) => {
+        (
+            None,
+            Keeper::Running(Word {
+                fault: Some(problem),
+                ..
+            }),
+        ) => {
             let mut as_it_should_be: Record = record.clone();
             as_it_should_be.fail(Part::State, problem.clone(), now);
             health(&as_it_should_be, now)
@@ -217,6 +228,10 @@ impl Entry {
             running,
             last_seen: last_seen.map(TimestampExt::whole),
             is_between_runs: keeper == Keeper::BetweenRuns,
+            notifier_fault: match keeper {
+                Keeper::Running(word) => word.warning,
+                _ => None,
+            },
             waiting_for: record.waiting_for().map(str::to_owned),
             faults: health.findings,
             warnings,
@@ -337,11 +352,22 @@ impl Status {
             certificates.push(Entry::new(&scope, consumer, now).await);
         }
         let authorities: Vec<CaStatus> = scope.statuses().await?;
+        let mut faults: Vec<Problem> = Vec::new();
+        for fault in certificates
+            .iter_mut()
+            .filter_map(|it| it.notifier_fault.take())
+        {
+            if !faults.contains(&fault) {
+                faults.push(fault);
+            }
+        }
         Ok(Self {
-            ok: certificates.iter().all(|entry| entry.ok)
+            ok: faults.is_empty()
+                && certificates.iter().all(|entry| entry.ok)
                 && authorities.iter().all(|authority| authority.ok),
             certificates,
             authorities,
+            faults,
         })
     }
 
@@ -366,6 +392,11 @@ impl Status {
             };
             all.push((level, format!("CA {}: {cause}", ca.name)));
         }
+        all.extend(
+            self.faults
+                .iter()
+                .map(|it| (Level::Warning, it.to_string())),
+        );
         all.sort_by_key(|(level, _)| Reverse(*level));
         all
     }
@@ -390,6 +421,10 @@ impl Status {
         );
         for entry in &self.certificates {
             entry.explain();
+        }
+        for fault in &self.faults {
+            say("");
+            say_problem(Tone::Bad, "notify", fault);
         }
         for authority in &self.authorities {
             say("");

@@ -60,7 +60,13 @@ pub(super) fn show(status: &Status, now: Timestamp) -> u8 {
         data += &format!(" first_expiry={}s", end.duration_since(now).as_secs());
     }
     let Some(((level, worst), others)) = complaints.split_first() else {
-        return Level::Ok.say(&format!("{count} certificate(s), all well"), &data);
+        let mut summary: String = format!("{count} certificate(s), all well");
+        let mut warned = status.certificates.iter();
+        if let Some((name, warning)) = warned.find_map(|it| Some((&it.name, it.warnings.first()?)))
+        {
+            summary += &format!("; but for {name}, {}", warning.cause);
+        }
+        return Level::Ok.say(&summary, &data);
     };
     let code: u8 = match others.len() {
         0 => level.say(worst, &data),

@@ -108,7 +108,7 @@ impl Collector for Metrics {
         page.gauge(
             "notifications_failing",
             "Notifiers whose last attempt failed.",
-            [(Vec::new(), entries.failing_notifiers as i64)],
+            [(Vec::new(), entries.failing_notifiers.len() as i64)],
         )?;
         if page.is_large {
             workloads::write(&mut page, &entries)?;

@@ -13,6 +13,7 @@ use certwheel_core::time::{SignedDuration, Timestamp};
 use crate::report::summary::{Entries, Summary, Workload};
 
 const CA: &str = "CA ";
+const PODS: &str = "the pods of ";
 /// A new leader takes this long to come to each of very many objects.
 const FOR_FIRST_PASSES: SignedDuration = SignedDuration::from_mins(5);
 
@@ -39,13 +40,8 @@ pub(super) fn all(entries: &Entries, subjects: &Subjects, now: Timestamp) -> Vec
         }
     }
     for pod in entries.pods.values() {
-        let Workload {
-            namespace,
-            kind,
-            name,
-        } = &pod.workload;
         for trouble in pod.standing.troubles(now) {
-            let name: String = format!("the pods of {kind} {namespace}/{name}");
+            let name: String = title(&pod.workload);
             all.push(concern(&name, &name, trouble, DEFAULT_VERIFY_TIMEOUT));
         }
     }
@@ -64,9 +60,25 @@ pub(super) fn is_unknown(entries: &Entries, id: &str, age: SignedDuration) -> bo
     match (id.strip_prefix(CA), entries.certificates.get(id)) {
         (Some(name), _) => is_early && !entries.ca_faults().contains_key(name),
         (None, Some(summary)) => summary.standing.is_none(),
-        // Only a RotatingCertificate's id is a plain `NAMESPACE/NAME`.
-        (None, None) => is_early && id.contains('/') && !id.contains(' '),
+        // A RotatingCertificate's id is `NAMESPACE/NAME`. A config and the pods are known whole.
+        (None, None) => is_early && id.contains('/') && !id.starts_with(PODS),
     }
+}
+
+/// Whether the subject `id` is still there.
+pub(super) fn is_kept(entries: &Entries, id: &str) -> bool {
+    match id.strip_prefix(CA) {
+        Some(name) => entries.ca_faults().contains_key(name),
+        None if id.starts_with(PODS) => entries.pods.values().any(|pod| title(&pod.workload) == id),
+        None => entries.certificates.contains_key(id),
+    }
+}
+
+fn title(workload: &Workload) -> String {
+    format!(
+        "{PODS}{} {}/{}",
+        workload.kind, workload.namespace, workload.name
+    )
 }
 
 fn of_certificate(id: &str, summary: &Summary, now: Timestamp) -> Vec<Concern> {

@@ -29,6 +29,9 @@ struct Item {
     #[serde(skip_serializing_if = "String::is_empty")]
     fix: String,
     since: Timestamp,
+    /// It has not recovered, but has left the config or the cluster.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    removed: bool,
 }
 
 pub fn this_machine() -> String {
@@ -36,12 +39,13 @@ pub fn this_machine() -> String {
 }
 
 impl Message {
-    pub fn of(news: &News, from: &str) -> Self {
+    /// `is_kept` says whether a subject is still there.
+    pub fn of(news: &News, from: &str, is_kept: impl Fn(&str) -> bool) -> Self {
         let problems: Vec<&Entry> = news.problems.iter().chain(&news.reminders).collect();
         let counts: Vec<String> = [
             (news.problems.len(), "new problem(s)"),
             (news.reminders.len(), "problem(s) still standing"),
-            (news.recovered.len(), "recovered"),
+            (news.recovered.len(), "over"),
         ]
         .into_iter()
         .filter(|(count, _)| *count > 0)
@@ -50,9 +54,24 @@ impl Message {
         let standing = problems
             .iter()
             .map(|it| format!("{} ({}): {}. Fix: {}", it.name, it.kind, it.cause, it.fix));
-        let over = news.recovered.iter();
-        let over =
-            over.map(|it| format!("{} ({}) has recovered from: {}", it.name, it.kind, it.cause));
+        let item_of_recovery = |entry: &Entry| Item {
+            removed: !is_kept(&entry.subject),
+            ..Item::of(entry)
+        };
+        let recovered: Vec<Item> = news
+            .recovered
+            .iter()
+            .take(MAX_ITEMS)
+            .map(item_of_recovery)
+            .collect();
+        let over = recovered.iter().map(|it| {
+            let how: &str = if it.removed {
+                "is no longer kept, and had"
+            } else {
+                "has recovered from"
+            };
+            format!("{} ({}) {how}: {}", it.name, it.kind, it.cause)
+        });
         let mut lines: Vec<String> = vec![format!("certwheel on {from}: {}", counts.join(", "))];
         lines.extend(standing.chain(over).take(MAX_LINES));
         let total: usize = problems.len() + news.recovered.len();
@@ -74,12 +93,7 @@ impl Message {
             problem_count: problems.len(),
             recovered_count: news.recovered.len(),
             problems: problems.into_iter().take(MAX_ITEMS).map(Item::of).collect(),
-            recovered: news
-                .recovered
-                .iter()
-                .take(MAX_ITEMS)
-                .map(Item::of)
-                .collect(),
+            recovered,
         }
     }
 
@@ -87,7 +101,7 @@ impl Message {
         Self {
             text: disarm(&format!("certwheel on {from}: this is a test of `notify`")),
             event: "test",
-            ..Self::of(&News::default(), from)
+            ..Self::of(&News::default(), from, |_| true)
         }
     }
 
@@ -104,6 +118,7 @@ impl Item {
             cause: entry.cause.clone(),
             fix: entry.fix.clone(),
             since: entry.since.whole(),
+            removed: false,
         }
     }
 }

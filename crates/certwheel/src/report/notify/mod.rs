@@ -85,6 +85,7 @@ async fn attend(registry: Arc<StatusRegistry>, subscription: watch::Receiver<Arc
 }
 
 struct Teller {
+    id: String,
     registry: Arc<StatusRegistry>,
     ledger: Ledger,
     saved: Ledger,
@@ -102,6 +103,7 @@ impl Teller {
             Ok(Err(_)) | Err(_) => Ledger::default(),
         };
         Self {
+            id: subscription.id.clone(),
             registry,
             saved: ledger.clone(),
             ledger,
@@ -141,37 +143,39 @@ impl Teller {
 
     async fn send(&mut self, subscription: &Subscription, news: &News) {
         let title: String = subscription.notifier.title();
-        let message: Message = Message::of(news, &subscription.sender);
+        let message: Message = {
+            let entries = self.registry.entries();
+            Message::of(news, &subscription.sender, |id| {
+                concerns::is_kept(&entries, id)
+            })
+        };
         let outcome: Result<(), Problem> = subscription.notifier.send(&message).await;
         let now: Timestamp = Timestamp::now();
         match outcome {
             Ok(()) => {
                 info!(event = "notified", "told {title}: {}", message.headline());
                 self.ledger.told(news, now);
-                self.set_failures(0);
+                self.failures = 0;
+                self.registry.entries().failing_notifiers.remove(&self.id);
             }
-            Err(Problem { cause, fix, .. }) => {
-                warn!(
-                    event = "notify-failed",
-                    fix, "a notification was not sent: {cause}"
-                );
-                self.set_failures(self.failures.saturating_add(1));
+            Err(problem) => {
+                let Problem { cause, fix, .. } = problem.at("a notification was not sent");
+                warn!(event = "notify-failed", fix, "{cause}");
+                let failing = Problem::new(cause, fix);
+                self.registry
+                    .entries()
+                    .failing_notifiers
+                    .insert(self.id.clone(), failing);
+                self.failures = self.failures.saturating_add(1);
                 self.retry_at = now.plus(backoff(self.failures, &subscription.id, None, now));
             }
         }
-    }
-
-    fn set_failures(&mut self, failures: u32) {
-        let failing: &mut usize = &mut self.registry.entries().failing_notifiers;
-        *failing += usize::from(failures > 0);
-        *failing -= usize::from(self.failures > 0);
-        self.failures = failures;
     }
 }
 
 impl Drop for Teller {
     fn drop(&mut self) {
-        self.set_failures(0);
+        self.registry.entries().failing_notifiers.remove(&self.id);
     }
 }
 

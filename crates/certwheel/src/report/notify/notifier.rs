@@ -46,6 +46,12 @@ fn read_http(setting: Setting<'_>) -> Option<Arc<Notifier>> {
     let timeout: Duration = common::timeout(&fields).unwrap_or(HTTP_TIMEOUT);
     let address: Address = match (fields.get("url"), fields.get("urlFile")) {
         (Some(_), Some(file)) => return file.refuse("`url` is given too", "keep one of them"),
+        (None, Some(file)) if file.text()?.contains("://") => {
+            return file.refuse(
+                "it holds a URL, not a path",
+                "put that in a file, or give it as `url`",
+            );
+        }
         (None, Some(file)) => Address::InFile(file.path()?),
         (_, None) => {
             let url: Setting<'_> = fields.require("url", "https://chat.example.test/hook")?;
@@ -84,7 +90,11 @@ impl Notifier {
             Self::Exec(command, folder) => run(command, folder, message, &body).await,
             Self::Http(Address::Url(url), timeout) => post(url, body, *timeout).await,
             Self::Http(Address::InFile(path), timeout) => {
-                let text: String = read_apart(path, read_word).await?;
+                let text: String = read_apart(path, read_word).await.map_err(|it| {
+                    it.with_fix(
+                        "put the URL, and nothing else, in that file, where certwheel may read it",
+                    )
+                })?;
                 let url: Uri = parse_url(&text).map_err(|problem| problem.at(shown(path)))?;
                 post(&url, body, *timeout).await
             }

@@ -162,7 +162,9 @@ fn the_example_does_cloudogus_job_within_its_rights() {
     });
     lab.kubectl("delete secret ecosystem-certificate");
     wait_for("the repair", || holds("second"));
-    assert!(!daemon.log().contains("may not"), "{}", daemon.log());
+    // It does without a sign of life, and says so once.
+    let refusals = [daemon.count("may not"), daemon.count("may not patch Lease")];
+    assert_eq!(refusals, [1, 1], "{}", daemon.log());
 }
 
 fn survives_restart_and_compaction(is_v2: bool) {

@@ -428,5 +428,6 @@ fn a_start_removes_the_spent_records_of_others_from_the_cas_secret() {
     );
     lab.ask("run --once").ok();
     assert!(lab.get("secret/ca")["data"]["cert.spent.json"].is_null());
-    assert_eq!(lab.get("secret/ca")["data"].as_object().unwrap().len(), 3);
+    // The CA, the live record, and its own record with its member.
+    assert_eq!(lab.get("secret/ca")["data"].as_object().unwrap().len(), 4);
 }
