@@ -358,6 +358,8 @@ pub struct Served {
     pub rejection: Option<Problem>,
     /// It would refuse the stored chain too, so no reload can help.
     pub is_stored_unfit: bool,
+    /// It is the stored leaf, with a chain that clients will refuse sooner than the stored one.
+    pub is_chain_behind: bool,
     /// An earlier handshake of the round showed the stored leaf.
     pub is_after_stored: bool,
     /// It began to turn connections away during a long round, as under a rate limit.

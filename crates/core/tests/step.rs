@@ -81,6 +81,9 @@ impl Case {
             ca,
         };
         case.decide();
+        // Its empty record counted as lost, which holds the root for longer.
+        case.record.holds.clear();
+        case.decide();
         case
     }
 

@@ -7,6 +7,7 @@ use certwheel_core::reason::Reason;
 use certwheel_core::record::{Part, Record, Stored};
 use certwheel_core::spec::RootsProof;
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::kinds::{Change, Expected};
@@ -18,6 +19,27 @@ use super::slots::Party;
 const WHILE_HELD: SignedDuration = SignedDuration::from_secs(5);
 
 impl Pass<'_> {
+    /// Comes before each write to a store.
+    pub(super) async fn begin_trial(&mut self) -> Result<(), Halt> {
+        let (Some(preflight), None) = (&self.certificate.preflight, &self.trial) else {
+            return Ok(());
+        };
+        let is_retry: bool = self.record.fault(Part::Preflight).is_some()
+            && self.record.withheld.is_none()
+            && self.facts.fresh.is_none();
+        let mut beginning = if is_retry {
+            preflight.begin_trial_alone()
+        } else {
+            preflight.begin_trial()
+        };
+        // Only a real wait needs room, which other servers' hung reloads may have used up.
+        self.trial = Some(match (&mut beginning).now_or_never() {
+            Some(trial) => trial,
+            None => self.slot.wait_for(Party::Application, beginning).await?,
+        });
+        Ok(())
+    }
+
     pub(super) async fn preflight(&mut self, reason: &Reason) -> Result<(), Halt> {
         let outcome: Result<(), Problem> = match &self.certificate.preflight {
             Some(preflight) => {
@@ -62,6 +84,7 @@ impl Pass<'_> {
             delivery: &delivery,
             bundle: self.bundle(),
             forced_at: self.forced_at(),
+            is_cleared: self.facts.preflight == Preflight::Passed,
         };
         let outcome: Result<Reloaded, Problem> = if kind.is_harmless() {
             kind.reload(change).await

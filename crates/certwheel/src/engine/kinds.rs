@@ -81,6 +81,9 @@ pub trait Preflight: Send + Sync {
 
     /// Keeps their trials out too, so that a failure is this pair's own.
     async fn begin_trial_alone(&self) -> Trial;
+
+    /// A store was written, so earlier checks no longer speak for the server.
+    fn note_stored(&self);
 }
 
 /// What an application is told about.
@@ -91,6 +94,8 @@ pub struct Change<'a> {
     pub bundle: &'a [Cert],
     /// When an operator forced the CA into its present stage.
     pub forced_at: Option<Timestamp>,
+    /// A preflight has let it through.
+    pub is_cleared: bool,
 }
 
 #[async_trait]

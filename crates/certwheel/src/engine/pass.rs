@@ -61,7 +61,7 @@ pub(super) struct Pass<'a> {
     pub order: Option<Box<OpenOrder>>,
     /// The preflight has passed in this pass, with whichever pair.
     pub has_passed_preflight: bool,
-    trial: Option<Trial>,
+    pub trial: Option<Trial>,
     is_member: bool,
     siblings: Option<Arc<Siblings>>,
 }
@@ -410,17 +410,7 @@ impl Pass<'_> {
         reason: &Reason,
     ) -> Result<(), Halt> {
         let set: &CertSet = &publication.set;
-        if let (Some(preflight), None) = (&self.certificate.preflight, &self.trial) {
-            let is_retry: bool = self.record.fault(Part::Preflight).is_some()
-                && self.record.withheld.is_none()
-                && self.facts.fresh.is_none();
-            self.trial = Some(if is_retry {
-                let alone = preflight.begin_trial_alone();
-                self.slot.wait_for(Party::Application, alone).await?
-            } else {
-                preflight.begin_trial().await
-            });
-        }
+        self.begin_trial().await?;
         self.confirm_source().await?;
         let revision = self.facts.stores[store]
             .as_ref()
@@ -437,6 +427,9 @@ impl Pass<'_> {
                 }
                 self.facts.checked = false;
                 self.facts.preflight = Preflight::NotRun;
+                if let Some(preflight) = &self.certificate.preflight {
+                    preflight.note_stored();
+                }
                 self.tell(Event::Stored { store, set, reason });
             }
             Err(problem) => {

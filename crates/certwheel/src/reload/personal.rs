@@ -2,6 +2,7 @@
 //! something else for each, so one run cannot stand in for another. In doubt, it may.
 
 use std::collections::BTreeSet;
+use std::fs::DirEntry;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -37,11 +38,10 @@ pub fn may_read_variables(program: &Program, folder: &Path) -> bool {
     while let Some(text) = texts.pop() {
         for word in words(&text) {
             let found: Option<PathBuf> = find(word, folder);
-            if word.contains(VARIABLE) || word == "cd" || (found.is_none() && is_path(word)) {
+            if word.contains(VARIABLE) || is_beyond_following(word, found.as_deref()) {
                 return true;
             }
-            let is_own =
-                |path: &PathBuf| path.is_file() && !SYSTEM.iter().any(|it| path.starts_with(it));
+            let is_own = |path: &PathBuf| path.is_file() && !is_system(path);
             let Some(path) = found.filter(|it| is_own(it) && seen.insert(it.clone())) else {
                 continue;
             };
@@ -62,9 +62,25 @@ fn words(text: &str) -> BTreeSet<&str> {
     text.split(is_break).collect()
 }
 
-/// A URL and a pattern name no script.
-fn is_path(word: &str) -> bool {
-    word.contains('/') && !word.contains("://") && !word.contains('*')
+/// Whether `word`, which names what was `found`, may lead to scripts that nothing names.
+fn is_beyond_following(word: &str, found: Option<&Path>) -> bool {
+    let is_pattern: bool = word.len() > 1 && word.contains('*');
+    let is_path: bool = word.contains('/') && !word.contains("://");
+    let is_script = |entry: DirEntry| entry.path().is_file() && is_program(&entry.path());
+    match found {
+        _ if word == "cd" => true,
+        None => is_path || is_pattern,
+        // As for `run-parts`.
+        Some(folder) if !matches!(word, "" | ".") && !is_system(folder) => {
+            let mut entries = folder.read_dir().into_iter().flatten().flatten();
+            entries.any(is_script)
+        }
+        Some(_) => false,
+    }
+}
+
+fn is_system(path: &Path) -> bool {
+    SYSTEM.iter().any(|folder| path.starts_with(folder))
 }
 
 fn find(word: &str, folder: &Path) -> Option<PathBuf> {
@@ -86,7 +102,13 @@ mod tests {
     #[test]
     fn only_a_command_that_can_be_followed_and_names_no_variable_is_shared() {
         let folder = tempfile::tempdir().unwrap();
+        for name in ["tls", "deploy.d"] {
+            std::fs::create_dir(folder.path().join(name)).unwrap();
+        }
         for (name, text) in [
+            ("tls/tls.crt", ""),
+            ("deploy.d/copy.sh", "cp $CERTWHEEL_CERT there"),
+            ("all.sh", "for each in deploy.d/*; do \"$each\"; done"),
             ("nginx.conf", "default_type text/html;"),
             ("reload.sh", "#!/bin/sh\nnginx -s reload 2>/dev/null"),
             ("deploy.sh", "cp $CERTWHEEL_CERT there"),
@@ -104,6 +126,9 @@ mod tests {
             ),
             ("curl -X POST http://127.0.0.1:9/-/reload", false),
             ("sh reload.sh", false),
+            ("nginx -p . -s reload && sync tls", false),
+            ("sh all.sh", true),
+            ("run-parts deploy.d", true),
             ("echo ${CERTWHEEL_NAME}", true),
             ("sh deploy.sh", true),
             ("sh outer.sh", true),

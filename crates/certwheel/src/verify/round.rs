@@ -4,7 +4,7 @@ use certwheel_core::Problem;
 use certwheel_core::facts::{Served, Trusts};
 use certwheel_core::pki::{Anchors, Cert, RootName, check_served, key_family};
 use certwheel_core::record::{HANDSHAKES_TO_CONFIRM, Stored};
-use certwheel_core::time::Timestamp;
+use certwheel_core::time::{SECOND, Timestamp, TimestampExt};
 
 use super::Server;
 use super::failure::Failure;
@@ -59,6 +59,7 @@ fn is_good(served: &Served, expected: Expected<'_>) -> bool {
     let lacks_root = |trusts: &Trusts| !trusts.lacks.is_empty() && !trusts.is_foreign();
     served.leaf == expected.stored.leaf
         && served.rejection.is_none()
+        && !served.is_chain_behind
         && !served.trusts.as_ref().is_some_and(lacks_root)
 }
 
@@ -203,11 +204,33 @@ async fn judge(server: &Server, shown: &Shown, expected: Expected<'_>) -> Result
         not_after: leaf.not_after(),
         is_stored_unfit: rejection.is_some()
             && check(server, expected.chain, expected.roots.unwrap_or_default()).is_err(),
+        is_chain_behind: rejection.is_none() && is_behind(&shown.chain, expected),
         rejection,
         is_after_stored: false,
         is_limited: false,
         trusts,
     })
+}
+
+/// Whether the stored leaf comes with a chain that fails where the stored one does not: at the end
+/// of its life, and once the old roots are gone. A server may well send another that is as good.
+fn is_behind(chain: &[Cert], expected: Expected<'_>) -> bool {
+    if chain == expected.chain || chain.first() != expected.chain.first() {
+        return false;
+    }
+    let system;
+    let anchors: Anchors<'_> = match (expected.new_root, expected.roots) {
+        (Some(root), _) => Anchors::Stored(std::slice::from_ref(root)),
+        (None, None) => return false,
+        (None, Some([])) => {
+            system = net::system_roots();
+            Anchors::System(&system)
+        }
+        (None, Some(roots)) => Anchors::Stored(roots),
+    };
+    let end: Timestamp = expected.stored.not_after.plus(-SECOND);
+    let lasts = |chain: &[Cert]| check_served(chain, anchors, None, end).is_ok();
+    lasts(expected.chain) && !lasts(chain)
 }
 
 /// Why a strict client with these `roots`, or with none the system's, refuses the chain.

@@ -22,6 +22,7 @@ mod matrix;
 mod nginx;
 mod notify;
 mod preflight;
+mod preflight_together;
 mod reloads;
 mod rollback;
 mod roots;

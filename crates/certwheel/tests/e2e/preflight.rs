@@ -35,7 +35,7 @@ fn renew_beside_a_typo(lines: &[&str]) -> (Site, Running, Running) {
         ]
         .concat(),
     );
-    // The first files, which nginx needs to start.
+    // nginx needs files to start. Other names follow, so it has been restarted once when verified.
     site.certwheel("run localhost 127.0.0.1 --once").ok();
     let nginx = supervised_nginx(&site);
     let daemon = site.start("certwheel run --config certwheel.yaml");
@@ -66,13 +66,13 @@ fn a_typo_stops_the_restart_of_nginx_and_one_leaf_goes_through_once_it_is_gone()
         assert_eq!(site.leaf().unwrap().der(), old);
         traffic.wait_for_more(20);
         traffic.assert_none_failed(20);
-        assert_eq!(nginx.count("started"), 1);
+        assert_eq!(nginx.count("started"), 2);
 
         site.edit("nginx.conf", " typo;", "");
         site.wait_until_well();
         let new = Client::new(&site, "tls/ca.crt").call().unwrap();
         assert!(new != old && new == site.leaf().unwrap().der());
-        assert_eq!(nginx.count("started"), 2);
+        assert_eq!(nginx.count("started"), 3);
         let leaf = site.leaf().unwrap().fingerprint().short();
         // Once before the preflight failed, and once after it passed.
         assert_eq!(daemon.count(&format!("stored {leaf}")), 2);
@@ -92,7 +92,7 @@ fn a_typo_that_comes_after_the_reload_stops_the_escalation_of_nginx() {
         spoil,
         &format!("escalate: {RESTART}"),
     ]);
-    // The first files, which nginx needs to start.
+    // nginx needs files to start. Other names follow, so it has been restarted once when verified.
     site.certwheel("run localhost 127.0.0.1 --once").ok();
     let nginx = supervised_nginx(&site);
     let daemon = site.start("certwheel run --config certwheel.yaml");
@@ -103,7 +103,7 @@ fn a_typo_that_comes_after_the_reload_stops_the_escalation_of_nginx() {
     assert_eq!(site.leaf().unwrap(), old);
     assert_eq!(
         (daemon.count("ran escalation"), nginx.count("started")),
-        (0, 1)
+        (1, 2)
     );
 }
 
@@ -186,6 +186,41 @@ fn a_kill_while_a_leaf_is_on_trial_still_brings_the_good_one_back() {
 }
 
 #[test]
+fn a_kill_while_a_supplied_pair_is_on_trial_brings_the_good_one_back_without_the_source() {
+    let site = Site::new();
+    let check = "preflight: [{exec: {command: 'cmp -s good.crt tls/tls.crt || { kill -9 $PPID; false; }'}}]";
+    let source = "source: {files: {cert: supplied.pem, key: supplied.pem}}";
+    site.config(&[source, STORE, check]);
+    for (name, code) in [("good", Some(0)), ("bad", None)] {
+        site.openssl_leaf(name, None);
+        site.supply(name);
+        assert_eq!(site.once().code, code);
+        assert_eq!(site.read("tls/tls.crt"), site.read(&format!("{name}.crt")));
+    }
+    site.sh("rm supplied.pem").ok();
+    site.once().exits(1).says("a check was cut short");
+    assert_eq!(site.read("tls/tls.crt"), site.read("good.crt"));
+}
+
+#[test]
+fn the_fault_ends_as_soon_as_the_source_has_the_good_pair_again() {
+    let site = Site::new();
+    let check = "preflight: [{exec: {command: cmp -s good.crt tls/tls.crt}}]";
+    let source = "source: {files: {cert: supplied.pem, key: supplied.pem}}";
+    site.config(&[source, STORE, check]);
+    site.openssl_leaf("good", None);
+    site.openssl_leaf("bad", None);
+    site.supply("good");
+    let _daemon = site.daemon("--config certwheel.yaml");
+    site.wait_until_well();
+    site.supply("bad");
+    site.wait_for_fault("fails with the new one");
+    site.supply("good");
+    site.wait_until_well();
+    assert_eq!(site.read("tls/tls.crt"), site.read("good.crt"));
+}
+
+#[test]
 fn a_stop_while_a_leaf_is_on_trial_waits_to_put_the_good_one_back() {
     let site = Site::new();
     // It outlasts the time that any other step gets at a stop.
@@ -225,39 +260,6 @@ fn a_rejected_chain_for_the_same_leaf_does_not_stay() {
     site.sh("certwheel rollback && certwheel run --config certwheel.yaml --once")
         .ok();
     assert_eq!(site.certificates("tls/tls.crt").len(), 2);
-}
-
-#[test]
-fn one_bad_pair_does_not_keep_out_the_good_one_that_came_with_it() {
-    let site = Site::new();
-    site.openssl_ca("root", None, 90);
-    site.write("check.sh", "! cmp -s bad.crt a/tls.crt");
-    let entry = |name: &str| {
-        format!(
-            "  {name}: {{source: {{files: {{cert: {name}.crt, key: {name}.key, ca: root.crt}}}}, store: [{{files: {{dir: {name}}}}}], preflight: [{{exec: {{command: sh check.sh}}}}]}}\n"
-        )
-    };
-    site.write(
-        "certwheel.yaml",
-        format!("version: 1\ncertificates:\n{}{}", entry("a"), entry("b")),
-    );
-    let renew_both = || ["a", "b"].map(|name| site.openssl_leaf(name, Some("root")));
-    renew_both();
-    site.once().ok();
-    let good = site.read("a/tls.crt");
-    renew_both();
-    site.sh("cp a.crt bad.crt").ok();
-    site.once().exits(1);
-    let mut daemon = site.start("certwheel run --config certwheel.yaml");
-    daemon.wait_for_log("fails with the new one");
-    wait_for("b to go through", || {
-        site.certwheel("status --json").json()["certificates"][1]["ok"] == true
-    });
-    daemon.stop();
-    assert_eq!(
-        [site.read("a/tls.crt"), site.read("b/tls.crt")],
-        [good, site.read("b.crt")]
-    );
 }
 
 #[test]

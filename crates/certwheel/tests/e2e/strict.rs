@@ -493,3 +493,43 @@ fn haproxy_with_a_limit_on_connections_is_verified_and_lets_clients_in_again() {
     .ok();
     assert_verified(&site);
 }
+
+#[test]
+fn the_stored_leaf_with_a_chain_that_ends_sooner_or_needs_an_old_root_is_not_verified() {
+    for (days, next_root) in [(1, "root"), (9, "next")] {
+        let site = site_with_leaf(&[LOCALHOST]);
+        site.openssl_ca("next", None, 9);
+        let certify = |name: &str, root: &str, days: u32| {
+            site.sh(&format!(
+                "openssl req -x509 -key middle.key -subj /CN=middle -CA {root}.crt -CAkey {root}.key -days {days} \
+                 -addext basicConstraints=critical,CA:TRUE -addext keyUsage=critical,keyCertSign -out {name}.crt \
+                 && cat leaf.crt {name}.crt >chain.new && mv chain.new chain.crt"
+            ))
+            .ok();
+        };
+        let verify = format!("verify: [{{address: '{}'}}]", site.address());
+        let source = WITH_ROOT.replace("root.crt", "roots.crt");
+        let store = "store: [{files: {dir: tls}}]";
+        site.config(&[
+            &source,
+            store,
+            &verify,
+            "verifyTimeout: 1s",
+            "warnBefore: 0",
+        ]);
+        site.sh("cat root.crt next.crt >roots.crt").ok();
+        certify("old", "root", days);
+        let mut server = s_server(&site, "-cert_chain old.crt");
+        let _daemon = site.daemon("--config certwheel.yaml");
+        assert_verified(&site);
+
+        certify("new", next_root, 9);
+        wait_to_hear(&site, "status", "the stored leaf with another chain").exits(1);
+        server.stop();
+        // Not the stored chain, but as good.
+        site.sh(&format!("cat new.crt {next_root}.crt >longer.crt"))
+            .ok();
+        let _server = s_server(&site, "-cert_chain longer.crt");
+        assert_verified(&site);
+    }
+}

@@ -82,12 +82,14 @@ impl Fallback {
 
 impl Withheld {
     pub(super) fn warning(&self) -> Option<Problem> {
-        let cause: String = format!(
-            "it is rolled back from {} to {}, until {} at most",
-            self.pair.leaf.short(),
-            self.instead.pair.leaf.short(),
-            self.until.whole()
-        );
+        let (from, to): (String, String) = (self.pair.leaf.short(), self.instead.pair.leaf.short());
+        let way: String = if from == to {
+            format!("to the earlier chain of {to}")
+        } else {
+            format!("from {from} to {to}")
+        };
+        let until: Timestamp = self.until.whole();
+        let cause: String = format!("it is rolled back {way}, until {until} at most");
         let fix: &str = "mend what was wrong with the new certificate, and run `certwheel renew`";
         self.is_asked.then(|| Problem::new(cause, fix))
     }

@@ -129,6 +129,16 @@ impl Lag {
                     fix: None,
                 });
             }
+            Seen::Served(served) if served.is_chain_behind => {
+                return Some(Self {
+                    verdict: Verdict::Stale,
+                    sentence: format!(
+                        "{target} serves the stored leaf with another chain, \
+                         which ends sooner or needs an old root"
+                    ),
+                    fix: None,
+                });
+            }
             Seen::Served(served) if served.is_stored_unfit => (
                 Verdict::Unreachable,
                 "is refused by a strict client",
@@ -271,6 +281,7 @@ mod tests {
             not_after: Timestamp::MAX,
             rejection: None,
             is_stored_unfit: false,
+            is_chain_behind: false,
             is_after_stored: shown != "new",
             is_limited,
             trusts: None,

@@ -29,6 +29,8 @@ impl Pass<'_> {
         let known: Vec<Cert> = self.known_roots(offered);
         if std::mem::take(&mut self.record.lost) || self.has_forgotten_leaves(offer) {
             self.hold_for_lost_leaves(offered);
+            // It may have placed any root of its own CA, and a retired one must still be taken out.
+            self.note_placed(owned);
         }
         let is_restored: bool = self.note_other_ca(offer);
         self.hold_roots_of_leaves(offer, offered, &known, is_restored);

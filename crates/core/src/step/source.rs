@@ -93,7 +93,9 @@ impl<'a> Pass<'a> {
                 self.renew(need, held)?;
                 Continue(self.keep_as_stored(held))
             }
-            Some(Offer::NoAuthority) | None => Continue(self.keep_as_stored(held)),
+            Some(Offer::NoAuthority) | None => {
+                Continue(self.keep_as_stored(held).or_else(|| self.undo_trial()))
+            }
         }
     }
 

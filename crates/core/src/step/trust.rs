@@ -20,14 +20,7 @@ impl Pass<'_> {
             return Continue(());
         }
         let wanted = fingerprints(bundle);
-        for root in &wanted {
-            if self.record.placed.iter().all(|placed| placed.root != *root) {
-                self.record.placed.push(Placed {
-                    root: *root,
-                    everywhere_since: None,
-                });
-            }
-        }
+        self.note_placed(&wanted);
         // Only roots that certwheel placed are ever taken out.
         let outdated: Vec<Fingerprint> = self
             .record
@@ -86,6 +79,17 @@ impl Pass<'_> {
             }
         }
         Continue(())
+    }
+
+    pub(super) fn note_placed(&mut self, roots: &[Fingerprint]) {
+        for root in roots {
+            if self.record.placed.iter().all(|placed| placed.root != *root) {
+                self.record.placed.push(Placed {
+                    root: *root,
+                    everywhere_since: None,
+                });
+            }
+        }
     }
 
     fn mend(&mut self, target: usize, add: Vec<Cert>, drop: Vec<Fingerprint>) -> Decision {

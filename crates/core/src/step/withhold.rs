@@ -51,6 +51,13 @@ impl<'a> Pass<'a> {
             let asked: u64 = self.record.renewals_asked;
             self.record.renewals_asked = asked.max(withheld.renewals_asked + 1);
         }
+        // The fault was that pair's, so its long pause ends too.
+        if has_newer {
+            let mut faults = self.record.faults.iter_mut();
+            if let Some(fault) = faults.find(|fault| fault.part == Part::Preflight) {
+                fault.retry_at = Some(self.now);
+            }
+        }
         self.record.withheld = None;
         Continue(false)
     }
@@ -85,6 +92,23 @@ impl<'a> Pass<'a> {
         let reason = Reason::Repair(why.into());
         let is_valid: bool = set.window().contains(self.now);
         is_valid.then_some(Target { set, reason })
+    }
+
+    /// The recorded pair, where a kill left another on trial that the source no longer vouches for.
+    pub(super) fn undo_trial(&self) -> Option<Target> {
+        let recorded: Fallback = Fallback::of(self.record.stored.as_ref()?);
+        if !self.spec.has_preflight || !self.can_go_back_to(&recorded) {
+            return None;
+        }
+        let (pair, store) = self.find(recorded.pair)?;
+        let why: &str = "a check was cut short, so the last good certificate is back";
+        Some(Target {
+            set: CertSet {
+                pair: pair.clone(),
+                bundle: store.bundle.clone()?,
+            },
+            reason: Reason::Repair(why.into()),
+        })
     }
 
     fn answer_rollback(&mut self) {

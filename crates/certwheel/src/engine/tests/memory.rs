@@ -296,6 +296,7 @@ impl Verify for Kind {
                 not_after: set.pair.leaf().not_after(),
                 rejection: None,
                 is_stored_unfit: false,
+                is_chain_behind: false,
                 is_after_stored: false,
                 is_limited: false,
                 trusts: (site.asks_for_clients && shows_roots).then(|| trusts(set, expected)),

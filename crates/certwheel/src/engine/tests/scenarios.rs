@@ -530,6 +530,26 @@ fn a_refusal_outlasts_the_servers_absence_and_a_lost_record() {
 }
 
 #[test]
+fn a_retired_root_leaves_the_trust_target_although_the_record_was_lost() {
+    let world = World::with_sites(1);
+    let mut certificate = world.server(&world.state_store(), 0);
+    certificate.trust.push(world.kind(0));
+    let mut process = settled(&world, vec![certificate]);
+    let old = world.state().sites[0].trusted.clone();
+    rotate_ca(&world);
+    world.run(&mut process, HOUR);
+    let new = world.state().sites[0].trusted.clone();
+    assert_eq!((stage(&world).0, new.len()), (Stage::Steady, 1));
+    assert_ne!(new, old);
+
+    // As if it was lost just before that root was taken out.
+    world.state().sites[0].trusted.extend(old);
+    world.state().documents.remove("cert.0.json");
+    world.run(&mut process, HOUR);
+    assert_eq!(world.state().sites[0].trusted, new);
+}
+
+#[test]
 fn a_refusal_is_escalated_once_and_a_retired_root_is_only_a_warning() {
     let world = World::with_sites(1);
     let mut certificate = keeps_its_roots(&world);

@@ -1,5 +1,6 @@
 //! A CA rotation under seeded schedules of crashes, delays, clock jumps, stale signers,
-//! lost records, and consumers that come and go, among applications that reload only in part. The bridge is off, since it would hide a broken gate.
+//! lost records, and consumers that come and go, among applications that reload only in part.
+//! The bridge is off, since it would hide a broken gate.
 
 use std::ops::Range;
 
