@@ -2,6 +2,7 @@
 //! something else for each, so one run cannot stand in for another. In doubt, it may.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::DirEntry;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -65,11 +66,13 @@ fn words(text: &str) -> BTreeSet<&str> {
 /// Whether `word`, which names what was `found`, may lead to scripts that nothing names.
 fn is_beyond_following(word: &str, found: Option<&Path>) -> bool {
     let is_pattern: bool = word.len() > 1 && word.contains('*');
+    let ending: Option<&str> = Path::new(word).extension().and_then(OsStr::to_str);
     let is_path: bool = word.contains('/') && !word.contains("://");
     let is_script = |entry: DirEntry| entry.path().is_file() && is_program(&entry.path());
     match found {
         _ if word == "cd" => true,
-        None => is_path || is_pattern,
+        None if is_pattern => ending.is_none_or(|it| it.contains('*') || SCRIPTS.contains(&it)),
+        None => is_path,
         // As for `run-parts`.
         Some(folder) if !matches!(word, "" | ".") && !is_system(folder) => {
             let mut entries = folder.read_dir().into_iter().flatten().flatten();
@@ -127,7 +130,9 @@ mod tests {
             ("curl -X POST http://127.0.0.1:9/-/reload", false),
             ("sh reload.sh", false),
             ("nginx -p . -s reload && sync tls", false),
+            ("cat */tls.crt tls/*.key >all.pem", false),
             ("sh all.sh", true),
+            ("ls *.sh | xargs -n1 sh", true),
             ("run-parts deploy.d", true),
             ("echo ${CERTWHEEL_NAME}", true),
             ("sh deploy.sh", true),

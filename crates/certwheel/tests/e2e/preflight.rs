@@ -75,7 +75,7 @@ fn a_typo_stops_the_restart_of_nginx_and_one_leaf_goes_through_once_it_is_gone()
         assert_eq!(nginx.count("started"), 3);
         let leaf = site.leaf().unwrap().fingerprint().short();
         // Once before the preflight failed, and once after it passed.
-        assert_eq!(daemon.count(&format!("stored {leaf}")), 2);
+        assert_eq!(daemon.count(&format!("web: stored {leaf}")), 2);
     }
 }
 
