@@ -438,7 +438,7 @@ fn the_lab_keeps_no_trace_of_a_packet_that_no_service_forwards() {
 
 #[test]
 fn the_controller_notifies_once_across_leaders_and_is_missed_when_it_is_gone() {
-    let mut lab = Lab::with_controller(QUICK);
+    let mut lab = Lab::with_injection();
     let _alone = lab.have_to_itself();
     let (_webhook, url) = lab.webhook("10.244.0.1");
     lab.kubectl(&format!(
@@ -484,4 +484,13 @@ fn the_controller_notifies_once_across_leaders_and_is_missed_when_it_is_gone() {
     wait_for("all to be well", || status().code == Some(0));
     lab.install("");
     assert_eq!(inbox.entries("problems", &hook, "source").len(), 1);
+
+    // The next test creates pods at once, and a rollout ends before its old pods do.
+    wait_for("the old replicas to go", || {
+        let stopping = "-n certwheel get pods -o jsonpath={.items[*].metadata.deletionTimestamp}";
+        lab.kubectl(stopping).stdout.is_empty()
+    });
+    wait_for("admission through the Service", || {
+        lab.dry_run(&pod("new", json!({}), IDLE)).code == Some(0)
+    });
 }
