@@ -35,6 +35,12 @@ pub fn may_read_variables(program: &Program, folder: &Path) -> bool {
     if texts.iter().flat_map(|text| words(text)).any(is_computed) {
         return true;
     }
+    // The search goes by words, and would miss a file with a space in its name.
+    let is_split = |name: &str| name.contains(' ') && find(name, folder).is_some();
+    let mut quoted = texts.iter().flat_map(|text| text.split(['\'', '"']));
+    if quoted.any(is_split) {
+        return true;
+    }
     let mut seen: BTreeSet<PathBuf> = BTreeSet::new();
     while let Some(text) = texts.pop() {
         for word in words(&text) {
@@ -115,6 +121,7 @@ mod tests {
             ("nginx.conf", "default_type text/html;"),
             ("reload.sh", "#!/bin/sh\nnginx -s reload 2>/dev/null"),
             ("deploy.sh", "cp $CERTWHEEL_CERT there"),
+            ("my deploy", "cp $CERTWHEEL_CERT there"),
             ("outer.sh", "sh deploy.sh"),
             ("beside.sh", "\"$(dirname \"$0\")/other\""),
         ] {
@@ -136,6 +143,7 @@ mod tests {
             ("run-parts deploy.d", true),
             ("echo ${CERTWHEEL_NAME}", true),
             ("sh deploy.sh", true),
+            ("sh 'my deploy'", true),
             ("sh outer.sh", true),
             ("sh beside.sh", true),
             ("~/bin/deploy", true),
@@ -150,5 +158,7 @@ mod tests {
                 "{line}"
             );
         }
+        let direct = Program::Direct(vec!["sh".into(), "my deploy".into()]);
+        assert!(may_read_variables(&direct, folder.path()));
     }
 }
