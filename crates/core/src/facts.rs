@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::Problem;
-use crate::authority::{CaVersion, Lineage};
+use crate::authority::{CaVersion, Lineage, Staging};
 use crate::pki::{Cert, CertSet, Fingerprint, Pair, Request, RootName};
 use crate::record::{Part, Record};
 use crate::spec::Spec;
@@ -71,8 +71,8 @@ impl Facts {
             return;
         };
         let set: Option<CertSet> = granted
-            .cloned()
-            .or_else(|| self.stored_set(record, &issuing.roots));
+            .and_then(|set| issuing.admit(set))
+            .or_else(|| self.stored_set(record, &issuing));
         self.offer = Ok(match set {
             Some(set) if set.window().contains(now) => Offer::Supplied {
                 set,
@@ -81,6 +81,14 @@ impl Facts {
             _ => Offer::OnRequest,
         });
         self.issuer = Some(issuing);
+    }
+
+    /// What the stages of its CA add to the offer.
+    pub fn staging(&self) -> Option<&Staging> {
+        match &self.issuer {
+            Some(issuing) => issuing.staging.as_deref(),
+            None => self.offer.as_ref().ok()?.staging(),
+        }
     }
 
     /// Differs when someone has done what may cure a failed order: changed the description or the
@@ -99,7 +107,12 @@ impl Facts {
         Fingerprint::of_parts(parts)
     }
 
-    fn stored_set(&self, record: &Record, roots: &[Cert]) -> Option<CertSet> {
+    fn stored_set(&self, record: &Record, issuing: &Issuing) -> Option<CertSet> {
+        let roots: &[Cert] = &issuing.roots;
+        // With its record lost, it would else get a leaf that its peers may not trust yet.
+        let must_stay = |pair: &Pair| {
+            issuing.staging.iter().any(|it| it.is_early) && pair.root(roots).is_some()
+        };
         let issued = |pair: &Pair| {
             record
                 .issued
@@ -119,7 +132,7 @@ impl Facts {
             .flat_map(|held| held.pairs_to_deliver(record).map(move |pair| (held, pair)));
         let (held, pair) = held
             .filter(|(held, pair)| {
-                held.is_credential || is_recorded(pair) || issued(pair).is_some()
+                held.is_credential || is_recorded(pair) || issued(pair).is_some() || must_stay(pair)
             })
             .max_by_key(|(_, pair)| issued(pair).is_some())?;
         let stored = held.bundle.iter().flatten();
@@ -275,6 +288,11 @@ pub struct Issuing {
     /// Differs after its password or token was written anew. It says nothing of their content.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub credentials: Option<Fingerprint>,
+    /// Differs when it may have begun to sign under another of its roots.
+    #[serde(skip)]
+    pub signer: Option<Fingerprint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub staging: Option<Box<Staging>>,
 }
 
 impl Offer {
@@ -287,9 +305,41 @@ impl Offer {
             Self::OnRequest | Self::NoAuthority => &[],
         }
     }
+
+    pub fn staging(&self) -> Option<&Staging> {
+        match self {
+            Self::Signer(signing) => signing.staging.as_deref(),
+            Self::Issuer(issuing) => issuing.staging.as_deref(),
+            Self::Supplied { .. } | Self::OnRequest | Self::NoAuthority => None,
+        }
+    }
 }
 
 impl Issuing {
+    /// With no more than an outside issuer must tell.
+    pub fn new(id: Fingerprint, roots: Vec<Cert>) -> Self {
+        Self {
+            id,
+            roots,
+            pin: None,
+            credentials: None,
+            signer: None,
+            staging: None,
+        }
+    }
+
+    /// A granted set with the roots of the present stage, unless its own root is out of turn.
+    fn admit(&self, granted: &CertSet) -> Option<CertSet> {
+        let Some(staging) = &self.staging else {
+            return Some(granted.clone());
+        };
+        let root: &Cert = granted.pair.root(&self.roots)?;
+        staging.takes(root.fingerprint()).then(|| CertSet {
+            pair: granted.pair.clone(),
+            bundle: self.roots.clone(),
+        })
+    }
+
     /// Stands for asking this issuer for this.
     pub fn order(&self, request: &Request) -> Fingerprint {
         request.digest(&self.id.to_string())
@@ -312,6 +362,8 @@ pub struct Signing {
     /// When an operator forced the CA into its present stage.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub forced_at: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub staging: Option<Box<Staging>>,
 }
 
 /// What one server, or one command, showed.

@@ -4,7 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Problem;
 use crate::facts::Offer;
-use crate::pki::{BACKDATE, Cert, CertSet, Fingerprint, Pair, PrivateKey, Request, order_chain};
+use crate::pki::{
+    BACKDATE, Cert, CertSet, Fingerprint, Pair, PrivateKey, Request, order_chain, root_of,
+};
 use crate::record::{Pending, Record};
 use crate::time::{SECOND, SignedDuration, Timestamp, TimestampExt, human};
 
@@ -155,7 +157,10 @@ impl Answer {
     ) -> Result<Option<Checked>, Problem> {
         let leaf: &Cert = self.leaf(public_key, request, now)?;
         let Offer::Signer(signing) = offer else {
-            return self.leading_to_its_roots(leaf).map(Some);
+            let checked: Checked = self.leading_to_its_roots(leaf)?;
+            let staged = offer.staging().zip(checked.root);
+            let is_in_turn: bool = staged.is_none_or(|(staging, root)| staging.takes(root));
+            return Ok(is_in_turn.then_some(checked));
         };
         if !leaf.is_issued_by(&signing.issuer) {
             return Ok(None);
@@ -166,6 +171,19 @@ impl Answer {
             root: Some(signing.root.fingerprint()),
             not_after: leaf.not_after().min(signing.not_after),
         }))
+    }
+
+    /// Which of its roots it leads to.
+    pub fn root(&self) -> Option<&Cert> {
+        let leaf: &Cert = self.chain.iter().find(|cert| !cert.is_ca())?;
+        root_of(&self.chain_from(leaf), &self.roots)
+    }
+
+    fn chain_from(&self, leaf: &Cert) -> Vec<Cert> {
+        let mut issuers: Vec<Cert> = self.chain.clone();
+        let intermediates = self.roots.iter().filter(|cert| !cert.is_self_signed());
+        issuers.extend(intermediates.cloned());
+        order_chain(leaf, &issuers)
     }
 
     fn leaf(&self, public_key: &[u8], request: &Request, now: Timestamp) -> Result<&Cert, Problem> {
@@ -188,15 +206,8 @@ impl Answer {
     }
 
     fn leading_to_its_roots(&self, leaf: &Cert) -> Result<Checked, Problem> {
-        let mut issuers: Vec<Cert> = self.chain.clone();
-        let intermediates = self.roots.iter().filter(|cert| !cert.is_self_signed());
-        issuers.extend(intermediates.cloned());
-        let chain: Vec<Cert> = order_chain(leaf, &issuers);
-        let anchors = |root: &&Cert| {
-            let is_under = |cert: &Cert| cert == *root || cert.is_issued_by(root);
-            chain.iter().any(is_under)
-        };
-        let root: Option<Fingerprint> = self.roots.iter().find(anchors).map(Cert::fingerprint);
+        let chain: Vec<Cert> = self.chain_from(leaf);
+        let root: Option<Fingerprint> = root_of(&chain, &self.roots).map(Cert::fingerprint);
         if root.is_none() && !self.roots.is_empty() {
             let problem: Problem = unusable("its chain does not lead to the issuer's roots");
             return Err(problem.with_fix("check the issuer, and any roots that the source names"));

@@ -1,8 +1,8 @@
 //! Seeded properties of names, the schedule and the PEM reader.
 
-use certwheel_core::authority::{Authority, Policy};
+use certwheel_core::authority::Root;
 use certwheel_core::pki::{
-    Cert, Csr, Fingerprint, KeyType, Name, Pair, PrivateKey, Request, Subject, pem, validate,
+    Cert, Csr, Draft, Fingerprint, KeyType, Name, Pair, PrivateKey, Request, Subject, pem, validate,
 };
 use certwheel_core::schedule::{Renewal, backoff};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
@@ -17,10 +17,14 @@ fn new_key() -> PrivateKey {
 
 /// A leaf, its bridge and the older root.
 fn issue(names: Vec<Name>) -> (PrivateKey, Vec<Cert>) {
-    let ca = Authority::found(new_key(), Policy::default(), NOON)
-        .unwrap()
-        .begin(new_key(), Policy::default(), NOON)
-        .unwrap();
+    let [old, next] = [(); 2].map(|()| Root::new(new_key(), DAY * 30, NOON).unwrap());
+    let bridge = Draft::bridge(
+        &next.certificate,
+        0,
+        std::slice::from_ref(&old.certificate),
+        NOON,
+    );
+    let bridge = bridge.unwrap().sign(&old.key.unwrap()).unwrap();
     let request = Request {
         subject: Subject::for_names(&names),
         names,
@@ -28,16 +32,14 @@ fn issue(names: Vec<Name>) -> (PrivateKey, Vec<Cert>) {
         key_type: KeyType::default(),
         lifetime: DAY,
     };
-    let (key, next) = (new_key(), ca.next.unwrap());
+    let key = new_key();
     let leaf = next
         .signer()
+        .unwrap()
         .sign(&Csr::new(&request, &key).unwrap(), &request, NOON)
         .unwrap();
     assert_eq!(request.unmet_by(&leaf), None);
-    (
-        key,
-        vec![leaf, next.bridge.unwrap(), ca.current.certificate],
-    )
+    (key, vec![leaf, bridge, old.certificate])
 }
 
 fn sample() -> (PrivateKey, Vec<Cert>, String) {

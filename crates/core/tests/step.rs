@@ -1,10 +1,10 @@
 //! What `step` decides next, from a record and facts that are written out.
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Policy};
+use certwheel_core::authority::{Authority, Policy, Root};
 use certwheel_core::facts::{Facts, Offer, StoreState, Trusted};
 use certwheel_core::pki::{
-    Csr, Fingerprint, KeyType, Pair, PrivateKey, Request, Subject, fingerprints,
+    Csr, Draft, Fingerprint, KeyType, Pair, PrivateKey, Request, Subject, fingerprints,
 };
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Part, Record};
@@ -46,6 +46,7 @@ impl Case {
         let leaf = ca
             .current
             .signer()
+            .unwrap()
             .sign(&Csr::new(&request, &own).unwrap(), &request, START)
             .unwrap();
         let mut facts = Facts::new(START);
@@ -107,7 +108,16 @@ impl Case {
     }
 
     fn spreading(&self) -> Authority {
-        self.ca.begin(key(), Policy::default(), self.now).unwrap()
+        let next = Root::new(key(), Policy::default().lifetime(), self.now).unwrap();
+        let old = &self.ca.current;
+        let bridge = Draft::bridge(
+            &next.certificate,
+            0,
+            std::slice::from_ref(&old.certificate),
+            self.now,
+        );
+        let bridge = bridge.unwrap().sign(old.key.as_ref().unwrap()).unwrap();
+        self.ca.begin(next.with_bridge(&[bridge]), self.now)
     }
 }
 

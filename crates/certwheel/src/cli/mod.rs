@@ -2,8 +2,6 @@
 
 mod audit;
 mod ca;
-mod ca_handle;
-mod ca_status;
 mod check;
 mod consul;
 mod controller;

@@ -177,7 +177,7 @@ pub async fn forget(args: ForgetArgs) -> Outcome {
             if let Ok(state) = &scope.builder.state {
                 Staging::remove_all(state, id);
             }
-            let wait = if record.authority.is_some() || record.lost {
+            let wait = if record.ca().is_some() || record.lost {
                 ", and a CA rotation waits until its last leaf has expired"
             } else {
                 ""

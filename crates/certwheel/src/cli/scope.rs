@@ -7,22 +7,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::Consumer;
+use certwheel_core::authority::{Consumer, SourceId};
 use certwheel_core::pki::{Cert, Pair, PrivateKey, pem};
 use certwheel_core::record::Record;
 use certwheel_core::spec::{About, Place};
 use certwheel_core::text::quote;
-use futures_util::future::join_all;
 
-use super::ca_handle::{Ca, kept_status};
-use super::ca_status::CaStatus;
 use crate::cluster::secret::{self, Secret};
-use crate::cluster::{Access, Cluster, Kind, Object, Query, parse_name};
+use crate::cluster::{Access, Cluster, Object, parse_name};
 use crate::config::{Config, Surroundings};
-use crate::controller::api::authority::AuthorityObject;
 use crate::controller::state::OfObjects;
 use crate::failure::Failure;
-use crate::inject::DEFAULT_AUTHORITY;
 use crate::model::CertificateBuilder;
 use crate::os::files::{read_pem, resolve};
 use crate::settings::Home;
@@ -59,19 +54,25 @@ pub struct ScopeFlags {
 }
 
 /// Which of the controller's objects are meant.
-struct Objects {
+pub struct Objects {
     state_store: Arc<StateStore>,
-    authority: Option<String>,
-    is_everywhere: bool,
+    pub authority: Option<String>,
+    pub is_everywhere: bool,
 }
 
 pub struct Scope {
-    objects: Option<Objects>,
+    pub objects: Option<Objects>,
     pub builder: CertificateBuilder,
-    /// The state stores that may hold a built-in CA.
-    authorities: Vec<Arc<StateStore>>,
-    /// The names of the config's certificates, by state store and id.
-    described: Option<BTreeMap<(Arc<str>, String), String>>,
+    /// The state stores that may hold a CA.
+    pub authorities: Vec<Arc<StateStore>>,
+    /// The config's certificates, by state store and id.
+    pub described: Option<BTreeMap<(Arc<str>, String), Described>>,
+}
+
+pub struct Described {
+    name: String,
+    /// Of its source, which its `run` may not have taken up yet.
+    pub ca: Option<SourceId>,
 }
 
 /// A record, and where it is.
@@ -138,7 +139,7 @@ impl ScopeFlags {
         };
         let config = Config::load(path, Surroundings::of(&builder))?;
         let mut authorities: Vec<Arc<StateStore>> = Vec::new();
-        let mut described: BTreeMap<(Arc<str>, String), String> = BTreeMap::new();
+        let mut described: BTreeMap<(Arc<str>, String), Described> = BTreeMap::new();
         for description in &config.certificates {
             let state_store = builder
                 .state_store(description.home())
@@ -148,9 +149,12 @@ impl ScopeFlags {
                     state_store.name().clone(),
                     config.origin.record_id(description),
                 ),
-                description.name.clone(),
+                Described {
+                    name: description.name.clone(),
+                    ca: description.source.ca(),
+                },
             );
-            if description.source.built_in().is_some()
+            if description.source.ca().is_some()
                 && !authorities
                     .iter()
                     .any(|known| Arc::ptr_eq(known, &state_store))
@@ -192,7 +196,7 @@ impl Scope {
                     .iter()
                     .filter(|((home, _), _)| home == state_store.name());
                 records = here
-                    .map(|((_, id), name)| {
+                    .map(|((_, id), Described { name, .. })| {
                         (
                             id.clone(),
                             records.remove(id).unwrap_or_else(|| Ok(named(name))),
@@ -268,82 +272,6 @@ impl Scope {
             .iter()
             .find_map(|found| found.unreadable.clone())
             .map_or(Ok(chosen), |problem| Err(problem.into()))
-    }
-
-    /// The CAs that `status` shows. A namespace's user may not be allowed to see any Authority.
-    pub async fn statuses(&self) -> Result<Vec<CaStatus>, Problem> {
-        let mut all: Vec<CaStatus> = join_all(
-            self.authorities
-                .iter()
-                .map(|state_store| kept_status(state_store)),
-        )
-        .await
-        .into_iter()
-        .flatten()
-        .collect();
-        match &self.objects {
-            Some(Objects {
-                authority: Some(name),
-                ..
-            }) => {
-                all.push(
-                    Ca::Authority(self.builder.cluster.clone(), name.clone())
-                        .status()
-                        .await?,
-                );
-            }
-            Some(Objects {
-                is_everywhere: true,
-                ..
-            }) => {
-                let add = |found: AuthorityObject| {
-                    all.push(CaStatus::of_authority(
-                        &found.metadata.name,
-                        found.status().unwrap_or_default(),
-                    ))
-                };
-                self.builder
-                    .cluster
-                    .list(&Query::whole(Kind::AUTHORITY.everywhere()), add)
-                    .await?;
-            }
-            _ => {}
-        }
-        for status in &mut all {
-            status.check_controller(&self.builder.cluster).await;
-        }
-        Ok(all)
-    }
-
-    /// For the commands that are about one CA.
-    pub fn only_authority(&self) -> Result<Ca, Failure> {
-        if let Some(Objects {
-            authority: None,
-            is_everywhere: false,
-            ..
-        }) = &self.objects
-        {
-            return Err(Failure::usage(Problem::new(
-                "a namespace has no CA of its own",
-                "name one with --authority",
-            )));
-        } else if let Some(Objects { authority, .. }) = &self.objects {
-            return Ok(Ca::Authority(
-                self.builder.cluster.clone(),
-                authority.as_deref().unwrap_or(DEFAULT_AUTHORITY).into(),
-            ));
-        }
-        match &self.authorities[..] {
-            [state_store] => Ok(Ca::Kept(state_store.clone())),
-            [] => Err(Failure::usage(Problem::new(
-                "this config does not use the built-in CA",
-                "rotate the CA where its certificates come from",
-            ))),
-            _ => Err(Failure::usage(Problem::new(
-                "this config uses several CAs",
-                "choose one with --ca-secret or --state, in place of --config",
-            ))),
-        }
     }
 
     /// The chain in a store, or the roots that it gives its clients.

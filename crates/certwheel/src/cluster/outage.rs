@@ -88,6 +88,7 @@ mod tests {
             let policy = Policy {
                 lifetime: None,
                 settle: None,
+                has_signer: false,
             };
             Authority::found(key, policy, Timestamp::now())
                 .unwrap()

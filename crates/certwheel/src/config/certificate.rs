@@ -53,7 +53,7 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
         .as_certificate()
         .fields(&[&REQUEST_KEYS[..], &OTHER_KEYS].concat());
     let source: Option<Arc<dyn SourceSettings>> = match fields.get("source") {
-        Some(source) => source.read_kind(&[issuer::KINDS, supplier::KINDS].concat()),
+        Some(source) => issuer::staged::read(source, &[issuer::KINDS, supplier::KINDS].concat()),
         None => Some(Arc::new(built_in::Settings::default())),
     };
     // With a faulty source the other keys are still read, so that all faults show at once.

@@ -11,15 +11,16 @@ use certwheel_core::pki::{Csr, Fingerprint, Name, Request, Subject};
 use certwheel_core::record::Record;
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, human};
 
-use super::api::authority::{AuthorityObject, FORCE, Spec, Status};
+use super::api::authority::{ABORT, AuthorityObject, EMERGENCY, FORCE, Spec, Status, WAIVE};
 use super::api::{Labels, duration};
 use super::cache::ClusterCache;
 use super::issuer::{self, AuthorityIssuer};
 use super::state::OfAuthority;
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Cached, Meta};
-use crate::engine::{Issuer, Order, Reply};
+use crate::engine::{Issuer, Order, Reply, Staged};
 use crate::inject::CONTROLLER_ROOTS;
+use crate::settings::{ForAuthority, OwnSecrets};
 use crate::state::StateStore;
 
 pub struct ResolvedAuthority {
@@ -29,17 +30,23 @@ pub struct ResolvedAuthority {
     pub generation: u64,
     pub spec: Spec,
     pub status: Status,
-    /// The values of its two annotations.
-    pub renew: Option<String>,
-    pub force: String,
+    pub annotations: Annotations,
     /// The longest `maxLifetime` that it has had, in seconds.
     pub longest: i64,
-    /// The built-in CA's state, or the user's own CA.
+    /// With its CA's state.
     pub secret: Arc<Cached>,
-    /// Of the built-in CA.
     pub state_store: Arc<StateStore>,
     pub rules: Result<Rules, Problem>,
     pub issuer: Result<AuthorityIssuer, Problem>,
+}
+
+/// The values of those that give it orders. Each is empty where it is not set.
+pub struct Annotations {
+    pub renew: String,
+    pub force: String,
+    pub emergency: String,
+    pub abort: String,
+    pub waive: String,
 }
 
 pub struct Rules {
@@ -66,21 +73,27 @@ impl ResolvedAuthority {
         let rules = read.as_ref().map_err(Clone::clone).and_then(Rules::read);
         let spec: Spec = read.unwrap_or_default();
         let status: Status = object.status().unwrap_or_default();
-        let renew = Some(metadata.annotation(RENEW))
-            .filter(|value| !value.is_empty())
-            .map(str::to_owned);
-        let own: Option<&String> = spec.source.ca.secret_name.as_ref();
-        let secret = cache.own_secret(own.unwrap_or(&format!("certwheel-authority-{name}")));
+        let value = |key: &str| metadata.annotation(key).trim().to_owned();
+        let annotations = Annotations {
+            renew: metadata.annotation(RENEW).into(),
+            force: value(FORCE),
+            emergency: value(EMERGENCY),
+            abort: value(ABORT),
+            waive: value(WAIVE),
+        };
+        let own_secrets: Box<OwnSecrets> = cache.own_secrets();
+        let secret: Arc<Cached> = own_secrets(&format!("certwheel-authority-{name}"));
+        let policy: Policy = rules.as_ref().map(|rules| rules.policy).unwrap_or_default();
         let longest = rules
             .as_ref()
             .map_or(0, |rules| rules.longest.as_secs())
             .max(status.longest_lifetime_seconds);
 
         let backend = OfAuthority {
-            request: renew
-                .as_ref()
+            request: Some(&annotations.renew)
+                .filter(|value| !value.is_empty())
                 .map(|value| Fingerprint::of(value.as_bytes())),
-            policy: rules.as_ref().map(|rules| rules.policy).unwrap_or_default(),
+            policy,
             longest: SignedDuration::from_secs(longest),
             ..OfAuthority::new(cache.cluster.clone(), &name, secret.clone())
         };
@@ -94,18 +107,23 @@ impl ResolvedAuthority {
             .filter(|_| status.observed_generation == generation)
             .map(|root| root.fingerprint)
             .collect();
-        let issuer = issuer::build(cache, &spec, &secret, &state_store, &known_roots);
+        let context = Arc::new(ForAuthority {
+            own_secrets,
+            known_roots,
+            policy,
+            is_unchecked: status.step.is_none(),
+        });
+        let issuer = issuer::build(&cache.cluster, &spec, &state_store, &context);
         let rules: Result<Rules, Problem> = issuer.as_ref().map_err(Clone::clone).and(rules);
         Self {
             uid: metadata.uid.clone(),
             version: metadata.resource_version.clone(),
             generation,
-            force: metadata.annotation(FORCE).trim().into(),
+            annotations,
             name,
             spec,
             status,
             longest,
-            renew,
             secret,
             state_store,
             rules,
@@ -193,11 +211,15 @@ impl ResolvedAuthority {
             .any(|it| it.object.name == secret)
     }
 
-    fn signer(&self) -> Result<&dyn Issuer, Problem> {
+    pub fn staged(&self) -> Result<&Staged, Problem> {
         match (&self.rules, &self.issuer) {
-            (Ok(_), Ok(built)) => Ok(&*built.issuer),
-            (Err(problem), _) | (_, Err(problem)) => Err(self.about(problem)),
+            (Ok(_), Ok(built)) => Ok(&built.issuer),
+            (Err(problem), _) | (_, Err(problem)) => Err(problem.clone()),
         }
+    }
+
+    fn signer(&self) -> Result<&Staged, Problem> {
+        self.staged().map_err(|problem| self.about(&problem))
     }
 
     pub fn about(&self, problem: &Problem) -> Problem {
@@ -281,7 +303,7 @@ impl Rules {
                 "correct one of them",
             ));
         }
-        let policy = spec.source.ca.policy()?;
+        let policy = spec.source.policy()?;
         Ok(Self {
             policy,
             warn_before: duration(

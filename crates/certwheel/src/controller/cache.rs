@@ -19,6 +19,7 @@ use crate::cluster::{
 };
 use crate::inject::{AUTOCERT_LABEL, NAMESPACE_LABEL};
 use crate::lock::lock;
+use crate::settings::OwnSecrets;
 
 #[derive(Clone)]
 pub enum Change {
@@ -36,7 +37,7 @@ pub struct ClusterCache {
     /// Without those that are being deleted.
     namespaces: Mutex<BTreeMap<String, Labels>>,
     /// The Secrets of the controller's own namespace that Authorities use.
-    secrets: Mutex<BTreeMap<String, Weak<Cached>>>,
+    secrets: Arc<Mutex<BTreeMap<String, Weak<Cached>>>>,
     /// Of the controller's own certificate, in PEM.
     serving_roots: Mutex<String>,
 }
@@ -49,7 +50,7 @@ impl ClusterCache {
             changes: broadcast::Sender::new(1024),
             authorities: Mutex::default(),
             namespaces: Mutex::default(),
-            secrets: Mutex::default(),
+            secrets: Arc::default(),
             serving_roots: Mutex::default(),
         }
     }
@@ -171,18 +172,19 @@ impl ClusterCache {
         }
     }
 
-    pub fn own_secret(&self, name: &str) -> Arc<Cached> {
-        let mut secrets = lock(&self.secrets);
-        secrets.retain(|_, secret| secret.strong_count() > 0);
-        secrets
-            .get(name)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| {
-                let object = secret::object(self.cluster.default_namespace(), name);
-                let cached = Arc::new(Cached::new(self.cluster.clone(), object));
-                secrets.insert(name.into(), Arc::downgrade(&cached));
-                cached
-            })
+    pub fn own_secrets(&self) -> Box<OwnSecrets> {
+        let (cluster, secrets) = (self.cluster.clone(), self.secrets.clone());
+        Box::new(move |name: &str| {
+            let mut secrets = lock(&secrets);
+            secrets.retain(|_, secret| secret.strong_count() > 0);
+            if let Some(known) = secrets.get(name).and_then(Weak::upgrade) {
+                return known;
+            }
+            let object: Object = secret::object(cluster.default_namespace(), name);
+            let cached: Arc<Cached> = Arc::new(Cached::new(cluster.clone(), object));
+            secrets.insert(name.into(), Arc::downgrade(&cached));
+            cached
+        })
     }
 
     fn note_secret(&self, id: &str, _: Option<&MetadataOnly>) {

@@ -3,38 +3,33 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::pki::Fingerprint;
-use serde_json::json;
 
 use super::api::authority::Spec;
-use super::cache::ClusterCache;
-use crate::cluster::Cached;
-use crate::engine::{Issuer, Source};
-use crate::issuer::KINDS;
-use crate::issuer::ca::built_in;
-use crate::issuer::ca::own::OwnCa;
+use crate::cluster::{Cached, Cluster};
+use crate::engine::{Source, Staged};
+use crate::issuer::{KINDS, ca, staged};
 use crate::os::command::Context;
 use crate::settings::node::Node;
-use crate::settings::{Environment, Kind, Mode, Reader, SourceSettings};
+use crate::settings::{Environment, ForAuthority, Kind, Mode, Reader, SourceSettings};
 use crate::state::StateStore;
 
 pub struct AuthorityIssuer {
-    pub issuer: Arc<dyn Issuer>,
-    /// Those with its passwords and tokens.
+    pub issuer: Arc<Staged>,
+    /// Those with its own CA, its passwords and its tokens.
     pub secrets: Vec<Arc<Cached>>,
 }
 
-/// `ca` is the Secret of the user's own CA, and `state_store` that of the built-in one.
 pub fn build(
-    cache: &ClusterCache,
+    cluster: &Arc<Cluster>,
     spec: &Spec,
-    ca: &Arc<Cached>,
     state_store: &Arc<StateStore>,
-    known_roots: &[Fingerprint],
+    authority: &Arc<ForAuthority>,
 ) -> Result<AuthorityIssuer, Problem> {
-    let own_secret = |name: &str| cache.own_secret(name);
-    let reader = Reader::for_authority(&cache.cluster, &own_secret);
-    let settings: Option<Arc<dyn SourceSettings>> = settings(spec, ca, &reader);
+    let reader = Reader::for_authority(cluster, &*authority.own_secrets);
+    let mut kinds: Vec<&Kind<dyn SourceSettings>> = KINDS.into();
+    kinds.retain(|kind| kind.schema.is_some() || kind.name == ca::KIND.name);
+    let node = Node::from_json(&spec.source.to_json());
+    let settings: Option<Arc<dyn SourceSettings>> = staged::read(reader.root(&node), &kinds);
     let secrets: Vec<Arc<Cached>> = reader.secrets();
     if let Some((_, problem)) = reader.into_faults().into_iter().next() {
         return Err(problem);
@@ -59,7 +54,7 @@ pub fn build(
     let source: Source = settings.build(Environment {
         id: name,
         mode: Mode::Tenant,
-        cluster: &cache.cluster,
+        cluster,
         commands: &Arc::new(Context {
             name: name.into(),
             folder: std::path::Path::new("/").into(),
@@ -67,27 +62,13 @@ pub fn build(
         }),
         state_store,
         state_folder: &Err(Problem::internal("an Authority has no state folder")),
-        known_roots,
+        request: None,
+        authority: Some(authority),
     })?;
     Ok(AuthorityIssuer {
-        issuer: source.require_issuer()?.clone(),
+        issuer: source
+            .staged
+            .ok_or_else(|| Problem::internal("its source has no stages"))?,
         secrets,
     })
-}
-
-fn settings(spec: &Spec, ca: &Arc<Cached>, reader: &Reader<'_>) -> Option<Arc<dyn SourceSettings>> {
-    let source = &spec.source;
-    if source.ca.secret_name.is_some() {
-        return Some(Arc::new(OwnCa::Secret(ca.clone())));
-    }
-    if source.is_built_in() {
-        return Some(Arc::new(built_in::Settings {
-            bridge: source.ca.bridge.unwrap_or(true),
-            ..Default::default()
-        }));
-    }
-    let mut kinds: Vec<&Kind<dyn SourceSettings>> = KINDS.into();
-    kinds.retain(|kind| kind.schema.is_some());
-    let node = Node::from_json(&json!(source.outside.0));
-    reader.root(&node).read_kind(&kinds)
 }

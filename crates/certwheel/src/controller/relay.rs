@@ -20,7 +20,7 @@ const PAUSE: Duration = Duration::from_millis(200);
 
 pub enum Relayed {
     /// With the offer that it was issued under.
-    Issued(Checked, Offer),
+    Issued(Checked, Box<Offer>),
     /// For good.
     Refused(Problem),
 }
@@ -32,12 +32,6 @@ pub async fn relay(
     request: Request,
     holder: Option<Box<dyn RootHolder>>,
 ) -> Result<Relayed, Problem> {
-    if authority.is_outside() && !csr.is_within(&request) {
-        return Ok(Relayed::Refused(Problem::new(
-            "the request holds more than an outside issuer may be shown",
-            "leave out every extension but the names, and all of the subject but a common name",
-        )));
-    }
     let authority: Arc<ResolvedAuthority> = authority.clone();
     // A task of its own, so that the order is cancelled even if the caller leaves.
     let task = tokio::spawn(async move {
@@ -66,9 +60,15 @@ async fn until_answered(
     loop {
         order.now = Timestamp::now();
         let offer: Offer = authority.describe(&Record::default(), order.now).await?;
+        if matches!(offer, Offer::Issuer(_)) && !order.csr.is_within(order.request) {
+            return Ok(Relayed::Refused(Problem::new(
+                "the request holds more than an outside issuer may be shown",
+                "leave out every extension but the names, and all of the subject but a common name",
+            )));
+        }
         let holder = holder.as_mut().map(|it| &mut **it as &mut dyn RootHolder);
         let awaited: String = match issue(authority, &offer, order, holder, &System).await? {
-            Outcome::Issued(leaf) => return Ok(Relayed::Issued(leaf, offer)),
+            Outcome::Issued(leaf) => return Ok(Relayed::Issued(leaf, Box::new(offer))),
             Outcome::Refused(problem) => return Ok(Relayed::Refused(problem)),
             Outcome::Failed(problem) => return Err(authority.about(&problem)),
             Outcome::Conflict => "the CA to stop changing".into(),

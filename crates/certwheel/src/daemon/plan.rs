@@ -84,12 +84,8 @@ impl Plan {
                 let subscription = all.entry(notifier.identity()).or_insert_with(begin);
                 if let Subjects::Only(ids) = &mut subscription.subjects {
                     ids.insert(certificate.id.clone());
-                    ids.extend(
-                        description
-                            .source
-                            .built_in()
-                            .map(|_| certificate.state_store.name().clone()),
-                    );
+                    let ca = description.source.ca();
+                    ids.extend(ca.map(|ca| certificate.state_store.name_of_ca(ca)));
                 }
             }
         }

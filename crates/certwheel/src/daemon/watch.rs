@@ -12,7 +12,7 @@ use tracing::warn;
 use crate::engine::{Handle, Key};
 use crate::lock::lock;
 use crate::settings::{Needs, Output};
-use crate::state::{CA_DOCUMENT, record_id};
+use crate::state::{is_ca_document, record_id};
 
 pub struct Watch {
     watcher: RecommendedWatcher,
@@ -241,7 +241,7 @@ fn dispatch(folders: &mut Folders, event: &notify::Event, scheduler: &Handle) {
                     record_id(&text)
                         .into_iter()
                         .for_each(|id| scheduler.wake(Key::Certificate(id.into())));
-                    text == CA_DOCUMENT || record_id(&text).is_some()
+                    is_ca_document(&text) || record_id(&text).is_some()
                 }
             };
             if is_wanted {

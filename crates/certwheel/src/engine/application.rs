@@ -237,7 +237,7 @@ impl Pass<'_> {
     fn forced_at(&self) -> Option<Timestamp> {
         match &self.facts.offer {
             Ok(Offer::Signer(signing)) => signing.forced_at,
-            _ => None,
+            _ => self.facts.staging()?.forced_at,
         }
     }
 

@@ -1,17 +1,17 @@
 //! The reconciler for a set of certificates that is held in memory, and for their CAs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use certwheel_core::authority::{CaVersion, Stage};
+use certwheel_core::authority::{CaVersion, SourceId, Stage};
 use certwheel_core::step::LONGEST_STAY;
 use certwheel_core::time::{MINUTE, SECOND, Timestamp, TimestampExt};
 
 use super::pass::{self, Passed};
 use super::siblings::Siblings;
 use super::{
-    CaProgress, Certificate, Handle, Key, Platform, Push, ReconcileState, Reconciler, Report,
+    CaProgress, Certificate, Handle, Key, Keys, Platform, Push, ReconcileState, Reconciler, Report,
     Requeue, Slot, Urgency, advance,
 };
 use crate::lock::lock;
@@ -22,7 +22,7 @@ pub struct Certificates {
     report: Arc<dyn Report>,
     scheduler: Handle,
     certificates: Mutex<BTreeMap<Arc<str>, Entry>>,
-    authorities: Mutex<BTreeMap<Arc<str>, Ca>>,
+    authorities: Mutex<BTreeMap<Arc<str>, Cas>>,
     siblings: Mutex<Arc<Siblings>>,
 }
 
@@ -31,10 +31,12 @@ struct Entry {
     state: ReconcileState,
 }
 
-struct Ca {
+/// Those of one state store.
+struct Cas {
     state_store: Arc<StateStore>,
-    /// As its consumers were last told.
-    version: Option<CaVersion>,
+    keys: Keys,
+    /// Of each of its CAs, as their consumers were last told.
+    versions: BTreeMap<SourceId, CaVersion>,
 }
 
 impl Certificates {
@@ -55,14 +57,25 @@ impl Certificates {
         let mut entries = lock(&self.certificates);
         let mut before: BTreeMap<Arc<str>, Entry> = std::mem::take(&mut entries);
         let mut authorities = lock(&self.authorities);
-        authorities.clear();
+        let mut earlier: BTreeMap<Arc<str>, Cas> = std::mem::take(&mut authorities);
         for certificate in certificates {
-            let state_store: Arc<StateStore> = certificate.state_store.clone();
-            let ca = Ca {
-                state_store,
-                version: None,
-            };
-            authorities.insert(certificate.state_store.name().clone(), ca);
+            let name: &Arc<str> = certificate.state_store.name();
+            let cas: &mut Cas = authorities.entry(name.clone()).or_insert_with(|| Cas {
+                state_store: certificate.state_store.clone(),
+                keys: Keys::default(),
+                versions: earlier
+                    .remove(name)
+                    .map(|it| it.versions)
+                    .unwrap_or_default(),
+            });
+            if let Some(staged) = certificate
+                .source
+                .staged
+                .as_ref()
+                .filter(|_| cas.keys.signer.is_none())
+            {
+                cas.keys = staged.keys.clone();
+            }
             let state: ReconcileState = match before.remove(&certificate.id) {
                 Some(entry) => entry.state.only_its_order(now),
                 None => ReconcileState::new(now),
@@ -104,38 +117,49 @@ impl Certificates {
         Some(passed.requeue)
     }
 
-    async fn reconcile_authority(&self, name: &str) -> Option<Requeue> {
-        let state_store: Arc<StateStore> = lock(&self.authorities).get(name)?.state_store.clone();
-        let outcome = advance(&state_store, &*self.platform, Push::None).await;
-        let now: Timestamp = self.platform.now();
-        let progress: Option<CaProgress> = match outcome {
-            Ok(progress) => progress,
-            Err(problem) => {
-                self.report.authority(&state_store, Err(&problem));
-                self.note_version(name, None);
-                return Some(Requeue::at(now.plus(SECOND * 5), Urgency::CHANGED));
+    async fn reconcile_authorities(&self, name: &str) -> Option<Requeue> {
+        let (state_store, keys, before) = {
+            let all = lock(&self.authorities);
+            let cas: &Cas = all.get(name)?;
+            (
+                cas.state_store.clone(),
+                cas.keys.clone(),
+                cas.versions.clone(),
+            )
+        };
+        let mut homes: BTreeSet<SourceId> = before.into_keys().collect();
+        homes.extend(state_store.given_cas());
+        homes.insert(SourceId::BuiltIn);
+        let mut versions: BTreeMap<SourceId, CaVersion> = BTreeMap::new();
+        let mut next: Requeue = Requeue::at(self.platform.now().plus(MINUTE), Urgency::CHANGED);
+        // The built-in CA is last, since a rotation of another may retire its key.
+        for home in homes.into_iter().rev() {
+            let outcome = advance(&state_store, home, &keys, &*self.platform, Push::None).await;
+            let progress = outcome.as_ref().map(Option::as_ref).transpose();
+            let is_vacant: bool = matches!(progress, Some(Ok(it)) if it.authority.is_vacant());
+            self.report.authority(
+                &state_store.name_of_ca(home),
+                progress.filter(|_| !is_vacant),
+            );
+            let now: Timestamp = self.platform.now();
+            match progress {
+                None => {}
+                Some(Err(_)) => next.at = next.at.min(now.plus(SECOND * 5)),
+                Some(Ok(progress)) => {
+                    versions.insert(home, progress.authority.ca_version());
+                    next.at = next.at.min(next_look(progress, now));
+                    next.is_busy |= moves_soon(progress, now);
+                }
             }
-        };
-        self.note_version(name, progress.as_ref().map(|it| it.authority.ca_version()));
-        let Some(progress) = progress else {
-            return Some(Requeue::at(now.plus(MINUTE), Urgency::CHANGED));
-        };
-        self.report.authority(&state_store, Ok(&progress));
-        let is_rotating: bool = progress.authority.stage != Stage::Steady;
-        let poll: Timestamp = now.plus(if is_rotating { SECOND * 5 } else { MINUTE });
-        let moves_soon: bool =
-            progress.blockers.is_empty() && progress.until <= now.plus(LONGEST_STAY);
-        Some(Requeue {
-            at: progress.until.min(poll),
-            urgency: Urgency::CHANGED,
-            is_busy: is_rotating && moves_soon,
-        })
+        }
+        self.note_versions(name, versions);
+        Some(next)
     }
 
-    /// Wakes the consumers of a CA that has moved.
-    fn note_version(&self, name: &str, version: Option<CaVersion>) {
+    /// Wakes the consumers of a state store in which a CA has moved.
+    fn note_versions(&self, name: &str, versions: BTreeMap<SourceId, CaVersion>) {
         match lock(&self.authorities).get_mut(name) {
-            Some(ca) if ca.version != version => ca.version = version,
+            Some(cas) if cas.versions != versions => cas.versions = versions,
             _ => return,
         }
         for Entry { certificate, .. } in lock(&self.certificates).values() {
@@ -146,12 +170,25 @@ impl Certificates {
     }
 }
 
+fn next_look(progress: &CaProgress, now: Timestamp) -> Timestamp {
+    let is_at_rest: bool = progress.authority.is_at_rest() && progress.warning.is_none();
+    progress
+        .until
+        .min(now.plus(if is_at_rest { MINUTE } else { SECOND * 5 }))
+}
+
+fn moves_soon(progress: &CaProgress, now: Timestamp) -> bool {
+    progress.authority.stage != Stage::Steady
+        && progress.blockers.is_empty()
+        && progress.until <= now.plus(LONGEST_STAY)
+}
+
 #[async_trait]
 impl Reconciler for Certificates {
     async fn reconcile(&self, key: &Key, slot: &Slot) -> Option<Requeue> {
         match key {
             Key::Certificate(id) => self.reconcile_certificate(id, slot).await,
-            Key::Authority(name) => self.reconcile_authority(name).await,
+            Key::Authority(name) => self.reconcile_authorities(name).await,
             Key::Bundle(_) | Key::Request(_) | Key::Turns(_) => None,
         }
     }

@@ -37,7 +37,7 @@ pub enum Outcome {
 /// Requests a leaf, checks the answer, holds its root, and confirms the CA.
 ///
 /// With the hold saved, a CA that is still as `offer` has it cannot pass a gate without seeing the
-/// hold. That order, not a lock, is what stops a stale signer. An outside issuer has no gates.
+/// hold. That order, not a lock, is what stops a stale signer.
 ///
 /// `holder` is `None` where the caller holds the root itself before it uses the leaf, as a sidecar
 /// does, which is in this function too. It is an error if the hold cannot be saved.
@@ -62,7 +62,8 @@ pub async fn issue(
         Ok(None) => return Ok(Outcome::Conflict),
         Err(problem) => return Ok(Outcome::Failed(problem)),
     };
-    let (Some(holder), Offer::Signer(_)) = (holder, offer) else {
+    let has_gates: bool = matches!(offer, Offer::Signer(_)) || offer.staging().is_some();
+    let Some(holder) = holder.filter(|_| has_gates) else {
         return Ok(Outcome::Issued(leaf));
     };
     if holder.hold(&leaf).await? == Written::Conflict {

@@ -6,7 +6,7 @@
 //! test can step all of it by hand.
 
 mod application;
-mod authority;
+mod ca;
 mod certificates;
 mod issue;
 mod key;
@@ -24,7 +24,10 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use self::authority::{CaProgress, Push, advance, survey};
+pub use self::ca::{
+    CaProgress, Catalog, Given, KeySigner, Keys, NamedSigner, Push, Serves, Staged, abort, advance,
+    survey,
+};
 pub use self::certificates::Certificates;
 pub use self::issue::{Outcome, RootHolder, issue};
 pub use self::key::{Key, Urgency};

@@ -6,7 +6,7 @@ use certwheel_core::Problem;
 use certwheel_core::authority::missing;
 use certwheel_core::facts::{Facts, Offer, Preflight, Publication, StoreState, Written};
 use certwheel_core::order::OpenOrder;
-use certwheel_core::pki::{Cert, CertSet, Fingerprint, KeyType};
+use certwheel_core::pki::{Cert, CertSet, Fingerprint};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Fault, Issued, Part, Record, RootHold};
 use certwheel_core::step::{Action, Step, Wait, step};
@@ -308,18 +308,14 @@ impl Pass<'_> {
     }
 
     async fn create_authority(&mut self) -> Result<(), Halt> {
-        let Certificate { source, spec, .. } = self.certificate;
+        let source = &self.certificate.source;
         let create = async {
             if let Some(siblings) = &self.siblings
                 && let Some(name) = siblings.with_leaf_of_a_ca(self.certificate).await
             {
                 return Err(missing().at(format!("by the store of {name}")));
             }
-            let key = self.platform.generate_key(KeyType::default()).await?;
-            let issuer = source.require_issuer()?;
-            issuer
-                .create_authority(key, spec.about.ca, self.platform.now())
-                .await
+            source.require_issuer()?.create_authority().await
         };
         match create.await {
             Ok(Written::Yes) => self.tell(Event::AuthorityCreated),
@@ -481,8 +477,10 @@ impl Pass<'_> {
         let Certificate {
             id, state_store, ..
         } = self.certificate;
-        if self.record.authority.is_some() && !self.is_member {
-            state_store.enrol(id, &self.certificate.spec).await?;
+        if let Some(ca) = self.record.ca()
+            && (!self.is_member || Some(ca) != self.saved.ca())
+        {
+            state_store.enrol(id, &self.certificate.spec, ca).await?;
             self.is_member = true;
         }
         if self.record == self.saved {

@@ -1,5 +1,7 @@
 //! How a mode learns what the engine did.
 
+use std::sync::Arc;
+
 use certwheel_core::Problem;
 use certwheel_core::pki::{CertSet, Fingerprint};
 use certwheel_core::reason::Reason;
@@ -8,7 +10,6 @@ use certwheel_core::record::{Fault, Part, Record, Stored, Verdict};
 use certwheel_core::time::Timestamp;
 
 use super::{CaProgress, Certificate};
-use crate::state::StateStore;
 
 pub enum Event<'a> {
     AuthorityCreated,
@@ -49,7 +50,8 @@ pub trait Report: Send + Sync {
     fn event(&self, certificate: &Certificate, event: Event<'_>);
     /// After each pass. `is_stored` means that every store holds the recorded leaf.
     fn certificate(&self, certificate: &Certificate, record: &Record, is_stored: bool);
-    fn authority(&self, state_store: &StateStore, progress: Result<&CaProgress, &Problem>);
+    /// `None` if there is no such CA any more.
+    fn authority(&self, name: &Arc<str>, progress: Option<Result<&CaProgress, &Problem>>);
 }
 
 /// Tells what a saved record says that the one before it did not.

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::Policy;
 use certwheel_core::facts::{Offer, Turn, Written};
 use certwheel_core::order::Answer;
-use certwheel_core::pki::{CertSet, Csr, Fingerprint, Pair, PrivateKey, Request};
+use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, Pair, Request};
 use certwheel_core::record::Record;
 use certwheel_core::time::{SignedDuration, Timestamp};
 use futures_util::future::BoxFuture;
 
+use super::Staged;
 use super::kinds::Occasion;
 
 pub type Wake = Box<dyn Fn() + Send + Sync>;
@@ -55,13 +55,27 @@ pub trait Issuer: Send + Sync {
     }
 
     /// Follows [`Offer::NoAuthority`].
-    async fn create_authority(
-        &self,
-        _key: PrivateKey,
-        _policy: Policy,
-        _now: Timestamp,
-    ) -> Result<Written, Problem> {
+    async fn create_authority(&self) -> Result<Written, Problem> {
         Err(Problem::internal("this issuer has no CA to create"))
+    }
+
+    /// Makes the next description ask anew, where roots are cached.
+    async fn forget_roots(&self) {}
+
+    /// False where only a renewal of the same request is free, as with a one-time token.
+    fn takes_any_order(&self) -> bool {
+        true
+    }
+
+    /// The root `next` signed by this CA, and what leads from there to its root. `depth` counts the
+    /// intermediates under `next`. Empty if it cannot make one.
+    async fn bridge(
+        &self,
+        _next: &Cert,
+        _depth: u8,
+        _now: Timestamp,
+    ) -> Result<Vec<Cert>, Problem> {
+        Ok(Vec::new())
     }
 
     /// Calls `wake` when its description may have changed, until it is dropped.
@@ -150,6 +164,8 @@ pub trait Coordinator: Send + Sync {
 #[derive(Clone, Default)]
 pub struct Source {
     pub issuer: Option<Arc<dyn Issuer>>,
+    /// The issuer once more, if it has stages.
+    pub staged: Option<Arc<Staged>>,
     pub supplier: Option<Arc<dyn Supplier>>,
     pub coordinator: Option<Arc<dyn Coordinator>>,
     /// Names the server that it calls, if it calls one.
@@ -160,6 +176,15 @@ impl Source {
     pub fn issuer(issuer: impl Issuer + 'static) -> Self {
         Self {
             issuer: Some(Arc::new(issuer)),
+            ..Self::default()
+        }
+    }
+
+    pub fn staged(staged: Staged) -> Self {
+        let staged: Arc<Staged> = Arc::new(staged);
+        Self {
+            issuer: Some(staged.clone()),
+            staged: Some(staged),
             ..Self::default()
         }
     }

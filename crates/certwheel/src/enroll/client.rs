@@ -96,6 +96,7 @@ impl Link {
                 SIGN,
                 &Question {
                     request: Some(csr.to_pem()),
+                    waits: true,
                     ..Question::default()
                 },
                 TIMEOUT,

@@ -25,6 +25,9 @@ pub struct Question {
     pub known: Option<Fingerprint>,
     /// In PEM.
     pub request: Option<String>,
+    /// It keeps its leaf by itself while only a root that is still spreading signs.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub waits: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
+use certwheel_core::authority::SourceId;
 use certwheel_core::facts::{Issuing, Offer};
 use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, Fingerprint, pem};
@@ -19,6 +20,7 @@ use serde_json::json;
 
 use crate::cluster::{Cluster, Condition, Conditions, Kind, Object, Right, parse_name};
 use crate::engine::{Issuer, Order, Reply, Source};
+use crate::issuer::staged::{BRIDGE, SETTLE};
 use crate::settings::common::namespace;
 use crate::settings::{
     self, Environment, Fields, Key, Needs, Schema, Setting, Shape, SourceSettings,
@@ -32,7 +34,8 @@ const KEYS: &[Key] = &[
         Shape::Map(ISSUER_REF),
         "A ClusterIssuer, or an Issuer in the controller's namespace.",
     ),
-    Key::config_only("settle"),
+    SETTLE,
+    BRIDGE,
 ];
 const ISSUER_REF: &[Key] = &[
     Key::required("name", Shape::Name, "The issuer's name."),
@@ -67,6 +70,10 @@ impl SourceSettings for Settings {
             self,
             environment.cluster.clone(),
         )))
+    }
+
+    fn ca(&self) -> Option<SourceId> {
+        Some(SourceId::Given(self.id()))
     }
 
     fn tells_roots(&self) -> bool {
@@ -135,6 +142,10 @@ impl Settings {
             .ok_or_else(unknown)
     }
 
+    fn id(&self) -> Fingerprint {
+        Fingerprint::of_parts([&self.namespace, &self.name, &self.kind, &self.group])
+    }
+
     pub fn rights(&self) -> Vec<Right> {
         let mut rights: Vec<Right> = self.request("").rights(&["create", "get", "delete"]);
         if let Some(issuer) = self.own_issuer() {
@@ -163,18 +174,7 @@ impl Settings {
 #[async_trait]
 impl Issuer for CertManager {
     async fn describe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
-        let Settings {
-            namespace,
-            name,
-            kind,
-            group,
-        } = &*self.0;
-        Ok(Offer::Issuer(Issuing {
-            id: Fingerprint::of_parts([namespace, name, kind, group]),
-            roots: Vec::new(),
-            pin: None,
-            credentials: None,
-        }))
+        Ok(Offer::Issuer(Issuing::new(self.0.id(), Vec::new())))
     }
 
     async fn submit(

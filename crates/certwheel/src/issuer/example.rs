@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use certwheel_core::authority::SourceId;
 use certwheel_core::facts::{Issuing, Offer};
 use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, Fingerprint, pem};
@@ -69,9 +70,20 @@ impl SourceSettings for Signer {
         })
     }
 
+    /// With this, a new root goes through the stages.
+    fn ca(&self) -> Option<SourceId> {
+        Some(SourceId::Given(self.id()))
+    }
+
     /// They come only with a chain, so an Authority cannot keep them in a ConfigMap.
     fn tells_roots(&self) -> bool {
         false
+    }
+}
+
+impl Signer {
+    fn id(&self) -> Fingerprint {
+        Fingerprint::of(self.url.to_string().as_bytes())
     }
 }
 
@@ -79,10 +91,8 @@ impl SourceSettings for Signer {
 impl Issuer for Signer {
     async fn describe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
         Ok(Offer::Issuer(Issuing {
-            id: Fingerprint::of(self.url.to_string().as_bytes()),
-            roots: Vec::new(),
-            pin: None,
             credentials: self.token.revision().await,
+            ..Issuing::new(self.id(), Vec::new())
         }))
     }
 
@@ -129,7 +139,8 @@ fn its_keys_serve_a_config_and_an_authority() {
     let needs = config.root(&node).read_kind(&[&KIND]).unwrap().needs();
     assert_eq!(needs.reads, [std::path::Path::new("/etc/token")]);
 
-    let own = |name: &str| Arc::new(Cached::new(cluster.clone(), secret::object("own", name)));
+    let shared = cluster.clone();
+    let own = move |name: &str| Arc::new(Cached::new(shared.clone(), secret::object("own", name)));
     let on_authority = Reader::for_authority(&cluster, &own);
     assert!(on_authority.root(&node).read_kind(&[&KIND]).is_none());
     assert_eq!(

@@ -6,6 +6,7 @@ pub mod controller;
 mod csr;
 #[cfg(test)]
 mod example;
+pub mod staged;
 mod step_ca;
 mod vault;
 

@@ -184,7 +184,8 @@ impl CertificateBuilder {
             commands: &commands,
             state_store: &identity.state_store,
             state_folder: &self.state,
-            known_roots: &[],
+            request: description.request.as_ref(),
+            authority: None,
         };
         let for_application = Environment {
             cluster: &self.cluster_for_applications,
@@ -289,10 +290,7 @@ fn spec(
         min_proof: description.min_proof,
         min_roots_proof: description.min_roots_proof,
         escalates: !description.escalate.is_empty(),
-        ca: source
-            .built_in()
-            .map(|(_, policy)| policy)
-            .unwrap_or_default(),
+        ca: source.policy(),
         generation: identity.generation,
         controller: description.controller.clone(),
     };

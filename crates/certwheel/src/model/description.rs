@@ -130,7 +130,7 @@ impl Description {
         if let Some(home) = &self.home {
             return home.clone();
         }
-        if let Some((home, _)) = self.source.built_in() {
+        if let Some(home) = self.source.built_in() {
             return home;
         }
         let beside: Option<Object> = match self.source.supplied() {

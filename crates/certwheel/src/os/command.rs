@@ -1,7 +1,9 @@
 //! Running a user's command to its end, within a time limit.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -12,6 +14,7 @@ use certwheel_core::reason::Reason;
 use certwheel_core::redact::last_words;
 use certwheel_core::text::printable;
 use certwheel_core::{Problem, ProblemKind};
+use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::{Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
@@ -122,16 +125,56 @@ pub async fn run(command: Command, name: &str, timeout: Duration) -> Result<(), 
 }
 
 pub async fn run_with_input(
+    command: Command,
+    input: Stdio,
+    name: &str,
+    timeout: Duration,
+) -> Result<(), Problem> {
+    run_redirected(command, input, None, name, timeout).await
+}
+
+/// Gives what it wrote to its standard output, up to a limit. Only its standard error is ever quoted.
+pub async fn output(
+    command: Command,
+    input: &[u8],
+    name: &str,
+    timeout: Duration,
+) -> Result<Vec<u8>, Problem> {
+    let cannot_run = |error: io::Error| cannot_run(name, &error);
+    let input: File = in_memory(input).map_err(cannot_run)?;
+    let mut file: File = in_memory(&[]).map_err(cannot_run)?;
+    let stdout: Stdio = file.try_clone().map_err(cannot_run)?.into();
+    run_redirected(command, input.into(), Some(stdout), name, timeout).await?;
+    let mut output: Vec<u8> = Vec::new();
+    file.rewind().map_err(cannot_run)?;
+    file.take(KEPT_OUTPUT as u64)
+        .read_to_end(&mut output)
+        .map_err(cannot_run)?;
+    Ok(output)
+}
+
+fn in_memory(content: &[u8]) -> io::Result<File> {
+    let file: File = memfd_create("certwheel", MemfdFlags::CLOEXEC)?.into();
+    file.write_all_at(content, 0)?;
+    Ok(file)
+}
+
+async fn run_redirected(
     mut command: Command,
     input: Stdio,
+    stdout: Option<Stdio>,
     name: &str,
     timeout: Duration,
 ) -> Result<(), Problem> {
     let cannot_run = |error: io::Error| cannot_run(name, &error);
     let (reader, writer) = io::pipe().map_err(cannot_run)?;
+    let stdout: Stdio = match stdout {
+        Some(stdout) => stdout,
+        None => writer.try_clone().map_err(cannot_run)?.into(),
+    };
     command
         .stdin(input)
-        .stdout(writer.try_clone().map_err(cannot_run)?)
+        .stdout(stdout)
         .stderr(writer)
         .process_group(0);
     let group = Group(children::spawn(&mut command).map_err(cannot_run)?);

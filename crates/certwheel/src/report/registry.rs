@@ -21,7 +21,6 @@ use super::summary::{CaSummary, Entries, IssuerSummary, Summary};
 use crate::cluster::Cluster;
 use crate::engine::{CaProgress, Certificate, Event, Report};
 use crate::lock::lock;
-use crate::state::StateStore;
 
 const LOGGED_BLOCKERS: usize = 20;
 /// Events beyond this are only logged, so that a silent API server builds no backlog.
@@ -91,7 +90,7 @@ impl StatusRegistry {
         }
         entries
             .authorities
-            .retain(|name, _| in_use.contains(&**name));
+            .retain(|name, _| in_use.iter().any(|state| name.starts_with(state)));
     }
 
     /// The exit code of a one-shot run. An application that has not started yet is no failure.
@@ -219,14 +218,19 @@ impl Report for StatusRegistry {
         self.changed.notify_one();
     }
 
-    fn authority(&self, state_store: &StateStore, progress: Result<&CaProgress, &Problem>) {
+    fn authority(&self, name: &Arc<str>, progress: Option<Result<&CaProgress, &Problem>>) {
         let mut entries = self.entries();
-        let before = entries.authorities.get(state_store.name());
+        let Some(progress) = progress else {
+            entries.authorities.remove(name);
+            return;
+        };
+        let before = entries.authorities.get(name);
         let summary = progress.map_err(Clone::clone).map(|progress| CaSummary {
             stage: progress.authority.stage,
             not_after: progress.authority.signing_root().certificate.not_after(),
             blockers: progress.blockers.len(),
             blockage: blockage(progress),
+            warning: progress.warning.clone(),
             logged_blockers: progress
                 .blockers
                 .iter()
@@ -238,9 +242,9 @@ impl Report for StatusRegistry {
                 .map(|blocker| blocker.id.clone())
                 .collect(),
         });
-        let ca: &str = state_store.name();
+        let ca: &str = name;
         let title: String = if self.is_large {
-            format!("the CA {}", state_store.name())
+            format!("the CA {name}")
         } else {
             "the CA".into()
         };
@@ -256,9 +260,7 @@ impl Report for StatusRegistry {
                 warn!(event = "ca-failed", ca, fix = %problem.fix, "{title} cannot move: {}", problem.cause)
             }
         }
-        entries
-            .authorities
-            .insert(state_store.name().clone(), summary);
+        entries.authorities.insert(name.clone(), summary);
     }
 }
 
@@ -301,6 +303,11 @@ fn log_progress(ca: &str, title: &str, progress: &CaProgress, before: Option<&Ca
             stage.name(),
             stage.meaning()
         );
+    }
+    if let Some(Problem { cause, fix, .. }) = &progress.warning
+        && before.is_none_or(|before| before.warning != progress.warning)
+    {
+        warn!(event = "warning", ca, fix, "{cause}");
     }
     let is_news = |id: &String| {
         has_lasted(progress)

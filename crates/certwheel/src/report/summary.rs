@@ -19,7 +19,7 @@ use crate::cluster::Meta;
 pub struct Entries {
     /// By the id of their record.
     pub certificates: BTreeMap<Arc<str>, Box<Summary>>,
-    /// The built-in CAs, by the name of their state store.
+    /// The CAs that have stages, by their names.
     pub authorities: BTreeMap<Arc<str>, Result<CaSummary, Problem>>,
     /// Every Authority, whatever signs for it.
     pub issuers: BTreeMap<Arc<str>, IssuerSummary>,
@@ -60,6 +60,7 @@ pub struct CaSummary {
     pub blockers: usize,
     /// From when that is news, and who they are.
     pub(super) blockage: Option<(Timestamp, Problem)>,
+    pub(super) warning: Option<Problem>,
     pub(super) logged_blockers: Vec<String>,
 }
 

@@ -14,8 +14,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::Policy;
-use certwheel_core::pki::Fingerprint;
+use certwheel_core::authority::{Policy, SourceId};
+use certwheel_core::pki::{Fingerprint, Request};
 use certwheel_core::spec::{Place, Repeat, Target};
 use certwheel_core::time::{MINUTE, SignedDuration};
 
@@ -24,7 +24,7 @@ pub use self::needs::{Home, Needs, Output};
 pub use self::reader::{Fields, Reader, Setting};
 pub use self::schema::{Key, Schema, Shape};
 use crate::cluster::kubeconfig::Credential;
-use crate::cluster::{Cluster, Object};
+use crate::cluster::{Cached, Cluster, Object};
 use crate::engine::{Processes, Reload, Source, Store, Trust, Verify};
 use crate::os::command::{Context, Paths, Program};
 use crate::state::StateStore;
@@ -77,8 +77,21 @@ pub struct Environment<'a> {
     pub state_store: &'a Arc<StateStore>,
     /// An error only for a kind that needs it.
     pub state_folder: &'a Result<PathBuf, Problem>,
-    /// The roots that an Authority last had from its issuer. A certificate has them in its record.
-    pub known_roots: &'a [Fingerprint],
+    pub request: Option<&'a Request>,
+    pub authority: Option<&'a Arc<ForAuthority>>,
+}
+
+/// Gives a Secret of the controller's own namespace by its name.
+pub type OwnSecrets = dyn Fn(&str) -> Arc<Cached> + Send + Sync;
+
+/// What an Authority's source is built with.
+pub struct ForAuthority {
+    pub own_secrets: Box<OwnSecrets>,
+    /// Those that it last had from its issuer. A certificate has them in its record.
+    pub known_roots: Vec<Fingerprint>,
+    pub policy: Policy,
+    /// No leader has reported on its CA yet.
+    pub is_unchecked: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -101,8 +114,17 @@ pub trait SourceSettings: Send + Sync {
         Role::Issues
     }
 
-    /// For the built-in CA: where it is kept, and its policy.
-    fn built_in(&self) -> Option<(Home, Policy)> {
+    /// Set for a source that is rotated in stages.
+    fn ca(&self) -> Option<SourceId> {
+        None
+    }
+
+    fn policy(&self) -> Policy {
+        Policy::default()
+    }
+
+    /// For the built-in CA: where it is kept.
+    fn built_in(&self) -> Option<Home> {
         None
     }
 

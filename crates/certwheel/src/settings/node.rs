@@ -83,6 +83,25 @@ impl Node {
         }
     }
 
+    pub(super) fn to_json(&self, left_out: &[&str]) -> serde_json::Value {
+        let entry = |(key, node): &(Self, Self)| {
+            let key: &str = key
+                .as_text()
+                .filter(|it| !it.starts_with("x-") && !left_out.contains(it))?;
+            let value: serde_json::Value = match node.as_text() {
+                Some(url) if key == "url" => without_login(url).into(),
+                _ => node.to_json(left_out),
+            };
+            Some((key.to_owned(), value))
+        };
+        match &self.value {
+            Value::Null => serde_json::Value::Null,
+            Value::Text(text) => (**text).into(),
+            Value::List(items) => items.iter().map(|item| item.to_json(left_out)).collect(),
+            Value::Map(map) => map.iter().filter_map(entry).collect(),
+        }
+    }
+
     pub fn as_text(&self) -> Option<&str> {
         if let Value::Text(text) = &self.value {
             Some(text)
@@ -90,4 +109,13 @@ impl Node {
             None
         }
     }
+}
+
+fn without_login(url: &str) -> String {
+    let Some((scheme, rest)) = url.split_once("://") else {
+        return url.into();
+    };
+    let authority: &str = rest.split('/').next().unwrap_or_default();
+    let start: usize = authority.rfind('@').map_or(0, |at| at + 1);
+    format!("{scheme}://{}", &rest[start..])
 }

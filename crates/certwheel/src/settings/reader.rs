@@ -14,7 +14,7 @@ use certwheel_core::time::SignedDuration;
 use certwheel_core::time::parse_at_least;
 
 use super::node::{Node, Place, Value};
-use super::{Key, Kind};
+use super::{Key, Kind, OwnSecrets};
 use crate::cluster::{Cached, Cluster, Object};
 
 /// Keys of other tools, and ours for the same thing.
@@ -45,15 +45,12 @@ const SYNONYMS: [(&str, &str); 24] = [
     ("password", "passwordFile"),
 ];
 
-/// Gives a Secret of the controller's own namespace by its name.
-type OwnSecrets<'a> = &'a dyn Fn(&str) -> Arc<Cached>;
-
 pub struct Reader<'a> {
     /// Where relative paths start.
     base: &'a Path,
     cluster: &'a Arc<Cluster>,
     /// Set for an Authority, whose Secrets the controller watches.
-    own_secrets: Option<OwnSecrets<'a>>,
+    own_secrets: Option<&'a OwnSecrets>,
     /// Each once, so that all who name it share its reads.
     secrets: RefCell<BTreeMap<Object, Arc<Cached>>>,
     faults: RefCell<Vec<(Place, Problem)>>,
@@ -87,7 +84,7 @@ impl<'a> Reader<'a> {
     }
 
     /// `own_secrets` gives a Secret of the controller's namespace by its name.
-    pub fn for_authority(cluster: &'a Arc<Cluster>, own_secrets: OwnSecrets<'a>) -> Self {
+    pub fn for_authority(cluster: &'a Arc<Cluster>, own_secrets: &'a OwnSecrets) -> Self {
         Self {
             own_secrets: Some(own_secrets),
             ..Self::new(Path::new("/"), cluster)
@@ -193,6 +190,11 @@ impl<'a> Setting<'a> {
         let settings: Self = self.kind(&names)?;
         let kind: &Kind<S> = kinds.iter().find(|kind| kind.name == settings.key)?;
         (kind.read)(settings)
+    }
+
+    /// To be stored: without these keys, the user's own `x-` keys, and a login in a URL.
+    pub fn to_json(self, left_out: &[&str]) -> serde_json::Value {
+        self.node.to_json(left_out)
     }
 
     pub fn is_list(self) -> bool {

@@ -23,6 +23,7 @@ pub struct Key {
 #[derive(Clone, Copy)]
 pub enum Shape {
     Text,
+    Flag,
     /// Of a Kubernetes object.
     Name,
     Url,
@@ -79,6 +80,7 @@ impl Key {
     fn open_api(&self) -> Value {
         let mut schema: Value = match self.shape {
             Shape::Text | Shape::ConfigOnly => json!({"type": "string"}),
+            Shape::Flag => json!({"type": "boolean"}),
             Shape::Name => json!({"type": "string", "pattern": NAME, "maxLength": 253}),
             Shape::Url => json!({"type": "string", "pattern": "^https?://", "maxLength": 2048}),
             Shape::Roots => json!({"type": "string", "maxLength": 65_536}),

@@ -69,6 +69,13 @@ impl StateBackend for Folder {
         Some(super::owner::is_alive(&self.0, owner))
     }
 
+    fn is_own(&self) -> bool {
+        let user: u32 = rustix::process::geteuid().as_raw();
+        let is_closed =
+            |found: fs::Metadata| [0, user].contains(&found.uid()) && found.mode() & 0o002 == 0;
+        fs::metadata(&self.0).is_ok_and(is_closed)
+    }
+
     fn has_members(&self) -> bool {
         true
     }

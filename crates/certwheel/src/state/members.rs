@@ -1,7 +1,8 @@
-//! The members of a built-in CA. Each has a small document beside its record, which hardly ever changes.
+//! The members of the CAs. Each has a small document beside its record, which hardly ever changes.
 //! A member with no record has lost it, and so still counts at the gates.
 
 use certwheel_core::Problem;
+use certwheel_core::authority::{Seat, SourceId};
 use certwheel_core::record::Record;
 use certwheel_core::schedule::end_of_unknown_leaf;
 use certwheel_core::spec::{About, Spec};
@@ -21,6 +22,8 @@ pub struct Member {
     owner: String,
     /// The longest that it has asked for.
     lifetime: Option<SignedDuration>,
+    #[serde(default, skip_serializing_if = "SourceId::is_built_in")]
+    ca: SourceId,
 }
 
 pub fn member_id(document: &str) -> Option<&str> {
@@ -33,23 +36,25 @@ fn document(id: &str) -> String {
 
 impl StateStore {
     /// Comes before the first record that knows the CA, and before a leaf that lasts longer.
-    pub async fn enrol(&self, id: &str, spec: &Spec) -> Result<(), Problem> {
+    pub async fn enrol(&self, id: &str, spec: &Spec, ca: SourceId) -> Result<(), Problem> {
         if !self.backend.has_members() {
             return Ok(());
         }
         let name: String = document(id);
-        let member = Member {
+        let mut member = Member {
             name: spec.about.name.clone(),
             owner: spec.about.owner.clone(),
             lifetime: spec.request.as_ref().map(|request| request.lifetime),
-        };
-        let covers = |bytes: &Vec<u8>| {
-            decode(bytes, VERSION).is_ok_and(|known: Member| known.lifetime >= member.lifetime)
+            ca,
         };
         for _ in 0..MAX_UPDATE_TRIES {
             let before: Option<Vec<u8>> = self.backend.read(&name).await?;
-            if before.as_ref().is_some_and(covers) {
-                return Ok(());
+            let known: Option<Member> = before.as_ref().and_then(|it| decode(it, VERSION).ok());
+            if let Some(known) = known {
+                member.lifetime = member.lifetime.max(known.lifetime);
+                if (known.lifetime, known.ca) == (member.lifetime, ca) {
+                    return Ok(());
+                }
             }
             let expected: Option<Revision> = before.as_deref().map(Revision::of);
             let after: Vec<u8> = encode(&member, VERSION)?;
@@ -67,14 +72,14 @@ impl StateStore {
 
     /// Gives a lost record that is about to be retired the holds that it could have had.
     pub(super) async fn presume_holds(&self, id: &str, now: Timestamp) -> Result<(), Problem> {
-        let lifetime = self.member(id).await?.and_then(|member| member.lifetime);
-        let Some((lifetime, (authority, _))) = lifetime.zip(self.authority().await?) else {
+        let Member { lifetime, ca, .. } = self.member(id).await?.unwrap_or_default();
+        let Some((lifetime, (authority, _))) = lifetime.zip(self.ca(ca).await?) else {
             return Ok(());
         };
         let presume = |record: &mut Record| {
             if std::mem::take(&mut record.lost) {
                 record.retired = true;
-                record.authority = Some(authority.ca_version());
+                record.authority = ca.is_built_in().then(|| authority.ca_version());
                 for root in authority.roots() {
                     record.hold_root(
                         root.certificate.fingerprint(),
@@ -108,7 +113,10 @@ impl StateStore {
 
     /// What stands for a record that does not exist.
     pub(super) async fn absent_record(&self, id: &str) -> Result<Record, Problem> {
-        let Some(Member { name, owner, .. }) = self.member(id).await? else {
+        let Some(Member {
+            name, owner, ca, ..
+        }) = self.member(id).await?
+        else {
             return Ok(Record::default());
         };
         Ok(Record {
@@ -118,6 +126,10 @@ impl StateStore {
                 ..About::default()
             },
             lost: true,
+            seat: Some(Box::new(Seat {
+                ca,
+                ..Seat::default()
+            })),
             ..Record::default()
         })
     }

@@ -1,7 +1,8 @@
-//! What certwheel remembers: the built-in CA, and a record for each certificate.
+//! What certwheel remembers: the CAs, and a record for each certificate.
 //!
 //! A [`StateBackend`] keeps named documents with compare-and-swap. A [`StateStore`] gives them their format.
 
+mod cas;
 mod folder;
 pub mod lease;
 mod ledgers;
@@ -11,6 +12,7 @@ mod members;
 mod orders;
 pub mod owner;
 mod pulse_file;
+mod remote_keys;
 mod secret;
 
 use std::borrow::Cow;
@@ -18,23 +20,22 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
-use certwheel_core::authority::{self, Authority, Consumer, Policy};
-use certwheel_core::pki::{Fingerprint, PrivateKey};
+use certwheel_core::Problem;
+use certwheel_core::authority::{Authority, Consumer, Policy};
+use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::{self, Record};
 use certwheel_core::spec::About;
-use certwheel_core::time::Timestamp;
-use certwheel_core::{Problem, ProblemKind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::lock::lock;
-
+pub use self::cas::is_ca_document;
 pub use self::folder::Folder;
 pub use self::life::{Keeper, Pulse, Word};
 #[cfg(test)]
 pub use self::members::Member;
 pub use self::members::member_id;
 pub use self::orders::is_order_document;
+pub use self::remote_keys::Reservation;
 pub use self::secret::InSecret;
 
 pub const CA_DOCUMENT: &str = "ca.json";
@@ -64,6 +65,12 @@ pub trait StateBackend: Send + Sync {
     /// Whether an owner is running, if this kind of backend can tell.
     fn is_alive(&self, _owner: &str) -> Option<bool> {
         None
+    }
+
+    /// Whether only this user, or root, can have written it. Else it may not name a file or a
+    /// command of this machine.
+    fn is_own(&self) -> bool {
+        false
     }
 
     /// Whether it keeps a document for each member of its CA.
@@ -125,8 +132,8 @@ pub type ConsumerVisitor<'a> = &'a mut (dyn FnMut(Consumer) + Send);
 pub struct StateStore {
     name: Arc<str>,
     backend: Box<dyn StateBackend>,
-    /// Every pass reads the CA, and parsing its keys is most of that cost.
-    parsed: Mutex<Option<(Arc<Authority>, Revision)>>,
+    cas: Mutex<cas::Known>,
+    making_key: tokio::sync::Mutex<()>,
 }
 
 #[derive(Serialize)]
@@ -146,7 +153,8 @@ impl StateStore {
         Self {
             name: name.into(),
             backend,
-            parsed: Mutex::new(None),
+            cas: Mutex::default(),
+            making_key: Default::default(),
         }
     }
 
@@ -160,6 +168,10 @@ impl StateStore {
 
     pub fn is_alive(&self, owner: &str) -> Option<bool> {
         self.backend.is_alive(owner)
+    }
+
+    pub fn is_own(&self) -> bool {
+        self.backend.is_own()
     }
 
     pub async fn keeper(&self, id: &str, about: &About) -> Keeper {
@@ -314,83 +326,6 @@ impl StateStore {
         }
         self.backend.each_elsewhere(gate, visit).await
     }
-
-    /// Makes the CA, unless a rival has. A request for a rotation that is there already is met by it.
-    pub async fn found(
-        &self,
-        key: PrivateKey,
-        policy: Policy,
-        now: Timestamp,
-    ) -> Result<bool, Problem> {
-        let mut was_there = false;
-        let mut note = |consumer: Consumer| {
-            was_there |= consumer
-                .record
-                .is_ok_and(|record| record.authority.is_some());
-        };
-        self.each_consumer(None, &mut note).await?;
-        self.refresh().await?;
-        if self.authority().await?.is_some() {
-            return Ok(false);
-        } else if was_there {
-            return Err(authority::missing());
-        }
-        let mut first = Authority::found(key, policy, now)?;
-        first.answered = self.rotation_request().await?;
-        self.swap_authority(&first, None).await
-    }
-
-    pub async fn authority(&self) -> Result<Option<(Arc<Authority>, Revision)>, Problem> {
-        let Some(bytes) = self.backend.read(CA_DOCUMENT).await? else {
-            return Ok(None);
-        };
-        let revision = Revision::of(&bytes);
-        let mut parsed = lock(&self.parsed);
-        if parsed.as_ref().is_none_or(|(_, known)| *known != revision) {
-            *parsed = Some(match decode_authority(&bytes) {
-                Ok(authority) => (Arc::new(authority), revision),
-                Err(Unreadable::Newer(problem)) => {
-                    return Err(problem.at(self.backend.place(CA_DOCUMENT)));
-                }
-                Err(Unreadable::Damaged) => {
-                    return Err(Problem::new(
-                        format!("the CA in {} is damaged", self.backend.place(CA_DOCUMENT)),
-                        "restore it from a backup, or run `certwheel ca recover` to make a new CA; clients then need the new ca.crt",).of_kind(ProblemKind::CaNeedsRecovery));
-                }
-            });
-        }
-        Ok(parsed.clone())
-    }
-
-    pub async fn swap_authority(
-        &self,
-        authority: &Authority,
-        expected: Option<&Revision>,
-    ) -> Result<bool, Problem> {
-        self.backend
-            .swap(
-                CA_DOCUMENT,
-                expected,
-                Some(encode(authority, authority::VERSION)?),
-            )
-            .await
-    }
-
-    /// Moves a damaged CA out of the way, keeping its bytes. Returns where they are.
-    pub async fn set_damaged_authority_aside(&self) -> Result<Option<String>, Problem> {
-        let is_damaged =
-            |bytes: &Vec<u8>| matches!(decode_authority(bytes), Err(Unreadable::Damaged));
-        let Some(bytes) = self.backend.read(CA_DOCUMENT).await?.filter(is_damaged) else {
-            return Ok(None);
-        };
-        let revision = Revision::of(&bytes);
-        let aside = format!("ca.damaged-{}", revision.short());
-        self.backend.swap(&aside, None, Some(bytes)).await?;
-        self.backend
-            .swap(CA_DOCUMENT, Some(&revision), None)
-            .await?;
-        Ok(Some(self.backend.place(&aside)))
-    }
 }
 
 pub fn record_document(id: &str) -> String {
@@ -440,13 +375,4 @@ fn decode<T: DeserializeOwned>(bytes: &[u8], known: u32) -> Result<T, Unreadable
         ))),
         _ => serde_json::from_str(&text).map_err(|_| Unreadable::Damaged),
     }
-}
-
-fn decode_authority(bytes: &[u8]) -> Result<Authority, Unreadable> {
-    decode(bytes, authority::VERSION).and_then(|authority: Authority| {
-        authority
-            .is_whole()
-            .then_some(authority)
-            .ok_or(Unreadable::Damaged)
-    })
 }

@@ -176,7 +176,7 @@ pub async fn retire(state_store: &StateStore, id: &str, now: Timestamp) -> Resul
         state_store.presume_holds(id, now).await?;
     }
     let is_spent = |record: &Record| {
-        record.authority.is_none() || record.holds.iter().all(|hold| hold.until <= now)
+        record.ca().is_none() || record.holds.iter().all(|hold| hold.until <= now)
     };
     if !state_store.remove_record(id, is_spent).await? && !state_store.record(id).await?.0.retired {
         state_store

@@ -4,12 +4,16 @@
 //! or `cluster`. `scripts/test` leaves tiers out by those words.
 
 mod absence;
+mod any_ca;
+mod ca_commands;
 mod ca_rotation;
+mod changed_source;
 mod child;
 mod cluster;
 mod command_line;
 mod crashes;
 mod drill;
+mod earlier_stages;
 mod expiring;
 mod files;
 mod formats;
@@ -29,6 +33,7 @@ mod roots;
 mod scheduling;
 mod servers;
 mod shared_reloads;
+mod signers;
 mod sources;
 mod starttls;
 mod state;

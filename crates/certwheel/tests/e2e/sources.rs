@@ -79,6 +79,7 @@ fn bad_files_are_named_and_the_last_good_ones_stay() {
         Policy {
             lifetime: Some(DAY),
             settle: None,
+            has_signer: false,
         },
         Timestamp::now().plus(DAY * -2),
     )

@@ -1,17 +1,18 @@
 //! The gates between the stages: pure folds over the consumers' records.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
+use super::lacks::{Lack, lacks_root, last_leaf_under, may_present, may_use_leaked, refuses_root};
 use super::{Authority, Policy, Root, Stage};
 use crate::Problem;
-use crate::pki::{Cert, Fingerprint, RootName};
-use crate::reason::Reason;
-use crate::record::{Part, Record, Verdict};
-use crate::spec::{Advice, Proof};
+use crate::pki::Fingerprint;
+use crate::record::{Part, Record};
 use crate::time::{SignedDuration, Timestamp, TimestampExt};
 
 /// How long `Spreading` waits for a consumer that lags.
-const PATIENCE: SignedDuration = SignedDuration::from_hours(7 * 24);
+pub(super) const PATIENCE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// It quotes the consumer's own words.
 const MAX_LACKS: usize = 600;
@@ -36,9 +37,21 @@ pub enum Move {
     Begin,
     /// Pass the gate. If the outlook still has blockers, time has run out for them.
     Advance,
+    /// Nobody wants the new root any more, or its source never came to sign with it.
+    BackOut,
+    /// Nobody can still use the leaked root.
+    EndEmergency,
     /// Store this as `clear_since`.
     Settle(Option<Timestamp>),
     Wait(Timestamp),
+}
+
+/// How many consumers have each root.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Census {
+    pub consumers: usize,
+    /// By the root, and then by the name of the proof.
+    pub proofs: BTreeMap<Fingerprint, BTreeMap<&'static str, usize>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,17 +59,23 @@ pub struct Outlook {
     pub next: Move,
     pub blockers: Vec<Blocker>,
     pub policy: Policy,
+    pub census: Census,
 }
 
 /// Takes the consumers one by one, so that none has to be kept. They must be listed after the CA
-/// was read.
+/// was read. Those of other CAs in the same state count where they share the old root.
 pub struct Gate<'a> {
     authority: &'a Authority,
+    /// The roots on their way out.
+    leaving: Vec<Fingerprint>,
     now: Timestamp,
     policy: Policy,
     blockers: Vec<Blocker>,
+    census: Census,
     /// Until when a consumer that is known to refuse the new root holds `Spreading`.
     refused_until: Option<Timestamp>,
+    /// Of those who came from another source: whether each has named yet another since.
+    have_guests_left: Option<bool>,
 }
 
 impl<'a> Gate<'a> {
@@ -64,83 +83,200 @@ impl<'a> Gate<'a> {
     pub fn new(authority: &'a Authority, policy: Policy, now: Timestamp) -> Self {
         Self {
             authority,
+            leaving: authority.leaving(),
             now,
             policy,
             blockers: Vec::new(),
+            census: Census::default(),
             refused_until: None,
+            have_guests_left: None,
         }
     }
 
     pub fn add(&mut self, Consumer { id, record }: &Consumer) {
-        if let Ok(Record {
-            about,
-            retired: false,
-            ..
-        }) = record
-        {
-            self.policy = self.policy.merge(about.ca);
-        }
-        let Some(next) = &self.authority.next else {
-            return;
+        let authority: &Authority = self.authority;
+        let name: &String = match record {
+            Ok(record) if !record.about.name.is_empty() => &record.about.name,
+            _ => id,
         };
-        let old: Fingerprint = self.authority.current.certificate.fingerprint();
-        let deadline: Timestamp = self.deadline(next);
-        let (name, lack) = match record {
-            Err(problem) => (
-                id,
-                Some((format!("a readable record ({})", problem.cause), deadline)),
-            ),
-            Ok(record) if record.lost && !record.retired && self.now < deadline => {
-                let name: &String = if record.about.name.is_empty() {
-                    id
-                } else {
-                    &record.about.name
-                };
-                let lacks: &str = "a record: its own was lost, or was deleted with its object";
-                (name, Some((lacks.into(), deadline)))
-            }
-            Ok(record) if self.authority.stage == Stage::Spreading => {
-                let refusal = refuses_root(record, &next.certificate, self.last_call(next))
-                    .filter(|(_, until)| self.now < record.abandoned_at().min(*until));
-                let until: Option<Timestamp> = refusal.as_ref().map(|(_, until)| *until);
-                self.refused_until = self.refused_until.max(until);
-                let root: Fingerprint = next.certificate.fingerprint();
-                (
-                    &record.about.name,
-                    refusal.or_else(|| lacks_root(record, root, deadline, self.now)),
-                )
-            }
-            Ok(record) => (
-                &record.about.name,
-                may_present(record, old, deadline, self.now),
-            ),
+        if let Ok(record) = record
+            && self.is_member(record)
+            && !record.retired
+        {
+            self.count(record);
+        }
+        // An annotation lists them with spaces in between.
+        let is_it = |it: &String| it == id || it == name || *it == id.replace(' ', "/");
+        let is_waived: bool = authority.waived.iter().any(is_it);
+        let lack: Option<Lack> = match (&authority.next, record) {
+            (None, _) if !authority.is_after_emergency() => None,
+            (None, record) => self.after_emergency(record),
+            (Some(_), _) if is_waived => None,
+            (Some(next), Err(problem)) => Some((
+                format!("a readable record ({})", problem.cause),
+                self.deadline(next),
+            )),
+            (Some(next), Ok(record)) => self.during_rotation(record, next),
         };
         if let Some((lacks, until)) = lack {
             self.blockers.push(Blocker {
                 id: id.clone(),
                 name: name.clone(),
                 lacks: lacks.chars().take(MAX_LACKS).collect(),
-                until,
+                until: until.min(self.end_of_emergency_stage()),
             });
         }
     }
 
-    pub fn outlook(self) -> Outlook {
-        let due: Timestamp = self.authority.current.rotates_at();
-        let now: Timestamp = self.now;
-        let next = match &self.authority.next {
-            None if due <= now => Move::Begin,
-            None => Move::Wait(due),
-            Some(next) => self.during_rotation(next),
+    pub fn outlook(mut self) -> Outlook {
+        let authority: &Authority = self.authority;
+        if authority.is_leaked() {
+            self.policy.settle = Some(SignedDuration::ZERO);
+        }
+        let next: Move = match &authority.next {
+            None => self.at_rest(),
+            Some(_) if self.have_guests_left == Some(true) => Move::BackOut,
+            Some(next) if authority.is_announced => self.while_announced(next),
+            Some(next) => self.at_gate(next),
         };
+        let awaits_source: bool = authority.is_announced || authority.next.is_none();
+        if authority.is_leaked() && !authority.current.is_own() && awaits_source {
+            self.blockers.push(Blocker {
+                id: "source".into(),
+                name: "the source".into(),
+                lacks: "a new root that signs, and the key of its present one has leaked".into(),
+                until: authority.current.certificate.not_after(),
+            });
+        }
         Outlook {
             next,
             blockers: self.blockers,
             policy: self.policy,
+            census: self.census,
         }
     }
 
-    fn during_rotation(&self, next: &Root) -> Move {
+    /// A record that names no CA, as one that has never had a leaf, may still hold a root.
+    fn is_member(&self, record: &Record) -> bool {
+        record.ca() == Some(self.authority.home)
+            || (record.ca().is_none() && record.lost && self.authority.home.is_built_in())
+    }
+
+    fn count(&mut self, record: &Record) {
+        self.policy = self.policy.merge(record.about.ca);
+        self.census.consumers += 1;
+        for root in self.authority.trusted() {
+            let counts = self.census.proofs.entry(root.fingerprint()).or_default();
+            if let Some(proof) = record.proof_of_root(&root) {
+                *counts.entry(proof.name()).or_default() += 1;
+            }
+        }
+    }
+
+    /// Whether it is under another CA, and yet a peer of this one's consumers.
+    fn is_neighbour(&self, record: &Record) -> bool {
+        let has_leaf: bool = last_leaf_under(record, &self.leaving, self.now).is_some();
+        let arrival = self.authority.arrival.as_ref();
+        let is_left_behind: bool = arrival.is_some_and(|it| record.ca() == Some(it.from));
+        record.ca().is_some() && (has_leaf || is_left_behind)
+    }
+
+    fn during_rotation(&mut self, record: &Record, next: &Root) -> Option<Lack> {
+        let deadline: Timestamp = self.deadline(next);
+        let is_member: bool = self.is_member(record);
+        let is_neighbour: bool = !is_member && self.is_neighbour(record);
+        if record.lost && !record.retired && self.now < deadline && (is_member || is_neighbour) {
+            let lacks: &str = "a record: its own was lost, or was deleted with its object";
+            return Some((lacks.into(), deadline));
+        }
+        if self.authority.stage == Stage::Spreading {
+            let counts: bool = is_member || (is_neighbour && !self.authority.is_announced);
+            return counts.then(|| self.in_spreading(record, next, is_member))?;
+        }
+        // One that stays behind goes on renewing under the old root.
+        let stays: bool =
+            is_neighbour && !record.retired && !record.uses(next.certificate.fingerprint());
+        if stays || !(is_member || is_neighbour || record.ca().is_none()) {
+            return None;
+        }
+        may_present(record, &self.leaving, deadline, self.now)
+    }
+
+    fn in_spreading(&mut self, record: &Record, next: &Root, is_member: bool) -> Option<Lack> {
+        let deadline: Timestamp = self.deadline(next);
+        if record.retired || self.now >= record.abandoned_at() {
+            return None;
+        }
+        let until: Timestamp = deadline.min(record.abandoned_at());
+        if !is_member && !is_bound_for(record, next) {
+            let lacks: &str = "the new root, which its source does not offer";
+            return Some((lacks.into(), until));
+        }
+        if is_member && self.authority.is_guest(record) {
+            let has_left: bool = record.seat.iter().any(|seat| seat.is_leaving);
+            *self.have_guests_left.get_or_insert(true) &= has_left;
+            if has_left {
+                let lacks: &str = "the same goal as the others: its source has changed again";
+                return Some((lacks.into(), until));
+            }
+        }
+        let is_new_source: bool = next.source_id() != self.authority.current.source_id();
+        if let Some(fault) = record
+            .fault(Part::Source)
+            .filter(|_| is_new_source && record.seat.is_some())
+        {
+            return Some((
+                format!("a source that signs ({})", fault.problem.cause),
+                until,
+            ));
+        }
+        let refusal: Option<Lack> = refuses_root(record, &next.certificate, self.last_call(next))
+            .filter(|(_, until)| self.now < *until);
+        let refused_until: Option<Timestamp> = refusal.as_ref().map(|(_, until)| *until);
+        self.refused_until = self.refused_until.max(refused_until);
+        refusal.or_else(|| lacks_root(record, next.certificate.fingerprint(), deadline, self.now))
+    }
+
+    fn after_emergency(&self, record: &Result<Record, Problem>) -> Option<Lack> {
+        let last_call: Timestamp = self.authority.since.plus(PATIENCE);
+        match record {
+            Ok(record)
+                if self.is_member(record) || self.leaving.iter().any(|it| record.uses(*it)) =>
+            {
+                may_use_leaked(record, &self.leaving, last_call, self.now)
+            }
+            Err(_) if self.now < last_call => {
+                let lacks: &str = "a readable record, so it may still trust the old root";
+                Some((lacks.into(), last_call))
+            }
+            Ok(_) | Err(_) => None,
+        }
+    }
+
+    fn at_rest(&self) -> Move {
+        let due: Timestamp = self.authority.rotates_at();
+        if due <= self.now {
+            Move::Begin
+        } else if self.authority.is_after_emergency() && self.blockers.is_empty() {
+            Move::EndEmergency
+        } else {
+            Move::Wait(due)
+        }
+    }
+
+    /// Only the source can open this gate, by signing with the root.
+    fn while_announced(&self, next: &Root) -> Move {
+        let end: Timestamp = self.deadline(next);
+        if self.authority.is_leaked() {
+            Move::Wait(Timestamp::MAX)
+        } else if self.now >= end {
+            Move::BackOut
+        } else {
+            Move::Wait(end)
+        }
+    }
+
+    fn at_gate(&self, next: &Root) -> Move {
         let deadline: Timestamp = self.deadline(next);
         let now: Timestamp = self.now;
         let settled = |since: Timestamp| {
@@ -154,6 +290,7 @@ impl<'a> Gate<'a> {
             ends.filter(|until| *until > now).min(),
             self.authority.clear_since,
         ) {
+            _ if now >= self.end_of_emergency_stage() => Move::Advance,
             _ if now >= deadline && self.refused_until.is_none() => Move::Advance,
             (Some(_), Some(_)) => Move::Settle(None),
             (Some(first), None) => Move::Wait(first),
@@ -161,6 +298,14 @@ impl<'a> Gate<'a> {
             (None, Some(since)) if now >= settled(since) => Move::Advance,
             (None, Some(since)) => Move::Wait(settled(since)),
             (None, None) => Move::Settle(Some(now)),
+        }
+    }
+
+    fn end_of_emergency_stage(&self) -> Timestamp {
+        let authority: &Authority = self.authority;
+        match authority.emergency {
+            Some(timeout) if authority.next.is_some() => authority.since.plus(timeout),
+            _ => Timestamp::MAX,
         }
     }
 
@@ -189,132 +334,19 @@ impl<'a> Gate<'a> {
     }
 }
 
+/// Whether its own CA is on the way to the same root, or there.
+fn is_bound_for(record: &Record, next: &Root) -> bool {
+    let newest: Option<Fingerprint> = match &record.seat {
+        Some(seat) => seat.newest_root,
+        None => record.authority.as_ref().map(|seen| seen.newest_root),
+    };
+    newest == Some(next.certificate.fingerprint())
+}
+
 impl Record {
     /// When its leaf has been expired for so long that its owner is taken for gone.
     pub fn abandoned_at(&self) -> Timestamp {
         self.not_after()
             .map_or(Timestamp::MAX, |end| end.plus(PATIENCE))
     }
-}
-
-/// To pass over this consumer would lock its clients out for certain.
-fn refuses_root(record: &Record, root: &Cert, last_call: Timestamp) -> Option<(String, Timestamp)> {
-    let name: RootName = RootName::of(root);
-    let mut refusals = record.roots.refusals.iter();
-    if record.authority.is_none() || record.retired || !refusals.any(|one| one.root == name) {
-        return None;
-    }
-    let mut lacks: String = format!("trust in the new root ({})", record.refusal()?);
-    if record.verdict() == Some(Verdict::Stale) {
-        lacks = format!("{}, and {lacks}", unproven(record, "the new root"));
-    }
-    Some((lacks, last_call))
-}
-
-/// The gate of `Spreading`.
-fn lacks_root(
-    record: &Record,
-    root: Fingerprint,
-    deadline: Timestamp,
-    now: Timestamp,
-) -> Option<(String, Timestamp)> {
-    let abandoned = record.abandoned_at();
-    // A sidecar of an earlier release puts a root in effect whatever `minRootsProof` asks.
-    let is_unweighed: bool = record.roots.since.is_none() && record.lacks_roots_proof();
-    let has_failed: bool = record.verdict() == Some(Verdict::ClientFailed);
-    let is_in_effect: bool = record.in_effect.contains(&root) && !is_unweighed && !has_failed;
-    if record.authority.is_none() || record.retired || is_in_effect || now >= abandoned {
-        return None;
-    }
-    let is_stored = record
-        .stored
-        .as_ref()
-        .is_some_and(|stored| stored.bundle.contains(&root));
-    let is_leaf_settled: bool = record.reloads_done()
-        && (record.about.verify.is_empty() || record.proof() == Some(Proof::Verified));
-    let lacks: String = match record.refusal().or_else(|| record.roots_shortfall()) {
-        _ if !is_stored => not_stored(record, "the new root"),
-        Some(problem) if is_leaf_settled => {
-            format!("proof that it trusts the new root ({problem})")
-        }
-        None if is_leaf_settled && record.roots.is_undecided => {
-            "an answer from a server that is asked whether it trusts the new root".into()
-        }
-        _ => unproven(record, "the new root"),
-    };
-    Some((lacks, deadline.min(abandoned)))
-}
-
-/// The gate of `Reissuing`.
-fn may_present(
-    record: &Record,
-    root: Fingerprint,
-    deadline: Timestamp,
-    now: Timestamp,
-) -> Option<(String, Timestamp)> {
-    if record.lost && now < deadline {
-        return Some(("a record of its leaves, which was lost".into(), deadline));
-    }
-    let mut holds = record.holds.iter();
-    let Some(hold) = holds.find(|hold| hold.root == root && hold.until > now) else {
-        return serves_forgotten_leaf(record, now);
-    };
-    let lacks = match &record.stored {
-        _ if record.retired => "an owner: its last leaf is being waited out".into(),
-        _ if record.withheld.is_some() => unproven(record, "its new leaf"),
-        Some(stored) if stored.root != Some(root) => unproven(record, "its new leaf"),
-        _ => not_stored(record, "a leaf under the new root"),
-    };
-    Some((lacks, hold.until))
-}
-
-/// A server that has not taken the record's very first leaf has one from before the record.
-fn serves_forgotten_leaf(record: &Record, now: Timestamp) -> Option<(String, Timestamp)> {
-    let is_first: bool = record.delivery.as_ref()?.reason == Reason::Bootstrap;
-    let is_stale: bool = record.verdict() == Some(Verdict::Stale);
-    let until: Timestamp = record.serving.as_ref()?.not_after?.min(record.not_after()?);
-    let may_be_ours: bool = record.authority.is_some() && !record.retired;
-    (is_first && is_stale && may_be_ours && now < until)
-        .then(|| (unproven(record, "its new leaf"), until))
-}
-
-fn not_stored(record: &Record, what: &str) -> String {
-    match record.faults.iter().find(|fault| {
-        !matches!(
-            fault.part,
-            Part::Reload(_) | Part::Verify | Part::Escalate(_)
-        )
-    }) {
-        Some(fault) => format!("{what} ({})", fault.problem.cause),
-        None => what.into(),
-    }
-}
-
-fn unproven(record: &Record, what: &str) -> String {
-    if record.withheld.as_ref().is_some_and(|it| it.is_asked) {
-        return "an end to its rollback, which `certwheel renew` brings".into();
-    }
-    let lagging = || Some(record.serving.as_ref()?.lagging.first()?.as_str());
-    let cause = record
-        .faults
-        .first()
-        .map(|fault| fault.problem.cause.as_str())
-        .or(record.waiting_for())
-        .or(record
-            .turn_asked
-            .map(|_| "it waits for its turn among its replicas"))
-        .or_else(lagging);
-    let lacks = match record.about.min_proof {
-        _ if !record.reloads_done() => format!("a reload with {what}"),
-        Proof::Verified if record.about.verify.is_empty() => {
-            let advice: &str = record.about.advice(Advice::AddVerify);
-            format!("proof that it uses {what}: {advice}")
-        }
-        _ if record.verdict() == Some(Verdict::ClientFailed) => {
-            format!("a verify command that passes with {what}")
-        }
-        Proof::Verified => format!("a handshake that shows it loaded {what}"),
-        Proof::Acknowledged | Proof::Assumed => format!("an acknowledged reload with {what}"),
-    };
-    cause.map_or_else(|| lacks.clone(), |cause| format!("{lacks} ({cause})"))
 }

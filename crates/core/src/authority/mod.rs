@@ -1,20 +1,33 @@
-//! The built-in CA: its stored state, and the stages by which one root replaces another.
+//! A CA's stored state, and the stages by which one root replaces another, whoever signs with it.
 //!
 //! This is a stored format. Add fields with defaults; anything else needs a new [`VERSION`].
 
+mod course;
+mod forecast;
 mod gate;
+mod lacks;
 mod lineage;
+mod offer;
+mod orders;
+mod root;
+mod source;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::gate::{Blocker, Consumer, Gate, Move, Outlook};
+pub use self::course::{Arrival, Course, Listing, goal_of};
+pub use self::forecast::{Forecast, Presence};
+pub use self::gate::{Blocker, Census, Consumer, Gate, Move, Outlook};
 pub use self::lineage::{CaVersion, Lineage, missing};
+pub use self::offer::{Staging, View};
+pub use self::orders::{DEFAULT_EMERGENCY_TIMEOUT, Declined};
+pub use self::root::{RemoteKey, Root};
+pub use self::source::{Seat, SourceId, SourceRef};
 use crate::Problem;
-use crate::facts::Signing;
-use crate::pki::{BACKDATE, Cert, Fingerprint, PrivateKey, Signer, make_bridge, make_root};
-use crate::time::{MINUTE, SignedDuration, Timestamp, TimestampExt, YEAR};
+use crate::pki::{Fingerprint, PrivateKey};
+use crate::time::{MINUTE, SignedDuration, Timestamp, YEAR};
 
-pub const VERSION: u32 = 1;
+/// The highest that is known; see [`Authority::version`].
+pub const VERSION: u32 = 2;
 
 /// What a consumer's config says about the CA. `None` means that it says nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +35,9 @@ pub const VERSION: u32 = 1;
 pub struct Policy {
     pub lifetime: Option<SignedDuration>,
     pub settle: Option<SignedDuration>,
+    /// The next root's key is to be held by a signer.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_signer: bool,
 }
 
 impl Policy {
@@ -31,6 +47,7 @@ impl Policy {
         Self {
             lifetime: self.lifetime.into_iter().chain(other.lifetime).min(),
             settle: self.settle.max(other.settle),
+            has_signer: self.has_signer || other.has_signer,
         }
     }
 
@@ -82,13 +99,13 @@ pub struct Authority {
     founded: Timestamp,
     /// Set by `ca recover`: consumers of CAs founded before this are taken over.
     recovered: bool,
-    /// Counts the changes of stage.
+    /// Counts the changes that its consumers must hear of.
     pub generation: u64,
     pub stage: Stage,
     pub since: Timestamp,
     /// Since when nothing has blocked the stage.
     pub clear_since: Option<Timestamp>,
-    /// The oldest trusted root.
+    /// The root that signs, until `Reissuing`.
     pub current: Root,
     /// Its successor, during a rotation.
     pub next: Option<Root>,
@@ -99,60 +116,49 @@ pub struct Authority {
     /// An operator forced the gate into this stage.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_forced: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Root {
-    pub certificate: Cert,
-    key: PrivateKey,
-    /// This root signed by its predecessor.
-    pub bridge: Option<Cert>,
-}
-
-impl Root {
-    fn new(key: PrivateKey, lifetime: SignedDuration, now: Timestamp) -> Result<Self, Problem> {
-        Ok(Self {
-            certificate: make_root(&key, lifetime, now)?,
-            key,
-            bridge: None,
-        })
-    }
-
-    pub fn signer(&self) -> Signer<'_> {
-        Signer {
-            cert: &self.certificate,
-            key: &self.key,
-            not_after: self.certificate.not_after(),
-        }
-    }
-
-    /// When two thirds of its life are gone.
-    pub fn rotates_at(&self) -> Timestamp {
-        let made = self.certificate.not_before().plus(BACKDATE);
-        made.plus(self.certificate.not_after().duration_since(made) / 3 * 2)
-    }
-
-    pub fn live_bridge(&self, now: Timestamp) -> Option<&Cert> {
-        self.bridge
-            .as_ref()
-            .filter(|bridge| now < bridge.not_after())
-    }
-
-    fn is_whole(&self) -> bool {
-        self.certificate.matches(&self.key)
-            && self.certificate.is_self_signed()
-            && self
-                .bridge
-                .as_ref()
-                .is_none_or(|bridge| bridge.matches(&self.key))
-    }
+    /// On a host, each source has a CA of its own. An Authority has one for all.
+    #[serde(default, skip_serializing_if = "SourceId::is_built_in")]
+    pub home: SourceId,
+    /// Roots that were on their way out when this rotation began, and go with `current`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    earlier: Vec<Root>,
+    /// It stays until the CA that they left has been seen to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub arrival: Option<Arrival>,
+    /// The source lists `next`, but does not sign with it yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_announced: bool,
+    /// As [`Listing::digest`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub examined: Option<Fingerprint>,
+    /// A rotation is asked for, by one who cannot reach the signer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_asked: bool,
+    /// The names or ids of the consumers that this rotation does not wait for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    waived: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub declined: Option<Declined>,
+    /// The longest wait at a gate, from an emergency's start until nobody uses the leaked root.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub emergency: Option<SignedDuration>,
+    /// The last value of the request for an emergency that was met.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answered_emergency: Option<Fingerprint>,
+    /// They are never trusted again, whoever lists them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    leaked: Vec<Fingerprint>,
 }
 
 impl Authority {
     pub fn found(key: PrivateKey, policy: Policy, now: Timestamp) -> Result<Self, Problem> {
-        let current = Root::new(key, policy.lifetime(), now)?;
-        Ok(Self {
+        let root: Root = Root::new(key, policy.lifetime(), now)?;
+        Ok(Self::with_root(SourceId::BuiltIn, root, now))
+    }
+
+    pub fn with_root(home: SourceId, current: Root, now: Timestamp) -> Self {
+        let is_own: bool = current.is_own();
+        let first = Self {
             lineage: current.certificate.fingerprint(),
             founded: now,
             recovered: false,
@@ -165,7 +171,20 @@ impl Authority {
             retired: Vec::new(),
             answered: None,
             is_forced: false,
-        })
+            home,
+            earlier: Vec::new(),
+            arrival: None,
+            is_announced: false,
+            examined: None,
+            is_asked: false,
+            waived: Vec::new(),
+            declined: None,
+            emergency: None,
+            answered_emergency: None,
+            leaked: Vec::new(),
+        };
+        // No key is lost with the state of someone else's CA, so it is made anew unasked.
+        if is_own { first } else { first.recover(now) }
     }
 
     /// Makes this state the one that holds, whatever its consumers saw before.
@@ -181,14 +200,37 @@ impl Authority {
         }
     }
 
+    /// The lowest format version that holds it, so that an earlier release reads all that it can.
+    pub fn version(&self) -> u32 {
+        let has_its_keys: bool = self.roots().all(|root| root.key.is_some());
+        let has_orders: bool = self.emergency.is_some()
+            || self.is_asked
+            || self.declined.is_some()
+            || !self.waived.is_empty();
+        if has_its_keys && !has_orders && self.earlier.is_empty() {
+            1
+        } else {
+            VERSION
+        }
+    }
+
     /// Whether the keys match the roots and the roots match the stage.
     pub fn is_whole(&self) -> bool {
         self.roots().all(Root::is_whole) && self.next.is_some() == (self.stage != Stage::Steady)
     }
 
-    /// The trusted roots, oldest first.
+    /// Whether it needs no look at its consumers.
+    pub fn is_at_rest(&self) -> bool {
+        self.stage == Stage::Steady && self.emergency.is_none()
+    }
+
+    /// Oldest first.
     pub fn roots(&self) -> impl Iterator<Item = &Root> {
-        std::iter::once(&self.current).chain(&self.next)
+        self.earlier.iter().chain([&self.current]).chain(&self.next)
+    }
+
+    pub fn newest(&self) -> &Root {
+        self.next.as_ref().unwrap_or(&self.current)
     }
 
     pub fn signing_root(&self) -> &Root {
@@ -198,60 +240,65 @@ impl Authority {
             .unwrap_or(&self.current)
     }
 
+    /// The roots that this rotation retires, or else those that have leaked.
+    pub fn leaving(&self) -> Vec<Fingerprint> {
+        if self.next.is_none() {
+            return self.leaked.clone();
+        }
+        let old = self.earlier.iter().chain([&self.current]);
+        old.map(|root| root.certificate.fingerprint()).collect()
+    }
+
+    pub fn has_retired(&self, root: Fingerprint) -> bool {
+        self.retired.contains(&root)
+    }
+
+    /// Whether this root is or was one of its own.
+    pub fn knows(&self, root: Fingerprint) -> bool {
+        self.has_retired(root) || self.roots().any(|it| it.certificate.fingerprint() == root)
+    }
+
+    /// When the next rotation begins by itself.
+    pub fn rotates_at(&self) -> Timestamp {
+        if self.current.is_own() && (self.is_asked || self.is_leaked()) {
+            return self.since;
+        }
+        self.current.rotates_at()
+    }
+
     pub fn ca_version(&self) -> CaVersion {
-        let newest_root = self
-            .next
-            .as_ref()
-            .unwrap_or(&self.current)
-            .certificate
-            .fingerprint();
         CaVersion {
             lineage: self.lineage,
             founded: self.founded,
             generation: self.generation,
-            newest_root,
+            newest_root: self.newest().certificate.fingerprint(),
         }
     }
 
-    /// What a consumer is offered. `bridge` is that consumer's setting.
-    pub fn offer(&self, bridge: bool, now: Timestamp) -> Signing {
-        let root = self.signing_root();
-        let bundle: Vec<Cert> = self.roots().map(|root| root.certificate.clone()).collect();
-        Signing {
-            issuer: root.certificate.clone(),
-            chain: root
-                .live_bridge(now)
-                .filter(|_| bridge)
-                .cloned()
-                .into_iter()
-                .collect(),
-            root: root.certificate.clone(),
-            not_after: root.certificate.not_after(),
-            lineage: Some(Lineage {
-                ca_version: self.ca_version(),
-                recovered: self.recovered,
-                roots: self
-                    .retired
-                    .iter()
-                    .copied()
-                    .chain(bundle.iter().map(Cert::fingerprint))
-                    .collect(),
-            }),
-            bundle,
-            forced_at: self.is_forced.then_some(self.since),
+    /// To `Spreading`, from any stage. The root that signs goes on signing.
+    #[must_use]
+    pub fn begin(&self, next: Root, now: Timestamp) -> Self {
+        let mut after: Self = self.enter(Stage::Spreading, now);
+        match (self.stage, after.next.take()) {
+            (Stage::Reissuing, Some(signing)) => {
+                let before: Root = std::mem::replace(&mut after.current, signing);
+                after.earlier.push(before);
+            }
+            (_, Some(unused)) => after.retired.push(unused.certificate.fingerprint()),
+            (_, None) => {
+                after.arrival = None;
+                after.emergency = self.emergency.filter(|_| self.is_leaked());
+            }
         }
-    }
-
-    /// From `Steady` to `Spreading`, with a new root for `key`.
-    pub fn begin(&self, key: PrivateKey, policy: Policy, now: Timestamp) -> Result<Self, Problem> {
-        let mut next = Root::new(key, policy.lifetime(), now)?;
-        if now < self.current.certificate.not_after() {
-            next.bridge = Some(make_bridge(&next.certificate, &self.current.signer(), now)?);
-        }
-        Ok(Self {
-            next: Some(next),
-            ..self.enter(Stage::Spreading, now)
-        })
+        after
+            .earlier
+            .retain(|it| it.certificate != next.certificate);
+        after.next = Some(next);
+        after.is_asked = false;
+        after.declined = None;
+        after.waived.clear();
+        after.revive();
+        after
     }
 
     /// Through the gate of the present stage. Leaving `Reissuing` drops the old root and its key.
@@ -259,16 +306,42 @@ impl Authority {
     pub fn advance(&self, now: Timestamp) -> Self {
         match (self.stage, &self.next) {
             (Stage::Spreading, _) => self.enter(Stage::Reissuing, now),
-            (Stage::Reissuing, Some(next)) => {
-                let mut steady = Self {
-                    current: next.clone(),
-                    next: None,
-                    ..self.enter(Stage::Steady, now)
-                };
-                steady.retired.push(self.current.certificate.fingerprint());
-                steady
-            }
+            (Stage::Reissuing, Some(next)) => Self {
+                arrival: self.arrival.clone(),
+                ..self.replace(next.clone(), now)
+            },
             _ => self.clone(),
+        }
+    }
+
+    /// To `Steady` under this root, with no gate.
+    #[must_use]
+    pub fn replace(&self, root: Root, now: Timestamp) -> Self {
+        let mut after = Self {
+            current: root,
+            next: None,
+            earlier: Vec::new(),
+            arrival: None,
+            waived: Vec::new(),
+            declined: None,
+            ..self.enter(Stage::Steady, now)
+        };
+        let before = self.roots().map(|root| root.certificate.fingerprint());
+        after.retired.extend(before);
+        after.revive();
+        after
+    }
+
+    /// Undoes `Spreading`. Guests go back to the CA that they came from.
+    #[must_use]
+    pub fn back_out(&self, now: Timestamp) -> Self {
+        if self.arrival.is_none() || self.is_announced {
+            return self.turn_back(now);
+        }
+        Self {
+            retired: self.retired.clone(),
+            emergency: None,
+            ..self.replace(self.newest().clone().with_bridge(&[]), now)
         }
     }
 
@@ -281,6 +354,31 @@ impl Authority {
         }
     }
 
+    /// Drops the new root, and takes up any rotation that it had cut into.
+    fn turn_back(&self, now: Timestamp) -> Self {
+        let mut after: Self = self.enter(Stage::Steady, now);
+        let unused: Option<Root> = after.next.take();
+        after
+            .retired
+            .extend(unused.map(|root| root.certificate.fingerprint()));
+        after.arrival = None;
+        after.waived.clear();
+        if let Some(before) = after.earlier.pop() {
+            after.next = Some(std::mem::replace(&mut after.current, before));
+            after.stage = Stage::Reissuing;
+        }
+        after
+    }
+
+    /// A root that has come back is retired no more.
+    fn revive(&mut self) {
+        let present: Vec<Fingerprint> = self
+            .roots()
+            .map(|it| it.certificate.fingerprint())
+            .collect();
+        self.retired.retain(|root| !present.contains(root));
+    }
+
     fn enter(&self, stage: Stage, now: Timestamp) -> Self {
         Self {
             stage,
@@ -288,6 +386,7 @@ impl Authority {
             clear_since: None,
             generation: self.generation + 1,
             is_forced: false,
+            is_announced: false,
             ..self.clone()
         }
     }

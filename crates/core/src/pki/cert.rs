@@ -8,8 +8,8 @@ use x509_cert::der::oid::AssociatedOid;
 use x509_cert::der::oid::db::{rfc5280, rfc5912, rfc8410};
 use x509_cert::der::{Decode, Encode, Reader, SliceReader};
 use x509_cert::ext::pkix::{
-    AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, SubjectAltName,
-    SubjectKeyIdentifier,
+    AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints,
+    SubjectAltName, SubjectKeyIdentifier,
 };
 use x509_cert::spki::{AlgorithmIdentifierOwned, ObjectIdentifier, SubjectPublicKeyInfoOwned};
 use x509_cert::time::Time;
@@ -115,6 +115,15 @@ impl Cert {
             && self
                 .extension::<KeyUsage>()
                 .is_none_or(|usage| usage.key_cert_sign())
+    }
+
+    /// How many CAs may stand between it and a leaf, if it limits that.
+    pub(super) fn path_length(&self) -> Option<u8> {
+        self.extension::<BasicConstraints>()?.path_len_constraint
+    }
+
+    pub fn constrains_names(&self) -> bool {
+        self.extension::<NameConstraints>().is_some()
     }
 
     /// The key's kind and size, spelled as the `keyType` setting spells it.

@@ -15,7 +15,7 @@ use x509_cert::spki::{
 };
 use zeroize::Zeroizing;
 
-use super::pem;
+use super::{PublicKey, pem};
 use crate::Problem;
 
 /// The kinds of key that certwheel makes.
@@ -175,16 +175,19 @@ impl PrivateKey {
         &self.0.public
     }
 
-    pub(super) fn signature_algorithm(&self) -> AlgorithmIdentifierOwned {
+    pub fn public_key(&self) -> PublicKey {
         let (oid, parameters) = match &self.0.pair {
             Algorithm::Ecdsa(_, id) => (*id, None),
             Algorithm::Ed25519(_) => (rfc8410::ID_ED_25519, None),
             Algorithm::Rsa(_) => (rfc5912::SHA_256_WITH_RSA_ENCRYPTION, Some(Any::null())),
         };
-        AlgorithmIdentifierOwned { oid, parameters }
+        PublicKey {
+            info: self.public().clone(),
+            algorithm: AlgorithmIdentifierOwned { oid, parameters },
+        }
     }
 
-    pub(super) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Unspecified> {
+    pub fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Unspecified> {
         let random = SystemRandom::new();
         match &self.0.pair {
             Algorithm::Ecdsa(key, _) => Ok(key.sign(&random, message)?.as_ref().to_vec()),

@@ -89,7 +89,7 @@ impl Pair {
 
     /// The member of `roots` that this chain leads to.
     pub fn root<'a>(&self, roots: &'a [Cert]) -> Option<&'a Cert> {
-        self.anchor(roots).map(|(_, root)| root)
+        root_of(&self.chain, roots)
     }
 
     /// What follows the root in a chain, such as a bridge, counts in no expiry.
@@ -127,32 +127,11 @@ impl Pair {
     }
 
     /// From the leaf up to the root, where `roots` has it. A chain that holds its root has it twice.
-    pub(crate) fn path<'a>(&'a self, roots: &'a [Cert]) -> impl Iterator<Item = &'a Cert> {
-        let anchor = self.anchor(roots);
+    pub fn path<'a>(&'a self, roots: &'a [Cert]) -> impl Iterator<Item = &'a Cert> {
+        let anchor = anchor(&self.chain, roots);
         self.chain[..anchor.map_or(self.chain.len(), |(length, _)| length)]
             .iter()
             .chain(anchor.map(|(_, root)| root))
-    }
-
-    /// How much of the chain it takes to reach a root, and that root. A self-signed one is
-    /// preferred, but a bundle may also pin an intermediate or the leaf itself.
-    fn anchor<'a>(&self, roots: &'a [Cert]) -> Option<(usize, &'a Cert)> {
-        let search = |self_signed_only: bool| {
-            self.chain.iter().zip(1..).find_map(|(cert, length)| {
-                let anchors = roots.iter().filter(|root| {
-                    (*root == cert || cert.is_issued_by(root))
-                        && (!self_signed_only || root.is_self_signed())
-                });
-                anchors
-                    .max_by_key(|root| root.not_after())
-                    .map(|root| (length, root))
-            })
-        };
-        // With one root there is nothing to prefer, which saves checking its own signature.
-        if roots.len() == 1 {
-            return search(false);
-        }
-        search(true).or_else(|| search(false))
     }
 }
 
@@ -212,6 +191,32 @@ impl CertSet {
         let chain = Fingerprint::of_parts(self.pair.chain.iter().map(Cert::fingerprint));
         Fingerprint::of_parts(std::iter::once(chain).chain(fingerprints(&self.bundle)))
     }
+}
+
+/// The member of `roots` that an ordered chain leads to.
+pub fn root_of<'a>(chain: &[Cert], roots: &'a [Cert]) -> Option<&'a Cert> {
+    anchor(chain, roots).map(|(_, root)| root)
+}
+
+/// How much of the chain it takes to reach a root, and that root. A self-signed one is
+/// preferred, but a bundle may also pin an intermediate or the leaf itself.
+fn anchor<'a>(chain: &[Cert], roots: &'a [Cert]) -> Option<(usize, &'a Cert)> {
+    let search = |self_signed_only: bool| {
+        chain.iter().zip(1..).find_map(|(cert, length)| {
+            let anchors = roots.iter().filter(|root| {
+                (*root == cert || cert.is_issued_by(root))
+                    && (!self_signed_only || root.is_self_signed())
+            });
+            anchors
+                .max_by_key(|root| root.not_after())
+                .map(|root| (length, root))
+        })
+    };
+    // With one root there is nothing to prefer, which saves checking its own signature.
+    if roots.len() == 1 {
+        return search(false);
+    }
+    search(true).or_else(|| search(false))
 }
 
 /// `leaf`, then its issuer from `pool`, and so on up.

@@ -7,7 +7,6 @@ use x509_cert::builder::{Builder, CertificateBuilder};
 use x509_cert::certificate::TbsCertificate;
 use x509_cert::der::asn1::{BitString, GeneralizedTime, OctetString};
 use x509_cert::der::oid::db::{rfc5280, rfc5912};
-use x509_cert::der::{Document, Encode};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::{
     AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, KeyUsages,
@@ -15,13 +14,10 @@ use x509_cert::ext::pkix::{
 };
 use x509_cert::name::Name as X509Name;
 use x509_cert::serial_number::SerialNumber;
-use x509_cert::spki::{
-    self, AlgorithmIdentifierOwned, DynSignatureAlgorithmIdentifier, EncodePublicKey,
-    SubjectPublicKeyInfoOwned, SubjectPublicKeyInfoRef,
-};
+use x509_cert::spki::{SubjectPublicKeyInfoOwned, SubjectPublicKeyInfoRef};
 use x509_cert::time::{Time, Validity};
 
-use super::{Cert, Csr, Fingerprint, PrivateKey, Request, Subject, Usages};
+use super::{Cert, Csr, Fingerprint, PrivateKey, PublicKey, Request, Subject, Unsigned, Usages};
 use crate::Problem;
 use crate::time::{DAY, MINUTE, SignedDuration, Timestamp, TimestampExt};
 
@@ -43,81 +39,19 @@ pub struct Signer<'a> {
 impl Signer<'_> {
     /// Takes only the key from `csr`. Subject, names and extensions come from `request`.
     pub fn sign(&self, csr: &Csr, request: &Request, now: Timestamp) -> Result<Cert, Problem> {
-        let draft = Draft {
-            subject: request.subject.0.clone(),
-            key: csr.public_key()?,
-            role: Role::Leaf(request),
-            not_after: now.plus(request.lifetime).min(self.not_after),
-        };
-        draft
-            .sign(Some(self.cert), self.key, now)
-            .map_err(Problem::internal)
+        Draft::leaf(csr, request, self.cert, self.not_after, now)?.sign(self.key)
     }
 }
 
-/// Each root has its own subject, so that no client mistakes one for another.
-pub fn make_root(
-    key: &PrivateKey,
-    lifetime: SignedDuration,
-    now: Timestamp,
-) -> Result<Cert, Problem> {
-    let id = Fingerprint::of(key.public().subject_public_key.raw_bytes()).short();
-    let subject: Subject = format!("{ROOT_PREFIX}{id}").parse()?;
-    // A path length of 1 leaves room for the bridge to the next root.
-    let draft = Draft {
-        subject: subject.0,
-        key: key.public().clone(),
-        role: Role::Ca { path_length: 1 },
-        not_after: now.plus(lifetime),
-    };
-    draft.sign(None, key, now).map_err(Problem::internal)
-}
-
-/// The root `next` once more, signed by its predecessor, for clients that know only that one.
-pub fn make_bridge(next: &Cert, previous: &Signer<'_>, now: Timestamp) -> Result<Cert, Problem> {
-    let draft = Draft {
-        subject: next.subject().0,
-        key: next.public_key().clone(),
-        role: Role::Ca { path_length: 0 },
-        not_after: previous.not_after.min(next.not_after()),
-    };
-    draft
-        .sign(Some(previous.cert), previous.key, now)
-        .map_err(Problem::internal)
-}
-
-/// An expired client certificate that names an issuer, but is signed by its own key.
-pub(super) fn make_probe(
-    issuer: X509Name,
-    issuer_id: &[u8],
-    key: &PrivateKey,
-    now: Timestamp,
-) -> Result<Cert, Problem> {
-    let request = Request {
-        names: Vec::new(),
-        subject: "CN=certwheel probe".parse()?,
-        usages: Usages {
-            server: false,
-            client: true,
-        },
-        key_type: Default::default(),
-        lifetime: SignedDuration::ZERO,
-    };
-    let draft = Draft {
-        subject: request.subject.0.clone(),
-        key: key.public().clone(),
-        role: Role::Leaf(&request),
-        not_after: now.plus(-DAY),
-    };
-    draft
-        .sign_as(issuer, issuer_id, key, now.plus(-DAY))
-        .map_err(Problem::internal)
-}
-
-struct Draft<'a> {
+/// A certificate that is not signed yet.
+pub struct Draft<'a> {
     subject: X509Name,
     key: SubjectPublicKeyInfoOwned,
+    key_id: SubjectKeyIdentifier,
+    /// Its name, and the identifier of its key.
+    issuer: (X509Name, Vec<u8>),
     role: Role<'a>,
+    made: Timestamp,
     not_after: Timestamp,
 }
 
@@ -126,42 +60,97 @@ enum Role<'a> {
     Leaf(&'a Request),
 }
 
-impl Draft<'_> {
-    fn sign(
-        self,
-        issuer: Option<&Cert>,
-        issuer_key: &PrivateKey,
+impl<'a> Draft<'a> {
+    /// It lasts no longer than `last_end`.
+    pub fn leaf(
+        csr: &Csr,
+        request: &'a Request,
+        issuer: &Cert,
+        last_end: Timestamp,
         now: Timestamp,
-    ) -> BuildResult<Cert> {
-        let (name, id): (X509Name, SubjectKeyIdentifier) = match issuer {
-            Some(issuer) => (
-                issuer.subject().0,
-                issuer
-                    .key_id()
-                    .map_or_else(|| key_id(issuer.public_key()), Ok)?,
-            ),
-            None => (self.subject.clone(), key_id(&self.key)?),
-        };
-        self.sign_as(name, id.0.as_bytes(), issuer_key, now)
+    ) -> Result<Self, Problem> {
+        let key: SubjectPublicKeyInfoOwned = csr.public_key()?;
+        Ok(Self {
+            subject: request.subject.0.clone(),
+            key_id: key_id(&key)?,
+            key,
+            issuer: as_issuer(issuer)?,
+            role: Role::Leaf(request),
+            made: now,
+            not_after: now.plus(request.lifetime).min(last_end),
+        })
     }
 
-    fn sign_as(
-        self,
-        issuer: X509Name,
-        issuer_id: &[u8],
-        issuer_key: &PrivateKey,
+    /// Each root has its own subject, so that no client mistakes one for another.
+    pub fn root(
+        key: &PublicKey,
+        lifetime: SignedDuration,
         now: Timestamp,
-    ) -> BuildResult<Cert> {
-        let own_id = key_id(&self.key)?;
+    ) -> Result<Self, Problem> {
+        let id = Fingerprint::of(key.info.subject_public_key.raw_bytes()).short();
+        let subject: Subject = format!("{ROOT_PREFIX}{id}").parse()?;
+        let key_id: SubjectKeyIdentifier = key_id(&key.info)?;
+        Ok(Self {
+            issuer: (subject.0.clone(), key_id.0.as_bytes().into()),
+            subject: subject.0,
+            key: key.info.clone(),
+            key_id,
+            // It leaves room for the bridge to the next root.
+            role: Role::Ca { path_length: 1 },
+            made: now,
+            not_after: now.plus(lifetime),
+        })
+    }
+
+    /// The root `next` once more, for clients that know only the root before it. `depth` counts the
+    /// intermediates under `next`, and `path` leads from the CA that signs to its own root.
+    ///
+    /// `None` if no client would accept it, or if it would lift a constraint.
+    pub fn bridge(next: &Cert, depth: u8, path: &[Cert], now: Timestamp) -> Option<Self> {
+        let has_room = |(cert, above): (&Cert, usize)| {
+            let below: usize = usize::from(depth) + 1 + above;
+            cert.path_length()
+                .is_none_or(|most| usize::from(most) >= below)
+        };
+        let not_after: Timestamp = path.iter().chain([next]).map(Cert::not_after).min()?;
+        let is_sound: bool = next.is_self_signed() && !next.constrains_names();
+        if !is_sound || now >= not_after || !path.iter().zip(0..).all(has_room) {
+            return None;
+        }
+        Some(Self {
+            subject: next.subject().0,
+            key: next.public_key().clone(),
+            key_id: own_key_id(next).ok()?,
+            issuer: as_issuer(path.first()?).ok()?,
+            role: Role::Ca { path_length: depth },
+            made: now,
+            not_after,
+        })
+    }
+
+    pub fn sign(self, key: &PrivateKey) -> Result<Cert, Problem> {
+        let unsigned: Unsigned = self.lay_out(&key.public_key())?;
+        let signature: Vec<u8> = key.sign(unsigned.bytes()).map_err(Problem::internal)?;
+        unsigned.assemble(&signature)
+    }
+
+    /// For a key that signs elsewhere.
+    pub fn lay_out(self, issuer_key: &PublicKey) -> Result<Unsigned, Problem> {
+        let bytes: Vec<u8> = self.bytes(issuer_key).map_err(Problem::internal)?;
+        Ok(Unsigned::new(bytes, issuer_key.clone()))
+    }
+
+    fn bytes(self, issuer_key: &PublicKey) -> BuildResult<Vec<u8>> {
+        let (issuer, issuer_id) = self.issuer;
         let is_rsa = self.key.algorithm.oid == rfc5912::RSA_ENCRYPTION;
         let has_no_subject = self.subject.is_empty();
         let names = Names {
             issuer,
             subject: self.subject,
         };
-        let validity = Validity::new(time(now.plus(-BACKDATE))?, time(self.not_after)?);
+        let validity = Validity::new(time(self.made.plus(-BACKDATE))?, time(self.not_after)?);
         let mut builder = CertificateBuilder::new(names, serial()?, validity, self.key)?;
-        builder.add_extension((false, &own_id))?;
+        builder.add_extension((false, &self.key_id))?;
         if !issuer_id.is_empty() {
             let identifier = AuthorityKeyIdentifier {
                 key_identifier: Some(OctetString::new(issuer_id)?),
@@ -211,16 +200,52 @@ impl Draft<'_> {
                 }
             }
         }
-        Ok(Cert::from_der(&finish(builder, issuer_key)?.to_der()?)?)
+        Ok(builder.finalize(issuer_key)?)
     }
 }
 
+/// An expired client certificate that names an issuer, but is signed by its own key.
+pub(super) fn make_probe(
+    issuer: X509Name,
+    issuer_id: &[u8],
+    key: &PrivateKey,
+    now: Timestamp,
+) -> Result<Cert, Problem> {
+    let request = Request {
+        names: Vec::new(),
+        subject: "CN=certwheel probe".parse()?,
+        usages: Usages {
+            server: false,
+            client: true,
+        },
+        key_type: Default::default(),
+        lifetime: SignedDuration::ZERO,
+    };
+    let draft = Draft {
+        subject: request.subject.0.clone(),
+        key: key.public().clone(),
+        key_id: key_id(key.public())?,
+        issuer: (issuer, issuer_id.into()),
+        role: Role::Leaf(&request),
+        made: now.plus(-DAY),
+        not_after: now.plus(-DAY),
+    };
+    draft.sign(key)
+}
+
+fn as_issuer(cert: &Cert) -> Result<(X509Name, Vec<u8>), Problem> {
+    Ok((cert.subject().0, own_key_id(cert)?.0.as_bytes().into()))
+}
+
+fn own_key_id(cert: &Cert) -> Result<SubjectKeyIdentifier, Problem> {
+    cert.key_id().map_or_else(|| key_id(cert.public_key()), Ok)
+}
+
 /// RFC 7093, method 1.
-fn key_id(key: &SubjectPublicKeyInfoOwned) -> BuildResult<SubjectKeyIdentifier> {
+fn key_id(key: &SubjectPublicKeyInfoOwned) -> Result<SubjectKeyIdentifier, Problem> {
     let digest = Fingerprint::of(key.subject_public_key.raw_bytes());
-    Ok(SubjectKeyIdentifier(OctetString::new(
-        &digest.as_ref()[..20],
-    )?))
+    let id = OctetString::new(&digest.as_ref()[..20]).map_err(Problem::internal)?;
+    Ok(SubjectKeyIdentifier(id))
 }
 
 fn serial() -> BuildResult<SerialNumber> {
@@ -239,32 +264,9 @@ fn time(moment: Timestamp) -> BuildResult<Time> {
 
 /// Lets x509-cert lay a structure out and aws-lc sign it.
 pub(super) fn finish<B: Builder>(mut builder: B, key: &PrivateKey) -> BuildResult<B::Output> {
-    let adapter = Adapter(key.clone());
-    let signature = key.sign(&builder.finalize(&adapter)?)?;
-    Ok(builder.assemble(BitString::from_bytes(&signature)?, &adapter)?)
-}
-
-#[derive(Clone)]
-struct Adapter(PrivateKey);
-
-impl signature::Keypair for Adapter {
-    type VerifyingKey = Self;
-
-    fn verifying_key(&self) -> Self {
-        self.clone()
-    }
-}
-
-impl EncodePublicKey for Adapter {
-    fn to_public_key_der(&self) -> spki::Result<Document> {
-        Ok(Document::encode_msg(self.0.public())?)
-    }
-}
-
-impl DynSignatureAlgorithmIdentifier for Adapter {
-    fn signature_algorithm_identifier(&self) -> spki::Result<AlgorithmIdentifierOwned> {
-        Ok(self.0.signature_algorithm())
-    }
+    let public: PublicKey = key.public_key();
+    let signature = key.sign(&builder.finalize(&public)?)?;
+    Ok(builder.assemble(BitString::from_bytes(&signature)?, &public)?)
 }
 
 /// A profile that adds no extension of its own.

@@ -13,7 +13,7 @@ pub use self::roots::{Refusal, Roots};
 pub(crate) use self::serving::CONFIRM_AFTER;
 pub use self::serving::{HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Verdict};
 use crate::Problem;
-use crate::authority::CaVersion;
+use crate::authority::{CaVersion, Seat, SourceId};
 use crate::expiry::End;
 use crate::facts::Reloaded;
 use crate::pki::{Cert, CertSet, Fingerprint, fingerprints};
@@ -35,6 +35,9 @@ pub struct Record {
     pub lost: bool,
     /// The state of the built-in CA that this consumer last saw.
     pub authority: Option<CaVersion>,
+    /// Its CA, where that is not simply the built-in one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seat: Option<Box<Seat>>,
     pub renewals_asked: u64,
     pub renewals_done: u64,
     /// The values of the stores' renewal requests that have been counted.
@@ -273,6 +276,41 @@ impl Record {
         } else {
             VERSION
         }
+    }
+
+    /// The CA whose consumer it is, among those in its state store.
+    pub fn ca(&self) -> Option<SourceId> {
+        match &self.seat {
+            Some(seat) => Some(seat.ca),
+            None => self.authority.as_ref().map(|_| SourceId::BuiltIn),
+        }
+    }
+
+    /// Whether it has this root stored, or a leaf under it.
+    pub fn uses(&self, root: Fingerprint) -> bool {
+        let is_stored: bool = self.stored.iter().any(|it| it.bundle.contains(&root));
+        is_stored || self.holds.iter().any(|hold| hold.root == root)
+    }
+
+    /// Where nothing is stored, the first that it holds.
+    pub fn root_of_leaf(&self) -> Option<Fingerprint> {
+        match &self.stored {
+            Some(stored) => stored.root,
+            None => self.holds.first().map(|hold| hold.root),
+        }
+    }
+
+    /// If someone else's CA signed the stored leaf at certwheel's request.
+    pub fn root_of_issued_leaf(&self) -> Option<&Cert> {
+        let stored = self
+            .stored
+            .as_ref()
+            .filter(|it| it.lifetime_asked.is_some())?;
+        let hold = self
+            .holds
+            .iter()
+            .find(|hold| Some(hold.root) == stored.root)?;
+        hold.certificate.as_ref()
     }
 
     pub fn proof(&self) -> Option<Proof> {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Record, Verdict};
 use crate::Problem;
 use crate::facts::{Observation, Seen, Trusts};
-use crate::pki::RootName;
+use crate::pki::{Cert, RootName};
 use crate::spec::{Advice, Proof, RootsProof};
 use crate::time::Timestamp;
 
@@ -48,6 +48,9 @@ pub struct Roots {
     pub foreign: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<Problem>,
+    /// Whether the targets took the newest root without a restart, once that has been seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub are_reloaded: Option<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -68,6 +71,7 @@ impl Roots {
         self.since = None;
         self.has_witness = false;
         self.evidence = RootsProof::Assumed;
+        self.are_reloaded = None;
         self.is_shown = false;
     }
 
@@ -101,6 +105,23 @@ impl Record {
         } else {
             self.roots.evidence
         })
+    }
+
+    /// As [`Self::roots_proof`], for one of them. `None` if it is not stored.
+    pub fn proof_of_root(&self, root: &Cert) -> Option<RootsProof> {
+        let Some(stored) = &self.stored else {
+            let is_delivered: bool = self.in_effect.contains(&root.fingerprint());
+            return is_delivered.then_some(RootsProof::Assumed);
+        };
+        if !stored.bundle.contains(&root.fingerprint()) {
+            return None;
+        }
+        let proof: RootsProof = self.roots_proof()?;
+        if proof != RootsProof::Refused {
+            return Some(proof);
+        }
+        let is_seen: bool = self.roots.trusted.contains(&RootName::of(root));
+        Some(if is_seen { RootsProof::Verified } else { proof })
     }
 
     pub(crate) fn are_roots_acknowledged(&self) -> bool {

@@ -28,7 +28,8 @@ impl Pass<'_> {
         };
         let known: Vec<Cert> = self.known_roots(offered);
         if std::mem::take(&mut self.record.lost) || self.has_forgotten_leaves(offer) {
-            self.hold_for_lost_leaves(offered);
+            let issuer = self.facts.issuer.as_ref();
+            self.hold_for_lost_leaves(issuer.map_or(offered, |issuer| &issuer.roots));
             // It may have placed any root of its own CA, and a retired one must still be taken out.
             self.note_placed(owned);
         }
@@ -175,12 +176,13 @@ impl Pass<'_> {
     }
 
     fn roots_to_trust(&self, offer: &Offer, offered: &[Cert], owned: &[Fingerprint]) -> Vec<Cert> {
-        // The built-in CA says itself which of its roots are trusted; others stay while held.
+        // A CA with stages says itself which of its roots are trusted; others stay while held.
+        let staged: &[Fingerprint] = self.facts.staging().map_or(&[], |staging| &staging.roots);
         let retained = self
             .record
             .holds
             .iter()
-            .filter(|hold| !owned.contains(&hold.root))
+            .filter(|hold| !owned.contains(&hold.root) && !staged.contains(&hold.root))
             .filter_map(|hold| hold.certificate.as_ref());
         let unchanged = self
             .stores()

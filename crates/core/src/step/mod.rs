@@ -9,6 +9,7 @@ mod reload;
 mod repairs;
 mod roots;
 mod source;
+mod stages;
 mod store;
 mod trust;
 mod turn;

@@ -20,6 +20,21 @@ impl Pass<'_> {
         if self.has_restarted(since) {
             self.raise_evidence(RootsProof::Restarted);
         }
+        self.note_how_roots_load();
+    }
+
+    /// For `ca rotate --plan`.
+    fn note_how_roots_load(&mut self) {
+        let record = &mut self.record;
+        let has_new_root: bool = record.stored.iter().any(|it| it.bundle.len() > 1);
+        let is_restarted: bool = record.roots.evidence == RootsProof::Restarted
+            || record.delivery.iter().any(|delivery| delivery.restarted);
+        let is_lasting = |since: Timestamp| self.now >= since.plus(SECOND);
+        if record.roots.refused_since().is_some_and(is_lasting) {
+            record.roots.are_reloaded = Some(false);
+        } else if has_new_root && record.roots.is_shown && !is_restarted {
+            record.roots.are_reloaded.get_or_insert(true);
+        }
     }
 
     fn raise_evidence(&mut self, proof: RootsProof) {
@@ -81,7 +96,12 @@ impl Pass<'_> {
         if waited < TO_DROP && !has_warned {
             return None;
         }
-        Some(Problem::new(
+        self.record.roots.are_reloaded = Some(false);
+        Some(self.retired_root_problem())
+    }
+
+    pub(super) fn retired_root_problem(&self) -> Problem {
+        Problem::new(
             format!(
                 "{} still trusts a root that has been retired",
                 self.record.roots.lingering.join(", ")
@@ -90,6 +110,6 @@ impl Pass<'_> {
                 "restart it, or {} that loads its roots",
                 self.spec.about.advice(Advice::AddReload)
             ),
-        ))
+        )
     }
 }

@@ -6,7 +6,7 @@ use super::{Action, Decision, Pass};
 use crate::Problem;
 use crate::authority::{self, CaVersion};
 use crate::facts::{Offer, Signing, StoreState};
-use crate::pki::{Cert, CertSet, Pair};
+use crate::pki::{Cert, CertSet, Fingerprint, Pair};
 use crate::reason::Reason;
 use crate::record::Part;
 use crate::schedule::last_tenth;
@@ -54,7 +54,7 @@ impl<'a> Pass<'a> {
             }
             Ok(Offer::NoAuthority) => {}
             Ok(offer) => {
-                self.record.clear(Part::Source);
+                self.take_seat();
                 if let Some(ca_version) = ca_version_of(offer) {
                     self.record.authority = Some(ca_version.clone());
                 } else if self.stores().all(|held| held.ca_version.is_none())
@@ -120,13 +120,7 @@ impl<'a> Pass<'a> {
                 reason: issued.reason.clone(),
             }));
         }
-        let lacks_root = held.is_some_and(|(_, store)| {
-            store
-                .bundle
-                .as_ref()
-                .is_some_and(|roots| spread.iter().any(|root| !roots.contains(root)))
-        });
-        let needs_witness = lacks_root && signing.lineage.is_some() && self.needs_handshake();
+        let needs_witness: bool = self.needs_witness(&spread, held);
         let need = match held {
             None => Some(self.why_missing()),
             Some((pair, _)) => self
@@ -135,7 +129,7 @@ impl<'a> Pass<'a> {
         };
         if signing.not_after <= self.now || self.now < signing.issuer.not_before() {
             self.stand(Part::Issuance, ca_out_of_date(signing));
-        } else if need.is_none() || self.root_is_ready(&signing.root, signing.lineage.is_some()) {
+        } else if need.is_none() || self.root_is_ready(&signing.root, self.has_gates()) {
             self.renew(need, held)?;
         }
         if needs_witness {
@@ -179,14 +173,18 @@ impl<'a> Pass<'a> {
             .stored
             .as_ref()
             .is_some_and(|stored| stored.leaf == leaf);
+        let bundle = self.spread_part(bundle, held);
         if !renewable {
             self.record.renewals_done = self.record.renewals_asked;
             self.renew(None, held)?;
         } else if is_stored {
+            let needs_witness: bool = self.needs_witness(&bundle, held);
             let need = self.why_renew(&set.pair, &set.bundle, None);
-            self.renew(need, held)?;
+            self.renew(need.or(needs_witness.then_some(Reason::Witness)), held)?;
+            if needs_witness {
+                return Continue(self.keep_as_stored(held));
+            }
         }
-        let bundle = self.spread_part(bundle, held);
         if set.root().is_none() && !self.facts.trust.is_empty() && !self.needs_leaf {
             let problem = Problem::new(
                 "the source gives no root to put in the trust targets",
@@ -196,7 +194,7 @@ impl<'a> Pass<'a> {
         }
         if set
             .root()
-            .is_some_and(|root| !self.root_is_ready(root, false))
+            .is_some_and(|root| !self.root_is_ready(root, self.has_gates()))
         {
             return Continue(held.and_then(|(pair, _)| {
                 self.keep(CertSet {
@@ -343,6 +341,13 @@ impl<'a> Pass<'a> {
         let has_other_subject = || {
             !request.subject.is_empty() && request.subject.to_string() != leaf.subject().to_string()
         };
+        let is_behind = || {
+            let root: Option<Fingerprint> = pair.root(&issuer.roots).map(Cert::fingerprint);
+            issuer
+                .staging
+                .iter()
+                .any(|staging| Some(staging.root) != root)
+        };
         let has_changed = match self
             .record
             .issued
@@ -350,6 +355,7 @@ impl<'a> Pass<'a> {
             .filter(|issued| issued.leaf == leaf.fingerprint())
         {
             Some(issued) => issued.order != Some(issuer.order(request)),
+            None if is_behind() => return Some(Reason::NewSigner),
             None => request.missing_name(leaf).is_some() || has_other_subject(),
         };
         if !issuer.roots.is_empty() && pair.root(&issuer.roots).is_none() {
@@ -367,6 +373,9 @@ impl<'a> Pass<'a> {
         not_after: Timestamp,
         signing: Option<&Signing>,
     ) -> Option<Timestamp> {
+        if self.is_held_back() {
+            return Some(last_tenth(issued_at, not_after));
+        }
         let ends_with_signer = signing.is_some_and(|signing| signing.not_after <= not_after);
         (!ends_with_signer).then(|| {
             self.spec
@@ -382,6 +391,7 @@ impl<'a> Pass<'a> {
         need: Option<Reason>,
         held: Option<(&Pair, &StoreState)>,
     ) -> Decision {
+        let need: Option<Reason> = need.filter(|_| !self.is_held_back() || self.is_urgent(held));
         self.needs_leaf = need.is_some();
         let Some(reason) = need else {
             if self.record.pending.is_some() {
@@ -427,7 +437,7 @@ impl<'a> Pass<'a> {
         Break((Action::Issue, reason))
     }
 
-    /// Whether the leaf is in the last tenth of its life, or gone, so that no hook may hold it up.
+    /// Whether the leaf is in the last tenth of its life, or gone, so that nothing may hold it up.
     fn is_urgent(&mut self, held: Option<(&Pair, &StoreState)>) -> bool {
         let Some(stored) = &self.record.stored else {
             return false;

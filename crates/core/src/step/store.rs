@@ -186,7 +186,8 @@ impl Pass<'_> {
             );
         let life = not_after.duration_since(issued_at);
         let warning: Option<Problem> = self
-            .usage_warning(leaf)
+            .early_warning(set)
+            .or_else(|| self.usage_warning(leaf))
             .or_else(|| self.lifetime_warning(life, lifetime_asked, renewable));
         self.note_roots(set);
         let has_worked: bool = self.note_replaced(id);
@@ -293,8 +294,11 @@ impl Pass<'_> {
         let before: Option<&Stored> = self.record.stored.as_ref();
         let is_new =
             |root: &Cert| before.is_none_or(|stored| !stored.bundle.contains(&root.fingerprint()));
+        // To be rid of a leaked root takes as much as to load a new one.
+        let is_purged: bool = self.is_emergency()
+            && before.is_some_and(|stored| stored.bundle.len() > set.bundle.len());
         let roots = &mut self.record.roots;
-        if set.bundle.iter().any(is_new) {
+        if is_purged || set.bundle.iter().any(is_new) {
             roots.begin_anew();
         }
         if before.is_none_or(|stored| stored.leaf != set.pair.leaf().fingerprint()) {

@@ -138,6 +138,13 @@ impl Pass<'_> {
                 remedy: Remedy::Reload,
             });
         }
+        if self.is_emergency() && !self.record.roots.lingering.is_empty() {
+            return Some(Lag {
+                since: self.record.delivery.as_ref()?.since,
+                problem: self.retired_root_problem(),
+                remedy: Remedy::Restart,
+            });
+        }
         let problem: Problem = self.record.roots_shortfall()?;
         let remedy: Remedy = if self.spec.about.min_roots_proof == RootsProof::Verified {
             Remedy::None
@@ -205,7 +212,7 @@ impl Pass<'_> {
         let is_restart_asked: bool = self.spec.about.min_roots_proof == RootsProof::Restarted
             && self.record.lacks_roots_proof()
             && self.record.reloads_done();
-        if self.spec.about.verify.is_empty() || is_restart_asked {
+        if self.spec.about.verify.is_empty() || is_restart_asked || self.is_emergency() {
             return last_change.plus(GRACE);
         }
         let serving: Option<&Serving> = self.record.serving.as_ref();

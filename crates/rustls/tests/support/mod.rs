@@ -60,6 +60,7 @@ impl Ca {
         let leaf = self
             .0
             .signer()
+            .unwrap()
             .sign(&Csr::new(&request, &key).unwrap(), &request, now)
             .unwrap();
         Set {

@@ -18,7 +18,7 @@ use futures_util::future::join_all;
 use serde::Serialize;
 
 use self::client::{Call, Client};
-use super::ca_handle::Ca;
+use super::ca::{Ca, Prefer};
 use super::output::{Tone, paint, say, say_json, say_problem};
 use super::patience::through_outages;
 use super::scope::{Found, LOOK_EVERY, Scope, ScopeFlags};
@@ -85,7 +85,10 @@ pub async fn run(args: Args) -> Outcome {
     let mut records = scope.select(args.certificate.as_deref()).await?;
     // A sidecar verifies its own loopback, which means another server here.
     records.retain(|found| !found.record.about.is_sidecar());
-    let authority = args.ca.then(|| scope.only_authority()).transpose()?;
+    let authority = match args.ca {
+        true => Some(scope.choose_ca(None, Prefer::BuiltIn).await?),
+        false => None,
+    };
     records.retain(|found| {
         handshake_targets(&found.record).next().is_some()
             && authority.as_ref().is_none_or(|ca| ca.signs(&found.record))
@@ -256,8 +259,7 @@ impl Drill<'_> {
             };
             let consumers =
                 || through_outages(self.deadline, async || self.scope.certificates().await);
-            if status.step >= before.end_of_rotation() && consumers().await?.iter().all(is_through)
-            {
+            if status.has_finished(&before) && consumers().await?.iter().all(is_through) {
                 tokio::time::sleep(LOOK_EVERY * 10).await;
                 return Ok(());
             }

@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use self::nagios::Level;
 use super::Outcome;
-use super::ca_status::CaStatus;
+use super::ca::CaStatus;
 use super::output::{Tone, bar, paint, say, say_json, say_problem, say_table};
 use super::scope::{Content, Found, Scope, ScopeFlags};
 use crate::failure::Failure;

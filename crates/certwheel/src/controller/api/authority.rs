@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{self, Authority, Policy, Root, Stage};
+use certwheel_core::authority::{self, Authority, Census, Policy, Root, Stage};
 use certwheel_core::pki::{Cert, Fingerprint};
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -12,9 +12,20 @@ use serde::{Deserialize, Serialize};
 
 use super::{Condition, DURATION, NAME, Resource, Selector, Time, duration};
 use crate::issuer;
+use crate::settings::Kind;
+use serde_json::{Value, json};
 
 /// Its value is a `status.gate`, which no later gate has. So it is safe to leave in place.
 pub const FORCE: &str = "certwheel.dev/force";
+
+/// Its value is a `status.gate` too.
+pub const ABORT: &str = "certwheel.dev/abort";
+/// A `status.gate`, and then consumers, with spaces in between.
+pub const WAIVE: &str = "certwheel.dev/waive";
+/// Each new value asks once. After a space it may give the longest wait at each gate.
+pub const EMERGENCY: &str = "certwheel.dev/emergency";
+/// The type of a condition.
+pub const REFUSED: &str = "Refused";
 
 pub type AuthorityObject = Resource<Spec, Status>;
 
@@ -58,7 +69,7 @@ pub struct Source {
 /// The settings of an issuer by its kind, which reads them itself.
 #[derive(Clone, Default, Deserialize)]
 #[serde(transparent)]
-pub struct OutsideIssuers(pub BTreeMap<String, serde_json::Value>);
+pub struct OutsideIssuers(pub BTreeMap<String, Value>);
 
 impl JsonSchema for OutsideIssuers {
     fn schema_name() -> Cow<'static, str> {
@@ -66,10 +77,7 @@ impl JsonSchema for OutsideIssuers {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        let kinds = issuer::KINDS.iter();
-        let properties: BTreeMap<&str, serde_json::Value> = kinds
-            .filter_map(|kind| Some((kind.name, kind.schema?.open_api())))
-            .collect();
+        let properties: BTreeMap<&str, Value> = schemas(issuer::KINDS);
         json_schema!({"type": "object", "properties": properties})
     }
 }
@@ -77,8 +85,8 @@ impl JsonSchema for OutsideIssuers {
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "!has(self.secretName) || (!has(self.lifetime) && !has(self.bridge))",
-    "message": "lifetime and bridge are settings of the built-in CA, and secretName names your own",
+    "rule": "!has(self.secretName) || (!has(self.lifetime) && !has(self.signer))",
+    "message": "lifetime and signer are settings of the built-in CA, and secretName names your own",
 }]))]
 pub struct Ca {
     /// How long each root lasts. It is replaced at two thirds of that. The default is 10y.
@@ -92,6 +100,29 @@ pub struct Ca {
     /// A Secret in the controller's namespace with your own CA: tls.crt, tls.key and optionally ca.crt.
     #[schemars(regex(pattern = NAME), length(max = 253))]
     pub secret_name: Option<String>,
+    /// Holds the key in place of the controller, from the next root on.
+    pub signer: Option<Signer>,
+}
+
+/// The settings of a signer by its kind, which reads them itself.
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+pub struct Signer(Value);
+
+impl JsonSchema for Signer {
+    fn schema_name() -> Cow<'static, str> {
+        "Signer".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        let properties: BTreeMap<&str, Value> = schemas(issuer::ca::signer::KINDS);
+        json_schema!({"type": "object", "properties": properties, "minProperties": 1, "maxProperties": 1})
+    }
+}
+
+fn schemas<S: ?Sized>(kinds: &[&Kind<S>]) -> BTreeMap<&'static str, Value> {
+    let schema = |kind: &&Kind<S>| Some((kind.name, kind.schema?.open_api()));
+    kinds.iter().filter_map(schema).collect()
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -110,17 +141,18 @@ pub struct ConfigMap {
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
     /// Ready: it can sign. Blocked: a consumer holds a rotation up. Expiring, only for a CA
-    /// that is not built in: one of its certificates nears its end.
+    /// that is not built in: one of its certificates nears its end. Refused, only while it holds: the
+    /// source in the spec is not taken up, and the one before it goes on.
     #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
     /// The generation of the spec that this is about.
     pub observed_generation: u64,
-    /// Steady, Spreading or Reissuing. Only the built-in CA has stages.
+    /// Steady, Spreading or Reissuing. Empty while its source has shown no root.
     #[schemars(with = "Option<String>")]
     pub stage: Option<Stage>,
     /// Internal. Counts the changes of stage.
     pub step: Option<u64>,
-    /// During a rotation: the value for the annotation certwheel.dev/force that passes this stage's gate.
+    /// During a rotation: the value for the annotations certwheel.dev/force, abort and waive.
     pub gate: Option<String>,
     /// When the stage began.
     #[schemars(with = "Option<Time>")]
@@ -134,6 +166,18 @@ pub struct Status {
     pub blockers: Vec<Blocker>,
     /// How many consumers hold the stage.
     pub blocker_count: usize,
+    /// During a rotation: how many consumers it has.
+    pub consumer_count: Option<usize>,
+    /// The consumers that this rotation does not wait for.
+    pub waived: Vec<String>,
+    /// Internal. Why certwheel.dev/abort would change nothing now.
+    pub unabortable: Option<String>,
+    /// A change of its source was aborted, and the spec still names the new one.
+    pub aborted: bool,
+    /// True from the start of an emergency until nobody can use the leaked root.
+    pub emergency: bool,
+    /// Internal. The last value of the annotation certwheel.dev/emergency that was met.
+    pub answered_emergency: Option<String>,
     /// Internal. The last value of the annotation certwheel.dev/renew that was met.
     pub answered: Option<String>,
     /// NAMESPACE/NAME of the Secret that holds the CA. Back it up.
@@ -160,6 +204,11 @@ pub struct RootStatus {
     /// Until when clients that know only the root before it still work.
     #[schemars(with = "Option<Time>")]
     pub bridged_until: Option<Timestamp>,
+    /// During a rotation: how many consumers have it stored.
+    pub consumers: Option<usize>,
+    /// The same by their rootsProof.
+    #[serde(default)]
+    pub proofs: BTreeMap<String, usize>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -179,18 +228,41 @@ impl Source {
     pub fn is_built_in(&self) -> bool {
         self.ca.secret_name.is_none() && self.outside.0.is_empty()
     }
+
+    pub fn policy(&self) -> Result<Policy, Problem> {
+        let (place, settle): (String, Option<String>) = match self.outside.0.first_key_value() {
+            Some((kind, keys)) => (
+                format!("source.{kind}.settle"),
+                keys["settle"].as_str().map(str::to_owned),
+            ),
+            None => ("source.ca.settle".into(), self.ca.settle.clone()),
+        };
+        Ok(Policy {
+            lifetime: duration("source.ca.lifetime", self.ca.lifetime.as_ref(), SECOND * 15)?,
+            settle: duration(&place, settle.as_ref(), SignedDuration::ZERO)?,
+            has_signer: self.ca.signer.is_some(),
+        })
+    }
+
+    /// As its kind reads it. The built-in CA's [`Self::policy`] is left out.
+    pub fn to_json(&self) -> Value {
+        if !self.outside.0.is_empty() {
+            return json!(self.outside.0);
+        }
+        let mut keys: Value = json!({"bridge": self.ca.bridge.unwrap_or(true)});
+        if let Some(name) = &self.ca.secret_name {
+            keys["secretName"] = name.as_str().into();
+        }
+        if let Some(Signer(signer)) = &self.ca.signer {
+            keys["signer"] = signer.clone();
+        }
+        json!({"ca": keys})
+    }
 }
 
-impl Ca {
-    pub fn policy(&self) -> Result<Policy, Problem> {
-        Ok(Policy {
-            lifetime: duration("source.ca.lifetime", self.lifetime.as_ref(), SECOND * 15)?,
-            settle: duration(
-                "source.ca.settle",
-                self.settle.as_ref(),
-                SignedDuration::ZERO,
-            )?,
-        })
+impl Status {
+    pub fn condition(&self, kind: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|it| it.r#type == kind)
     }
 }
 
@@ -202,15 +274,29 @@ impl RootStatus {
             not_after: root.not_after(),
             signs,
             bridged_until: None,
+            consumers: None,
+            proofs: BTreeMap::new(),
         }
     }
 
-    pub fn all(authority: &Authority, now: Timestamp) -> Vec<Self> {
-        let status = |root: &Root| Self {
-            bridged_until: root.live_bridge(now).map(Cert::not_after),
-            ..Self::of(&root.certificate, root == authority.signing_root())
+    pub fn all(authority: &Authority, census: Option<&Census>, now: Timestamp) -> Vec<Self> {
+        let status = |cert: &Cert| {
+            let root: Option<&Root> = authority.roots().find(|root| root.certificate == *cert);
+            let bridge: Vec<Cert> = root.map(|root| root.live_bridge(now)).unwrap_or_default();
+            let counts = census.and_then(|census| census.proofs.get(&cert.fingerprint()));
+            let proofs: BTreeMap<String, usize> = counts
+                .into_iter()
+                .flatten()
+                .map(|(proof, count)| (proof.to_string(), *count))
+                .collect();
+            Self {
+                bridged_until: bridge.first().map(Cert::not_after),
+                consumers: census.map(|_| proofs.values().sum()),
+                proofs,
+                ..Self::of(cert, *cert == authority.signing_root().certificate)
+            }
         };
-        authority.roots().map(status).collect()
+        authority.trusted().iter().map(status).collect()
     }
 }
 
@@ -233,11 +319,13 @@ impl From<&authority::Blocker> for Blocker {
 }
 
 pub fn gate_of(authority: &Authority) -> Option<String> {
-    authority.next.as_ref().map(|next| {
-        format!(
-            "{}-{}",
-            authority.stage.name(),
-            next.certificate.fingerprint().short()
-        )
-    })
+    if authority.next.is_none() && !authority.is_leaked() {
+        return None;
+    }
+    let mut id: Fingerprint = authority.newest().certificate.fingerprint();
+    // Someone else's root may come a second time.
+    if !authority.newest().is_own() {
+        id = Fingerprint::of_parts([id.to_string(), authority.since.to_string()]);
+    }
+    Some(format!("{}-{}", authority.stage.name(), id.short()))
 }

@@ -1,24 +1,21 @@
-//! An Authority: make and move its CA, wake its consumers, and write its status.
+//! An Authority: have its CA moved, wake its consumers, and write its status.
 
 use std::sync::Arc;
 
-use certwheel_core::authority::{Stage, missing};
 use certwheel_core::expiry::{End, ends_of_offer};
 use certwheel_core::facts::Offer;
-use certwheel_core::pki::{Cert, KeyType};
+use certwheel_core::pki::Cert;
 use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, SECOND, Timestamp, TimestampExt};
 use certwheel_core::{Problem, ProblemKind};
 
+use super::rotation::move_on;
 use super::{Leader, Next, after};
 use crate::cluster::{Kind, Object, is_outage};
-use crate::controller::api::authority::{RootStatus, Status, gate_of};
+use crate::controller::api::authority::{REFUSED, RootStatus, Status, gate_of};
 use crate::controller::api::{Condition, Finding, expiring};
 use crate::controller::authority::ResolvedAuthority;
-use crate::engine::System;
-use crate::engine::{
-    CaProgress, Issuer, KeyGenerator, Party, Push, Report, Requeue, Slot, Urgency, advance,
-};
+use crate::engine::{CaProgress, Issuer, Party, Report, Requeue, Slot, Urgency};
 use crate::lock::lock;
 use crate::report::events::{Events, Notice};
 
@@ -45,11 +42,14 @@ impl Leader {
             self.note_offer(name, None);
             return Ok(None);
         };
-        let moved = move_on(&authority).await;
-        match moved.as_ref().map(Option::as_ref).transpose() {
-            Some(progress) => self.registry.authority(&authority.state_store, progress),
-            None => drop(self.registry.entries().authorities.remove(name)),
-        }
+        let Ok(moved) = slot
+            .wait_for(Party::Server(name), move_on(&authority))
+            .await
+        else {
+            return Ok(after(MINUTE, Urgency::CHANGED));
+        };
+        let progress = moved.as_ref().map(|it| it.progress.as_ref()).transpose();
+        self.registry.authority(name, progress);
         let now = Timestamp::now();
         let nobody = Record::default();
         let describing = slot.wait_for(Party::Server(name), authority.describe(&nobody, now));
@@ -64,12 +64,20 @@ impl Leader {
         };
         self.note_offer(name, Some(offered));
 
-        let progress = moved.as_ref().ok().and_then(Option::as_ref);
+        let progress: Option<&CaProgress> = progress.and_then(Result::ok);
         let fault: Option<&Problem> = moved.as_ref().err().or(offer.as_ref().err());
+        let refusal = moved.as_ref().ok().and_then(|it| it.refusal.as_ref());
+        let refusal: Option<&Problem> = refusal.filter(|_| fault.is_none());
         let fresh = offer.as_ref().ok();
         let fresh: Option<Vec<End>> = fresh.map(|it| ends_of_offer(it, authority.warn_before()));
-        let ends: Vec<End> = self.registry.issuer(name, fault, fresh);
-        let status = status(&authority, progress, offer.as_ref().ok(), fault, &ends);
+        let ends: Vec<End> = self.registry.issuer(name, fault.or(refusal), fresh);
+        let status = status(
+            &authority,
+            progress,
+            offer.as_ref().ok(),
+            (fault, refusal),
+            &ends,
+        );
         let object: Object = Kind::AUTHORITY.with_id(name);
         if status != authority.status
             && self
@@ -80,7 +88,8 @@ impl Leader {
                 .is_some()
         {
             for (is_warning, reason, message) in news(&authority.status, &status) {
-                self.announce(Notice {
+                // They are few, so the certificates' Events must not use their budget up.
+                self.registry.send(Notice {
                     to: Events::on(object.clone()),
                     uid: Some(authority.uid.clone()),
                     is_warning,
@@ -89,7 +98,9 @@ impl Leader {
                 });
             }
         }
-        let is_at_rest = moved.is_ok() && status.stage.is_none_or(|stage| stage == Stage::Steady);
+        let has_work = |it: &CaProgress| !it.authority.is_at_rest() || it.warning.is_some();
+        let is_at_rest: bool =
+            moved.is_ok() && refusal.is_none() && !progress.is_some_and(has_work);
         let poll = now.plus(if is_at_rest { MINUTE } else { SECOND * 2 });
         let warnings = ends.iter().map(|end| end.warn_at).filter(|at| *at > now);
         let moves = progress.map(|progress| progress.until);
@@ -109,52 +120,20 @@ impl Leader {
     }
 }
 
-/// `None` if it has no built-in CA.
-async fn move_on(authority: &ResolvedAuthority) -> Result<Option<CaProgress>, Problem> {
-    let state_store = &authority.state_store;
-    let rules = authority.rules.as_ref().map_err(Clone::clone)?;
-    if !authority.is_built_in() {
-        return Ok(None);
-    } else if state_store.authority().await?.is_none() {
-        if authority.status.step.is_some() {
-            return Err(missing().at(&authority.secret.object));
-        }
-        state_store
-            .found(
-                System.generate_key(KeyType::default()).await?,
-                rules.policy,
-                Timestamp::now(),
-            )
-            .await?;
-    }
-    let forced = state_store
-        .authority()
-        .await?
-        .filter(|(ca, _)| gate_of(ca).as_ref() == Some(&authority.force));
-    advance(
-        state_store,
-        &System,
-        forced.map_or(Push::None, |(authority, _)| {
-            Push::Force(authority.generation)
-        }),
-    )
-    .await
-}
-
 /// What could not be found out stays as it was.
 fn status(
     authority: &Arc<ResolvedAuthority>,
     progress: Option<&CaProgress>,
     offer: Option<&Offer>,
-    fault: Option<&Problem>,
+    (fault, refusal): (Option<&Problem>, Option<&Problem>),
     ends: &[End],
 ) -> Status {
     let before: &Status = &authority.status;
     let place: &Object = &authority.secret.object;
     let mut status = match (progress, offer) {
-        (Some(progress), _) => status_of_built_in(authority, progress),
+        (Some(progress), _) => status_of_ca(authority, progress),
         (None, Some(offer)) if !authority.is_built_in() => status_of_offer(offer),
-        _ if before.observed_generation != authority.generation && !authority.is_built_in() => {
+        _ if before.observed_generation != authority.generation && before.step.is_none() => {
             Status::default()
         }
         _ => before.clone(),
@@ -166,36 +145,45 @@ fn status(
     };
     let mut findings: Vec<(&str, Finding)> = vec![("Ready", ready), ("Blocked", blocked)];
     findings.extend(expiring(ends, Timestamp::now()).map(|it| ("Expiring", it)));
+    findings.extend(refusal.map(|it| (REFUSED, (Some(true), "SourceRefused", it.to_string()))));
     status.conditions = findings.into_iter().map(condition).collect();
-    status.secret =
-        (!authority.is_outside()).then(|| format!("{}/{}", place.namespace, place.name));
+    let own: Option<&String> = authority.spec.source.ca.secret_name.as_ref();
+    let secret: String = format!("{}/{}", place.namespace, own.unwrap_or(&place.name));
+    status.secret = (!authority.is_outside()).then_some(secret);
     status.controller = Some(place.namespace.clone());
     status.observed_generation = authority.generation;
     status.longest_lifetime_seconds = authority.longest;
     status
 }
 
-fn status_of_built_in(authority: &ResolvedAuthority, progress: &CaProgress) -> Status {
+fn status_of_ca(authority: &ResolvedAuthority, progress: &CaProgress) -> Status {
     let CaProgress {
         authority: ca,
         blockers,
-        until,
+        census,
         ..
     } = progress;
+    let given = |value: &String| Some(value.clone()).filter(|value| !value.is_empty());
     Status {
         stage: Some(ca.stage),
         step: Some(ca.generation),
         gate: gate_of(ca),
         since: Some(ca.since.whole()),
-        moves_at: blockers.is_empty().then(|| until.whole()),
-        roots: RootStatus::all(ca, Timestamp::now()),
+        moves_at: progress.moves_at(),
+        roots: RootStatus::all(ca, census.as_ref(), Timestamp::now()),
+        consumer_count: census.as_ref().map(|census| census.consumers),
+        waived: ca.waived().into(),
+        unabortable: ca.abort(Timestamp::now()).err().map(|it| it.to_string()),
+        aborted: ca.declined.is_some(),
+        emergency: ca.emergency.is_some(),
+        answered_emergency: given(&authority.annotations.emergency),
         blockers: blockers
             .iter()
             .take(LISTED_BLOCKERS)
             .map(Into::into)
             .collect(),
         blocker_count: blockers.len(),
-        answered: authority.renew.clone(),
+        answered: given(&authority.annotations.renew),
         ..Status::default()
     }
 }
@@ -264,8 +252,12 @@ fn news(before: &Status, after: &Status) -> Vec<(bool, String, String)> {
     {
         all.push((true, "AuthorityFailed".into(), message));
     }
+    let refusal = |status: &Status| status.condition(REFUSED).map(|it| it.message.clone());
+    if let Some(message) = refusal(after).filter(|_| refusal(after) != refusal(before)) {
+        all.push((true, "SourceRefused".into(), message));
+    }
     if let Some(stage) = after.stage
-        && after.step != before.step
+        && (after.stage, after.since) != (before.stage, before.since)
     {
         all.push((false, stage.name().into(), stage.meaning().into()));
     }

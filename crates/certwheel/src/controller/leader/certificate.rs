@@ -19,7 +19,6 @@ use crate::engine::{
 };
 use crate::lock::lock;
 use crate::report::events::{Events, Notice};
-use crate::state::StateStore;
 
 impl Leader {
     pub(super) async fn keep_certificate(
@@ -99,7 +98,7 @@ impl Report for Reporter<'_> {
         self.0.registry.certificate(certificate, record, is_stored);
     }
 
-    fn authority(&self, state_store: &StateStore, progress: Result<&CaProgress, &Problem>) {
-        self.0.registry.authority(state_store, progress);
+    fn authority(&self, name: &Arc<str>, progress: Option<Result<&CaProgress, &Problem>>) {
+        self.0.registry.authority(name, progress);
     }
 }

@@ -11,6 +11,7 @@ mod owned;
 mod pod_lists;
 mod replica;
 mod request;
+mod rotation;
 mod source;
 mod turns;
 mod watches;

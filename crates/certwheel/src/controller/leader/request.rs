@@ -65,7 +65,7 @@ impl Leader {
         let relayed: Relayed =
             match self.judge(&authority, &found.spec, &labels.unwrap_or_default()) {
                 Ok((csr, request)) => {
-                    let relaying = relay(&authority, csr, request, holder(&authority));
+                    let relaying = relay(&authority, csr, request, Some(holder(&authority)));
                     match slot
                         .wait_for(Party::Server(&authority.name), relaying)
                         .await
@@ -142,7 +142,7 @@ impl Leader {
     }
 }
 
-/// The record of all leaves that the built-in CA signed this way.
+/// The record of all leaves that one Authority signed this way.
 struct SharedRecord {
     state_store: Arc<StateStore>,
     record: Record,
@@ -169,15 +169,11 @@ impl RootHolder for SharedRecord {
     }
 }
 
-/// Only the built-in CA has gates that read it.
-fn holder(authority: &ResolvedAuthority) -> Option<Box<dyn RootHolder>> {
-    if !authority.is_built_in() {
-        return None;
-    }
-    Some(Box::new(SharedRecord {
+fn holder(authority: &ResolvedAuthority) -> Box<dyn RootHolder> {
+    Box::new(SharedRecord {
         state_store: authority.state_store.clone(),
         record: Record::default(),
-    }))
+    })
 }
 
 /// After an outside issuer has failed. The pause follows from the request's age, so that it

@@ -93,8 +93,8 @@ impl Serving {
             }),
             None => Arc::new(built_in::Settings {
                 policy: Policy {
-                    lifetime: None,
                     settle: Some(options.serving_settle),
+                    ..Policy::default()
                 },
                 ..Default::default()
             }),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use certwheel_core::facts::{Offer, Written};
 use certwheel_core::pki::{Csr, Fingerprint, Request};
 use certwheel_core::record::Record;
+use certwheel_core::schedule::last_tenth;
 use certwheel_core::text::quote;
 use certwheel_core::time::Timestamp;
 use certwheel_core::{Problem, ProblemKind};
@@ -18,6 +19,7 @@ use super::{Refusal, Server, forbidden, malformed, unavailable};
 use crate::cluster::pod::{Pod, oldest_start};
 use crate::controller::cache::Change;
 use crate::controller::relay::{Relayed, relay};
+use crate::controller::state::record_of_pod;
 use crate::engine::Issuer;
 use crate::enroll::protocol::{Answer, LONGEST_WAIT, Offered, Question, SIGN, WAIT};
 use crate::inject::RECORD;
@@ -48,6 +50,9 @@ impl Server {
                 self.wait(&name, question.known).await
             }
             SIGN => {
+                if !question.waits {
+                    hold_back(&caller).await?;
+                }
                 self.sign(&mut caller, &question.request.unwrap_or_default())
                     .await
             }
@@ -161,7 +166,7 @@ impl Server {
             .await
             .map_err(unavailable)?
         {
-            Relayed::Issued(leaf, offer) => (leaf, offer),
+            Relayed::Issued(leaf, offer) => (leaf, *offer),
             Relayed::Refused(problem) => return Err(forbidden(problem)),
         };
         if let Offer::Signer(_) = offer {
@@ -174,6 +179,26 @@ impl Server {
             ..answer(Ok(offer))?
         })
     }
+}
+
+/// A sidecar of an earlier release would swap a leaf that all trust for one that some do not.
+async fn hold_back(caller: &Caller) -> Result<(), Refusal> {
+    let now: Timestamp = Timestamp::now();
+    let offer = caller.authority.describe(&Record::default(), now).await;
+    let offer: Offer = offer.map_err(unavailable)?;
+    let (record, _) = record_of_pod(&caller.pod.metadata);
+    let (Some(staging), Some(stored)) = (offer.staging(), &record.stored) else {
+        return Ok(());
+    };
+    let has_time: bool = now < last_tenth(stored.issued_at, stored.not_after);
+    if !staging.holds_back(stored.root) || !has_time {
+        return Ok(());
+    }
+    let problem = Problem::new(
+        "its new leaf waits until every consumer trusts the new root",
+        "wait for the Authority to be Reissuing",
+    );
+    Err(unavailable(problem.of_kind(ProblemKind::Unavailable)))
 }
 
 fn answer(offer: Result<Offer, Problem>) -> Result<Answer, Refusal> {

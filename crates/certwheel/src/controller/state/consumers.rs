@@ -39,7 +39,7 @@ impl ConsumerList<'_> {
                 self.certificate(&object, &mut claims)
             })
             .await?;
-        if let Some(gate) = self.gate.filter(|gate| gate.stage != Stage::Steady) {
+        if let Some(gate) = self.gate.filter(|gate| !gate.is_at_rest()) {
             cluster
                 .list(
                     &of_pod::injected("", Some(self.authority)),
@@ -47,15 +47,17 @@ impl ConsumerList<'_> {
                 )
                 .await?;
         }
-        let Some(gate) = self.gate.filter(|gate| gate.stage != Stage::Steady) else {
+        let Some(gate) = self.gate.filter(|gate| !gate.is_at_rest()) else {
             return Ok(());
         };
         let mut orphans: Vec<Orphan> = orphans::list(cluster, &label, &claims).await?;
-        if gate.stage == Stage::Spreading {
+        if gate.stage != Stage::Reissuing {
             let bundles = Query::whole(Kind::CONFIG_MAP.everywhere()).labelled(&label);
             cluster
                 .list(&bundles, |config_map| self.bundle(&config_map))
                 .await?;
+        }
+        if gate.stage == Stage::Spreading {
             // One that nothing mounts has no use for the new root.
             let mounted: BTreeSet<Object> = orphans::mounted(cluster, &orphans).await?;
             orphans.retain(|orphan| orphan.is_claimed || mounted.contains(&orphan.secret));
@@ -90,6 +92,7 @@ impl ConsumerList<'_> {
                         retired: !is_ours,
                         lost: record.lost && is_ours,
                         authority,
+                        seat: (is_ours && has_leaf(&record)).then(Box::default),
                         ..record
                     },
                 );
@@ -107,9 +110,11 @@ impl ConsumerList<'_> {
     /// Its own sidecar refuses a CA that went back in time, so a pod gets no say in that here.
     fn pod(&mut self, pod: &Meta, gate: &Authority) {
         let (mut record, is_readable) = of_pod::record_of(pod);
-        record.authority = (record.authority.is_some() || !is_readable).then(|| gate.ca_version());
-        if !is_readable {
-            record.hold_root(gate.current.certificate.fingerprint(), Timestamp::MAX);
+        let is_member: bool = record.authority.is_some() || has_leaf(&record) || !is_readable;
+        record.authority = is_member.then(|| gate.ca_version());
+        record.seat = None;
+        for root in gate.leaving().into_iter().filter(|_| !is_readable) {
+            record.hold_root(root, Timestamp::MAX);
         }
         if record.retired || !is_stillborn(&record) {
             self.add(record.about.name.clone(), record);
@@ -139,6 +144,11 @@ impl ConsumerList<'_> {
             record: Ok(record),
         });
     }
+}
+
+/// Only the built-in CA leaves its mark in a record.
+fn has_leaf(record: &Record) -> bool {
+    record.stored.is_some() || !record.holds.is_empty()
 }
 
 /// It has never had a certificate, and failed after its last try. So it has nothing to break.

@@ -1,4 +1,4 @@
-//! The backend of an Authority's built-in CA.
+//! The backend of an Authority's CA.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::consumers::ConsumerList;
 use crate::cluster::secret::Metadata;
 use crate::cluster::{Cached, Cluster};
 use crate::state::{
-    CA_DOCUMENT, ConsumerVisitor, DocumentVisitor, InSecret, Revision, StateBackend,
+    ConsumerVisitor, DocumentVisitor, InSecret, Revision, StateBackend, is_ca_document,
 };
 
 pub struct OfAuthority {
@@ -49,7 +49,7 @@ impl StateBackend for OfAuthority {
     }
 
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
-        let content = if name == CA_DOCUMENT {
+        let content = if is_ca_document(name) {
             self.cached.get().await?
         } else {
             self.cached.afresh().await?

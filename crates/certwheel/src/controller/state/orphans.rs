@@ -60,7 +60,7 @@ impl Orphan {
         record.hold_root(self.root, self.until);
         // A pod may still serve the leaf before this one, which ends no later.
         let is_older_than_stage: bool = self.created.is_none_or(|at| at <= gate.since.plus(SECOND));
-        if is_older_than_stage {
+        if is_older_than_stage && gate.next.is_some() {
             record.hold_root(gate.current.certificate.fingerprint(), self.until);
         }
         record

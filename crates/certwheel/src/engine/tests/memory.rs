@@ -16,7 +16,7 @@ use super::world::{OnOrder, OnReload, Site, World};
 use crate::engine::{
     Change, Expected, Issuer, Order, Reload, Reply, Store, Supplier, Supply, Trust, Verify,
 };
-use crate::state::{CA_DOCUMENT, DocumentVisitor, Revision, StateBackend, member_id, record_id};
+use crate::state::{DocumentVisitor, Revision, StateBackend, is_ca_document, member_id, record_id};
 
 pub struct InMemory(pub World);
 
@@ -104,16 +104,18 @@ impl InMemory {
     fn as_a_gate_sees(&self, bytes: Vec<u8>) -> Vec<u8> {
         let state = self.0.state();
         let is_in = |stage: &str| {
-            state
+            let mut cas = state
                 .documents
-                .get(CA_DOCUMENT)
-                .is_some_and(|ca| String::from_utf8_lossy(ca).contains(stage))
+                .iter()
+                .filter(|(name, _)| is_ca_document(name));
+            cas.any(|(_, ca)| String::from_utf8_lossy(ca).contains(stage))
         };
         if !state.blind_during.is_some_and(is_in) {
             return bytes;
         }
         let mut record: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
         (record["authority"], record["claims"]) = (serde_json::json!(null), serde_json::json!([]));
+        record["seat"] = serde_json::json!(null);
         record.to_string().into()
     }
 }
@@ -150,16 +152,16 @@ pub struct OutsideIssuer(pub World, pub Root);
 #[async_trait]
 impl Issuer for OutsideIssuer {
     async fn describe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
-        Ok(Offer::Issuer(Issuing {
-            id: self.1.certificate.fingerprint(),
-            roots: Vec::new(),
-            pin: None,
-            credentials: None,
-        }))
+        let id = self.1.certificate.fingerprint();
+        Ok(Offer::Issuer(Issuing::new(id, Vec::new())))
     }
 
     async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
-        let leaf = self.1.signer().sign(order.csr, order.request, order.now)?;
+        let leaf = self
+            .1
+            .signer()
+            .unwrap()
+            .sign(order.csr, order.request, order.now)?;
         let answer = Answer {
             chain: vec![leaf],
             roots: vec![self.1.certificate.clone()],

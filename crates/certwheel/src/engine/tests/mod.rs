@@ -6,4 +6,5 @@ mod scale;
 mod scenarios;
 mod scheduler;
 mod simulation;
+mod sources;
 mod world;

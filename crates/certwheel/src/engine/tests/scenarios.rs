@@ -1,6 +1,6 @@
 //! Behaviour that takes hours, or a clock that jumps.
 
-use certwheel_core::authority::{Authority, Policy, Stage};
+use certwheel_core::authority::{Authority, Policy, SourceId, Stage};
 use certwheel_core::health::{Condition, health};
 use certwheel_core::pki::{CertSet, Csr, KeyType, Pair, PrivateKey, validate};
 use certwheel_core::record::Part;
@@ -9,7 +9,7 @@ use certwheel_core::spec::{Proof, RootsProof};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, TimestampExt};
 
 use super::world::{OnReload, Process, Reads, World};
-use crate::engine::{Certificate, Key, Push, Source, advance, survey};
+use crate::engine::{Certificate, Key, Push, Source, survey};
 
 const HOUR: SignedDuration = SignedDuration::from_hours(1);
 
@@ -42,7 +42,7 @@ fn renew(world: &World, process: &Process, site: usize) {
 
 fn stage(world: &World) -> (Stage, Vec<String>) {
     let (authority, _, outlook) = world
-        .at_once(survey(&world.state_store(), world.now()))
+        .at_once(survey(&world.state_store(), SourceId::BuiltIn, world.now()))
         .unwrap()
         .unwrap();
     (
@@ -56,13 +56,7 @@ fn stage(world: &World) -> (Stage, Vec<String>) {
 }
 
 fn rotate_ca(world: &World) {
-    world
-        .at_once(advance(
-            &world.state_store(),
-            &*world.platform(),
-            Push::Begin,
-        ))
-        .unwrap();
+    world.push(Push::Begin);
 }
 
 /// A set under a CA of its own.
@@ -82,6 +76,7 @@ fn foreign_set(world: &World, lifetime: SignedDuration) -> CertSet {
     request.lifetime = lifetime;
     let leaf = ca
         .signer()
+        .unwrap()
         .sign(&Csr::new(&request, &key).unwrap(), &request, world.now())
         .unwrap();
     CertSet {
@@ -211,9 +206,7 @@ fn what_was_issued_while_the_clock_was_far_ahead_is_replaced_or_has_a_fix_that_w
                 Stage::Steady => Push::Begin,
                 Stage::Spreading | Stage::Reissuing => Push::Force(ca.generation),
             };
-            world
-                .at_once(advance(&state_store, &*world.platform(), push))
-                .unwrap();
+            world.push(push);
             world.run(&mut process, MINUTE * 2);
             forced += 1;
             assert!(forced <= 5, "after a jump of {jump}: {finding:?}");

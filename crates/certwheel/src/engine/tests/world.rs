@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::Policy;
+use certwheel_core::authority::{Policy, SourceId};
 use certwheel_core::facts::StoreState;
 use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, CertSet, Fingerprint, KeyType, PrivateKey, Request, Subject};
@@ -19,12 +19,12 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
 use super::memory::{InMemory, Kind, Restart};
+use super::sources::{Named, Outsiders};
 use crate::engine::platform::{Clock, KeyGenerator};
 use crate::engine::{
-    CaProgress, Certificate, Certificates, Event, Handle, Limits, Reconciler, Report, Scheduler,
-    Source, Until, channel,
+    CaProgress, Certificate, Certificates, Event, Handle, Keys, Limits, Push, Reconciler, Report,
+    Scheduler, Source, Until, advance, channel,
 };
-use crate::issuer::ca::built_in::BuiltIn;
 use crate::state::StateStore;
 
 #[derive(Clone, Default)]
@@ -57,6 +57,7 @@ pub struct State {
     pub orders: Vec<Timestamp>,
     /// Those that it has, with their answers.
     pub pending: BTreeMap<String, Answer>,
+    pub outsiders: Outsiders,
 }
 
 /// One certificate's store, trust target and application.
@@ -176,6 +177,19 @@ impl World {
         outcome
     }
 
+    /// As `ca rotate` does for the built-in CA.
+    pub fn push(&self, push: Push) -> Option<CaProgress> {
+        let (state_store, keys) = (self.state_store(), Keys::default());
+        self.at_once(advance(
+            &state_store,
+            SourceId::BuiltIn,
+            &keys,
+            &*self.platform(),
+            push,
+        ))
+        .unwrap()
+    }
+
     /// Runs `effect` at one instant, with room for others before and after.
     pub async fn call<T>(&self, effect: impl FnOnce(&mut State) -> T) -> T {
         self.give_way().await;
@@ -202,6 +216,7 @@ impl World {
         let ca = Policy {
             lifetime: None,
             settle: Some(SECOND),
+            has_signer: false,
         };
         let spec = Spec {
             about: About {
@@ -228,14 +243,11 @@ impl World {
             poll: MINUTE,
             revision: Fingerprint::of(b""),
         };
-        Certificate {
+        let mut certificate = Certificate {
             id: site.to_string().into(),
             spec,
             state_store: state_store.clone(),
-            source: Source::issuer(BuiltIn {
-                state_store: state_store.clone(),
-                bridge: false,
-            }),
+            source: Source::default(),
             hook: None,
             trust: Vec::new(),
             preflight: None,
@@ -244,7 +256,9 @@ impl World {
             escalations: Vec::new(),
             verify: Vec::new(),
             processes: Vec::new(),
-        }
+        };
+        self.name_source(&mut certificate, Named::BuiltIn);
+        certificate
     }
 
     /// With a reload.
@@ -431,5 +445,5 @@ struct Deaf;
 impl Report for Deaf {
     fn event(&self, _: &Certificate, _: Event<'_>) {}
     fn certificate(&self, _: &Certificate, _: &Record, _: bool) {}
-    fn authority(&self, _: &StateStore, _: Result<&CaProgress, &Problem>) {}
+    fn authority(&self, _: &Arc<str>, _: Option<Result<&CaProgress, &Problem>>) {}
 }

@@ -2,6 +2,7 @@
 
 pub mod built_in;
 pub mod own;
+pub mod signer;
 
 use std::sync::Arc;
 
@@ -14,11 +15,20 @@ use crate::settings::common::{named, paths};
 use crate::settings::{Fields, Home, Kind, Setting, SourceSettings};
 
 pub const KIND: Kind<dyn SourceSettings> = Kind::new("ca", read);
-const OF_BUILT_IN: [&str; 3] = ["lifetime", "bridge", "secret"];
+const OF_BUILT_IN: [&str; 3] = ["lifetime", "secret", "signer"];
 const OF_OWN: [&str; 3] = ["cert", "key", "ca"];
 
 fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
-    let fields: Fields<'_> = setting.source_fields(&[OF_BUILT_IN, OF_OWN].concat());
+    let of_own: &[&str] = if setting.is_on_authority() {
+        &["secretName"]
+    } else {
+        &OF_OWN
+    };
+    let fields: Fields<'_> = setting.source_fields(&[&OF_BUILT_IN, of_own, &["bridge"]].concat());
+    if let Some(name) = fields.get("secretName") {
+        let secret = cluster::secret::object(setting.cluster().default_namespace(), name.text()?);
+        return Some(Arc::new(OwnCa::Secret(setting.secret(secret))));
+    }
     if OF_OWN.iter().any(|key| fields.get(key).is_some()) {
         fields.forbid(
             &OF_BUILT_IN,
@@ -30,6 +40,7 @@ fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
     let policy = Policy {
         lifetime: duration("lifetime", SECOND * 15),
         settle: duration("settle", SignedDuration::ZERO),
+        has_signer: fields.get("signer").is_some(),
     };
     let bridge: bool = fields
         .get("bridge")
@@ -46,5 +57,6 @@ fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
         policy,
         bridge,
         home,
+        signer: fields.get("signer").and_then(signer::read),
     }))
 }

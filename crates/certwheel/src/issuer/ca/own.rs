@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
+use certwheel_core::authority::SourceId;
 use certwheel_core::facts::{Offer, Signing};
 use certwheel_core::order::Answer;
-use certwheel_core::pki::{Cert, CertSet, Rejection, Signer, validate};
+use certwheel_core::pki::{Cert, CertSet, Draft, Fingerprint, Rejection, Signer, validate};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 
@@ -38,6 +39,18 @@ impl SourceSettings for OwnCa {
 
     fn build(self: Arc<Self>, _: Environment<'_>) -> Result<Source, Problem> {
         Ok(Source::issuer(Self::clone(&self)))
+    }
+
+    fn ca(&self) -> Option<SourceId> {
+        let places: Vec<String> = match self {
+            Self::Files(paths) => paths
+                .all()
+                .iter()
+                .map(|it| it.to_string_lossy().into())
+                .collect(),
+            Self::Secret(secret) => vec![secret.object.name.clone()],
+        };
+        Some(SourceId::Given(Fingerprint::of_parts(places)))
     }
 }
 
@@ -74,6 +87,18 @@ impl Issuer for OwnCa {
             chain,
             roots: Vec::new(),
         }))
+    }
+
+    async fn bridge(&self, next: &Cert, depth: u8, now: Timestamp) -> Result<Vec<Cert>, Problem> {
+        let ca: CertSet = self.read(now).await?;
+        let mut path: Vec<Cert> = ca.pair.path(&ca.bundle).cloned().collect();
+        path.dedup();
+        let Some(draft) = Draft::bridge(next, depth, &path, now) else {
+            return Ok(Vec::new());
+        };
+        path.retain(|cert| !cert.is_self_signed());
+        path.insert(0, draft.sign(ca.pair.key())?);
+        Ok(path)
     }
 }
 
@@ -117,5 +142,6 @@ fn signer(set: CertSet) -> Offer {
         bundle: set.bundle,
         lineage: None,
         forced_at: None,
+        staging: None,
     }))
 }

@@ -112,12 +112,8 @@ impl SigningRequest {
 #[async_trait]
 impl Issuer for SigningRequest {
     async fn describe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
-        Ok(Offer::Issuer(Issuing {
-            id: Fingerprint::of(self.settings.signer.as_bytes()),
-            roots: self.roots().await?,
-            pin: None,
-            credentials: None,
-        }))
+        let id: Fingerprint = Fingerprint::of(self.settings.signer.as_bytes());
+        Ok(Offer::Issuer(Issuing::new(id, self.roots().await?)))
     }
 
     /// A kubeconfig keeps the subject and the names that it has, also after they have expired.

@@ -58,7 +58,7 @@ impl StepCa {
     async fn roots(&self, last: &[Fingerprint]) -> Result<Vec<Cert>, Problem> {
         let mut known = self.roots.lock().await;
         let mut trusted: Vec<Cert> = match known.clone() {
-            Some((read_at, roots)) if read_at.elapsed() < ROOTS_LAST => return Ok(roots),
+            Some((lasts_until, roots)) if Instant::now() < lasts_until => return Ok(roots),
             Some((_, roots)) => roots,
             None => Vec::new(),
         };
@@ -87,7 +87,7 @@ impl StepCa {
             )
             .await?;
         let roots: Vec<Cert> = certificates(&answer.crts)?;
-        *known = Some((Instant::now(), roots.clone()));
+        *known = Some((Instant::now() + ROOTS_LAST, roots.clone()));
         Ok(roots)
     }
 
@@ -256,11 +256,20 @@ impl Issuer for StepCa {
             )
             .await?;
         Ok(Offer::Issuer(Issuing {
-            id: Fingerprint::of(self.address("").as_bytes()),
-            roots,
             pin,
             credentials: self.settings.login.secret().revision().await,
+            ..Issuing::new(Fingerprint::of(self.address("").as_bytes()), roots)
         }))
+    }
+
+    async fn forget_roots(&self) {
+        if let Some((lasts_until, _)) = &mut *self.roots.lock().await {
+            *lasts_until = Instant::now();
+        }
+    }
+
+    fn takes_any_order(&self) -> bool {
+        !matches!(self.settings.login, Login::Token(_))
     }
 
     async fn submit(

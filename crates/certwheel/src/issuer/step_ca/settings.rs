@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
+use certwheel_core::authority::SourceId;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::quote;
 use hyper::Uri;
 
 use super::StepCa;
 use crate::engine::Source;
+use crate::issuer::staged::{BRIDGE, SETTLE};
 use crate::net::http::authority;
 use crate::settings::{
     Environment, Fields, Input, Key, Kind, Needs, Schema, Setting, Shape, SourceSettings,
@@ -36,7 +38,8 @@ const KEYS: &[Key] = &[
         "A Secret in the controller's namespace with that provisioner's password.",
     ),
     Key::config_only("tokenFile"),
-    Key::config_only("settle"),
+    SETTLE,
+    BRIDGE,
 ];
 
 pub struct Settings {
@@ -69,9 +72,16 @@ impl SourceSettings for Settings {
     }
 
     fn build(self: Arc<Self>, environment: Environment<'_>) -> Result<Source, Problem> {
+        let vouched = environment.authority.map(|it| it.known_roots.clone());
         Ok(Source::issuer(StepCa::new(
             self,
-            environment.known_roots.into(),
+            vouched.unwrap_or_default(),
+        )))
+    }
+
+    fn ca(&self) -> Option<SourceId> {
+        Some(SourceId::Given(Fingerprint::of(
+            authority(&self.url).as_bytes(),
         )))
     }
 }

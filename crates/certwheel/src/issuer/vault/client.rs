@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use certwheel_core::pki::Cert;
+use certwheel_core::pki::{Cert, Fingerprint};
 use certwheel_core::redact::first_words;
 use certwheel_core::{Problem, ProblemKind};
 use hyper::body::Bytes;
@@ -54,9 +54,27 @@ impl Server {
         token: Option<&str>,
         body: Option<&Value>,
     ) -> Result<T, Failure> {
-        let (mut head, mut answer) = self.send(&self.address(path)?, token, body).await?;
+        let method: Method = if body.is_some() {
+            Method::POST
+        } else {
+            Method::GET
+        };
+        self.request(&method, path, token, body).await
+    }
+
+    pub async fn request<T: DeserializeOwned>(
+        &self,
+        method: &Method,
+        path: &str,
+        token: Option<&str>,
+        body: Option<&Value>,
+    ) -> Result<T, Failure> {
+        let (mut head, mut answer) = self.send(method, &self.address(path)?, token, body).await?;
         if let Some(active) = self.redirection(&head) {
-            (head, answer) = self.send(&active, token, body).await?;
+            (head, answer) = self.send(method, &active, token, body).await?;
+        }
+        if head.status == StatusCode::NO_CONTENT {
+            answer = "null".into();
         }
         if head.status.is_success() {
             // serde's own message is dropped, because it may quote a token.
@@ -90,6 +108,12 @@ impl Server {
         Problem::new(format!("Vault at {} {cause}", authority(&self.url)), fix)
     }
 
+    /// Tells one engine from all others.
+    pub fn id_of(&self, mount: &str) -> Fingerprint {
+        let namespace: &str = self.namespace.as_deref().unwrap_or_default();
+        Fingerprint::of_parts([&self.base(), namespace, mount])
+    }
+
     /// Without a login that the URL may hold.
     pub fn base(&self) -> String {
         let scheme: &str = self.url.scheme_str().unwrap_or_default();
@@ -118,6 +142,7 @@ impl Server {
 
     async fn send(
         &self,
+        method: &Method,
         url: &Uri,
         token: Option<&str>,
         body: Option<&Value>,
@@ -133,17 +158,14 @@ impl Server {
         if let Some(namespace) = &self.namespace {
             headers.push(("x-vault-namespace", namespace));
         }
-        let (method, body) = match body {
-            Some(body) => (Method::POST, body.to_string()),
-            None => (Method::GET, String::new()),
-        };
+        let body: String = body.map(Value::to_string).unwrap_or_default();
         let client = Client {
             roots: &roots,
             headers: &headers,
             ..Client::default()
         };
         client
-            .fetch(&method, url, body, TIMEOUT)
+            .fetch(method, url, body, TIMEOUT)
             .await
             .map_err(|error| {
                 let cause: String = format!("cannot be reached: {}", net::describe(&error));

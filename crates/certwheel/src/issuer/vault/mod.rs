@@ -3,10 +3,11 @@
 mod client;
 mod login;
 mod roots;
+mod session;
 mod settings;
+pub mod transit;
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -16,37 +17,25 @@ use certwheel_core::pki::{Cert, Fingerprint, Name, pem};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 use certwheel_core::{Problem, ProblemKind};
-use hyper::StatusCode;
+use hyper::{Method, StatusCode};
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
 
-use self::client::{Failure, Server};
-use self::login::{Login, Tokens};
-use self::roots::MountRoots;
+use self::client::Failure;
+use self::login::Login;
+use self::session::Session;
 pub use self::settings::KIND;
 use self::settings::Settings;
 use crate::engine::{Issuer, Order, Reply};
-use crate::lock::lock;
 use crate::settings::Input;
 
 const TOKEN_CHECK_LASTS: Duration = Duration::from_secs(50);
+/// The least time between two lists of the roots while many leaves are issued.
+const LISTS_APART: Duration = Duration::from_millis(250);
 
 struct Vault {
     settings: Arc<Settings>,
     session: Arc<Session>,
-}
-
-/// What all certificates share that log in to one server in one way. It outlives a new config.
-struct Session {
-    server: Server,
-    login: Login,
-    tokens: Mutex<Tokens>,
-    /// Which revision of a given token was last found to work, and when.
-    token_check: Mutex<Option<(Option<Fingerprint>, Instant)>>,
-    /// By their mount.
-    roots: Mutex<BTreeMap<String, MountRoots>>,
 }
 
 /// Vault wraps what it answers in this.
@@ -67,25 +56,31 @@ impl Issuer for Vault {
     async fn describe(&self, _: &Record, now: Timestamp) -> Result<Offer, Problem> {
         let Settings {
             server,
-            login,
             mount,
             role,
             ..
         } = &*self.settings;
         let roots: Vec<Cert> = self.roots(now).await?;
-        // Whoever has the lock is using the token or renewing it.
-        if let Ok(mut tokens) = self.session.tokens.try_lock() {
-            tokens.keep_alive(server, login).await;
-        }
+        self.session.keep_alive().await;
         self.check_given_token().await?;
         let namespace: &str = server.namespace.as_deref().unwrap_or_default();
-
+        let id = Fingerprint::of_parts([&server.base(), namespace, mount, role]);
+        let signer: Option<Fingerprint> = self
+            .session
+            .roots
+            .lock()
+            .await
+            .get(mount)
+            .and_then(|it| it.default);
         Ok(Offer::Issuer(Issuing {
-            id: Fingerprint::of_parts([&server.base(), namespace, mount, role]),
-            roots,
-            pin: None,
             credentials: self.credentials().await,
+            signer,
+            ..Issuing::new(id, roots)
         }))
+    }
+
+    async fn forget_roots(&self) {
+        self.forget_roots_older_than(Duration::ZERO).await;
     }
 
     async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
@@ -98,6 +93,8 @@ impl Issuer for Vault {
         texts.extend(signed.ca_chain.unwrap_or_default());
         let mut chain: Vec<Cert> =
             pem::certificates(texts.join("\n").as_bytes()).map_err(|it| it.at("Vault's answer"))?;
+        // So `certwheel renew` also brings news of the roots.
+        self.forget_roots_older_than(LISTS_APART).await;
         let mut roots: Vec<Cert> = self.roots(order.now).await?;
         if self.settings.roots.is_none()
             && chain
@@ -105,7 +102,7 @@ impl Issuer for Vault {
                 .any(|it| it.is_self_signed() && !roots.contains(it))
         {
             // It has begun to sign under a root that is newer than the list.
-            self.session.roots.lock().await.remove(&self.settings.mount);
+            self.forget_roots().await;
             roots = self.roots(order.now).await?;
         }
         chain.retain(|cert| !cert.is_self_signed());
@@ -139,41 +136,23 @@ impl Vault {
             .await
     }
 
-    async fn sign(&self, body: &Value) -> Result<Signed, Failure> {
-        let Settings {
-            server,
-            login,
-            mount,
-            role,
-            ..
-        } = &*self.settings;
-        let path: String = format!("{mount}/sign/{role}");
-        let mut said = String::new();
-        // A token from a login may have been revoked, and then a new login helps.
-        let tries: usize = match login {
-            Login::Token(_) => 1,
-            Login::AppRole { .. } | Login::Kubernetes { .. } => 2,
-        };
-        for _ in 0..tries {
-            let token: String = self.session.tokens.lock().await.get(server, login).await?;
-            match server
-                .call::<Data<Signed>>(&path, Some(&token), Some(body))
-                .await
-            {
-                Err(Failure::Refused(StatusCode::FORBIDDEN, text))
-                    if self.is_invalid(&token).await =>
-                {
-                    said = text
-                }
-                outcome => return outcome.map(|signed| signed.data),
-            }
-            self.session.tokens.lock().await.forget(&token);
+    async fn forget_roots_older_than(&self, age: Duration) {
+        if let Some(known) = self
+            .session
+            .roots
+            .lock()
+            .await
+            .get_mut(&self.settings.mount)
+        {
+            known.forget(age);
         }
-        let problem: Problem = server.problem(
-            &format!("does not take the token: it has expired or was revoked, or has no right at all{said}"),
-            "give a new one, with the `default` policy and the right to sign",
-        );
-        Err(problem.of_kind(ProblemKind::Unauthenticated).into())
+    }
+
+    async fn sign(&self, body: &Value) -> Result<Signed, Failure> {
+        let Settings { mount, role, .. } = &*self.settings;
+        let path: String = format!("{mount}/sign/{role}");
+        let signed: Data<Signed> = self.session.call(Method::POST, &path, Some(body)).await?;
+        Ok(signed.data)
     }
 
     /// No login replaces a given token, so its end is told at once, and not when a renewal is due.
@@ -190,7 +169,7 @@ impl Vault {
         }
         let token: String = login.read_secret().await?;
         // It may only lack the right to look itself up. Vault refuses this empty request either way.
-        if self.is_invalid(&token).await
+        if self.session.is_invalid(&token).await
             && let Err(Failure::Other(problem)) = self.sign(&json!({})).await
         {
             return Err(problem);
@@ -201,18 +180,6 @@ impl Vault {
 
     async fn credentials(&self) -> Option<Fingerprint> {
         self.settings.login.secret()?.revision().await
-    }
-
-    /// Vault answers 403 both for a token that is gone and for one that lacks the right.
-    async fn is_invalid(&self, token: &str) -> bool {
-        let looking =
-            self.settings
-                .server
-                .call::<IgnoredAny>("auth/token/lookup-self", Some(token), None);
-        matches!(
-            looking.await,
-            Err(Failure::Refused(StatusCode::FORBIDDEN, _))
-        )
     }
 
     /// Only the role's refusal is about this request. The others pass when Vault is set up right.
@@ -231,27 +198,6 @@ impl Vault {
             &format!("check `mount` and `role`, and grant `update` on {mount}/sign/{role}"),
         );
         Err(problem.of_kind(ProblemKind::Forbidden))
-    }
-}
-
-impl Session {
-    fn shared(server: &Server, login: &Login) -> Arc<Self> {
-        static ALL: std::sync::Mutex<Vec<Weak<Session>>> = std::sync::Mutex::new(Vec::new());
-        let mut all = lock(&ALL);
-        all.retain(|session| session.strong_count() > 0);
-        let mut living = all.iter().filter_map(Weak::upgrade);
-        if let Some(session) = living.find(|it| it.server == *server && it.login == *login) {
-            return session;
-        }
-        let session = Arc::new(Self {
-            server: server.clone(),
-            login: login.clone(),
-            tokens: Mutex::default(),
-            token_check: Mutex::default(),
-            roots: Mutex::default(),
-        });
-        all.push(Arc::downgrade(&session));
-        session
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
-use certwheel_core::pki::{Cert, pem};
+use certwheel_core::pki::{Cert, Fingerprint, pem};
 use certwheel_core::time::Timestamp;
 use serde::Deserialize;
 
@@ -22,6 +22,8 @@ const MAX_ISSUERS: usize = 64;
 pub struct MountRoots {
     /// By their id, which never stands for another certificate.
     issuers: BTreeMap<String, Cert>,
+    /// Stands for the issuer that signs, unless a role names another.
+    pub default: Option<Fingerprint>,
     /// How the last look went, and until when that stands.
     last: Option<(Result<(), Problem>, Instant)>,
 }
@@ -29,6 +31,14 @@ pub struct MountRoots {
 #[derive(Deserialize)]
 struct Listed {
     keys: Vec<String>,
+    #[serde(default)]
+    key_info: BTreeMap<String, Info>,
+}
+
+#[derive(Deserialize)]
+struct Info {
+    #[serde(default)]
+    is_default: bool,
 }
 
 #[derive(Deserialize)]
@@ -59,6 +69,14 @@ impl MountRoots {
         Ok(roots)
     }
 
+    /// Has the next look ask anew, unless the list is younger than `age`.
+    pub fn forget(&mut self, age: Duration) {
+        let is_old = |(outcome, until): &mut (Result<(), Problem>, Instant)| {
+            outcome.is_ok() && *until + age <= Instant::now() + LASTS
+        };
+        self.last.take_if(is_old);
+    }
+
     async fn refresh(&mut self, server: &Server, mount: &str) -> Result<(), Problem> {
         let outcome: Result<(), Problem> =
             self.list(server, mount)
@@ -83,7 +101,12 @@ impl MountRoots {
         let listed: Data<Listed> = server
             .call(&format!("{mount}/issuers?list=true"), None, None)
             .await?;
-        let ids: Vec<String> = listed.data.keys;
+        let Listed {
+            keys: ids,
+            key_info,
+        } = listed.data;
+        let default = key_info.iter().find(|(_, info)| info.is_default);
+        self.default = default.map(|(id, _)| Fingerprint::of(id.as_bytes()));
         if ids.len() > MAX_ISSUERS {
             let cause: String =
                 format!("has more than the limit of {MAX_ISSUERS} issuers in {mount}");

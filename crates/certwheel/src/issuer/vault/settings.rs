@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
+use certwheel_core::authority::SourceId;
+use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::quote;
 use hyper::Uri;
 
@@ -10,6 +12,7 @@ use super::Vault;
 use super::client::Server;
 use super::login::{AccountToken, CONTROLLER_ACCOUNT, Login, OWN_ACCOUNT};
 use crate::engine::Source;
+use crate::issuer::staged::{BRIDGE, SETTLE};
 use crate::net::http::{authority, parse_url};
 use crate::settings::{
     Environment, Fields, Input, Key, Kind, Needs, Schema, Setting, Shape, SourceSettings,
@@ -19,22 +22,26 @@ pub const KIND: Kind<dyn SourceSettings> = Kind::new("vault", read).with_schema(
     about: "The PKI engine of a Vault.",
     keys: KEYS,
 });
+pub const URL: Key = Key::required(
+    "url",
+    Shape::Url,
+    "Its address, such as https://vault.vault.svc:8200.",
+);
+pub const CA: Key = Key::optional(
+    "ca",
+    Shape::Roots,
+    "The roots for that address, in PEM. The default is the system's.",
+);
+pub const NAMESPACE: Key = Key::optional(
+    "namespace",
+    Shape::Text,
+    "The Vault namespace, if it has them.",
+);
+pub const LOGIN: Key = Key::required("login", Shape::OneOf(LOGINS), "How the controller logs in.");
 const KEYS: &[Key] = &[
-    Key::required(
-        "url",
-        Shape::Url,
-        "Its address, such as https://vault.vault.svc:8200.",
-    ),
-    Key::optional(
-        "ca",
-        Shape::Roots,
-        "The roots for that address, in PEM. The default is the system's.",
-    ),
-    Key::optional(
-        "namespace",
-        Shape::Text,
-        "The Vault namespace, if it has them.",
-    ),
+    URL,
+    CA,
+    NAMESPACE,
     Key::optional(
         "mount",
         Shape::Text,
@@ -46,8 +53,9 @@ const KEYS: &[Key] = &[
         Shape::Roots,
         "The roots of its certificates, in PEM, where the mount does not hold them.",
     ),
-    Key::required("login", Shape::OneOf(LOGINS), "How the controller logs in."),
-    Key::config_only("settle"),
+    LOGIN,
+    SETTLE,
+    BRIDGE,
 ];
 const LOGINS: &[Key] = &[
     Key::optional(
@@ -103,43 +111,58 @@ impl SourceSettings for Settings {
     }
 
     fn needs(&self) -> Needs {
-        let inputs = [
-            self.server.ca.as_ref(),
-            self.roots.as_ref(),
-            self.login.secret(),
-        ];
-        let of_inputs: Needs = inputs.into_iter().flatten().map(Input::needs).sum();
-        Needs::server(authority(&self.server.url)).and(of_inputs)
+        needs(&self.server, &self.login).and(self.roots.iter().map(Input::needs).sum())
     }
 
     fn build(self: Arc<Self>, _: Environment<'_>) -> Result<Source, Problem> {
         Ok(Source::issuer(Vault::new(self)))
     }
+
+    fn ca(&self) -> Option<SourceId> {
+        let mut parts: Vec<Fingerprint> = vec![self.server.id_of(&self.mount)];
+        if let Some(Input::File(roots)) = &self.roots {
+            parts.push(Fingerprint::of(roots.as_os_str().as_encoded_bytes()));
+        }
+        Some(SourceId::Given(Fingerprint::of_parts(parts)))
+    }
 }
 
 fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
     let fields: Fields<'_> = setting.declared(KEYS);
-    let url = fields.require("url", "https://vault.example.test:8200");
-    let url: Option<Uri> = url.and_then(|url| url.with(parse_address));
-    let ca: Option<Input> = fields.get("ca").and_then(Input::roots);
-    let namespace: Option<String> = fields.get("namespace").and_then(|it| it.with(parse_path));
+    let access: Option<(Server, Login)> = access(&fields);
     let mount: Option<String> = mount(&fields, "pki");
     let role: Option<String> = fields
         .require("role", "web")
         .and_then(|it| it.with(parse_role));
     let roots: Option<Input> = fields.get("roots").and_then(Input::roots);
-    let login: Login = login(fields.require("login", "{tokenFile: token}")?)?;
+    let (server, login) = access?;
     Some(Arc::new(Settings {
-        server: Server {
-            url: url?,
-            ca,
-            namespace,
-        },
+        server,
         login,
         mount: mount?,
         role: role?,
         roots,
     }))
+}
+
+/// From the keys `url`, `ca`, `namespace` and `login`.
+pub fn access(fields: &Fields<'_>) -> Option<(Server, Login)> {
+    let url = fields.require("url", "https://vault.example.test:8200");
+    let url: Option<Uri> = url.and_then(|url| url.with(parse_address));
+    let ca: Option<Input> = fields.get("ca").and_then(Input::roots);
+    let namespace: Option<String> = fields.get("namespace").and_then(|it| it.with(parse_path));
+    let login: Login = login(fields.require("login", "{tokenFile: token}")?)?;
+    let server = Server {
+        url: url?,
+        ca,
+        namespace,
+    };
+    Some((server, login))
+}
+
+pub fn needs(server: &Server, login: &Login) -> Needs {
+    let inputs = server.ca.iter().chain(login.secret());
+    Needs::server(authority(&server.url)).and(inputs.map(Input::needs).sum())
 }
 
 fn login(setting: Setting<'_>) -> Option<Login> {
@@ -200,7 +223,7 @@ fn has_token(fields: &Fields<'_>) -> bool {
     fields.get("tokenFile").is_some() || fields.get("tokenSecret").is_some()
 }
 
-fn mount(fields: &Fields<'_>, default: &str) -> Option<String> {
+pub fn mount(fields: &Fields<'_>, default: &str) -> Option<String> {
     match fields.get("mount") {
         Some(mount) => mount.with(parse_path),
         None => Some(default.into()),

@@ -21,6 +21,7 @@ fn root(lifetime: SignedDuration) -> Root {
     let policy = Policy {
         lifetime: Some(lifetime),
         settle: None,
+        has_signer: false,
     };
     Authority::found(
         PrivateKey::generate(KeyType::default()).unwrap(),
@@ -53,7 +54,7 @@ fn issue(lab: &Lab, root: &Root, name: &str, age: i32) -> Data {
     };
     let leaf = Signer {
         not_after: Timestamp::MAX,
-        ..root.signer()
+        ..root.signer().unwrap()
     }
     .sign(
         &Csr::new(&request, &key).unwrap(),

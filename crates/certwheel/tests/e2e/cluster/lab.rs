@@ -280,6 +280,7 @@ impl Lab {
         };
         let leaf = ca
             .signer()
+            .unwrap()
             .sign(&Csr::new(&request, &key).unwrap(), &request, now)
             .unwrap();
         self.write_secret(

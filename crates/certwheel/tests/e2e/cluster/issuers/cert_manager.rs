@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::cluster::lab::Lab;
 use crate::support::wait_for;
 
-fn install(lab: &Lab) {
+pub fn install(lab: &Lab) {
     static ONCE: Once = Once::new();
     ONCE.call_once(|| {
         for (kind, scope) in [("CertificateRequest", "Namespaced"), ("Issuer", "Namespaced"), ("ClusterIssuer", "Cluster")] {
@@ -26,14 +26,14 @@ fn install(lab: &Lab) {
     lab.openssl_ca("ca", None, 90);
 }
 
-fn requests(lab: &Lab, namespace: &str) -> Vec<Value> {
+pub fn requests(lab: &Lab, namespace: &str) -> Vec<Value> {
     lab.get(&format!("-n {namespace} certificaterequests"))["items"]
         .as_array()
         .cloned()
         .unwrap_or_default()
 }
 
-fn set_status(lab: &Lab, request: &Value, status: Value) {
+pub fn set_status(lab: &Lab, request: &Value, status: Value) {
     let [namespace, name] =
         ["namespace", "name"].map(|field| request["metadata"][field].as_str().unwrap());
     lab.write("answer", json!({"status": status}).to_string());
@@ -42,7 +42,7 @@ fn set_status(lab: &Lab, request: &Value, status: Value) {
     ));
 }
 
-fn issued(lab: &Lab, request: &Value, ca: &str, options: &str) -> Value {
+pub fn issued(lab: &Lab, request: &Value, ca: &str, options: &str) -> Value {
     lab.write(
         "csr",
         STANDARD

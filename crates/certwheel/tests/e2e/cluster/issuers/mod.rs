@@ -1,6 +1,7 @@
 //! Outside issuers, for `run` and behind an Authority.
 
 mod cert_manager;
+mod new_root;
 mod step_ca;
 mod vault;
 

@@ -9,7 +9,7 @@ use crate::support::{Running, wait_for};
 /// Pods reach the node there too.
 const HOST: &str = "10.244.0.1";
 
-struct StepCa<'a> {
+pub struct StepCa<'a> {
     lab: &'a Lab,
     url: String,
     made: Value,
@@ -17,7 +17,7 @@ struct StepCa<'a> {
 }
 
 impl<'a> StepCa<'a> {
-    fn start(lab: &'a Lab) -> Self {
+    pub fn start(lab: &'a Lab) -> Self {
         let url = format!("https://{HOST}:{}", lab.port);
         let mut made = lab
             .sh(&format!(
@@ -38,7 +38,7 @@ impl<'a> StepCa<'a> {
         ca
     }
 
-    fn serve(&mut self, signing_root: &str, roots: &[&str]) {
+    pub fn serve(&mut self, signing_root: &str, roots: &[&str]) {
         self.process = None;
         self.lab.openssl_ca("issuer", Some(signing_root), 5);
         let authority = json!({"provisioners": [self.made["provisioner"]]});
@@ -53,7 +53,7 @@ impl<'a> StepCa<'a> {
             .to_string()
     }
 
-    fn fill_in_example(&self) {
+    pub fn fill_in_example(&self) {
         self.lab
             .edit("certwheel.yaml", "https://ca.example.test", &self.url);
         self.lab

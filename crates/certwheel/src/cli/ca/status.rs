@@ -2,17 +2,23 @@
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
+use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::printable;
-use certwheel_core::time::{Timestamp, TimestampExt, relative};
+use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, relative};
 use serde::Serialize;
 
-use super::output::{Tone, moment, paint, say, say_problem, say_table};
-use super::status::absence;
+use crate::cli::output::{Tone, moment, paint, say, say_problem, say_table};
+use crate::cli::status::absence;
 use crate::cluster::Cluster;
-use crate::controller::api::authority::{Blocker, RootStatus, Status};
+use crate::controller::api::authority::{
+    AuthorityObject, Blocker, REFUSED, RootStatus, Spec, Status,
+};
 use crate::controller::lease;
 use crate::engine::CaProgress;
 use crate::state::Keeper;
+
+const AWAITS_SOURCE: &str =
+    "every consumer has the new root, so its source can begin to sign with it";
 
 #[derive(Serialize, Default)]
 #[serde(rename_all = "camelCase")]
@@ -28,9 +34,25 @@ pub struct CaStatus {
     /// For an Authority, only the first of them.
     pub blockers: Vec<Blocker>,
     pub blocker_count: usize,
+    /// For an Authority, only during a rotation.
+    consumer_count: Option<usize>,
+    /// Those that this rotation does not wait for.
+    pub waived: Vec<String>,
+    /// From the start of an emergency until nobody can use the leaked root.
+    pub emergency: bool,
     pub faults: Vec<Problem>,
     /// What the condition `Expiring` says, while it holds.
     pub expiring: Option<String>,
+    /// Why its new source is not taken up. It is among the faults too.
+    #[serde(skip)]
+    pub refusal: Option<Problem>,
+    /// certwheel can make the next root itself.
+    #[serde(skip)]
+    pub is_built_in: bool,
+    #[serde(skip)]
+    pub is_aborted: bool,
+    #[serde(skip)]
+    pub settle: SignedDuration,
     /// The namespace of its controller.
     #[serde(skip)]
     controller: Option<String>,
@@ -45,37 +67,39 @@ pub struct CaStatus {
 }
 
 impl CaStatus {
-    pub fn of_progress(
-        name: &str,
-        CaProgress {
+    pub fn of_progress(name: &str, progress: &CaProgress) -> Self {
+        let CaProgress {
             authority,
             blockers,
-            until,
-            overruled,
+            census,
             ..
-        }: &CaProgress,
-    ) -> Self {
+        } = progress;
         Self {
             name: name.into(),
             ok: blockers.is_empty(),
             stage: Some(authority.stage),
             since: Some(authority.since.whole()),
-            moves_at: blockers.is_empty().then(|| until.whole()),
-            roots: RootStatus::all(authority, Timestamp::now()),
+            moves_at: progress.moves_at(),
+            roots: RootStatus::all(authority, census.as_ref(), Timestamp::now()),
             blockers: blockers.iter().map(Into::into).collect(),
             blocker_count: blockers.len(),
+            consumer_count: census.as_ref().map(|census| census.consumers),
+            waived: authority.waived().into(),
+            emergency: authority.emergency.is_some(),
+            is_built_in: authority.current.is_own(),
+            is_aborted: authority.declined.is_some(),
+            settle: progress.settle,
             step: authority.generation,
-            overruled: overruled.iter().map(Into::into).collect(),
+            overruled: progress.overruled.iter().map(Into::into).collect(),
             ..Self::default()
         }
     }
 
-    pub fn of_authority(name: &str, status: Status) -> Self {
-        let fault = match status
-            .conditions
-            .iter()
-            .find(|condition| condition.r#type == "Ready")
-        {
+    pub fn of_authority(object: &AuthorityObject) -> Self {
+        let name: &str = &object.metadata.name;
+        let status: Status = object.status().unwrap_or_default();
+        let spec: Spec = object.spec().unwrap_or_default();
+        let fault: Option<Problem> = match status.condition("Ready") {
             Some(ready) if ready.status == "True" => None,
             Some(ready) => Some(Problem::new(
                 &ready.message,
@@ -86,37 +110,37 @@ impl CaStatus {
                 "check that the controller is running",
             )),
         };
-        let mut conditions = status.conditions.iter();
-        let expiring = conditions.find(|it| it.r#type == "Expiring" && it.status == "True");
+        let expiring = status
+            .condition("Expiring")
+            .filter(|it| it.status == "True");
         let expiring: Option<String> = expiring.map(|condition| condition.message.clone());
-        let Status {
-            controller,
-            stage,
-            step,
-            since,
-            moves_at,
-            roots,
-            blockers,
-            blocker_count,
-            ..
-        } = status;
-        let ok = fault.is_none() && blockers.is_empty() && expiring.is_none();
-        let name = name.into();
-        let step = step.unwrap_or_default();
-        let faults = fault.into_iter().collect();
+        let refusal: Option<Problem> = status.condition(REFUSED).map(|condition| {
+            Problem::new(
+                &condition.message,
+                "until then the source before it goes on",
+            )
+        });
+        let faults: Vec<Problem> = fault.into_iter().chain(refusal.clone()).collect();
         Self {
-            name,
-            ok,
-            stage,
-            since,
-            moves_at,
-            roots,
-            blockers,
-            blocker_count,
+            name: name.into(),
+            ok: faults.is_empty() && status.blockers.is_empty() && expiring.is_none(),
+            stage: status.stage,
+            since: status.since,
+            moves_at: status.moves_at,
+            roots: status.roots,
+            blockers: status.blockers,
+            blocker_count: status.blocker_count,
+            consumer_count: status.consumer_count,
+            waived: status.waived,
+            emergency: status.emergency,
             faults,
             expiring,
-            controller,
-            step,
+            is_built_in: spec.source.is_built_in() && refusal.is_none(),
+            is_aborted: status.aborted,
+            refusal,
+            settle: spec.source.policy().unwrap_or_default().settle(),
+            controller: status.controller,
+            step: status.step.unwrap_or_default(),
             overruled: Vec::new(),
             is_authority: true,
         }
@@ -142,14 +166,27 @@ impl CaStatus {
         }
     }
 
-    /// The step at which the rotation that is under way, or else the next one, is over.
-    pub fn end_of_rotation(&self) -> u64 {
-        self.step
-            + match self.stage {
-                Some(Stage::Spreading) => 2,
-                Some(Stage::Reissuing) => 1,
-                Some(Stage::Steady) | None => 3,
-            }
+    /// Whether the rotation that was under way `before`, or else the next one, is over.
+    pub fn has_finished(&self, before: &Self) -> bool {
+        let is_trusted = |old: &RootStatus| {
+            self.roots
+                .iter()
+                .any(|it| it.fingerprint == old.fingerprint)
+        };
+        let has_dropped: bool = before.roots.first().is_some_and(|old| !is_trusted(old));
+        let was_steady: bool = before.stage == Some(Stage::Steady);
+        let has_moved: bool = !was_steady || self.signing_root() != before.signing_root();
+        has_dropped || (self.stage == Some(Stage::Steady) && self.step > before.step && has_moved)
+    }
+
+    pub fn signing_root(&self) -> Option<Fingerprint> {
+        let root: Option<&RootStatus> = self.roots.iter().find(|root| root.signs);
+        root.map(|root| root.fingerprint)
+    }
+
+    /// Whether its source lists a new root, and must yet sign with it.
+    fn awaits_source(&self) -> bool {
+        self.stage == Some(Stage::Spreading) && self.blocker_count == 0 && self.moves_at.is_none()
     }
 
     pub fn progress(&self) -> Vec<String> {
@@ -166,6 +203,9 @@ impl CaStatus {
         let settling = self.moves_at.filter(|_| stage != Stage::Steady);
         if let Some(until) = settling {
             lines.push(format!("{name}: nothing blocks it; settling until {until}"));
+        }
+        if self.awaits_source() {
+            lines.push(format!("{name}: {AWAITS_SOURCE}"));
         }
         lines
     }
@@ -190,6 +230,8 @@ impl CaStatus {
             return;
         };
         let next = match self.moves_at {
+            None if self.awaits_source() => AWAITS_SOURCE.into(),
+            None if self.blocker_count == 0 => "until its source has another root".into(),
             None => format!("held by {} consumer(s)", self.blocker_count),
             Some(at) if at <= now && self.is_authority => {
                 "moves on now, if the controller is running".into()
@@ -199,13 +241,20 @@ impl CaStatus {
             Some(at) => format!("moves on {}", relative(at, now)),
         };
         say(format!(
-            "CA {}: {}, {next}",
+            "CA {}: {}{}, {next}",
             self.name,
             paint(
                 if self.ok { Tone::Good } else { Tone::Caution },
                 stage.name()
-            )
+            ),
+            if self.emergency { " (emergency)" } else { "" }
         ));
+        if !self.waived.is_empty() {
+            say(format!(
+                "  not waited for: {}",
+                printable(&self.waived.join(", "))
+            ));
+        }
         for blocker in &self.blockers {
             say(format!(
                 "  {} lacks {}",
@@ -216,6 +265,21 @@ impl CaStatus {
                 "    stops mattering at {}",
                 moment(blocker.until, now)
             ));
+        }
+    }
+
+    /// As in `3/4 (1 acknowledged, 2 verified)`.
+    fn holders(&self, root: &RootStatus) -> String {
+        let Some((count, all)) = root.consumers.zip(self.consumer_count) else {
+            return "-".into();
+        };
+        let proofs = root
+            .proofs
+            .iter()
+            .map(|(proof, count)| format!("{count} {proof}"));
+        match proofs.collect::<Vec<String>>().join(", ") {
+            none if none.is_empty() => format!("{count}/{all}"),
+            proofs => format!("{count}/{all} ({proofs})"),
         }
     }
 
@@ -237,12 +301,13 @@ impl CaStatus {
                 if root.signs { "signs" } else { "trusted" }.into(),
                 moment(root.not_after, now),
                 bridge,
+                self.holders(root),
             ]
             .map(|text| (Tone::Plain, text))
             .to_vec()
         };
         say_table(
-            &["ROOT", "ROLE", "ENDS", "BRIDGE"],
+            &["ROOT", "ROLE", "ENDS", "BRIDGE", "CONSUMERS"],
             &self.roots.iter().map(row).collect::<Vec<_>>(),
         );
     }

@@ -2,19 +2,22 @@
 //! lost records, and consumers that come and go, among applications that reload only in part.
 //! The bridge is off, since it would hide a broken gate.
 
+mod changes;
+
 use std::ops::Range;
 
-use certwheel_core::authority::Stage;
+use certwheel_core::authority::{Authority, Stage};
 use certwheel_core::health::health;
-use certwheel_core::pki::{Cert, CertSet};
+use certwheel_core::pki::{Cert, CertSet, fingerprints};
 use certwheel_core::spec::{Proof, RootsProof};
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp};
 use certwheel_oracle::{Oracle, peers};
 use fastrand::Rng;
 use rustls::pki_types::UnixTime;
 
-use super::world::{OnReload, Process, Reads, World};
-use crate::engine::{Key, Push, advance};
+use self::changes::Changes;
+use super::world::{OnReload, Process, Reads, Site, World};
+use crate::engine::{Key, Push};
 use crate::state::{owner, record_id};
 
 const LEAF_LIFETIME: SignedDuration = SignedDuration::from_secs(90);
@@ -60,6 +63,7 @@ enum Presence {
     NotYet,
     Here,
     Left,
+    Waived,
 }
 
 /// One `run`. Two for one site are rivals, and one that is paused becomes a stale signer.
@@ -80,6 +84,7 @@ struct Simulation {
     steps: usize,
     without: Without,
     oracle: Oracle,
+    changes: Option<Changes>,
 }
 
 impl Simulation {
@@ -130,6 +135,7 @@ impl Simulation {
             steps: 0,
             without,
             oracle: Oracle::default(),
+            changes: None,
         }
     }
 
@@ -142,6 +148,12 @@ impl Simulation {
             }
             self.is_rotation_asked |= trouble >= rotation_at && self.ask_for_rotation();
             self.make_trouble();
+            if self.changes.is_some() {
+                self.make_change();
+            }
+            if std::env::var_os("TRACE").is_some() {
+                self.trace();
+            }
             self.check()?;
             self.consult_oracle()?;
         }
@@ -149,10 +161,16 @@ impl Simulation {
             (site.on_reload, site.is_store_broken, site.is_trust_broken) =
                 (OnReload::Load, false, false);
         }
+        if self.changes.is_some() {
+            self.end_changes();
+        }
         self.start_all();
         let end = self.world.state().elapsed + TIME_TO_FINISH;
         while !self.is_finished() {
-            self.is_rotation_asked |= self.ask_for_rotation();
+            match self.changes {
+                Some(_) => self.take_back_aborts(),
+                None => self.is_rotation_asked |= self.ask_for_rotation(),
+            }
             for _ in 0..50 {
                 self.step()?;
             }
@@ -209,9 +227,92 @@ impl Simulation {
         self.check()
     }
 
+    fn trace(&self) {
+        let sh = |f: certwheel_core::pki::Fingerprint| f.short()[..3].to_owned();
+        let id = |s: certwheel_core::authority::SourceId| {
+            crate::engine::tests::sources::ALL
+                .iter()
+                .position(|n| n.home() == s)
+                .map_or("?".into(), |i| i.to_string())
+        };
+        let mut line = String::new();
+        for named in &crate::engine::tests::sources::ALL[1..] {
+            if let Some((ca, _)) = self
+                .world
+                .at_once(self.world.state_store().ca(named.home()))
+                .unwrap()
+            {
+                line += &format!(
+                    "CA{} {}{} {:?} {:?}{} | ",
+                    id(ca.home),
+                    &ca.stage.name()[..2],
+                    if ca.is_announced { "a" } else { "" },
+                    ca.roots()
+                        .map(|r| sh(r.certificate.fingerprint()))
+                        .collect::<Vec<_>>(),
+                    ca.arrival.as_ref().map(|a| (id(a.from), a.has_residents)),
+                    if ca.declined.is_some() { " D" } else { "" }
+                );
+            }
+        }
+        for site in 0..3 {
+            let r = self.world.record(site);
+            let st = self.world.state();
+            let set = |s: Option<CertSet>| {
+                s.map(|s| {
+                    format!(
+                        "{}/{}",
+                        s.root().map_or("-".into(), |r| sh(r.fingerprint())),
+                        s.bundle
+                            .iter()
+                            .map(|r| sh(r.fingerprint()))
+                            .collect::<Vec<_>>()
+                            .join("+")
+                    )
+                })
+                .unwrap_or_default()
+            };
+            line += &format!(
+                "\n    {site}{} w{} ca{}{}{} st {} ld {} h{:?} {:?}",
+                if self.consumers[site].1 == Presence::Here {
+                    ""
+                } else {
+                    "x"
+                },
+                id(self.changes.as_ref().unwrap().named[site].home()),
+                r.ca().map_or("-".into(), id),
+                if r.seat.iter().any(|s| s.is_leaving) {
+                    "L"
+                } else {
+                    ""
+                },
+                if r.lost { "lost" } else { "" },
+                set(st.sites[site].stored()),
+                set(st.sites[site].loaded.clone()),
+                r.holds.iter().map(|h| sh(h.root)).collect::<Vec<_>>(),
+                r.faults
+                    .iter()
+                    .map(|f| f.problem.cause.chars().take(70).collect::<String>())
+                    .collect::<Vec<_>>()
+            );
+        }
+        static LAST: std::sync::Mutex<String> = std::sync::Mutex::new(String::new());
+        if std::mem::replace(&mut *LAST.lock().unwrap(), line.clone()) != line {
+            println!(
+                "{} t{} {}",
+                self.steps,
+                self.world.now().as_second() % 100000,
+                line.replace('"', "")
+            );
+        }
+    }
+
     /// Some are lost.
     fn deliver_watch_events(&mut self) {
         let changed = std::mem::take(&mut self.world.state().changed);
+        if !changed.is_empty() && std::env::var_os("TRACE").is_some() {
+            self.trace();
+        }
         for (name, process) in changed.iter().flat_map(|name| {
             self.replicas
                 .iter()
@@ -235,16 +336,14 @@ impl Simulation {
         }
         let state = self.world.state();
         self.latest = self.latest.max(state.now());
-        let pairs = state.sites.iter().flat_map(|site| {
-            site.held
-                .pair
-                .iter()
-                .chain(site.loaded.iter().map(|set| &set.pair))
+        let promised = state.sites.iter().zip(&self.consumers);
+        let promised = promised.filter(|(_, (_, presence))| *presence != Presence::Waived);
+        let leaves = promised.flat_map(|(site, _)| {
+            let loaded = site.loaded.iter().map(|set| &set.pair);
+            let leaves = site.held.pair.iter().chain(loaded).map(|pair| pair.leaf());
+            leaves.filter(|leaf| !self.changes.iter().any(|it| it.excuses(site, leaf)))
         });
-        for leaf in pairs
-            .map(|pair| pair.leaf())
-            .filter(|leaf| self.latest < leaf.not_after())
-        {
+        for leaf in leaves.filter(|leaf| self.latest < leaf.not_after()) {
             for (index, site) in state
                 .sites
                 .iter()
@@ -286,7 +385,10 @@ impl Simulation {
         let is_green = present
             .iter()
             .all(|site| health(&self.world.record(*site), now).is_well());
-        if !is_green {
+        // `status` also shows the blockers of a CA, which is how an early leaf's risk is told.
+        let is_early =
+            self.changes.iter().any(Changes::has_sudden_root) && self.ca_at_goal().is_none();
+        if !is_green || is_early {
             return Ok(());
         }
         let state = self.world.state();
@@ -316,20 +418,24 @@ impl Simulation {
     }
 
     fn is_finished(&self) -> bool {
-        let Some((authority, _)) = self
-            .world
-            .at_once(self.world.state_store().authority())
-            .unwrap()
-        else {
+        let authority = match self.changes {
+            Some(_) => self.ca_at_goal(),
+            None => self
+                .world
+                .at_once(self.world.state_store().authority())
+                .unwrap()
+                .map(|(ca, _)| Authority::clone(&ca))
+                .filter(|ca| ca.generation >= 3),
+        };
+        let Some(authority) = authority else {
             return false;
         };
-        let (root, state) = (
-            std::slice::from_ref(&authority.current.certificate),
-            self.world.state(),
-        );
+        let root = std::slice::from_ref(&authority.current.certificate);
+        let (trusted, state) = (fingerprints(&authority.trusted()), self.world.state());
         let is_through = |set: Option<CertSet>, may_keep_old_root: bool| {
             set.is_some_and(|set| {
-                (set.bundle == root || (may_keep_old_root && set.bundle.contains(&root[0])))
+                (fingerprints(&set.bundle) == trusted
+                    || (may_keep_old_root && set.bundle.contains(&root[0])))
                     && set.pair.root(root).is_some()
                     && set.window().contains(state.now())
             })
@@ -339,28 +445,17 @@ impl Simulation {
             .iter()
             .zip(&self.consumers)
             .filter(|(_, (_, presence))| *presence == Presence::Here);
-        let is_done = |site: &super::world::Site| {
+        let is_done = |site: &Site| {
             let keeps_roots = matches!(site.reads, Reads::Leaf | Reads::Nothing);
             is_through(site.stored(), false)
                 && is_through(site.loaded.clone(), keeps_roots)
-                && site.trusted.len() <= 1
+                && (site.trusted.len() <= 1 || self.changes.is_some())
         };
-        authority.generation >= 3
-            && authority.stage == Stage::Steady
-            && present.all(|(site, _)| is_done(site))
+        authority.stage == Stage::Steady && present.all(|(site, _)| is_done(site))
     }
 
     fn ask_for_rotation(&self) -> bool {
-        self.is_rotation_asked
-            || self
-                .world
-                .at_once(advance(
-                    &self.world.state_store(),
-                    &*self.world.platform(),
-                    Push::Begin,
-                ))
-                .unwrap()
-                .is_some()
+        self.is_rotation_asked || self.world.push(Push::Begin).is_some()
     }
 
     fn make_trouble(&mut self) {
@@ -425,7 +520,7 @@ impl Simulation {
                 world.state().documents.remove(&name);
                 world.state().changed.push(name);
             }
-            _ if self.consumers[2].1 == Presence::NotYet => {
+            _ if self.consumers[2].1 == Presence::NotYet && self.admits_newcomer() => {
                 self.consumers[2].1 = Presence::Here;
                 self.start_all();
             }
@@ -443,7 +538,7 @@ impl Simulation {
 
     fn start(&mut self, replica: usize) {
         let (site, state_store) = (self.replicas[replica].site, self.world.state_store());
-        let (role, Presence::Here) = self.consumers[site] else {
+        let (role, Presence::Here | Presence::Waived) = self.consumers[site] else {
             return;
         };
         let mut certificate = if !role.is_server() {
@@ -466,6 +561,10 @@ impl Simulation {
             Role::Client(min_proof) => certificate.spec.about.min_proof = min_proof,
         }
         certificate.spec.request.as_mut().unwrap().lifetime = LEAF_LIFETIME;
+        if let Some(changes) = &self.changes {
+            self.world
+                .name_source(&mut certificate, changes.named[site]);
+        }
         self.replicas[replica].process = Some(self.world.start(vec![certificate]));
     }
 }

@@ -1,0 +1,89 @@
+//! `certwheel ca rotate --emergency`.
+
+use certwheel_core::Problem;
+use certwheel_core::authority::Stage;
+use certwheel_core::text::printable;
+use certwheel_core::time::{SECOND, SignedDuration, Timestamp, human};
+
+use super::rotate::Watcher;
+use super::{Ca, CaStatus};
+use crate::cli::Outcome;
+use crate::cli::output::{Tone, paint, say};
+use crate::engine::Push;
+
+/// A gate that has run out of time is passed by the next look of a `run` or the controller.
+const FOR_NEXT_LOOK: SignedDuration = SignedDuration::from_secs(15);
+
+/// `timeout` holds for each gate, and once more for the old root to be dropped.
+pub async fn run(ca: Ca, timeout: SignedDuration) -> Outcome {
+    let before: CaStatus = ca.sound().await?;
+    ca.declare_emergency(timeout).await?;
+    let leaked: &str = before.roots.first().map_or("", |root| &root.subject);
+    say(format!(
+        "The key of {} counts as leaked.",
+        printable(leaked)
+    ));
+    if before.stage == Some(Stage::Steady) && !before.is_built_in {
+        say(paint(
+            Tone::Caution,
+            "Change the source to one with a new root now.",
+        ));
+    }
+    let mut status: CaStatus = ca.push(Push::None).await?;
+    let mut watcher = Watcher::new(ca, before);
+    let mut stage: (Option<Stage>, Timestamp) = (status.stage, Timestamp::now());
+    loop {
+        watcher.tell(&status);
+        if stage.0 != status.stage {
+            stage = (status.stage, Timestamp::now());
+        }
+        let waited: SignedDuration = Timestamp::now().duration_since(stage.1);
+        let is_through: bool = status.has_finished(&watcher.before);
+        let is_at_gate: bool = status.stage != Some(Stage::Steady);
+        if is_through && (!status.emergency || waited > timeout) {
+            return Ok(conclude(&status));
+        } else if !is_through && waited > timeout + if is_at_gate { FOR_NEXT_LOOK } else { SECOND }
+        {
+            return Err(stuck(&status, timeout).into());
+        }
+        status = watcher.look(timeout).await?;
+    }
+}
+
+fn conclude(status: &CaStatus) -> u8 {
+    if status.blocker_count == 0 {
+        say(paint(
+            Tone::Good,
+            "The old root is retired, and no consumer is known to trust or present it.",
+        ));
+        say("Clients that certwheel does not keep trust it until they have the new ca.crt.");
+        return 0;
+    }
+    let count: usize = status.blocker_count;
+    say(paint(
+        Tone::Bad,
+        &format!("The old root is retired, but {count} consumer(s) are not known to be rid of it:"),
+    ));
+    for blocker in &status.blockers {
+        say(printable(&format!(
+            "  {} lacks {}",
+            blocker.name, blocker.lacks
+        )));
+    }
+    say("`certwheel ca status` lists them until they are.");
+    1
+}
+
+fn stuck(status: &CaStatus, timeout: SignedDuration) -> Problem {
+    let fault: Option<Problem> = status.faults.first().cloned();
+    fault.unwrap_or_else(|| {
+        Problem::new(
+            format!(
+                "the leaked root still signs after {}, so every consumer trusts it",
+                human(timeout)
+            ),
+            "the emergency stands, and goes on as soon as the source has a new root that works and \
+             `certwheel run` or the controller is running; `ca rotate --abort` takes it back",
+        )
+    })
+}

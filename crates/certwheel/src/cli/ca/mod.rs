@@ -1,0 +1,171 @@
+//! `certwheel ca`.
+
+mod choice;
+mod emergency;
+mod handle;
+mod plan;
+mod recover;
+mod rotate;
+mod status;
+
+use certwheel_core::Problem;
+use certwheel_core::authority::{DEFAULT_EMERGENCY_TIMEOUT, Stage};
+use certwheel_core::text::printable;
+use certwheel_core::time::{MINUTE, SignedDuration, Timestamp, parse_duration};
+
+pub use self::choice::Prefer;
+pub use self::handle::Ca;
+pub use self::status::CaStatus;
+use super::Outcome;
+use super::output::{Tone, paint, say, say_json};
+use super::scope::{Found, Scope, ScopeFlags};
+use crate::engine::Push;
+use crate::failure::Failure;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show the CA's stage and roots, who has each, and who holds up a rotation
+    Status {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        ca: CaFlags,
+    },
+    /// Replace the root, or join the rotation that is under way
+    Rotate(RotateArgs),
+    /// Have the rotation that is under way not wait for one consumer, although that may break it
+    Waive {
+        /// Its name or id
+        consumer: String,
+        #[command(flatten)]
+        ca: CaFlags,
+    },
+    /// Go on after the CA was lost, damaged or restored from a backup. Clients may need the new ca.crt
+    Recover(ScopeFlags),
+}
+
+#[derive(clap::Args)]
+pub struct CaFlags {
+    /// Where there are several CAs: that of this certificate
+    #[arg(long, value_name = "CERTIFICATE")]
+    of: Option<String>,
+    #[command(flatten)]
+    scope: ScopeFlags,
+}
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(group(clap::ArgGroup::new("waiting").args(["wait", "emergency"]).multiple(true)))]
+pub struct RotateArgs {
+    /// Show progress until the old root is gone
+    #[arg(long)]
+    wait: bool,
+    /// Pass the gate of the present stage, although that may break those who block it
+    #[arg(long)]
+    force: bool,
+    /// Change nothing, and say who would hold a rotation up or be at risk
+    #[arg(long, conflicts_with_all = ["wait", "force", "emergency", "abort"])]
+    plan: bool,
+    /// Print the plan as JSON
+    #[arg(long, requires = "plan")]
+    json: bool,
+    /// For a leaked key: no settling and no bridge, and escalate at once
+    #[arg(long, conflicts_with_all = ["force", "abort"])]
+    emergency: bool,
+    /// In Spreading, go back to the old root
+    #[arg(long, conflicts_with_all = ["wait", "force"])]
+    abort: bool,
+    /// How long --wait stays [default: 30m], or --emergency waits at each gate [default: 1m]
+    #[arg(long, requires = "waiting", value_parser = parse_duration, value_name = "DURATION")]
+    timeout: Option<SignedDuration>,
+    #[command(flatten)]
+    ca: CaFlags,
+}
+
+impl CaFlags {
+    async fn open(&self, prefer: Prefer) -> Result<(Scope, Ca), Failure> {
+        let scope: Scope = self.scope.open()?;
+        let ca: Ca = scope.choose_ca(self.of.as_deref(), prefer).await?;
+        Ok((scope, ca))
+    }
+}
+
+pub async fn run(command: Command) -> Outcome {
+    match command {
+        Command::Status { ca, json } => {
+            let (scope, ca) = ca.open(Prefer::BuiltIn).await?;
+            let mut status: CaStatus = ca.status().await?;
+            status.check_controller(&scope.builder.cluster).await;
+            if json {
+                say_json(&status);
+            } else {
+                status.show(Timestamp::now());
+            }
+            Ok(u8::from(!status.ok))
+        }
+        Command::Rotate(args) if args.abort => {
+            abort(&args.ca.open(Prefer::Rotating).await?.1).await
+        }
+        Command::Rotate(args) => {
+            let (scope, ca) = args.ca.open(Prefer::BuiltIn).await?;
+            if args.plan {
+                plan::show(&scope, &ca, args.json).await
+            } else if args.emergency {
+                emergency::run(ca, args.timeout.unwrap_or(DEFAULT_EMERGENCY_TIMEOUT)).await
+            } else {
+                let wait = args.wait.then(|| args.timeout.unwrap_or(MINUTE * 30));
+                rotate::run(&scope, ca, args.force, wait).await
+            }
+        }
+        Command::Waive { consumer, ca } => {
+            let (scope, ca) = ca.open(Prefer::Rotating).await?;
+            waive(&scope, &ca, &consumer).await
+        }
+        Command::Recover(scope) => {
+            let ca: Ca = scope.open()?.built_in_ca()?;
+            recover::recover(&*ca.state_store().await?).await
+        }
+    }
+}
+
+async fn abort(ca: &Ca) -> Outcome {
+    let before: CaStatus = ca.sound().await?;
+    ca.abort().await?;
+    let signing = before.roots.iter().find(|root| root.signs);
+    let root: &str = signing.map_or("the old root", |root| &root.subject);
+    say(format!("Aborted. {} goes on signing.", printable(root)));
+    Ok(0)
+}
+
+async fn waive(scope: &Scope, ca: &Ca, consumer: &str) -> Outcome {
+    let status: CaStatus = ca.sound().await?;
+    if status.stage == Some(Stage::Steady) {
+        let fix: &str = "a waiver is for one rotation, so begin that first";
+        return Err(Problem::new("no rotation is under way", fix).into());
+    }
+    let blockers = status.blockers.iter();
+    let mut ids: Vec<String> = blockers
+        .filter(|it| it.name == consumer || it.id == consumer)
+        .map(|it| it.id.clone())
+        .collect();
+    if ids.is_empty() {
+        let found: Vec<Found> = scope.select(Some(consumer)).await?;
+        ids = found.into_iter().map(|it| it.id).collect();
+    }
+    let [id] = &ids[..] else {
+        let fix: String = format!("give one of their ids: {}", ids.join(", "));
+        return Err(Failure::usage(Problem::new(
+            "several consumers have that name",
+            fix,
+        )));
+    };
+    ca.waive(id).await?;
+    ca.push(Push::None).await?;
+    let note: String = format!(
+        "This rotation does not wait for {}. It may fail to connect until it has the new root and a leaf under it.",
+        printable(consumer)
+    );
+    say(paint(Tone::Caution, &note));
+    Ok(0)
+}

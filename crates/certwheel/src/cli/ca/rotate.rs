@@ -1,0 +1,156 @@
+//! `certwheel ca rotate`, and showing a rotation as it goes.
+
+use std::time::Duration;
+
+use certwheel_core::Problem;
+use certwheel_core::authority::Stage;
+use certwheel_core::health::{Condition, health};
+use certwheel_core::record::Record;
+use certwheel_core::text::printable;
+use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human};
+
+use super::{Ca, CaStatus};
+use crate::cli::Outcome;
+use crate::cli::output::{Tone, paint, say};
+use crate::cli::patience::through_outages;
+use crate::cli::scope::{Found, Scope};
+use crate::engine::Push;
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const FOR_LAST_RELOADS: Duration = Duration::from_secs(10);
+
+/// Follows one rotation, and says what is new.
+pub(super) struct Watcher {
+    pub ca: Ca,
+    pub before: CaStatus,
+    began: Timestamp,
+    said: Vec<String>,
+    /// The rotation is seen to be this CA's own, or to have been taken over by it.
+    is_settled: bool,
+}
+
+impl Watcher {
+    pub fn new(ca: Ca, before: CaStatus) -> Self {
+        Self {
+            ca,
+            is_settled: before.stage != Some(Stage::Steady),
+            before,
+            began: Timestamp::now(),
+            said: Vec::new(),
+        }
+    }
+
+    pub fn elapsed(&self) -> SignedDuration {
+        Timestamp::now().duration_since(self.began)
+    }
+
+    pub fn tell(&mut self, status: &CaStatus) {
+        for blocker in &status.overruled {
+            let note: String = format!(
+                "This may break {}, which lacks {}.",
+                blocker.name, blocker.lacks
+            );
+            say(paint(Tone::Bad, &printable(&note)));
+        }
+        let lines: Vec<String> = status.progress();
+        let seconds: f64 = self.elapsed().as_secs_f64();
+        for line in lines.iter().filter(|line| !self.said.contains(line)) {
+            say(format!("{seconds:>7.1}s  {}", printable(line)));
+        }
+        self.said = lines;
+        self.is_settled |= status.stage != Some(Stage::Steady);
+    }
+
+    /// After a pause. It bears with an API server that is away for up to `patience`.
+    pub async fn look(&mut self, patience: SignedDuration) -> Result<CaStatus, Problem> {
+        tokio::time::sleep(LOOK_EVERY).await;
+        if !self.is_settled {
+            self.find_successor().await;
+        }
+        let deadline: Timestamp = Timestamp::now().plus(patience);
+        match through_outages(deadline, async || self.ca.push(Push::None).await).await {
+            // A CA that all have left is removed.
+            Err(_) if self.find_successor().await => self.ca.push(Push::None).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn find_successor(&mut self) -> bool {
+        let Some(successor) = self.ca.successor(self.before.signing_root()).await else {
+            return false;
+        };
+        self.ca = successor;
+        self.before.step = 0;
+        self.is_settled = true;
+        true
+    }
+}
+
+/// `wait` is how long it stays.
+pub async fn run(scope: &Scope, ca: Ca, force: bool, wait: Option<SignedDuration>) -> Outcome {
+    let before: CaStatus = ca.rotatable().await?;
+    let under_way = before.stage.filter(|stage| *stage != Stage::Steady);
+    let mut status: CaStatus = match under_way {
+        Some(_) if force => ca.push(Push::Force(before.step)).await?,
+        Some(_) => ca.push(Push::None).await?,
+        None => ca.push(Push::Begin).await?,
+    };
+    let is_only_asked: bool = status.stage == Some(Stage::Steady) && !status.has_finished(&before);
+    match (under_way, force) {
+        (None, _) if before.is_aborted => say("The change of source begins again."),
+        (None, _) if is_only_asked => say(
+            "Asked for a rotation. `certwheel run` begins it, since only that reaches the signer.",
+        ),
+        (None, false) => say("Began a rotation."),
+        (None, true) => {
+            say("Began a rotation. No gate was forced: --force passes one only during a rotation.")
+        }
+        (Some(_), false) => say("Joined the rotation that is under way."),
+        (Some(stage), true) => say(format!("Forced the gate of {}.", stage.name())),
+    }
+    let first = before.roots.first();
+    if let Some(root) = first.filter(|root| root.bridged_until.is_some() && under_way.is_none()) {
+        let note = format!(
+            "Clients that still trust only the root before {} and have worked through the bridge stop once the new root signs.",
+            root.subject
+        );
+        say(paint(Tone::Caution, &note));
+    }
+    let mut watcher = Watcher::new(ca, before);
+    loop {
+        watcher.tell(&status);
+        let Some(timeout) = wait else {
+            return Ok(0);
+        };
+        if status.has_finished(&watcher.before) {
+            await_last_reloads(scope, &watcher.ca, status.roots.len()).await;
+            return Ok(0);
+        } else if watcher.elapsed() > timeout {
+            let stage: &str = status.stage.map_or("failing", Stage::name);
+            return Err(Problem::new(
+                format!("the CA is still {stage} after {}", human(timeout)),
+                "the rotation goes on by itself; `ca status`, with the same flags, shows what it waits for",
+            )
+            .into());
+        }
+        status = watcher.look(timeout - watcher.elapsed()).await?;
+    }
+}
+
+/// Dropping the old root is one more reload, during which `status` would not say that all is well.
+async fn await_last_reloads(scope: &Scope, ca: &Ca, roots: usize) {
+    let is_busy = |found: &Found| {
+        let record: &Record = &found.record;
+        let has_dropped: bool = record.stored.iter().all(|it| it.bundle.len() <= roots);
+        let condition: Condition = health(record, Timestamp::now()).condition;
+        let is_settled: bool = matches!(condition, Condition::Ok | Condition::Waiting);
+        let is_at_work: bool = found.is_kept() != Some(false) && record.faults.is_empty();
+        ca.signs(record) && record.stored.is_some() && is_at_work && !(has_dropped && is_settled)
+    };
+    let settled = async {
+        while (scope.certificates().await).is_ok_and(|all| all.iter().any(is_busy)) {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    };
+    tokio::time::timeout(FOR_LAST_RELOADS, settled).await.ok();
+}

@@ -1,0 +1,217 @@
+//! On a host each source has a CA of its own. A certificate whose source has changed brings its
+//! old root to the new one's CA, which retires it by the usual stages.
+
+use std::sync::Arc;
+
+use certwheel_core::Problem;
+use certwheel_core::authority::{Authority, Root, SourceId, SourceRef, goal_of, missing};
+use certwheel_core::pki::{Cert, Fingerprint};
+use certwheel_core::record::Record;
+
+use super::follow::refused;
+use super::staged::{Look, Place, Staged};
+use super::trial::Examined;
+use super::{MAX_MOVES, keeps_changing};
+use crate::state::Revision;
+
+/// How far a consumer gets in leaving its CA.
+enum Departure {
+    Done,
+    /// One of the two CAs must finish a rotation first.
+    Later,
+    /// The new source tells no root, so there are no stages.
+    Plain,
+}
+
+impl Staged {
+    pub(super) async fn place(&self, look: &mut Look<'_>) -> Result<Place, Problem> {
+        let stay =
+            |authority: Option<Arc<Authority>>, is_leaving: bool, refusal: Option<Problem>| Place {
+                authority,
+                is_leaving,
+                refusal: refusal.map(refused),
+            };
+        if let Some(former) = self.former_ca(look).await {
+            match self.leave(&former, look).await {
+                Ok(Departure::Done) => {}
+                Ok(Departure::Plain) => return Ok(stay(None, false, None)),
+                Ok(Departure::Later) => return Ok(stay(Some(former), true, None)),
+                Err(problem) => {
+                    let is_declined: bool = former.declined.is_some();
+                    return Ok(stay(Some(former), is_declined, Some(problem)));
+                }
+            }
+        } else if look.record.seat.iter().any(|seat| seat.is_leaving) {
+            self.forget_abort().await?;
+        }
+        match self.follow(look).await {
+            Ok(authority) => Ok(stay(authority, false, None)),
+            Err(problem) => match self.state_store.ca(self.home()).await? {
+                Some((authority, _)) if !authority.is_vacant() => {
+                    Ok(stay(Some(authority), false, Some(problem)))
+                }
+                _ => Err(problem),
+            },
+        }
+    }
+
+    /// The CA that its leaf is from, if that is not the one of its source.
+    async fn former_ca(&self, look: &Look<'_>) -> Option<Arc<Authority>> {
+        let record: &Record = look.record;
+        let home: SourceId = self.home();
+        if record.seat.is_none() && record.ca() == Some(home) {
+            return None;
+        }
+        let root: Option<Fingerprint> = record.stored.as_ref().and_then(|stored| stored.root);
+        // After an abort, its seat is at a CA that has let go of its root.
+        let of_signer = record
+            .seat
+            .iter()
+            .filter(|_| root.is_some())
+            .map(|seat| seat.signer.id);
+        for id in record.ca().into_iter().chain(of_signer) {
+            match self.state_store.ca(id).await {
+                Ok(Some((found, _)))
+                    if !found.is_vacant() && root.is_none_or(|it| found.knows(it)) =>
+                {
+                    return (id != home).then_some(found);
+                }
+                Err(_) if id == home => return None,
+                Ok(_) | Err(_) => {}
+            }
+        }
+        self.forgotten_ca(look).await
+    }
+
+    /// Stands in for a CA that was never stored, as by an earlier release, or whose state is lost.
+    async fn forgotten_ca(&self, look: &Look<'_>) -> Option<Arc<Authority>> {
+        let record: &Record = look.record;
+        let root: &Cert = record.root_of_issued_leaf()?;
+        let is_its_own: bool = match (&self.given, &look.offer) {
+            (Some(given), Some(Ok(offer))) => {
+                offer.roots().contains(root) || self.root_in_use(given, offer, record).is_some()
+            }
+            (Some(_), _) => return None,
+            (None, _) => false,
+        };
+        let own = self.state_store.ca(self.home()).await.ok()?;
+        let is_known: bool =
+            own.is_some_and(|(it, _)| !it.is_vacant() && it.knows(root.fingerprint()));
+        if is_its_own || is_known || record.not_after()? <= look.now {
+            return None;
+        }
+        let remembered = record.seat.as_ref().map(|seat| seat.signer.clone());
+        let source: SourceRef = remembered.unwrap_or_else(|| SourceRef {
+            id: SourceId::Given(root.fingerprint()),
+            ..SourceRef::default()
+        });
+        let home = SourceId::Given(root.fingerprint());
+        let root: Root = Root::given(root.clone(), source, &[]);
+        Some(Arc::new(Authority::with_root(
+            home,
+            root,
+            record.stored.as_ref()?.issued_at,
+        )))
+    }
+
+    /// An error is why the new source is refused.
+    async fn leave(&self, former: &Arc<Authority>, look: &Look<'_>) -> Result<Departure, Problem> {
+        let examined: Option<Examined> = match &self.given {
+            Some(given) => match self.examine(given, look).await? {
+                Some(examined) => Some(examined),
+                None => return Ok(Departure::Plain),
+            },
+            None => None,
+        };
+        if let Some(problem) = former.refusal_of(goal_of(examined.as_ref().map(|it| &it.listing))) {
+            return Err(problem);
+        }
+        if !former.can_be_left() {
+            return Ok(Departure::Later);
+        }
+        for _ in 0..MAX_MOVES {
+            let found: Option<(Arc<Authority>, Revision)> =
+                self.state_store.ca(self.home()).await?;
+            let own: Option<&Authority> = found
+                .as_ref()
+                .map(|(it, _)| &**it)
+                .filter(|it| !it.is_vacant());
+            if own.is_some_and(|own| own.covers(former)) {
+                return Ok(Departure::Done);
+            }
+            let has_residents: bool = self.state_store.has_residents(self.home(), former).await?;
+            let is_ready = |own: &Authority| {
+                let signs = examined
+                    .iter()
+                    .all(|it| it.listing.signs == own.current.certificate);
+                signs && (own.next.is_none() || own.is_announced)
+            };
+            let kept: Option<Root> = match own {
+                Some(own) if has_residents && !is_ready(own) => return Ok(Departure::Later),
+                Some(own) if has_residents => Some(own.current.clone()),
+                None if has_residents && examined.is_none() => return Err(missing()),
+                Some(own) if own.newest().is_own() && !own.is_leaked() => {
+                    Some(own.newest().clone())
+                }
+                _ => examined.as_ref().map(|it| it.listing.root()),
+            };
+            let receive = async |root: Root| {
+                let depth: u8 = examined.as_ref().map_or(0, |it| it.depth);
+                let is_old: bool = former.roots().any(|it| it.certificate == root.certificate);
+                let next: Root = match has_residents || is_old {
+                    true => root,
+                    false => {
+                        let bridge: Vec<Cert> =
+                            self.bridge(former, &root.certificate, depth, look).await;
+                        root.with_bridge(&bridge)
+                    }
+                };
+                let now = self.platform.now();
+                let before: Authority = match &found {
+                    Some((before, _)) => Authority::clone(before),
+                    None => Authority::with_root(self.home(), next.clone(), now),
+                };
+                let mut after: Authority = before.receive(former, next, has_residents, now);
+                after.examined = examined.as_ref().and_then(|it| it.listing.digest);
+                after.answered = self.state_store.rotation_request().await?;
+                Ok(after)
+            };
+            let expected: Option<&Revision> = found.as_ref().map(|(_, revision)| revision);
+            let is_stored: bool = match kept {
+                Some(root) => {
+                    self.state_store
+                        .swap_authority(&receive(root).await?, expected)
+                        .await?
+                }
+                None => {
+                    let making = self.keys.with_new_root(
+                        &self.state_store,
+                        &*self.platform,
+                        self.policy,
+                        expected,
+                        receive,
+                    );
+                    making.await?
+                }
+            };
+            if is_stored {
+                return Ok(Departure::Done);
+            }
+        }
+        Err(keeps_changing())
+    }
+
+    /// Its source has been changed back, so a later change to the same one is a new wish.
+    async fn forget_abort(&self) -> Result<(), Problem> {
+        match self.state_store.ca(self.home()).await? {
+            Some((authority, revision)) if authority.declined.is_some() => {
+                let after: Authority = authority.forget_abort();
+                self.state_store
+                    .swap_authority(&after, Some(&revision))
+                    .await
+                    .map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+}

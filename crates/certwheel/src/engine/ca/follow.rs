@@ -1,0 +1,335 @@
+//! Keeping a CA in step with the source that is named for it.
+
+use std::sync::Arc;
+
+use certwheel_core::Problem;
+use certwheel_core::authority::{Authority, Consumer, Course, Listing, Root, SourceRef, Stage};
+use certwheel_core::facts::{Issuing, Offer};
+use certwheel_core::pki::{Cert, Fingerprint, fingerprints};
+use certwheel_core::record::Record;
+use certwheel_core::time::Timestamp;
+
+use super::staged::{Given, Look, Serves, Staged};
+use super::{MAX_MOVES, keeps_changing};
+use crate::state::Revision;
+
+/// How one try at following ends.
+enum Followed {
+    /// `None` if there is no CA.
+    Done(Option<Arc<Authority>>),
+    /// The state has changed, by this write or a rival's.
+    Again,
+}
+
+impl Staged {
+    /// For the leader, before it moves an Authority's CA. An error is why the source is refused.
+    pub async fn lead(&self, now: Timestamp) -> Result<(), Problem> {
+        let nobody = Record::default();
+        let mut look: Look<'_> = self.look(&nobody, false, now).await;
+        self.follow(&mut look).await.map(drop).map_err(refused)
+    }
+
+    pub(super) async fn follow(
+        &self,
+        look: &mut Look<'_>,
+    ) -> Result<Option<Arc<Authority>>, Problem> {
+        let mut is_fresh: bool = self.given.is_none();
+        for _ in 0..MAX_MOVES {
+            let followed: Followed = match self.state_store.ca(self.home()).await? {
+                None => self.found(look).await?,
+                Some((authority, revision)) => {
+                    let listing: Option<Listing> = match &self.given {
+                        Some(given) => match self.listing(given, &authority, look).await? {
+                            Some(listing) => Some(listing),
+                            None => return self.leave_stages(&revision).await.map(|()| None),
+                        },
+                        None => None,
+                    };
+                    match authority.course(listing.as_ref(), look.now) {
+                        Course::Keep => Followed::Done(Some(authority)),
+                        // Another process may have seen the source more recently than this one.
+                        _ if !std::mem::replace(&mut is_fresh, true) => {
+                            self.look_afresh(look).await
+                        }
+                        course => {
+                            self.take(course, &authority, &revision, listing, look)
+                                .await?
+                        }
+                    }
+                }
+            };
+            if let Followed::Done(authority) = followed {
+                return Ok(authority);
+            }
+        }
+        Err(keeps_changing())
+    }
+
+    /// An outside issuer has signed under `signs`, which may be news. Returns whether its CA follows it.
+    pub(super) async fn learn(
+        &self,
+        source: SourceRef,
+        signs: &Cert,
+        roots: &[Cert],
+    ) -> Result<bool, Problem> {
+        if source.id != self.source_id() {
+            return Ok(false);
+        }
+        for _ in 0..MAX_MOVES {
+            let found = self.state_store.ca(self.home()).await?;
+            let now: Timestamp = self.platform.now();
+            let listing = Listing {
+                source: source.clone(),
+                signs: signs.clone(),
+                roots: roots.into(),
+                digest: found.as_ref().and_then(|(it, _)| it.examined),
+            };
+            let after: Authority = match &found {
+                None => Authority::with_root(self.home(), listing.root(), now),
+                Some((authority, _)) if is_expected(authority, &listing) => return Ok(true),
+                Some((authority, _)) => match authority.course(Some(&listing), now) {
+                    Course::Keep | Course::Announce(_) => return Ok(true),
+                    Course::Update(after) => *after,
+                    Course::Begin => authority.begin_with(&listing, &[], now),
+                    Course::Refuse(problem) => return Err(refused(problem)),
+                },
+            };
+            let expected: Option<&Revision> = found.as_ref().map(|(_, revision)| revision);
+            if self.state_store.swap_authority(&after, expected).await? {
+                return Ok(true);
+            }
+        }
+        Err(keeps_changing())
+    }
+
+    async fn look_afresh(&self, look: &mut Look<'_>) -> Followed {
+        if let Some(given) = &self.given {
+            given.issuer.forget_roots().await;
+        }
+        *look = self.look(look.record, true, look.now).await;
+        Followed::Again
+    }
+
+    /// The built-in CA is made apart from this, since its absence may be a loss.
+    async fn found(&self, look: &Look<'_>) -> Result<Followed, Problem> {
+        let Some((given, offer)) = self.given.as_ref().zip(look.offer.as_ref()) else {
+            return Ok(Followed::Done(None));
+        };
+        let offer: &Offer = offer.as_ref().map_err(Clone::clone)?;
+        let in_use: Option<Listing> = self.root_in_use(given, offer, look.record);
+        let listing: Option<Listing> = match plain_listing(given, offer).or(in_use) {
+            Some(listing) => Some(listing),
+            // A certificate is about to ask anyway, and an Authority's next one may be weeks off.
+            None if self.serves == Serves::Certificate || offer.roots().is_empty() => None,
+            None => self
+                .examine(given, look)
+                .await
+                .ok()
+                .flatten()
+                .map(|it| it.listing),
+        };
+        let Some(listing) = listing else {
+            return Ok(Followed::Done(None));
+        };
+        let mut first = Authority::with_root(self.home(), listing.root(), look.now);
+        first.examined = listing.digest;
+        first.answered = self.state_store.rotation_request().await?;
+        self.state_store.swap_authority(&first, None).await?;
+        Ok(Followed::Again)
+    }
+
+    /// The root of the stored leaf, if that leaf is from this very issuer.
+    pub(super) fn root_in_use(
+        &self,
+        given: &Given,
+        offer: &Offer,
+        record: &Record,
+    ) -> Option<Listing> {
+        let (Offer::Issuer(issuing), Some(root)) = (offer, record.root_of_issued_leaf()) else {
+            return None;
+        };
+        let order: Option<Fingerprint> = given.request.as_ref().map(|it| issuing.order(it));
+        let is_its: bool = issuing.roots.contains(root) || record.issued.as_ref()?.order == order;
+        is_its.then(|| Listing {
+            source: given.source.clone(),
+            signs: root.clone(),
+            roots: issuing.roots.clone(),
+            digest: None,
+        })
+    }
+
+    /// What the source shows, by a trial where nothing else tells. `None` if it tells no root.
+    async fn listing(
+        &self,
+        given: &Given,
+        authority: &Authority,
+        look: &Look<'_>,
+    ) -> Result<Option<Listing>, Problem> {
+        let offer: &Offer = look.offer()?;
+        if let Some(listing) = plain_listing(given, offer) {
+            return Ok(Some(listing));
+        }
+        let (Offer::Issuer(issuing), Some(root)) = (offer, authority.root_of(given.source.id))
+        else {
+            return Ok(self.examine(given, look).await?.map(|it| it.listing));
+        };
+        let believed = Listing {
+            source: given.source.clone(),
+            signs: root.certificate.clone(),
+            roots: match issuing.roots.is_empty() {
+                true => root.listed.clone(),
+                false => issuing.roots.clone(),
+            },
+            digest: digest(issuing),
+        };
+        if believed.digest.is_none() || believed.digest == authority.examined {
+            return Ok(Some(believed));
+        }
+        let is_still_listed: bool = issuing.roots.contains(&root.certificate);
+        if is_still_listed && !given.issuer.takes_any_order() {
+            return Ok(Some(believed));
+        }
+        match self.examine(given, look).await {
+            Ok(Some(examined)) => Ok(Some(examined.listing)),
+            // The next renewal shows the same, or its failure.
+            Ok(None) | Err(_) if is_still_listed => Ok(Some(believed)),
+            outcome => outcome.map(|_| Some(believed)),
+        }
+    }
+
+    async fn take(
+        &self,
+        course: Course,
+        authority: &Arc<Authority>,
+        revision: &Revision,
+        listing: Option<Listing>,
+        look: &Look<'_>,
+    ) -> Result<Followed, Problem> {
+        let now: Timestamp = self.platform.now();
+        let after: Authority = match (course, self.given.as_ref().zip(listing)) {
+            (Course::Update(after), _) => *after,
+            (Course::Refuse(problem), _) => return Err(problem),
+            (Course::Announce(root), Some((_, listing))) => authority.announce(root, &listing, now),
+            (Course::Begin, Some((given, listing))) => {
+                let depth: u8 = self.examine(given, look).await?.map_or(0, |it| it.depth);
+                let bridge: Vec<Cert> = self.bridge(authority, &listing.signs, depth, look).await;
+                authority.begin_with(&listing, &bridge, now)
+            }
+            (Course::Begin, None) => return self.make_own_root(authority, revision, look).await,
+            (Course::Keep | Course::Announce(_), _) => {
+                return Ok(Followed::Done(Some(authority.clone())));
+            }
+        };
+        self.state_store
+            .swap_authority(&after, Some(revision))
+            .await?;
+        Ok(Followed::Again)
+    }
+
+    async fn make_own_root(
+        &self,
+        authority: &Arc<Authority>,
+        revision: &Revision,
+        look: &Look<'_>,
+    ) -> Result<Followed, Problem> {
+        let place = async |root: Root| {
+            if self.serves == Serves::Certificate && authority.is_vacant() {
+                return Ok(authority.replace(root, self.platform.now()));
+            }
+            let bridge: Vec<Cert> = self.bridge(authority, &root.certificate, 0, look).await;
+            Ok(authority.begin(root.with_bridge(&bridge), self.platform.now()))
+        };
+        self.keys
+            .with_new_root(
+                &self.state_store,
+                &*self.platform,
+                self.policy,
+                Some(revision),
+                place,
+            )
+            .await?;
+        Ok(Followed::Again)
+    }
+
+    /// With no root to spread, there are no stages.
+    async fn leave_stages(&self, revision: &Revision) -> Result<(), Problem> {
+        self.state_store
+            .set_ca_aside(self.home(), "left", revision)
+            .await
+            .map(drop)
+    }
+
+    /// An earlier release left the built-in CA's state behind when the source was changed.
+    pub async fn drop_leftover(&self) -> Result<(), Problem> {
+        if self.serves != (Serves::Authority { is_unchecked: true }) {
+            return Ok(());
+        }
+        let Some((authority, revision)) = self.state_store.authority().await? else {
+            return Ok(());
+        };
+        if authority.newest().source_id() == self.source_id() {
+            return Ok(());
+        }
+        let mut is_used: bool = false;
+        let mut note = |consumer: Consumer| {
+            let root = consumer.record.ok().and_then(|it| it.root_of_leaf());
+            is_used |= root.is_some_and(|root| authority.knows(root));
+        };
+        let as_if_rotating: Authority =
+            authority.begin(authority.current.clone(), self.platform.now());
+        self.state_store
+            .each_consumer(Some(&as_if_rotating), &mut note)
+            .await?;
+        if is_used {
+            return Ok(());
+        }
+        self.leave_stages(&revision).await
+    }
+}
+
+impl Look<'_> {
+    pub(super) fn offer(&self) -> Result<&Offer, Problem> {
+        let unasked = || Problem::internal("the source was not asked");
+        self.offer
+            .as_ref()
+            .ok_or_else(unasked)?
+            .as_ref()
+            .map_err(Clone::clone)
+    }
+}
+
+pub(super) fn refused(problem: Problem) -> Problem {
+    problem.at("the new source is refused")
+}
+
+/// Where the source's description alone tells which root signs.
+pub(super) fn plain_listing(given: &Given, offer: &Offer) -> Option<Listing> {
+    let signs: &Cert = match (offer, offer.roots()) {
+        (Offer::Signer(signing), _) => &signing.root,
+        (_, [only]) => only,
+        _ => return None,
+    };
+    Some(Listing {
+        source: given.source.clone(),
+        signs: signs.clone(),
+        roots: offer.roots().into(),
+        digest: None,
+    })
+}
+
+/// `None` for an issuer that lists no roots.
+pub(super) fn digest(issuing: &Issuing) -> Option<Fingerprint> {
+    let roots: Vec<Fingerprint> = fingerprints(&issuing.roots);
+    (!roots.is_empty()).then(|| Fingerprint::of_parts(roots.into_iter().chain(issuing.signer)))
+}
+
+/// In `Reissuing`, a role may be pinned to the old root while the source's list says otherwise.
+fn is_expected(authority: &Authority, listing: &Listing) -> bool {
+    let Some(believed) = authority.root_of(listing.source.id) else {
+        return true;
+    };
+    let is_old: bool = authority.stage == Stage::Reissuing
+        && authority.examined.is_some()
+        && authority.leaving().contains(&listing.signs.fingerprint());
+    believed.certificate == listing.signs || is_old
+}

@@ -1,0 +1,228 @@
+//! Following the source: what a CA does when another one is named, or that one changes its root.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Authority, Root, SourceId, SourceRef, Stage};
+use crate::Problem;
+use crate::pki::{Cert, Fingerprint};
+use crate::time::Timestamp;
+
+/// What someone else's CA shows.
+#[derive(Clone, Debug)]
+pub struct Listing {
+    pub source: SourceRef,
+    /// The root that its new leaves lead to.
+    pub signs: Cert,
+    pub roots: Vec<Cert>,
+    /// Stands for what it showed when `signs` was found out.
+    pub digest: Option<Fingerprint>,
+}
+
+/// Consumers of a config are coming over from the CA of another source.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Arrival {
+    pub from: SourceId,
+    /// This CA had consumers before them.
+    pub has_residents: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Course {
+    Keep,
+    /// Store this. No leaf changes its root by it.
+    Update(Box<Authority>),
+    /// Move to the root that the source signs with, once the source has been tried.
+    Begin,
+    /// Spread a root that it only lists.
+    Announce(Cert),
+    Refuse(Problem),
+}
+
+impl Listing {
+    pub fn root(&self) -> Root {
+        Root::given(self.signs.clone(), self.source.clone(), &self.roots)
+    }
+}
+
+impl Authority {
+    /// `listing` is `None` for the built-in CA.
+    pub fn course(&self, listing: Option<&Listing>, now: Timestamp) -> Course {
+        let is_named = |root: &Root| match listing {
+            Some(listing) => root.certificate == listing.signs,
+            None => root.is_own(),
+        };
+        let goal: Fingerprint = goal_of(listing);
+        let mut after: Self = match (self.stage, listing) {
+            _ if is_named(self.newest()) => Self {
+                is_announced: false,
+                ..self.clone()
+            },
+            (Stage::Spreading, Some(listing))
+                if is_named(&self.current) && self.is_listed(listing) =>
+            {
+                Self {
+                    is_announced: true,
+                    clear_since: None,
+                    ..self.clone()
+                }
+            }
+            (Stage::Spreading, _) if is_named(&self.current) => self.turn_back(now),
+            _ => return self.refusal_of(goal).map_or(Course::Begin, Course::Refuse),
+        };
+        after.declined.take_if(|declined| !declined.is_elsewhere);
+        if let Some(listing) = listing {
+            if let Some(root) = self.news_in(listing) {
+                return Course::Announce(root.clone());
+            }
+            after.take_note(listing);
+        }
+        if after == *self {
+            return Course::Keep;
+        }
+        // Its consumers are woken by that.
+        after.generation = self.generation + 1;
+        Course::Update(Box::new(after))
+    }
+
+    /// As [`Self::begin`], to the root that this source signs with.
+    #[must_use]
+    pub fn begin_with(&self, listing: &Listing, bridge: &[Cert], now: Timestamp) -> Self {
+        let mut after: Self = self.begin(listing.root().with_bridge(bridge), now);
+        after.take_note(listing);
+        after
+    }
+
+    /// To `Spreading`, for a root that the source lists and does not sign with.
+    #[must_use]
+    pub fn announce(&self, root: Cert, listing: &Listing, now: Timestamp) -> Self {
+        let next = Root::given(root, listing.source.clone(), &listing.roots);
+        let mut after: Self = self.begin(next, now);
+        after.is_announced = true;
+        after.take_note(listing);
+        after
+    }
+
+    /// The root that this source was last seen to sign with, if the CA is with it or going to it.
+    pub fn root_of(&self, source: SourceId) -> Option<&Root> {
+        let root: &Root = if self.is_announced {
+            &self.current
+        } else {
+            self.newest()
+        };
+        (root.source_id() == source).then_some(root)
+    }
+
+    /// Why it does not move to this goal.
+    pub fn refusal_of(&self, goal: Fingerprint) -> Option<Problem> {
+        if self.leaked.contains(&goal) {
+            return Some(Problem::new(
+                "it signs under a root whose key has leaked",
+                "give it a new root",
+            ));
+        }
+        self.declined.is_some_and(|it| it.goal == goal).then(|| {
+            Problem::new(
+                "the rotation to it was aborted",
+                "change the source back, or begin again with `certwheel ca rotate`",
+            )
+        })
+    }
+
+    /// To `Spreading`, with the roots of the consumers of `former` as the old ones.
+    #[must_use]
+    pub fn receive(&self, former: &Self, next: Root, has_residents: bool, now: Timestamp) -> Self {
+        let as_guest = |root: &Root| Root {
+            key: None,
+            remote_key: None,
+            source: Some(root.source.clone().unwrap_or_default()),
+            ..root.clone()
+        };
+        let mut guests: Vec<Root> = former.roots_with_leaves().map(as_guest).collect();
+        guests.retain(|root| root.certificate != next.certificate);
+        let mut after: Self = self.replace(next.clone(), now);
+        let Some(current) = guests.pop() else {
+            return after;
+        };
+        after.stage = Stage::Spreading;
+        after.current = current;
+        after.earlier = guests;
+        after.next = Some(next);
+        after.arrival = Some(Arrival {
+            from: former.home,
+            has_residents,
+        });
+        after.leaked.extend(&former.leaked);
+        after.emergency = former.emergency.filter(|_| former.is_leaked());
+        after.revive();
+        after
+    }
+
+    /// Whether a consumer of `former` can come over with no rotation of its own.
+    pub fn covers(&self, former: &Self) -> bool {
+        let is_trusted = |root: &Root| self.roots().any(|it| it.certificate == root.certificate);
+        let signs: &Cert = &self.signing_root().certificate;
+        former.roots_with_leaves().all(is_trusted)
+            && former.roots().any(|it| it.certificate == *signs)
+    }
+
+    /// Whether a consumer may leave now. In `Spreading` a gate may be counting on its trust.
+    pub fn can_be_left(&self) -> bool {
+        self.stage != Stage::Spreading || self.is_announced
+    }
+
+    /// On a host, the built-in CA that all its consumers have left.
+    pub fn is_vacant(&self) -> bool {
+        self.home.is_built_in() && self.next.is_none() && !self.current.is_own()
+    }
+
+    fn roots_with_leaves(&self) -> impl Iterator<Item = &Root> {
+        let next = self.next.iter().filter(|_| self.stage == Stage::Reissuing);
+        self.earlier.iter().chain([&self.current]).chain(next)
+    }
+
+    fn is_listed(&self, listing: &Listing) -> bool {
+        let next: &Root = self.newest();
+        next.source_id() == listing.source.id && listing.roots.contains(&next.certificate)
+    }
+
+    /// The latest root that the present source has begun to list.
+    fn news_in<'a>(&self, listing: &'a Listing) -> Option<&'a Cert> {
+        if self.next.is_some() || self.current.source_id() != listing.source.id {
+            return None;
+        }
+        let is_new = |root: &&Cert| {
+            let is_known: bool = **root == self.current.certificate
+                || self.current.listed.contains(root)
+                || self.retired.contains(&root.fingerprint());
+            root.is_self_signed() && !is_known
+        };
+        let new_roots = listing.roots.iter().filter(is_new);
+        new_roots.max_by_key(|root| root.not_before())
+    }
+
+    /// Brings each root of this source up to date.
+    fn take_note(&mut self, listing: &Listing) {
+        self.examined = listing.digest;
+        for root in std::iter::once(&mut self.current).chain(&mut self.next) {
+            let is_same_source: bool = root.source_id() == listing.source.id;
+            if !is_same_source && root.certificate != listing.signs {
+                continue;
+            }
+            // On a host, each consumer has settings of its own for one source.
+            let is_shared: bool = is_same_source && !self.home.is_built_in();
+            let source: Option<SourceRef> = root.source.take().filter(|_| is_shared);
+            let source: SourceRef = source.unwrap_or_else(|| listing.source.clone());
+            *root = Root {
+                bridge: root.bridge.take(),
+                bridge_issuers: std::mem::take(&mut root.bridge_issuers),
+                ..Root::given(root.certificate.clone(), source, &listing.roots)
+            };
+        }
+    }
+}
+
+/// As [`Root::goal`].
+pub fn goal_of(listing: Option<&Listing>) -> Fingerprint {
+    listing.map_or_else(SourceId::built_in_goal, |it| it.signs.fingerprint())
+}

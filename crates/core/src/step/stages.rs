@@ -1,0 +1,62 @@
+//! What the stages of its CA ask of one consumer.
+
+use super::Pass;
+use crate::Problem;
+use crate::authority::Staging;
+use crate::facts::{Offer, StoreState};
+use crate::pki::{Cert, CertSet, Pair};
+use crate::record::Part;
+
+impl Pass<'_> {
+    /// Notes which CA it is under, and why that is not the one of its source.
+    pub(super) fn take_seat(&mut self) {
+        let staging: Option<&Staging> = self.facts.staging();
+        self.record.seat = staging.and_then(|staging| staging.seat.clone());
+        match staging.and_then(|staging| staging.refusal.clone()) {
+            Some(problem) => self.stand(Part::Source, problem),
+            None => self.record.clear(Part::Source),
+        }
+    }
+
+    pub(super) fn has_gates(&self) -> bool {
+        self.has_built_in_signer() || self.facts.staging().is_some()
+    }
+
+    fn has_built_in_signer(&self) -> bool {
+        matches!(&self.facts.offer, Ok(Offer::Signer(signing)) if signing.lineage.is_some())
+    }
+
+    pub(super) fn is_emergency(&self) -> bool {
+        self.facts.staging().is_some_and(|it| it.is_emergency)
+    }
+
+    pub(super) fn is_held_back(&self) -> bool {
+        let root = self.record.stored.as_ref().and_then(|stored| stored.root);
+        self.facts.staging().is_some_and(|it| it.holds_back(root))
+    }
+
+    /// Whether a new root must wait to be stored together with a new leaf.
+    pub(super) fn needs_witness(&self, roots: &[Cert], held: Option<(&Pair, &StoreState)>) -> bool {
+        let stored: Option<&Vec<Cert>> = held.and_then(|(_, store)| store.bundle.as_ref());
+        let lacks_root: bool =
+            stored.is_some_and(|stored| roots.iter().any(|root| !stored.contains(root)));
+        // Someone else's CA may never sign again, which can be why it is being left.
+        let can_sign: bool = self.has_built_in_signer()
+            || (self.has_gates() && self.record.fault(Part::Issuance).is_none());
+        lacks_root && can_sign && !self.is_held_back() && self.needs_handshake()
+    }
+
+    pub(super) fn early_warning(&self, set: &CertSet) -> Option<Problem> {
+        let staging: &Staging = self.facts.staging().filter(|staging| staging.is_early)?;
+        let root: &Cert = set
+            .root()
+            .filter(|root| root.fingerprint() == staging.root)?;
+        Some(Problem::new(
+            format!(
+                "it is under {}, which not every consumer trusts yet, since the old source cannot sign",
+                root.title()
+            ),
+            "see to each blocker that `certwheel ca status` lists",
+        ))
+    }
+}
