@@ -178,17 +178,131 @@ spec:
                         description: How long a stage of a rotation waits once nothing blocks it. The default is 2m.
                         pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w|y))+)$
                         type: string
+                      signer:
+                        description: Holds the key in place of the controller, from the next root on.
+                        maxProperties: 1
+                        minProperties: 1
+                        properties:
+                          transit:
+                            description: The Transit engine of a Vault.
+                            properties:
+                              ca:
+                                description: The roots for that address, in PEM. The default is the system's.
+                                maxLength: 65536
+                                type: string
+                              login:
+                                description: How the controller logs in.
+                                maxProperties: 1
+                                minProperties: 1
+                                properties:
+                                  appRole:
+                                    description: With an AppRole.
+                                    properties:
+                                      mount:
+                                        description: Where the method is mounted. The default is approle.
+                                        type: string
+                                      roleId:
+                                        description: The role's id.
+                                        type: string
+                                      secretIdSecret:
+                                        description: A Secret in the controller's namespace with a secret id.
+                                        properties:
+                                          key:
+                                            description: The key in it. The default is secretId.
+                                            maxLength: 253
+                                            pattern: ^[-._a-zA-Z0-9]+$
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                    required:
+                                    - roleId
+                                    - secretIdSecret
+                                    type: object
+                                  kubernetes:
+                                    description: With a service account's token.
+                                    properties:
+                                      mount:
+                                        description: Where the method is mounted. The default is kubernetes.
+                                        type: string
+                                      role:
+                                        description: The role to log in as.
+                                        type: string
+                                      tokenSecret:
+                                        description: >-
+                                          A Secret in the controller's namespace with the token. The default is the
+                                          controller's own, for the audience vault.
+                                        properties:
+                                          key:
+                                            description: The key in it. The default is token.
+                                            maxLength: 253
+                                            pattern: ^[-._a-zA-Z0-9]+$
+                                            type: string
+                                          name:
+                                            description: The Secret's name.
+                                            maxLength: 253
+                                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                            type: string
+                                        required:
+                                        - name
+                                        type: object
+                                    required:
+                                    - role
+                                    type: object
+                                  tokenSecret:
+                                    description: A Secret in the controller's namespace with a token.
+                                    properties:
+                                      key:
+                                        description: The key in it. The default is token.
+                                        maxLength: 253
+                                        pattern: ^[-._a-zA-Z0-9]+$
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                type: object
+                              mount:
+                                description: Where the engine is mounted. The default is transit.
+                                type: string
+                              namespace:
+                                description: The Vault namespace, if it has them.
+                                type: string
+                              url:
+                                description: Its address, such as https://vault.vault.svc:8200.
+                                maxLength: 2048
+                                pattern: ^https?://
+                                type: string
+                            required:
+                            - url
+                            - login
+                            type: object
+                        type: object
                     type: object
                     x-kubernetes-validations:
                     - message: >-
-                        lifetime and bridge are settings of the built-in CA, and secretName names your
+                        lifetime and signer are settings of the built-in CA, and secretName names your
                         own
-                      rule: "!has(self.secretName) || (!has(self.lifetime) && !has(self.bridge))"
+                      rule: "!has(self.secretName) || (!has(self.lifetime) && !has(self.signer))"
                   certManager:
                     description: >-
                       One of cert-manager's issuers. The requests are made in the controller's
                       namespace.
                     properties:
+                      bridge:
+                        description: >-
+                          Whether chains carry the new root signed by the old one, where its key is at
+                          hand. The default is true.
+                        type: boolean
                       issuerRef:
                         description: A ClusterIssuer, or an Issuer in the controller's namespace.
                         properties:
@@ -206,12 +320,20 @@ spec:
                         required:
                         - name
                         type: object
+                      settle:
+                        description: How long a stage of a rotation waits once nothing blocks it. The default is 2m.
+                        type: string
                     required:
                     - issuerRef
                     type: object
                   stepCa:
                     description: Smallstep's CA.
                     properties:
+                      bridge:
+                        description: >-
+                          Whether chains carry the new root signed by the old one, where its key is at
+                          hand. The default is true.
+                        type: boolean
                       fingerprint:
                         description: SHA-256 of its root, in hexadecimal.
                         type: string
@@ -234,6 +356,9 @@ spec:
                       provisioner:
                         description: The name of a JWK provisioner.
                         type: string
+                      settle:
+                        description: How long a stage of a rotation waits once nothing blocks it. The default is 2m.
+                        type: string
                       url:
                         description: Its address, such as https://ca.step.svc.cluster.local.
                         maxLength: 2048
@@ -248,6 +373,11 @@ spec:
                   vault:
                     description: The PKI engine of a Vault.
                     properties:
+                      bridge:
+                        description: >-
+                          Whether chains carry the new root signed by the old one, where its key is at
+                          hand. The default is true.
+                        type: boolean
                       ca:
                         description: The roots for that address, in PEM. The default is the system's.
                         maxLength: 65536
@@ -346,6 +476,9 @@ spec:
                         description: The roots of its certificates, in PEM, where the mount does not hold them.
                         maxLength: 65536
                         type: string
+                      settle:
+                        description: How long a stage of a rotation waits once nothing blocks it. The default is 2m.
+                        type: string
                       url:
                         description: Its address, such as https://vault.vault.svc:8200.
                         maxLength: 2048
@@ -368,8 +501,14 @@ spec:
           status:
             description: Where the CA stands.
             properties:
+              aborted:
+                description: A change of its source was aborted, and the spec still names the new one.
+                type: boolean
               answered:
                 description: Internal. The last value of the annotation certwheel.dev/renew that was met.
+                type: string
+              answeredEmergency:
+                description: Internal. The last value of the annotation certwheel.dev/emergency that was met.
                 type: string
               blockerCount:
                 description: How many consumers hold the stage.
@@ -401,7 +540,7 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: "Ready: it can sign. Blocked: a consumer holds a rotation up. Expiring, only for a CA that is not built in: one of its certificates nears its end."
+                description: "Ready: it can sign. Blocked: a consumer holds a rotation up. Expiring, only for a CA that is not built in: one of its certificates nears its end. Refused, only while it holds: the source in the spec is not taken up, and the one before it goes on."
                 items:
                   properties:
                     lastTransitionTime:
@@ -437,11 +576,19 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              consumerCount:
+                description: "During a rotation: how many consumers it has."
+                format: int64
+                minimum: 0
+                type: integer
               controller:
                 description: Internal. The namespace of the controller's Lease.
                 type: string
+              emergency:
+                description: True from the start of an emergency until nobody can use the leaked root.
+                type: boolean
               gate:
-                description: "During a rotation: the value for the annotation certwheel.dev/force that passes this stage's gate."
+                description: "During a rotation: the value for the annotations certwheel.dev/force, abort and waive."
                 type: string
               longestLifetimeSeconds:
                 description: >-
@@ -466,6 +613,11 @@ spec:
                       description: Until when clients that know only the root before it still work.
                       format: date-time
                       type: string
+                    consumers:
+                      description: "During a rotation: how many consumers have it stored."
+                      format: int64
+                      minimum: 0
+                      type: integer
                     fingerprint:
                       description: SHA-256, in hexadecimal.
                       type: string
@@ -473,6 +625,13 @@ spec:
                       description: When it ends.
                       format: date-time
                       type: string
+                    proofs:
+                      additionalProperties:
+                        format: int64
+                        minimum: 0
+                        type: integer
+                      description: The same by their rootsProof.
+                      type: object
                     signs:
                       description: Whether new leaves lead to it.
                       type: boolean
@@ -494,13 +653,21 @@ spec:
                 format: date-time
                 type: string
               stage:
-                description: Steady, Spreading or Reissuing. Only the built-in CA has stages.
+                description: Steady, Spreading or Reissuing. Empty while its source has shown no root.
                 type: string
               step:
                 description: Internal. Counts the changes of stage.
                 format: int64
                 minimum: 0
                 type: integer
+              unabortable:
+                description: Internal. Why certwheel.dev/abort would change nothing now.
+                type: string
+              waived:
+                description: The consumers that this rotation does not wait for.
+                items:
+                  type: string
+                type: array
             type: object
         type: object
     served: true

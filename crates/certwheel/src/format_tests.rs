@@ -1,6 +1,6 @@
 //! Each field and word of the stored and the sidecar's formats, as each version wrote them.
 
-use certwheel_core::authority::Stage;
+use certwheel_core::authority::{Authority, Seat, Stage, Staging};
 use certwheel_core::notify::Ledger;
 use certwheel_core::order::SavedOrder;
 use certwheel_core::reason::Reason;
@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::enroll::protocol::{AUDIENCE, Answer, Grant, Question, REPORT, SIGN, WAIT};
 use crate::inject::Settings;
 use crate::inject::sidecar::Orders;
-use crate::state::{Member, decode_record, encode_record};
+use crate::state::{Member, RemoteKeys, decode_record, encode_record};
 
 fn fixture(name: &str) -> Value {
     let path = format!(
@@ -135,4 +135,29 @@ fn what_is_stored_of_a_trouble_loses_no_field() {
         }
     }
     assert_eq!(reopen::<Record>(&stored).version(), 2);
+}
+
+#[test]
+fn a_ca_of_version_2_loses_no_field() {
+    let stored = fixture("v2/ca");
+    let authority = reopen::<Authority>(&stored["ca"]);
+    assert!(authority.is_whole());
+    assert_eq!(authority.version(), 2);
+    reopen::<RemoteKeys>(&stored["keys"]);
+    reopen::<Seat>(&stored["seat"]);
+    reopen::<Member>(&stored["member"]);
+    reopen::<Staging>(&stored["staging"]);
+}
+
+#[test]
+fn a_ca_of_version_1_stays_one_until_it_needs_more() {
+    let mut stored = fixture("v1/ca");
+    stored.as_object_mut().unwrap().remove("version");
+    let authority = reopen::<Authority>(&stored);
+    let now = authority.since;
+    assert_eq!(authority.version(), 1);
+    assert_eq!(authority.advance(now).advance(now).version(), 1);
+    let waived = authority.waive(&["web".into()]).unwrap();
+    assert_eq!(waived.version(), 2);
+    assert_eq!(waived.advance(now).advance(now).version(), 1);
 }

@@ -83,6 +83,15 @@ impl Facts {
         self.issuer = Some(issuing);
     }
 
+    /// Of the first leaf in a store, among the roots beside it.
+    pub fn root_in_stores(&self) -> Option<Fingerprint> {
+        let root = |held: &StoreState| {
+            let pair: &Pair = held.pair.as_ref()?;
+            pair.root(held.bundle.as_ref()?).map(Cert::fingerprint)
+        };
+        self.stores.iter().flatten().find_map(root)
+    }
+
     /// What the stages of its CA add to the offer.
     pub fn staging(&self) -> Option<&Staging> {
         match &self.issuer {

@@ -195,9 +195,9 @@ fn refuse(cause: String, fix: &str) -> Result<(), Problem> {
     Err(Problem::new(cause, fix))
 }
 
-/// The built-in CA's roots come and go for all its consumers at once, so they can share a target.
+/// The roots of a CA with stages come and go for all its consumers at once, so they can share a target.
 fn share_roots(one: &Description, other: &Description) -> bool {
-    one.source.built_in().is_some() && other.source.built_in().is_some()
+    one.source.ca().is_some() && one.source.ca() == other.source.ca()
 }
 
 /// Follows links in the folder but not the file, which in a store is itself a link.

@@ -11,7 +11,9 @@ use certwheel_core::pki::{Csr, Fingerprint, Name, Request, Subject};
 use certwheel_core::record::Record;
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, human};
 
-use super::api::authority::{ABORT, AuthorityObject, EMERGENCY, FORCE, Spec, Status, WAIVE};
+use super::api::authority::{
+    ABORT, AuthorityObject, EMERGENCY, FORCE, Spec, Status, WAIVE, state_secret,
+};
 use super::api::{Labels, duration};
 use super::cache::ClusterCache;
 use super::issuer::{self, AuthorityIssuer};
@@ -82,7 +84,7 @@ impl ResolvedAuthority {
             waive: value(WAIVE),
         };
         let own_secrets: Box<OwnSecrets> = cache.own_secrets();
-        let secret: Arc<Cached> = own_secrets(&format!("certwheel-authority-{name}"));
+        let secret: Arc<Cached> = own_secrets(&state_secret(&name));
         let policy: Policy = rules.as_ref().map(|rules| rules.policy).unwrap_or_default();
         let longest = rules
             .as_ref()

@@ -107,7 +107,7 @@ impl Certificates {
             &mut state,
         )
         .await;
-        if passed.has_saved {
+        if passed.has_saved || self.has_unseen_ca(&certificate.state_store) {
             let name: Arc<str> = certificate.state_store.name().clone();
             self.scheduler.wake(Key::Authority(name));
         }
@@ -115,6 +115,16 @@ impl Certificates {
         let entry: &mut Entry = entries.get_mut(id)?;
         entry.state = state.restarted_as(&entry.state);
         Some(passed.requeue)
+    }
+
+    /// The CA of another source is known only once a pass has read it.
+    fn has_unseen_ca(&self, state_store: &StateStore) -> bool {
+        let all = lock(&self.authorities);
+        let is_unseen = |cas: &Cas| {
+            let mut homes = state_store.given_cas().into_iter();
+            homes.any(|home| !cas.versions.contains_key(&home))
+        };
+        all.get(state_store.name()).is_some_and(is_unseen)
     }
 
     async fn reconcile_authorities(&self, name: &str) -> Option<Requeue> {

@@ -1,5 +1,7 @@
 //! The one way to a leaf: for `run`, RotatingCertificates, CertificateSigningRequests and pods.
 
+use std::borrow::Cow;
+
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::{Offer, Written};
@@ -17,7 +19,7 @@ pub trait RootHolder: Send {
     async fn hold(&mut self, leaf: &Checked) -> Result<Written, Problem>;
 
     /// The record with the hold in it.
-    fn record(&self) -> &Record;
+    fn record(&self) -> Cow<'_, Record>;
 }
 
 pub enum Outcome {
@@ -70,7 +72,8 @@ pub async fn issue(
         return Ok(Outcome::Conflict);
     }
     let now: Timestamp = clock.now();
-    Ok(match issuer.confirm(holder.record(), now).await {
+    let record: Cow<'_, Record> = holder.record();
+    Ok(match issuer.confirm(&record, now).await {
         Ok(present) if present == *offer => Outcome::Issued(leaf),
         Ok(_) | Err(_) => Outcome::Conflict,
     })

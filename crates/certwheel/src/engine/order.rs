@@ -1,5 +1,7 @@
 //! The part of a pass that gets a leaf from an issuer.
 
+use std::borrow::Cow;
+
 use async_trait::async_trait;
 use certwheel_core::facts::{Offer, Written};
 use certwheel_core::order::{Checked, OpenOrder, OrderStep, Phase, SavedOrder, next_step};
@@ -35,8 +37,8 @@ impl RootHolder for InRecord<'_, '_> {
         self.pass.try_to_save().await
     }
 
-    fn record(&self) -> &Record {
-        &self.pass.record
+    fn record(&self) -> Cow<'_, Record> {
+        self.pass.record_for_source()
     }
 }
 

@@ -1,5 +1,6 @@
 //! One pass over one certificate: observe, let the core decide, act, until it says to wait.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
@@ -228,7 +229,8 @@ impl Pass<'_> {
         } = self.certificate;
         self.facts.stores = join_all(stores.iter().map(|store| store.observe())).await;
         self.facts.trust = join_all(trust.iter().map(|target| target.observe())).await;
-        let looking = source.observe(&self.record, self.platform.now());
+        let record: Cow<'_, Record> = self.record_for_source();
+        let looking = source.observe(&record, self.platform.now());
         let offer: Result<Offer, Problem> = self.wait_for_source(looking).await?;
         if offer.as_ref().ok() != self.offer.as_ref() {
             self.confirmed = None;
@@ -242,6 +244,22 @@ impl Pass<'_> {
             }
         }
         Ok(())
+    }
+
+    /// A record that was lost does not tell under which root the stored leaf is, so the store does.
+    pub(super) fn record_for_source(&self) -> Cow<'_, Record> {
+        let is_blank: bool = self.record.stored.is_none() && self.record.seat.is_some();
+        let Some(root) = is_blank.then(|| self.facts.root_in_stores()).flatten() else {
+            return Cow::Borrowed(&self.record);
+        };
+        let mut record: Record = self.record.clone();
+        let hold = RootHold {
+            root,
+            until: Timestamp::MAX,
+            certificate: None,
+        };
+        record.holds.insert(0, hold);
+        Cow::Owned(record)
     }
 
     pub(super) fn take_offer(&mut self) {
@@ -308,14 +326,17 @@ impl Pass<'_> {
     }
 
     async fn create_authority(&mut self) -> Result<(), Halt> {
-        let source = &self.certificate.source;
+        let Certificate { source, spec, .. } = self.certificate;
         let create = async {
             if let Some(siblings) = &self.siblings
                 && let Some(name) = siblings.with_leaf_of_a_ca(self.certificate).await
             {
                 return Err(missing().at(format!("by the store of {name}")));
             }
-            source.require_issuer()?.create_authority().await
+            source
+                .require_issuer()?
+                .create_authority(spec.about.ca)
+                .await
         };
         match create.await {
             Ok(Written::Yes) => self.tell(Event::AuthorityCreated),
@@ -456,10 +477,11 @@ impl Pass<'_> {
         if self.confirmed.take().as_ref() == Some(&self.record.holds) {
             return Ok(());
         }
+        let record: Cow<'_, Record> = self.record_for_source();
         let confirming = self
             .certificate
             .source
-            .confirm(&self.record, self.platform.now());
+            .confirm(&record, self.platform.now());
         if self.wait_for_source(confirming).await?.ok() != self.offer {
             return Err(Halt::Conflict);
         }

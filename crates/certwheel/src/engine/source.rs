@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
+use certwheel_core::authority::Policy;
 use certwheel_core::facts::{Offer, Turn, Written};
 use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, Pair, Request};
@@ -55,7 +56,7 @@ pub trait Issuer: Send + Sync {
     }
 
     /// Follows [`Offer::NoAuthority`].
-    async fn create_authority(&self) -> Result<Written, Problem> {
+    async fn create_authority(&self, _policy: Policy) -> Result<Written, Problem> {
         Err(Problem::internal("this issuer has no CA to create"))
     }
 

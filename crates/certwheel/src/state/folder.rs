@@ -72,7 +72,7 @@ impl StateBackend for Folder {
     fn is_own(&self) -> bool {
         let user: u32 = rustix::process::geteuid().as_raw();
         let is_closed =
-            |found: fs::Metadata| [0, user].contains(&found.uid()) && found.mode() & 0o002 == 0;
+            |found: fs::Metadata| [0, user].contains(&found.uid()) && found.mode() & 0o022 == 0;
         fs::metadata(&self.0).is_ok_and(is_closed)
     }
 

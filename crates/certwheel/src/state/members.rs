@@ -3,6 +3,7 @@
 
 use certwheel_core::Problem;
 use certwheel_core::authority::{Seat, SourceId};
+use certwheel_core::pki::Cert;
 use certwheel_core::record::Record;
 use certwheel_core::schedule::end_of_unknown_leaf;
 use certwheel_core::spec::{About, Spec};
@@ -76,15 +77,21 @@ impl StateStore {
         let Some((lifetime, (authority, _))) = lifetime.zip(self.ca(ca).await?) else {
             return Ok(());
         };
+        let mut roots: Vec<Cert> = authority.trusted();
+        for former in &authority.sent_back_to {
+            roots.extend(
+                self.ca(*former)
+                    .await?
+                    .iter()
+                    .flat_map(|(it, _)| it.trusted()),
+            );
+        }
         let presume = |record: &mut Record| {
             if std::mem::take(&mut record.lost) {
                 record.retired = true;
                 record.authority = ca.is_built_in().then(|| authority.ca_version());
-                for root in authority.roots() {
-                    record.hold_root(
-                        root.certificate.fingerprint(),
-                        end_of_unknown_leaf(lifetime, now),
-                    );
+                for root in &roots {
+                    record.hold_root(root.fingerprint(), end_of_unknown_leaf(lifetime, now));
                 }
             }
         };

@@ -35,6 +35,8 @@ pub use self::life::{Keeper, Pulse, Word};
 pub use self::members::Member;
 pub use self::members::member_id;
 pub use self::orders::is_order_document;
+#[cfg(test)]
+pub use self::remote_keys::RemoteKeys;
 pub use self::remote_keys::Reservation;
 pub use self::secret::InSecret;
 

@@ -478,7 +478,9 @@ fn ca_status_counts_who_has_each_root_and_nginx_proves_it() {
             let status = ca_status(&site);
             assert_eq!(status["consumerCount"], 2, "{status}");
             status["roots"].as_array().unwrap().iter().any(|root| {
-                root["signs"] == signs && root["consumers"] == consumers && root["proofs"] == proofs
+                let mut counts = root["proofs"].as_object().unwrap().clone();
+                counts.retain(|_, count| *count != 0);
+                root["signs"] == signs && root["consumers"] == consumers && json!(counts) == proofs
             })
         });
     };

@@ -337,6 +337,7 @@ fn json_and_metrics_beside_nginx() {
     site.certwheel("run other.test --out other --state other-state --once")
         .ok();
     note("status", "--state other-state");
+    note("ca rotate", "--plan --state other-state");
     site.write("followed.yaml", "version: 1\ncertificates: {a: {source: {files: {cert: other/tls.crt, key: other/tls.key}}}}");
     site.certwheel("run --config followed.yaml --state followed --once")
         .ok();
@@ -393,6 +394,7 @@ fn json_and_metrics_beside_nginx() {
     daemon.stop();
     note("status", "");
     note("ca status", "");
+    note("ca rotate", "--plan");
     site.write("state/ca.json", "damaged");
     note("status", "");
     note("ca status", "");

@@ -7,8 +7,9 @@ use serde::Serialize;
 use super::lacks::{Lack, lacks_root, last_leaf_under, may_present, may_use_leaked, refuses_root};
 use super::{Authority, Policy, Root, Stage};
 use crate::Problem;
-use crate::pki::Fingerprint;
+use crate::pki::{Cert, Fingerprint};
 use crate::record::{Part, Record};
+use crate::spec::RootsProof;
 use crate::time::{SignedDuration, Timestamp, TimestampExt};
 
 /// How long `Spreading` waits for a consumer that lags.
@@ -68,6 +69,7 @@ pub struct Gate<'a> {
     authority: &'a Authority,
     /// The roots on their way out.
     leaving: Vec<Fingerprint>,
+    trusted: Vec<Cert>,
     now: Timestamp,
     policy: Policy,
     blockers: Vec<Blocker>,
@@ -76,6 +78,8 @@ pub struct Gate<'a> {
     refused_until: Option<Timestamp>,
     /// Of those who came from another source: whether each has named yet another since.
     have_guests_left: Option<bool>,
+    /// The CA that they came from has begun a rotation of its own, and each would wait for the other.
+    is_crossed: bool,
 }
 
 impl<'a> Gate<'a> {
@@ -84,12 +88,14 @@ impl<'a> Gate<'a> {
         Self {
             authority,
             leaving: authority.leaving(),
+            trusted: authority.trusted(),
             now,
             policy,
             blockers: Vec::new(),
             census: Census::default(),
             refused_until: None,
             have_guests_left: None,
+            is_crossed: false,
         }
     }
 
@@ -135,7 +141,8 @@ impl<'a> Gate<'a> {
         }
         let next: Move = match &authority.next {
             None => self.at_rest(),
-            Some(_) if self.have_guests_left == Some(true) => Move::BackOut,
+            Some(_) if authority.is_newest_leaked() => Move::Begin,
+            Some(_) if self.have_guests_left == Some(true) || self.is_crossed => Move::BackOut,
             Some(next) if authority.is_announced => self.while_announced(next),
             Some(next) => self.at_gate(next),
         };
@@ -165,9 +172,13 @@ impl<'a> Gate<'a> {
     fn count(&mut self, record: &Record) {
         self.policy = self.policy.merge(record.about.ca);
         self.census.consumers += 1;
-        for root in self.authority.trusted() {
-            let counts = self.census.proofs.entry(root.fingerprint()).or_default();
-            if let Some(proof) = record.proof_of_root(&root) {
+        for root in &self.trusted {
+            let counts = self
+                .census
+                .proofs
+                .entry(root.fingerprint())
+                .or_insert_with(|| RootsProof::ALL.map(|proof| (proof.name(), 0)).into());
+            if let Some(proof) = record.proof_of_root(root) {
                 *counts.entry(proof.name()).or_default() += 1;
             }
         }
@@ -208,7 +219,11 @@ impl<'a> Gate<'a> {
             return None;
         }
         let until: Timestamp = deadline.min(record.abandoned_at());
-        if !is_member && !is_bound_for(record, next) {
+        if !is_member && newest_root(record) != Some(next.certificate.fingerprint()) {
+            let arrival = self.authority.arrival.as_ref();
+            let is_behind: bool = arrival.is_some_and(|it| record.ca() == Some(it.from));
+            let is_new = |root: Fingerprint| !self.authority.knows(root) && record.uses(root);
+            self.is_crossed |= is_behind && newest_root(record).is_some_and(is_new);
             let lacks: &str = "the new root, which its source does not offer";
             return Some((lacks.into(), until));
         }
@@ -334,13 +349,12 @@ impl<'a> Gate<'a> {
     }
 }
 
-/// Whether its own CA is on the way to the same root, or there.
-fn is_bound_for(record: &Record, next: &Root) -> bool {
-    let newest: Option<Fingerprint> = match &record.seat {
+/// The root that its own CA is on the way to, or has.
+fn newest_root(record: &Record) -> Option<Fingerprint> {
+    match &record.seat {
         Some(seat) => seat.newest_root,
         None => record.authority.as_ref().map(|seen| seen.newest_root),
-    };
-    newest == Some(next.certificate.fingerprint())
+    }
 }
 
 impl Record {

@@ -12,6 +12,8 @@ mod orders;
 mod root;
 mod source;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 pub use self::course::{Arrival, Course, Listing, goal_of};
@@ -125,6 +127,9 @@ pub struct Authority {
     /// It stays until the CA that they left has been seen to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrival: Option<Arrival>,
+    /// The CAs that guests went back to. One that has lost its record finds its own among them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub sent_back_to: BTreeSet<SourceId>,
     /// The source lists `next`, but does not sign with it yet.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_announced: bool,
@@ -174,6 +179,7 @@ impl Authority {
             home,
             earlier: Vec::new(),
             arrival: None,
+            sent_back_to: BTreeSet::new(),
             is_announced: false,
             examined: None,
             is_asked: false,
@@ -335,11 +341,17 @@ impl Authority {
     /// Undoes `Spreading`. Guests go back to the CA that they came from.
     #[must_use]
     pub fn back_out(&self, now: Timestamp) -> Self {
-        if self.arrival.is_none() || self.is_announced {
+        let Some(arrival) = self.arrival.as_ref().filter(|_| !self.is_announced) else {
             return self.turn_back(now);
-        }
+        };
         Self {
             retired: self.retired.clone(),
+            sent_back_to: self
+                .sent_back_to
+                .iter()
+                .copied()
+                .chain([arrival.from])
+                .collect(),
             emergency: None,
             ..self.replace(self.newest().clone().with_bridge(&[]), now)
         }

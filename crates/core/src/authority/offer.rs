@@ -123,10 +123,10 @@ impl Authority {
 
     fn stage_issuing(&self, issuing: Issuing, root: &Root, view: View) -> Issuing {
         // Another id has any sidecar order again, also one that knows no stages.
-        let has_rotated: bool = self.next.is_some() || !self.retired.is_empty();
-        let id: Fingerprint = if has_rotated && view.can_reorder {
-            let roots = [root, self.newest()].map(|root| root.certificate.fingerprint());
-            Fingerprint::of_parts([issuing.id, roots[0], roots[1]])
+        let is_first: bool =
+            self.retired.is_empty() && root.certificate == self.current.certificate;
+        let id: Fingerprint = if !is_first && view.can_reorder {
+            Fingerprint::of_parts([issuing.id, root.certificate.fingerprint()])
         } else {
             issuing.id
         };

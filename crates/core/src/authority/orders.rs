@@ -27,6 +27,12 @@ impl Authority {
         roots.any(|root| self.leaked.contains(&root.certificate.fingerprint()))
     }
 
+    /// Whether only yet another root of the built-in CA will do.
+    pub(super) fn is_newest_leaked(&self) -> bool {
+        let newest: &Root = self.newest();
+        newest.is_own() && self.leaked.contains(&newest.certificate.fingerprint())
+    }
+
     /// The leaked root is retired, but some may still use it.
     pub(super) fn is_after_emergency(&self) -> bool {
         self.emergency.is_some() && !self.is_leaked()
@@ -41,7 +47,15 @@ impl Authority {
             declined: None,
             ..self.enter(self.stage, now)
         };
-        for root in self.earlier.iter().chain([&self.current]) {
+        // Two stored keys lie in one file, so whoever has one has the other.
+        let is_beside =
+            |next: &&Root| next.key.is_some() && self.current.key.is_some() && !self.is_leaked();
+        for root in self
+            .earlier
+            .iter()
+            .chain([&self.current])
+            .chain(self.next.iter().filter(is_beside))
+        {
             if !after.leaked.contains(&root.certificate.fingerprint()) {
                 after.leaked.push(root.certificate.fingerprint());
             }

@@ -95,8 +95,8 @@ impl<'a> Draft<'a> {
             subject: subject.0,
             key: key.info.clone(),
             key_id,
-            // It leaves room for the bridge to the next root.
-            role: Role::Ca { path_length: 1 },
+            // It leaves room for the bridge to the next root, and two intermediates under that.
+            role: Role::Ca { path_length: 3 },
             made: now,
             not_after: now.plus(lifetime),
         })

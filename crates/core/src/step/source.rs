@@ -440,7 +440,7 @@ impl<'a> Pass<'a> {
     /// Whether the leaf is in the last tenth of its life, or gone, so that nothing may hold it up.
     fn is_urgent(&mut self, held: Option<(&Pair, &StoreState)>) -> bool {
         let Some(stored) = &self.record.stored else {
-            return false;
+            return held.is_none() && self.is_held_back();
         };
         let from = last_tenth(stored.issued_at, stored.not_after);
         if held.is_some() && self.now < from {

@@ -31,8 +31,11 @@ impl Pass<'_> {
     }
 
     pub(super) fn is_held_back(&self) -> bool {
-        let root = self.record.stored.as_ref().and_then(|stored| stored.root);
-        self.facts.staging().is_some_and(|it| it.holds_back(root))
+        let root = || match &self.record.stored {
+            Some(stored) => stored.root,
+            None => self.facts.root_in_stores(),
+        };
+        self.facts.staging().is_some_and(|it| it.holds_back(root()))
     }
 
     /// Whether a new root must wait to be stored together with a new leaf.

@@ -10,10 +10,10 @@ use certwheel_core::time::{MINUTE, SignedDuration, Timestamp, TimestampExt};
 use super::CaStatus;
 use crate::cli::patience::through_outages;
 use crate::cli::scope::{LOOK_EVERY, not_here};
-use crate::cluster::secret::RENEW;
+use crate::cluster::secret::{self, RENEW};
 use crate::cluster::{Cached, Cluster, Kind, Object};
 use crate::controller::api::authority::{
-    ABORT, AuthorityObject, EMERGENCY, FORCE, Spec, Status, WAIVE,
+    ABORT, AuthorityObject, EMERGENCY, FORCE, Spec, Status, WAIVE, state_secret,
 };
 use crate::controller::state::{OfAuthority, owner};
 use crate::engine::{CaProgress, Keys, Push, System, abort, advance, survey};
@@ -172,6 +172,16 @@ impl Ca {
         }
     }
 
+    /// Whether the built-in CA is what its consumers are meant to have.
+    pub async fn is_meant_to_be_built_in(&self) -> Result<bool, Problem> {
+        match self {
+            Self::Kept(_, home) => Ok(home.is_built_in()),
+            Self::Authority(cluster, name) => {
+                Ok(read(cluster, name).await?.spec()?.source.is_built_in())
+            }
+        }
+    }
+
     /// For an Authority this takes the right to read and write its Secret.
     pub async fn state_store(&self) -> Result<Arc<StateStore>, Problem> {
         let (cluster, name) = match self {
@@ -182,15 +192,20 @@ impl Ca {
         let found: AuthorityObject = cluster.read_existing(&object).await?;
         let status: Status = found.status()?;
         let spec: Spec = found.spec()?;
-        let is_own: bool = !spec.source.is_built_in();
         let policy: Policy = spec.source.policy()?;
         let nothing = || {
             Problem::new(
-                format!("{object} has no built-in CA to recover"),
+                format!("{object} has no CA to recover"),
                 "read its Ready condition",
             )
         };
-        let secret = Kind::SECRET.with_id(&status.secret.filter(|_| !is_own).ok_or_else(nothing)?);
+        let beside_it = status.secret.as_deref().and_then(|id| id.split('/').next());
+        let namespace: &str = status
+            .controller
+            .as_deref()
+            .or(beside_it)
+            .ok_or_else(nothing)?;
+        let secret: Object = secret::object(namespace, &state_secret(name));
         let backend = OfAuthority::new(
             cluster.clone(),
             name,

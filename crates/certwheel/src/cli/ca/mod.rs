@@ -9,9 +9,9 @@ mod rotate;
 mod status;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{DEFAULT_EMERGENCY_TIMEOUT, Stage};
+use certwheel_core::authority::Stage;
 use certwheel_core::text::printable;
-use certwheel_core::time::{MINUTE, SignedDuration, Timestamp, parse_duration};
+use certwheel_core::time::{SignedDuration, Timestamp, parse_duration};
 
 pub use self::choice::Prefer;
 pub use self::handle::Ca;
@@ -76,9 +76,15 @@ pub struct RotateArgs {
     /// In Spreading, go back to the old root
     #[arg(long, conflicts_with_all = ["wait", "force"])]
     abort: bool,
-    /// How long --wait stays [default: 30m], or --emergency waits at each gate [default: 1m]
-    #[arg(long, requires = "waiting", value_parser = parse_duration, value_name = "DURATION")]
-    timeout: Option<SignedDuration>,
+    /// How long --wait stays. With --emergency: how long each gate waits, by default 1m
+    #[arg(
+        long,
+        requires = "waiting",
+        default_value = "30m",
+        default_value_if("emergency", "true", "1m")
+    )]
+    #[arg(value_parser = parse_duration, value_name = "DURATION")]
+    timeout: SignedDuration,
     #[command(flatten)]
     ca: CaFlags,
 }
@@ -112,9 +118,9 @@ pub async fn run(command: Command) -> Outcome {
             if args.plan {
                 plan::show(&scope, &ca, args.json).await
             } else if args.emergency {
-                emergency::run(ca, args.timeout.unwrap_or(DEFAULT_EMERGENCY_TIMEOUT)).await
+                emergency::run(ca, args.timeout).await
             } else {
-                let wait = args.wait.then(|| args.timeout.unwrap_or(MINUTE * 30));
+                let wait = args.wait.then_some(args.timeout);
                 rotate::run(&scope, ca, args.force, wait).await
             }
         }
@@ -124,7 +130,7 @@ pub async fn run(command: Command) -> Outcome {
         }
         Command::Recover(scope) => {
             let ca: Ca = scope.open()?.built_in_ca()?;
-            recover::recover(&*ca.state_store().await?).await
+            recover::run(&ca).await
         }
     }
 }

@@ -1,17 +1,38 @@
 //! `certwheel ca recover`.
 
+use std::sync::Arc;
+
 use certwheel_core::authority::{Authority, Consumer, SourceId};
 use certwheel_core::pki::{KeyType, PrivateKey};
 use certwheel_core::record::Part;
 use certwheel_core::time::Timestamp;
 use certwheel_core::{Problem, ProblemKind};
 
+use super::Ca;
 use crate::cli::Outcome;
 use crate::cli::output::say;
 use crate::engine::{KeyGenerator, System, survey};
 use crate::state::StateStore;
 
-pub async fn recover(state_store: &StateStore) -> Outcome {
+pub async fn run(ca: &Ca) -> Outcome {
+    let state_store: Arc<StateStore> = ca.state_store().await?;
+    if ca.is_meant_to_be_built_in().await? {
+        return recover(&state_store).await;
+    }
+    let Some(place) = state_store.set_damaged_authority_aside().await? else {
+        return Err(Problem::new(
+            "it has no built-in CA to recover",
+            "read its Ready condition",
+        )
+        .into());
+    };
+    say(format!(
+        "Kept the damaged state as {place}. The controller makes it anew from the source."
+    ));
+    Ok(0)
+}
+
+async fn recover(state_store: &StateStore) -> Outcome {
     let is_refused = |consumer: &Consumer| {
         consumer.record.as_ref().is_ok_and(|record| {
             record

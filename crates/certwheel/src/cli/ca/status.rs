@@ -276,6 +276,7 @@ impl CaStatus {
         let proofs = root
             .proofs
             .iter()
+            .filter(|(_, count)| **count > 0)
             .map(|(proof, count)| format!("{count} {proof}"));
         match proofs.collect::<Vec<String>>().join(", ") {
             none if none.is_empty() => format!("{count}/{all}"),

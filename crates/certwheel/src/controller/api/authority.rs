@@ -318,6 +318,11 @@ impl From<&authority::Blocker> for Blocker {
     }
 }
 
+/// The name of the Secret with an Authority's CA.
+pub fn state_secret(authority: &str) -> String {
+    format!("certwheel-authority-{authority}")
+}
+
 pub fn gate_of(authority: &Authority) -> Option<String> {
     if authority.next.is_none() && !authority.is_leaked() {
         return None;

@@ -13,6 +13,7 @@ use certwheel_core::schedule::LONGEST_ORDER_PAUSE;
 use certwheel_core::text::quote;
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp};
 use serde_json::{Value, json};
+use std::borrow::Cow;
 use std::sync::Arc;
 use tracing::{info, warn};
 
@@ -164,8 +165,8 @@ impl RootHolder for SharedRecord {
         Ok(Written::Yes)
     }
 
-    fn record(&self) -> &Record {
-        &self.record
+    fn record(&self) -> Cow<'_, Record> {
+        Cow::Borrowed(&self.record)
     }
 }
 

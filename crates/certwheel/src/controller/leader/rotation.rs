@@ -26,7 +26,7 @@ pub(super) async fn move_on(authority: &ResolvedAuthority) -> Result<Moved, Prob
         if authority.status.step.is_some() {
             return Err(missing().at(&authority.secret.object));
         }
-        staged.create_authority().await?;
+        staged.create_authority(staged.policy).await?;
     }
     let mut refusal: Option<Problem> = staged.lead(Timestamp::now()).await.err();
     let obey = |ca: &Authority| Ok(obey(authority, ca, Timestamp::now()));

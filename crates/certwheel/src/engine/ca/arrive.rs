@@ -62,23 +62,29 @@ impl Staged {
         if record.seat.is_none() && record.ca() == Some(home) {
             return None;
         }
-        let root: Option<Fingerprint> = record.stored.as_ref().and_then(|stored| stored.root);
+        let root: Option<Fingerprint> = record.root_of_leaf();
+        let mut candidates: Vec<SourceId> = record.ca().into_iter().collect();
         // After an abort, its seat is at a CA that has let go of its root.
-        let of_signer = record
-            .seat
-            .iter()
-            .filter(|_| root.is_some())
-            .map(|seat| seat.signer.id);
-        for id in record.ca().into_iter().chain(of_signer) {
+        candidates.extend(
+            record
+                .seat
+                .iter()
+                .filter(|_| root.is_some())
+                .map(|seat| seat.signer.id),
+        );
+        let mut index: usize = 0;
+        while let Some(id) = candidates.get(index).copied() {
             match self.state_store.ca(id).await {
                 Ok(Some((found, _)))
                     if !found.is_vacant() && root.is_none_or(|it| found.knows(it)) =>
                 {
                     return (id != home).then_some(found);
                 }
+                Ok(Some((found, _))) if index == 0 => candidates.extend(&found.sent_back_to),
                 Err(_) if id == home => return None,
                 Ok(_) | Err(_) => {}
             }
+            index += 1;
         }
         self.forgotten_ca(look).await
     }
@@ -140,6 +146,7 @@ impl Staged {
                 return Ok(Departure::Done);
             }
             let has_residents: bool = self.state_store.has_residents(self.home(), former).await?;
+            let has_guests: bool = self.state_store.has_consumers(self.home()).await?;
             let is_ready = |own: &Authority| {
                 let signs = examined
                     .iter()
@@ -148,6 +155,9 @@ impl Staged {
             };
             let kept: Option<Root> = match own {
                 Some(own) if has_residents && !is_ready(own) => return Ok(Departure::Later),
+                Some(own) if !is_ready(own) && has_guests && own.next.is_some() => {
+                    return Ok(Departure::Later);
+                }
                 Some(own) if has_residents => Some(own.current.clone()),
                 None if has_residents && examined.is_none() => return Err(missing()),
                 Some(own) if own.newest().is_own() && !own.is_leaked() => {

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 use certwheel_core::authority::{Authority, Root, SourceRef, Stage};
 use certwheel_core::facts::Offer;
+use certwheel_core::order::Answer;
 use certwheel_core::pki::Cert;
 use certwheel_core::record::Record;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 
-use super::staged::{Look, Staged};
-use crate::engine::Issuer;
+use super::staged::{Look, Serves, Staged};
+use crate::engine::{Issuer, Reply};
 use crate::lock::lock;
 
 /// A pass asks several times, and a source that is not the signer must not slow it down.
@@ -115,6 +116,56 @@ impl Staged {
         made.unwrap_or_default()
     }
 
+    /// Learns from a reply which root signs, or that the old source does not, and adds the bridge.
+    pub(super) async fn pass_on(
+        &self,
+        signer: &Signer,
+        authority: Option<&Authority>,
+        reply: Result<Reply, Problem>,
+    ) -> Result<Reply, Problem> {
+        let source: SourceRef = signer.source();
+        let mut answer: Answer = match reply {
+            Ok(Reply::Issued(answer)) => answer,
+            Err(problem) => return Err(self.note_failure(&source, problem)),
+            // One tenant's request that is refused says nothing of the others'.
+            Ok(Reply::Refused(problem)) if self.serves == Serves::Certificate => {
+                return Ok(Reply::Refused(self.note_failure(&source, problem)));
+            }
+            Ok(reply) => return Ok(reply),
+        };
+        let Some(signs) = answer.root().cloned() else {
+            return Ok(Reply::Issued(answer));
+        };
+        let is_followed: bool = self.learn(source.clone(), &signs, &answer.roots).await?;
+        let mut roots = authority.into_iter().flat_map(Authority::roots);
+        let root: Option<&Root> = roots.find(|root| root.certificate == signs);
+        if authority.is_some() && root.is_none() && !is_followed {
+            let problem = Problem::new(
+                format!(
+                    "the source that is being left now signs under {}",
+                    signs.title()
+                ),
+                "finish the change of source, or change it back",
+            );
+            return Err(self.note_failure(&source, problem));
+        }
+        // It stays in the chain for as long as the leaf does.
+        let end: Option<Timestamp> = answer.chain.iter().map(Cert::not_after).min();
+        if let Some((root, end)) = root.zip(end).filter(|_| self.wants_bridge) {
+            answer.chain.extend(root.live_bridge(end));
+        }
+        Ok(Reply::Issued(answer))
+    }
+
+    /// If it is the source before, the new one stands in for a while.
+    fn note_failure(&self, source: &SourceRef, problem: Problem) -> Problem {
+        let mut memory = lock(&self.memory);
+        if let Some(former) = memory.former.as_mut().filter(|it| it.source == *source) {
+            former.failure = Some((problem.clone(), self.platform.now().plus(FAILURE_LASTS)));
+        }
+        problem
+    }
+
     async fn former(
         &self,
         source: &SourceRef,
@@ -122,10 +173,8 @@ impl Staged {
     ) -> Result<(Signer, Offer), Problem> {
         let issuer: Arc<dyn Issuer> = self.open_former(source, look.now)?;
         let described: Result<Offer, Problem> = issuer.describe(look.record, look.now).await;
-        if let (Err(problem), Some(former)) = (&described, &mut lock(&self.memory).former) {
-            former.failure = Some((problem.clone(), self.platform.now().plus(FAILURE_LASTS)));
-        }
-        Ok((Signer::Given(source.clone(), issuer), described?))
+        let offer: Offer = described.map_err(|problem| self.note_failure(source, problem))?;
+        Ok((Signer::Given(source.clone(), issuer), offer))
     }
 
     fn open_former(&self, source: &SourceRef, now: Timestamp) -> Result<Arc<dyn Issuer>, Problem> {

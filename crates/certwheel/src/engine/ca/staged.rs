@@ -282,39 +282,6 @@ impl Staged {
             Signer::Own(..) => None,
         }
     }
-
-    /// Learns from an outside issuer's answer which root signs, and adds the bridge to it.
-    async fn pass_on(
-        &self,
-        signer: &Signer,
-        authority: Option<&Authority>,
-        reply: Reply,
-    ) -> Result<Reply, Problem> {
-        let Reply::Issued(mut answer) = reply else {
-            return Ok(reply);
-        };
-        let Some(signs) = answer.root().cloned() else {
-            return Ok(Reply::Issued(answer));
-        };
-        let is_news: bool = self.learn(signer.source(), &signs, &answer.roots).await?;
-        let mut roots = authority.into_iter().flat_map(Authority::roots);
-        let root: Option<&Root> = roots.find(|root| root.certificate == signs);
-        if authority.is_some() && root.is_none() && !is_news {
-            return Ok(Reply::Refused(Problem::new(
-                format!(
-                    "the source that is being left now signs under {}",
-                    signs.title()
-                ),
-                "finish the change of source, or change it back",
-            )));
-        }
-        // It stays in the chain for as long as the leaf does.
-        let end: Option<Timestamp> = answer.chain.iter().map(Cert::not_after).min();
-        if let Some((root, end)) = root.zip(end).filter(|_| self.wants_bridge) {
-            answer.chain.extend(root.live_bridge(end));
-        }
-        Ok(Reply::Issued(answer))
-    }
 }
 
 #[async_trait]
@@ -339,7 +306,7 @@ impl Issuer for Staged {
         self.offer(record, true, now).await
     }
 
-    async fn create_authority(&self) -> Result<Written, Problem> {
+    async fn create_authority(&self, policy: Policy) -> Result<Written, Problem> {
         let state_store: &StateStore = &self.state_store;
         if !state_store.may_found().await? {
             return Ok(Written::Conflict);
@@ -350,9 +317,9 @@ impl Issuer for Staged {
             first.answered = state_store.rotation_request().await?;
             Ok(first)
         };
-        let founding =
-            self.keys
-                .with_new_root(state_store, &*self.platform, self.policy, None, found);
+        let founding = self
+            .keys
+            .with_new_root(state_store, &*self.platform, policy, None, found);
         Ok(if founding.await? {
             Written::Yes
         } else {
@@ -363,7 +330,7 @@ impl Issuer for Staged {
     async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
         let (signer, authority) = self.chosen()?;
         if let Signer::Given(_, issuer) = &signer {
-            let reply: Reply = issuer.submit(order).await?;
+            let reply: Result<Reply, Problem> = issuer.submit(order).await;
             return self.pass_on(&signer, authority.as_deref(), reply).await;
         }
         let root: &Root = signer.own_root().ok_or_else(authority::missing)?;
@@ -390,7 +357,7 @@ impl Issuer for Staged {
             )));
         };
         let reply: Reply = issuer.collect(ticket).await?;
-        self.pass_on(&signer, authority.as_deref(), reply).await
+        self.pass_on(&signer, authority.as_deref(), Ok(reply)).await
     }
 
     /// The order may be from before the signer changed.

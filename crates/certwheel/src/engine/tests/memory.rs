@@ -114,8 +114,10 @@ impl InMemory {
             return bytes;
         }
         let mut record: serde_json::Value = serde_json::from_slice(&bytes).unwrap();
-        (record["authority"], record["claims"]) = (serde_json::json!(null), serde_json::json!([]));
-        record["seat"] = serde_json::json!(null);
+        record["claims"] = serde_json::json!([]);
+        if record["stored"].is_object() {
+            record["stored"]["notAfter"] = serde_json::json!(Timestamp::UNIX_EPOCH);
+        }
         record.to_string().into()
     }
 }

@@ -5,6 +5,7 @@ mod orders;
 mod scale;
 mod scenarios;
 mod scheduler;
+mod signer;
 mod simulation;
 mod sources;
 mod world;

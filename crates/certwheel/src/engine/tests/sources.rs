@@ -10,7 +10,7 @@ use certwheel_core::facts::{Issuing, Offer};
 use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, Fingerprint, KeyType, PrivateKey};
 use certwheel_core::record::Record;
-use certwheel_core::time::{Timestamp, YEAR};
+use certwheel_core::time::{SECOND, SignedDuration, Timestamp, YEAR};
 
 use super::world::{State, World};
 use crate::engine::{
@@ -153,6 +153,10 @@ impl Issuer for TheirCa {
             LISTS_ROOTS => Offer::Issuer(Issuing::new(id, roots)),
             _ => Offer::Issuer(Issuing::new(id, Vec::new())),
         })
+    }
+
+    fn patience(&self) -> SignedDuration {
+        SECOND * 20
     }
 
     async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use certwheel_core::authority::{Authority, SourceId, Stage};
 use certwheel_core::pki::Cert;
+use certwheel_core::time::{Timestamp, TimestampExt};
 
 use super::{LEAF_LIFETIME, Presence, Simulation, Without};
 use crate::engine::tests::sources::{ALL, Named, SignerIs};
@@ -27,25 +28,22 @@ pub struct Changes {
     /// What all will name in the end.
     goal: Named,
     /// These took the place of a root that could sign no more.
-    sudden_roots: Vec<Cert>,
+    sudden_roots: Vec<(Cert, Timestamp)>,
     counts: Counts,
 }
 
 impl Changes {
     /// With no old key, a consumer that has no leaf to keep gets one that its peers may lack.
     pub fn excuses(&self, site: &Site, leaf: &Cert) -> bool {
-        let found = site
-            .leaves
-            .iter()
-            .rposition(|(_, end)| *end == leaf.not_after());
-        let was_needed = |index: usize| {
-            let before = &site.leaves[..index];
-            before.last().is_none_or(|(_, end)| {
-                end.duration_since(site.leaves[index].0) <= LEAF_LIFETIME / 10
+        let had_none = |since: Timestamp| {
+            let mut end_before = Timestamp::MIN;
+            site.leaves.iter().any(|(stored, end)| {
+                let before = std::mem::replace(&mut end_before, *end);
+                *stored >= since && before <= stored.plus(LEAF_LIFETIME / 10)
             })
         };
-        self.sudden_roots.iter().any(|root| leaf.is_issued_by(root))
-            && found.is_some_and(was_needed)
+        let mut sudden = self.sudden_roots.iter();
+        sudden.any(|(root, since)| leaf.is_issued_by(root) && had_none(*since))
     }
 
     pub fn has_sudden_root(&self) -> bool {
@@ -179,7 +177,8 @@ impl Simulation {
     fn replace_root_in_place(&mut self) {
         if let Named::Given(ca) = self.changes().goal {
             let root = self.world.give_new_root(ca);
-            self.changes().sudden_roots.push(root);
+            let now = self.world.now();
+            self.changes().sudden_roots.push((root, now));
             self.changes().counts.roots_in_place += 1;
         }
     }

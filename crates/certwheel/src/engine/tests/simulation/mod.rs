@@ -310,6 +310,19 @@ impl Simulation {
     /// Some are lost.
     fn deliver_watch_events(&mut self) {
         let changed = std::mem::take(&mut self.world.state().changed);
+        if !changed.is_empty() && std::env::var_os("DOCS").is_some() {
+            println!(
+                "{} {changed:?} {}",
+                self.steps,
+                String::from_utf8_lossy(
+                    self.world
+                        .state()
+                        .documents
+                        .get(&changed[0])
+                        .map_or(&[][..], |it| it)
+                )
+            );
+        }
         if !changed.is_empty() && std::env::var_os("TRACE").is_some() {
             self.trace();
         }

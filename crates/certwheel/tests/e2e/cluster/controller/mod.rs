@@ -1,6 +1,8 @@
 //! The controller, installed once by the real `helm`. Each test has an Authority of its own.
 
+mod any_ca;
 pub mod authorities;
+mod ca_commands;
 mod certificates;
 mod chart;
 mod lost_records;
