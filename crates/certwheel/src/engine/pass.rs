@@ -253,12 +253,14 @@ impl Pass<'_> {
             return Cow::Borrowed(&self.record);
         };
         let mut record: Record = self.record.clone();
-        let hold = RootHold {
+        let others = self.stores().flat_map(|held| held.bundle.iter().flatten());
+        let roots = std::iter::once(root).chain(others.map(Cert::fingerprint));
+        let hold = |root: Fingerprint| RootHold {
             root,
             until: Timestamp::MAX,
             certificate: None,
         };
-        record.holds.insert(0, hold);
+        record.holds = roots.map(hold).collect();
         Cow::Owned(record)
     }
 

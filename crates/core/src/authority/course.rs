@@ -23,6 +23,8 @@ pub struct Listing {
 #[serde(rename_all = "camelCase")]
 pub struct Arrival {
     pub from: SourceId,
+    /// It tells this arrival from others.
+    pub since: Timestamp,
     /// This CA had consumers before them.
     pub has_residents: bool,
 }
@@ -138,7 +140,9 @@ impl Authority {
             source: Some(root.source.clone().unwrap_or_default()),
             ..root.clone()
         };
-        let mut guests: Vec<Root> = former.roots_with_leaves().map(as_guest).collect();
+        let mut guests: Vec<Root> = former.roots_in_play().map(as_guest).collect();
+        // The one that signs comes last.
+        guests.sort_by_key(|root| root.certificate == former.signing_root().certificate);
         guests.retain(|root| root.certificate != next.certificate);
         let mut after: Self = self.replace(next.clone(), now);
         let Some(current) = guests.pop() else {
@@ -150,6 +154,7 @@ impl Authority {
         after.next = Some(next);
         after.arrival = Some(Arrival {
             from: former.home,
+            since: now,
             has_residents,
         });
         after.leaked.extend(&former.leaked);
@@ -166,6 +171,13 @@ impl Authority {
             && former.roots().any(|it| it.certificate == *signs)
     }
 
+    /// Whether the CA that its guests came from has begun a rotation of its own since. Each would
+    /// wait for the other.
+    pub fn is_crossed_by(&self, former: &Self) -> bool {
+        let is_trusted = |root: &Root| self.roots().any(|it| it.certificate == root.certificate);
+        self.stage == Stage::Spreading && !former.roots_in_play().all(is_trusted)
+    }
+
     /// Whether a consumer may leave now. In `Spreading` a gate may be counting on its trust.
     pub fn can_be_left(&self) -> bool {
         self.stage != Stage::Spreading || self.is_announced
@@ -174,6 +186,11 @@ impl Authority {
     /// On a host, the built-in CA that all its consumers have left.
     pub fn is_vacant(&self) -> bool {
         self.home.is_built_in() && self.next.is_none() && !self.current.is_own()
+    }
+
+    fn roots_in_play(&self) -> impl Iterator<Item = &Root> {
+        let next = self.next.iter().filter(|_| !self.is_announced);
+        self.earlier.iter().chain([&self.current]).chain(next)
     }
 
     fn roots_with_leaves(&self) -> impl Iterator<Item = &Root> {

@@ -194,7 +194,6 @@ fn in_reissuing(record: &Record, presence: Presence) -> Option<Obstacle> {
             "`certwheel ca waive` it, if nothing presents that leaf",
         ),
         (Presence::StayingBehind, _) => return None,
-        (Presence::Stopped, _) => ("a leaf under the new root", "start it"),
         (_, Proof::Verified) if about.verify.is_empty() => (
             "proof that it uses its new leaf",
             about.advice(Advice::AddVerify),

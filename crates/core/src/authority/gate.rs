@@ -78,8 +78,6 @@ pub struct Gate<'a> {
     refused_until: Option<Timestamp>,
     /// Of those who came from another source: whether each has named yet another since.
     have_guests_left: Option<bool>,
-    /// The CA that they came from has begun a rotation of its own, and each would wait for the other.
-    is_crossed: bool,
 }
 
 impl<'a> Gate<'a> {
@@ -95,7 +93,6 @@ impl<'a> Gate<'a> {
             census: Census::default(),
             refused_until: None,
             have_guests_left: None,
-            is_crossed: false,
         }
     }
 
@@ -142,7 +139,7 @@ impl<'a> Gate<'a> {
         let next: Move = match &authority.next {
             None => self.at_rest(),
             Some(_) if authority.is_newest_leaked() => Move::Begin,
-            Some(_) if self.have_guests_left == Some(true) || self.is_crossed => Move::BackOut,
+            Some(_) if self.have_guests_left == Some(true) => Move::BackOut,
             Some(next) if authority.is_announced => self.while_announced(next),
             Some(next) => self.at_gate(next),
         };
@@ -186,7 +183,10 @@ impl<'a> Gate<'a> {
 
     /// Whether it is under another CA, and yet a peer of this one's consumers.
     fn is_neighbour(&self, record: &Record) -> bool {
-        let has_leaf: bool = last_leaf_under(record, &self.leaving, self.now).is_some();
+        let is_old = |root: Fingerprint| self.leaving.contains(&root);
+        let has_leaf: bool = record.root_of_leaf().is_some_and(is_old)
+            || last_leaf_under(record, &self.leaving, self.now).is_some()
+            || (record.lost && !self.authority.is_announced);
         let arrival = self.authority.arrival.as_ref();
         let is_left_behind: bool = arrival.is_some_and(|it| record.ca() == Some(it.from));
         record.ca().is_some() && (has_leaf || is_left_behind)
@@ -220,10 +220,6 @@ impl<'a> Gate<'a> {
         }
         let until: Timestamp = deadline.min(record.abandoned_at());
         if !is_member && newest_root(record) != Some(next.certificate.fingerprint()) {
-            let arrival = self.authority.arrival.as_ref();
-            let is_behind: bool = arrival.is_some_and(|it| record.ca() == Some(it.from));
-            let is_new = |root: Fingerprint| !self.authority.knows(root) && record.uses(root);
-            self.is_crossed |= is_behind && newest_root(record).is_some_and(is_new);
             let lacks: &str = "the new root, which its source does not offer";
             return Some((lacks.into(), until));
         }

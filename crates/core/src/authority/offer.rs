@@ -60,8 +60,17 @@ impl Authority {
         let Some(arrival) = &self.arrival else {
             return false;
         };
-        let has_old_root: bool = self.leaving().into_iter().any(|root| record.uses(root));
-        self.next.is_some() && (has_old_root || record.ca() == Some(arrival.from))
+        let is_its = |root: Fingerprint| match &record.stored {
+            Some(stored) => stored.root == Some(root),
+            None => record.uses(root),
+        };
+        let has_come: bool = record
+            .seat
+            .iter()
+            .any(|it| it.guest_since == Some(arrival.since))
+            || record.ca() == Some(arrival.from)
+            || self.leaving().into_iter().any(is_its);
+        self.next.is_some() && has_come
     }
 
     /// One that was here before the guests never gets their roots.

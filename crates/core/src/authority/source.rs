@@ -7,6 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::pki::Fingerprint;
+use crate::time::Timestamp;
 
 /// The same for every setting that reaches one CA, whatever its role or login.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -42,6 +43,9 @@ pub struct Seat {
     pub newest_root: Option<Fingerprint>,
     /// Its own settings for the source that signs in this stage.
     pub signer: SourceRef,
+    /// Of the [`Arrival`](super::Arrival) in which it is a guest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guest_since: Option<Timestamp>,
     /// Its config names another source.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_leaving: bool,

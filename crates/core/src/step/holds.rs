@@ -24,12 +24,14 @@ impl Pass<'_> {
                     .map_or(&[], |lineage| &lineage.roots),
             ),
             Offer::Supplied { set, .. } => (&set.bundle, &[]),
-            Offer::Issuer(_) | Offer::OnRequest | Offer::NoAuthority => (&[], &[]),
+            Offer::Issuer(_) | Offer::OnRequest | Offer::NoAuthority => {
+                let issuer = self.facts.issuer.as_ref().filter(|it| it.staging.is_some());
+                (issuer.map_or(&[], |issuer| &issuer.roots), &[])
+            }
         };
         let known: Vec<Cert> = self.known_roots(offered);
         if std::mem::take(&mut self.record.lost) || self.has_forgotten_leaves(offer) {
-            let issuer = self.facts.issuer.as_ref();
-            self.hold_for_lost_leaves(issuer.map_or(offered, |issuer| &issuer.roots));
+            self.hold_for_lost_leaves(offered);
             // It may have placed any root of its own CA, and a retired one must still be taken out.
             self.note_placed(owned);
         }
@@ -186,7 +188,7 @@ impl Pass<'_> {
             .filter_map(|hold| hold.certificate.as_ref());
         let unchanged = self
             .stores()
-            .filter(|_| *offer == Offer::OnRequest)
+            .filter(|_| *offer == Offer::OnRequest && staged.is_empty())
             .flat_map(|held| held.bundle.iter().flatten());
         let mut bundle: Vec<Cert> = offered
             .iter()

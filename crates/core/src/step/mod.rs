@@ -113,6 +113,7 @@ impl<'a> Pass<'a> {
             .map(|offer| self.update_holds(offer))
             .unwrap_or_default();
         if offer.is_some() {
+            self.disown_dropped_roots(&bundle);
             self.spread_trust(&bundle)?;
         }
         let target = if self.is_withholding(offer, &bundle)? {

@@ -355,13 +355,18 @@ impl<'a> Pass<'a> {
             .filter(|issued| issued.leaf == leaf.fingerprint())
         {
             Some(issued) => issued.order != Some(issuer.order(request)),
-            None if is_behind() => return Some(Reason::NewSigner),
-            None => request.missing_name(leaf).is_some() || has_other_subject(),
+            None => is_behind() || request.missing_name(leaf).is_some() || has_other_subject(),
         };
         if !issuer.roots.is_empty() && pair.root(&issuer.roots).is_none() {
             return Some(Reason::NewSigner);
         }
-        has_changed.then_some(Reason::Reordered)
+        has_changed.then(|| {
+            if is_behind() {
+                Reason::NewSigner
+            } else {
+                Reason::Reordered
+            }
+        })
     }
 
     /// `None` where the leaf already ends with its signer: renewing at two thirds of what is left,
@@ -439,10 +444,14 @@ impl<'a> Pass<'a> {
 
     /// Whether the leaf is in the last tenth of its life, or gone, so that nothing may hold it up.
     fn is_urgent(&mut self, held: Option<(&Pair, &StoreState)>) -> bool {
-        let Some(stored) = &self.record.stored else {
-            return held.is_none() && self.is_held_back();
+        let from: Timestamp = match (&self.record.stored, held) {
+            (Some(stored), _) => last_tenth(stored.issued_at, stored.not_after),
+            (None, _) if !self.is_held_back() => return false,
+            (None, Some((pair, _))) => {
+                last_tenth(self.origin(pair.leaf()).0, pair.leaf().not_after())
+            }
+            (None, None) => return true,
         };
-        let from = last_tenth(stored.issued_at, stored.not_after);
         if held.is_some() && self.now < from {
             self.wake(from, Reason::Due);
             return false;

@@ -4,7 +4,7 @@ use super::Pass;
 use crate::Problem;
 use crate::authority::Staging;
 use crate::facts::{Offer, StoreState};
-use crate::pki::{Cert, CertSet, Pair};
+use crate::pki::{Cert, CertSet, Pair, RootName};
 use crate::record::Part;
 
 impl Pass<'_> {
@@ -15,6 +15,24 @@ impl Pass<'_> {
         match staging.and_then(|staging| staging.refusal.clone()) {
             Some(problem) => self.stand(Part::Source, problem),
             None => self.record.clear(Part::Source),
+        }
+    }
+
+    /// A root can come a second time, and its gate must not count on the first. This is saved before
+    /// the root is dropped. The built-in CA's own roots never return, and leaked ones are watched.
+    pub(super) fn disown_dropped_roots(&mut self, bundle: &[Cert]) {
+        if !self.has_gates() || self.is_emergency() {
+            return;
+        }
+        let is_plain: bool = self.facts.staging().is_none();
+        let may_return =
+            |root: &&Cert| !is_plain || !RootName::is_built_in(&RootName::of(root).subject);
+        let stored = self.stores().flat_map(|held| held.bundle.iter().flatten());
+        for root in stored
+            .filter(|root| !bundle.contains(root))
+            .filter(may_return)
+        {
+            self.record.in_effect.retain(|it| *it != root.fingerprint());
         }
     }
 

@@ -306,9 +306,15 @@ impl Mover<'_> {
             answered.answered = Some(request);
             return Ok(Some(answered));
         }
-        let (Some(arrival), Stage::Steady) = (&authority.arrival, authority.stage) else {
+        let Some(arrival) = &authority.arrival else {
             return Ok(None);
         };
+        if authority.stage != Stage::Steady {
+            let former = self.state_store.ca(arrival.from).await.ok().flatten();
+            let is_crossed: bool = former
+                .is_some_and(|(former, _)| !former.is_vacant() && authority.is_crossed_by(&former));
+            return Ok(is_crossed.then(|| authority.back_out(self.platform.now())));
+        }
         self.close_former(authority, arrival).await?;
         let mut settled: Authority = authority.clone();
         settled.arrival = None;

@@ -4,9 +4,10 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Root, SourceId, SourceRef, goal_of, missing};
-use certwheel_core::pki::{Cert, Fingerprint};
+use certwheel_core::authority::{Authority, Root, Seat, SourceId, SourceRef, goal_of, missing};
+use certwheel_core::pki::Cert;
 use certwheel_core::record::Record;
+use certwheel_core::time::Timestamp;
 
 use super::follow::refused;
 use super::staged::{Look, Place, Staged};
@@ -25,34 +26,56 @@ enum Departure {
 
 impl Staged {
     pub(super) async fn place(&self, look: &mut Look<'_>) -> Result<Place, Problem> {
-        let stay =
-            |authority: Option<Arc<Authority>>, is_leaving: bool, refusal: Option<Problem>| Place {
-                authority,
-                is_leaving,
-                refusal: refusal.map(refused),
-            };
-        if let Some(former) = self.former_ca(look).await {
-            match self.leave(&former, look).await {
-                Ok(Departure::Done) => {}
-                Ok(Departure::Plain) => return Ok(stay(None, false, None)),
-                Ok(Departure::Later) => return Ok(stay(Some(former), true, None)),
-                Err(problem) => {
-                    let is_declined: bool = former.declined.is_some();
-                    return Ok(stay(Some(former), is_declined, Some(problem)));
+        for _ in 0..MAX_MOVES {
+            let former: Option<Arc<Authority>> = self.former_ca(look).await;
+            if let Some(former) = &former {
+                let stay = |is_leaving: bool, refusal: Option<Problem>| Place {
+                    authority: Some(former.clone()),
+                    is_leaving,
+                    refusal: refusal.map(refused),
+                };
+                match self.leave(former, look).await {
+                    Ok(Departure::Done) => {}
+                    Ok(Departure::Plain) => return Ok(Place::default()),
+                    Ok(Departure::Later) => return Ok(stay(true, None)),
+                    Err(problem) => return Ok(stay(former.declined.is_some(), Some(problem))),
                 }
+            } else if look.record.seat.iter().any(|seat| seat.is_leaving) {
+                self.forget_abort().await?;
             }
-        } else if look.record.seat.iter().any(|seat| seat.is_leaving) {
-            self.forget_abort().await?;
+            let place: Place = self.own_place(look).await?;
+            // An abort may have come in between.
+            let is_home: bool = match (&place.authority, former) {
+                (Some(own), Some(former)) => {
+                    own.knows(former.signing_root().certificate.fingerprint())
+                }
+                (Some(own), None) => {
+                    is_under(look.record, own) || self.former_ca(look).await.is_none()
+                }
+                (None, _) => true,
+            };
+            if is_home {
+                return Ok(place);
+            }
         }
-        match self.follow(look).await {
-            Ok(authority) => Ok(stay(authority, false, None)),
+        Err(keeps_changing())
+    }
+
+    async fn own_place(&self, look: &mut Look<'_>) -> Result<Place, Problem> {
+        let (authority, refusal) = match self.follow(look).await {
+            Ok(authority) => (authority, None),
             Err(problem) => match self.state_store.ca(self.home()).await? {
                 Some((authority, _)) if !authority.is_vacant() => {
-                    Ok(stay(Some(authority), false, Some(problem)))
+                    (Some(authority), Some(refused(problem)))
                 }
-                _ => Err(problem),
+                _ => return Err(problem),
             },
-        }
+        };
+        Ok(Place {
+            authority,
+            is_leaving: false,
+            refusal,
+        })
     }
 
     /// The CA that its leaf is from, if that is not the one of its source.
@@ -62,22 +85,14 @@ impl Staged {
         if record.seat.is_none() && record.ca() == Some(home) {
             return None;
         }
-        let root: Option<Fingerprint> = record.root_of_leaf();
         let mut candidates: Vec<SourceId> = record.ca().into_iter().collect();
         // After an abort, its seat is at a CA that has let go of its root.
-        candidates.extend(
-            record
-                .seat
-                .iter()
-                .filter(|_| root.is_some())
-                .map(|seat| seat.signer.id),
-        );
+        let was_guest = record.seat.iter().filter(|seat| seat.guest_since.is_some());
+        candidates.extend(was_guest.map(|seat| seat.signer.id));
         let mut index: usize = 0;
         while let Some(id) = candidates.get(index).copied() {
             match self.state_store.ca(id).await {
-                Ok(Some((found, _)))
-                    if !found.is_vacant() && root.is_none_or(|it| found.knows(it)) =>
-                {
+                Ok(Some((found, _))) if !found.is_vacant() && is_under(record, &found) => {
                     return (id != home).then_some(found);
                 }
                 Ok(Some((found, _))) if index == 0 => candidates.extend(&found.sent_back_to),
@@ -132,7 +147,8 @@ impl Staged {
         if let Some(problem) = former.refusal_of(goal_of(examined.as_ref().map(|it| &it.listing))) {
             return Err(problem);
         }
-        if !former.can_be_left() {
+        // One that cannot sign would never get out of its stage.
+        if !former.can_be_left() && self.choose(former, true, look).await.is_ok() {
             return Ok(Departure::Later);
         }
         for _ in 0..MAX_MOVES {
@@ -224,4 +240,18 @@ impl Staged {
             _ => Ok(()),
         }
     }
+}
+
+/// With no leaf yet, it is under any CA but one that has sent it back.
+fn is_under(record: &Record, authority: &Authority) -> bool {
+    if let Some(root) = record.root_of_leaf() {
+        return authority.knows(root);
+    }
+    let arrival: Option<Timestamp> = authority.arrival.as_ref().map(|it| it.since);
+    let is_sent_back = |seat: &Seat| {
+        seat.ca == authority.home
+            && seat.guest_since.is_some_and(|since| Some(since) != arrival)
+            && authority.sent_back_to.contains(&seat.signer.id)
+    };
+    !record.seat.as_deref().is_some_and(is_sent_back)
 }

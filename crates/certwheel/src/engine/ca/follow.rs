@@ -11,7 +11,7 @@ use certwheel_core::time::Timestamp;
 
 use super::staged::{Given, Look, Serves, Staged};
 use super::{MAX_MOVES, keeps_changing};
-use crate::state::Revision;
+use crate::state::{ConsumerVisitor, Revision};
 
 /// How one try at following ends.
 enum Followed {
@@ -212,8 +212,13 @@ impl Staged {
             (Course::Announce(root), Some((_, listing))) => authority.announce(root, &listing, now),
             (Course::Begin, Some((given, listing))) => {
                 let depth: u8 = self.examine(given, look).await?.map_or(0, |it| it.depth);
-                let bridge: Vec<Cert> = self.bridge(authority, &listing.signs, depth, look).await;
-                authority.begin_with(&listing, &bridge, now)
+                if self.is_unused(authority).await? {
+                    authority.replace(listing.root(), now)
+                } else {
+                    let bridge: Vec<Cert> =
+                        self.bridge(authority, &listing.signs, depth, look).await;
+                    authority.begin_with(&listing, &bridge, now)
+                }
             }
             (Course::Begin, None) => return self.make_own_root(authority, revision, look).await,
             (Course::Keep | Course::Announce(_), _) => {
@@ -233,7 +238,7 @@ impl Staged {
         look: &Look<'_>,
     ) -> Result<Followed, Problem> {
         let place = async |root: Root| {
-            if self.serves == Serves::Certificate && authority.is_vacant() {
+            if self.is_unused(authority).await? {
                 return Ok(authority.replace(root, self.platform.now()));
             }
             let bridge: Vec<Cert> = self.bridge(authority, &root.certificate, 0, look).await;
@@ -249,6 +254,41 @@ impl Staged {
             )
             .await?;
         Ok(Followed::Again)
+    }
+
+    /// Whether nobody has any of its roots, so that the first consumers need not get them.
+    async fn is_unused(&self, authority: &Authority) -> Result<bool, Problem> {
+        if self.serves == Serves::Certificate {
+            return Ok(authority.is_vacant());
+        }
+        let roots: Vec<Fingerprint> = fingerprints(&authority.trusted());
+        let has_one = |record: &Record| {
+            record.lost
+                || roots
+                    .iter()
+                    .any(|root| record.uses(*root) || record.in_effect.contains(root))
+        };
+        let mut is_used: bool = false;
+        let mut note = |consumer: Consumer| {
+            is_used |= consumer
+                .record
+                .map_or(true, |it| it.ca().is_some() || has_one(&it));
+        };
+        self.each_consumer(authority, &mut note).await?;
+        Ok(!is_used)
+    }
+
+    /// All that a gate would see. At rest, an Authority's pods are not listed.
+    pub(super) async fn each_consumer(
+        &self,
+        authority: &Authority,
+        visit: ConsumerVisitor<'_>,
+    ) -> Result<(), Problem> {
+        let as_if_rotating: Authority =
+            authority.begin(authority.current.clone(), self.platform.now());
+        self.state_store
+            .each_consumer(Some(&as_if_rotating), visit)
+            .await
     }
 
     /// With no root to spread, there are no stages.
@@ -275,11 +315,7 @@ impl Staged {
             let root = consumer.record.ok().and_then(|it| it.root_of_leaf());
             is_used |= root.is_some_and(|root| authority.knows(root));
         };
-        let as_if_rotating: Authority =
-            authority.begin(authority.current.clone(), self.platform.now());
-        self.state_store
-            .each_consumer(Some(&as_if_rotating), &mut note)
-            .await?;
+        self.each_consumer(&authority, &mut note).await?;
         if is_used {
             return Ok(());
         }

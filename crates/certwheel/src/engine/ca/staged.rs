@@ -9,8 +9,8 @@ use certwheel_core::authority::{
 };
 use certwheel_core::facts::{Offer, Written};
 use certwheel_core::order::Answer;
-use certwheel_core::pki::{Cert, Csr, Draft, Request};
-use certwheel_core::record::Record;
+use certwheel_core::pki::{Cert, Csr, Draft, Fingerprint, Request};
+use certwheel_core::record::{Issued, Record};
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 
 use super::Keys;
@@ -69,6 +69,7 @@ pub(super) struct Look<'a> {
 }
 
 /// The CA that a consumer is under for now.
+#[derive(Default)]
 pub(super) struct Place {
     /// `None` while its source has shown no root.
     pub authority: Option<Arc<Authority>>,
@@ -130,16 +131,36 @@ impl Staged {
         {
             return Err(problem.clone());
         }
-        let outcome: Result<Offer, Problem> = match is_fresh {
+        let mut outcome: Result<Offer, Problem> = match is_fresh {
             true => given.issuer.confirm(record, now).await,
             false => given.issuer.describe(record, now).await,
         };
+        if outcome.is_err()
+            && let Some(record) = self.with_listed_roots(record).await
+        {
+            outcome = given.issuer.describe(&record, now).await;
+        }
         let ended: Timestamp = self.platform.now();
         let was_slow: bool = ended.duration_since(now) > FAILURE_LASTS / 10;
         let slow_failure = outcome.as_ref().err().filter(|_| was_slow);
         lock(&self.memory).failure =
             slow_failure.map(|it| Box::new((it.clone(), ended.plus(FAILURE_LASTS))));
         outcome
+    }
+
+    /// An issuer that pins a root also trusts those that it listed later. Another consumer may have
+    /// seen one of which this record knows nothing. `None` if there is no such root.
+    async fn with_listed_roots(&self, record: &Record) -> Option<Record> {
+        let issued: &Issued = record.issued.as_ref().filter(|it| it.pin.is_some())?;
+        let (authority, _) = self.state_store.ca(self.home()).await.ok()??;
+        let newest: &Root = authority.newest();
+        let root: Fingerprint = newest.certificate.fingerprint();
+        if newest.source_id() != self.source_id() || issued.roots.contains(&root) {
+            return None;
+        }
+        let mut record: Record = record.clone();
+        record.issued.as_mut()?.roots.push(root);
+        Some(record)
     }
 
     async fn offer(
@@ -220,7 +241,7 @@ impl Staged {
     }
 
     /// In `Spreading` the new source stands in for an old one that cannot sign.
-    async fn choose<'a>(
+    pub(super) async fn choose<'a>(
         &self,
         authority: &'a Arc<Authority>,
         sees_guests: bool,
@@ -256,7 +277,10 @@ impl Staged {
         } else {
             authority.newest()
         };
-        if self.serves != Serves::Certificate || (root.is_own() && self.given.is_none()) {
+        let is_guest: bool = sees_guests && authority.arrival.is_some() && authority.next.is_some();
+        if self.serves != Serves::Certificate
+            || (root.is_own() && self.given.is_none() && !is_guest)
+        {
             return None;
         }
         let named = self.given.iter().map(|given| &given.source);
@@ -267,6 +291,11 @@ impl Staged {
             ca: authority.home,
             newest_root: Some(authority.newest().certificate.fingerprint()),
             signer: signer.cloned().unwrap_or_default(),
+            guest_since: authority
+                .arrival
+                .as_ref()
+                .filter(|_| is_guest)
+                .map(|it| it.since),
             is_leaving,
         }))
     }

@@ -112,19 +112,6 @@ impl Staged {
                 all
             });
         }
-        let Some((authority, _)) = self.state_store.ca(self.home()).await? else {
-            return self.requests_of_records(None, is_for_all).await;
-        };
-        let as_if_rotating = authority.begin(authority.current.clone(), self.platform.now());
-        self.requests_of_records(Some(&as_if_rotating), is_for_all)
-            .await
-    }
-
-    async fn requests_of_records(
-        &self,
-        gate: Option<&certwheel_core::authority::Authority>,
-        is_for_all: bool,
-    ) -> Result<Vec<Arc<Request>>, Problem> {
         let mut all: Vec<Arc<Request>> = Vec::new();
         let mut note = |consumer: Consumer| {
             if is_for_all || all.is_empty() {
@@ -138,7 +125,10 @@ impl Staged {
                 );
             }
         };
-        self.state_store.each_consumer(gate, &mut note).await?;
+        match self.state_store.ca(self.home()).await? {
+            Some((authority, _)) => self.each_consumer(&authority, &mut note).await?,
+            None => self.state_store.each_consumer(None, &mut note).await?,
+        }
         Ok(all)
     }
 

@@ -4,8 +4,7 @@
 use std::ops::Range;
 
 use certwheel_core::authority::{Authority, SourceId, Stage};
-use certwheel_core::pki::Cert;
-use certwheel_core::time::{Timestamp, TimestampExt};
+use certwheel_core::time::TimestampExt;
 
 use super::{LEAF_LIFETIME, Presence, Simulation, Without};
 use crate::engine::tests::sources::{ALL, Named, SignerIs};
@@ -27,27 +26,24 @@ pub struct Changes {
     pub named: [Named; 3],
     /// What all will name in the end.
     goal: Named,
-    /// These took the place of a root that could sign no more.
-    sudden_roots: Vec<(Cert, Timestamp)>,
+    /// How many leaves each site had had when a root first took the place of one that signs no more.
+    leaves_before: Option<[usize; 3]>,
     counts: Counts,
 }
 
 impl Changes {
     /// With no old key, a consumer that has no leaf to keep gets one that its peers may lack.
-    pub fn excuses(&self, site: &Site, leaf: &Cert) -> bool {
-        let had_none = |since: Timestamp| {
-            let mut end_before = Timestamp::MIN;
-            site.leaves.iter().any(|(stored, end)| {
-                let before = std::mem::replace(&mut end_before, *end);
-                *stored >= since && before <= stored.plus(LEAF_LIFETIME / 10)
-            })
+    pub fn excuses(&self, index: usize, site: &Site) -> bool {
+        let had_none = |leaf: usize| {
+            let (stored, _) = site.leaves[leaf];
+            leaf == 0 || site.leaves[leaf - 1].1 <= stored.plus(LEAF_LIFETIME / 10)
         };
-        let mut sudden = self.sudden_roots.iter();
-        sudden.any(|(root, since)| leaf.is_issued_by(root) && had_none(*since))
+        self.leaves_before
+            .is_some_and(|counts| (counts[index]..site.leaves.len()).any(had_none))
     }
 
     pub fn has_sudden_root(&self) -> bool {
-        !self.sudden_roots.is_empty()
+        self.leaves_before.is_some()
     }
 }
 
@@ -61,7 +57,7 @@ impl Simulation {
         simulation.changes = Some(Changes {
             named: [first; 3],
             goal: first,
-            sudden_roots: Vec::new(),
+            leaves_before: None,
             counts: Counts::default(),
         });
         simulation
@@ -104,12 +100,8 @@ impl Simulation {
 
     pub(super) fn make_change(&mut self) {
         let site = self.rng.usize(..3);
-        let has_leaves = (0..3).all(|site| {
-            self.consumers[site].1 != Presence::Here
-                || self.world.state().sites[site].held.pair.is_some()
-        });
         match self.rng.usize(..14) {
-            _ if !has_leaves => {}
+            _ if !self.have_all_leaves() => {}
             0..=2 => {
                 self.changes().goal = self.rng.choice(ALL).unwrap();
                 (0..3).for_each(|site| self.name_goal(site));
@@ -176,16 +168,25 @@ impl Simulation {
 
     fn replace_root_in_place(&mut self) {
         if let Named::Given(ca) = self.changes().goal {
-            let root = self.world.give_new_root(ca);
-            let now = self.world.now();
-            self.changes().sudden_roots.push((root, now));
+            self.world.give_new_root(ca);
+            let counts = [0, 1, 2].map(|site| self.world.state().sites[site].leaves.len());
+            self.changes().leaves_before.get_or_insert(counts);
             self.changes().counts.roots_in_place += 1;
         }
     }
 
-    pub(super) fn end_changes(&mut self) {
+    fn have_all_leaves(&self) -> bool {
+        let has_leaf = |site: usize| self.world.state().sites[site].held.pair.is_some();
+        (0..3).all(|site| self.consumers[site].1 != Presence::Here || has_leaf(site))
+    }
+
+    pub(super) fn end_changes(&mut self) -> Result<(), String> {
         self.world.state().outsiders.signer = SignerIs::Well;
+        while !self.have_all_leaves() && self.steps < 100_000 {
+            self.step()?;
+        }
         (0..3).for_each(|site| self.name_goal(site));
+        Ok(())
     }
 
     /// As `ca rotate` does after an abort.
@@ -314,8 +315,22 @@ fn debug_seeds() {
     let range = std::env::var("SEEDS").unwrap();
     let (from, to) = range.split_once("..").unwrap();
     for seed in from.parse().unwrap()..to.parse().unwrap() {
+        LOG.lock().unwrap().clear();
         if let Err(failure) = simulate(seed..seed + 1, Without::Nothing) {
+            let text: String = LOG
+                .lock()
+                .unwrap()
+                .iter()
+                .map(|it| format!("{} {}\n", it.0, it.1.replace('"', "")))
+                .collect();
+            std::fs::write(
+                format!("/tmp/t/tr/{seed}"),
+                text + failure.lines().next().unwrap() + "\n",
+            )
+            .unwrap();
+            std::fs::write(format!("/tmp/t/tr/{seed}.full"), &failure).unwrap();
             println!("{}", failure.lines().next().unwrap());
         }
     }
 }
+pub static LOG: std::sync::Mutex<Vec<(String, String)>> = std::sync::Mutex::new(Vec::new());

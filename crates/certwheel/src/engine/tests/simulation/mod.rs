@@ -161,10 +161,10 @@ impl Simulation {
             (site.on_reload, site.is_store_broken, site.is_trust_broken) =
                 (OnReload::Load, false, false);
         }
-        if self.changes.is_some() {
-            self.end_changes();
-        }
         self.start_all();
+        if self.changes.is_some() {
+            self.end_changes()?;
+        }
         let end = self.world.state().elapsed + TIME_TO_FINISH;
         while !self.is_finished() {
             match self.changes {
@@ -296,14 +296,12 @@ impl Simulation {
                     .collect::<Vec<_>>()
             );
         }
-        static LAST: std::sync::Mutex<String> = std::sync::Mutex::new(String::new());
-        if std::mem::replace(&mut *LAST.lock().unwrap(), line.clone()) != line {
-            println!(
-                "{} t{} {}",
-                self.steps,
-                self.world.now().as_second() % 100000,
-                line.replace('"', "")
-            );
+        let mut log = changes::LOG.lock().unwrap();
+        if log.last().is_none_or(|it| it.1 != line) {
+            log.push((
+                format!("{} t{}", self.steps, self.world.now().as_second() % 100000),
+                line,
+            ));
         }
     }
 
@@ -349,19 +347,21 @@ impl Simulation {
         }
         let state = self.world.state();
         self.latest = self.latest.max(state.now());
-        let promised = state.sites.iter().zip(&self.consumers);
-        let promised = promised.filter(|(_, (_, presence))| *presence != Presence::Waived);
-        let leaves = promised.flat_map(|(site, _)| {
+        let is_promised = |(index, site): &(usize, &Site)| {
+            self.consumers[*index].1 != Presence::Waived
+                && !self.changes.iter().any(|it| it.excuses(*index, site))
+        };
+        let promised = state.sites.iter().enumerate().filter(is_promised);
+        let leaves = promised.flat_map(|(_, site)| {
             let loaded = site.loaded.iter().map(|set| &set.pair);
-            let leaves = site.held.pair.iter().chain(loaded).map(|pair| pair.leaf());
-            leaves.filter(|leaf| !self.changes.iter().any(|it| it.excuses(site, leaf)))
+            site.held.pair.iter().chain(loaded).map(|pair| pair.leaf())
         });
         for leaf in leaves.filter(|leaf| self.latest < leaf.not_after()) {
             for (index, site) in state
                 .sites
                 .iter()
                 .enumerate()
-                .filter(|(index, _)| self.consumers[*index].1 == Presence::Here)
+                .filter(|site| self.consumers[site.0].1 == Presence::Here && is_promised(site))
             {
                 let trusted = (self.consumers[index].0 == Role::ServerWithTrustTarget
                     && site.held.pair.is_some())

@@ -187,7 +187,7 @@ fn a_config_map_and_a_deleted_objects_secret_each_hold_a_stage() {
 
 #[test]
 fn an_own_intermediate_signs_and_its_replacement_is_followed() {
-    let lab = Lab::with_controller(QUICK);
+    let lab = Lab::with_controller("source: {ca: {secretName: demo}}");
     lab.openssl_ca("root", None, 400);
     let supply = |name: &str| {
         lab.openssl_ca(name, Some("root"), 100);
@@ -209,7 +209,6 @@ fn an_own_intermediate_signs_and_its_replacement_is_followed() {
         )
         .unwrap();
     };
-    lab.authority("demo", "source: {ca: {secretName: demo}}");
     lab.wait_for_condition("authority/demo", "Ready=False", "does not exist");
     lab.certificate("web", "names: [web.demo.svc]");
     supply("first");

@@ -75,7 +75,7 @@ fn wait_for_new_root(lab: &Lab, old: &[Cert]) -> Vec<Cert> {
         roots = lab.stored("web-tls", "ca.crt");
         roots.len() == 1 && roots != old
     });
-    wait_for_gate(lab, "Steady", &[]);
+    wait_for("Steady", || status(lab)["stage"] == "Steady");
     assert!(leads_to(&lab.stored("web-tls", "tls.crt"), &roots));
     roots
 }
@@ -277,6 +277,7 @@ fn each_new_value_of_the_annotation_asks_for_one_emergency() {
     wait_for_new_root(&lab, &built_in);
     assert_no_bridge_to(&lab, &built_in);
     assert_eq!(lab.stored("stuck-tls", "ca.crt"), built_in);
+    wait_for_gate(&lab, "Steady", &["stuck"]);
 }
 
 #[test]

@@ -179,9 +179,12 @@ fn a_new_root_reaches_the_trust_target_before_its_leaf_is_stored() {
 
     lab.openssl_ca("next", None, 90);
     lab.ask("renew").ok();
-    answer(&lab, |request| {
-        issued(&lab, request, "next", "-copy_extensions copy -days 60")
-    });
+    // The first answer only shows the new root.
+    for _ in 0..2 {
+        answer(&lab, |request| {
+            issued(&lab, request, "next", "-copy_extensions copy -days 60")
+        });
+    }
     let next = lab.certificates("next.crt");
     wait_for("the new root alone", || {
         lab.bundles("mutatingwebhookconfiguration/demo")[0] == next
