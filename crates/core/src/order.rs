@@ -145,6 +145,11 @@ pub struct Checked {
     pub not_after: Timestamp,
 }
 
+pub fn intermediates_in(chain: &[Cert]) -> Vec<Cert> {
+    let is_one = |cert: &&Cert| cert.is_ca() && !cert.is_self_signed();
+    chain.iter().filter(is_one).cloned().collect()
+}
+
 impl Answer {
     /// `public_key` is that of the request. `None` means that the CA of `offer` moved on before
     /// it signed, which is no fault.
@@ -177,6 +182,14 @@ impl Answer {
     pub fn root(&self) -> Option<&Cert> {
         let leaf: &Cert = self.chain.iter().find(|cert| !cert.is_ca())?;
         root_of(&self.chain_from(leaf), &self.roots)
+    }
+
+    /// What stands between the leaf and its root.
+    pub fn intermediates(&self) -> Vec<Cert> {
+        let Some(leaf) = self.chain.iter().find(|cert| !cert.is_ca()) else {
+            return Vec::new();
+        };
+        intermediates_in(&self.chain_from(leaf))
     }
 
     fn chain_from(&self, leaf: &Cert) -> Vec<Cert> {

@@ -56,7 +56,7 @@ enum Command {
     Rollback(rollback::Args),
     /// Try the notifiers of a config
     Notify(notify::Args),
-    /// Show, rotate or recover the built-in CA
+    /// Show or rotate a CA, or recover the built-in one
     #[command(subcommand)]
     Ca(ca::Command),
     /// Explain a PEM file, a Secret, or what an address serves

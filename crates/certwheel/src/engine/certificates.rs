@@ -159,11 +159,27 @@ impl Certificates {
                     versions.insert(home, progress.authority.ca_version());
                     next.at = next.at.min(next_look(progress, now));
                     next.is_busy |= moves_soon(progress, now);
+                    if progress.authority.needs_new_root() {
+                        self.look_for_new_root(name, home);
+                    }
                 }
             }
         }
         self.note_versions(name, versions);
         Some(next)
+    }
+
+    /// Only a certificate's pass asks the source, and one is enough.
+    fn look_for_new_root(&self, name: &str, home: SourceId) {
+        let is_its = |certificate: &&Arc<Certificate>| {
+            let mut staged = certificate.source.staged.iter();
+            **certificate.state_store.name() == *name && staged.any(|it| it.source_id() == home)
+        };
+        let entries = lock(&self.certificates);
+        let mut certificates = entries.values().map(|entry| &entry.certificate);
+        if let Some(certificate) = certificates.find(is_its) {
+            self.scheduler.wake_as(certificate.key(), Urgency::ROUTINE);
+        }
     }
 
     /// Wakes the consumers of a state store in which a CA has moved.

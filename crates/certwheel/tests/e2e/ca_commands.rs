@@ -191,7 +191,8 @@ fn a_plan_predicts_the_blockers_of_a_rotation_with_the_clusters_etcd() {
 fn a_plan_with_no_blocker_exits_0_and_nginx_then_goes_through() {
     let site = Site::new();
     let _setup = MutualTls::start(&site, "{ca: {settle: 1s}}");
-    let (_, planned) = plan(&site, 0);
+    let (table, planned) = plan(&site, 0);
+    table.says("\nNo consumer would hold");
     assert_eq!(planned["blockers"], json!([]));
     assert_eq!(planned["restarts"], json!([]));
     assert_eq!(planned["consumerCount"], 2);

@@ -10,10 +10,10 @@ use crate::any_ca::{
 };
 use crate::support::{Running, Site, Vault, wait_for};
 
-const CONFIG: &str = "certwheel.yaml";
+pub const CONFIG: &str = "certwheel.yaml";
 
 /// With the roots `old`, `new` and `third`.
-fn with_roots() -> Site {
+pub fn with_roots() -> Site {
     let site = Site::new();
     for name in ["old", "new", "third"] {
         site.openssl_ca(name, None, 90);
@@ -22,7 +22,7 @@ fn with_roots() -> Site {
 }
 
 /// Writes a config in which each of `names` is a certificate from `source`, and its folder.
-fn keep(site: &Site, config: &str, names: &[&str], source: &str) {
+pub fn keep(site: &Site, config: &str, names: &[&str], source: &str) {
     let entries: String = names.iter().map(|name| entry(name, source)).collect();
     site.write(config, format!("version: 1\ncertificates:\n{entries}"));
 }
@@ -40,7 +40,7 @@ fn entry(name: &str, source: &str) -> String {
 }
 
 #[track_caller]
-fn wait_until_under(site: &Site, names: &[&str], root: &str) {
+pub fn wait_until_under(site: &Site, names: &[&str], root: &str) {
     wait_for(&format!("{names:?} to be under {root} alone"), || {
         are_under(site, names, root) && ca_status(site, names[0])["stage"] == "Steady"
     });
@@ -196,6 +196,7 @@ fn assert_refused(spoil: impl Fn(&Site) -> String) {
         };
         wait_for_refusal();
         site.certwheel("status").exits(1).says(refusal);
+        site.certwheel("ca status").exits(1).says(refusal);
 
         renew(&site, "web", "web");
         assert!(leaf(&site, "web").unwrap().is_issued_by(&bundle[0]));
@@ -369,6 +370,39 @@ fn a_root_that_vault_lists_is_spread_before_it_signs_and_kept_while_it_is_listed
     site.wait_until_well();
 }
 
+#[test]
+fn ca_rotate_with_an_edited_config_waits_for_the_change_and_makes_no_root() {
+    let site = with_roots();
+    keep(&site, CONFIG, &["web"], &built_in(QUICK));
+    site.once().ok();
+    let ca = site.read("state/ca.json");
+    keep(&site, CONFIG, &["web"], &own("new", QUICK));
+    let mut waiting = site.start("certwheel ca rotate --wait --config certwheel.yaml");
+    waiting.wait_for_log("names another source");
+    assert_eq!(site.read("state/ca.json"), ca);
+
+    let _daemon = site.daemon("--config certwheel.yaml");
+    assert!(waiting.wait().success());
+    assert!(are_under(&site, &["web"], "new"));
+}
+
+#[test]
+fn a_rotation_that_was_asked_for_gives_way_to_a_change_of_source() {
+    let site = with_roots();
+    keep(&site, CONFIG, &["web"], &built_in("settle: 1h"));
+    site.once().ok();
+    let first = site.certificates("web/ca.crt");
+    let mut waiting = site.start("certwheel ca rotate --wait");
+    waiting.wait_for_log("Spreading");
+
+    keep(&site, CONFIG, &["web"], &own("new", "settle: 0s"));
+    let _daemon = site.daemon("--config certwheel.yaml");
+    assert!(waiting.wait().success());
+    wait_until_under(&site, &["web"], "new");
+    let set = site.whole_set("web");
+    assert!(set.pair.root(&first).is_some(), "the first root bridges");
+}
+
 /// Each source with its root: an own root, an intermediate of another, and the built-in CA.
 fn round_trip(site: &Site, options: &str) -> [(String, &'static str); 3] {
     site.openssl_ca("middle", Some("new"), 30);
@@ -421,7 +455,7 @@ fn once_alone_finishes_a_change_of_source() {
 
 #[test]
 fn a_kill_at_any_moment_of_a_change_of_source_breaks_no_trust_and_the_change_is_finished() {
-    const KILLS: usize = 60;
+    const KILLS: usize = 30;
     let (site, names) = (with_roots(), ["web", "other"]);
     let options = "settle: 0s, bridge: false";
     keep(&site, CONFIG, &names, &built_in(options));

@@ -20,6 +20,7 @@ mod formats;
 mod hooks;
 mod inspect;
 mod layers;
+mod leaked_key;
 mod limits;
 mod lost_state;
 mod matrix;

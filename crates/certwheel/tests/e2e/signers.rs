@@ -7,7 +7,7 @@ use std::io::Read;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::support::{Client, Running, Site, Vault, wait_for};
+use crate::support::{Client, Running, Site, Vault, wait_for, wait_to_hear};
 
 const PKCS11_TOOL: &str = "SOFTHSM2_CONF=hsm.conf flock sign pkcs11-tool \
     --module /usr/lib/softhsm/libsofthsm2.so --token-label ca --login --pin env:PIN";
@@ -17,7 +17,7 @@ const OPENSSL_SIGNER: &str = r#"set -eu
 key=keys/$CERTWHEEL_SIGNER_KEY
 make() { [ -e "$1" ] || openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out "$1"; }
 case $CERTWHEEL_SIGNER_CALL in
-create) make "$key"; openssl pkey -in "$key" -pubout ;;
+create) make "$key"; openssl pkey -in "$key" -pubout -text_pub | sed 's/$/ /' ;;
 sign)
     if [ -e garbage ]; then cat >/dev/null; echo garbage; exit; fi
     if [ -e wrong ]; then key=other.key; make $key; fi
@@ -335,6 +335,30 @@ fn a_wrong_signature_is_refused_on_a_root_and_on_a_leaf() {
 }
 
 #[test]
+fn a_root_that_the_signer_cannot_make_is_a_blocker_until_it_can() {
+    for order in ["ca rotate --wait", "ca rotate --emergency"] {
+        let site = Site::new();
+        one_certificate(&site, Some(openssl_signer(&site)));
+        let _daemon = site.daemon("--config certwheel.yaml");
+        site.wait_until_well();
+        let old_roots = site.certificates("tls/ca.crt");
+
+        site.sh("mv sign away").ok();
+        site.certwheel(&format!("{order} --timeout 1s")).exits(1);
+        for command in ["status", "ca status"] {
+            wait_to_hear(&site, command, "the signer cannot create").exits(1);
+        }
+
+        site.sh("mv away sign").ok();
+        wait_for("the old root to go", || {
+            let roots = site.certificates("tls/ca.crt");
+            roots.len() == 1 && roots != old_roots
+        });
+        site.wait_until_well();
+    }
+}
+
+#[test]
 fn a_ca_with_a_stored_key_takes_the_signer_with_its_next_root() {
     let site = Site::new();
     one_certificate(&site, None);
@@ -347,6 +371,7 @@ fn a_ca_with_a_stored_key_takes_the_signer_with_its_next_root() {
     site.certwheel("renew --wait").ok();
     assert_eq!(site.whole_set("tls").bundle, old_roots);
     assert!(openssl_keys(&site).is_empty());
+    site.certwheel("ca status").says("still in the state");
     assert!(site.read("state/ca.json").contains("PRIVATE KEY"));
     assert_eq!(format_version(&site), 1);
 

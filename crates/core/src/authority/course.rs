@@ -13,6 +13,8 @@ pub struct Listing {
     pub source: SourceRef,
     /// The root that its new leaves lead to.
     pub signs: Cert,
+    /// The intermediates under that root, as far as they are known.
+    pub issuers: Vec<Cert>,
     pub roots: Vec<Cert>,
     /// Stands for what it showed when `signs` was found out.
     pub digest: Option<Fingerprint>,
@@ -27,6 +29,9 @@ pub struct Arrival {
     pub since: Timestamp,
     /// This CA had consumers before them.
     pub has_residents: bool,
+    /// They may have leaves from this CA, so they cannot be sent back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_final: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -43,7 +48,9 @@ pub enum Course {
 
 impl Listing {
     pub fn root(&self) -> Root {
-        Root::given(self.signs.clone(), self.source.clone(), &self.roots)
+        let mut root = Root::given(self.signs.clone(), self.source.clone(), &self.roots);
+        root.note_issuers(&self.issuers);
+        root
     }
 }
 
@@ -54,7 +61,6 @@ impl Authority {
             Some(listing) => root.certificate == listing.signs,
             None => root.is_own(),
         };
-        let goal: Fingerprint = goal_of(listing);
         let mut after: Self = match (self.stage, listing) {
             _ if is_named(self.newest()) => Self {
                 is_announced: false,
@@ -70,7 +76,11 @@ impl Authority {
                 }
             }
             (Stage::Spreading, _) if is_named(&self.current) => self.turn_back(now),
-            _ => return self.refusal_of(goal).map_or(Course::Begin, Course::Refuse),
+            _ => {
+                return self
+                    .refusal_of(listing)
+                    .map_or(Course::Begin, Course::Refuse);
+            }
         };
         after.declined.take_if(|declined| !declined.is_elsewhere);
         if let Some(listing) = listing {
@@ -115,20 +125,35 @@ impl Authority {
         (root.source_id() == source).then_some(root)
     }
 
-    /// Why it does not move to this goal.
-    pub fn refusal_of(&self, goal: Fingerprint) -> Option<Problem> {
-        if self.leaked.contains(&goal) {
+    /// Why it does not move to this source. `None` is the built-in CA.
+    pub fn refusal_of(&self, listing: Option<&Listing>) -> Option<Problem> {
+        let root: Option<Root> = listing.map(Listing::root);
+        if root.iter().any(|root| self.leaked.reach(root)) {
             return Some(Problem::new(
-                "it signs under a root whose key has leaked",
-                "give it a new root",
+                "a key that has leaked can sign under its root",
+                "give it a new root, and new keys for that and its intermediates",
             ));
         }
-        self.declined.is_some_and(|it| it.goal == goal).then(|| {
-            Problem::new(
-                "the rotation to it was aborted",
-                "change the source back, or begin again with `certwheel ca rotate`",
-            )
-        })
+        let goal: Fingerprint = root.map_or_else(SourceId::built_in_goal, |root| root.goal());
+        self.declined
+            .filter(|it| it.goal == goal)
+            .map(|it| it.problem())
+    }
+
+    /// With these intermediates noted under its root `signs`. `None` if that is no news.
+    pub fn with_issuers_of(&self, listing: &Listing) -> Option<Self> {
+        let mut after: Self = self.clone();
+        for root in std::iter::once(&mut after.current).chain(&mut after.next) {
+            if root.certificate == listing.signs {
+                root.note_issuers(&listing.issuers);
+            }
+        }
+        (after != *self).then_some(after)
+    }
+
+    /// The arrival, while its guests can still be sent back.
+    pub fn open_arrival(&self) -> Option<&Arrival> {
+        self.arrival.as_ref().filter(|arrival| !arrival.is_final)
     }
 
     /// To `Spreading`, with the roots of the consumers of `former` as the old ones.
@@ -156,8 +181,9 @@ impl Authority {
             from: former.home,
             since: now,
             has_residents,
+            is_final: false,
         });
-        after.leaked.extend(&former.leaked);
+        after.leaked.merge(&former.leaked);
         after.emergency = former.emergency.filter(|_| former.is_leaked());
         after.revive();
         after
@@ -175,7 +201,7 @@ impl Authority {
     /// wait for the other.
     pub fn is_crossed_by(&self, former: &Self) -> bool {
         let is_trusted = |root: &Root| self.roots().any(|it| it.certificate == root.certificate);
-        self.stage == Stage::Spreading && !former.roots_in_play().all(is_trusted)
+        self.open_arrival().is_some() && !former.roots_in_play().all(is_trusted)
     }
 
     /// Whether a consumer may leave now. In `Spreading` a gate may be counting on its trust.
@@ -212,7 +238,7 @@ impl Authority {
             let is_known: bool = **root == self.current.certificate
                 || self.current.listed.contains(root)
                 || self.retired.contains(&root.fingerprint());
-            root.is_self_signed() && !is_known
+            root.is_self_signed() && !is_known && !self.leaked.reach_certificate(root)
         };
         let new_roots = listing.roots.iter().filter(is_new);
         new_roots.max_by_key(|root| root.not_before())
@@ -233,13 +259,12 @@ impl Authority {
             *root = Root {
                 bridge: root.bridge.take(),
                 bridge_issuers: std::mem::take(&mut root.bridge_issuers),
+                issuer_keys: std::mem::take(&mut root.issuer_keys),
                 ..Root::given(root.certificate.clone(), source, &listing.roots)
             };
+            if root.certificate == listing.signs {
+                root.note_issuers(&listing.issuers);
+            }
         }
     }
-}
-
-/// As [`Root::goal`].
-pub fn goal_of(listing: Option<&Listing>) -> Fingerprint {
-    listing.map_or_else(SourceId::built_in_goal, |it| it.signs.fingerprint())
 }

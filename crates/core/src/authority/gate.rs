@@ -15,6 +15,9 @@ use crate::time::{SignedDuration, Timestamp, TimestampExt};
 /// How long `Spreading` waits for a consumer that lags.
 pub(super) const PATIENCE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
+/// The id of the blocker that is no consumer.
+pub const SOURCE_BLOCKER: &str = "source";
+
 /// It quotes the consumer's own words.
 const MAX_LACKS: usize = 600;
 
@@ -76,8 +79,8 @@ pub struct Gate<'a> {
     census: Census,
     /// Until when a consumer that is known to refuse the new root holds `Spreading`.
     refused_until: Option<Timestamp>,
-    /// Of those who came from another source: whether each has named yet another since.
-    have_guests_left: Option<bool>,
+    /// Of those for whom the new root is meant: whether each has named another source since.
+    have_all_left: Option<bool>,
 }
 
 impl<'a> Gate<'a> {
@@ -92,7 +95,7 @@ impl<'a> Gate<'a> {
             blockers: Vec::new(),
             census: Census::default(),
             refused_until: None,
-            have_guests_left: None,
+            have_all_left: None,
         }
     }
 
@@ -139,19 +142,11 @@ impl<'a> Gate<'a> {
         let next: Move = match &authority.next {
             None => self.at_rest(),
             Some(_) if authority.is_newest_leaked() => Move::Begin,
-            Some(_) if self.have_guests_left == Some(true) => Move::BackOut,
+            Some(_) if self.have_all_left == Some(true) => Move::BackOut,
             Some(next) if authority.is_announced => self.while_announced(next),
             Some(next) => self.at_gate(next),
         };
-        let awaits_source: bool = authority.is_announced || authority.next.is_none();
-        if authority.is_leaked() && !authority.current.is_own() && awaits_source {
-            self.blockers.push(Blocker {
-                id: "source".into(),
-                name: "the source".into(),
-                lacks: "a new root that signs, and the key of its present one has leaked".into(),
-                until: authority.current.certificate.not_after(),
-            });
-        }
+        self.blockers.extend(own_blocker(authority, &next));
         Outlook {
             next,
             blockers: self.blockers,
@@ -223,10 +218,12 @@ impl<'a> Gate<'a> {
             let lacks: &str = "the new root, which its source does not offer";
             return Some((lacks.into(), until));
         }
-        if is_member && self.authority.is_guest(record) {
+        let is_guest: bool =
+            self.authority.open_arrival().is_some() && self.authority.is_guest(record);
+        if is_member && (is_guest || self.is_optional(next)) {
             let has_left: bool = record.seat.iter().any(|seat| seat.is_leaving);
-            *self.have_guests_left.get_or_insert(true) &= has_left;
-            if has_left {
+            *self.have_all_left.get_or_insert(true) &= has_left;
+            if has_left && is_guest {
                 let lacks: &str = "the same goal as the others: its source has changed again";
                 return Some((lacks.into(), until));
             }
@@ -248,13 +245,21 @@ impl<'a> Gate<'a> {
         refusal.or_else(|| lacks_root(record, next.certificate.fingerprint(), deadline, self.now))
     }
 
+    /// Whether this is a rotation of the built-in CA that was merely asked for.
+    fn is_optional(&self, next: &Root) -> bool {
+        let authority: &Authority = self.authority;
+        let is_plain: bool = authority.current.is_own() && next.is_own() && !authority.is_leaked();
+        is_plain && authority.declined.is_none() && self.now < authority.current.rotates_at()
+    }
+
     fn after_emergency(&self, record: &Result<Record, Problem>) -> Option<Lack> {
         let last_call: Timestamp = self.authority.since.plus(PATIENCE);
         match record {
             Ok(record)
                 if self.is_member(record) || self.leaving.iter().any(|it| record.uses(*it)) =>
             {
-                may_use_leaked(record, &self.leaving, last_call, self.now)
+                let is_member: bool = self.is_member(record);
+                may_use_leaked(record, is_member, &self.leaving, last_call, self.now)
             }
             Err(_) if self.now < last_call => {
                 let lacks: &str = "a readable record, so it may still trust the old root";
@@ -343,6 +348,26 @@ impl<'a> Gate<'a> {
         end.min(next.rotates_at())
             .duration_since(self.authority.since)
     }
+}
+
+/// What the CA waits for beside its consumers.
+fn own_blocker(authority: &Authority, next: &Move) -> Option<Blocker> {
+    let lacks: String = match (&authority.stalled, next) {
+        _ if authority.needs_new_root() => {
+            "a new root that signs, and the key of its present one has leaked".into()
+        }
+        (Some(problem), Move::Begin) => format!("its next root ({})", problem.cause),
+        (None, Move::Begin) if authority.is_leaked() => {
+            "its next root, which `certwheel run` makes, and its key has leaked".into()
+        }
+        _ => return None,
+    };
+    Some(Blocker {
+        id: SOURCE_BLOCKER.into(),
+        name: "the source".into(),
+        lacks: lacks.chars().take(MAX_LACKS).collect(),
+        until: authority.current.certificate.not_after(),
+    })
 }
 
 /// The root that its own CA is on the way to, or has.

@@ -84,18 +84,26 @@ pub(super) fn may_present(
 /// After an emergency. Doubt counts against it until `last_call`.
 pub(super) fn may_use_leaked(
     record: &Record,
+    is_member: bool,
     leaked: &[Fingerprint],
     last_call: Timestamp,
     now: Timestamp,
 ) -> Option<Lack> {
     let has_leaked = |roots: &[Fingerprint]| roots.iter().any(|root| leaked.contains(root));
     let is_stored: bool = record.stored.iter().any(|it| has_leaked(&it.bundle));
+    // That it has the root stored is no doubt.
+    let last_call: Timestamp = match is_stored {
+        true => last_call.max(record.abandoned_at()),
+        false => last_call,
+    };
     // It may have loaded the old root, and never have been seen with any.
     let is_unseen: bool = record.stored.is_some() && record.in_effect.is_empty();
     let trusts: Option<String> = if record.retired || now >= last_call {
         None
     } else if record.lost {
         Some("a record".into())
+    } else if is_stored && !is_member {
+        Some("a change of its own source, which offers the old root".into())
     } else if is_stored {
         Some(not_stored(record, "the new roots"))
     } else if !record.roots.lingering.is_empty() {

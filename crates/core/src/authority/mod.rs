@@ -6,6 +6,7 @@ mod course;
 mod forecast;
 mod gate;
 mod lacks;
+mod leak;
 mod lineage;
 mod offer;
 mod orders;
@@ -16,9 +17,10 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::course::{Arrival, Course, Listing, goal_of};
+pub use self::course::{Arrival, Course, Listing};
 pub use self::forecast::{Forecast, Presence};
-pub use self::gate::{Blocker, Census, Consumer, Gate, Move, Outlook};
+pub use self::gate::{Blocker, Census, Consumer, Gate, Move, Outlook, SOURCE_BLOCKER};
+use self::leak::Leaks;
 pub use self::lineage::{CaVersion, Lineage, missing};
 pub use self::offer::{Staging, View};
 pub use self::orders::{DEFAULT_EMERGENCY_TIMEOUT, Declined};
@@ -82,7 +84,7 @@ impl Stage {
 
     pub fn meaning(self) -> &'static str {
         match self {
-            Self::Steady => "one root is trusted and signs",
+            Self::Steady => "one root signs, and no rotation is under way",
             Self::Spreading => {
                 "the new root is going out to every consumer, and the old one still signs"
             }
@@ -151,8 +153,11 @@ pub struct Authority {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answered_emergency: Option<Fingerprint>,
     /// They are never trusted again, whoever lists them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    leaked: Vec<Fingerprint>,
+    #[serde(default, skip_serializing_if = "Leaks::is_empty")]
+    leaked: Leaks,
+    /// Why the root that is due could not be made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stalled: Option<Problem>,
 }
 
 impl Authority {
@@ -187,7 +192,8 @@ impl Authority {
             declined: None,
             emergency: None,
             answered_emergency: None,
-            leaked: Vec::new(),
+            leaked: Leaks::default(),
+            stalled: None,
         };
         // No key is lost with the state of someone else's CA, so it is made anew unasked.
         if is_own { first } else { first.recover(now) }
@@ -249,7 +255,7 @@ impl Authority {
     /// The roots that this rotation retires, or else those that have leaked.
     pub fn leaving(&self) -> Vec<Fingerprint> {
         if self.next.is_none() {
-            return self.leaked.clone();
+            return self.leaked.roots.clone();
         }
         let old = self.earlier.iter().chain([&self.current]);
         old.map(|root| root.certificate.fingerprint()).collect()
@@ -311,7 +317,13 @@ impl Authority {
     #[must_use]
     pub fn advance(&self, now: Timestamp) -> Self {
         match (self.stage, &self.next) {
-            (Stage::Spreading, _) => self.enter(Stage::Reissuing, now),
+            (Stage::Spreading, _) => {
+                let mut after: Self = self.enter(Stage::Reissuing, now);
+                if let Some(arrival) = &mut after.arrival {
+                    arrival.is_final = true;
+                }
+                after
+            }
             (Stage::Reissuing, Some(next)) => Self {
                 arrival: self.arrival.clone(),
                 ..self.replace(next.clone(), now)
@@ -341,7 +353,7 @@ impl Authority {
     /// Undoes `Spreading`. Guests go back to the CA that they came from.
     #[must_use]
     pub fn back_out(&self, now: Timestamp) -> Self {
-        let Some(arrival) = self.arrival.as_ref().filter(|_| !self.is_announced) else {
+        let Some(arrival) = self.open_arrival().filter(|_| !self.is_announced) else {
             return self.turn_back(now);
         };
         Self {
@@ -373,7 +385,7 @@ impl Authority {
         after
             .retired
             .extend(unused.map(|root| root.certificate.fingerprint()));
-        after.arrival = None;
+        after.arrival = after.arrival.filter(|arrival| arrival.is_final);
         after.waived.clear();
         if let Some(before) = after.earlier.pop() {
             after.next = Some(std::mem::replace(&mut after.current, before));
@@ -399,6 +411,7 @@ impl Authority {
             generation: self.generation + 1,
             is_forced: false,
             is_announced: false,
+            stalled: None,
             ..self.clone()
         }
     }

@@ -181,7 +181,7 @@ impl Authority {
     fn bundle_of(&self, roots: Vec<&Root>) -> Vec<Cert> {
         let mut bundle: Vec<Cert> = roots.iter().map(|it| it.certificate.clone()).collect();
         for listed in roots.iter().flat_map(|root| &root.listed) {
-            if !bundle.contains(listed) && !self.leaked.contains(&listed.fingerprint()) {
+            if !bundle.contains(listed) && !self.leaked.reach_certificate(listed) {
                 bundle.push(listed.clone());
             }
         }

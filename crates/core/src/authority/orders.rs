@@ -20,17 +20,33 @@ pub struct Declined {
     pub is_elsewhere: bool,
 }
 
+impl Declined {
+    pub fn problem(&self) -> Problem {
+        Problem::new(
+            "the rotation to it was aborted",
+            "change the source back, or begin again with `certwheel ca rotate`",
+        )
+    }
+}
+
 impl Authority {
-    /// Whether a root whose key has leaked is still trusted.
+    /// Whether a root is still trusted under which a leaked key can sign.
     pub fn is_leaked(&self) -> bool {
-        let mut roots = self.roots();
-        roots.any(|root| self.leaked.contains(&root.certificate.fingerprint()))
+        self.roots().any(|root| self.leaked.reach(root))
     }
 
     /// Whether only yet another root of the built-in CA will do.
     pub(super) fn is_newest_leaked(&self) -> bool {
-        let newest: &Root = self.newest();
-        newest.is_own() && self.leaked.contains(&newest.certificate.fingerprint())
+        self.newest().is_own() && self.leaked.reach(self.newest())
+    }
+
+    /// Whether an emergency waits for someone else's CA to sign under a sound root.
+    pub fn needs_new_root(&self) -> bool {
+        let last: &Root = match self.is_announced {
+            true => &self.current,
+            false => self.newest(),
+        };
+        !last.is_own() && self.leaked.reach(last)
     }
 
     /// The leaked root is retired, but some may still use it.
@@ -47,17 +63,15 @@ impl Authority {
             declined: None,
             ..self.enter(self.stage, now)
         };
-        // Two stored keys lie in one file, so whoever has one has the other.
-        let is_beside =
-            |next: &&Root| next.key.is_some() && self.current.key.is_some() && !self.is_leaked();
-        for root in self
-            .earlier
-            .iter()
-            .chain([&self.current])
-            .chain(self.next.iter().filter(is_beside))
-        {
-            if !after.leaked.contains(&root.certificate.fingerprint()) {
-                after.leaked.push(root.certificate.fingerprint());
+        for root in self.earlier.iter().chain([&self.current]) {
+            after.leaked.add(root, now);
+        }
+        if let Some(next) = &self.next {
+            // Two stored keys lie in one file, so whoever has one has the other.
+            let is_beside: bool =
+                next.key.is_some() && self.current.key.is_some() && !self.is_leaked();
+            if is_beside || after.leaked.reach(next) {
+                after.leaked.add(next, now);
             }
         }
         after.next = after.next.map(|next: Root| next.with_bridge(&[]));
@@ -103,14 +117,13 @@ impl Authority {
             }
             Stage::Spreading => self.back_out(now),
         };
-        if self.is_change_of_source() && self.arrival.is_none() {
+        if self.is_change_of_source() && self.open_arrival().is_none() {
             after.declined = Some(Declined {
                 goal: self.newest().goal(),
                 is_elsewhere: false,
             });
         }
-        let current: Fingerprint = self.current.certificate.fingerprint();
-        after.leaked.retain(|root| *root != current);
+        after.leaked.take_back(&self.current);
         after.emergency = after.emergency.filter(|_| after.is_leaked());
         after.is_asked = false;
         Ok(after)
@@ -128,9 +141,7 @@ impl Authority {
             generation: self.generation + 1,
             ..self.clone()
         };
-        after
-            .leaked
-            .retain(|root| *root != self.current.certificate.fingerprint());
+        after.leaked.take_back(&self.current);
         after
     }
 

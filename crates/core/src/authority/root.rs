@@ -8,6 +8,8 @@ use crate::facts::Signing;
 use crate::pki::{BACKDATE, Cert, Draft, Fingerprint, PrivateKey, Signer};
 use crate::time::{SignedDuration, Timestamp, TimestampExt};
 
+const MAX_ISSUER_KEYS: usize = 64;
+
 /// It has one of `key`, `remote_key` and `source`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -23,6 +25,9 @@ pub struct Root {
     /// The other roots that this source lists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub listed: Vec<Cert>,
+    /// Of the latest intermediates that have signed under it, as by [`Cert::key_fingerprint`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub issuer_keys: Vec<Fingerprint>,
     /// This root signed by its predecessor.
     pub bridge: Option<Cert>,
     /// What leads from the bridge to that root.
@@ -72,6 +77,7 @@ impl Root {
             remote_key: None,
             source: None,
             listed: Vec::new(),
+            issuer_keys: Vec::new(),
             bridge: None,
             bridge_issuers: Vec::new(),
         }
@@ -85,6 +91,17 @@ impl Root {
             bridge_issuers: chain.iter().skip(1).cloned().collect(),
             ..self
         }
+    }
+
+    /// Remembers the keys of these intermediates, in case one of them leaks.
+    pub(super) fn note_issuers(&mut self, issuers: &[Cert]) {
+        for key in issuers.iter().map(Cert::key_fingerprint) {
+            if !self.issuer_keys.contains(&key) {
+                self.issuer_keys.push(key);
+            }
+        }
+        let excess: usize = self.issuer_keys.len().saturating_sub(MAX_ISSUER_KEYS);
+        self.issuer_keys.drain(..excess);
     }
 
     /// Whether the built-in CA made it.

@@ -156,6 +156,11 @@ impl Cert {
         self.public_key().to_der().unwrap_or_default()
     }
 
+    /// The same for every certificate of one key.
+    pub fn key_fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(self.public_key().subject_public_key.raw_bytes())
+    }
+
     pub fn matches(&self, key: &PrivateKey) -> bool {
         self.public_key().subject_public_key == key.public().subject_public_key
     }

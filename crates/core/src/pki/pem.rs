@@ -177,7 +177,7 @@ impl Block {
         })
     }
 
-    fn der(&self) -> Result<Zeroizing<Vec<u8>>, Problem> {
+    pub(super) fn der(&self) -> Result<Zeroizing<Vec<u8>>, Problem> {
         decode(&self.body, self.label.ends_with("PRIVATE KEY")).ok_or_else(|| {
             Problem::new(
                 format!(

@@ -10,6 +10,7 @@ use x509_cert::spki::{
 
 use super::Cert;
 use super::cert::check_signature;
+use super::pem::{self, Block};
 use crate::Problem;
 
 /// With the kind of signature that its private key makes.
@@ -22,9 +23,10 @@ pub struct PublicKey {
 impl PublicKey {
     /// From a SubjectPublicKeyInfo in DER or PEM.
     pub fn p256(bytes: &[u8]) -> Result<Self, Problem> {
-        let der: Vec<u8> = match pem_rfc7468::decode_vec(bytes.trim_ascii()) {
-            Ok((_, der)) => der,
-            Err(_) => bytes.into(),
+        let blocks: Vec<Block> = pem::blocks(&String::from_utf8_lossy(bytes)).unwrap_or_default();
+        let der: Vec<u8> = match &blocks[..] {
+            [block] => block.der()?.to_vec(),
+            _ => bytes.into(),
         };
         let is_p256 = |info: &SubjectPublicKeyInfoOwned| {
             let curve = info.algorithm.parameters.as_ref().map(Any::decode_as);

@@ -2,25 +2,29 @@
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
+use certwheel_core::spec::RootsProof;
 use certwheel_core::text::printable;
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp, human};
 
+use super::consumers::consumers;
 use super::rotate::Watcher;
 use super::{Ca, CaStatus};
 use crate::cli::Outcome;
 use crate::cli::output::{Tone, paint, say};
+use crate::cli::scope::{Found, Scope};
 use crate::engine::Push;
 
 /// A gate that has run out of time is passed by the next look of a `run` or the controller.
 const FOR_NEXT_LOOK: SignedDuration = SignedDuration::from_secs(15);
+const MAX_NAMED: usize = 20;
 
 /// `timeout` holds for each gate, and once more for the old root to be dropped.
-pub async fn run(ca: Ca, timeout: SignedDuration) -> Outcome {
+pub async fn run(scope: &Scope, ca: Ca, timeout: SignedDuration) -> Outcome {
     let before: CaStatus = ca.sound().await?;
     ca.declare_emergency(timeout).await?;
     let leaked: &str = before.roots.first().map_or("", |root| &root.subject);
     say(format!(
-        "The key of {} counts as leaked.",
+        "Every key that signs under {} counts as leaked.",
         printable(leaked)
     ));
     if before.stage == Some(Stage::Steady) && !before.is_built_in {
@@ -38,10 +42,12 @@ pub async fn run(ca: Ca, timeout: SignedDuration) -> Outcome {
             stage = (status.stage, Timestamp::now());
         }
         let waited: SignedDuration = Timestamp::now().duration_since(stage.1);
-        let is_through: bool = status.has_finished(&watcher.before);
+        let is_through: bool = status.has_finished(&watcher.before) && !status.lacks_root();
         let is_at_gate: bool = status.stage != Some(Stage::Steady);
         if is_through && (!status.emergency || waited > timeout) {
-            return Ok(conclude(&status));
+            let code: u8 = conclude(&status);
+            name_the_unchecked(scope, &watcher.ca).await;
+            return Ok(code);
         } else if !is_through && waited > timeout + if is_at_gate { FOR_NEXT_LOOK } else { SECOND }
         {
             return Err(stuck(&status, timeout).into());
@@ -74,6 +80,31 @@ fn conclude(status: &CaStatus) -> u8 {
     1
 }
 
+/// They count as done by their own `minProof` and `minRootsProof`, with nothing seen.
+async fn name_the_unchecked(scope: &Scope, ca: &Ca) {
+    let is_unchecked = |found: &&Found| {
+        let proof: Option<RootsProof> = found.record.roots_proof();
+        let is_weak = matches!(proof, Some(RootsProof::Assumed | RootsProof::Acknowledged));
+        is_weak && !found.record.retired
+    };
+    let all: Vec<Found> = consumers(scope, ca).await.unwrap_or_default();
+    let unchecked = all.iter().filter(is_unchecked);
+    let mut names: Vec<String> = unchecked.map(|it| it.record.about.name.clone()).collect();
+    if names.is_empty() {
+        return;
+    }
+    names.sort();
+    if names.len() > MAX_NAMED {
+        let more: usize = names.split_off(MAX_NAMED).len();
+        names.push(format!("and {more} more"));
+    }
+    let note: String = format!(
+        "Nothing shows which roots these have loaded, so restart any that reads them only as it starts: {}.",
+        names.join(", ")
+    );
+    say(paint(Tone::Caution, &note));
+}
+
 fn stuck(status: &CaStatus, timeout: SignedDuration) -> Problem {
     let fault: Option<Problem> = status.faults.first().cloned();
     fault.unwrap_or_else(|| {
@@ -82,7 +113,7 @@ fn stuck(status: &CaStatus, timeout: SignedDuration) -> Problem {
                 "the leaked root still signs after {}, so every consumer trusts it",
                 human(timeout)
             ),
-            "the emergency stands, and goes on as soon as the source has a new root that works and \
+            "the emergency stands, and goes on as soon as the source or signer gives a new root and \
              `certwheel run` or the controller is running; `ca rotate --abort` takes it back",
         )
     })

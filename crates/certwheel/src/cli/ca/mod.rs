@@ -1,6 +1,7 @@
 //! `certwheel ca`.
 
 mod choice;
+mod consumers;
 mod emergency;
 mod handle;
 mod plan;
@@ -103,6 +104,13 @@ pub async fn run(command: Command) -> Outcome {
             let (scope, ca) = ca.open(Prefer::BuiltIn).await?;
             let mut status: CaStatus = ca.status().await?;
             status.check_controller(&scope.builder.cluster).await;
+            // A host's CA does not know of it, but the records do.
+            if matches!(ca, Ca::Kept(..)) && status.faults.is_empty() {
+                let mut all: Vec<Found> = consumers::consumers(&scope, &ca).await?;
+                all.retain(|found| found.record.seat.is_some());
+                status.faults.extend(consumers::refusal(&all));
+                status.ok &= status.faults.is_empty();
+            }
             if json {
                 say_json(&status);
             } else {
@@ -118,7 +126,7 @@ pub async fn run(command: Command) -> Outcome {
             if args.plan {
                 plan::show(&scope, &ca, args.json).await
             } else if args.emergency {
-                emergency::run(ca, args.timeout).await
+                emergency::run(&scope, ca, args.timeout).await
             } else {
                 let wait = args.wait.then_some(args.timeout);
                 rotate::run(&scope, ca, args.force, wait).await

@@ -1,11 +1,11 @@
 //! `certwheel ca rotate --plan`.
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Consumer, Forecast, Presence, SourceId, Stage};
-use certwheel_core::record::{Part, Record};
+use certwheel_core::authority::{Consumer, Forecast, Presence, Stage};
 use certwheel_core::time::{SignedDuration, Timestamp, human};
 use serde::Serialize;
 
+use super::consumers::{consumers, is_moving, refusal};
 use super::{Ca, CaStatus};
 use crate::cli::Outcome;
 use crate::cli::output::{Tone, paint, say, say_json, say_problem, say_table};
@@ -46,7 +46,7 @@ impl Plan {
         let consumers: Vec<Found> = consumers(scope, ca).await?;
         let is_change: bool = consumers.iter().any(|found| is_moving(scope, found));
         let mut forecast = Forecast::default();
-        let mut refusal: Option<Problem> = status.refusal.clone();
+        let refusal: Option<Problem> = status.refusal.clone().or_else(|| refusal(&consumers));
         for found in &consumers {
             let presence: Presence = match found
                 .state_store
@@ -66,7 +66,6 @@ impl Plan {
                     .map_or_else(|| Ok(found.record.clone()), Err),
             };
             forecast.add(&consumer, presence, end, now);
-            refusal = refusal.or_else(|| Some(found.record.fault(Part::Source)?.problem.clone()));
         }
         if let Some(stage) = status.stage.filter(|stage| *stage != Stage::Steady) {
             forecast
@@ -108,7 +107,8 @@ impl Plan {
             say_problem(Tone::Bad, "source", problem);
         }
         if blockers.is_empty() {
-            say(paint(Tone::Good, "\nNo consumer would hold a rotation up."));
+            let note: String = paint(Tone::Good, "No consumer would hold a rotation up.");
+            say(format!("\n{note}"));
         }
         let holds = blockers.iter().map(|it| {
             let longest: String = human(SignedDuration::from_secs(it.seconds));
@@ -148,36 +148,4 @@ fn section(title: &str, header: &[&str], rows: impl Iterator<Item = Vec<String>>
         say(format!("\n{title}"));
         say_table(header, &rows);
     }
-}
-
-/// All that its gates would see, whichever config keeps them.
-async fn consumers(scope: &Scope, ca: &Ca) -> Result<Vec<Found>, Problem> {
-    let mut all: Vec<Found> = match ca {
-        Ca::Authority(..) => scope.certificates().await?,
-        Ca::Kept(state_store, _) => {
-            let found = |Consumer { id, record }: Consumer| Found {
-                state_store: state_store.clone(),
-                id,
-                unreadable: record.as_ref().err().cloned(),
-                record: record.unwrap_or_default(),
-            };
-            state_store
-                .consumers()
-                .await?
-                .into_iter()
-                .map(found)
-                .collect()
-        }
-    };
-    all.retain(|found| found.unreadable.is_some() || ca.signs(&found.record));
-    Ok(all)
-}
-
-/// Whether the config names another source for it than the one that it is under.
-fn is_moving(scope: &Scope, found: &Found) -> bool {
-    let record: &Record = &found.record;
-    let key = (found.state_store.name().clone(), found.id.clone());
-    let described = scope.described.as_ref().and_then(|all| all.get(&key));
-    let named: Option<SourceId> = described.and_then(|it| it.ca);
-    named.is_some() && named != record.ca()
 }

@@ -9,6 +9,7 @@ use certwheel_core::record::Record;
 use certwheel_core::text::printable;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human};
 
+use super::consumers::{consumers, is_moving};
 use super::{Ca, CaStatus};
 use crate::cli::Outcome;
 use crate::cli::output::{Tone, paint, say};
@@ -25,15 +26,15 @@ pub(super) struct Watcher {
     pub before: CaStatus,
     began: Timestamp,
     said: Vec<String>,
-    /// The rotation is seen to be this CA's own, or to have been taken over by it.
-    is_settled: bool,
+    /// While it is not, another CA may take its consumers over.
+    is_rotating: bool,
 }
 
 impl Watcher {
     pub fn new(ca: Ca, before: CaStatus) -> Self {
         Self {
             ca,
-            is_settled: before.stage != Some(Stage::Steady),
+            is_rotating: before.stage != Some(Stage::Steady),
             before,
             began: Timestamp::now(),
             said: Vec::new(),
@@ -58,13 +59,13 @@ impl Watcher {
             say(format!("{seconds:>7.1}s  {}", printable(line)));
         }
         self.said = lines;
-        self.is_settled |= status.stage != Some(Stage::Steady);
+        self.is_rotating = status.stage != Some(Stage::Steady);
     }
 
     /// After a pause. It bears with an API server that is away for up to `patience`.
     pub async fn look(&mut self, patience: SignedDuration) -> Result<CaStatus, Problem> {
         tokio::time::sleep(LOOK_EVERY).await;
-        if !self.is_settled {
+        if !self.is_rotating {
             self.find_successor().await;
         }
         let deadline: Timestamp = Timestamp::now().plus(patience);
@@ -81,23 +82,31 @@ impl Watcher {
         };
         self.ca = successor;
         self.before.step = 0;
-        self.is_settled = true;
+        self.is_rotating = true;
         true
     }
 }
 
 /// `wait` is how long it stays.
 pub async fn run(scope: &Scope, ca: Ca, force: bool, wait: Option<SignedDuration>) -> Outcome {
-    let before: CaStatus = ca.rotatable().await?;
+    let is_change: bool = is_being_left(scope, &ca).await?;
+    let before: CaStatus = match is_change {
+        true => ca.sound().await?,
+        false => ca.rotatable().await?,
+    };
     let under_way = before.stage.filter(|stage| *stage != Stage::Steady);
     let mut status: CaStatus = match under_way {
         Some(_) if force => ca.push(Push::Force(before.step)).await?,
         Some(_) => ca.push(Push::None).await?,
+        None if is_change && !before.is_aborted => ca.push(Push::None).await?,
         None => ca.push(Push::Begin).await?,
     };
     let is_only_asked: bool = status.stage == Some(Stage::Steady) && !status.has_finished(&before);
     match (under_way, force) {
         (None, _) if before.is_aborted => say("The change of source begins again."),
+        (None, _) if is_change => {
+            say("The config names another source. `certwheel run` begins the rotation to it.")
+        }
         (None, _) if is_only_asked => say(
             "Asked for a rotation. `certwheel run` begins it, since only that reaches the signer.",
         ),
@@ -135,6 +144,16 @@ pub async fn run(scope: &Scope, ca: Ca, force: bool, wait: Option<SignedDuration
         }
         status = watcher.look(timeout - watcher.elapsed()).await?;
     }
+}
+
+/// Whether the config names another source for each of its consumers.
+async fn is_being_left(scope: &Scope, ca: &Ca) -> Result<bool, Problem> {
+    if scope.described.is_none() {
+        return Ok(false);
+    }
+    let mut all: Vec<Found> = consumers(scope, ca).await?;
+    all.retain(|found| !found.record.retired);
+    Ok(!all.is_empty() && all.iter().all(|found| is_moving(scope, found)))
 }
 
 /// Dropping the old root is one more reload, during which `status` would not say that all is well.

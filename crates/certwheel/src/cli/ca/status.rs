@@ -1,7 +1,7 @@
 //! Where a CA stands, as the commands show it.
 
 use certwheel_core::Problem;
-use certwheel_core::authority::Stage;
+use certwheel_core::authority::{SOURCE_BLOCKER, Stage};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::printable;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, relative};
@@ -52,6 +52,8 @@ pub struct CaStatus {
     #[serde(skip)]
     pub is_aborted: bool,
     #[serde(skip)]
+    awaits_signer: bool,
+    #[serde(skip)]
     pub settle: SignedDuration,
     /// The namespace of its controller.
     #[serde(skip)]
@@ -88,6 +90,7 @@ impl CaStatus {
             emergency: authority.emergency.is_some(),
             is_built_in: authority.current.is_own(),
             is_aborted: authority.declined.is_some(),
+            awaits_signer: progress.awaits_signer,
             settle: progress.settle,
             step: authority.generation,
             overruled: progress.overruled.iter().map(Into::into).collect(),
@@ -137,6 +140,7 @@ impl CaStatus {
             expiring,
             is_built_in: spec.source.is_built_in() && refusal.is_none(),
             is_aborted: status.aborted,
+            awaits_signer: false,
             refusal,
             settle: spec.source.policy().unwrap_or_default().settle(),
             controller: status.controller,
@@ -182,6 +186,11 @@ impl CaStatus {
     pub fn signing_root(&self) -> Option<Fingerprint> {
         let root: Option<&RootStatus> = self.roots.iter().find(|root| root.signs);
         root.map(|root| root.fingerprint)
+    }
+
+    /// Whether it waits for a root that it cannot do without.
+    pub fn lacks_root(&self) -> bool {
+        self.blockers.iter().any(|it| it.id == SOURCE_BLOCKER)
     }
 
     /// Whether its source lists a new root, and must yet sign with it.
@@ -232,6 +241,7 @@ impl CaStatus {
         let next = match self.moves_at {
             None if self.awaits_source() => AWAITS_SOURCE.into(),
             None if self.blocker_count == 0 => "until its source has another root".into(),
+            None if self.lacks_root() && self.blocker_count == 1 => "held by its source".into(),
             None => format!("held by {} consumer(s)", self.blocker_count),
             Some(at) if at <= now && self.is_authority => {
                 "moves on now, if the controller is running".into()
@@ -249,6 +259,9 @@ impl CaStatus {
             ),
             if self.emergency { " (emergency)" } else { "" }
         ));
+        if self.awaits_signer {
+            say("  its key is still in the state; the signer holds that of the next root");
+        }
         if !self.waived.is_empty() {
             say(format!(
                 "  not waited for: {}",

@@ -41,7 +41,7 @@ pub(super) async fn move_on(authority: &ResolvedAuthority) -> Result<Moved, Prob
         Push::None
     };
     let progress = advance(state_store, SourceId::BuiltIn, &staged.keys, &System, push).await?;
-    refusal = refusal.or_else(|| ca.declined.and_then(|it| ca.refusal_of(it.goal)));
+    refusal = refusal.or_else(|| ca.declined.map(|it| it.problem()));
     Ok(Moved { progress, refusal })
 }
 

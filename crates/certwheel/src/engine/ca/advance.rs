@@ -27,6 +27,8 @@ pub struct CaProgress {
     pub overruled: Vec<Blocker>,
     /// `None` at rest, where no record is read.
     pub census: Option<Census>,
+    /// Its consumers name a signer, and its newest root still has a stored key.
+    pub awaits_signer: bool,
     /// Why a retired key is not destroyed yet.
     pub warning: Option<Problem>,
 }
@@ -41,6 +43,7 @@ impl CaProgress {
     pub fn of_outlook(authority: Arc<Authority>, outlook: Outlook, now: Timestamp) -> Self {
         let settle: SignedDuration = outlook.policy.settle();
         Self {
+            awaits_signer: outlook.policy.has_signer && authority.newest().key.is_some(),
             authority,
             until: match outlook.next {
                 Move::Wait(until) => until,
@@ -154,7 +157,7 @@ pub async fn abort(
     let (before, _) = state_store.ca(home).await?.ok_or_else(missing)?;
     before.abort(now)?;
     // First, or else they would come straight back.
-    if let Some(arrival) = &before.arrival {
+    if let Some(arrival) = before.open_arrival() {
         let take_back = |former: &Authority| Ok(former.take_back(before.newest().goal()));
         if state_store
             .update_ca(arrival.from, take_back)
@@ -202,6 +205,7 @@ impl Mover<'_> {
                     settle: state_store.policy().settle(),
                     overruled,
                     census: None,
+                    awaits_signer: false,
                     warning: None,
                 }));
             }
@@ -247,10 +251,11 @@ impl Mover<'_> {
             Move::Begin if push == Push::Begin && authority.declined.is_some() => asked(authority),
             Move::Begin if !authority.current.is_own() => return Ok(None),
             Move::Begin if self.keys.can_rotate(authority, outlook.policy) => {
-                return self
-                    .begin(authority, revision, outlook.policy)
-                    .await
-                    .map(Some);
+                let begun = self.begin(authority, revision, outlook.policy).await;
+                if let Err(problem) = &begun {
+                    self.note_stall(authority, revision, problem).await;
+                }
+                return begun.map(Some);
             }
             Move::Begin if push == Push::Begin => asked(authority),
             Move::Begin => return Ok(None),
@@ -294,6 +299,17 @@ impl Mover<'_> {
                 begin,
             )
             .await
+    }
+
+    /// So that the commands show it. Only the first is stored, since each write brings another try.
+    async fn note_stall(&self, authority: &Authority, revision: &Revision, problem: &Problem) {
+        if authority.stalled.is_some() {
+            return;
+        }
+        let mut stalled: Authority = authority.clone();
+        stalled.stalled = Some(problem.clone());
+        let swap = self.state_store.swap_authority(&stalled, Some(revision));
+        swap.await.ok();
     }
 
     /// What must be noted before any move: a new request for a rotation, or the end of an arrival.

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Root, Seat, SourceId, SourceRef, goal_of, missing};
+use certwheel_core::authority::{Authority, Root, Seat, SourceId, SourceRef, missing};
 use certwheel_core::pki::Cert;
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
@@ -93,7 +93,8 @@ impl Staged {
         while let Some(id) = candidates.get(index).copied() {
             match self.state_store.ca(id).await {
                 Ok(Some((found, _))) if !found.is_vacant() && is_under(record, &found) => {
-                    return (id != home).then_some(found);
+                    let has_left: bool = id == home || self.has_fallen_home(record, &found).await;
+                    return (!has_left).then_some(found);
                 }
                 Ok(Some((found, _))) if index == 0 => candidates.extend(&found.sent_back_to),
                 Err(_) if id == home => return None,
@@ -102,6 +103,15 @@ impl Staged {
             index += 1;
         }
         self.forgotten_ca(look).await
+    }
+
+    /// Whether `former` has retired the root of its leaf, and the CA of its source still trusts that.
+    async fn has_fallen_home(&self, record: &Record, former: &Authority) -> bool {
+        let Some(root) = record.root_of_leaf().filter(|it| former.has_retired(*it)) else {
+            return false;
+        };
+        let own = self.state_store.ca(self.home()).await.ok().flatten();
+        own.is_some_and(|(own, _)| !own.is_vacant() && own.knows(root) && !own.has_retired(root))
     }
 
     /// Stands in for a CA that was never stored, as by an earlier release, or whose state is lost.
@@ -144,7 +154,7 @@ impl Staged {
             },
             None => None,
         };
-        if let Some(problem) = former.refusal_of(goal_of(examined.as_ref().map(|it| &it.listing))) {
+        if let Some(problem) = former.refusal_of(examined.as_ref().map(|it| &it.listing)) {
             return Err(problem);
         }
         // One that cannot sign would never get out of its stage.
@@ -182,7 +192,7 @@ impl Staged {
                 _ => examined.as_ref().map(|it| it.listing.root()),
             };
             let receive = async |root: Root| {
-                let depth: u8 = examined.as_ref().map_or(0, |it| it.depth);
+                let depth: u8 = examined.as_ref().map_or(0, Examined::depth);
                 let is_old: bool = former.roots().any(|it| it.certificate == root.certificate);
                 let next: Root = match has_residents || is_old {
                     true => root,

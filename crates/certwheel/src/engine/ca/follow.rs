@@ -5,13 +5,17 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 use certwheel_core::authority::{Authority, Consumer, Course, Listing, Root, SourceRef, Stage};
 use certwheel_core::facts::{Issuing, Offer};
+use certwheel_core::order::{Answer, intermediates_in};
 use certwheel_core::pki::{Cert, Fingerprint, fingerprints};
 use certwheel_core::record::Record;
-use certwheel_core::time::Timestamp;
+use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 
 use super::staged::{Given, Look, Serves, Staged};
+use super::trial::Examined;
 use super::{MAX_MOVES, keeps_changing};
 use crate::state::{ConsumerVisitor, Revision};
+
+const URGENT_TRIALS_APART: SignedDuration = SignedDuration::from_secs(4);
 
 /// How one try at following ends.
 enum Followed {
@@ -46,7 +50,9 @@ impl Staged {
                         None => None,
                     };
                     match authority.course(listing.as_ref(), look.now) {
-                        Course::Keep => Followed::Done(Some(authority)),
+                        Course::Keep if !authority.needs_new_root() => {
+                            Followed::Done(Some(authority))
+                        }
                         // Another process may have seen the source more recently than this one.
                         _ if !std::mem::replace(&mut is_fresh, true) => {
                             self.look_afresh(look).await
@@ -70,7 +76,7 @@ impl Staged {
         &self,
         source: SourceRef,
         signs: &Cert,
-        roots: &[Cert],
+        answer: &Answer,
     ) -> Result<bool, Problem> {
         if source.id != self.source_id() {
             return Ok(false);
@@ -81,12 +87,18 @@ impl Staged {
             let listing = Listing {
                 source: source.clone(),
                 signs: signs.clone(),
-                roots: roots.into(),
+                issuers: answer.intermediates(),
+                roots: answer.roots.clone(),
                 digest: found.as_ref().and_then(|(it, _)| it.examined),
             };
             let after: Authority = match &found {
                 None => Authority::with_root(self.home(), listing.root(), now),
-                Some((authority, _)) if is_expected(authority, &listing) => return Ok(true),
+                Some((authority, _)) if is_expected(authority, &listing) => {
+                    match authority.with_issuers_of(&listing) {
+                        Some(after) => after,
+                        None => return Ok(true),
+                    }
+                }
                 Some((authority, _)) => match authority.course(Some(&listing), now) {
                     Course::Keep | Course::Announce(_) => return Ok(true),
                     Course::Update(after) => *after,
@@ -153,6 +165,7 @@ impl Staged {
         is_its.then(|| Listing {
             source: given.source.clone(),
             signs: root.clone(),
+            issuers: Vec::new(),
             roots: issuing.roots.clone(),
             digest: None,
         })
@@ -176,12 +189,19 @@ impl Staged {
         let believed = Listing {
             source: given.source.clone(),
             signs: root.certificate.clone(),
+            issuers: Vec::new(),
             roots: match issuing.roots.is_empty() {
                 true => root.listed.clone(),
                 false => issuing.roots.clone(),
             },
             digest: digest(issuing),
         };
+        if authority.needs_new_root() && given.issuer.takes_any_order() {
+            // An emergency cannot wait for a renewal to show the new root.
+            self.forget_verdict_before(look.now.plus(-URGENT_TRIALS_APART));
+            let examined = self.examine(given, look).await.ok().flatten();
+            return Ok(Some(examined.map_or(believed, |it| it.listing)));
+        }
         if believed.digest.is_none() || believed.digest == authority.examined {
             return Ok(Some(believed));
         }
@@ -211,7 +231,13 @@ impl Staged {
             (Course::Refuse(problem), _) => return Err(problem),
             (Course::Announce(root), Some((_, listing))) => authority.announce(root, &listing, now),
             (Course::Begin, Some((given, listing))) => {
-                let depth: u8 = self.examine(given, look).await?.map_or(0, |it| it.depth);
+                let examined: Option<Examined> = self.examine(given, look).await?;
+                let tried: Option<&Listing> = examined.as_ref().map(|it| &it.listing);
+                // Only a trial shows an outside issuer's intermediates.
+                if let Some(problem) = authority.refusal_of(tried.or(Some(&listing))) {
+                    return Err(problem);
+                }
+                let depth: u8 = examined.map_or(0, |it| it.depth());
                 if self.is_unused(authority).await? {
                     authority.replace(listing.root(), now)
                 } else {
@@ -340,14 +366,15 @@ pub(super) fn refused(problem: Problem) -> Problem {
 
 /// Where the source's description alone tells which root signs.
 pub(super) fn plain_listing(given: &Given, offer: &Offer) -> Option<Listing> {
-    let signs: &Cert = match (offer, offer.roots()) {
-        (Offer::Signer(signing), _) => &signing.root,
-        (_, [only]) => only,
+    let (signs, chain): (&Cert, &[Cert]) = match (offer, offer.roots()) {
+        (Offer::Signer(signing), _) => (&signing.root, &signing.chain),
+        (_, [only]) => (only, &[]),
         _ => return None,
     };
     Some(Listing {
         source: given.source.clone(),
         signs: signs.clone(),
+        issuers: intermediates_in(chain),
         roots: offer.roots().into(),
         digest: None,
     })

@@ -136,7 +136,7 @@ impl Staged {
         let Some(signs) = answer.root().cloned() else {
             return Ok(Reply::Issued(answer));
         };
-        let is_followed: bool = self.learn(source.clone(), &signs, &answer.roots).await?;
+        let is_followed: bool = self.learn(source.clone(), &signs, &answer).await?;
         let mut roots = authority.into_iter().flat_map(Authority::roots);
         let root: Option<&Root> = roots.find(|root| root.certificate == signs);
         if authority.is_some() && root.is_none() && !is_followed {

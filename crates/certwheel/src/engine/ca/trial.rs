@@ -5,7 +5,7 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 use certwheel_core::authority::{Consumer, Listing};
 use certwheel_core::facts::Offer;
-use certwheel_core::order::Checked;
+use certwheel_core::order::{Checked, intermediates_in};
 use certwheel_core::pki::{
     Cert, Csr, Fingerprint, Name, PrivateKey, Request, Subject, fingerprints,
 };
@@ -24,8 +24,13 @@ const STAY: SignedDuration = SignedDuration::from_secs(5);
 #[derive(Clone)]
 pub(super) struct Examined {
     pub listing: Listing,
+}
+
+impl Examined {
     /// How many intermediates stand between its leaves and its root.
-    pub depth: u8,
+    pub fn depth(&self) -> u8 {
+        self.listing.issuers.len().try_into().unwrap_or(u8::MAX)
+    }
 }
 
 type Verdict = Result<Option<Examined>, Problem>;
@@ -34,6 +39,7 @@ type Verdict = Result<Option<Examined>, Problem>;
 pub(super) struct Trials {
     /// Of the description with this digest, until this time.
     verdict: Option<(Fingerprint, Timestamp, Verdict)>,
+    ended: Option<Timestamp>,
     pending: Option<Placed>,
 }
 
@@ -63,9 +69,20 @@ impl Staged {
             Err(_) if is_pending => SECOND,
             Err(_) => FAILURE_LASTS,
         };
-        let until: Timestamp = self.platform.now().plus(lasts);
-        self.trials(|trials| trials.verdict = Some((about, until, verdict.clone())));
+        let ended: Timestamp = self.platform.now();
+        self.trials(|trials| {
+            trials.verdict = Some((about, ended.plus(lasts), verdict.clone()));
+            trials.ended = Some(ended);
+        });
         verdict
+    }
+
+    pub(super) fn forget_verdict_before(&self, time: Timestamp) {
+        self.trials(|trials| {
+            if trials.ended.is_some_and(|ended| ended < time) {
+                trials.verdict = None;
+            }
+        });
     }
 
     fn trials<T>(&self, work: impl FnOnce(&mut Trials) -> T) -> T {
@@ -200,9 +217,9 @@ fn conclude(given: &Given, offer: &Offer, tried: Option<Checked>) -> Option<Exam
         (_, Some(leaf)) => &leaf.chain[1..],
         (_, None) => &[],
     };
-    let depth: usize = chain.iter().filter(|cert| !cert.is_self_signed()).count();
+    let issuers: Vec<Cert> = intermediates_in(chain);
     let listing: Listing = match (plain_listing(given, offer), offer) {
-        (Some(listing), _) => listing,
+        (Some(listing), _) => Listing { issuers, ..listing },
         (None, Offer::Issuer(issuing)) => {
             let (roots, signs) = match &tried {
                 Some(leaf) => (&leaf.roots, leaf.root),
@@ -212,16 +229,14 @@ fn conclude(given: &Given, offer: &Offer, tried: Option<Checked>) -> Option<Exam
             Listing {
                 source: given.source.clone(),
                 signs: found.or(roots.first())?.clone(),
+                issuers,
                 roots: roots.clone(),
                 digest: digest(issuing),
             }
         }
         (None, _) => return None,
     };
-    Some(Examined {
-        listing,
-        depth: depth.try_into().unwrap_or(u8::MAX),
-    })
+    Some(Examined { listing })
 }
 
 fn digest_of(offer: &Offer) -> Fingerprint {

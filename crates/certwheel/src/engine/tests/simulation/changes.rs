@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use certwheel_core::authority::{Authority, SourceId, Stage};
+use certwheel_core::authority::{Arrival, Authority, SourceId, Stage};
 use certwheel_core::time::TimestampExt;
 
 use super::{LEAF_LIFETIME, Presence, Simulation, Without};
@@ -91,7 +91,11 @@ impl Simulation {
                     .iter()
                     .all(|seat| !seat.is_leaving)
                 && self.ca_of(site).is_some_and(|ca| {
-                    ca.home == named.home() && ca.arrival.iter().all(|it| !it.has_residents)
+                    let is_undisturbed = |it: &Arrival| {
+                        let former = self.ca(it.from);
+                        !it.has_residents && former.is_none_or(|it| it.stage == Stage::Steady)
+                    };
+                    ca.home == named.home() && ca.arrival.iter().all(is_undisturbed)
                 })
         };
         let is_whole = self.consumers[..2].iter().all(|it| it.1 == Presence::Here);
@@ -175,7 +179,7 @@ impl Simulation {
         }
     }
 
-    fn have_all_leaves(&self) -> bool {
+    pub(super) fn have_all_leaves(&self) -> bool {
         let has_leaf = |site: usize| self.world.state().sites[site].held.pair.is_some();
         (0..3).all(|site| self.consumers[site].1 != Presence::Here || has_leaf(site))
     }
@@ -189,14 +193,18 @@ impl Simulation {
         Ok(())
     }
 
-    /// As `ca rotate` does after an abort.
-    pub(super) fn take_back_aborts(&self) {
+    /// As an operator would: `ca rotate` after an abort, and `ca waive` for each later rotation.
+    pub(super) fn give_orders_again(&self) {
         let state_store = self.world.state_store();
+        let waived = (0..3).filter(|site| self.consumers[*site].1 == Presence::Waived);
+        let waived: Vec<String> = waived.map(|site| site.to_string()).collect();
         for home in ALL.map(Named::home) {
             if self.ca(home).is_some_and(|ca| ca.declined.is_some()) {
                 let again = state_store.update_ca(home, |ca| Ok(ca.forget_abort()));
                 self.world.at_once(again).unwrap();
             }
+            let waiving = state_store.update_ca(home, |ca| ca.waive(&waived));
+            self.world.at_once(waiving).ok();
         }
     }
 

@@ -146,7 +146,9 @@ impl Simulation {
             for _ in 0..self.rng.usize(..120) {
                 self.step()?;
             }
-            self.is_rotation_asked |= trouble >= rotation_at && self.ask_for_rotation();
+            let may_rotate =
+                trouble >= rotation_at && (self.changes.is_none() || self.have_all_leaves());
+            self.is_rotation_asked |= may_rotate && self.ask_for_rotation();
             self.make_trouble();
             if self.changes.is_some() {
                 self.make_change();
@@ -168,7 +170,7 @@ impl Simulation {
         let end = self.world.state().elapsed + TIME_TO_FINISH;
         while !self.is_finished() {
             match self.changes {
-                Some(_) => self.take_back_aborts(),
+                Some(_) => self.give_orders_again(),
                 None => self.is_rotation_asked |= self.ask_for_rotation(),
             }
             for _ in 0..50 {
@@ -366,9 +368,13 @@ impl Simulation {
                 let trusted = (self.consumers[index].0 == Role::ServerWithTrustTarget
                     && site.held.pair.is_some())
                 .then_some(&site.trusted);
+                // With no old key there is no witness, so only its word shows that it has reloaded.
+                let is_taken_at_its_word = self.consumers[index].0 == Role::ServerWithTrustTarget
+                    && self.changes.iter().any(Changes::has_sudden_root);
+                let loaded = site.loaded.as_ref().filter(|_| !is_taken_at_its_word);
                 let bundles: [(&str, Option<&Vec<Cert>>); 3] = [
                     ("store", site.held.bundle.as_ref()),
-                    ("application", site.loaded.as_ref().map(|set| &set.bundle)),
+                    ("application", loaded.map(|set| &set.bundle)),
                     ("trust target", trusted),
                 ];
                 // Newest first: a leaf remembers its issuer, but not who is not.

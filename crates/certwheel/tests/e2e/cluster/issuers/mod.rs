@@ -25,6 +25,8 @@ impl Lab {
 
     /// Makes the test's Authority one of this source, and renews an object and a pod under it.
     fn renew_an_object_and_a_pod(&self, source: &str, roots: &[Cert]) {
+        // Its ConfigMaps have the built-in root, so this can be a rotation.
+        let source = source.replacen('{', "{settle: 0s, ", 1);
         self.authority("demo", &format!("maxLifetime: 24h, source: {{{source}}}"));
         self.certificate("web", "names: [web.demo.svc]");
         self.apply(&pod("app", json!({}), IDLE).to_string());
@@ -36,22 +38,22 @@ impl Lab {
                 self.pod_file("app", "tls.crt"),
             ]
         };
-        let before = chains();
+        let bundles = || {
+            [
+                self.stored("web-tls", "ca.crt"),
+                self.pod_file("app", "ca.crt"),
+            ]
+        };
         crate::support::wait_for("both to be well", || {
-            self.ask_namespace("status").code == Some(0)
+            bundles() == [roots, roots] && self.ask_namespace("status").code == Some(0)
         });
+        let before = chains();
         self.ask_namespace("renew --wait --timeout 2m").ok();
         for (chain, old) in chains().iter().zip(before) {
             validate(chain, roots, Timestamp::now()).unwrap();
             assert_ne!(chain[0].public_key_der(), old[0].public_key_der());
         }
-        assert_eq!(
-            [
-                self.stored("web-tls", "ca.crt"),
-                self.pod_file("app", "ca.crt")
-            ],
-            [roots, roots]
-        );
+        assert_eq!(bundles(), [roots, roots]);
     }
 }
 
