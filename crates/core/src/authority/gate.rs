@@ -81,6 +81,8 @@ pub struct Gate<'a> {
     refused_until: Option<Timestamp>,
     /// Of those for whom the new root is meant: whether each has named another source since.
     have_all_left: Option<bool>,
+    /// Some are on their way to another CA, and a rotation here would send them back.
+    is_being_left: bool,
 }
 
 impl<'a> Gate<'a> {
@@ -96,6 +98,7 @@ impl<'a> Gate<'a> {
             census: Census::default(),
             refused_until: None,
             have_all_left: None,
+            is_being_left: false,
         }
     }
 
@@ -110,6 +113,12 @@ impl<'a> Gate<'a> {
             && !record.retired
         {
             self.count(record);
+        }
+        if let Ok(record) = record
+            && let Some(seat) = record.seat.as_ref().filter(|_| !record.retired)
+        {
+            let is_guest_elsewhere: bool = seat.guest_since.is_some() && seat.ca != authority.home;
+            self.is_being_left |= is_guest_elsewhere && seat.signer.id == authority.home;
         }
         // An annotation lists them with spaces in between.
         let is_it = |it: &String| it == id || it == name || *it == id.replace(' ', "/");
@@ -271,7 +280,11 @@ impl<'a> Gate<'a> {
 
     fn at_rest(&self) -> Move {
         let due: Timestamp = self.authority.rotates_at();
-        if due <= self.now {
+        let can_wait_until: Timestamp = self.authority.current.rotates_at();
+        let can_wait: bool = self.now < can_wait_until && !self.authority.is_leaked();
+        if due <= self.now && self.is_being_left && can_wait {
+            Move::Wait(can_wait_until)
+        } else if due <= self.now {
             Move::Begin
         } else if self.authority.is_after_emergency() && self.blockers.is_empty() {
             Move::EndEmergency

@@ -111,6 +111,8 @@ pub(super) fn may_use_leaked(
             "a restart of {}",
             record.roots.lingering.join(", ")
         ))
+    } else if record.roots.is_undecided {
+        Some("an answer from a server that is asked which roots it trusts".into())
     } else if record.lacks_roots_proof() && record.reloads_done() {
         Some("a restart".into())
     } else if has_leaked(&record.in_effect) || is_unseen {

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Root, Seat, SourceId, SourceRef, missing};
+use certwheel_core::authority::{Authority, Root, Seat, SourceId, SourceRef, Stage, missing};
 use certwheel_core::pki::Cert;
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
@@ -93,7 +93,7 @@ impl Staged {
         while let Some(id) = candidates.get(index).copied() {
             match self.state_store.ca(id).await {
                 Ok(Some((found, _))) if !found.is_vacant() && is_under(record, &found) => {
-                    let has_left: bool = id == home || self.has_fallen_home(record, &found).await;
+                    let has_left: bool = id == home || self.is_home_already(record, &found).await;
                     return (!has_left).then_some(found);
                 }
                 Ok(Some((found, _))) if index == 0 => candidates.extend(&found.sent_back_to),
@@ -105,13 +105,16 @@ impl Staged {
         self.forgotten_ca(look).await
     }
 
-    /// Whether `former` has retired the root of its leaf, and the CA of its source still trusts that.
-    async fn has_fallen_home(&self, record: &Record, former: &Authority) -> bool {
-        let Some(root) = record.root_of_leaf().filter(|it| former.has_retired(*it)) else {
+    /// Whether it belongs to the CA of its source, whatever a lost or old record says of `former`.
+    async fn is_home_already(&self, record: &Record, former: &Authority) -> bool {
+        let own = self.state_store.ca(self.home()).await.ok().flatten();
+        let Some(((own, _), root)) = own.zip(record.root_of_leaf()) else {
             return false;
         };
-        let own = self.state_store.ca(self.home()).await.ok().flatten();
-        own.is_some_and(|(own, _)| !own.is_vacant() && own.knows(root) && !own.has_retired(root))
+        let is_trusted: bool = !own.is_vacant() && own.knows(root) && !own.has_retired(root);
+        let has_passed_gate: bool =
+            own.stage == Stage::Reissuing && record.uses(own.newest().certificate.fingerprint());
+        is_trusted && (former.has_retired(root) || has_passed_gate)
     }
 
     /// Stands in for a CA that was never stored, as by an earlier release, or whose state is lost.

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use certwheel_core::authority::{Arrival, Authority, SourceId, Stage};
-use certwheel_core::time::TimestampExt;
+use certwheel_core::time::{SECOND, Timestamp, TimestampExt};
 
 use super::{LEAF_LIFETIME, Presence, Simulation, Without};
 use crate::engine::tests::sources::{ALL, Named, SignerIs};
@@ -26,24 +26,26 @@ pub struct Changes {
     pub named: [Named; 3],
     /// What all will name in the end.
     goal: Named,
-    /// How many leaves each site had had when a root first took the place of one that signs no more.
-    leaves_before: Option<[usize; 3]>,
+    /// Which sites have come near the end of a leaf since a root took the place of one that signs no more.
+    has_run_short: Option<[bool; 3]>,
     counts: Counts,
 }
 
 impl Changes {
     /// With no old key, a consumer that has no leaf to keep gets one that its peers may lack.
-    pub fn excuses(&self, index: usize, site: &Site) -> bool {
-        let had_none = |leaf: usize| {
-            let (stored, _) = site.leaves[leaf];
-            leaf == 0 || site.leaves[leaf - 1].1 <= stored.plus(LEAF_LIFETIME / 10)
-        };
-        self.leaves_before
-            .is_some_and(|counts| (counts[index]..site.leaves.len()).any(had_none))
+    pub fn excuses(&self, site: usize) -> bool {
+        self.has_run_short.is_some_and(|sites| sites[site])
+    }
+
+    pub fn note_short_leaves(&mut self, sites: &[Site], now: Timestamp) {
+        for (is_short, site) in self.has_run_short.iter_mut().flatten().zip(sites) {
+            let end = site.held.pair.as_ref().map(|pair| pair.leaf().not_after());
+            *is_short |= end.is_none_or(|end| end <= now.plus(LEAF_LIFETIME / 10 + SECOND));
+        }
     }
 
     pub fn has_sudden_root(&self) -> bool {
-        self.leaves_before.is_some()
+        self.has_run_short.is_some()
     }
 }
 
@@ -57,7 +59,7 @@ impl Simulation {
         simulation.changes = Some(Changes {
             named: [first; 3],
             goal: first,
-            leaves_before: None,
+            has_run_short: None,
             counts: Counts::default(),
         });
         simulation
@@ -173,8 +175,7 @@ impl Simulation {
     fn replace_root_in_place(&mut self) {
         if let Named::Given(ca) = self.changes().goal {
             self.world.give_new_root(ca);
-            let counts = [0, 1, 2].map(|site| self.world.state().sites[site].leaves.len());
-            self.changes().leaves_before.get_or_insert(counts);
+            self.changes().has_run_short.get_or_insert_default();
             self.changes().counts.roots_in_place += 1;
         }
     }
@@ -230,7 +231,11 @@ impl Simulation {
                 .at_once(state_store.doomed_keys(&ca, self.world.now()));
             doomed.unwrap().is_empty()
         });
-        (is_there && is_swept).then_some(ca)
+        let has_come = |site: usize| {
+            self.consumers[site].1 != Presence::Here
+                || self.world.record(site).ca() == Some(ca.home)
+        };
+        (is_there && is_swept && (0..3).all(has_come)).then_some(ca)
     }
 }
 

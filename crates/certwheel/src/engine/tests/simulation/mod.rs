@@ -349,9 +349,12 @@ impl Simulation {
         }
         let state = self.world.state();
         self.latest = self.latest.max(state.now());
-        let is_promised = |(index, site): &(usize, &Site)| {
+        if let Some(changes) = &mut self.changes {
+            changes.note_short_leaves(&state.sites, self.latest);
+        }
+        let is_promised = |(index, _): &(usize, &Site)| {
             self.consumers[*index].1 != Presence::Waived
-                && !self.changes.iter().any(|it| it.excuses(*index, site))
+                && !self.changes.iter().any(|it| it.excuses(*index))
         };
         let promised = state.sites.iter().enumerate().filter(is_promised);
         let leaves = promised.flat_map(|(_, site)| {
