@@ -66,8 +66,14 @@ impl Authority {
                 is_announced: false,
                 ..self.clone()
             },
+            // Those who were here before have leaves under the new root, and must leave it by stages.
+            _ if self.open_arrival().is_some_and(|it| it.has_residents) => {
+                return Course::Update(Box::new(self.back_out(now)));
+            }
             (Stage::Spreading, Some(listing))
-                if is_named(&self.current) && self.is_listed(listing) =>
+                if is_named(&self.current)
+                    && self.is_listed(listing)
+                    && self.earlier.is_empty() =>
             {
                 Self {
                     is_announced: true,

@@ -192,7 +192,10 @@ impl<'a> Gate<'a> {
             || last_leaf_under(record, &self.leaving, self.now).is_some()
             || (record.lost && !self.authority.is_announced);
         let arrival = self.authority.arrival.as_ref();
-        let is_left_behind: bool = arrival.is_some_and(|it| record.ca() == Some(it.from));
+        // With no source, its record cannot follow it to where it has been sent.
+        let is_cut_off: bool = record.stored.is_some() && record.fault(Part::Source).is_some();
+        let is_left_behind: bool =
+            !is_cut_off && arrival.is_some_and(|it| record.ca() == Some(it.from));
         record.ca().is_some() && (has_leaf || is_left_behind)
     }
 

@@ -8,7 +8,7 @@ use crate::authority::{self, CaVersion};
 use crate::facts::{Offer, Signing, StoreState};
 use crate::pki::{Cert, CertSet, Fingerprint, Pair};
 use crate::reason::Reason;
-use crate::record::Part;
+use crate::record::{Part, Stored};
 use crate::schedule::last_tenth;
 use crate::spec::{Advice, Proof};
 use crate::time::{MINUTE, SECOND, Timestamp, TimestampExt};
@@ -444,7 +444,12 @@ impl<'a> Pass<'a> {
 
     /// Whether the leaf is in the last tenth of its life, or gone, so that nothing may hold it up.
     fn is_urgent(&mut self, held: Option<(&Pair, &StoreState)>) -> bool {
-        let from: Timestamp = match (&self.record.stored, held) {
+        // After a crash, the record can be a leaf behind the store.
+        let is_current = |stored: &&Stored| {
+            !self.is_held_back()
+                || held.is_none_or(|(pair, _)| pair.leaf().fingerprint() == stored.leaf)
+        };
+        let from: Timestamp = match (self.record.stored.as_ref().filter(is_current), held) {
             (Some(stored), _) => last_tenth(stored.issued_at, stored.not_after),
             (None, _) if !self.is_held_back() => return false,
             (None, Some((pair, _))) => {

@@ -28,6 +28,8 @@ pub struct Changes {
     goal: Named,
     /// Which sites have come near the end of a leaf since a root took the place of one that signs no more.
     has_run_short: Option<[bool; 3]>,
+    /// Or else new roots in place. An abort back to a source that signs no more needs an operator.
+    has_aborts: bool,
     counts: Counts,
 }
 
@@ -60,6 +62,7 @@ impl Simulation {
             named: [first; 3],
             goal: first,
             has_run_short: None,
+            has_aborts: seed.is_multiple_of(2),
             counts: Counts::default(),
         });
         simulation
@@ -97,7 +100,10 @@ impl Simulation {
                         let former = self.ca(it.from);
                         !it.has_residents && former.is_none_or(|it| it.stage == Stage::Steady)
                     };
-                    ca.home == named.home() && ca.arrival.iter().all(is_undisturbed)
+                    let root = self.world.record(site).root_of_leaf();
+                    ca.home == named.home()
+                        && root.is_some_and(|root| ca.knows(root))
+                        && ca.arrival.iter().all(is_undisturbed)
                 })
         };
         let is_whole = self.consumers[..2].iter().all(|it| it.1 == Presence::Here);
@@ -117,9 +123,9 @@ impl Simulation {
                 self.name_goal(site);
             }
             5..=7 => self.name_goal(site),
-            8 => self.abort(site),
+            8 | 10 if self.changes().has_aborts => self.abort(site),
+            8 | 10 => self.replace_root_in_place(),
             9 => self.waive(site),
-            10 => self.replace_root_in_place(),
             11 | 12 => {
                 let state = self
                     .rng
@@ -257,6 +263,9 @@ fn simulate(seeds: Range<u64>, without: Without) -> Result<(usize, Counts), Stri
             ));
         }
         green += simulation.oracle.green;
+        if std::env::var_os("STEPS").is_some() {
+            println!("steps {seed} {}", simulation.steps);
+        }
         all.keys_made += usize::from(
             simulation
                 .world

@@ -9,6 +9,7 @@ use std::ops::Range;
 use certwheel_core::authority::{Authority, Stage};
 use certwheel_core::health::health;
 use certwheel_core::pki::{Cert, CertSet, fingerprints};
+use certwheel_core::schedule::Renewal;
 use certwheel_core::spec::{Proof, RootsProof};
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp};
 use certwheel_oracle::{Oracle, peers};
@@ -583,6 +584,12 @@ impl Simulation {
             Role::Client(min_proof) => certificate.spec.about.min_proof = min_proof,
         }
         certificate.spec.request.as_mut().unwrap().lifetime = LEAF_LIFETIME;
+        // The usual spread goes by the leaf, whose key is not seeded.
+        let share = 0.6 + 0.04 * site as f64;
+        certificate.spec.renewal = Renewal::At {
+            from: share,
+            to: share,
+        };
         if let Some(changes) = &self.changes {
             self.world
                 .name_source(&mut certificate, changes.named[site]);
