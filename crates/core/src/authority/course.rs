@@ -73,7 +73,8 @@ impl Authority {
             (Stage::Spreading, Some(listing))
                 if is_named(&self.current)
                     && self.is_listed(listing)
-                    && self.earlier.is_empty() =>
+                    && self.earlier.is_empty()
+                    && !self.is_returning =>
             {
                 Self {
                     is_announced: true,
@@ -182,6 +183,8 @@ impl Authority {
         after.stage = Stage::Spreading;
         after.current = current;
         after.earlier = guests;
+        let mut with_leaves = former.roots_with_leaves();
+        after.is_returning = with_leaves.any(|root| root.certificate == next.certificate);
         after.next = Some(next);
         after.arrival = Some(Arrival {
             from: former.home,
@@ -226,7 +229,8 @@ impl Authority {
     }
 
     fn roots_with_leaves(&self) -> impl Iterator<Item = &Root> {
-        let next = self.next.iter().filter(|_| self.stage == Stage::Reissuing);
+        let has_signed: bool = self.stage == Stage::Reissuing || self.is_returning;
+        let next = self.next.iter().filter(move |_| has_signed);
         self.earlier.iter().chain([&self.current]).chain(next)
     }
 

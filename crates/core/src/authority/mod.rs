@@ -126,6 +126,9 @@ pub struct Authority {
     /// Roots that were on their way out when this rotation began, and go with `current`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     earlier: Vec<Root>,
+    /// In `Spreading`: `next` has signed before, and its leaves may still be in use.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_returning: bool,
     /// It stays until the CA that they left has been seen to.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub arrival: Option<Arrival>,
@@ -183,6 +186,7 @@ impl Authority {
             is_forced: false,
             home,
             earlier: Vec::new(),
+            is_returning: false,
             arrival: None,
             sent_back_to: BTreeSet::new(),
             is_announced: false,
@@ -296,15 +300,15 @@ impl Authority {
                 let before: Root = std::mem::replace(&mut after.current, signing);
                 after.earlier.push(before);
             }
-            (_, Some(unused)) => after.retired.push(unused.certificate.fingerprint()),
+            (_, Some(dropped)) => after.put_away(dropped),
             (_, None) => {
                 after.arrival = None;
                 after.emergency = self.emergency.filter(|_| self.is_leaked());
             }
         }
-        after
-            .earlier
-            .retain(|it| it.certificate != next.certificate);
+        let is_next = |root: &Root| root.certificate == next.certificate;
+        after.is_returning = after.earlier.iter().any(is_next);
+        after.earlier.retain(|root| !is_next(root));
         after.next = Some(next);
         after.is_asked = false;
         after.declined = None;
@@ -319,6 +323,7 @@ impl Authority {
         match (self.stage, &self.next) {
             (Stage::Spreading, _) => {
                 let mut after: Self = self.enter(Stage::Reissuing, now);
+                after.is_returning = false;
                 if let Some(arrival) = &mut after.arrival {
                     arrival.is_final = true;
                 }
@@ -339,6 +344,7 @@ impl Authority {
             current: root,
             next: None,
             earlier: Vec::new(),
+            is_returning: false,
             arrival: None,
             waived: Vec::new(),
             declined: None,
@@ -381,10 +387,9 @@ impl Authority {
     /// Drops the new root, and takes up any rotation that it had cut into.
     fn turn_back(&self, now: Timestamp) -> Self {
         let mut after: Self = self.enter(Stage::Steady, now);
-        let unused: Option<Root> = after.next.take();
-        after
-            .retired
-            .extend(unused.map(|root| root.certificate.fingerprint()));
+        if let Some(dropped) = after.next.take() {
+            after.put_away(dropped);
+        }
         after.arrival = after.arrival.filter(|arrival| arrival.is_final);
         after.waived.clear();
         if let Some(before) = after.earlier.pop() {
@@ -392,6 +397,15 @@ impl Authority {
             after.stage = Stage::Reissuing;
         }
         after
+    }
+
+    /// The goal of `Spreading` is one no more. If it has leaves, it must still leave by a gate.
+    fn put_away(&mut self, dropped: Root) {
+        if std::mem::take(&mut self.is_returning) {
+            self.earlier.push(dropped);
+        } else {
+            self.retired.push(dropped.certificate.fingerprint());
+        }
     }
 
     /// A root that has come back is retired no more.

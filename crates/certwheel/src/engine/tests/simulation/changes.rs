@@ -263,9 +263,6 @@ fn simulate(seeds: Range<u64>, without: Without) -> Result<(usize, Counts), Stri
             ));
         }
         green += simulation.oracle.green;
-        if std::env::var_os("STEPS").is_some() {
-            println!("steps {seed} {}", simulation.steps);
-        }
         all.keys_made += usize::from(
             simulation
                 .world
@@ -330,29 +327,3 @@ fn removing_either_gate_breaks_trust_in_a_change_of_source() {
         );
     }
 }
-
-#[test]
-#[ignore = "temporary"]
-fn debug_seeds() {
-    let range = std::env::var("SEEDS").unwrap();
-    let (from, to) = range.split_once("..").unwrap();
-    for seed in from.parse().unwrap()..to.parse().unwrap() {
-        LOG.lock().unwrap().clear();
-        if let Err(failure) = simulate(seed..seed + 1, Without::Nothing) {
-            let text: String = LOG
-                .lock()
-                .unwrap()
-                .iter()
-                .map(|it| format!("{} {}\n", it.0, it.1.replace('"', "")))
-                .collect();
-            std::fs::write(
-                format!("/tmp/t/tr/{seed}"),
-                text + failure.lines().next().unwrap() + "\n",
-            )
-            .unwrap();
-            std::fs::write(format!("/tmp/t/tr/{seed}.full"), &failure).unwrap();
-            println!("{}", failure.lines().next().unwrap());
-        }
-    }
-}
-pub static LOG: std::sync::Mutex<Vec<(String, String)>> = std::sync::Mutex::new(Vec::new());

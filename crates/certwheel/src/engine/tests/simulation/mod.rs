@@ -154,9 +154,6 @@ impl Simulation {
             if self.changes.is_some() {
                 self.make_change();
             }
-            if std::env::var_os("TRACE").is_some() {
-                self.trace();
-            }
             self.check()?;
             self.consult_oracle()?;
         }
@@ -230,103 +227,9 @@ impl Simulation {
         self.check()
     }
 
-    fn trace(&self) {
-        let sh = |f: certwheel_core::pki::Fingerprint| f.short()[..3].to_owned();
-        let id = |s: certwheel_core::authority::SourceId| {
-            crate::engine::tests::sources::ALL
-                .iter()
-                .position(|n| n.home() == s)
-                .map_or("?".into(), |i| i.to_string())
-        };
-        let mut line = String::new();
-        for named in &crate::engine::tests::sources::ALL[1..] {
-            if let Some((ca, _)) = self
-                .world
-                .at_once(self.world.state_store().ca(named.home()))
-                .unwrap()
-            {
-                line += &format!(
-                    "CA{} {}{} {:?} {:?}{} | ",
-                    id(ca.home),
-                    &ca.stage.name()[..2],
-                    if ca.is_announced { "a" } else { "" },
-                    ca.roots()
-                        .map(|r| sh(r.certificate.fingerprint()))
-                        .collect::<Vec<_>>(),
-                    ca.arrival.as_ref().map(|a| (id(a.from), a.has_residents)),
-                    if ca.declined.is_some() { " D" } else { "" }
-                );
-            }
-        }
-        for site in 0..3 {
-            let r = self.world.record(site);
-            let st = self.world.state();
-            let set = |s: Option<CertSet>| {
-                s.map(|s| {
-                    format!(
-                        "{}/{}",
-                        s.root().map_or("-".into(), |r| sh(r.fingerprint())),
-                        s.bundle
-                            .iter()
-                            .map(|r| sh(r.fingerprint()))
-                            .collect::<Vec<_>>()
-                            .join("+")
-                    )
-                })
-                .unwrap_or_default()
-            };
-            line += &format!(
-                "\n    {site}{} w{} ca{}{}{} st {} ld {} h{:?} {:?}",
-                if self.consumers[site].1 == Presence::Here {
-                    ""
-                } else {
-                    "x"
-                },
-                id(self.changes.as_ref().unwrap().named[site].home()),
-                r.ca().map_or("-".into(), id),
-                if r.seat.iter().any(|s| s.is_leaving) {
-                    "L"
-                } else {
-                    ""
-                },
-                if r.lost { "lost" } else { "" },
-                set(st.sites[site].stored()),
-                set(st.sites[site].loaded.clone()),
-                r.holds.iter().map(|h| sh(h.root)).collect::<Vec<_>>(),
-                r.faults
-                    .iter()
-                    .map(|f| f.problem.cause.chars().take(70).collect::<String>())
-                    .collect::<Vec<_>>()
-            );
-        }
-        let mut log = changes::LOG.lock().unwrap();
-        if log.last().is_none_or(|it| it.1 != line) {
-            log.push((
-                format!("{} t{}", self.steps, self.world.now().as_second() % 100000),
-                line,
-            ));
-        }
-    }
-
     /// Some are lost.
     fn deliver_watch_events(&mut self) {
         let changed = std::mem::take(&mut self.world.state().changed);
-        if !changed.is_empty() && std::env::var_os("DOCS").is_some() {
-            println!(
-                "{} {changed:?} {}",
-                self.steps,
-                String::from_utf8_lossy(
-                    self.world
-                        .state()
-                        .documents
-                        .get(&changed[0])
-                        .map_or(&[][..], |it| it)
-                )
-            );
-        }
-        if !changed.is_empty() && std::env::var_os("TRACE").is_some() {
-            self.trace();
-        }
         for (name, process) in changed.iter().flat_map(|name| {
             self.replicas
                 .iter()
