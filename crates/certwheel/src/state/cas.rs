@@ -1,6 +1,6 @@
 //! The CAs of a state store: the built-in one, and on a host one for each other source.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
 
 use certwheel_core::authority::{self, Authority, Consumer, SourceId};
@@ -123,6 +123,23 @@ impl StateStore {
             return Err(authority::missing());
         }
         Ok(true)
+    }
+
+    /// Those that can be read and have a consumer, or one among `ids`.
+    pub async fn cas_in_use(&self, ids: Option<&BTreeSet<&str>>) -> Vec<Arc<Authority>> {
+        let mut homes: BTreeSet<SourceId> = BTreeSet::new();
+        let mut note = |Consumer { id, record }: Consumer| {
+            if ids.is_none_or(|ids| ids.contains(&*id)) {
+                homes.extend(record.ok().filter(|it| !it.retired).and_then(|it| it.ca()));
+            }
+        };
+        self.each_consumer(None, &mut note).await.ok();
+        let mut cas: Vec<Arc<Authority>> = Vec::new();
+        for home in homes {
+            let found = self.ca(home).await.ok().flatten();
+            cas.extend(found.map(|(ca, _)| ca).filter(|ca| !ca.is_vacant()));
+        }
+        cas
     }
 
     pub async fn has_consumers(&self, home: SourceId) -> Result<bool, Problem> {

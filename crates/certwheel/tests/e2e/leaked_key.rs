@@ -1,6 +1,8 @@
 //! After an emergency, no way is left for the leaked key to be trusted. OpenSSL is the judge.
 
-use crate::any_ca::{QUICK, ca_status, hang_up, list_next_root, own, roots, vault_at};
+use crate::any_ca::{
+    QUICK, built_in, ca_status, hang_up, leaf, list_next_root, own, roots, vault_at,
+};
 use crate::changed_source::{CONFIG, keep, wait_until_under, with_roots};
 use crate::support::{Running, Site, Vault, wait_for, wait_to_hear};
 
@@ -29,7 +31,8 @@ fn leak(site: &Site) {
     site.write("stolen.crt", site.read("web/tls.crt"));
     site.certwheel("ca rotate --emergency --timeout 1s")
         .exits(1)
-        .says("still signs");
+        .says("still trusts a leaked root");
+    site.certwheel("ca rotate --plan").exits(1).says("leaked");
 }
 
 /// The source `unsound` is refused, and `sound`, under the root `third`, then ends the emergency.
@@ -147,4 +150,65 @@ fn a_certificate_that_keeps_the_leaked_source_is_named_with_its_cure() {
         .exits(1)
         .says("other lacks a change of its own source")
         .says("only as it starts: web.");
+}
+
+#[test]
+fn a_new_certificate_in_the_same_state_gets_no_leaf_under_the_leaked_root() {
+    let site = with_roots();
+    let daemon = start(&site, &own("old", QUICK));
+    leak(&site);
+    change(&site, &daemon, &own("new", QUICK));
+    wait_until_under(&site, &["web"], "new");
+    site.wait_until_well();
+
+    keep(&site, "late.yaml", &["late"], &own("old", QUICK));
+    site.certwheel("run --once --config late.yaml")
+        .exits(1)
+        .says("a key that has leaked can sign");
+    assert_eq!(leaf(&site, "late"), None);
+}
+
+/// A second certificate, whose `run` is stopped, holds `Spreading`.
+#[test]
+fn a_command_that_waits_fails_if_its_rotation_is_aborted() {
+    for (source, flag) in [
+        (built_in(QUICK), "--emergency --timeout 1h"),
+        (own("old", QUICK), "--emergency --timeout 1h"),
+        (built_in(QUICK), "--wait"),
+        (own("old", QUICK), "--wait"),
+    ] {
+        let site = with_roots();
+        keep(&site, "other.yaml", &["other"], &source);
+        site.certwheel("run --once --config other.yaml").ok();
+        let daemon = start(&site, &source);
+        if source != built_in(QUICK) {
+            change(&site, &daemon, &own("new", QUICK));
+            wait_for("the change to begin", || {
+                ca_status(&site, "web")["stage"] == "Spreading"
+            });
+        }
+        let mut waiting = site.start(&format!("certwheel ca rotate {flag} --of web"));
+        waiting.wait_for_log("other lacks");
+        site.certwheel("ca rotate --abort").ok();
+        assert_eq!(waiting.wait().code(), Some(1), "{source} {flag}");
+        assert!(waiting.log().contains("aborted"), "{}", waiting.log());
+    }
+}
+
+#[test]
+fn an_emergency_of_the_ca_that_is_being_left_hurries_the_move() {
+    let site = with_roots();
+    keep(&site, "other.yaml", &["other"], &own("old", QUICK));
+    site.certwheel("run --once --config other.yaml").ok();
+    let daemon = start(&site, &own("old", QUICK));
+    site.write("stolen.crt", site.read("web/tls.crt"));
+    change(&site, &daemon, &own("new", "settle: 1h"));
+    wait_for("the change to begin", || {
+        ca_status(&site, "web")["stage"] == "Spreading"
+    });
+    site.certwheel("ca rotate --emergency --timeout 2s --of other")
+        .exits(1)
+        .says("other lacks");
+    wait_until_under(&site, &["web"], "new");
+    assert!(!is_trusted(&site, "web/ca.crt", "stolen.crt"));
 }

@@ -359,6 +359,29 @@ fn a_root_that_the_signer_cannot_make_is_a_blocker_until_it_can() {
 }
 
 #[test]
+fn a_ca_that_is_left_makes_no_root_that_was_asked_for_and_its_key_is_destroyed() {
+    let site = Site::new();
+    site.openssl_ca("new", None, 90);
+    let signer = openssl_signer(&site);
+    one_certificate(&site, Some(signer));
+    site.once().ok();
+    site.certwheel("ca rotate").ok();
+    site.edit(
+        "certwheel.yaml",
+        &format!("signer: {signer}"),
+        "cert: new.crt, key: new.key",
+    );
+
+    let _daemon = site.daemon("--config certwheel.yaml");
+    wait_for("the move, and the key to go", || {
+        assert_eq!(site.sh("grep -rls 'PRIVATE KEY' state").stdout, "");
+        site.certificates("tls/ca.crt") == site.certificates("new.crt")
+            && openssl_keys(&site).is_empty()
+    });
+    site.wait_until_well();
+}
+
+#[test]
 fn a_ca_with_a_stored_key_takes_the_signer_with_its_next_root() {
     let site = Site::new();
     one_certificate(&site, None);

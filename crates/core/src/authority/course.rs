@@ -134,17 +134,24 @@ impl Authority {
 
     /// Why it does not move to this source. `None` is the built-in CA.
     pub fn refusal_of(&self, listing: Option<&Listing>) -> Option<Problem> {
-        let root: Option<Root> = listing.map(Listing::root);
-        if root.iter().any(|root| self.leaked.reach(root)) {
-            return Some(Problem::new(
-                "a key that has leaked can sign under its root",
-                "give it a new root, and new keys for that and its intermediates",
-            ));
+        if let Some(problem) = listing.and_then(|listing| self.leak_in(listing)) {
+            return Some(problem);
         }
-        let goal: Fingerprint = root.map_or_else(SourceId::built_in_goal, |root| root.goal());
+        let goal: Fingerprint =
+            listing.map_or_else(SourceId::built_in_goal, |it| it.signs.fingerprint());
         self.declined
             .filter(|it| it.goal == goal)
             .map(|it| it.problem())
+    }
+
+    /// A refusal, if an emergency of this CA has ruled the source out.
+    pub fn leak_in(&self, listing: &Listing) -> Option<Problem> {
+        self.leaked.reach(&listing.root()).then(|| {
+            Problem::new(
+                "a key that has leaked can sign under its root",
+                "give it a new root, and new keys for that and its intermediates",
+            )
+        })
     }
 
     /// With these intermediates noted under its root `signs`. `None` if that is no news.

@@ -10,7 +10,7 @@ use crate::Problem;
 use crate::pki::{Cert, Fingerprint};
 use crate::record::{Part, Record};
 use crate::spec::RootsProof;
-use crate::time::{SignedDuration, Timestamp, TimestampExt};
+use crate::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
 
 /// How long `Spreading` waits for a consumer that lags.
 pub(super) const PATIENCE: SignedDuration = SignedDuration::from_hours(7 * 24);
@@ -117,8 +117,10 @@ impl<'a> Gate<'a> {
         if let Ok(record) = record
             && let Some(seat) = record.seat.as_ref().filter(|_| !record.retired)
         {
-            let is_guest_elsewhere: bool = seat.guest_since.is_some() && seat.ca != authority.home;
-            self.is_being_left |= is_guest_elsewhere && seat.signer.id == authority.home;
+            let root: Fingerprint = authority.current.certificate.fingerprint();
+            let is_guest: bool = seat.guest_since.is_some() && seat.ca != authority.home;
+            self.is_being_left |=
+                is_guest && (seat.signer.id == authority.home || record.uses(root));
         }
         // An annotation lists them with spaces in between.
         let is_it = |it: &String| it == id || it == name || *it == id.replace(' ', "/");
@@ -283,10 +285,10 @@ impl<'a> Gate<'a> {
 
     fn at_rest(&self) -> Move {
         let due: Timestamp = self.authority.rotates_at();
-        let can_wait_until: Timestamp = self.authority.current.rotates_at();
-        let can_wait: bool = self.now < can_wait_until && !self.authority.is_leaked();
-        if due <= self.now && self.is_being_left && can_wait {
-            Move::Wait(can_wait_until)
+        let own_time: Timestamp = self.authority.current.rotates_at();
+        let can_wait: bool = self.now < own_time && !self.authority.is_leaked();
+        if due <= self.now && self.is_being_left && (can_wait || self.census.consumers == 0) {
+            Move::Wait(self.now.plus(SECOND * 5))
         } else if due <= self.now {
             Move::Begin
         } else if self.authority.is_after_emergency() && self.blockers.is_empty() {

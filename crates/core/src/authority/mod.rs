@@ -345,6 +345,7 @@ impl Authority {
             next: None,
             earlier: Vec::new(),
             is_returning: false,
+            is_asked: false,
             arrival: None,
             waived: Vec::new(),
             declined: None,

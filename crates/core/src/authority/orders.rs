@@ -78,6 +78,18 @@ impl Authority {
         after
     }
 
+    /// For an emergency that was declared on `former` as its consumers came here. `None` if there is none.
+    pub fn with_emergency_of(&self, former: &Self, now: Timestamp) -> Option<Self> {
+        let timeout: SignedDuration = former.emergency.filter(|_| former.is_leaked())?;
+        let is_news = |root: &Root| former.leaked.reach(root) && !self.leaked.reach(root);
+        if !self.roots().any(is_news) {
+            return None;
+        }
+        let mut after: Self = self.declare_emergency(timeout, now);
+        after.leaked.merge(&former.leaked);
+        Some(after)
+    }
+
     #[must_use]
     pub fn end_emergency(&self) -> Self {
         Self {

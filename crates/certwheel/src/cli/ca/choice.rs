@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Consumer, SourceId, Stage};
+use certwheel_core::authority::{Authority, SourceId, Stage};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::quote;
 
@@ -33,7 +33,7 @@ impl Scope {
                 all.extend(kept_status(state_store, SourceId::BuiltIn).await);
             }
             // At rest, someone else's CA has nothing to show that its certificates do not.
-            for ca in in_use(state_store, None).await {
+            for ca in state_store.cas_in_use(None).await {
                 if !ca.home.is_built_in() && !ca.is_at_rest() && self.may_use(state_store, ca.home)
                 {
                     all.extend(kept_status(state_store, ca.home).await);
@@ -73,7 +73,7 @@ impl Scope {
             .described
             .as_ref()
             .map(|all| all.keys().map(|(_, id)| &**id).collect());
-        let mut cas: Vec<Arc<Authority>> = in_use(&state_store, ids.as_ref()).await;
+        let mut cas: Vec<Arc<Authority>> = state_store.cas_in_use(ids.as_ref()).await;
         let left: Vec<SourceId> = cas
             .iter()
             .filter_map(|ca| Some(ca.arrival.as_ref()?.from))
@@ -91,7 +91,7 @@ impl Scope {
                     "the certificates in {} have several CAs",
                     state_store.name()
                 ),
-                "choose one with --of CERTIFICATE",
+                "choose one with --of, and the name of a certificate that is under it or moves to it",
             ))),
         }
     }
@@ -160,12 +160,22 @@ impl Scope {
 }
 
 impl Ca {
-    /// The CA that has taken the consumers of this one over, with their `root`.
+    /// The CA that has taken the consumers of this one over, or back, with their `root`.
     pub async fn successor(&self, root: Option<Fingerprint>) -> Option<Self> {
         let (Self::Kept(state_store, home), Some(root)) = (self, root) else {
             return None;
         };
-        let cas: Vec<Arc<Authority>> = in_use(state_store, None).await;
+        if let Ok(Some((own, _))) = state_store.ca(*home).await
+            && !own.knows(root)
+        {
+            for former in &own.sent_back_to {
+                let found = state_store.ca(*former).await.ok().flatten();
+                if found.is_some_and(|(ca, _)| ca.knows(root)) {
+                    return Some(Self::Kept(state_store.clone(), *former));
+                }
+            }
+        }
+        let cas: Vec<Arc<Authority>> = state_store.cas_in_use(None).await;
         let is_left: bool = cas.iter().all(|ca| ca.home != *home);
         let has_taken_over = |ca: &&Arc<Authority>| {
             let is_arriving: bool = ca.arrival.iter().any(|arrival| arrival.from == *home);
@@ -174,21 +184,4 @@ impl Ca {
         let found: &Arc<Authority> = cas.iter().find(has_taken_over)?;
         Some(Self::Kept(state_store.clone(), found.home))
     }
-}
-
-/// Those that can be read and have a consumer, or one among `ids`.
-async fn in_use(state_store: &StateStore, ids: Option<&BTreeSet<&str>>) -> Vec<Arc<Authority>> {
-    let mut homes: BTreeSet<SourceId> = BTreeSet::new();
-    let mut note = |Consumer { id, record }: Consumer| {
-        if ids.is_none_or(|ids| ids.contains(&*id)) {
-            homes.extend(record.ok().filter(|it| !it.retired).and_then(|it| it.ca()));
-        }
-    };
-    state_store.each_consumer(None, &mut note).await.ok();
-    let mut cas: Vec<Arc<Authority>> = Vec::new();
-    for home in homes {
-        let found = state_store.ca(home).await.ok().flatten();
-        cas.extend(found.map(|(ca, _)| ca).filter(|ca| !ca.is_vacant()));
-    }
-    cas
 }

@@ -42,7 +42,17 @@ pub async fn run(scope: &Scope, ca: Ca, timeout: SignedDuration) -> Outcome {
             stage = (status.stage, Timestamp::now());
         }
         let waited: SignedDuration = Timestamp::now().duration_since(stage.1);
-        let is_through: bool = status.has_finished(&watcher.before) && !status.lacks_root();
+        let is_trusted: bool = watcher
+            .before
+            .roots
+            .first()
+            .is_some_and(|old| status.trusts(old));
+        if is_trusted && !status.emergency {
+            let fix: &str = "the old root is still trusted; if its key has leaked, run this again";
+            return Err(Problem::new("the emergency was aborted", fix).into());
+        }
+        let is_through: bool =
+            !is_trusted && status.has_finished(&watcher.before) && !status.lacks_root();
         let is_at_gate: bool = status.stage != Some(Stage::Steady);
         if is_through && (!status.emergency || waited > timeout) {
             let code: u8 = conclude(&status);
@@ -110,7 +120,7 @@ fn stuck(status: &CaStatus, timeout: SignedDuration) -> Problem {
     fault.unwrap_or_else(|| {
         Problem::new(
             format!(
-                "the leaked root still signs after {}, so every consumer trusts it",
+                "after {}, every consumer still trusts a leaked root, or one that bridged it",
                 human(timeout)
             ),
             "the emergency stands, and goes on as soon as the source or signer gives a new root and \

@@ -1,7 +1,7 @@
 //! `certwheel ca rotate --plan`.
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Consumer, Forecast, Presence, Stage};
+use certwheel_core::authority::{Consumer, Forecast, Presence, SOURCE_BLOCKER, Stage};
 use certwheel_core::time::{SignedDuration, Timestamp, human};
 use serde::Serialize;
 
@@ -46,7 +46,17 @@ impl Plan {
         let consumers: Vec<Found> = consumers(scope, ca).await?;
         let is_change: bool = consumers.iter().any(|found| is_moving(scope, found));
         let mut forecast = Forecast::default();
-        let refusal: Option<Problem> = status.refusal.clone().or_else(|| refusal(&consumers));
+        let refusal: Option<Problem> = status
+            .refusal
+            .clone()
+            .or_else(|| refusal(&consumers))
+            .or_else(|| {
+                let blocker = status.blockers.iter().find(|it| it.id == SOURCE_BLOCKER)?;
+                Some(Problem::new(
+                    format!("it lacks {}", blocker.lacks),
+                    "see to that first",
+                ))
+            });
         for found in &consumers {
             let presence: Presence = match found
                 .state_store

@@ -19,6 +19,8 @@ use crate::engine::Push;
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 const FOR_LAST_RELOADS: Duration = Duration::from_secs(10);
+/// A rotation that gives way to a change of source leaves a short pause.
+const FOR_NEXT_ROTATION: SignedDuration = SignedDuration::from_secs(15);
 
 /// Follows one rotation, and says what is new.
 pub(super) struct Watcher {
@@ -28,6 +30,8 @@ pub(super) struct Watcher {
     said: Vec<String>,
     /// While it is not, another CA may take its consumers over.
     is_rotating: bool,
+    /// When a rotation was last seen under way.
+    last_rotating: Option<Timestamp>,
 }
 
 impl Watcher {
@@ -36,6 +40,7 @@ impl Watcher {
             ca,
             is_rotating: before.stage != Some(Stage::Steady),
             before,
+            last_rotating: None,
             began: Timestamp::now(),
             said: Vec::new(),
         }
@@ -60,6 +65,15 @@ impl Watcher {
         }
         self.said = lines;
         self.is_rotating = status.stage != Some(Stage::Steady);
+        if self.is_rotating {
+            self.last_rotating = Some(Timestamp::now());
+        }
+    }
+
+    /// For a rotation that has not finished: whether it has ended, and no other has taken its place.
+    fn is_called_off(&self) -> bool {
+        let last: Option<Timestamp> = self.last_rotating.filter(|_| !self.is_rotating);
+        last.is_some_and(|last| Timestamp::now().duration_since(last) > FOR_NEXT_ROTATION)
     }
 
     /// After a pause. It bears with an API server that is away for up to `patience`.
@@ -134,6 +148,12 @@ pub async fn run(scope: &Scope, ca: Ca, force: bool, wait: Option<SignedDuration
         if status.has_finished(&watcher.before) {
             await_last_reloads(scope, &watcher.ca, status.roots.len()).await;
             return Ok(0);
+        } else if (status.is_aborted && !watcher.before.is_aborted) || watcher.is_called_off() {
+            return Err(Problem::new(
+                "the rotation was called off, and the old root goes on signing",
+                "`certwheel status` shows why, unless it was aborted",
+            )
+            .into());
         } else if watcher.elapsed() > timeout {
             let stage: &str = status.stage.map_or("failing", Stage::name);
             return Err(Problem::new(

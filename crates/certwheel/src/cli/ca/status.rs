@@ -1,7 +1,9 @@
 //! Where a CA stands, as the commands show it.
 
+use std::sync::Arc;
+
 use certwheel_core::Problem;
-use certwheel_core::authority::{SOURCE_BLOCKER, Stage};
+use certwheel_core::authority::{Authority, SOURCE_BLOCKER, Stage};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::printable;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, relative};
@@ -66,6 +68,9 @@ pub struct CaStatus {
     pub overruled: Vec<Blocker>,
     #[serde(skip)]
     is_authority: bool,
+    /// `None` for an Authority, whose status is all that can be read.
+    #[serde(skip)]
+    state: Option<Arc<Authority>>,
 }
 
 impl CaStatus {
@@ -93,6 +98,7 @@ impl CaStatus {
             awaits_signer: progress.awaits_signer,
             settle: progress.settle,
             step: authority.generation,
+            state: Some(authority.clone()),
             overruled: progress.overruled.iter().map(Into::into).collect(),
             ..Self::default()
         }
@@ -147,6 +153,7 @@ impl CaStatus {
             step: status.step.unwrap_or_default(),
             overruled: Vec::new(),
             is_authority: true,
+            state: None,
         }
     }
 
@@ -170,17 +177,24 @@ impl CaStatus {
         }
     }
 
-    /// Whether the rotation that was under way `before`, or else the next one, is over.
+    /// Whether the rotation that was under way `before`, or else the next one, has reached its goal.
     pub fn has_finished(&self, before: &Self) -> bool {
-        let is_trusted = |old: &RootStatus| {
-            self.roots
-                .iter()
-                .any(|it| it.fingerprint == old.fingerprint)
-        };
-        let has_dropped: bool = before.roots.first().is_some_and(|old| !is_trusted(old));
-        let was_steady: bool = before.stage == Some(Stage::Steady);
-        let has_moved: bool = !was_steady || self.signing_root() != before.signing_root();
-        has_dropped || (self.stage == Some(Stage::Steady) && self.step > before.step && has_moved)
+        let has_dropped: bool = before.roots.first().is_some_and(|old| !self.trusts(old));
+        let was_reissuing: bool = before.stage == Some(Stage::Reissuing);
+        let has_moved: bool = was_reissuing || self.signing_root() != before.signing_root();
+        let is_steady: bool = self.stage == Some(Stage::Steady) && self.step > before.step;
+        (has_dropped || (is_steady && has_moved)) && !self.has_sent_back(before)
+    }
+
+    pub fn trusts(&self, root: &RootStatus) -> bool {
+        let mut roots = self.roots.iter();
+        roots.any(|it| it.fingerprint == root.fingerprint)
+    }
+
+    /// On a host, a CA that has sent its guests back lacks their root, but has not retired it.
+    pub fn has_sent_back(&self, before: &Self) -> bool {
+        let known = self.state.as_ref().zip(before.signing_root());
+        known.is_some_and(|(ca, root)| !ca.knows(root))
     }
 
     pub fn signing_root(&self) -> Option<Fingerprint> {
@@ -274,10 +288,12 @@ impl CaStatus {
                 paint(Tone::Strong, &blocker.name),
                 printable(&blocker.lacks)
             ));
-            say(format!(
-                "    stops mattering at {}",
-                moment(blocker.until, now)
-            ));
+            if blocker.id != SOURCE_BLOCKER {
+                say(format!(
+                    "    stops mattering at {}",
+                    moment(blocker.until, now)
+                ));
+            }
         }
     }
 

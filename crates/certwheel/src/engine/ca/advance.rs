@@ -312,7 +312,7 @@ impl Mover<'_> {
         swap.await.ok();
     }
 
-    /// What must be noted before any move: a new request for a rotation, or the end of an arrival.
+    /// What must be noted before any move: a new request for a rotation, or news of an arrival.
     async fn tidy(&self, authority: &Authority) -> Result<Option<Authority>, Problem> {
         if self.home.is_built_in()
             && let Some(request) = self.state_store.rotation_request().await?
@@ -327,9 +327,14 @@ impl Mover<'_> {
         };
         if authority.stage != Stage::Steady {
             let former = self.state_store.ca(arrival.from).await.ok().flatten();
-            let is_crossed: bool = former
-                .is_some_and(|(former, _)| !former.is_vacant() && authority.is_crossed_by(&former));
-            return Ok(is_crossed.then(|| authority.back_out(self.platform.now())));
+            let Some((former, _)) = former.filter(|(former, _)| !former.is_vacant()) else {
+                return Ok(None);
+            };
+            let now: Timestamp = self.platform.now();
+            if authority.is_crossed_by(&former) {
+                return Ok(Some(authority.back_out(now)));
+            }
+            return Ok(authority.with_emergency_of(&former, now));
         }
         self.close_former(authority, arrival).await?;
         let mut settled: Authority = authority.clone();

@@ -160,6 +160,11 @@ impl Staged {
         if let Some(problem) = former.refusal_of(examined.as_ref().map(|it| &it.listing)) {
             return Err(problem);
         }
+        let own = self.state_store.ca(self.home()).await?;
+        let is_under_way: bool = own.is_some_and(|(own, _)| own.covers(former));
+        if let Some(examined) = examined.as_ref().filter(|_| !is_under_way) {
+            self.refuse_leaked(&examined.listing).await?;
+        }
         // One that cannot sign would never get out of its stage.
         if !former.can_be_left() && self.choose(former, true, look).await.is_ok() {
             return Ok(Departure::Later);

@@ -92,7 +92,10 @@ impl Staged {
                 digest: found.as_ref().and_then(|(it, _)| it.examined),
             };
             let after: Authority = match &found {
-                None => Authority::with_root(self.home(), listing.root(), now),
+                None => {
+                    self.refuse_leaked(&listing).await?;
+                    Authority::with_root(self.home(), listing.root(), now)
+                }
                 Some((authority, _)) if is_expected(authority, &listing) => {
                     match authority.with_issuers_of(&listing) {
                         Some(after) => after,
@@ -143,11 +146,22 @@ impl Staged {
         let Some(listing) = listing else {
             return Ok(Followed::Done(None));
         };
+        self.refuse_leaked(&listing).await?;
         let mut first = Authority::with_root(self.home(), listing.root(), look.now);
         first.examined = listing.digest;
         first.answered = self.state_store.rotation_request().await?;
         self.state_store.swap_authority(&first, None).await?;
         Ok(Followed::Again)
+    }
+
+    /// On a host, an emergency of any CA in the same state rules a source out.
+    pub(super) async fn refuse_leaked(&self, listing: &Listing) -> Result<(), Problem> {
+        if self.serves != Serves::Certificate {
+            return Ok(());
+        }
+        let cas: Vec<Arc<Authority>> = self.state_store.cas_in_use(None).await;
+        let refusal: Option<Problem> = cas.iter().find_map(|ca| ca.leak_in(listing));
+        refusal.map_or(Ok(()), Err)
     }
 
     /// The root of the stored leaf, if that leaf is from this very issuer.
@@ -237,6 +251,7 @@ impl Staged {
                 if let Some(problem) = authority.refusal_of(tried.or(Some(&listing))) {
                     return Err(problem);
                 }
+                self.refuse_leaked(tried.unwrap_or(&listing)).await?;
                 let depth: u8 = examined.map_or(0, |it| it.depth());
                 if self.is_unused(authority).await? {
                     authority.replace(listing.root(), now)
