@@ -111,13 +111,13 @@ fn the_schema_refuses_a_bad_spec_and_names_the_field() {
 
 #[test]
 fn a_short_lifetime_is_renewed_by_itself_and_ready_ends_at_expiry() {
-    let lab = Lab::with_controller(QUICK);
+    let lab = Lab::with_controller("source: {ca: {secretName: demo}}");
     lab.openssl_ca("own", None, 1);
     lab.kubectl(&format!(
         "-n certwheel create secret tls {} --cert own.crt --key own.key",
         lab.name
     ));
-    lab.authority("demo", "source: {ca: {secretName: demo}}");
+    lab.wait_for_condition("authority/demo", "Ready", "");
     lab.certificate("web", "names: [web.demo.svc], lifetime: 5s");
     lab.wait_for_condition("rcert/web", "Ready", "");
     let first = lab.stored("web-tls", "tls.crt");

@@ -9,13 +9,13 @@ use crate::support::wait_for;
 
 #[test]
 fn an_own_ca_and_an_external_leaf_are_expiring_in_conditions_and_status() {
-    let lab = Lab::with_controller(QUICK);
+    let lab = Lab::with_controller("source: {ca: {secretName: demo}}");
     lab.openssl_ca("root", None, 9);
     lab.kubectl(&format!(
         "-n certwheel create secret tls {} --cert root.crt --key root.key",
         lab.name
     ));
-    lab.authority("demo", "source: {ca: {secretName: demo}}");
+    lab.wait_for_condition("authority/demo", "Ready", "");
     lab.certificate("web", "names: [web.demo.svc], lifetime: 1d");
     for object in ["authority/demo", "rcert/web"] {
         lab.wait_for_condition(object, "Expiring=False", "the root CN=root ends at");

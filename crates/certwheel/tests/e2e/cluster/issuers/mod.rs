@@ -25,11 +25,12 @@ impl Lab {
 
     /// Makes the test's Authority one of this source, and renews an object and a pod under it.
     fn renew_an_object_and_a_pod(&self, source: &str, roots: &[Cert]) {
-        // Its ConfigMaps have the built-in root, so this can be a rotation.
+        // Its ConfigMaps have the built-in root, so this is a rotation. The object and the pod
+        // may get their first leaves under that root, and must not hold it for lack of proof.
         let source = source.replacen('{', "{settle: 0s, ", 1);
         self.authority("demo", &format!("maxLifetime: 24h, source: {{{source}}}"));
-        self.certificate("web", "names: [web.demo.svc]");
-        self.apply(&pod("app", json!({}), IDLE).to_string());
+        self.certificate("web", "names: [web.demo.svc], minProof: assumed");
+        self.apply(&pod("app", json!({"min-proof": "assumed"}), IDLE).to_string());
         self.wait_for_condition("rcert/web", "Ready", "");
         self.wait_for_pod("app");
         let chains = || {
