@@ -169,7 +169,7 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
 pub(crate) fn expired_in_use(end: Timestamp) -> Problem {
     Problem::new(
         format!("the application still has an earlier certificate, which expired at {end}"),
-        "mend what keeps it from loading the stored one, or restart it",
+        "mend what keeps it from loading the stored one",
     )
 }
 

@@ -205,7 +205,13 @@ fn nginx_that_could_not_reload_holds_the_stage() {
     let (site, traffic) = (&setup.site, setup.client().keep_calling());
     site.edit("nginx.conf", "events {}", "events {} broken;");
     site.certwheel("ca rotate").ok();
-    wait_for_blocker(site, "Spreading", "server", "unknown directive");
+    // What it says before a handshake has shown the refusal lasts only a moment.
+    wait_for_blocker(site, "Spreading", "server", "does not trust");
+    site.certwheel("ca status").says("unknown directive");
+    for command in ["ca status", "status"] {
+        let output = site.certwheel(command).says("mend what its preflight");
+        assert!(!output.stdout.contains("restart it"), "{}", output.stdout);
+    }
     site.certwheel("ca rotate --wait --timeout 4s")
         .exits(1)
         .says("still Spreading");

@@ -17,7 +17,7 @@ pub(super) fn refuses_root(record: &Record, root: &Cert, last_call: Timestamp) -
         return None;
     }
     let mut lacks: String = format!("trust in the new root ({})", record.refusal()?);
-    if record.verdict() == Some(Verdict::Stale) {
+    if record.verdict() == Some(Verdict::Stale) || record.loading_fault().is_some() {
         lacks = format!("{}, and {lacks}", unproven(record, "the new root"));
     }
     Some((lacks, last_call))
@@ -98,6 +98,7 @@ pub(super) fn may_use_leaked(
     };
     // It may have loaded the old root, and never have been seen with any.
     let is_unseen: bool = record.stored.is_some() && record.in_effect.is_empty();
+    let wants_restart: bool = !record.roots.lingering.is_empty() || record.lacks_roots_proof();
     let trusts: Option<String> = if record.retired || now >= last_call {
         None
     } else if record.lost {
@@ -106,6 +107,8 @@ pub(super) fn may_use_leaked(
         Some("a change of its own source, which offers the old root".into())
     } else if is_stored {
         Some(not_stored(record, "the new roots"))
+    } else if wants_restart && record.fault(Part::Preflight).is_some() {
+        Some(unproven(record, "the new roots"))
     } else if !record.roots.lingering.is_empty() {
         Some(format!(
             "a restart of {}",
@@ -183,8 +186,8 @@ fn unproven(record: &Record, what: &str) -> String {
     }
     let lagging = || Some(record.serving.as_ref()?.lagging.first()?.as_str());
     let cause = record
-        .faults
-        .first()
+        .loading_fault()
+        .or(record.faults.first())
         .map(|fault| fault.problem.cause.as_str())
         .or(record.waiting_for())
         .or(record
@@ -204,4 +207,46 @@ fn unproven(record: &Record, what: &str) -> String {
         Proof::Acknowledged | Proof::Assumed => format!("an acknowledged reload with {what}"),
     };
     cause.map_or_else(|| lacks.clone(), |cause| format!("{lacks} ({cause})"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Problem;
+
+    const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+    /// Each retry moves a fault behind those that merely follow from it.
+    fn failing_at(part: Part) -> Record {
+        let mut record = Record::default();
+        record.stand(Part::Verify, Problem::new("it is stale", "look"), NOW);
+        record.fail(part, Problem::new("a typo", "mend it"), NOW);
+        record
+    }
+
+    #[test]
+    fn a_failing_preflight_or_reload_is_named_before_its_effect() {
+        for part in [Part::Preflight, Part::Reload(0)] {
+            assert_eq!(
+                unproven(&failing_at(part), "the new root"),
+                "a reload with the new root (a typo)"
+            );
+        }
+    }
+
+    #[test]
+    fn an_emergency_asks_for_no_restart_while_the_preflight_fails() {
+        for (part, expected) in [
+            (Part::Preflight, "a reload with the new roots (a typo)"),
+            (Part::Reload(0), "a restart of web:443"),
+        ] {
+            let mut record = failing_at(part);
+            record.roots.lingering.push("web:443".into());
+            let (lacks, _) = may_use_leaked(&record, true, &[], Timestamp::MAX, NOW).unwrap();
+            assert_eq!(
+                lacks,
+                format!("{expected}, so it may still trust the old root")
+            );
+        }
+    }
 }

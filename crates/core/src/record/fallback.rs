@@ -134,15 +134,29 @@ impl Record {
     /// The end of an earlier leaf that the application is seen or bound to be using still.
     pub fn end_of_leaf_in_use(&self) -> Option<Timestamp> {
         let stored: &Stored = self.stored.as_ref()?;
-        let is_held_up = |fault: &Fault| matches!(fault.part, Part::Preflight | Part::Reload(_));
         let end: Timestamp = match self.verdict() {
             Some(Verdict::Stale) => self.serving.as_ref()?.not_after?,
-            None if !stored.has_worked && self.faults.iter().any(is_held_up) => {
+            None if !stored.has_worked && self.loading_fault().is_some() => {
                 self.fallback?.not_after
             }
             _ => return None,
         };
         (end < stored.not_after).then_some(end)
+    }
+
+    /// What keeps the application from being told of the stored files.
+    pub(crate) fn loading_fault(&self) -> Option<&Fault> {
+        let is_reload = |fault: &&Fault| matches!(fault.part, Part::Reload(_));
+        self.fault(Part::Preflight)
+            .or_else(|| self.faults.iter().find(is_reload))
+    }
+
+    /// For a fix that advises a restart. A server that fails its preflight may not come back up.
+    pub(crate) fn if_safe_to_restart(&self, fix: String) -> String {
+        match self.fault(Part::Preflight) {
+            Some(_) => "mend what its preflight reports, since a restart may fail too".into(),
+            None => fix,
+        }
     }
 
     /// Once its hold has ended, a gate may drop a root at any moment, although it is still stored.

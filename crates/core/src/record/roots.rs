@@ -164,6 +164,7 @@ impl Record {
             self.about.how_to_restart(),
             self.about.skip_roots_setting()
         );
+        let fix: String = self.if_safe_to_restart(fix);
         (!sentences.is_empty()).then(|| Problem::new(sentences.join(", and "), fix))
     }
 
@@ -182,7 +183,7 @@ impl Record {
                     self.about.advice(Advice::ShowRoots)
                 )
             }
-            RootsProof::Restarted => self.about.how_to_restart(),
+            RootsProof::Restarted => self.if_safe_to_restart(self.about.how_to_restart()),
             _ => format!(
                 "{}, or set {escalate}",
                 self.about.advice(Advice::AddReload)

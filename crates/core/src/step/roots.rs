@@ -106,10 +106,10 @@ impl Pass<'_> {
                 "{} still trusts a root that has been retired",
                 self.record.roots.lingering.join(", ")
             ),
-            format!(
+            self.record.if_safe_to_restart(format!(
                 "restart it, or {} that loads its roots",
                 self.spec.about.advice(Advice::AddReload)
-            ),
+            )),
         )
     }
 }

@@ -125,7 +125,7 @@ impl Pass<'_> {
         };
         Lag {
             since: serving.since,
-            problem: serving.problem(&fix),
+            problem: serving.problem(&self.record.if_safe_to_restart(fix)),
             remedy,
         }
     }
