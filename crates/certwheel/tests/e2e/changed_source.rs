@@ -327,6 +327,42 @@ fn a_certificate_whose_source_is_changed_later_joins_the_rotation() {
 }
 
 #[test]
+fn a_certificate_that_stayed_behind_can_join_the_second_change_that_it_holds() {
+    let site = with_roots();
+    let configure = |web: &str, other: &str| {
+        let reload = "test ! -e only-old || openssl verify -CAfile old.crt web/tls.crt";
+        let web = entry("web", &own(web, QUICK));
+        let other = entry("other", &own(other, QUICK));
+        let web = format!("{web}    reload: [{{exec: {{command: '{reload}'}}}}]\n");
+        site.write(CONFIG, format!("version: 1\ncertificates:\n{web}{other}"));
+    };
+    configure("old", "old");
+    let daemon = site.daemon("--config certwheel.yaml");
+    wait_until_under(&site, &["web", "other"], "old");
+    site.wait_until_well();
+
+    site.write("only-old", "");
+    configure("new", "old");
+    hang_up(&daemon);
+    wait_for_blocker(&site, "web", "Spreading", "other", "its source");
+    site.certwheel("ca waive other --of web").ok();
+    wait_for_blocker(&site, "web", "Reissuing", "web", "reload");
+
+    configure("third", "old");
+    hang_up(&daemon);
+    wait_for("the third root", || {
+        roots(&site, "web/ca.crt") == ["new", "old", "third"]
+    });
+    site.sh("rm only-old").ok();
+    wait_for_blocker(&site, "web", "Spreading", "other", "its source");
+
+    configure("third", "third");
+    hang_up(&daemon);
+    wait_until_under(&site, &["web", "other"], "third");
+    site.wait_until_well();
+}
+
+#[test]
 fn a_root_that_vault_lists_is_spread_before_it_signs_and_kept_while_it_is_listed() {
     let site = Site::new();
     let vault = Vault::start(&site, "127.0.0.1");

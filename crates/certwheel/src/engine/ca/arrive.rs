@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::{Authority, Root, Seat, SourceId, SourceRef, Stage, missing};
-use certwheel_core::pki::Cert;
+use certwheel_core::pki::{Cert, Fingerprint};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 
@@ -187,11 +187,19 @@ impl Staged {
                     .all(|it| it.listing.signs == own.current.certificate);
                 signs && (own.next.is_none() || own.is_announced)
             };
-            let kept: Option<Root> = match own {
-                Some(own) if has_residents && !is_ready(own) => return Ok(Departure::Later),
-                Some(own) if !is_ready(own) && has_guests && own.next.is_some() => {
+            let expected: Option<&Revision> = found.as_ref().map(|(_, revision)| revision);
+            let is_busy = |own: &&Authority| {
+                !is_ready(own) && (has_residents || (has_guests && own.next.is_some()))
+            };
+            if let Some(own) = own.filter(is_busy) {
+                if !self.holds_arrival(own, former, look).await {
                     return Ok(Departure::Later);
                 }
+                let freed: Authority = own.back_out(self.platform.now());
+                self.state_store.swap_authority(&freed, expected).await?;
+                continue;
+            }
+            let kept: Option<Root> = match own {
                 Some(own) if has_residents => Some(own.current.clone()),
                 None if has_residents && examined.is_none() => return Err(missing()),
                 Some(own) if own.newest().is_own() && !own.is_leaked() => {
@@ -220,7 +228,6 @@ impl Staged {
                 after.answered = self.state_store.rotation_request().await?;
                 Ok(after)
             };
-            let expected: Option<&Revision> = found.as_ref().map(|(_, revision)| revision);
             let is_stored: bool = match kept {
                 Some(root) => {
                     self.state_store
@@ -243,6 +250,26 @@ impl Staged {
             }
         }
         Err(keeps_changing())
+    }
+
+    /// Whether the guests of `own` wait for this consumer, which can do nothing at `former` to free
+    /// them. It would in turn wait for them, so they must go back and come after it.
+    async fn holds_arrival(
+        &self,
+        own: &Authority,
+        former: &Arc<Authority>,
+        look: &Look<'_>,
+    ) -> bool {
+        // The gates of an emergency open in time, whoever blocks them.
+        if own.open_arrival().is_none() || own.emergency.is_some() {
+            return false;
+        }
+        // A lost record is made anew only under a CA that signs.
+        if look.record.lost {
+            return self.choose(former, true, look).await.is_err();
+        }
+        let root: Option<Fingerprint> = look.record.root_of_leaf();
+        former.stage == Stage::Steady && root.is_some_and(|root| own.leaving().contains(&root))
     }
 
     /// Its source has been changed back, so a later change to the same one is a new wish.
