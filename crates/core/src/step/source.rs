@@ -120,19 +120,19 @@ impl<'a> Pass<'a> {
                 reason: issued.reason.clone(),
             }));
         }
-        let needs_witness: bool = self.needs_witness(&spread, held);
+        let wants_witness: bool = self.wants_witness(&spread, held);
         let need = match held {
             None => Some(self.why_missing()),
             Some((pair, _)) => self
                 .why_renew(pair, bundle, Some(signing))
-                .or(needs_witness.then_some(Reason::Witness)),
+                .or(wants_witness.then_some(Reason::Witness)),
         };
         if signing.not_after <= self.now || self.now < signing.issuer.not_before() {
             self.stand(Part::Issuance, ca_out_of_date(signing));
         } else if need.is_none() || self.root_is_ready(&signing.root, self.has_gates()) {
             self.renew(need, held)?;
         }
-        if needs_witness {
+        if wants_witness && self.is_witness_worth_waiting_for() {
             return Continue(self.keep_as_stored(held));
         }
         self.wake_when_an_issuer_ends(&signing.chain);
@@ -173,15 +173,23 @@ impl<'a> Pass<'a> {
             .stored
             .as_ref()
             .is_some_and(|stored| stored.leaf == leaf);
-        let bundle = self.spread_part(bundle, held);
+        let mut bundle = self.spread_part(bundle, held);
+        // A pass was cut short after it stored this leaf, which must not pass for a later root's witness.
+        if let Some((pair, store)) = held
+            && !is_stored
+            && pair.leaf().fingerprint() == leaf
+            && self.wants_witness(&bundle, held)
+        {
+            bundle = store.bundle.clone().unwrap_or(bundle);
+        }
         if !renewable {
             self.record.renewals_done = self.record.renewals_asked;
             self.renew(None, held)?;
         } else if is_stored {
-            let needs_witness: bool = self.needs_witness(&bundle, held);
+            let wants_witness: bool = self.wants_witness(&bundle, held);
             let need = self.why_renew(&set.pair, &set.bundle, None);
-            self.renew(need.or(needs_witness.then_some(Reason::Witness)), held)?;
-            if needs_witness {
+            self.renew(need.or(wants_witness.then_some(Reason::Witness)), held)?;
+            if wants_witness && self.is_witness_worth_waiting_for() {
                 return Continue(self.keep_as_stored(held));
             }
         }

@@ -56,15 +56,18 @@ impl Pass<'_> {
         self.facts.staging().is_some_and(|it| it.holds_back(root()))
     }
 
-    /// Whether a new root must wait to be stored together with a new leaf.
-    pub(super) fn needs_witness(&self, roots: &[Cert], held: Option<(&Pair, &StoreState)>) -> bool {
+    /// Whether a new root should be stored together with a new leaf.
+    pub(super) fn wants_witness(&self, roots: &[Cert], held: Option<(&Pair, &StoreState)>) -> bool {
         let stored: Option<&Vec<Cert>> = held.and_then(|(_, store)| store.bundle.as_ref());
         let lacks_root: bool =
             stored.is_some_and(|stored| roots.iter().any(|root| !stored.contains(root)));
-        // Someone else's CA may never sign again, which can be why it is being left.
-        let can_sign: bool = self.has_built_in_signer()
-            || (self.has_gates() && self.record.fault(Part::Issuance).is_none());
-        lacks_root && can_sign && !self.is_held_back() && self.needs_handshake()
+        lacks_root && self.has_gates() && !self.is_held_back() && self.needs_handshake()
+    }
+
+    /// Someone else's CA may never sign again, which can be why it is being left. The witness is
+    /// still wanted until the root is stored, or else its failure would be forgotten and repeated.
+    pub(super) fn is_witness_worth_waiting_for(&self) -> bool {
+        self.has_built_in_signer() || self.record.fault(Part::Issuance).is_none()
     }
 
     pub(super) fn early_warning(&self, set: &CertSet) -> Option<Problem> {

@@ -8,4 +8,5 @@ mod scheduler;
 mod signer;
 mod simulation;
 mod sources;
+mod witness;
 mod world;

@@ -43,6 +43,9 @@ pub struct Outsiders {
     pub cas: Vec<Vec<Root>>,
     pub keys: BTreeMap<String, PrivateKey>,
     pub signer: SignerIs,
+    pub has_failed_to_sign: bool,
+    /// How many signatures they were asked for, in each ten seconds.
+    pub requests: BTreeMap<i64, usize>,
     pub has_destroyed_a_key_in_use: bool,
 }
 
@@ -84,6 +87,12 @@ impl World {
         cas.resize_with(cas.len().max(ca + 1), Vec::new);
         cas[ca].push(root.clone());
         root.certificate
+    }
+
+    fn count_request(&self) {
+        let mut state = self.state();
+        let period = state.elapsed.as_secs() / 10;
+        *state.outsiders.requests.entry(period).or_default() += 1;
     }
 
     pub fn keys(&self, named: Named) -> Keys {
@@ -160,6 +169,7 @@ impl Issuer for TheirCa {
     }
 
     async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
+        self.0.count_request();
         let (signing, roots) = self.roots().await;
         let leaf = signing
             .signer()
@@ -203,11 +213,15 @@ impl KeySigner for Signer {
     }
 
     async fn sign(&self, name: &str, message: &[u8]) -> Result<Vec<u8>, Problem> {
-        self.call(|state| match state.outsiders.signer {
+        self.0.count_request();
+        let signing = self.call(|state| match state.outsiders.signer {
             SignerIs::Wrong => new_key().sign(message).ok(),
             _ => state.outsiders.keys.get(name)?.sign(message).ok(),
-        })
-        .await
+        });
+        let outcome = signing.await;
+        let outsiders = &mut self.0.state().outsiders;
+        outsiders.has_failed_to_sign |= outsiders.signer != SignerIs::Well;
+        outcome
     }
 
     async fn destroy(&self, name: &str) -> Result<(), Problem> {

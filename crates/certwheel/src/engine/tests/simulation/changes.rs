@@ -10,6 +10,9 @@ use super::{LEAF_LIFETIME, Presence, Simulation, Without};
 use crate::engine::tests::sources::{ALL, Named, SignerIs};
 use crate::engine::tests::world::Site;
 
+/// In ten seconds. Trials and restarts make a few dozen, and a loop with no pause makes hundreds.
+const MAX_REQUESTS: usize = 100;
+
 /// How often each thing took effect, to see that the schedules reach it.
 #[derive(Default, Debug)]
 pub struct Counts {
@@ -260,6 +263,12 @@ fn simulate(seeds: Range<u64>, without: Without) -> Result<(usize, Counts), Stri
         {
             return Err(format!(
                 "seed {seed}: a key was destroyed before its root was retired"
+            ));
+        }
+        let requests = std::mem::take(&mut simulation.world.state().outsiders.requests);
+        if let Some(count) = requests.into_values().find(|count| *count > MAX_REQUESTS) {
+            return Err(format!(
+                "seed {seed}: {count} signatures were asked for in ten seconds"
             ));
         }
         green += simulation.oracle.green;

@@ -275,9 +275,11 @@ impl Simulation {
                 let trusted = (self.consumers[index].0 == Role::ServerWithTrustTarget
                     && site.held.pair.is_some())
                 .then_some(&site.trusted);
-                // With no old key there is no witness, so only its word shows that it has reloaded.
-                let is_taken_at_its_word = self.consumers[index].0 == Role::ServerWithTrustTarget
-                    && self.changes.iter().any(Changes::has_sudden_root);
+                // If the old key cannot sign there is no witness, so only its word shows that it has reloaded.
+                let lacks_old_key = state.outsiders.has_failed_to_sign
+                    || self.changes.iter().any(Changes::has_sudden_root);
+                let is_taken_at_its_word =
+                    self.consumers[index].0 == Role::ServerWithTrustTarget && lacks_old_key;
                 let loaded = site.loaded.as_ref().filter(|_| !is_taken_at_its_word);
                 let bundles: [(&str, Option<&Vec<Cert>>); 3] = [
                     ("store", site.held.bundle.as_ref()),
