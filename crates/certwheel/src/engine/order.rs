@@ -121,7 +121,11 @@ impl<'a> Pass<'a> {
             Outcome::Issued(leaf) => self.accept(leaf, reason).await,
             Outcome::Pending { state, retry_after } => self.keep_waiting(state, retry_after).await,
             Outcome::Refused(problem) | Outcome::Failed(problem) => self.give_up(problem).await,
-            Outcome::Conflict => Err(Halt::Conflict),
+            Outcome::Conflict => {
+                // Unless the CA has moved on, the next answer would be discarded too.
+                self.confirm_source().await?;
+                self.give_up(out_of_turn()).await
+            }
         }
     }
 
@@ -349,4 +353,11 @@ impl<'a> Pass<'a> {
             .fail_order(problem, circumstances, self.platform.now());
         Ok(())
     }
+}
+
+fn out_of_turn() -> Problem {
+    Problem::new(
+        "the issuer signs under a new root, which must wait for the rotation that is under way",
+        "`certwheel ca status` shows what that waits for",
+    )
 }

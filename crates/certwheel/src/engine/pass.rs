@@ -475,7 +475,7 @@ impl Pass<'_> {
     }
 
     /// With the record saved, an unchanged source means that every later gate will see its holds.
-    async fn confirm_source(&mut self) -> Result<(), Halt> {
+    pub(super) async fn confirm_source(&mut self) -> Result<(), Halt> {
         if self.confirmed.take().as_ref() == Some(&self.record.holds) {
             return Ok(());
         }

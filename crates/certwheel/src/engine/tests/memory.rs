@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::Root;
+use certwheel_core::authority::{Root, Staging};
 use certwheel_core::facts::{
     Issuing, Observation, Offer, Publication, Reloaded, Seen, Served, StoreState, Trusted, Trusts,
     Written,
@@ -155,7 +155,21 @@ pub struct OutsideIssuer(pub World, pub Root);
 impl Issuer for OutsideIssuer {
     async fn describe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
         let id = self.1.certificate.fingerprint();
-        Ok(Offer::Issuer(Issuing::new(id, Vec::new())))
+        let mut issuing = Issuing::new(id, Vec::new());
+        if let Some(root) = &self.0.state().staged_root {
+            issuing.roots = vec![root.clone()];
+            issuing.staging = Some(Box::new(Staging {
+                root: root.fingerprint(),
+                old_roots: Vec::new(),
+                roots: vec![root.fingerprint()],
+                is_early: false,
+                is_emergency: false,
+                forced_at: None,
+                seat: None,
+                refusal: None,
+            }));
+        }
+        Ok(Offer::Issuer(issuing))
     }
 
     async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {

@@ -2,6 +2,7 @@
 
 use certwheel_core::authority::{Authority, Policy, Root};
 use certwheel_core::pki::{Fingerprint, KeyType, PrivateKey};
+use certwheel_core::record::Part;
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, TimestampExt};
 
 use super::memory::OutsideIssuer;
@@ -94,6 +95,25 @@ fn refusals_back_off_to_hours_and_no_restart_shortens_that() {
     }
     let second_day = orders(&world) - first_day;
     assert!((6..9).contains(&second_day), "{second_day}");
+}
+
+#[test]
+fn answers_under_a_root_that_the_stage_does_not_take_back_off_until_it_does() {
+    let (world, root) = world_with(OnOrder::Issue);
+    let (_, other) = world_with(OnOrder::Issue);
+    world.state().staged_root = Some(other.certificate);
+    let mut process = run(&world, certificate(&world, &root), MINUTE * 10);
+    let discarded = orders(&world);
+    assert!((8..14).contains(&discarded), "{discarded}");
+    assert!(world.record(0).fault(Part::Issuance).is_some());
+    assert!(world.record(0).stored.is_none());
+
+    world.state().staged_root = Some(root.certificate);
+    process.handle.wake(Key::Certificate("0".into()));
+    world.run(&mut process, SECOND);
+    assert!(world.record(0).stored.is_some());
+    assert_eq!(world.record(0).faults, []);
+    assert_eq!(orders(&world), discarded + 1);
 }
 
 #[test]

@@ -53,6 +53,8 @@ pub struct State {
     pub forgets_members: bool,
     /// What the outside issuer does with an order.
     pub on_order: OnOrder,
+    /// The only root that the stage of its CA takes, if it has stages.
+    pub staged_root: Option<Cert>,
     /// When each order reached it.
     pub orders: Vec<Timestamp>,
     /// Those that it has, with their answers.
