@@ -108,10 +108,21 @@ impl Pass<'_> {
             Verdict::Unreachable if serving.is_rejected => Remedy::None,
             Verdict::Unreachable | Verdict::Seen | Verdict::Verified => Remedy::Time,
         };
-        let escalate: &str = self.spec.about.escalate_setting();
-        let fix: String = if !serving.mixed.is_empty() {
+        let fix: String = if serving.mixed.is_empty() {
+            self.record.if_safe_to_restart(self.how_to_load())
+        } else {
             "it answers with two certificates, so end the old process that shares its port".into()
-        } else if self.spec.reloads.is_empty() {
+        };
+        Lag {
+            since: serving.since,
+            problem: serving.problem(&fix),
+            remedy,
+        }
+    }
+
+    fn how_to_load(&self) -> String {
+        let escalate: &str = self.spec.about.escalate_setting();
+        if self.spec.reloads.is_empty() {
             let add: &str = self.spec.about.advice(Advice::AddReload);
             format!("{add}, or set {escalate} to restart the server")
         } else if !self.record.reloads_done() {
@@ -122,11 +133,6 @@ impl Pass<'_> {
                 "the reload ran but had no effect: read the server's log and check which files it loads. \
                  {files}. If it needs a restart, set {escalate}"
             )
-        };
-        Lag {
-            since: serving.since,
-            problem: serving.problem(&self.record.if_safe_to_restart(fix)),
-            remedy,
         }
     }
 
