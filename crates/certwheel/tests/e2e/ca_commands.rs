@@ -201,12 +201,14 @@ fn a_plan_with_no_blocker_exits_0_and_nginx_then_goes_through() {
     site.certwheel("ca rotate --wait --timeout 1m").ok();
 }
 
-/// The lines in which an emergency says who is still at risk.
+/// Whom an emergency names in the end. Its progress before that may name anyone for a moment.
+#[track_caller]
 fn at_risk(ran: &Ran) -> Vec<&str> {
-    ran.stdout
-        .lines()
-        .chain(ran.stderr.lines())
-        .filter(|line| line.contains("may still trust") || line.contains("may still present"))
+    let Some((_, list)) = ran.stdout.split_once("not known to be rid of it:\n") else {
+        panic!("it names nobody: {ran:?}");
+    };
+    list.lines()
+        .map_while(|line| line.strip_prefix("  ")?.split(' ').next())
         .collect()
 }
 
@@ -299,9 +301,7 @@ fn an_emergency_goes_on_without_a_server_that_cannot_be_reached_and_names_it() {
     let ran = site
         .certwheel("ca rotate --emergency --timeout 4s")
         .exits(1);
-    let lines = at_risk(&ran);
-    assert!(lines.iter().any(|line| line.contains("faraway")), "{ran:?}");
-    assert!(!lines.iter().any(|line| line.contains("nearby")), "{ran:?}");
+    assert_eq!(at_risk(&ran), ["faraway"], "{ran:?}");
     assert_root_is_gone(&site, &old_roots, &["faraway", "nearby"]);
 }
 
