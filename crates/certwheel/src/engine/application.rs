@@ -165,6 +165,7 @@ impl Pass<'_> {
             new_root: self.new_root(stored, roots.unwrap_or_default()),
             serving: self.record.serving.as_ref(),
             refusals: &self.record.roots.refusals,
+            lingering: &self.record.roots.lingering,
             reason,
         };
         let targets = self.certificate.verify.iter();

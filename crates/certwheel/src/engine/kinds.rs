@@ -134,6 +134,8 @@ pub struct Expected<'a> {
     /// What earlier looks found.
     pub serving: Option<&'a Serving>,
     pub refusals: &'a [Refusal],
+    /// The targets that trusted a retired root.
+    pub lingering: &'a [String],
     pub reason: &'a Reason,
 }
 

@@ -24,11 +24,12 @@ pub async fn round(server: Server, expected: Expected<'_>) -> Result<Served, Fai
     if !is_good(&served, expected) {
         return Ok(served);
     }
+    let count: usize = handshakes(&server, &served, expected);
     let mut series = Series {
         server: &server,
         attempt: first.attempt,
         made: 1,
-        count: handshakes(&server, expected),
+        count,
     };
     let mut sound: Vec<Shown> = vec![first.shown];
     // Where several processes answer, the worst of them counts.
@@ -42,6 +43,7 @@ pub async fn round(server: Server, expected: Expected<'_>) -> Result<Served, Fai
             }
         };
         let mut other: Served = judge(&server, &odd, expected).await?;
+        pool_retired_roots(&mut served, &mut other);
         if !is_good(&other, expected) {
             other.is_after_stored = true;
             return Ok(other);
@@ -51,8 +53,21 @@ pub async fn round(server: Server, expected: Expected<'_>) -> Result<Served, Fai
         }
         sound.push(odd);
     }
-    confirm_probed_roots(&server, &sound, &mut served, expected).await?;
+    if count > 1 {
+        confirm_probed_roots(&server, &sound, &mut served, count).await?;
+        look_for_retired_roots(&server, &sound, &mut served, count, expected).await?;
+    }
     Ok(served)
+}
+
+/// A retired root counts if any process has it, whichever answer is kept.
+fn pool_retired_roots(one: &mut Served, other: &mut Served) {
+    let (Some(one), Some(other)) = (&mut one.trusts, &mut other.trusts) else {
+        return;
+    };
+    other.retired.retain(|root| !one.retired.contains(root));
+    one.retired.append(&mut other.retired);
+    other.retired = one.retired.clone();
 }
 
 fn is_good(served: &Served, expected: Expected<'_>) -> bool {
@@ -63,10 +78,13 @@ fn is_good(served: &Served, expected: Expected<'_>) -> bool {
         && !served.trusts.as_ref().is_some_and(lacks_root)
 }
 
-fn handshakes(server: &Server, expected: Expected<'_>) -> usize {
+fn handshakes(server: &Server, first: &Served, expected: Expected<'_>) -> usize {
     let mut refusals = expected.refusals.iter();
-    // One lucky answer must not end a refusal.
-    let wanted: usize = if refusals.any(|refusal| refusal.target == server.name) {
+    let had_refused: bool = refusals.any(|refusal| refusal.target == server.name);
+    let has_retired_root: bool = first.trusts.iter().any(|it| !it.retired.is_empty());
+    let seems_rid_of_it: bool = expected.lingering.contains(&server.name) && !has_retired_root;
+    // One lucky answer must not clear a server.
+    let wanted: usize = if had_refused || seems_rid_of_it {
         HANDSHAKES_TO_CONFIRM
     } else {
         expected.handshakes
@@ -83,15 +101,11 @@ async fn confirm_probed_roots(
     server: &Server,
     sound: &[Shown],
     served: &mut Served,
-    expected: Expected<'_>,
+    count: usize,
 ) -> Result<(), Failure> {
     let Some(trusts) = &mut served.trusts else {
         return Ok(());
     };
-    let count: usize = handshakes(server, expected);
-    if count == 1 {
-        return Ok(());
-    }
     let roots: Vec<RootName> = trusts.has.clone();
     let is_shown_by_name = |root: &RootName| {
         let mut lists = sound.iter().filter_map(|shown| shown.asked.as_ref());
@@ -109,6 +123,39 @@ async fn confirm_probed_roots(
             }
         }
         break;
+    }
+    Ok(())
+}
+
+/// Where no list of names tells that a former root is gone, it gets as many probes too.
+async fn look_for_retired_roots(
+    server: &Server,
+    sound: &[Shown],
+    served: &mut Served,
+    count: usize,
+    expected: Expected<'_>,
+) -> Result<(), Failure> {
+    let Some(trusts) = &mut served.trusts else {
+        return Ok(());
+    };
+    if served.is_limited || trusts.has.is_empty() {
+        return Ok(());
+    }
+    let mut lists = sound.iter().filter_map(|shown| shown.asked.as_ref());
+    let names_none: bool = lists.any(|names| names.is_empty());
+    for root in expected.former_roots {
+        let needs_probes: bool = names_none || trusts::has_namesake(root, &trusts.has);
+        if !needs_probes || trusts.retired.contains(root) {
+            continue;
+        }
+        match trusts::probe_until_shown(server, root, count).await? {
+            Run::Whole => {}
+            Run::Odd(_) => trusts.retired.push(root.clone()),
+            Run::Limited => {
+                served.is_limited = true;
+                break;
+            }
+        }
     }
     Ok(())
 }

@@ -48,11 +48,7 @@ pub async fn find(
     let mut prober = Prober {
         server,
         controls: Vec::new(),
-        // MySQL counts each failed handshake towards blocking this host.
-        left: match server.hello.starttls {
-            Some(Starttls::Mysql) => 0,
-            _ => MAX_PROBES,
-        },
+        left: if takes_probes(server) { MAX_PROBES } else { 0 },
     };
     let mut trusts = Trusts {
         names_built_in_root: names.iter().any(|name| RootName::is_built_in(name)),
@@ -108,23 +104,41 @@ pub(super) async fn probe_often(
     let Some(probe) = make_probe(root, key_type).await else {
         return Ok(Probed::Once(Answer::Nothing));
     };
-    let attempt = Attempt {
-        identity: Some(&probe),
-        ..Attempt::new(&server.hello)
-    };
-    let mut series = Series {
-        server,
-        attempt,
-        made: 0,
-        count,
-    };
-    let shows_root =
-        |shown: &Shown| matches!(shown.answer, Answer::Alert(_)) && shown.answer != control;
-    Ok(match series.go_on(shows_root).await? {
+    let mut series = Series::of_probes(server, &probe, count);
+    let run: Run = series.go_on(|shown| shows_root(shown, control)).await?;
+    Ok(match run {
         Run::Whole => Probed::AlwaysShown,
         Run::Odd(odd) => Probed::Once(odd.answer),
         Run::Limited => Probed::Limited,
     })
+}
+
+/// Presents up to `count` probes under a root that one has not shown. The odd one is the first that does.
+pub(super) async fn probe_until_shown(
+    server: &Server,
+    root: &RootName,
+    count: usize,
+) -> Result<Run, Failure> {
+    let key_type: KeyType = root.probe_key_type();
+    let probe: Option<Pair> = make_probe(root, key_type).await;
+    let Some(probe) = probe.filter(|_| takes_probes(server)) else {
+        return Ok(Run::Whole);
+    };
+    let control: Answer = present(server, &RootName::control(), key_type).await?;
+    if !matches!(control, Answer::Alert(_)) {
+        return Ok(Run::Whole);
+    }
+    let mut series = Series::of_probes(server, &probe, count);
+    series.go_on(|shown| !shows_root(shown, control)).await
+}
+
+fn shows_root(shown: &Shown, control: Answer) -> bool {
+    matches!(shown.answer, Answer::Alert(_)) && shown.answer != control
+}
+
+/// MySQL counts each failed handshake towards blocking this host.
+fn takes_probes(server: &Server) -> bool {
+    server.hello.starttls != Some(Starttls::Mysql)
 }
 
 struct Prober<'a> {

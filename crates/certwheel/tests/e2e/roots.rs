@@ -468,10 +468,79 @@ fn a_refusal_stands_while_one_of_the_processes_on_a_port_lacks_the_root() {
     assert_rotation_ends(&site, &old_root);
 }
 
+/// Each of them is one more chance for a lucky probe.
+const CERTIFICATES: usize = 6;
+
+/// A config in which each follows a copy of `leaf.pem`, and verifies the same port.
+fn follow_several(site: &Site) {
+    let mut config = String::from("version: 1\ncertificates:\n");
+    for n in 0..CERTIFICATES {
+        site.write(&format!("{n}.pem"), site.read("leaf.pem"));
+        config += &format!(
+            "  web{n}:\n    source: {{files: {{cert: {n}.pem, key: {n}.pem, ca: both.crt}}}}\n    \
+             minRootsProof: verified\n    {}\n",
+            verify(site)
+        );
+    }
+    site.write("certwheel.yaml", config);
+}
+
+/// `serve` adds a process to the port, which reads `both.crt` only as it starts.
+fn assert_a_stray_with_a_retired_root_is_named(serve: impl Fn(&Site, &str) -> Running) {
+    let site = two_supplied_roots(EC, "new");
+    site.sh("cat leaf.crt leaf.key >leaf.pem").ok();
+    follow_several(&site);
+    let mut stray = serve(&site, "stray");
+    let mut daemon = site.daemon("--config certwheel.yaml");
+    site.wait_until_well();
+    daemon.stop();
+
+    site.write("both.crt", site.read("old.crt"));
+    let _sound = serve(&site, "sound");
+    let _daemon = site.start("certwheel run --config certwheel.yaml");
+    let warned = || {
+        let status = site.certwheel("status --json").stdout;
+        status.matches("a root that has been retired").count()
+    };
+    wait_for("each to warn", || warned() == CERTIFICATES);
+    wait_for("a client under it to get in", || {
+        curl(&site, "old.crt", "new-client").code == Some(0)
+    });
+
+    stray.stop();
+    wait_for("the warnings to go", || warned() == 0);
+    assert_ne!(curl(&site, "old.crt", "new-client").code, Some(0));
+}
+
+#[test]
+fn a_process_that_keeps_a_retired_root_and_names_none_is_found_beside_a_sound_one() {
+    assert_a_stray_with_a_retired_root_is_named(|site, _| {
+        site.python_server("leaf.pem --roots both.crt --share-port")
+    });
+}
+
+#[test]
+fn an_nginx_that_keeps_a_retired_root_is_found_beside_a_sound_one() {
+    assert_a_stray_with_a_retired_root_is_named(|site, name| {
+        site.add_example("mutual-tls");
+        let config = site
+            .read("nginx.conf")
+            .replace("nginx.pid", &format!("{name}.pid"))
+            .replace(" ssl;", " ssl reuseport;")
+            .replace("server-tls/tls.", "leaf.")
+            .replace("server-tls/ca.crt", "both.crt");
+        site.write(&format!("{name}.conf"), config);
+        let nginx = site.start(&format!("nginx -p . -c {name}.conf -e stderr"));
+        // It writes that once it listens.
+        wait_for("its pid file", || {
+            !site.read(&format!("{name}.pid")).is_empty()
+        });
+        nginx
+    });
+}
+
 #[test]
 fn a_process_that_lacks_a_supplied_root_is_found_wherever_the_bundle_has_that_root() {
-    // Each of them is one more chance for a lucky probe.
-    const CERTIFICATES: usize = 6;
     for (bundle, strays_root) in [
         ("old.crt new.crt", "old.crt"),
         ("new.crt old.crt", "old.crt"),
@@ -484,16 +553,7 @@ fn a_process_that_lacks_a_supplied_root_is_found_wherever_the_bundle_has_that_ro
         .ok();
         let _servers = [strays_root, "both.crt", "both.crt"]
             .map(|roots| site.python_server(&format!("leaf.pem --roots {roots} --share-port")));
-        let mut config = String::from("version: 1\ncertificates:\n");
-        for n in 0..CERTIFICATES {
-            site.write(&format!("{n}.pem"), site.read("leaf.pem"));
-            config += &format!(
-                "  web{n}:\n    source: {{files: {{cert: {n}.pem, key: {n}.pem, ca: both.crt}}}}\n    \
-                 minRootsProof: verified\n    {}\n",
-                verify(&site)
-            );
-        }
-        site.write("certwheel.yaml", config);
+        follow_several(&site);
         let daemon = site.daemon("--config certwheel.yaml");
         wait_for("every leaf to be verified", || {
             daemon.count("verified: ") >= CERTIFICATES

@@ -215,7 +215,8 @@ impl Record {
         roots.is_shown = has_passed || is_whole;
         roots.lingering = targets(&asking, |it| !it.trusts.retired.is_empty());
         roots.foreign = targets(&asking, |it| it.is_foreign);
-        roots.note_trusted(&asking, observations, is_partial);
+        // A short round can miss the one process that still has a retired root.
+        roots.note_trusted(&asking, observations, !is_partial && !is_unconfirmed);
         roots.note_refusals(&asking, observations, is_partial, now);
         roots.is_undecided = (is_partial || is_unconfirmed) && !roots.trusted.is_empty();
     }
@@ -252,9 +253,9 @@ impl Roots {
         &mut self,
         asking: &[Asking<'_>],
         observations: &[Observation],
-        is_partial: bool,
+        is_last_word: bool,
     ) {
-        if !is_partial {
+        if is_last_word {
             self.trusted.clear();
             self.own
                 .retain(|target| observations.iter().any(|it| it.target == *target));
