@@ -112,6 +112,7 @@ impl Facts {
             parts.push(issuer.id);
             parts.extend(issuer.credentials);
             parts.extend(issuer.roots.iter().map(Cert::fingerprint));
+            parts.extend(issuer.staging.as_ref().map(|staging| staging.root));
         }
         Fingerprint::of_parts(parts)
     }

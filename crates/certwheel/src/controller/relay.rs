@@ -12,7 +12,7 @@ use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 
 use super::authority::ResolvedAuthority;
-use crate::engine::{Issuer, Order, Outcome, RootHolder, System, issue};
+use crate::engine::{Issuer, Order, Outcome, RootHolder, System, issue, out_of_turn};
 
 /// Less than a sidecar waits for its answer.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -71,7 +71,12 @@ async fn until_answered(
             Outcome::Issued(leaf) => return Ok(Relayed::Issued(leaf, Box::new(offer))),
             Outcome::Refused(problem) => return Ok(Relayed::Refused(problem)),
             Outcome::Failed(problem) => return Err(authority.about(&problem)),
-            Outcome::Conflict => "the CA to stop changing".into(),
+            Outcome::OutOfTurn
+                if authority.confirm(&Record::default(), order.now).await? == offer =>
+            {
+                return Err(authority.about(&out_of_turn()));
+            }
+            Outcome::OutOfTurn | Outcome::Conflict => "the CA to stop changing".into(),
             Outcome::Pending { state, .. } => {
                 order.is_pending = true;
                 state

@@ -32,6 +32,8 @@ pub enum Outcome {
     Refused(Problem),
     /// The issuer could not be asked, or its answer is unusable.
     Failed(Problem),
+    /// The leaf is not under a root that `offer` takes. Unless the CA has moved, nor is the next.
+    OutOfTurn,
     /// The CA moved, or a rival wrote the record. That is no fault: look again.
     Conflict,
 }
@@ -61,7 +63,7 @@ pub async fn issue(
     let public_key: Vec<u8> = order.csr.public_key_der();
     let leaf: Checked = match answer.check(offer, &public_key, order.request, clock.now()) {
         Ok(Some(leaf)) => leaf,
-        Ok(None) => return Ok(Outcome::Conflict),
+        Ok(None) => return Ok(Outcome::OutOfTurn),
         Err(problem) => return Ok(Outcome::Failed(problem)),
     };
     let has_gates: bool = matches!(offer, Offer::Signer(_)) || offer.staging().is_some();
@@ -77,6 +79,13 @@ pub async fn issue(
         Ok(present) if present == *offer => Outcome::Issued(leaf),
         Ok(_) | Err(_) => Outcome::Conflict,
     })
+}
+
+pub fn out_of_turn() -> Problem {
+    Problem::new(
+        "the issuer signs under a new root, which must wait for the rotation that is under way",
+        "`certwheel ca status` shows what that waits for",
+    )
 }
 
 async fn request(issuer: &dyn Issuer, order: Order<'_>) -> Result<Reply, Problem> {

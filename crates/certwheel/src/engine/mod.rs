@@ -29,7 +29,7 @@ pub use self::ca::{
     survey,
 };
 pub use self::certificates::Certificates;
-pub use self::issue::{Outcome, RootHolder, issue};
+pub use self::issue::{Outcome, RootHolder, issue, out_of_turn};
 pub use self::key::{Key, Urgency};
 pub use self::kinds::{
     Certificate, Change, Expected, Hook, Occasion, Preflight, Processes, Reload, Store, Trial,

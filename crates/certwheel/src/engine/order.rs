@@ -11,7 +11,7 @@ use certwheel_core::record::{Part, Pending, Record};
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use certwheel_core::{Problem, ProblemKind};
 
-use super::issue::{Outcome, RootHolder, issue};
+use super::issue::{Outcome, RootHolder, issue, out_of_turn};
 use super::pass::{Halt, Pass};
 use super::platform::is_slow_to_generate;
 use super::report::Event;
@@ -79,7 +79,9 @@ impl<'a> Pass<'a> {
             Outcome::Refused(problem) | Outcome::Failed(problem) => {
                 self.fail(Part::Issuance, problem)
             }
-            Outcome::Pending { .. } | Outcome::Conflict => return Err(Halt::Conflict),
+            Outcome::Pending { .. } | Outcome::OutOfTurn | Outcome::Conflict => {
+                return Err(Halt::Conflict);
+            }
         }
         Ok(())
     }
@@ -121,11 +123,11 @@ impl<'a> Pass<'a> {
             Outcome::Issued(leaf) => self.accept(leaf, reason).await,
             Outcome::Pending { state, retry_after } => self.keep_waiting(state, retry_after).await,
             Outcome::Refused(problem) | Outcome::Failed(problem) => self.give_up(problem).await,
-            Outcome::Conflict => {
-                // Unless the CA has moved on, the next answer would be discarded too.
+            Outcome::OutOfTurn => {
                 self.confirm_source().await?;
                 self.give_up(out_of_turn()).await
             }
+            Outcome::Conflict => Err(Halt::Conflict),
         }
     }
 
@@ -353,11 +355,4 @@ impl<'a> Pass<'a> {
             .fail_order(problem, circumstances, self.platform.now());
         Ok(())
     }
-}
-
-fn out_of_turn() -> Problem {
-    Problem::new(
-        "the issuer signs under a new root, which must wait for the rotation that is under way",
-        "`certwheel ca status` shows what that waits for",
-    )
 }

@@ -175,7 +175,7 @@ impl Staged {
                 match issue(&*given.issuer, offer, order, None, &*self.platform).await? {
                     Outcome::Issued(leaf) => Ok(leaf),
                     Outcome::Refused(problem) | Outcome::Failed(problem) => Err(problem),
-                    Outcome::Conflict => Err(Problem::new(
+                    Outcome::OutOfTurn | Outcome::Conflict => Err(Problem::new(
                         "it changed meanwhile",
                         "wait for the next try",
                     )),

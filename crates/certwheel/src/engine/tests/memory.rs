@@ -157,7 +157,7 @@ impl Issuer for OutsideIssuer {
         let id = self.1.certificate.fingerprint();
         let mut issuing = Issuing::new(id, Vec::new());
         if let Some(root) = &self.0.state().staged_root {
-            issuing.roots = vec![root.clone()];
+            issuing.roots = vec![self.1.certificate.clone()];
             issuing.staging = Some(Box::new(Staging {
                 root: root.fingerprint(),
                 old_roots: Vec::new(),
