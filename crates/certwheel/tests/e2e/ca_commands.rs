@@ -116,21 +116,25 @@ fn wait_until_at_rest(site: &Site, server: &str) {
     });
 }
 
-/// The name and digest of each file.
-fn state_digests(site: &Site) -> String {
-    site.sh("find state -type f -exec sha256sum {} + | sort -k 2")
-        .ok()
-        .stdout
+/// The name and digest of each file. The `run` of `server` notes what it sees at any time, so its
+/// record is left out.
+fn state_digests(site: &Site, server: &str) -> String {
+    site.sh(&format!(
+        "find state ! -name '.draft-*' ! -name 'cert.{server}-*' -type f -exec sha256sum {{}} + | sort -k 2"
+    ))
+    .ok()
+    .stdout
 }
 
 /// As a table and as JSON. Each exits with `code`, and leaves the state as it was.
 #[track_caller]
-fn plan(site: &Site, code: i32) -> (Ran, Value) {
-    let before = state_digests(site);
+fn plan(site: &Site, server: &str, code: i32) -> (Ran, Value) {
+    let before = state_digests(site, server);
     assert!(before.contains("state/ca.json"), "{before}");
+    assert!(before.contains("state/cert."), "{before}");
     let table = site.certwheel("ca rotate --plan").exits(code);
     let planned = site.certwheel("ca rotate --plan --json").exits(code).json();
-    assert_eq!(state_digests(site), before);
+    assert_eq!(state_digests(site, server), before);
     assert_eq!(planned["ok"], code == 0, "{planned}");
     (table, planned)
 }
@@ -154,7 +158,7 @@ fn a_plan_predicts_the_blockers_of_a_rotation_with_the_clusters_etcd() {
     wait_until_at_rest(&site, "etcd");
     asleep.stop();
 
-    let (table, planned) = plan(&site, 1);
+    let (table, planned) = plan(&site, "etcd", 1);
     assert_eq!(planned["stage"], "Steady");
     assert_eq!(planned["consumerCount"], 4);
     assert!(planned["refusal"].is_null(), "{planned}");
@@ -191,7 +195,7 @@ fn a_plan_predicts_the_blockers_of_a_rotation_with_the_clusters_etcd() {
 fn a_plan_with_no_blocker_exits_0_and_nginx_then_goes_through() {
     let site = Site::new();
     let _setup = MutualTls::start(&site, "{ca: {settle: 1s}}");
-    let (table, planned) = plan(&site, 0);
+    let (table, planned) = plan(&site, "server", 0);
     table.says("\nNo consumer would hold");
     assert_eq!(planned["blockers"], json!([]));
     assert_eq!(planned["restarts"], json!([]));

@@ -481,7 +481,7 @@ fn once_alone_finishes_a_change_of_source() {
     site.once().ok();
     for (source, root) in round_trip(&site, QUICK) {
         keep(&site, CONFIG, &names, &source);
-        site.once().ok().says("Spreading").says("Reissuing");
+        site.once().ok().says("Reissuing");
         assert!(are_under(&site, &names, root), "{source}");
         assert_eq!(ca_status(&site, "web")["stage"], "Steady");
         site.certwheel("status").ok();

@@ -127,10 +127,12 @@ fn an_emergency_asks_vault_for_its_new_root_until_that_signs() {
     let daemon = start(&site, &vault_at(&vault.url));
     leak(&site);
 
+    let mut emergency = site.start("certwheel ca rotate --emergency --timeout 40s");
+    emergency.wait_for_log("counts as leaked");
+    // Vault still lists the leaked root, and an ordinary look at it is a minute away.
     list_next_root(&vault);
     vault.call("pki/root/replace", r#"{"default": "next"}"#);
-    // Vault still lists the leaked root, and an ordinary look at it is a minute away.
-    site.certwheel("ca rotate --emergency --timeout 40s").ok();
+    assert!(emergency.wait().success());
     assert_eq!(roots(&site, "web/ca.crt"), ["next"]);
     assert!(!is_trusted(&site, "web/ca.crt", "stolen.crt"));
     drop(daemon);
