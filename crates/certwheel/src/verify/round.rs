@@ -24,12 +24,11 @@ pub async fn round(server: Server, expected: Expected<'_>) -> Result<Served, Fai
     if !is_good(&served, expected) {
         return Ok(served);
     }
-    let count: usize = handshakes(&server, &served, expected);
     let mut series = Series {
         server: &server,
         attempt: first.attempt,
         made: 1,
-        count,
+        count: handshakes(&server, &served, expected),
     };
     let mut sound: Vec<Shown> = vec![first.shown];
     // Where several processes answer, the worst of them counts.
@@ -52,11 +51,10 @@ pub async fn round(server: Server, expected: Expected<'_>) -> Result<Served, Fai
             served = other;
         }
         sound.push(odd);
+        series.count = handshakes(&server, &served, expected);
     }
-    if count > 1 {
-        confirm_probed_roots(&server, &sound, &mut served, count).await?;
-        look_for_retired_roots(&server, &sound, &mut served, count, expected).await?;
-    }
+    look_for_retired_roots(&server, &sound, &mut served, expected).await?;
+    confirm_probed_roots(&server, &sound, &mut served, expected).await?;
     Ok(served)
 }
 
@@ -78,10 +76,10 @@ fn is_good(served: &Served, expected: Expected<'_>) -> bool {
         && !served.trusts.as_ref().is_some_and(lacks_root)
 }
 
-fn handshakes(server: &Server, first: &Served, expected: Expected<'_>) -> usize {
+fn handshakes(server: &Server, so_far: &Served, expected: Expected<'_>) -> usize {
     let mut refusals = expected.refusals.iter();
     let had_refused: bool = refusals.any(|refusal| refusal.target == server.name);
-    let has_retired_root: bool = first.trusts.iter().any(|it| !it.retired.is_empty());
+    let has_retired_root: bool = so_far.trusts.iter().any(|it| !it.retired.is_empty());
     let seems_rid_of_it: bool = expected.lingering.contains(&server.name) && !has_retired_root;
     // One lucky answer must not clear a server.
     let wanted: usize = if had_refused || seems_rid_of_it {
@@ -101,11 +99,15 @@ async fn confirm_probed_roots(
     server: &Server,
     sound: &[Shown],
     served: &mut Served,
-    count: usize,
+    expected: Expected<'_>,
 ) -> Result<(), Failure> {
+    let count: usize = handshakes(server, served, expected);
     let Some(trusts) = &mut served.trusts else {
         return Ok(());
     };
+    if count == 1 {
+        return Ok(());
+    }
     let roots: Vec<RootName> = trusts.has.clone();
     let is_shown_by_name = |root: &RootName| {
         let mut lists = sound.iter().filter_map(|shown| shown.asked.as_ref());
@@ -113,7 +115,7 @@ async fn confirm_probed_roots(
     };
     for root in roots.iter().filter(|root| !is_shown_by_name(root)) {
         match trusts::probe_often(server, root, count).await? {
-            Probed::AlwaysShown => continue,
+            Probed::AsBefore => continue,
             Probed::Limited => served.is_limited = true,
             Probed::Once(Answer::Unheard) => trusts.was_cut_short = true,
             Probed::Once(Answer::Nothing) => trusts.is_unsure = true,
@@ -132,13 +134,13 @@ async fn look_for_retired_roots(
     server: &Server,
     sound: &[Shown],
     served: &mut Served,
-    count: usize,
     expected: Expected<'_>,
 ) -> Result<(), Failure> {
+    let count: usize = handshakes(server, served, expected);
     let Some(trusts) = &mut served.trusts else {
         return Ok(());
     };
-    if served.is_limited || trusts.has.is_empty() {
+    if count == 1 || trusts.has.is_empty() {
         return Ok(());
     }
     let mut lists = sound.iter().filter_map(|shown| shown.asked.as_ref());
@@ -149,9 +151,10 @@ async fn look_for_retired_roots(
             continue;
         }
         match trusts::probe_until_shown(server, root, count).await? {
-            Run::Whole => {}
-            Run::Odd(_) => trusts.retired.push(root.clone()),
-            Run::Limited => {
+            Probed::AsBefore | Probed::Once(Answer::Nothing) => {}
+            Probed::Once(Answer::Unheard) => trusts.was_cut_short = true,
+            Probed::Once(Answer::Alert(_)) => trusts.retired.push(root.clone()),
+            Probed::Limited => {
                 served.is_limited = true;
                 break;
             }

@@ -84,10 +84,21 @@ pub(super) fn has_namesake(root: &RootName, all: &[RootName]) -> bool {
 }
 
 pub(super) enum Probed {
-    AlwaysShown,
-    /// An answer that did not show the root.
+    /// Each showed what a single one had.
+    AsBefore,
+    /// An answer that did not.
     Once(Answer),
     Limited,
+}
+
+impl From<Run> for Probed {
+    fn from(run: Run) -> Self {
+        match run {
+            Run::Whole => Self::AsBefore,
+            Run::Odd(odd) => Self::Once(odd.answer),
+            Run::Limited => Self::Limited,
+        }
+    }
 }
 
 /// Presents `count` probes under a root that one has shown already.
@@ -106,30 +117,27 @@ pub(super) async fn probe_often(
     };
     let mut series = Series::of_probes(server, &probe, count);
     let run: Run = series.go_on(|shown| shows_root(shown, control)).await?;
-    Ok(match run {
-        Run::Whole => Probed::AlwaysShown,
-        Run::Odd(odd) => Probed::Once(odd.answer),
-        Run::Limited => Probed::Limited,
-    })
+    Ok(run.into())
 }
 
-/// Presents up to `count` probes under a root that one has not shown. The odd one is the first that does.
+/// Presents up to `count` probes under a root that one has not shown.
 pub(super) async fn probe_until_shown(
     server: &Server,
     root: &RootName,
     count: usize,
-) -> Result<Run, Failure> {
+) -> Result<Probed, Failure> {
     let key_type: KeyType = root.probe_key_type();
     let probe: Option<Pair> = make_probe(root, key_type).await;
     let Some(probe) = probe.filter(|_| takes_probes(server)) else {
-        return Ok(Run::Whole);
+        return Ok(Probed::Once(Answer::Nothing));
     };
     let control: Answer = present(server, &RootName::control(), key_type).await?;
     if !matches!(control, Answer::Alert(_)) {
-        return Ok(Run::Whole);
+        return Ok(Probed::Once(control));
     }
     let mut series = Series::of_probes(server, &probe, count);
-    series.go_on(|shown| !shows_root(shown, control)).await
+    let lacks_root = |shown: &Shown| shown.answer != Answer::Unheard && !shows_root(shown, control);
+    Ok(series.go_on(lacks_root).await?.into())
 }
 
 fn shows_root(shown: &Shown, control: Answer) -> bool {

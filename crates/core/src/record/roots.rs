@@ -210,13 +210,22 @@ impl Record {
         // A target that is down may come back as it was, so what it showed stands.
         let is_partial: bool = observations.iter().any(Observation::is_inconclusive);
         let is_unconfirmed: bool = self.verdict() == Some(Verdict::Seen);
+        let refuses = |it: &Asking<'_>| !it.is_foreign && !it.trusts.lacks.is_empty();
+        // A round that was short or ended early can miss the one process with a retired root.
+        let is_last_word: bool =
+            self.verdict() == Some(Verdict::Verified) && !asking.iter().any(refuses);
 
         let roots: &mut Roots = &mut self.roots;
         roots.is_shown = has_passed || is_whole;
-        roots.lingering = targets(&asking, |it| !it.trusts.retired.is_empty());
+        roots.lingering = targets(&asking, |it| {
+            let stands: bool = it.trusts.was_cut_short && roots.lingering.contains(it.target);
+            stands || !it.trusts.retired.is_empty()
+        });
         roots.foreign = targets(&asking, |it| it.is_foreign);
-        // A short round can miss the one process that still has a retired root.
-        roots.note_trusted(&asking, observations, !is_partial && !is_unconfirmed);
+        if !is_partial {
+            roots.forget_trusted(&asking, observations, is_last_word);
+        }
+        roots.note_trusted(&asking);
         roots.note_refusals(&asking, observations, is_partial, now);
         roots.is_undecided = (is_partial || is_unconfirmed) && !roots.trusted.is_empty();
     }
@@ -243,23 +252,26 @@ struct Asking<'a> {
     is_foreign: bool,
 }
 
-fn targets(asking: &[Asking<'_>], is_meant: fn(&Asking<'_>) -> bool) -> Vec<String> {
+fn targets(asking: &[Asking<'_>], is_meant: impl Fn(&Asking<'_>) -> bool) -> Vec<String> {
     let meant = asking.iter().filter(|it| is_meant(it));
     meant.map(|it| it.target.clone()).take(MAX_NAMED).collect()
 }
 
 impl Roots {
-    fn note_trusted(
+    fn forget_trusted(
         &mut self,
         asking: &[Asking<'_>],
         observations: &[Observation],
         is_last_word: bool,
     ) {
-        if is_last_word {
-            self.trusted.clear();
-            self.own
-                .retain(|target| observations.iter().any(|it| it.target == *target));
-        }
+        let is_lacked = |root: &RootName| asking.iter().any(|it| it.trusts.lacks.contains(root));
+        self.trusted
+            .retain(|root| !is_last_word && !is_lacked(root));
+        self.own
+            .retain(|target| observations.iter().any(|it| it.target == *target));
+    }
+
+    fn note_trusted(&mut self, asking: &[Asking<'_>]) {
         for Asking { target, trusts, .. } in asking {
             for root in trusts.has.iter().chain(&trusts.retired) {
                 if !self.trusted.contains(root) {
@@ -299,5 +311,98 @@ impl Roots {
             }
         }
         self.refusals.truncate(MAX_NAMED);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::authority::Root;
+    use crate::facts::Served;
+    use crate::pki::{Fingerprint, KeyType, PrivateKey};
+    use crate::record::{HANDSHAKES_TO_CONFIRM, Stored};
+    use crate::time::YEAR;
+
+    const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+
+    fn new_root() -> RootName {
+        let key = PrivateKey::generate(KeyType::default()).unwrap();
+        RootName::of(&Root::new(key, YEAR, NOW).unwrap().certificate)
+    }
+
+    fn with_stored_leaf() -> Record {
+        let stored = Stored {
+            leaf: Fingerprint::of_parts(["stored"]),
+            chain: None,
+            root: None,
+            bundle: Vec::new(),
+            names: Vec::new(),
+            key_kind: String::new(),
+            issued_at: NOW,
+            lifetime_asked: None,
+            not_after: Timestamp::MAX,
+            renew_at: None,
+            warning: None,
+            is_tried: false,
+            has_worked: false,
+            ends: Vec::new(),
+        };
+        Record {
+            stored: Some(stored),
+            ..Record::default()
+        }
+    }
+
+    fn note_round(record: &mut Record, leaf: &str, trusts: &Trusts) {
+        let served = Served {
+            leaf: Fingerprint::of_parts([leaf]),
+            not_after: Timestamp::MAX,
+            rejection: None,
+            is_stored_unfit: false,
+            is_chain_behind: false,
+            is_after_stored: false,
+            is_limited: false,
+            trusts: Some(trusts.clone()),
+        };
+        let observation = Observation {
+            target: "web".into(),
+            seen: Seen::Served(served),
+        };
+        let stored = Fingerprint::of_parts(["stored"]);
+        record.observed(stored, &[observation], HANDSHAKES_TO_CONFIRM, NOW);
+    }
+
+    #[test]
+    fn a_retired_root_is_forgotten_only_after_a_round_that_went_to_its_end() {
+        let (retired, present, next) = (new_root(), new_root(), new_root());
+        let sound = Trusts {
+            has: vec![present],
+            ..Trusts::default()
+        };
+        let with = |change: &dyn Fn(&mut Trusts)| {
+            let mut trusts = sound.clone();
+            change(&mut trusts);
+            trusts
+        };
+        let stray = with(&|it| it.retired.push(retired.clone()));
+        for (leaf, early) in [
+            ("old", sound.clone()),
+            ("stored", with(&|it| it.lacks.push(next.clone()))),
+            ("stored", with(&|it| it.was_cut_short = true)),
+        ] {
+            let mut record = with_stored_leaf();
+            note_round(&mut record, "stored", &stray);
+            note_round(&mut record, "stored", &stray);
+            assert_eq!(record.verdict(), Some(Verdict::Verified));
+
+            note_round(&mut record, leaf, &early);
+            assert!(record.roots.trusted.contains(&retired), "{early:?}");
+            assert_eq!(!record.roots.lingering.is_empty(), early.was_cut_short);
+
+            note_round(&mut record, "stored", &sound);
+            note_round(&mut record, "stored", &sound);
+            assert_eq!(record.roots.trusted, sound.has);
+            assert!(record.roots.lingering.is_empty());
+        }
     }
 }
