@@ -158,6 +158,8 @@ fn a_token_that_ends_brings_a_new_login_and_no_new_leaf() {
 
     site.certwheel("renew --wait").ok();
     assert_ne!(site.leaf(), first);
+    // It logs only after it has saved the record that `renew` waits for.
+    wait_for("the log", || daemon.count("is valid until") > 1);
     assert_eq!(
         (daemon.count("is valid until"), uses_left()),
         (2, json!(48))

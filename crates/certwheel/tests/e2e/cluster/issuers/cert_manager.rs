@@ -190,6 +190,7 @@ fn a_new_root_reaches_the_trust_target_before_its_leaf_is_stored() {
         lab.bundles("mutatingwebhookconfiguration/demo")[0] == next
             && lab.stored("web-tls", "ca.crt") == next
     });
+    daemon.wait_for_log("1 dropped");
     let log = daemon.log();
     let [added, rotated, dropped] =
         ["1 root(s) added", "is valid until", "1 dropped"].map(|line| log.rfind(line).unwrap());
