@@ -1,6 +1,5 @@
 //! Making one handshake many times, since several processes may answer on one port.
 
-use certwheel_core::pki::Pair;
 use certwheel_core::record::HANDSHAKES_PER_ROUND;
 use futures_util::{StreamExt, stream};
 
@@ -29,20 +28,7 @@ pub struct Series<'a> {
     pub count: usize,
 }
 
-impl<'a> Series<'a> {
-    pub fn of_probes(server: &'a Server, probe: &'a Pair, count: usize) -> Self {
-        let attempt = Attempt {
-            identity: Some(probe),
-            ..Attempt::new(&server.hello)
-        };
-        Self {
-            server,
-            attempt,
-            made: 0,
-            count,
-        }
-    }
-
+impl Series<'_> {
     /// After an odd handshake it can be called again, for the rest.
     pub async fn go_on(&mut self, is_expected: impl Fn(&Shown) -> bool) -> Result<Run, Failure> {
         let attempt: Attempt<'_> = self.attempt;

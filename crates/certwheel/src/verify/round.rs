@@ -114,7 +114,7 @@ async fn confirm_probed_roots(
         lists.all(|names| names.contains(&root.subject)) && !trusts::has_namesake(root, &roots)
     };
     for root in roots.iter().filter(|root| !is_shown_by_name(root)) {
-        match trusts::probe_often(server, root, count).await? {
+        match trusts::probe_often(server, root, count, trusts::shows_root).await? {
             Probed::AsBefore => continue,
             Probed::Limited => served.is_limited = true,
             Probed::Once(Answer::Unheard) => trusts.was_cut_short = true,
@@ -150,7 +150,7 @@ async fn look_for_retired_roots(
         if !needs_probes || trusts.retired.contains(root) {
             continue;
         }
-        match trusts::probe_until_shown(server, root, count).await? {
+        match trusts::probe_often(server, root, count, trusts::shows_no_root).await? {
             Probed::AsBefore | Probed::Once(Answer::Nothing) => {}
             Probed::Once(Answer::Unheard) => trusts.was_cut_short = true,
             Probed::Once(Answer::Alert(_)) => trusts.retired.push(root.clone()),

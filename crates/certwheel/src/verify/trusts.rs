@@ -91,40 +91,12 @@ pub(super) enum Probed {
     Limited,
 }
 
-impl From<Run> for Probed {
-    fn from(run: Run) -> Self {
-        match run {
-            Run::Whole => Self::AsBefore,
-            Run::Odd(odd) => Self::Once(odd.answer),
-            Run::Limited => Self::Limited,
-        }
-    }
-}
-
-/// Presents `count` probes under a root that one has shown already.
+/// Presents up to `count` probes under a root. `is_as_before` is given each answer and the control's.
 pub(super) async fn probe_often(
     server: &Server,
     root: &RootName,
     count: usize,
-) -> Result<Probed, Failure> {
-    let key_type: KeyType = root.probe_key_type();
-    let control: Answer = present(server, &RootName::control(), key_type).await?;
-    if !matches!(control, Answer::Alert(_)) {
-        return Ok(Probed::Once(control));
-    }
-    let Some(probe) = make_probe(root, key_type).await else {
-        return Ok(Probed::Once(Answer::Nothing));
-    };
-    let mut series = Series::of_probes(server, &probe, count);
-    let run: Run = series.go_on(|shown| shows_root(shown, control)).await?;
-    Ok(run.into())
-}
-
-/// Presents up to `count` probes under a root that one has not shown.
-pub(super) async fn probe_until_shown(
-    server: &Server,
-    root: &RootName,
-    count: usize,
+    is_as_before: fn(Answer, Answer) -> bool,
 ) -> Result<Probed, Failure> {
     let key_type: KeyType = root.probe_key_type();
     let probe: Option<Pair> = make_probe(root, key_type).await;
@@ -135,13 +107,30 @@ pub(super) async fn probe_until_shown(
     if !matches!(control, Answer::Alert(_)) {
         return Ok(Probed::Once(control));
     }
-    let mut series = Series::of_probes(server, &probe, count);
-    let lacks_root = |shown: &Shown| shown.answer != Answer::Unheard && !shows_root(shown, control);
-    Ok(series.go_on(lacks_root).await?.into())
+    let attempt = Attempt {
+        identity: Some(&probe),
+        ..Attempt::new(&server.hello)
+    };
+    let mut series = Series {
+        server,
+        attempt,
+        made: 0,
+        count,
+    };
+    let is_expected = |shown: &Shown| is_as_before(shown.answer, control);
+    Ok(match series.go_on(is_expected).await? {
+        Run::Whole => Probed::AsBefore,
+        Run::Odd(odd) => Probed::Once(odd.answer),
+        Run::Limited => Probed::Limited,
+    })
 }
 
-fn shows_root(shown: &Shown, control: Answer) -> bool {
-    matches!(shown.answer, Answer::Alert(_)) && shown.answer != control
+pub(super) fn shows_root(answer: Answer, control: Answer) -> bool {
+    matches!(answer, Answer::Alert(_)) && answer != control
+}
+
+pub(super) fn shows_no_root(answer: Answer, control: Answer) -> bool {
+    answer != Answer::Unheard && !shows_root(answer, control)
 }
 
 /// MySQL counts each failed handshake towards blocking this host.
