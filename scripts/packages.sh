@@ -35,3 +35,27 @@ apt-get update -qq </dev/null
 DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" </dev/null >/dev/null
 INSTALL
 }
+
+# unpack_from_sid FOLDER PACKAGE...: for Go programs that only Debian's unstable has new enough. They
+# run on the stable release too. Nothing is installed, and the system's package lists stay as they are.
+unpack_from_sid() {
+    local folder=$1 mirror options package
+    shift
+    [ ! -e "$folder/complete" ] && has apt-get || return 0
+    rm -rf "$folder"
+    mkdir -p "$folder/apt/partial"
+    # shellcheck disable=SC2016
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+    echo "deb ${mirror:-http://deb.debian.org/debian} sid main" >"$folder/sid.list"
+    options=(-qq -o "Dir::Etc::SourceList=$folder/sid.list" -o Dir::Etc::SourceParts=-
+        -o "Dir::State::Lists=$folder/apt" -o "Dir::Cache=$folder/apt" -o APT::Sandbox::User=root)
+    if ! (cd "$folder" && apt-get "${options[@]}" update && apt-get "${options[@]}" download "$@") >&2; then
+        echo "The download of $* failed." >&2
+        return 0
+    fi
+    for package in "$folder"/*.deb; do
+        dpkg-deb -x "$package" "$folder"
+    done
+    rm -r "$folder/apt" "$folder"/*.deb
+    touch "$folder/complete"
+}

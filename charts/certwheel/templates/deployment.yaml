@@ -38,6 +38,7 @@ spec:
           args:
             - controller
             - --metrics=:9090
+            - --acme-listen=:8089
             - --cluster-domain={{ .Values.clusterDomain }}
             - --lease-duration={{ .Values.leaseDuration }}
             - --log-format={{ .Values.logFormat }}
@@ -66,6 +67,7 @@ spec:
           ports:
             - {name: https, containerPort: 8443}
             - {name: metrics, containerPort: 9090}
+            - {name: acme, containerPort: 8089}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5
@@ -112,6 +114,7 @@ spec:
   ports:
     - {name: https, port: 443, targetPort: https}
     - {name: metrics, port: 9090, targetPort: metrics}
+    - {name: acme, port: 8089, targetPort: acme}
 {{- if and .Values.podDisruptionBudget.enabled (gt (int .Values.replicaCount) 1) }}
 ---
 apiVersion: policy/v1

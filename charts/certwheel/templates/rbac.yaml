@@ -52,6 +52,9 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [delete]}
   - {apiGroups: [cert-manager.io], resources: [certificaterequests], verbs: [get, create, delete]}
   - {apiGroups: [cert-manager.io], resources: [issuers], verbs: [get]}
+  # An http-01 challenge gets a route here.
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [create, delete]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [httproutes], verbs: [create, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use crate::enroll::protocol::{AUDIENCE, Answer, Grant, Question, REPORT, SIGN, WAIT};
 use crate::inject::Settings;
 use crate::inject::sidecar::Orders;
+use crate::issuer::acme::Content;
 use crate::state::{Member, RemoteKeys, decode_record, encode_record};
 
 fn fixture(name: &str) -> Value {
@@ -135,6 +136,24 @@ fn what_is_stored_of_a_trouble_loses_no_field() {
         }
     }
     assert_eq!(reopen::<Record>(&stored).version(), 2);
+}
+
+#[test]
+fn what_is_stored_of_an_acme_ca_loses_no_field() {
+    let stored = fixture("v3/acme");
+    reopen::<Content>(&stored["account"]);
+    let mut record = Record {
+        renewal_info: reopen(&stored["renewalInfo"]),
+        revocations: reopen(&stored["revocations"]),
+        ..Record::default()
+    };
+    assert_eq!(record.version(), 1);
+    record.faults = reopen(&stored["faults"]);
+    assert_eq!(record.version(), 3);
+    assert_eq!(
+        decode_record(&encode_record(&record).unwrap(), ""),
+        Ok(record)
+    );
 }
 
 #[test]

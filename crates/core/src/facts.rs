@@ -92,6 +92,10 @@ impl Facts {
         self.stores.iter().flatten().find_map(root)
     }
 
+    pub fn is_acme(&self) -> bool {
+        self.issuer.as_ref().is_some_and(|issuing| issuing.is_acme)
+    }
+
     /// What the stages of its CA add to the offer.
     pub fn staging(&self) -> Option<&Staging> {
         match &self.issuer {
@@ -241,6 +245,8 @@ pub struct StoreState {
     pub is_credential: bool,
     /// It asks for a rollback while this is the stored leaf.
     pub rollback_request: Option<Fingerprint>,
+    /// It asks for a renewal and then a revocation, while this is the stored leaf.
+    pub revocation_request: Option<Fingerprint>,
     /// What its earlier owner has left, or has lost.
     pub warning: Option<Problem>,
 }
@@ -301,6 +307,9 @@ pub struct Issuing {
     /// Differs when it may have begun to sign under another of its roots.
     #[serde(skip)]
     pub signer: Option<Fingerprint>,
+    /// Such a CA rations its leaves, suggests when to renew them, and revokes them.
+    #[serde(skip)]
+    pub is_acme: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub staging: Option<Box<Staging>>,
 }
@@ -334,6 +343,7 @@ impl Issuing {
             pin: None,
             credentials: None,
             signer: None,
+            is_acme: false,
             staging: None,
         }
     }

@@ -72,9 +72,10 @@ pub fn next_step(
     };
     match own.filter(|order| order.is_pending(record)) {
         Some(order) if order.saved.digest != digest => OrderStep::Place,
-        Some(order) => match order.phase {
+        Some(order) => match &order.phase {
             Phase::Recorded => OrderStep::Place,
             Phase::Pending => OrderStep::Collect,
+            Phase::Issued(set) if has_issued(record, set) => OrderStep::Place,
             Phase::Issued(_) => OrderStep::Take,
         },
         None if pending.since >= started && now < pending.until => {
@@ -82,6 +83,10 @@ pub fn next_step(
         }
         None => OrderStep::Resume,
     }
+}
+
+fn has_issued(record: &Record, set: &CertSet) -> bool {
+    record.issued.as_ref().map(|issued| issued.leaf) == Some(set.pair.leaf().fingerprint())
 }
 
 impl OpenOrder {
@@ -96,9 +101,8 @@ impl OpenOrder {
             return None;
         };
         let leaf: Option<Fingerprint> = Some(set.pair.leaf().fingerprint());
-        let is_issued: bool = record.issued.as_ref().map(|issued| issued.leaf) == leaf;
         let is_stored: bool = record.stored.as_ref().map(|stored| stored.leaf) == leaf;
-        (is_issued && !is_stored).then_some(set)
+        (has_issued(record, set) && !is_stored).then_some(set)
     }
 
     pub fn is_open(&self, record: &Record) -> bool {

@@ -3,7 +3,7 @@
 
 use crate::Problem;
 use crate::pki::Fingerprint;
-use crate::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
+use crate::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 
 pub const LONGEST_ORDER_PAUSE: SignedDuration = SignedDuration::from_hours(4);
 
@@ -111,8 +111,30 @@ pub fn order_backoff(
     doubling(failures, seed, cap)
 }
 
+/// As [`order_backoff`], for an ACME CA: 1, 10 and 100 minutes, and then a day. Near the expiry it
+/// is still a quarter of an hour, since Let's Encrypt allows five failed validations in an hour.
+pub fn acme_backoff(
+    failures: u32,
+    seed: &str,
+    not_after: Option<Timestamp>,
+    now: Timestamp,
+) -> SignedDuration {
+    let usual: SignedDuration = match failures {
+        0 | 1 => MINUTE,
+        2 => MINUTE * 10,
+        3 => MINUTE * 100,
+        _ => DAY,
+    };
+    let left: SignedDuration = not_after.map_or(DAY * 10, |end| end.duration_since(now).abs());
+    let pause: SignedDuration = usual.min((left / 10).max(MINUTE * 15));
+    pause.mul_f64(1.0 + 0.2 * jitter(seed, failures))
+}
+
+fn jitter(seed: &str, failures: u32) -> f64 {
+    Fingerprint::of_parts([seed.as_bytes(), &failures.to_be_bytes()]).fraction()
+}
+
 fn doubling(failures: u32, seed: &str, cap: SignedDuration) -> SignedDuration {
     let pause = (SECOND / 2 * (1 << failures.saturating_sub(1).min(16))).min(cap);
-    let jitter = Fingerprint::of_parts([seed.as_bytes(), &failures.to_be_bytes()]).fraction();
-    pause.mul_f64(0.8 + 0.2 * jitter)
+    pause.mul_f64(0.8 + 0.2 * jitter(seed, failures))
 }

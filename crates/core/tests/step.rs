@@ -126,6 +126,8 @@ fn summary(step: &Step) -> String {
         return "wait".into();
     };
     let action = match action {
+        Action::AskRenewalInfo(_) => "ask for renewal information".into(),
+        Action::Revoke(_) => "revoke".into(),
         Action::CreateAuthority => "create the CA".into(),
         Action::Trust { add, drop, .. } => format!("trust +{} -{}", add.len(), drop.len()),
         Action::PreHook => "hook".into(),

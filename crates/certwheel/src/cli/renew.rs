@@ -2,6 +2,7 @@
 
 use certwheel_core::Problem;
 use certwheel_core::health::{Condition, health};
+use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
 use certwheel_core::text::{printable, quote};
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
@@ -18,6 +19,9 @@ use crate::supplier::Staging;
 pub struct Args {
     /// Its name, as `status` shows it [default: all]
     certificate: Option<String>,
+    /// Also revoke the present certificate at its ACME CA, once the new one is seen served
+    #[arg(long)]
+    revoke: bool,
     /// Stay until the new certificate is stored, reloaded and, with `verify`, seen served
     #[arg(long)]
     wait: bool,
@@ -40,12 +44,15 @@ pub struct ForgetArgs {
 pub struct Asked(pub Found);
 
 pub async fn run(args: Args) -> Outcome {
-    let asked = ask(args
+    let found: Vec<Found> = args
         .scope
         .open()?
         .select(args.certificate.as_deref())
-        .await?)
-    .await?;
+        .await?;
+    let asked: Vec<Asked> = match args.revoke {
+        true => vec![ask_to_revoke(found).await?],
+        false => ask(found).await?,
+    };
     let deadline = Timestamp::now().plus(args.timeout);
     for one in &asked {
         let name = printable(one.0.name());
@@ -55,16 +62,27 @@ pub async fn run(args: Args) -> Outcome {
             } else {
                 ""
             };
-            say(format!("{name}: renewal requested{when}"));
+            let what: &str = if args.revoke {
+                "renewal and revocation"
+            } else {
+                "renewal"
+            };
+            say(format!("{name}: {what} requested{when}"));
             continue;
         }
         let record = loop {
             let record = through_outages(deadline, async || one.0.reread().await).await?;
-            match one.hindrance(&record)? {
+            let unrevoked: Option<Problem> = one.unrevoked(&record).filter(|_| args.revoke);
+            match one.hindrance(&record)?.or(unrevoked) {
                 None => break record,
                 Some(problem) if Timestamp::now() > deadline => {
+                    let goal: &str = if args.revoke {
+                        "renewed and revoked"
+                    } else {
+                        "renewed"
+                    };
                     return Err(problem
-                        .at(format!("not renewed within {}", human(args.timeout)))
+                        .at(format!("not {goal} within {}", human(args.timeout)))
                         .into());
                 }
                 Some(_) => tokio::time::sleep(LOOK_EVERY).await,
@@ -78,8 +96,25 @@ pub async fn run(args: Args) -> Outcome {
                 proof.name()
             ));
         }
+        if let Some(old) = one.0.record.stored.as_ref().filter(|_| args.revoke) {
+            say(format!("{name}: {} is revoked", old.leaf.short()));
+        }
     }
     Ok(0)
+}
+
+/// A revocation cannot be undone, so it is never for several at once.
+async fn ask_to_revoke(records: Vec<Found>) -> Result<Asked, Failure> {
+    let Ok([found]) = <[Found; 1]>::try_from(records) else {
+        return Err(Failure::usage(Problem::new(
+            "--revoke is for one certificate",
+            "give its name, as `status` shows it, or its id from `status --json`",
+        )));
+    };
+    let checked: Result<(), Problem> = found.record.check_revocable();
+    checked.map_err(|problem| problem.at(printable(found.name())))?;
+    let record: Record = found.state_store.request_renewal(&found.id, true).await?;
+    Ok(Asked(Found { record, ..found }))
 }
 
 /// Passes over supplied pairs, unless one is withheld or there is nothing else.
@@ -105,7 +140,7 @@ pub async fn ask(records: Vec<Found>) -> Result<Vec<Asked>, Problem> {
     }
     let mut asked: Vec<Asked> = Vec::new();
     for found in renewable {
-        let record = found.state_store.request_renewal(&found.id).await?;
+        let record = found.state_store.request_renewal(&found.id, false).await?;
         asked.push(Asked(Found { record, ..found }));
     }
     Ok(asked)
@@ -114,6 +149,17 @@ pub async fn ask(records: Vec<Found>) -> Result<Vec<Asked>, Problem> {
 impl Asked {
     pub fn is_stored(&self, record: &Record) -> bool {
         record.renewals_done >= self.0.record.renewals_asked
+    }
+
+    /// Unless the leaf that was stored at the request is revoked.
+    fn unrevoked(&self, record: &Record) -> Option<Problem> {
+        let old: Fingerprint = self.0.record.stored.as_ref()?.leaf;
+        (record.revocations.last_done != Some(old)).then(|| {
+            Problem::new(
+                format!("{} is not revoked yet", old.short()),
+                format!("read the log of {}", record.about.owner_title()),
+            )
+        })
     }
 
     /// What the renewal still waits for. It is an error if waiting cannot help.

@@ -56,6 +56,9 @@ impl Kind {
         "customresourcedefinitions",
     );
 
+    pub const INGRESS: Self = kind("Ingress", "networking.k8s.io", "ingresses");
+    pub const HTTP_ROUTE: Self = kind("HTTPRoute", "gateway.networking.k8s.io", "httproutes");
+
     pub const NAMESPACE: Self = kind("Namespace", "", "namespaces");
     pub const TOKEN_REVIEW: Self = kind("TokenReview", "authentication.k8s.io", "tokenreviews");
     pub const LEASE: Self = kind("Lease", "coordination.k8s.io", "leases");

@@ -178,6 +178,12 @@ fn request_for(fields: &Fields<'_>, source: Option<&dyn SourceSettings>) -> Opti
         return None;
     }
     let request: Request = request(fields, source.credential().is_some())?;
+    if let Some(names) = fields.get("names") {
+        names.check(source.check_names(&request.names));
+    }
+    if source.signs_only_names() {
+        return Some(names_only(fields, request));
+    }
     if let (Some((shortest, cause)), Some(lifetime)) =
         (source.shortest_lifetime(), fields.get("lifetime"))
         && request.lifetime < shortest
@@ -185,6 +191,20 @@ fn request_for(fields: &Fields<'_>, source: Option<&dyn SourceSettings>) -> Opti
         lifetime.refuse::<()>(cause, "use at least that");
     }
     Some(request)
+}
+
+fn names_only(fields: &Fields<'_>, written: Request) -> Request {
+    fields.forbid(&["subject"], "an ACME CA decides this itself");
+    if let Some(lifetime) = fields.get("lifetime") {
+        let fix: &str = "leave it out; some CAs have a `profile` with a shorter one";
+        lifetime.refuse::<()>("an ACME CA decides the lifetime itself", fix);
+    }
+    let mut request: Request = Request::of_names(written.names);
+    request.key_type = written.key_type;
+    if fields.get("usages").is_some() {
+        request.usages = written.usages;
+    }
+    request
 }
 
 fn refuse_without_verify(fields: &Fields<'_>, min_roots_proof: RootsProof) -> Option<()> {

@@ -7,8 +7,8 @@ use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
 use certwheel_core::facts::Offer;
 use certwheel_core::grant::{DEFAULT_PATTERNS, Holder, check_pattern};
-use certwheel_core::pki::{Csr, Fingerprint, Name, Request, Subject};
-use certwheel_core::record::Record;
+use certwheel_core::pki::{Cert, Csr, Fingerprint, Name, Request, Subject};
+use certwheel_core::record::{Record, Suggestion};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, human};
 
 use super::api::authority::{
@@ -54,7 +54,8 @@ pub struct Annotations {
 pub struct Rules {
     pub policy: Policy,
     warn_before: Option<SignedDuration>,
-    patterns: Vec<String>,
+    /// `None` leaves them to the source.
+    patterns: Option<Vec<String>>,
     shortest: SignedDuration,
     longest: SignedDuration,
 }
@@ -156,7 +157,46 @@ impl ResolvedAuthority {
 
     pub fn check_name(&self, holder: &Holder<'_>, name: &Name) -> Result<(), Problem> {
         let rules: &Rules = self.rules.as_ref().map_err(|problem| self.about(problem))?;
-        holder.may_have(name, &rules.patterns)
+        let mut patterns: Vec<String> = match &rules.patterns {
+            Some(given) => given.clone(),
+            // No ACME CA could check a name that only the cluster knows.
+            None if self.is_acme() => Vec::new(),
+            None => DEFAULT_PATTERNS.map(str::to_owned).into(),
+        };
+        let own = self.spec.allowed_names_by_namespace.get(holder.namespace);
+        patterns.extend(own.into_iter().flatten().cloned());
+        holder.may_have(name, &patterns)
+    }
+
+    fn is_acme(&self) -> bool {
+        self.issuer.iter().any(|it| it.settings.signs_only_names())
+    }
+
+    /// For a pod or a CertificateSigningRequest, each of which brings a key of its own.
+    pub fn check_signs_any_key(&self) -> Result<(), Problem> {
+        if !self.is_acme() {
+            return Ok(());
+        }
+        Err(self.about(&Problem::new(
+            "an ACME CA rations its leaves, so it serves only RotatingCertificates",
+            "mount the Secret of one, or name another Authority",
+        )))
+    }
+
+    fn grant_names(&self, wish: Wish) -> Result<Request, Problem> {
+        if wish.lifetime.is_some() {
+            let problem = Problem::new(
+                "an ACME CA decides the lifetime itself",
+                "leave `lifetime` out",
+            );
+            return Err(self.about(&problem));
+        }
+        let mut names: Vec<Name> = wish.names;
+        names.extend(wish.common_name.filter(|name| !names.contains(name)));
+        if let Ok(issuer) = &self.issuer {
+            issuer.settings.check_names(&names)?;
+        }
+        Ok(Request::of_names(names))
     }
 
     /// The subject is certwheel's own making: a common name that is allowed as a name, and no more.
@@ -166,6 +206,12 @@ impl ResolvedAuthority {
         } = self.rules.as_ref().map_err(|problem| self.about(problem))?;
         for name in wish.names.iter().chain(&wish.common_name) {
             self.check_name(holder, name)?;
+        }
+        if wish.names.is_empty() && wish.common_name.is_none() {
+            return Err(Problem::new("no name is asked for", "give at least one"));
+        }
+        if self.is_acme() {
+            return self.grant_names(wish);
         }
         let lifetime = wish
             .lifetime
@@ -188,9 +234,6 @@ impl ResolvedAuthority {
         } else {
             wish.names
         };
-        if names.is_empty() {
-            return Err(Problem::new("no name is asked for", "give at least one"));
-        }
         Ok(Request {
             names,
             subject,
@@ -260,8 +303,16 @@ impl Issuer for ResolvedAuthority {
         self.signer()?.submit(order).await
     }
 
-    async fn collect(&self, ticket: &str) -> Result<Reply, Problem> {
-        self.signer()?.collect(ticket).await
+    async fn collect(&self, order: Order<'_>) -> Result<Reply, Problem> {
+        self.signer()?.collect(order).await
+    }
+
+    async fn suggest_renewal(&self, leaf: &Cert) -> Result<Suggestion, Problem> {
+        self.signer()?.suggest_renewal(leaf).await
+    }
+
+    async fn revoke(&self, leaf: &Cert) -> Result<(), Problem> {
+        self.signer()?.revoke(leaf).await
     }
 
     async fn cancel(&self, ticket: &str) {
@@ -278,14 +329,13 @@ impl Issuer for ResolvedAuthority {
 
 impl Rules {
     fn read(spec: &Spec) -> Result<Self, Problem> {
-        let patterns = spec
-            .allowed_names
-            .clone()
-            .unwrap_or_else(|| DEFAULT_PATTERNS.map(str::to_owned).into());
-        patterns
-            .iter()
-            .try_for_each(|pattern| check_pattern(pattern))
-            .map_err(|problem| problem.at("allowedNames"))?;
+        let patterns: Option<Vec<String>> = spec.allowed_names.clone();
+        for pattern in patterns.iter().flatten() {
+            check_pattern(pattern).map_err(|problem| problem.at("allowedNames"))?;
+        }
+        for pattern in spec.allowed_names_by_namespace.values().flatten() {
+            check_pattern(pattern).map_err(|problem| problem.at("allowedNamesByNamespace"))?;
+        }
         if spec
             .config_map
             .as_ref()

@@ -15,6 +15,7 @@ use crate::state::StateStore;
 
 pub struct AuthorityIssuer {
     pub issuer: Arc<Staged>,
+    pub settings: Arc<dyn SourceSettings>,
     /// Those with its own CA, its passwords and its tokens.
     pub secrets: Vec<Arc<Cached>>,
 }
@@ -51,7 +52,7 @@ pub fn build(
         ));
     }
     let name: &str = state_store.name();
-    let source: Source = settings.build(Environment {
+    let source: Source = settings.clone().build(Environment {
         id: name,
         mode: Mode::Tenant,
         cluster,
@@ -69,6 +70,7 @@ pub fn build(
         issuer: source
             .staged
             .ok_or_else(|| Problem::internal("its source has no stages"))?,
+        settings,
         secrets,
     })
 }

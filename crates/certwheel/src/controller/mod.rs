@@ -8,6 +8,7 @@ pub mod api;
 mod authority;
 mod budget;
 mod cache;
+mod challenges;
 mod issuer;
 mod leader;
 pub mod lease;
@@ -41,6 +42,9 @@ pub struct Options {
     /// Serve /metrics, /healthz and /readyz here
     #[arg(long, value_name = "ADDR")]
     metrics: Option<String>,
+    /// Answer ACME's http-01 challenges here
+    #[arg(long, value_name = "ADDR")]
+    acme_listen: Option<String>,
     /// What {clusterDomain} stands for
     #[arg(long, default_value = "cluster.local", value_parser = parse_name, value_name = "DOMAIN")]
     cluster_domain: String,
@@ -87,6 +91,7 @@ pub async fn run(
     }
     let mut lease = Lease::new(cluster.with_own_queue(), options.lease_duration);
     let cache = Arc::new(ClusterCache::new(cluster, options));
+    challenges::start(&cache).await.map_err(Failure::usage)?;
     let start = async {
         let watches = cache.follow().await;
         let server = match listener.zip(serving) {

@@ -36,14 +36,7 @@ pub async fn relay(
     // A task of its own, so that the order is cancelled even if the caller leaves.
     let task = tokio::spawn(async move {
         let ticket: String = authority.ticket(&csr, &request);
-        let order = Order {
-            ticket: &ticket,
-            csr: &csr,
-            request: &request,
-            renews: None,
-            is_pending: false,
-            now: Timestamp::now(),
-        };
+        let order = Order::new(&ticket, &csr, &request, Timestamp::now());
         let relayed = until_answered(&authority, order, holder).await;
         authority.cancel(&ticket).await;
         relayed

@@ -92,7 +92,7 @@ async fn request(issuer: &dyn Issuer, order: Order<'_>) -> Result<Reply, Problem
     if !order.is_pending {
         return issuer.submit(order).await;
     }
-    Ok(match issuer.collect(order.ticket).await {
+    Ok(match issuer.collect(order).await {
         Ok(reply) => reply,
         Err(problem) => Reply::pending(format!("the issuer ({})", problem.cause)),
     })

@@ -5,6 +5,7 @@
 //! and hears back through a [`Report`]. Time comes from a [`Clock`] and no task is spawned, so a
 //! test can step all of it by hand.
 
+mod acme;
 mod application;
 mod ca;
 mod certificates;

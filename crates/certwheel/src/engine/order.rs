@@ -56,14 +56,7 @@ impl<'a> Pass<'a> {
             }
         };
         let platform = self.platform;
-        let order = Order {
-            ticket: "",
-            csr: &csr,
-            request,
-            renews: None,
-            is_pending: false,
-            now: platform.now(),
-        };
+        let order = Order::new("", &csr, request, platform.now());
         let mut holder = InRecord {
             pass: self,
             lifetime: request.lifetime,
@@ -190,7 +183,12 @@ impl<'a> Pass<'a> {
             phase: Phase::Pending,
             is_saved: true,
         };
-        let goes_on: bool = order.saved.digest == digest && order.is_pending(&self.record);
+        let is_stored: bool = self
+            .stores()
+            .flat_map(|held| held.pair.iter().chain(&held.spares))
+            .any(|pair| *pair.key() == order.saved.key);
+        let goes_on: bool =
+            order.saved.digest == digest && order.is_pending(&self.record) && !is_stored;
         if goes_on {
             self.order = Some(Box::new(order));
         }
@@ -248,6 +246,8 @@ impl<'a> Pass<'a> {
             csr: &csr,
             request: &open.request,
             renews: self.renewed_pair(open),
+            replaces: self.stores().find_map(|held| held.pair.as_ref()),
+            is_unasked: self.record.renewals_asked <= self.record.renewals_done,
             is_pending: open.phase == Phase::Pending,
             now: self.platform.now(),
         };
@@ -337,7 +337,11 @@ impl<'a> Pass<'a> {
             issued.order = Some(saved.digest);
             issued.roots = fingerprints(&set.bundle);
         }
-        self.cancel_order().await;
+        match &mut self.record.pending {
+            // Its key stays saved until the leaf is stored, so that a restart can fetch that again.
+            Some(pending) if self.facts.is_acme() => pending.awaiting = None,
+            _ => self.cancel_order().await,
+        }
         self.take_offer();
         Ok(())
     }
@@ -351,8 +355,12 @@ impl<'a> Pass<'a> {
         let circumstances: Fingerprint = self
             .facts
             .circumstances(&self.certificate.spec, &self.record);
-        self.record
-            .fail_order(problem, circumstances, self.platform.now());
+        self.record.fail_order(
+            problem,
+            circumstances,
+            self.facts.is_acme(),
+            self.platform.now(),
+        );
         Ok(())
     }
 }

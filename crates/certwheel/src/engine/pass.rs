@@ -237,7 +237,10 @@ impl Pass<'_> {
         }
         self.offer = offer.as_ref().ok().cloned();
         match offer {
-            Ok(_) => self.take_offer(),
+            Ok(_) => {
+                self.adopt_stored_leaf();
+                self.take_offer();
+            }
             Err(problem) => {
                 self.facts.issuer = None;
                 self.facts.offer = Err(problem);
@@ -323,6 +326,14 @@ impl Pass<'_> {
             Action::Verify { handshakes } => {
                 self.save().await?;
                 self.verify(handshakes, reason).await
+            }
+            Action::AskRenewalInfo(leaf) => {
+                self.save().await?;
+                self.ask_renewal_info(&leaf).await
+            }
+            Action::Revoke(leaf) => {
+                self.save().await?;
+                self.revoke(&leaf).await
             }
         }
     }

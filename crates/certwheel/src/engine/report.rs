@@ -38,6 +38,9 @@ pub enum Event<'a> {
     Verified {
         leaf: Fingerprint,
     },
+    Revoked {
+        leaf: Fingerprint,
+    },
     Warned(&'a Problem),
     /// A warning about what an earlier owner or another CA had put there.
     FoundInStore(&'a Problem),
@@ -80,6 +83,20 @@ pub fn differences<'a>(before: &'a Record, after: &'a Record, mut tell: impl FnM
         && after.roots.warning != before.roots.warning
     {
         tell(Event::Warned(warning));
+    }
+    let of_ca = |record: &Record| record.renewal_info.as_ref().map(|it| it.warnings());
+    let known: Vec<Problem> = of_ca(before).unwrap_or_default();
+    for warning in of_ca(after)
+        .iter()
+        .flatten()
+        .filter(|it| !known.contains(it))
+    {
+        tell(Event::Warned(warning));
+    }
+    if let Some(leaf) = after.revocations.last_done
+        && before.revocations.last_done != Some(leaf)
+    {
+        tell(Event::Revoked { leaf });
     }
     let found = |record: &'a Record| {
         let taken_over = record.taken_over.iter().map(|(_, problem)| problem);

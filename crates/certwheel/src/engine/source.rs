@@ -8,7 +8,7 @@ use certwheel_core::authority::Policy;
 use certwheel_core::facts::{Offer, Turn, Written};
 use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, Pair, Request};
-use certwheel_core::record::Record;
+use certwheel_core::record::{Record, Suggestion};
 use certwheel_core::time::{SignedDuration, Timestamp};
 use futures_util::future::BoxFuture;
 
@@ -26,7 +26,7 @@ pub trait Issuer: Send + Sync {
     async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem>;
 
     /// Follows [`Reply::Pending`]. An error here is a passing one, and the order stands.
-    async fn collect(&self, _ticket: &str) -> Result<Reply, Problem> {
+    async fn collect(&self, _order: Order<'_>) -> Result<Reply, Problem> {
         Ok(Reply::Refused(Problem::internal(
             "this issuer answers at once",
         )))
@@ -79,6 +79,15 @@ pub trait Issuer: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Follows an offer that `is_acme`.
+    async fn suggest_renewal(&self, _leaf: &Cert) -> Result<Suggestion, Problem> {
+        Ok(Suggestion::default())
+    }
+
+    async fn revoke(&self, _leaf: &Cert) -> Result<(), Problem> {
+        Err(revokes_nothing())
+    }
+
     /// Calls `wake` when its description may have changed, until it is dropped.
     fn watch(self: Arc<Self>, _wake: Wake) -> Option<BoxFuture<'static, ()>> {
         None
@@ -92,9 +101,29 @@ pub struct Order<'a> {
     pub request: &'a Request,
     /// The valid pair that this one is to replace, if it was asked for in the same way.
     pub renews: Option<&'a Pair>,
+    /// The pair that the stores have, however it got there.
+    pub replaces: Option<&'a Pair>,
+    /// certwheel decided on it by itself, so it may be one of a loop.
+    pub is_unasked: bool,
     /// The issuer has it already.
     pub is_pending: bool,
     pub now: Timestamp,
+}
+
+impl<'a> Order<'a> {
+    /// A new one that replaces nothing.
+    pub fn new(ticket: &'a str, csr: &'a Csr, request: &'a Request, now: Timestamp) -> Self {
+        Self {
+            ticket,
+            csr,
+            request,
+            renews: None,
+            replaces: None,
+            is_unasked: false,
+            is_pending: false,
+            now,
+        }
+    }
 }
 
 pub enum Reply {
@@ -116,6 +145,13 @@ impl Reply {
             retry_after: None,
         }
     }
+}
+
+pub(super) fn revokes_nothing() -> Problem {
+    Problem::new(
+        "its present source revokes nothing",
+        "revoke it at the CA that issued it; this fault ends when it expires",
+    )
 }
 
 pub fn plain_ticket(csr: &Csr) -> String {

@@ -53,8 +53,9 @@ impl ReconcileState {
         }
     }
 
-    pub fn has_order(&self) -> bool {
-        self.order.is_some()
+    /// Of the order that it has open.
+    pub fn ticket(&self) -> Option<&str> {
+        self.order.as_ref().map(|order| &*order.saved.ticket)
     }
 
     /// Notes a failure that no stored record can hold, and says when to try again.

@@ -372,6 +372,7 @@ impl Reader<'_> {
             Password::Default
         };
         Ok(Contents {
+            split: false,
             names: self
                 .0
                 .get(LAYOUT)

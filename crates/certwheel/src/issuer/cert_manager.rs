@@ -209,7 +209,7 @@ impl Issuer for CertManager {
         Ok(reply(&object, RequestStatus::default()))
     }
 
-    async fn collect(&self, ticket: &str) -> Result<Reply, Problem> {
+    async fn collect(&self, Order { ticket, .. }: Order<'_>) -> Result<Reply, Problem> {
         let object = self.0.request(ticket);
         let deleted = || {
             Reply::Refused(Problem::new(

@@ -1,5 +1,6 @@
 //! The sources that sign a request, whose key certwheel makes.
 
+pub mod acme;
 pub mod ca;
 mod cert_manager;
 pub mod controller;
@@ -19,4 +20,5 @@ pub const KINDS: &[&Kind<dyn SourceSettings>] = &[
     &cert_manager::KIND,
     &step_ca::KIND,
     &vault::KIND,
+    &acme::KIND,
 ];

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use certwheel_core::Problem;
 use certwheel_core::authority::{Policy, SourceId, SourceRef};
-use certwheel_core::pki::Request;
+use certwheel_core::pki::{Name, Request};
 use certwheel_core::time::{SECOND, SignedDuration};
 use serde::{Deserialize, Serialize};
 
@@ -19,7 +19,8 @@ use crate::lock::lock;
 use crate::os::command::Context;
 use crate::settings::node::Node;
 use crate::settings::{
-    Environment, ForAuthority, Key, Kind, Mode, Needs, Reader, Setting, Shape, SourceSettings,
+    Environment, ForAuthority, Key, Kind, Mode, Needs, Reader, Rehearsal, Setting, Shape,
+    SourceSettings,
 };
 use crate::state::StateStore;
 
@@ -154,6 +155,18 @@ impl SourceSettings for Settings {
 
     fn tells_roots(&self) -> bool {
         self.inner.tells_roots()
+    }
+
+    fn signs_only_names(&self) -> bool {
+        self.inner.signs_only_names()
+    }
+
+    fn check_names(&self, names: &[Name]) -> Result<(), Problem> {
+        self.inner.check_names(names)
+    }
+
+    fn rehearsal(&self) -> Option<Rehearsal> {
+        self.inner.rehearsal()
     }
 }
 

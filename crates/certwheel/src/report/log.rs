@@ -133,6 +133,9 @@ pub fn event(certificate: &Certificate, event: &Event<'_>) {
         Event::Verified { leaf } => {
             info!(name, event = "verified", fingerprint = %leaf, "verified: {} is served", leaf.short())
         }
+        Event::Revoked { leaf } => {
+            info!(name, event = "revoked", fingerprint = %leaf, "revoked {}", leaf.short())
+        }
         Event::Warned(problem) | Event::FoundInStore(problem) => {
             warn!(name, event = "warning", fix = %problem.fix, "{}", problem.cause)
         }

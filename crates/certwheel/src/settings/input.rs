@@ -73,6 +73,29 @@ impl Input {
         }
     }
 
+    /// As [`Self::certificates`], where one of them must be a root.
+    pub async fn root_certificates(&self) -> Result<Vec<Cert>, Problem> {
+        let roots: Vec<Cert> = self.certificates().await?;
+        if roots.iter().any(Cert::is_self_signed) {
+            return Ok(roots);
+        }
+        Err(Problem::new(
+            "`roots` holds only intermediates, and most clients need a root",
+            "give the self-signed certificate at the top of the chain",
+        ))
+    }
+
+    /// Where it is read from. Stored state is named by it, so it must never change.
+    pub fn name(&self) -> String {
+        match self {
+            Self::File(path) => path.to_string_lossy().into(),
+            Self::Secret(secret, key) => {
+                format!("{}/{}/{key}", secret.object.namespace, secret.object.name)
+            }
+            Self::Text(_) => String::new(),
+        }
+    }
+
     /// Differs after it was written anew, and says nothing of its content.
     pub async fn revision(&self) -> Option<Fingerprint> {
         let revision: String = match self {

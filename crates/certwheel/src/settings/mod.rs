@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::{Policy, SourceId};
-use certwheel_core::pki::{Fingerprint, Request};
+use certwheel_core::pki::{Fingerprint, Name, Request};
 use certwheel_core::spec::{Place, Repeat, Target};
 use certwheel_core::time::{MINUTE, SignedDuration};
 
@@ -25,7 +25,7 @@ pub use self::reader::{Fields, Reader, Setting};
 pub use self::schema::{Key, Schema, Shape};
 use crate::cluster::kubeconfig::Credential;
 use crate::cluster::{Cached, Cluster, Object};
-use crate::engine::{Processes, Reload, Source, Store, Trust, Verify};
+use crate::engine::{Issuer, Processes, Reload, Source, Store, Trust, Verify};
 use crate::os::command::{Context, Paths, Program};
 use crate::state::StateStore;
 
@@ -104,6 +104,9 @@ pub enum Role {
     IsFollowed,
 }
 
+/// An error says why the source has none.
+pub type Rehearsal = Result<Arc<dyn Issuer>, Problem>;
+
 pub trait SourceSettings: Send + Sync {
     /// As `status` shows it.
     fn name(&self) -> &'static str;
@@ -146,6 +149,21 @@ pub trait SourceSettings: Send + Sync {
     /// Whether its roots are known before it has issued anything.
     fn tells_roots(&self) -> bool {
         true
+    }
+
+    /// Its CA alone decides the subject and the lifetime, and a leaf is for a server.
+    fn signs_only_names(&self) -> bool {
+        false
+    }
+
+    /// Refuses those that it could never get a leaf for.
+    fn check_names(&self, _names: &[Name]) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// For `check --online`: an issuer like it whose orders do not count, and which stores nothing.
+    fn rehearsal(&self) -> Option<Rehearsal> {
+        None
     }
 
     /// The longest time between two looks at it.

@@ -176,18 +176,29 @@ impl<'a> Setting<'a> {
 
     /// As [`Self::fields`], with these keys as they are spelt here.
     pub fn declared(self, keys: &[Key]) -> Fields<'a> {
-        let names: Vec<String> = if self.is_on_authority() {
+        let names: Vec<String> = self.names_of(keys);
+        self.fields(&names.iter().map(String::as_str).collect::<Vec<&str>>())
+    }
+
+    /// The one of `keys` that it has.
+    pub fn choice(self, keys: &[Key]) -> Option<Self> {
+        let names: Vec<String> = self.names_of(keys);
+        let names: Vec<&str> = names.iter().map(String::as_str).collect();
+        self.kind(&names, "keep one of them")
+    }
+
+    fn names_of(self, keys: &[Key]) -> Vec<String> {
+        if self.is_on_authority() {
             keys.iter().filter_map(Key::name_on_authority).collect()
         } else {
             keys.iter().flat_map(Key::names_in_config).collect()
-        };
-        self.fields(&names.iter().map(String::as_str).collect::<Vec<&str>>())
+        }
     }
 
     /// Reads `{kind: settings}` as whichever of `kinds` it names.
     pub fn read_kind<S: ?Sized>(self, kinds: &[&Kind<S>]) -> Option<Arc<S>> {
         let names: Vec<&str> = kinds.iter().map(|kind| kind.name).collect();
-        let settings: Self = self.kind(&names)?;
+        let settings: Self = self.kind(&names, "give each its own entry in a list")?;
         let kind: &Kind<S> = kinds.iter().find(|kind| kind.name == settings.key)?;
         (kind.read)(settings)
     }
@@ -195,6 +206,10 @@ impl<'a> Setting<'a> {
     /// To be stored: without these keys, the user's own `x-` keys, and a login in a URL.
     pub fn to_json(self, left_out: &[&str]) -> serde_json::Value {
         self.node.to_json(left_out)
+    }
+
+    pub fn is_map(self) -> bool {
+        matches!(self.node.value, Value::Map(_))
     }
 
     pub fn is_list(self) -> bool {
@@ -324,7 +339,7 @@ impl<'a> Setting<'a> {
     }
 
     /// The one entry of `{kind: settings}`. A kind that needs no settings may stand alone.
-    fn kind(self, known: &[&str]) -> Option<Self> {
+    fn kind(self, known: &[&str], if_several: &str) -> Option<Self> {
         let choose = format!("give one of: {}", known.join(", "));
         match &self.node.value {
             Value::Text(name) if known.contains(&&**name) => self.refuse(
@@ -336,7 +351,7 @@ impl<'a> Setting<'a> {
                 [only] => Some(only),
                 [first, second, ..] => second.refuse(
                     format!("it stands in one entry with `{}`", first.key),
-                    "give each its own entry in a list",
+                    if_several,
                 ),
             },
             _ => self.refuse("it names no kind", choose),

@@ -2,6 +2,7 @@
 //!
 //! A [`StateBackend`] keeps named documents with compare-and-swap. A [`StateStore`] gives them their format.
 
+mod accounts;
 mod cas;
 mod folder;
 pub mod lease;
@@ -28,6 +29,7 @@ use certwheel_core::spec::About;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use self::accounts::is_account_document;
 pub use self::cas::is_ca_document;
 pub use self::folder::Folder;
 pub use self::life::{Keeper, Pulse, Word};
@@ -121,6 +123,11 @@ pub trait StateBackend: Send + Sync {
         Ok(false)
     }
 
+    /// The same for a renewal after which `leaf` is revoked.
+    async fn request_revocation(&self, _id: &str, _leaf: Fingerprint) -> Result<bool, Problem> {
+        Ok(false)
+    }
+
     /// The same for a rollback from `leaf`.
     async fn request_rollback(&self, _id: &str, _leaf: Fingerprint) -> Result<bool, Problem> {
         Ok(false)
@@ -201,9 +208,15 @@ impl StateStore {
     }
 
     /// Returns the record as it is once the request is counted.
-    pub async fn request_renewal(&self, id: &str) -> Result<Record, Problem> {
+    pub async fn request_renewal(&self, id: &str, revokes: bool) -> Result<Record, Problem> {
         let (before, _) = self.record(id).await?;
-        if self.backend.request_renewal(id).await? {
+        let to_revoke =
+            |record: &Record| record.stored.as_ref().filter(|_| revokes).map(|it| it.leaf);
+        let is_asked: bool = match to_revoke(&before) {
+            Some(leaf) => self.backend.request_revocation(id, leaf).await?,
+            None => self.backend.request_renewal(id).await?,
+        };
+        if is_asked {
             return Ok(Record {
                 renewals_asked: before.renewals_asked + 1,
                 ..before
@@ -211,6 +224,7 @@ impl StateStore {
         }
         let ask = |record: &mut Record| {
             record.renewals_asked += 1;
+            record.revocations.asked = to_revoke(record).or(record.revocations.asked);
             // The later request wins.
             record.rollback_asked = None;
         };

@@ -26,6 +26,8 @@ const MAX_PASSWORD: usize = 1024;
 pub struct Contents {
     pub names: FileNames,
     pub combined: bool,
+    /// The leaf and its issuers, each in a file of its own.
+    pub split: bool,
     pub pkcs12: Option<Password>,
 }
 
@@ -35,6 +37,8 @@ pub struct FileNames {
     pub key: Cow<'static, str>,
     pub ca: Cow<'static, str>,
     pub combined: Cow<'static, str>,
+    pub leaf: Cow<'static, str>,
+    pub chain: Cow<'static, str>,
     pub keystore: Cow<'static, str>,
     pub truststore: Cow<'static, str>,
 }
@@ -46,6 +50,8 @@ impl Default for FileNames {
             key: "tls.key".into(),
             ca: "ca.crt".into(),
             combined: "tls-combined.pem".into(),
+            leaf: "leaf.crt".into(),
+            chain: "chain.crt".into(),
             keystore: "keystore.p12".into(),
             truststore: "truststore.p12".into(),
         }
@@ -88,6 +94,8 @@ impl Contents {
             key,
             ca,
             combined,
+            leaf,
+            chain,
             keystore,
             truststore,
         } = &self.names;
@@ -99,6 +107,8 @@ impl Contents {
             (combined, true, self.combined),
             (keystore, true, p12),
             (truststore, false, p12),
+            (leaf, false, self.split),
+            (chain, false, self.split),
         ]
         .into_iter()
         .filter_map(|(name, has_key, is_wanted)| is_wanted.then_some((&**name, has_key)))
@@ -196,6 +206,11 @@ impl Contents {
         .into_iter()
         .filter_map(|(name, bytes)| Some((name.to_string(), bytes?)))
         .collect();
+        if self.split {
+            let (leaf, issuers): (&[Cert], &[Cert]) = set.pair.chain().split_at(1);
+            rendered.insert(names.leaf.to_string(), pem::bundle(leaf).into());
+            rendered.insert(names.chain.to_string(), pem::bundle(issuers).into());
+        }
         if let Some(bytes) = spares::render(&publication.spares) {
             rendered.insert(spares::NAME.into(), bytes);
         }

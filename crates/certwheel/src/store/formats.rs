@@ -23,18 +23,25 @@ pub fn contents(fields: &Fields<'_>) -> Contents {
     let mut contents = Contents::default();
     if let Some(formats) = fields
         .get("formats")
-        .map(|formats| formats.fields(&["combined", "pkcs12"]))
+        .map(|formats| formats.fields(&["combined", "split", "pkcs12"]))
     {
-        contents.combined = formats
-            .get("combined")
-            .map(|combined| combined.fields(&[]))
-            .is_some();
+        let has = |format: &str| formats.get(format).map(|it| it.fields(&[])).is_some();
+        contents.combined = has("combined");
+        contents.split = has("split");
         contents.pkcs12 = formats.get("pkcs12").and_then(password);
     }
-    let Some(given) = fields
-        .get("fileNames")
-        .map(|names| names.fields(&["cert", "key", "ca", "combined", "keystore", "truststore"]))
-    else {
+    let Some(given) = fields.get("fileNames").map(|names| {
+        names.fields(&[
+            "cert",
+            "key",
+            "ca",
+            "combined",
+            "leaf",
+            "chain",
+            "keystore",
+            "truststore",
+        ])
+    }) else {
         return contents;
     };
     let FileNames {
@@ -42,6 +49,8 @@ pub fn contents(fields: &Fields<'_>) -> Contents {
         key,
         ca,
         combined,
+        leaf,
+        chain,
         keystore,
         truststore,
     } = &mut contents.names;
@@ -50,6 +59,8 @@ pub fn contents(fields: &Fields<'_>) -> Contents {
         ("key", key),
         ("ca", ca),
         ("combined", combined),
+        ("leaf", leaf),
+        ("chain", chain),
         ("keystore", keystore),
         ("truststore", truststore),
     ] {

@@ -4,6 +4,7 @@
 //! or `cluster`. `scripts/test` leaves tiers out by those words.
 
 mod absence;
+mod acme;
 mod any_ca;
 mod ca_commands;
 mod ca_rotation;

@@ -13,24 +13,26 @@ macro_rules! table {
         fn has_a_row(trouble: Trouble) -> &'static str {
             match trouble {
                 $($pattern => stringify!($test),)*
+                // It needs a CA, so its row is in `acme::revocation`.
+                Trouble::Fault(Part::Revocation) => "revocation",
             }
         }
         $(
             #[test]
             fn $test() {
                 assert_eq!(has_a_row($trouble), stringify!($test));
-                check($trouble, &$row);
+                check(&Site::new(), $trouble, &$row);
             }
         )*
     };
 }
 
 /// The lines are for a shell. `config` has the keys of `web` beside its store.
-struct Row {
-    prepare: &'static str,
-    config: &'static [&'static str],
-    cause: &'static str,
-    mend: &'static str,
+pub struct Row {
+    pub prepare: &'static str,
+    pub config: &'static [&'static str],
+    pub cause: &'static str,
+    pub mend: &'static str,
 }
 
 const NAMES: &str = "names: [localhost]";
@@ -133,8 +135,8 @@ table! {
     },
 }
 
-fn check(trouble: Trouble, row: &Row) {
-    let (site, port) = (Site::new(), free_port());
+pub fn check(site: &Site, trouble: Trouble, row: &Row) {
+    let port = free_port();
     site.sh(row.prepare).ok();
     let own = [
         "store: [{files: {dir: tls}}]",

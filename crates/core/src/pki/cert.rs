@@ -71,10 +71,13 @@ impl Cert {
         Subject(self.tbs().issuer().clone())
     }
 
+    /// The content of its DER integer, with a leading zero where that has one.
+    pub fn serial_bytes(&self) -> &[u8] {
+        self.tbs().serial_number().as_bytes()
+    }
+
     pub fn serial(&self) -> String {
-        self.tbs()
-            .serial_number()
-            .as_bytes()
+        self.serial_bytes()
             .iter()
             .map(|byte| format!("{byte:02x}"))
             .collect()
@@ -232,7 +235,7 @@ impl Cert {
         self.extension()
     }
 
-    pub(super) fn issuer_key_id(&self) -> Option<Vec<u8>> {
+    pub fn issuer_key_id(&self) -> Option<Vec<u8>> {
         let id: AuthorityKeyIdentifier = self.extension()?;
         Some(id.key_identifier?.as_bytes().to_vec())
     }

@@ -43,6 +43,20 @@ pub struct Request {
 }
 
 impl Request {
+    /// As an ACME CA takes it, which decides the subject and the lifetime itself.
+    pub fn of_names(names: Vec<Name>) -> Self {
+        Self {
+            names,
+            subject: Subject::default(),
+            usages: Usages {
+                server: true,
+                client: false,
+            },
+            key_type: KeyType::default(),
+            lifetime: SignedDuration::ZERO,
+        }
+    }
+
     /// Stands for asking `issuer` for this. Records hold it, so its text never changes.
     pub(crate) fn digest(&self, issuer: &str) -> Fingerprint {
         let Self {
@@ -136,6 +150,10 @@ impl Csr {
         let csr = Self(super::pem::request(bytes)?);
         csr.check_signature()?;
         Ok(csr)
+    }
+
+    pub fn der(&self) -> &[u8] {
+        &self.0
     }
 
     pub fn to_pem(&self) -> String {

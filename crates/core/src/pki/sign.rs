@@ -1,23 +1,27 @@
-//! The certificate profiles: root, bridge, leaf and probe.
+//! The certificate profiles: root, bridge, leaf, probe and ACME challenge.
 
 use std::time::Duration;
 
 use x509_cert::builder::profile::BuilderProfile;
 use x509_cert::builder::{Builder, CertificateBuilder};
 use x509_cert::certificate::TbsCertificate;
+use x509_cert::der::Encode;
 use x509_cert::der::asn1::{BitString, GeneralizedTime, OctetString};
+use x509_cert::der::oid::ObjectIdentifier;
 use x509_cert::der::oid::db::{rfc5280, rfc5912};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::{
     AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, KeyUsages,
-    SubjectKeyIdentifier,
+    SubjectAltName, SubjectKeyIdentifier,
 };
 use x509_cert::name::Name as X509Name;
 use x509_cert::serial_number::SerialNumber;
 use x509_cert::spki::{SubjectPublicKeyInfoOwned, SubjectPublicKeyInfoRef};
 use x509_cert::time::{Time, Validity};
 
-use super::{Cert, Csr, Fingerprint, PrivateKey, PublicKey, Request, Subject, Unsigned, Usages};
+use super::{
+    Cert, Csr, Fingerprint, Name, Pair, PrivateKey, PublicKey, Request, Subject, Unsigned, Usages,
+};
 use crate::Problem;
 use crate::time::{DAY, MINUTE, SignedDuration, Timestamp, TimestampExt};
 
@@ -25,6 +29,8 @@ use crate::time::{DAY, MINUTE, SignedDuration, Timestamp, TimestampExt};
 pub const BACKDATE: SignedDuration = MINUTE;
 
 pub(super) const ROOT_PREFIX: &str = "CN=certwheel root ";
+
+const ACME_IDENTIFIER: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.6.1.5.5.7.1.31");
 
 pub(super) type BuildResult<T> = Result<T, Box<dyn std::error::Error>>;
 
@@ -56,8 +62,12 @@ pub struct Draft<'a> {
 }
 
 enum Role<'a> {
-    Ca { path_length: u8 },
+    Ca {
+        path_length: u8,
+    },
     Leaf(&'a Request),
+    /// With the digest of a key authorization.
+    Challenge(&'a Name, Fingerprint),
 }
 
 impl<'a> Draft<'a> {
@@ -199,6 +209,14 @@ impl<'a> Draft<'a> {
                     builder.add_extension((has_no_subject, &names))?;
                 }
             }
+            Role::Challenge(name, digest) => {
+                builder.add_extension((false, &SubjectAltName(vec![name.to_general()?])))?;
+                builder.add_extension(Extension {
+                    extn_id: ACME_IDENTIFIER,
+                    critical: true,
+                    extn_value: OctetString::new(OctetString::new(digest.as_ref())?.to_der()?)?,
+                })?;
+            }
         }
         Ok(builder.finalize(issuer_key)?)
     }
@@ -231,6 +249,27 @@ pub(super) fn make_probe(
         not_after: now.plus(-DAY),
     };
     draft.sign(key)
+}
+
+/// The self-signed answer to a tls-alpn-01 challenge (RFC 8737).
+pub fn make_challenge(
+    name: &Name,
+    key_authorization: &str,
+    now: Timestamp,
+) -> Result<Pair, Problem> {
+    let key: PrivateKey = PrivateKey::generate(Default::default())?;
+    let subject: Subject = "CN=certwheel challenge".parse()?;
+    let draft = Draft {
+        issuer: (subject.0.clone(), Vec::new()),
+        subject: subject.0,
+        key: key.public().clone(),
+        key_id: key_id(key.public())?,
+        role: Role::Challenge(name, Fingerprint::of(key_authorization.as_bytes())),
+        made: now,
+        not_after: now.plus(DAY),
+    };
+    let leaf: Cert = draft.sign(&key)?;
+    Pair::assemble(key, &[leaf])
 }
 
 fn as_issuer(cert: &Cert) -> Result<(X509Name, Vec<u8>), Problem> {

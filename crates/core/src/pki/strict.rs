@@ -84,7 +84,9 @@ fn untrusted(chain: &[Cert], anchors: Anchors<'_>) -> Problem {
         ),
         Anchors::System(_) => Problem::new(
             format!("its chain ends at {issuer}, which this system does not trust"),
-            format!("give the source its root (its `ca`, or its ca.crt), or {send_stored}"),
+            format!(
+                "give the source its root (its `ca`, its ca.crt, or for `acme` its `roots`), or {send_stored}"
+            ),
         ),
     }
 }

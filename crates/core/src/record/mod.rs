@@ -3,12 +3,16 @@
 //! This is a stored format. Add fields with defaults; anything else needs a new [`VERSION`].
 
 mod fallback;
+mod renewal_info;
+mod revocations;
 mod roots;
 mod serving;
 
 use serde::{Deserialize, Serialize};
 
 pub use self::fallback::{Fallback, PairId, Withheld};
+pub use self::renewal_info::{RenewalInfo, Suggestion};
+pub use self::revocations::Revocations;
 pub use self::roots::{Refusal, Roots};
 pub(crate) use self::serving::CONFIRM_AFTER;
 pub use self::serving::{HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Verdict};
@@ -18,12 +22,12 @@ use crate::expiry::End;
 use crate::facts::Reloaded;
 use crate::pki::{Cert, CertSet, Fingerprint, fingerprints};
 use crate::reason::Reason;
-use crate::schedule::{backoff, order_backoff};
+use crate::schedule::{acme_backoff, backoff, order_backoff};
 use crate::spec::{About, Proof, ReloadId, Target};
 use crate::time::{MINUTE, SignedDuration, Timestamp};
 
-/// The highest that is known. Version 2 only adds variants; see [`Record::version`].
-pub const VERSION: u32 = 2;
+/// The highest that is known. Later versions only add variants; see [`Record::version`].
+pub const VERSION: u32 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,6 +55,10 @@ pub struct Record {
     /// When the recent unscheduled issuances began, and how many there were.
     pub burst: Option<(Timestamp, u32)>,
     pub stored: Option<Stored>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renewal_info: Option<Box<RenewalInfo>>,
+    #[serde(default, skip_serializing_if = "Revocations::is_empty")]
+    pub revocations: Revocations,
     /// The last pair that worked before the stored one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fallback: Option<Fallback>,
@@ -221,6 +229,8 @@ pub enum Part {
     Reload(usize),
     Verify,
     Escalate(usize),
+    /// Only in a record of version 3.
+    Revocation,
 }
 
 impl Part {
@@ -238,7 +248,7 @@ impl Part {
     pub fn stage(self) -> &'static str {
         Self::STAGES[match self {
             Self::State => 0,
-            Self::Source | Self::Hook | Self::Issuance => 1,
+            Self::Source | Self::Hook | Self::Issuance | Self::Revocation => 1,
             Self::Trust(_) => 2,
             Self::Store(_) => 3,
             Self::Reload(_) => 4,
@@ -271,10 +281,12 @@ impl Record {
     pub fn version(&self) -> u32 {
         let has_old_targets: bool = self.about.verify.iter().all(Target::fits_version_1);
         let has_old_faults: bool = self.fault(Part::Preflight).is_none();
-        if has_old_targets && has_old_faults {
+        if self.fault(Part::Revocation).is_some() {
+            3
+        } else if has_old_targets && has_old_faults {
             1
         } else {
-            VERSION
+            2
         }
     }
 
@@ -390,6 +402,8 @@ impl Record {
         all.extend(self.withheld.as_ref().and_then(|it| it.warning()));
         all.extend(self.taken_over.clone().map(|(_, problem)| problem));
         all.extend_from_slice(&self.store_warnings);
+        all.extend(self.renewal_info.iter().flat_map(|it| it.warnings()));
+        all.extend(self.revocations.warning());
         all
     }
 
@@ -436,16 +450,30 @@ impl Record {
     }
 
     /// As [`Self::fail`], for a request that reached an outside issuer, which may count or bill it.
-    pub fn fail_order(&mut self, problem: Problem, circumstances: Fingerprint, now: Timestamp) {
-        let has_changed = |fault: &Fault| fault.circumstances.is_some_and(|it| it != circumstances);
+    pub fn fail_order(
+        &mut self,
+        problem: Problem,
+        circumstances: Fingerprint,
+        is_acme: bool,
+        now: Timestamp,
+    ) {
+        // An ACME CA's pauses are long, so the failures that never reached it must not count.
+        let has_changed = |fault: &Fault| {
+            fault
+                .circumstances
+                .map_or(is_acme, |it| it != circumstances)
+        };
         if self.fault(Part::Issuance).is_some_and(has_changed) {
             self.clear(Part::Issuance);
         }
         self.fail(Part::Issuance, problem, now);
         let not_after: Option<Timestamp> = self.not_after();
         if let Some(fault) = self.faults.last_mut() {
-            let pause: SignedDuration =
-                order_backoff(fault.count, &self.about.name, not_after, now);
+            let pause: SignedDuration = if is_acme {
+                acme_backoff(fault.count, &self.about.name, not_after, now)
+            } else {
+                order_backoff(fault.count, &self.about.name, not_after, now)
+            };
             fault.retry_at = now.checked_add(pause).ok();
             fault.circumstances = Some(circumstances);
         }

@@ -3,6 +3,7 @@
 //! The stages are asked in order (source, trust, store, reload, verify), and the first that has
 //! something to do wins. One that is failing only adds a time to wake, so later ones go on.
 
+mod aftercare;
 mod holds;
 mod preflight;
 mod reload;
@@ -59,6 +60,8 @@ pub enum Action {
     Verify {
         handshakes: usize,
     },
+    AskRenewalInfo(Cert),
+    Revoke(Cert),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -137,6 +140,8 @@ impl<'a> Pass<'a> {
         if let (Some(offer), Some(target), true) = (offer, &target, complete) {
             self.warn_of_roots();
             self.conclude(offer, &target.set);
+            self.ask_for_renewal_info(target.set.pair.leaf())?;
+            self.revoke(target.set.pair.leaf())?;
         }
         ControlFlow::Continue(())
     }
@@ -163,6 +168,7 @@ impl<'a> Pass<'a> {
         self.record.rewind(self.now);
         self.forget_old_repairs();
         self.count_renewal_requests();
+        self.take_revocation_requests();
         self.recognise_reloads();
         self.record.faults.retain(|fault| match fault.part {
             Part::Trust(index) => index < facts.trust.len(),

@@ -363,6 +363,8 @@ impl<'a> Pass<'a> {
             .filter(|issued| issued.leaf == leaf.fingerprint())
         {
             Some(issued) => issued.order != Some(issuer.order(request)),
+            // The engine has noted it as issued if it is fit to be taken over.
+            None if issuer.is_acme => true,
             None => is_behind() || request.missing_name(leaf).is_some() || has_other_subject(),
         };
         if !issuer.roots.is_empty() && pair.root(&issuer.roots).is_none() {
@@ -391,9 +393,9 @@ impl<'a> Pass<'a> {
         }
         let ends_with_signer = signing.is_some_and(|signing| signing.not_after <= not_after);
         (!ends_with_signer).then(|| {
-            self.spec
-                .renewal
-                .due(leaf.fingerprint(), issued_at, not_after)
+            let leaf: Fingerprint = leaf.fingerprint();
+            let own: Timestamp = self.spec.renewal.due(leaf, issued_at, not_after);
+            self.as_the_ca_suggests(leaf, own, (issued_at, not_after))
                 .max(issued_at.plus(SECOND / 2))
         })
     }

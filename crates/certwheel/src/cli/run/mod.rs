@@ -1,5 +1,6 @@
 //! `certwheel run`.
 
+mod acme;
 mod owner;
 
 use std::path::PathBuf;
@@ -25,7 +26,7 @@ use crate::settings::node::Node;
 #[derive(clap::Args)]
 pub struct Args {
     /// Take the certificates from this file, and read it again on SIGHUP
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["names", "out", "lifetime", "key_type", "owner", "mode", "target", "preflight", "exec", "hooks", "verify", "min_proof"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["names", "out", "lifetime", "key_type", "owner", "mode", "target", "preflight", "exec", "hooks", "verify", "min_proof", "directory"])]
     config: Option<PathBuf>,
 
     /// Do what is due and exit, with 0 only if all is well
@@ -98,6 +99,8 @@ struct CertificateFlags {
     /// What lets a CA rotation drop the old root before its leaf expires: verified (the default), acknowledged or assumed
     #[arg(long, value_name = "PROOF")]
     min_proof: Option<String>,
+    #[command(flatten)]
+    acme: acme::Flags,
 }
 
 pub async fn run(args: Args) -> Outcome {
@@ -184,6 +187,7 @@ impl CertificateFlags {
                     self.names.iter().map(|name| Node::text("NAME", name)),
                 )),
             ),
+            ("source", self.acme.source()),
             ("lifetime", text("--lifetime", &self.lifetime)),
             ("keyType", text("--key-type", &self.key_type)),
             ("store", Some(one("--out", "files", files))),

@@ -40,6 +40,7 @@ pub fn name(flags: &CertificateFlags, certificate: &str, folder: &Path) -> Resul
     for command in &flags.preflight {
         text += &format!(" preflight {command}");
     }
+    text += &flags.acme.identity(folder);
     let digest: String = Fingerprint::of(text.as_bytes()).short();
     Ok(format!("run {certificate} #{digest}"))
 }

@@ -39,9 +39,11 @@ pub struct Spec {
     pub namespace_selector: Selector,
     /// Patterns of the names that it signs. * is one label, and ** is one or more. {namespace} and
     /// {clusterDomain} are filled in, and for pods {serviceAccount}, {pod} and {podIP}. The default
-    /// allows a namespace its own Service names, and a pod its address and SPIFFE id.
+    /// allows a namespace its own Service names, and a pod its address and SPIFFE id; with acme it is none.
     #[schemars(length(max = 256), inner(length(min = 1, max = 2048)))]
     pub allowed_names: Option<Vec<String>>,
+    /// For each namespace, patterns of further names that it alone may have.
+    pub allowed_names_by_namespace: BTreeMap<String, Vec<String>>,
     /// The shortest lifetime that may be asked for. The default is 5m.
     #[schemars(regex(pattern = DURATION))]
     pub min_lifetime: Option<String>,

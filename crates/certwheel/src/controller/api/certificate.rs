@@ -12,6 +12,8 @@ use crate::inject::DEFAULT_AUTHORITY;
 
 /// Its value is the `status.fingerprint` of the leaf to leave. So it is safe to leave in place.
 pub const ROLLBACK: &str = "certwheel.dev/rollback";
+/// Its value is a `status.fingerprint` too.
+pub const REVOKE: &str = "certwheel.dev/revoke";
 
 pub type RotatingCertificate = Resource<Spec, Status>;
 
@@ -303,6 +305,7 @@ impl Spec {
     }
 }
 
-pub fn rollback_request(certificate: &Meta) -> Option<Fingerprint> {
-    serde_json::from_value(certificate.annotation(ROLLBACK).trim().into()).ok()
+/// The leaf that an annotation such as [`ROLLBACK`] names.
+pub fn named_leaf(certificate: &Meta, annotation: &str) -> Option<Fingerprint> {
+    serde_json::from_value(certificate.annotation(annotation).trim().into()).ok()
 }

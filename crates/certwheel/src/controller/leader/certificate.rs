@@ -15,7 +15,7 @@ use crate::controller::api::certificate::RotatingCertificate;
 use crate::controller::state::OrderSecret;
 use crate::engine::System;
 use crate::engine::{
-    self, CaProgress, Certificate, Event, Key, ReconcileState, Report, Requeue, Slot,
+    self, CaProgress, Certificate, Event, Issuer, Key, ReconcileState, Report, Requeue, Slot,
 };
 use crate::lock::lock;
 use crate::report::events::{Events, Notice};
@@ -37,7 +37,11 @@ impl Leader {
             };
             let Some(content) = found else {
                 self.registry.entries().certificates.remove(id);
-                if state.has_order() {
+                if let Some(ticket) = state.ticket() {
+                    // The object no longer tells which of them has the order.
+                    for authority in self.cache.authorities() {
+                        authority.cancel(ticket).await;
+                    }
                     OrderSecret::of(&self.cache.cluster, id).write(None).await?;
                 }
                 return Ok(None);

@@ -63,16 +63,17 @@ pub async fn wanted(cache: &ClusterCache, namespace: &str, spec: &Spec) -> Resul
     let granted = authority
         .check_namespace(namespace, &labels)
         .and_then(|()| authority.grant(&cache.holder(namespace), wish));
-    let has = |usage: Usage| spec.usages.is_empty() || spec.usages.contains(&usage);
-    let request = Request {
-        usages: Usages {
-            server: has(Usage::Server),
-            client: has(Usage::Client),
-        },
+    let mut request = Request {
         key_type: key_type.map_err(invalid)?.unwrap_or_default(),
         ..granted.map_err(|problem| ("Refused", problem))?
     };
-    if !wanted.renewal.fits(request.lifetime) {
+    if !spec.usages.is_empty() {
+        request.usages = Usages {
+            server: spec.usages.contains(&Usage::Server),
+            client: spec.usages.contains(&Usage::Client),
+        };
+    }
+    if !request.lifetime.is_zero() && !wanted.renewal.fits(request.lifetime) {
         return Err(invalid(Problem::new(
             "renewBefore leaves too little of the lifetime",
             "use at most nine tenths of it",

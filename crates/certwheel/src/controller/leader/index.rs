@@ -9,7 +9,7 @@ use tracing::warn;
 
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Meta, MetadataOnly, Object, WatchEvent};
-use crate::controller::api::certificate::{ROLLBACK, RotatingCertificate, Spec, Status};
+use crate::controller::api::certificate::{REVOKE, ROLLBACK, RotatingCertificate, Spec, Status};
 use crate::engine::{Handle, Key, Urgency};
 
 /// For the copies of all objects, and of one. An object without a copy is read for each pass.
@@ -64,7 +64,7 @@ fn slim(object: &RotatingCertificate) -> RotatingCertificate {
         resource_version: whole.resource_version.clone(),
         ..Meta::default()
     };
-    for key in [RENEW, ROLLBACK] {
+    for key in [RENEW, REVOKE, ROLLBACK] {
         if let Some(value) = whole.annotations.get(key) {
             metadata.annotations.insert(key.into(), value.clone());
         }

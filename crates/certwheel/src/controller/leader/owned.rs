@@ -16,7 +16,7 @@ use serde_json::Value;
 use super::pod_lists::PodLists;
 use crate::cluster::secret::{self, ADOPT};
 use crate::cluster::{Cluster, Kind, Meta, Object, WithJson};
-use crate::controller::api::certificate::{RotatingCertificate, rollback_request};
+use crate::controller::api::certificate::{REVOKE, ROLLBACK, RotatingCertificate, named_leaf};
 use crate::controller::state::OWNER;
 use crate::engine::{Change, Reload, Store};
 use crate::inject::AUTHORITY_LABEL;
@@ -29,9 +29,10 @@ pub struct Owned {
     cluster: Arc<Cluster>,
     pod_lists: Arc<PodLists>,
     settings: Secret,
-    /// These two are from annotations on the RotatingCertificate.
+    /// These three are from annotations on the RotatingCertificate.
     renewal_request: Option<Fingerprint>,
     rollback_request: Option<Fingerprint>,
+    revocation_request: Option<Fingerprint>,
     is_unverified: bool,
     state: Mutex<State>,
 }
@@ -67,7 +68,8 @@ impl Owned {
             pod_lists,
             settings,
             renewal_request: certificate.renewal_request(),
-            rollback_request: rollback_request(certificate),
+            rollback_request: named_leaf(certificate, ROLLBACK),
+            revocation_request: named_leaf(certificate, REVOKE),
             is_unverified,
             state,
         }
@@ -185,6 +187,7 @@ impl Store for Arc<Owned> {
             ca_version: held.ca_version.filter(|_| is_ours),
             renewal_request,
             rollback_request: self.rollback_request,
+            revocation_request: self.revocation_request,
             ..held
         })
     }

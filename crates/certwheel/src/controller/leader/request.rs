@@ -114,6 +114,7 @@ impl Leader {
         spec: &Spec,
         labels: &Labels,
     ) -> Result<(Csr, Request), Problem> {
+        authority.check_signs_any_key()?;
         let csr = Csr::from_pem(&spec.request.0)?;
         let account = service_account(&spec.username);
         if let Some((namespace, _)) = account {

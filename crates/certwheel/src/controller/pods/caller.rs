@@ -164,6 +164,7 @@ impl Server {
             }
         };
         authority.check_namespace(namespace, &labels)?;
+        authority.check_signs_any_key()?;
         Ok(Some((settings, authority)))
     }
 

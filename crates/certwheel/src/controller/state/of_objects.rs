@@ -15,7 +15,7 @@ use super::{of_pod, owner, record_of};
 use crate::cluster::pod::Pod;
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Cluster, Kind, MetadataOnly, Object, Query, parse_name};
-use crate::controller::api::certificate::{ROLLBACK, RotatingCertificate, Spec};
+use crate::controller::api::certificate::{REVOKE, ROLLBACK, RotatingCertificate, Spec};
 use crate::controller::lease;
 use crate::inject::mutation::SIDECAR;
 use crate::state::{ConsumerVisitor, Keeper, Revision, StateBackend, encode_record, record_id};
@@ -154,6 +154,13 @@ impl StateBackend for OfObjects {
     async fn request_rollback(&self, id: &str, leaf: Fingerprint) -> Result<bool, Problem> {
         let value: String = leaf.to_string();
         self.cluster.annotate(&object(id), ROLLBACK, &value).await?;
+        Ok(true)
+    }
+
+    /// The annotation asks for the renewal too.
+    async fn request_revocation(&self, id: &str, leaf: Fingerprint) -> Result<bool, Problem> {
+        let value: String = leaf.to_string();
+        self.cluster.annotate(&object(id), REVOKE, &value).await?;
         Ok(true)
     }
 

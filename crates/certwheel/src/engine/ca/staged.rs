@@ -10,12 +10,13 @@ use certwheel_core::authority::{
 use certwheel_core::facts::{Offer, Written};
 use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, Csr, Draft, Fingerprint, Request};
-use certwheel_core::record::{Issued, Record};
+use certwheel_core::record::{Issued, Record, Suggestion};
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 
 use super::Keys;
 use super::signer::{FAILURE_LASTS, Former, Signer};
 use super::trial::Trials;
+use crate::engine::source::revokes_nothing;
 use crate::engine::{Issuer, Order, Platform, Reply, plain_ticket};
 use crate::lock::lock;
 use crate::state::StateStore;
@@ -377,7 +378,7 @@ impl Issuer for Staged {
         }))
     }
 
-    async fn collect(&self, ticket: &str) -> Result<Reply, Problem> {
+    async fn collect(&self, order: Order<'_>) -> Result<Reply, Problem> {
         let (signer, authority) = self.chosen()?;
         let Signer::Given(_, issuer) = &signer else {
             return Ok(Reply::Refused(Problem::new(
@@ -385,7 +386,7 @@ impl Issuer for Staged {
                 "wait for the next try",
             )));
         };
-        let reply: Reply = issuer.collect(ticket).await?;
+        let reply: Reply = issuer.collect(order).await?;
         self.pass_on(&signer, authority.as_deref(), Ok(reply)).await
     }
 
@@ -399,6 +400,18 @@ impl Issuer for Staged {
         for issuer in named.into_iter().chain(former) {
             issuer.cancel(ticket).await;
         }
+    }
+
+    async fn suggest_renewal(&self, leaf: &Cert) -> Result<Suggestion, Problem> {
+        match self.chosen_issuer() {
+            Some(issuer) => issuer.suggest_renewal(leaf).await,
+            None => Ok(Suggestion::default()),
+        }
+    }
+
+    async fn revoke(&self, leaf: &Cert) -> Result<(), Problem> {
+        let issuer: Arc<dyn Issuer> = self.chosen_issuer().ok_or_else(revokes_nothing)?;
+        issuer.revoke(leaf).await
     }
 
     fn ticket(&self, csr: &Csr, request: &Request) -> String {

@@ -163,12 +163,13 @@ impl Staged {
         };
         loop {
             let order = Order {
-                ticket: &placed.ticket,
-                csr: &placed.csr,
-                request: &placed.request,
-                renews: None,
                 is_pending,
-                now: self.platform.now(),
+                ..Order::new(
+                    &placed.ticket,
+                    &placed.csr,
+                    &placed.request,
+                    self.platform.now(),
+                )
             };
             let waited: SignedDuration = order.now.duration_since(placed.since);
             let outcome: Result<Checked, Problem> =

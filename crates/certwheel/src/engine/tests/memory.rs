@@ -188,10 +188,10 @@ impl Issuer for OutsideIssuer {
                 state.pending.insert(order.ticket.into(), answer);
             })
             .await;
-        self.collect(order.ticket).await
+        self.collect(order).await
     }
 
-    async fn collect(&self, ticket: &str) -> Result<Reply, Problem> {
+    async fn collect(&self, Order { ticket, .. }: Order<'_>) -> Result<Reply, Problem> {
         let found = self
             .0
             .call(|state| (state.on_order, state.pending.get(ticket).cloned()));

@@ -129,7 +129,9 @@ fn a_changed_description_or_a_renewal_request_ends_the_pause() {
     world.run(&mut process, DAY);
     world.state().on_order = OnOrder::Issue;
     let state_store = world.state_store();
-    world.at_once(state_store.request_renewal("0")).unwrap();
+    world
+        .at_once(state_store.request_renewal("0", false))
+        .unwrap();
     process.handle.wake(Key::Certificate("0".into()));
     world.run(&mut process, SECOND);
     assert!(world.record(0).stored.is_some());

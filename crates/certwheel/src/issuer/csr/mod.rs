@@ -179,15 +179,13 @@ impl Issuer for SigningRequest {
         self.settings.timeout
     }
 
-    async fn submit(
-        &self,
-        Order {
+    async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
+        let Order {
             ticket,
             csr,
             request,
             ..
-        }: Order<'_>,
-    ) -> Result<Reply, Problem> {
+        } = order;
         let sender: Arc<Cluster> = self.sender(ticket).await?;
         let object: Object = Kind::CSR.with_id(ticket);
         let mut content = object.blank();
@@ -198,10 +196,10 @@ impl Issuer for SigningRequest {
             "expirationSeconds": Some(request.lifetime.as_secs()).filter(|seconds| *seconds > 0),
         });
         sender.write(&object, &content).await?;
-        self.collect(ticket).await
+        self.collect(order).await
     }
 
-    async fn collect(&self, ticket: &str) -> Result<Reply, Problem> {
+    async fn collect(&self, Order { ticket, .. }: Order<'_>) -> Result<Reply, Problem> {
         let sender: Arc<Cluster> = self.sender(ticket).await?;
         let object: Object = Kind::CSR.with_id(ticket);
         let found: Option<WithJson<CertificateSigningRequest>> = sender.read(&object).await?;

@@ -27,7 +27,6 @@ use self::session::Session;
 pub use self::settings::KIND;
 use self::settings::Settings;
 use crate::engine::{Issuer, Order, Reply};
-use crate::settings::Input;
 
 const TOKEN_CHECK_LASTS: Duration = Duration::from_secs(50);
 /// The least time between two lists of the roots while many leaves are issued.
@@ -126,7 +125,7 @@ impl Vault {
             ..
         } = &*self.settings;
         if let Some(given) = roots {
-            return given_roots(given).await;
+            return given.root_certificates().await;
         }
         let mut known = self.session.roots.lock().await;
         known
@@ -199,17 +198,6 @@ impl Vault {
         );
         Err(problem.of_kind(ProblemKind::Forbidden))
     }
-}
-
-async fn given_roots(given: &Input) -> Result<Vec<Cert>, Problem> {
-    let roots: Vec<Cert> = given.certificates().await?;
-    if roots.iter().any(Cert::is_self_signed) {
-        return Ok(roots);
-    }
-    Err(Problem::new(
-        "`roots` holds only intermediates, and most clients need a root",
-        "give the self-signed certificate at the top of the chain",
-    ))
 }
 
 /// The names are also sent beside the request, for a role that ignores those in it.

@@ -1,5 +1,7 @@
 mod inbox;
+mod network;
 mod openssl;
+mod pebble;
 mod pinned;
 mod process;
 mod site;
@@ -10,6 +12,8 @@ use std::net::TcpListener;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
+pub use self::network::Network;
+pub use self::pebble::{Bind, Pebble};
 pub use self::pinned::{assert_pinned, shape};
 pub use self::process::{Ran, Running};
 pub use self::site::Site;

@@ -122,6 +122,15 @@ impl Site {
             .env("KUBECONFIG", self.path("admin"))
             .env("KUBECACHEDIR", self.path("cache"))
             .env_remove("KUBERNETES_SERVICE_HOST");
+        // It stands in for the system's roots.
+        let system = self.path("system-roots.pem");
+        if system.exists() {
+            command
+                .env("SSL_CERT_FILE", &system)
+                .env("CURL_CA_BUNDLE", &system)
+                .env("REQUESTS_CA_BUNDLE", &system)
+                .env_remove("SSL_CERT_DIR");
+        }
         command
     }
 

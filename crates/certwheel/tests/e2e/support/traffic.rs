@@ -91,6 +91,19 @@ impl Client {
         }
     }
 
+    /// As [`Self::to`], for a server that `status` is about.
+    pub fn by_name(self, address: &str, server_name: &str) -> Self {
+        Self {
+            address: address.into(),
+            server_name: server_name.into(),
+            ..self
+        }
+    }
+
+    pub fn expecting(self, expected: &'static [u8]) -> Self {
+        Self { expected, ..self }
+    }
+
     pub fn with_identity(self, combined: PathBuf) -> Self {
         Self {
             identity: Some(combined),

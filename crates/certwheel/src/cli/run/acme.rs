@@ -1,0 +1,63 @@
+//! The flags of `run` for a certificate from an ACME CA.
+
+use std::path::{Path, PathBuf};
+
+use crate::settings::node::Node;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "From an ACME CA")]
+#[group(id = "acme")]
+pub struct Flags {
+    /// letsencrypt, letsencrypt-staging, or the URL of a directory
+    #[arg(long = "acme", value_name = "DIRECTORY")]
+    directory: Option<String>,
+    /// Agree to the CA's terms of service
+    #[arg(long, requires = "directory")]
+    agree_to_terms: bool,
+    /// The folder that the server on port 80 serves [default: listen on port 80]
+    #[arg(long, requires = "directory", value_name = "DIR")]
+    webroot: Option<String>,
+    /// Do not fetch the challenge before the CA does
+    #[arg(long, requires = "directory")]
+    no_self_check: bool,
+}
+
+impl Flags {
+    /// What would stand under `source`.
+    pub fn source(&self) -> Option<Node> {
+        let directory = Node::text("--acme", self.directory.as_deref()?);
+        let webroot: Option<Node> = self
+            .webroot
+            .as_deref()
+            .map(|it| Node::text("--webroot", it));
+        let http = Node::map("--webroot", [("webroot", webroot)]);
+        let flag = |value: bool| Some(Node::text("--acme", &value.to_string()));
+        let keys: [(&str, Option<Node>); 4] = [
+            ("directory", Some(directory)),
+            ("agreeToTerms", flag(self.agree_to_terms)),
+            ("selfCheck", flag(!self.no_self_check)),
+            ("solver", Some(Node::map("--acme", [("http", Some(http))]))),
+        ];
+        Some(Node::map(
+            "--acme",
+            [("acme", Some(Node::map("--acme", keys)))],
+        ))
+    }
+
+    /// Its part of the owner's name, which is a stored format.
+    pub fn identity(&self, folder: &Path) -> String {
+        let Some(directory) = &self.directory else {
+            return String::new();
+        };
+        let webroot: Option<PathBuf> = self
+            .webroot
+            .as_ref()
+            .map(|it| folder.join(it).components().collect());
+        let webroot: PathBuf = webroot.unwrap_or_default();
+        format!(
+            " acme {directory} {} {}",
+            webroot.display(),
+            self.no_self_check
+        )
+    }
+}

@@ -1,0 +1,79 @@
+//! Downloading a leaf, with the best of the chains that the CA has for it.
+
+use certwheel_core::Problem;
+use certwheel_core::pki::{Cert, Pair, pem, validate};
+use certwheel_core::text::{printable, quote};
+use certwheel_core::time::Timestamp;
+use tracing::warn;
+
+use super::client::Login;
+use super::server::{Failure, Response};
+use crate::net;
+
+const MAX_ALTERNATES: usize = 8;
+
+/// The leaf comes first.
+pub async fn download(login: &Login<'_>, url: &str) -> Result<Vec<Cert>, Failure> {
+    let response: Response = login.fetch(url).await?;
+    let usual: Vec<Cert> = read(&response)?;
+    let Some(preferred) = &login.acme.settings.preferred_chain else {
+        return Ok(usual);
+    };
+    let mut offered: Vec<String> = vec![top_issuer(&usual)];
+    if offered.contains(preferred) {
+        return Ok(usual);
+    }
+    for url in response.alternates().iter().take(MAX_ALTERNATES) {
+        let other: Vec<Cert> = read(&login.fetch(url).await?)?;
+        if top_issuer(&other) == *preferred && other[0] == usual[0] {
+            return Ok(other);
+        }
+        offered.push(top_issuer(&other));
+    }
+    // A CA drops chains over the years, and that must not stop renewals.
+    let fix: String = format!(
+        "set `preferredChain` to one of: {}",
+        printable(&offered.join(", "))
+    );
+    warn!(
+        event = "warning",
+        fix,
+        "the CA has no chain to {}, so its usual one is taken",
+        quote(preferred)
+    );
+    Ok(usual)
+}
+
+/// A root that comes with it is not trusted for that.
+fn read(response: &Response) -> Result<Vec<Cert>, Failure> {
+    let unusable = |problem: Problem| Failure::Counted(problem.at("the CA's certificate"));
+    let mut chain: Vec<Cert> = pem::certificates(&response.body).map_err(unusable)?;
+    let leaf: Cert = chain[0].clone();
+    chain.retain(|cert| *cert == leaf || !cert.is_self_signed());
+    Ok(chain)
+}
+
+fn top_issuer(chain: &[Cert]) -> String {
+    let issuer: Option<String> = chain.last().and_then(|top| top.issuer().common_name());
+    issuer.unwrap_or_default()
+}
+
+/// A staging CA's leaf, or a chain to a root that nobody has, must not replace one that works.
+pub fn check_no_worse(chain: &[Cert], present: Option<&Pair>) -> Result<(), Problem> {
+    let Some(present) = present else {
+        return Ok(());
+    };
+    let roots = net::system_roots();
+    let now: Timestamp = Timestamp::now();
+    let is_trusted = |chain: &[Cert], at: Timestamp| validate(chain, &roots, at).is_ok();
+    if is_trusted(chain, now.max(chain[0].not_before())) || !is_trusted(present.chain(), now) {
+        return Ok(());
+    }
+    Err(Problem::new(
+        format!(
+            "the new chain ends at {}, which this system does not trust, so the trusted certificate stays",
+            quote(&top_issuer(chain))
+        ),
+        "check `directory` and `preferredChain`, and update the system's roots. If clients do have that root, give it as `roots`",
+    ))
+}

@@ -1,0 +1,66 @@
+//! What is remembered of an account at an ACME CA, as a document beside the records.
+
+use certwheel_core::Problem;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{MAX_UPDATE_TRIES, Revision, StateStore, Unreadable, decode, encode};
+
+const ACCOUNT_VERSION: u32 = 1;
+const PREFIX: &str = "acme.";
+
+pub fn is_account_document(name: &str) -> bool {
+    name.starts_with(PREFIX)
+}
+
+fn document(id: &str) -> String {
+    format!("{PREFIX}{id}.json")
+}
+
+impl StateStore {
+    pub fn place_of_account(&self, id: &str) -> String {
+        self.backend.place(&document(id))
+    }
+
+    /// Returns it as it is after `change`, which may be called several times. If that changes
+    /// nothing, nothing is written.
+    pub async fn update_account<T>(&self, id: &str, change: impl Fn(&mut T)) -> Result<T, Problem>
+    where
+        T: Clone + Default + PartialEq + Serialize + DeserializeOwned,
+    {
+        let name: String = document(id);
+        for _ in 0..MAX_UPDATE_TRIES {
+            let bytes: Option<Vec<u8>> = self.backend.read(&name).await?;
+            let before: T = match &bytes {
+                Some(bytes) => read(bytes).map_err(|it| it.at(self.backend.place(&name)))?,
+                None => T::default(),
+            };
+            let mut after: T = before.clone();
+            change(&mut after);
+            if after == before {
+                return Ok(after);
+            }
+            let expected: Option<Revision> = bytes.as_deref().map(Revision::of);
+            let written: Vec<u8> = encode(&after, ACCOUNT_VERSION)?;
+            if self
+                .backend
+                .swap(&name, expected.as_ref(), Some(written))
+                .await?
+            {
+                return Ok(after);
+            }
+        }
+        Err(Problem::new("it keeps changing", "try again").at(self.backend.place(&name)))
+    }
+}
+
+/// It holds the account's key, so a damaged one is never written over.
+fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
+    decode(bytes, ACCOUNT_VERSION).map_err(|unreadable| match unreadable {
+        Unreadable::Newer(problem) => problem,
+        Unreadable::Damaged => Problem::new(
+            "it is damaged",
+            "restore it from a backup, or remove it to get a new ACME account",
+        ),
+    })
+}
