@@ -57,13 +57,20 @@ spec:
                   Patterns of the names that it signs. * is one label, and ** is one or more.
                   {namespace} and {clusterDomain} are filled in, and for pods {serviceAccount}, {pod}
                   and {podIP}. The default allows a namespace its own Service names, and a pod its
-                  address and SPIFFE id.
+                  address and SPIFFE id; with acme it is none.
                 items:
                   maxLength: 2048
                   minLength: 1
                   type: string
                 maxItems: 256
                 type: array
+              allowedNamesByNamespace:
+                additionalProperties:
+                  items:
+                    type: string
+                  type: array
+                description: For each namespace, patterns of further names that it alone may have.
+                type: object
               configMap:
                 description: >-
                   Keeps the trusted roots under the key ca.crt of a ConfigMap, for pods that only
@@ -157,6 +164,215 @@ spec:
                 description: What signs. The default is the built-in CA.
                 maxProperties: 1
                 properties:
+                  acme:
+                    description: >-
+                      A CA that speaks ACME, such as Let's Encrypt. It serves RotatingCertificates,
+                      and no pods.
+                    properties:
+                      accountKeySecret:
+                        description: >-
+                          A Secret in the controller's namespace with the key of an account. The default
+                          is a new one.
+                        properties:
+                          key:
+                            description: The key in it. The default is accountKey.
+                            maxLength: 253
+                            pattern: ^[-._a-zA-Z0-9]+$
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      agreeToTerms:
+                        description: "It must be true: you agree to the CA's terms of service."
+                        type: boolean
+                      bridge:
+                        description: >-
+                          Whether chains carry the new root signed by the old one, where its key is at
+                          hand. The default is true.
+                        type: boolean
+                      ca:
+                        description: The roots for the directory's address, in PEM. The default is the system's.
+                        maxLength: 65536
+                        type: string
+                      checkTimeout:
+                        description: How long that check may fail. The default is 5m.
+                        type: string
+                      directory:
+                        description: letsencrypt, letsencrypt-staging, or the URL of a directory.
+                        type: string
+                      eab:
+                        description: An external account binding, where the CA needs one.
+                        properties:
+                          keyId:
+                            description: The id that the CA gave you.
+                            type: string
+                          keySecret:
+                            description: A Secret in the controller's namespace with its HMAC key, in base64url.
+                            properties:
+                              key:
+                                description: The key in it. The default is key.
+                                maxLength: 253
+                                pattern: ^[-._a-zA-Z0-9]+$
+                                type: string
+                              name:
+                                description: The Secret's name.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - name
+                            type: object
+                        required:
+                        - keyId
+                        - keySecret
+                        type: object
+                      email:
+                        description: A contact for a new account.
+                        type: string
+                      preferredChain:
+                        description: The common name of the root that the chain should lead to.
+                        type: string
+                      profile:
+                        description: One of the CA's profiles, such as shortlived.
+                        type: string
+                      resolver:
+                        description: >-
+                          IP or IP:PORT of a resolver that sees what the CA sees. The default is the
+                          system's.
+                        type: string
+                      roots:
+                        description: The roots of a private CA's certificates, in PEM, for ca.crt.
+                        maxLength: 65536
+                        type: string
+                      selfCheck:
+                        description: >-
+                          Whether the controller looks at a challenge before the CA does. The default is
+                          true.
+                        type: boolean
+                      settle:
+                        description: How long a stage of a rotation waits once nothing blocks it. The default is 2m.
+                        type: string
+                      solver:
+                        description: How control of a name is proved.
+                        maxProperties: 1
+                        minProperties: 1
+                        properties:
+                          dns:
+                            description: dns-01, which wildcards need.
+                            maxProperties: 1
+                            minProperties: 1
+                            properties:
+                              cloudflare:
+                                description: Cloudflare's API.
+                                properties:
+                                  tokenSecret:
+                                    description: >-
+                                      A Secret in the controller's namespace with an API token that has Zone Read and
+                                      DNS Edit.
+                                    properties:
+                                      key:
+                                        description: The key in it. The default is token.
+                                        maxLength: 253
+                                        pattern: ^[-._a-zA-Z0-9]+$
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                required:
+                                - tokenSecret
+                                type: object
+                              rfc2136:
+                                description: Dynamic updates, signed with a TSIG key.
+                                properties:
+                                  algorithm:
+                                    description: >-
+                                      hmac-sha256, hmac-sha384 or hmac-sha512, where the Secret has the secret alone.
+                                      The default is the first.
+                                    type: string
+                                  keyName:
+                                    description: The key's name, where the Secret has the secret alone.
+                                    type: string
+                                  keySecret:
+                                    description: >-
+                                      A Secret in the controller's namespace with what tsig-keygen prints, or with
+                                      the secret alone in base64.
+                                    properties:
+                                      key:
+                                        description: The key in it. The default is key.
+                                        maxLength: 253
+                                        pattern: ^[-._a-zA-Z0-9]+$
+                                        type: string
+                                      name:
+                                        description: The Secret's name.
+                                        maxLength: 253
+                                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                        type: string
+                                    required:
+                                    - name
+                                    type: object
+                                  server:
+                                    description: HOST or HOST:PORT of the zone's primary server.
+                                    type: string
+                                required:
+                                - server
+                                - keySecret
+                                type: object
+                            type: object
+                          http:
+                            description: >-
+                              http-01. The controller answers, behind a route that it makes for each
+                              challenge.
+                            maxProperties: 1
+                            minProperties: 1
+                            properties:
+                              gateway:
+                                description: >-
+                                  The Gateway for an HTTPRoute. It must allow routes from the controller's
+                                  namespace.
+                                properties:
+                                  name:
+                                    description: The Gateway's name.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                  namespace:
+                                    description: The default is the controller's.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                  sectionName:
+                                    description: One of its listeners. The default is all.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                required:
+                                - name
+                                type: object
+                              ingressClass:
+                                description: The class of the Ingress.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            type: object
+                        type: object
+                      wait:
+                        description: A pause before the CA is told to look. The default is 0s, and with no check 1m.
+                        type: string
+                    required:
+                    - directory
+                    - agreeToTerms
+                    - solver
+                    type: object
                   ca:
                     description: The built-in CA, or with secretName your own.
                     properties:

@@ -234,7 +234,7 @@ fn dns_01_serves_only_the_names_of_each_namespace_and_revokes_once_pods_have_mov
         public.pebble.directory()
     );
     lab.authority("demo", &format!("source: {{{source}}}"));
-    lab.wait_for_condition("authority/demo", "Ready=False", "cannot be reached");
+    lab.wait_for_condition("authority/demo", "Refused", "cannot be reached");
 
     public.authority(&format!(
         "{solver}, roots: {}",
