@@ -2,7 +2,8 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "certwheel.metadata" . | nindent 2 }}
 ---
-# docs/security.md says what each right is for. None lets it delete anything but a pod, by eviction.
+# docs/security.md says what each right is for. Outside its own namespace, none lets it delete
+# anything but a pod, by eviction.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
