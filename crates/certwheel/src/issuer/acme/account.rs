@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
+use tokio::sync::Semaphore;
 use tracing::warn;
 
 use super::journal::{Content, Journal, Published};
@@ -14,6 +15,7 @@ use super::solver::{Challenge, Publisher};
 use crate::lock::lock;
 use crate::state::StateStore;
 
+const REQUESTS_AT_ONCE: usize = 6;
 const MAX_NONCES: usize = 64;
 const SWEEPS_APART: Duration = Duration::from_secs(50);
 
@@ -25,6 +27,8 @@ pub struct Account {
     /// With when it was read.
     pub directory: tokio::sync::Mutex<Option<(Instant, Arc<Directory>)>>,
     pub registering: tokio::sync::Mutex<()>,
+    /// A CA limits the rate of requests, and each connection holds memory.
+    pub requests: Semaphore,
     nonces: Mutex<Vec<String>>,
     /// Also those of earlier settings, which may have something left to remove.
     publishers: Mutex<BTreeMap<String, Arc<dyn Publisher>>>,
@@ -44,6 +48,7 @@ impl Account {
             journal: Journal::new(state_store.cloned().map(|it| (it, id))),
             directory: tokio::sync::Mutex::default(),
             registering: tokio::sync::Mutex::default(),
+            requests: Semaphore::new(REQUESTS_AT_ONCE),
             nonces: Mutex::default(),
             publishers: Mutex::default(),
             last_sweep: Mutex::default(),

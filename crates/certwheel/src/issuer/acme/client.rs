@@ -114,6 +114,7 @@ impl Acme {
         body: String,
         wanted: Option<&str>,
     ) -> Result<Response, Failure> {
+        let _turn = self.account.requests.acquire().await;
         self.obey_pauses(wanted)?;
         self.settings.server.send(method, url, body).await
     }
