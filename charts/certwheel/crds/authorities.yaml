@@ -200,7 +200,7 @@ spec:
                         maxLength: 65536
                         type: string
                       checkTimeout:
-                        description: How long that check may fail. The default is 5m.
+                        description: How long that check may fail. The default is 3m.
                         type: string
                       directory:
                         description: letsencrypt, letsencrypt-staging, or the URL of a directory.
@@ -366,7 +366,9 @@ spec:
                             type: object
                         type: object
                       wait:
-                        description: A pause before the CA is told to look. The default is 0s, and with no check 1m.
+                        description: >-
+                          A pause before the CA is told to look. The default is 0s, with Cloudflare 10s,
+                          and with no check 1m.
                         type: string
                     required:
                     - directory

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use crate::enroll::protocol::{AUDIENCE, Answer, Grant, Question, REPORT, SIGN, WAIT};
 use crate::inject::Settings;
 use crate::inject::sidecar::Orders;
-use crate::issuer::acme::Content;
+use crate::issuer::acme::{AccountState, Entries};
 use crate::state::{Member, RemoteKeys, decode_record, encode_record};
 
 fn fixture(name: &str) -> Value {
@@ -141,10 +141,12 @@ fn what_is_stored_of_a_trouble_loses_no_field() {
 #[test]
 fn what_is_stored_of_an_acme_ca_loses_no_field() {
     let stored = fixture("v3/acme");
-    reopen::<Content>(&stored["account"]);
+    reopen::<AccountState>(&stored["account"]);
+    reopen::<Entries>(&stored["published"]);
     let mut record = Record {
         renewal_info: reopen(&stored["renewalInfo"]),
         revocations: reopen(&stored["revocations"]),
+        failed_orders: reopen(&stored["failedOrders"]),
         ..Record::default()
     };
     assert_eq!(record.version(), 1);

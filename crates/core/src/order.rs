@@ -111,6 +111,32 @@ impl OpenOrder {
 }
 
 impl Pending {
+    /// Past its deadline, an order that has got further is given `patience` anew. For one that has
+    /// not, this is the fault to show while it stands.
+    pub fn extend(
+        &mut self,
+        awaiting: &str,
+        patience: SignedDuration,
+        now: Timestamp,
+    ) -> Result<(), Problem> {
+        if now < self.until {
+            return Ok(());
+        }
+        if self.awaiting.as_deref() == Some(awaiting) {
+            let cause: String = format!(
+                "its order has waited since {} for {awaiting}",
+                self.since.whole()
+            );
+            return Err(Problem::new(
+                cause,
+                "see to that; the order stands meanwhile",
+            ));
+        }
+        self.since = now;
+        self.until = now.plus(patience);
+        Ok(())
+    }
+
     /// When to ask the issuer again, unless it is time to give up. `retry_after` is its own wish.
     pub fn next_look(
         &self,

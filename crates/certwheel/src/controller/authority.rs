@@ -168,7 +168,7 @@ impl ResolvedAuthority {
         holder.may_have(name, &patterns)
     }
 
-    fn is_acme(&self) -> bool {
+    pub fn is_acme(&self) -> bool {
         self.issuer.iter().any(|it| it.settings.signs_only_names())
     }
 
@@ -318,6 +318,12 @@ impl Issuer for ResolvedAuthority {
     async fn cancel(&self, ticket: &str) {
         if let Ok(signer) = self.signer() {
             signer.cancel(ticket).await;
+        }
+    }
+
+    async fn close(&self) {
+        if let Some(given) = self.staged().ok().and_then(|it| it.given.as_ref()) {
+            given.issuer.close().await;
         }
     }
 

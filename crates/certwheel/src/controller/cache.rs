@@ -17,6 +17,7 @@ use super::authority::ResolvedAuthority;
 use crate::cluster::{
     Cached, Cluster, Kind, MetadataOnly, Object, Query, WatchEvent, Watcher, secret,
 };
+use crate::engine::Issuer;
 use crate::inject::{AUTOCERT_LABEL, NAMESPACE_LABEL};
 use crate::lock::lock;
 use crate::settings::OwnSecrets;
@@ -215,12 +216,18 @@ impl ClusterCache {
     }
 
     fn note_authority(&self, name: &str, found: Option<&AuthorityObject>) {
-        match found.map(|object| ResolvedAuthority::new(self, object)) {
-            Some(authority) => {
-                lock(&self.authorities).insert(authority.name.clone(), Arc::new(authority))
-            }
+        let after: Option<Arc<ResolvedAuthority>> =
+            found.map(|object| Arc::new(ResolvedAuthority::new(self, object)));
+        let before: Option<Arc<ResolvedAuthority>> = match after.clone() {
+            Some(after) => lock(&self.authorities).insert(after.name.clone(), after),
             None => lock(&self.authorities).remove(name),
         };
+        // Nothing else would remove the challenges of its open orders.
+        if let Some(before) = before.filter(|it| it.is_acme())
+            && !after.is_some_and(|it| it.is_acme())
+        {
+            tokio::spawn(async move { before.close().await });
+        }
         self.changes.send(Change::Authority(name.into())).ok();
     }
 }

@@ -8,7 +8,6 @@ use tokio::net::TcpListener;
 use super::cache::ClusterCache;
 use crate::issuer::acme::{answer_in, serve_http};
 use crate::report::metrics;
-use crate::state::is_account_document;
 
 pub async fn start(cache: &Arc<ClusterCache>) -> Result<(), Problem> {
     let Some(address) = &cache.options.acme_listen else {
@@ -28,10 +27,7 @@ async fn answer(cache: Arc<ClusterCache>, token: String) -> Option<String> {
         let Ok(Some(secret)) = authority.secret.get().await else {
             continue;
         };
-        let mut journals = secret
-            .entries()
-            .filter(|(name, _)| is_account_document(name));
-        if let Some(answer) = journals.find_map(|(_, journal)| answer_in(journal, &token)) {
+        if let Some(answer) = answer_in(|name| secret.value(name), &token) {
             return Some(answer);
         }
     }

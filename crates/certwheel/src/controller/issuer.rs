@@ -42,6 +42,12 @@ pub fn build(
             "give what it needs in a Secret",
         ));
     }
+    if spec.config_map.is_some() && !settings.tells_roots() && settings.signs_only_names() {
+        return Err(Problem::new(
+            "configMap: an ACME CA tells no roots",
+            "leave it out, or for a private CA give its `roots`",
+        ));
+    }
     if spec.config_map.is_some() && !settings.tells_roots() {
         return Err(Problem::new(
             format!(

@@ -114,7 +114,9 @@ impl<'a> Pass<'a> {
         };
         match outcome {
             Outcome::Issued(leaf) => self.accept(leaf, reason).await,
-            Outcome::Pending { state, retry_after } => self.keep_waiting(state, retry_after).await,
+            Outcome::Pending { state, retry_after } => {
+                self.keep_waiting(issuer, state, retry_after).await
+            }
             Outcome::Refused(problem) | Outcome::Failed(problem) => self.give_up(problem).await,
             Outcome::OutOfTurn => {
                 self.confirm_source().await?;
@@ -191,6 +193,15 @@ impl<'a> Pass<'a> {
             order.saved.digest == digest && order.is_pending(&self.record) && !is_stored;
         if goes_on {
             self.order = Some(Box::new(order));
+            // So this process gives it time anew, however long ago the last one ended.
+            if let Some(pending) = self
+                .record
+                .pending
+                .as_mut()
+                .filter(|_| self.facts.is_acme())
+            {
+                pending.awaiting = None;
+            }
         }
         Ok(goes_on)
     }
@@ -246,6 +257,7 @@ impl<'a> Pass<'a> {
             csr: &csr,
             request: &open.request,
             renews: self.renewed_pair(open),
+            certificate: &self.certificate.id,
             replaces: self.stores().find_map(|held| held.pair.as_ref()),
             is_unasked: self.record.renewals_asked <= self.record.renewals_done,
             is_pending: open.phase == Phase::Pending,
@@ -268,6 +280,7 @@ impl<'a> Pass<'a> {
 
     async fn keep_waiting(
         &mut self,
+        issuer: &dyn Issuer,
         state: String,
         retry_after: Option<SignedDuration>,
     ) -> Result<(), Halt> {
@@ -275,6 +288,13 @@ impl<'a> Pass<'a> {
         let (Some(pending), Some(order)) = (&mut self.record.pending, &mut self.order) else {
             return Ok(());
         };
+        // An ACME order may have a leaf on its way, so only its issuer ends it.
+        if self.facts.is_acme()
+            && let Err(problem) = pending.extend(&state, issuer.patience(), now)
+        {
+            self.fail(Part::Issuance, problem);
+            return Ok(());
+        }
         let next_look: Timestamp = match pending.next_look(&state, retry_after, now) {
             Ok(at) => at,
             Err(problem) => return self.give_up(problem).await,
@@ -355,12 +375,12 @@ impl<'a> Pass<'a> {
         let circumstances: Fingerprint = self
             .facts
             .circumstances(&self.certificate.spec, &self.record);
-        self.record.fail_order(
-            problem,
-            circumstances,
-            self.facts.is_acme(),
-            self.platform.now(),
-        );
+        let now: Timestamp = self.platform.now();
+        if self.facts.is_acme() {
+            self.record.fail_acme_order(problem, circumstances, now);
+        } else {
+            self.record.fail_order(problem, circumstances, now);
+        }
         Ok(())
     }
 }

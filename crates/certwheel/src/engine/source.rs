@@ -35,6 +35,9 @@ pub trait Issuer: Send + Sync {
     /// Removes an order that is answered or given up, as far as it can.
     async fn cancel(&self, _ticket: &str) {}
 
+    /// As [`Self::cancel`] for every open order, when the source itself is gone.
+    async fn close(&self) {}
+
     /// As [`Self::describe`], but no cache may answer for a CA that has gates.
     async fn confirm(&self, record: &Record, now: Timestamp) -> Result<Offer, Problem> {
         self.describe(record, now).await
@@ -101,6 +104,8 @@ pub struct Order<'a> {
     pub request: &'a Request,
     /// The valid pair that this one is to replace, if it was asked for in the same way.
     pub renews: Option<&'a Pair>,
+    /// The id of its record, where it has one.
+    pub certificate: &'a str,
     /// The pair that the stores have, however it got there.
     pub replaces: Option<&'a Pair>,
     /// certwheel decided on it by itself, so it may be one of a loop.
@@ -118,6 +123,7 @@ impl<'a> Order<'a> {
             csr,
             request,
             renews: None,
+            certificate: "",
             replaces: None,
             is_unasked: false,
             is_pending: false,

@@ -2,9 +2,9 @@
 //!
 //! A [`StateBackend`] keeps named documents with compare-and-swap. A [`StateStore`] gives them their format.
 
-mod accounts;
 mod cas;
 mod folder;
+mod journals;
 pub mod lease;
 mod ledgers;
 mod life;
@@ -29,9 +29,9 @@ use certwheel_core::spec::About;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use self::accounts::is_account_document;
 pub use self::cas::is_ca_document;
 pub use self::folder::Folder;
+pub use self::journals::journal_document;
 pub use self::life::{Keeper, Pulse, Word};
 #[cfg(test)]
 pub use self::members::Member;

@@ -52,6 +52,10 @@ pub struct Record {
     /// The request that an outside issuer has, noted before it is sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
+    /// How many orders in a row an ACME CA has failed, in these circumstances. A fault counts
+    /// those that never reached the CA too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_orders: Option<(Fingerprint, u32)>,
     /// When the recent unscheduled issuances began, and how many there were.
     pub burst: Option<(Timestamp, u32)>,
     pub stored: Option<Stored>,
@@ -450,32 +454,37 @@ impl Record {
     }
 
     /// As [`Self::fail`], for a request that reached an outside issuer, which may count or bill it.
-    pub fn fail_order(
-        &mut self,
-        problem: Problem,
-        circumstances: Fingerprint,
-        is_acme: bool,
-        now: Timestamp,
-    ) {
-        // An ACME CA's pauses are long, so the failures that never reached it must not count.
-        let has_changed = |fault: &Fault| {
-            fault
-                .circumstances
-                .map_or(is_acme, |it| it != circumstances)
-        };
+    pub fn fail_order(&mut self, problem: Problem, circumstances: Fingerprint, now: Timestamp) {
+        let has_changed = |fault: &Fault| fault.circumstances.is_some_and(|it| it != circumstances);
         if self.fault(Part::Issuance).is_some_and(has_changed) {
             self.clear(Part::Issuance);
         }
         self.fail(Part::Issuance, problem, now);
         let not_after: Option<Timestamp> = self.not_after();
         if let Some(fault) = self.faults.last_mut() {
-            let pause: SignedDuration = if is_acme {
-                acme_backoff(fault.count, &self.about.name, not_after, now)
-            } else {
-                order_backoff(fault.count, &self.about.name, not_after, now)
-            };
+            let pause: SignedDuration =
+                order_backoff(fault.count, &self.about.name, not_after, now);
             fault.retry_at = now.checked_add(pause).ok();
             fault.circumstances = Some(circumstances);
+        }
+    }
+
+    /// As [`Self::fail_order`], with the longer pauses of an ACME CA.
+    pub fn fail_acme_order(
+        &mut self,
+        problem: Problem,
+        circumstances: Fingerprint,
+        now: Timestamp,
+    ) {
+        let before = self
+            .failed_orders
+            .filter(|(then, _)| *then == circumstances);
+        let count: u32 = before.map_or(1, |(_, count)| count.saturating_add(1));
+        self.failed_orders = Some((circumstances, count));
+        let pause: SignedDuration = acme_backoff(count, &self.about.name, self.not_after(), now);
+        self.fail_order(problem, circumstances, now);
+        if let Some(fault) = self.faults.last_mut() {
+            fault.retry_at = now.checked_add(pause).ok();
         }
     }
 
@@ -518,6 +527,7 @@ impl Record {
             self.burst = Some(recent.map_or((issued.at, 1), |(since, count)| (since, count + 1)));
         }
         self.issued = Some(issued);
+        self.failed_orders = None;
         self.clear(Part::Issuance);
     }
 

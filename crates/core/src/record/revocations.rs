@@ -61,6 +61,10 @@ impl Record {
         now: Timestamp,
     ) {
         if let Err(problem) = outcome {
+            // One that the CA refuses must not hold up the others.
+            self.revocations
+                .waiting
+                .sort_by_key(|it| it.fingerprint() == leaf);
             let place: String = format!("cannot revoke {}", leaf.short());
             return self.fail(Part::Revocation, problem.at(place), now);
         }

@@ -60,7 +60,8 @@ impl Pass<'_> {
         let Some(leaf) = found.filter(|_| !self.record.revocations.awaits(asked)) else {
             return;
         };
-        self.record.revocations.waiting.push(leaf.clone());
+        self.record.revocations.waiting.insert(0, leaf.clone());
+        self.record.clear(Part::Revocation);
         if recorded.is_none() {
             self.record.renewals_asked += 1;
         }

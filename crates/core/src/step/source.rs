@@ -420,7 +420,7 @@ impl<'a> Pass<'a> {
             }
             return Continue(());
         };
-        self.wait.busy |= self.record.pending.is_some();
+        self.wait.busy |= self.record.pending.iter().any(|it| self.now < it.until);
         if !self.may_try(Part::Issuance) || !self.some_store_is_writable() || !self.may_swap() {
             return Continue(());
         }

@@ -39,7 +39,7 @@ pub fn reloads(
     };
     commands("deploy", file.get("renew_hook").or(file.get("deploy_hook")));
     // With no hook before it, a post hook does not undo anything, and is most often the reload.
-    if file.get("pre_hook").is_none() && programs(folder, "pre").is_empty() {
+    if !has_pre_hook(folder, file) {
         commands("post", file.get("post_hook"));
     } else {
         notes.push("its pre and post hooks do not carry over, since certwheel stops no server for a renewal".into());
@@ -57,6 +57,10 @@ pub fn reloads(
         notes.push("nothing reloads its server; add `reload`".into());
     }
     all
+}
+
+pub fn has_pre_hook(folder: &Path, file: &RenewalFile) -> bool {
+    file.get("pre_hook").is_some() || !programs(folder, "pre").is_empty()
 }
 
 fn exec(command: Value) -> Value {

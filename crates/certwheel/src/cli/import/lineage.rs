@@ -57,6 +57,12 @@ pub fn read(folder: &Path, name: &str) -> Result<Entry, Problem> {
     if !reloads.is_empty() {
         entry.keys.push(("reload", reloads.into()));
     }
+    if has_acl(&live.join("privkey.pem")) || has_acl(&folder.join("archive")) {
+        entry.notes.push(
+            "ACLs do not carry over; set `owner` and `mode` so that its server can read the key"
+                .into(),
+        );
+    }
     add_notes(&mut entry, &file, &pair, &live);
     Ok(entry)
 }
@@ -124,7 +130,7 @@ fn source(entry: &mut Entry, folder: &Path, file: &RenewalFile, names: &[String]
     {
         source["profile"] = profile.into();
     }
-    source["solver"] = solver(file, names).unwrap_or_else(|obstacle| {
+    source["solver"] = solver(folder, file, names).unwrap_or_else(|obstacle| {
         entry.obstacle = Some(obstacle);
         "TO BE FILLED IN".into()
     });
@@ -140,13 +146,13 @@ fn account_key(folder: &Path, server: &str, file: &RenewalFile) -> Option<PathBu
     Some(account.join("private_key.json")).filter(|key| key.is_file())
 }
 
-fn solver(file: &RenewalFile, names: &[String]) -> Result<Value, Problem> {
+fn solver(folder: &Path, file: &RenewalFile, names: &[String]) -> Result<Value, Problem> {
     let authenticator: &str = file.get("authenticator").unwrap_or_default();
     let way: &str = match authenticator {
         "webroot" => return Ok(json!({"http": {"webroot": webroot(file, names)?}})),
-        "standalone" if file.get("pre_hook").is_some() => {
+        "standalone" if hooks::has_pre_hook(folder, file) => {
             return Err(Problem::new(
-                "it is renewed standalone after a pre_hook, which usually stops a server, and certwheel stops none",
+                "it is renewed standalone after a pre hook, which usually stops a server, and certwheel stops none",
                 "have that server serve /.well-known/acme-challenge/ from a folder, and finish its entry with `solver: {http: {webroot: FOLDER}}`",
             ));
         }
@@ -209,24 +215,36 @@ fn store(folder: &Path, live: &Path) -> Value {
     let Ok(key) = live.join("privkey.pem").metadata() else {
         return store;
     };
-    // The key leaves `archive`, which may be all that kept its group or others from it.
-    let archive: u32 = folder
-        .join("archive")
-        .metadata()
-        .map_or(0, |it: Metadata| it.mode());
-    let readers: u32 = match (archive & 0o010 != 0, archive & 0o001 != 0) {
-        (_, true) => 0o044,
-        (true, false) => 0o040,
-        (false, false) => 0,
+    let (mode, group): (u32, u32) = match folder.join("archive").metadata() {
+        Ok(archive) => readers(&key, &archive),
+        Err(_) => (0o600, key.gid()),
     };
-    let mode: u32 = 0o600 | (key.mode() & readers);
     if mode != 0o600 {
         store["mode"] = format!("{mode:04o}").into();
     }
-    if (key.uid(), key.gid()) != (0, 0) {
-        store["owner"] = format!("{}:{}", key.uid(), key.gid()).into();
+    if (key.uid(), group) != (0, 0) {
+        store["owner"] = format!("{}:{group}", key.uid()).into();
     }
     store
+}
+
+/// The mode and group that let the same users read the key once it is no longer behind `archive`.
+fn readers(key: &Metadata, archive: &Metadata) -> (u32, u32) {
+    let is_open_to_group: bool = archive.mode() & 0o010 != 0;
+    let is_open_to_all: bool = archive.mode() & 0o001 != 0;
+    if is_open_to_all {
+        (0o600 | (key.mode() & 0o044), key.gid())
+    } else if is_open_to_group && key.mode() & 0o004 != 0 {
+        (0o640, archive.gid())
+    } else if is_open_to_group {
+        (0o600 | (key.mode() & 0o040), key.gid())
+    } else {
+        (0o600, key.gid())
+    }
+}
+
+fn has_acl(path: &Path) -> bool {
+    rustix::fs::getxattr(path, "system.posix_acl_access", &mut [0_u8; 0]).is_ok()
 }
 
 fn add_notes(entry: &mut Entry, file: &RenewalFile, pair: &Pair, live: &Path) {

@@ -25,10 +25,21 @@ pub async fn download(login: &Login<'_>, url: &str) -> Result<Vec<Cert>, Failure
     }
     for url in response.alternates().iter().take(MAX_ALTERNATES) {
         let other: Vec<Cert> = read(&login.fetch(url).await?)?;
-        if top_issuer(&other) == *preferred && other[0] == usual[0] {
+        if top_issuer(&other) != *preferred || other[0] != usual[0] {
+            offered.push(top_issuer(&other));
+        } else if login.acme.settings.roots.is_none() && is_trusted(&usual) && !is_trusted(&other) {
+            let fix: &str =
+                "leave `preferredChain` out. If clients do have that root, give it as `roots`";
+            warn!(
+                event = "warning",
+                fix,
+                "this system does not trust the chain to {}, so the usual one is taken",
+                quote(preferred)
+            );
+            return Ok(usual);
+        } else {
             return Ok(other);
         }
-        offered.push(top_issuer(&other));
     }
     // A CA drops chains over the years, and that must not stop renewals.
     let fix: String = format!(
@@ -53,6 +64,12 @@ fn read(response: &Response) -> Result<Vec<Cert>, Failure> {
     Ok(chain)
 }
 
+/// The CA's clock may be a little ahead.
+fn is_trusted(chain: &[Cert]) -> bool {
+    let at: Timestamp = Timestamp::now().max(chain[0].not_before());
+    validate(chain, &net::system_roots(), at).is_ok()
+}
+
 fn top_issuer(chain: &[Cert]) -> String {
     let issuer: Option<String> = chain.last().and_then(|top| top.issuer().common_name());
     issuer.unwrap_or_default()
@@ -60,13 +77,7 @@ fn top_issuer(chain: &[Cert]) -> String {
 
 /// A staging CA's leaf, or a chain to a root that nobody has, must not replace one that works.
 pub fn check_no_worse(chain: &[Cert], present: Option<&Pair>) -> Result<(), Problem> {
-    let Some(present) = present else {
-        return Ok(());
-    };
-    let roots = net::system_roots();
-    let now: Timestamp = Timestamp::now();
-    let is_trusted = |chain: &[Cert], at: Timestamp| validate(chain, &roots, at).is_ok();
-    if is_trusted(chain, now.max(chain[0].not_before())) || !is_trusted(present.chain(), now) {
+    if present.is_none_or(|pair| !is_trusted(pair.chain())) || is_trusted(chain) {
         return Ok(());
     }
     Err(Problem::new(
@@ -74,6 +85,6 @@ pub fn check_no_worse(chain: &[Cert], present: Option<&Pair>) -> Result<(), Prob
             "the new chain ends at {}, which this system does not trust, so the trusted certificate stays",
             quote(&top_issuer(chain))
         ),
-        "check `directory` and `preferredChain`, and update the system's roots. If clients do have that root, give it as `roots`",
+        "check `directory`, and update the system's roots. If clients do have that root, give it as `roots`",
     ))
 }

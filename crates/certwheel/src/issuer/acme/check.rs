@@ -30,7 +30,7 @@ const MAX_REDIRECTS: usize = 10;
 
 pub async fn check(settings: &Settings, challenge: &Challenge) -> Result<(), String> {
     match settings.solver.method {
-        Method::Http => over_http(settings.resolver, challenge).await,
+        Method::Http => over_http(settings, challenge).await,
         Method::TlsAlpn => over_tls(settings.resolver, challenge).await,
         Method::Dns => in_dns(settings.resolver, challenge).await,
     }
@@ -44,7 +44,7 @@ async fn addresses(resolver: Resolver, host: &str) -> Result<Vec<IpAddr>, String
 }
 
 /// A page is never quoted, since a redirect may lead anywhere.
-async fn over_http(resolver: Resolver, challenge: &Challenge) -> Result<(), String> {
+async fn over_http(settings: &Settings, challenge: &Challenge) -> Result<(), String> {
     let host: String = match challenge.name.contains(':') {
         true => format!("[{}]", challenge.name),
         false => challenge.name.clone(),
@@ -52,7 +52,7 @@ async fn over_http(resolver: Resolver, challenge: &Challenge) -> Result<(), Stri
     let first: String = format!("http://{host}{}", challenge.path());
     let mut url: Url = Url::parse(&first).map_err(|_| format!("{first} is no URL"))?;
     for _ in 0..=MAX_REDIRECTS {
-        let (address, head, body) = get(resolver, &url).await?;
+        let (address, head, body) = get(settings.resolver, &url).await?;
         let asked: String = format!("{} at {address}", shown(&url, challenge));
         let location = head.headers.get(LOCATION).and_then(|it| it.to_str().ok());
         match location.filter(|_| head.status.is_redirection()) {
@@ -66,6 +66,12 @@ async fn over_http(resolver: Resolver, challenge: &Challenge) -> Result<(), Stri
                 let next: Option<Url> = url.join(location).ok().filter(is_followed);
                 url = next
                     .ok_or_else(|| format!("{asked} redirects to another port than 80 or 443"))?;
+                // A tenant must not get the controller to fetch a path of its own choice.
+                if settings.is_on_authority
+                    && (url.path() != challenge.path() || url.query().is_some())
+                {
+                    return Err(format!("{asked} redirects to another path"));
+                }
             }
             None if head.status != StatusCode::OK => {
                 return Err(format!("{asked} answered {}", head.status));

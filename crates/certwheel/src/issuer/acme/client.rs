@@ -10,13 +10,15 @@ use hyper::{Method, StatusCode};
 use serde_json::{Value, json};
 
 use super::Acme;
+use super::account::{AccountState, Pause, Registration};
 use super::jose::{self, AccountKey};
-use super::journal::{Content, Pause, Registration, WEEK};
 use super::objects::{Directory, ProblemDocument};
-use super::server::{Failure, Response};
+use super::server::{Failure, LONGEST_PAUSE, Response};
 use super::settings::Binding;
 
 const DIRECTORY_LASTS: Duration = Duration::from_secs(3_600);
+/// So that those who waited for a failed request do not each repeat it.
+const FAILURE_LASTS: Duration = Duration::from_secs(1);
 const MAX_NONCE_TRIES: usize = 30;
 
 /// What signs requests, for the length of one call of the issuer.
@@ -32,17 +34,22 @@ pub struct Login<'a> {
 impl Acme {
     pub(super) async fn directory(&self) -> Result<Arc<Directory>, Failure> {
         let mut known = self.account.directory.lock().await;
-        if let Some((_, directory)) = known
-            .as_ref()
-            .filter(|(at, _)| at.elapsed() < DIRECTORY_LASTS)
-        {
-            return Ok(directory.clone());
+        if let Some((at, outcome)) = &*known {
+            let lasts: Duration = if outcome.is_ok() {
+                DIRECTORY_LASTS
+            } else {
+                FAILURE_LASTS
+            };
+            if at.elapsed() < lasts {
+                return outcome.clone();
+            }
         }
         let server = &self.settings.server;
-        let response: Response = self.get(&server.directory.to_string()).await?;
-        let directory: Arc<Directory> = Arc::new(server.read(&response)?);
-        *known = Some((Instant::now(), directory.clone()));
-        Ok(directory)
+        let response: Result<Response, Failure> = self.get(&server.directory.to_string()).await;
+        let outcome: Result<Arc<Directory>, Failure> =
+            response.and_then(|it| server.read(&it)).map(Arc::new);
+        *known = Some((Instant::now(), outcome.clone()));
+        outcome
     }
 
     pub(super) async fn get(&self, url: &str) -> Result<Response, Failure> {
@@ -62,7 +69,7 @@ impl Acme {
             url: None,
             wanted: None,
         };
-        let content: Arc<Content> = self.account.journal.known();
+        let content: Arc<AccountState> = self.account.journal.known();
         let known: Option<&Registration> = content.registration.as_ref();
         login.url = Some(
             match known.filter(|it| it.thumbprint == login.key.thumbprint()) {
@@ -83,7 +90,7 @@ impl Acme {
             return AccountKey::new(key.clone());
         }
         let new: PrivateKey = PrivateKey::generate(KeyType::EcdsaP256)?;
-        let keep = move |content: &mut Content| {
+        let keep = move |content: &mut AccountState| {
             content.key.get_or_insert_with(|| new.clone());
         };
         let saved: Option<PrivateKey> = self.account.journal.update(keep).await?.key.clone();
@@ -94,9 +101,10 @@ impl Acme {
     pub(super) fn obey_pauses(&self, wanted: Option<&str>) -> Result<(), Failure> {
         let now: Timestamp = Timestamp::now();
         // One that ends later dates from before the clock was set back.
-        let stands = |pause: &&Pause| now < pause.until && pause.until < now.plus(WEEK * 2);
+        let stands =
+            |pause: &&Pause| now < pause.until && pause.until < now.plus(LONGEST_PAUSE * 2);
         let applies = |pause: &&Pause| pause.wanted.is_none() || pause.wanted.as_deref() == wanted;
-        let content: Arc<Content> = self.account.journal.known();
+        let content: Arc<AccountState> = self.account.journal.known();
         let pauses = content.pauses.iter().filter(stands).filter(applies);
         match pauses.max_by_key(|pause| pause.until) {
             Some(pause) => Err(Failure::Outage(
@@ -130,7 +138,10 @@ impl Acme {
             status == StatusCode::TOO_MANY_REQUESTS || document.kind() == "rateLimited";
         let is_overload: bool = status == StatusCode::SERVICE_UNAVAILABLE;
         let said: String = format!("answered {status}{}", document.words());
-        let Some(pause) = response.retry_after().filter(|_| is_limit || is_overload) else {
+        let Some(pause) = response
+            .retry_after()
+            .filter(|_| is_limit || status.is_server_error())
+        else {
             return Err(
                 if status.is_server_error() && document.kind() != "serverInternal" {
                     Failure::outage(server.problem(&said, "wait until it is back"))
@@ -150,7 +161,7 @@ impl Acme {
             problem: server.problem(&said, &fix),
         };
         let problem: Problem = noted.problem.clone();
-        let note = move |content: &mut Content| content.pauses.push(noted.clone());
+        let note = move |content: &mut AccountState| content.pauses.push(noted.clone());
         self.account
             .journal
             .update(note)
@@ -211,12 +222,12 @@ impl Login<'_> {
     }
 
     async fn forget_registration(&self) -> Failure {
-        let forget = |content: &mut Content| content.registration = None;
+        let forget = |content: &mut AccountState| content.registration = None;
         if let Err(problem) = self.acme.account.journal.update(forget).await {
             return Failure::outage(problem);
         }
         let fix: &str = "wait for the next try, which registers its key again";
-        Failure::Early(
+        Failure::outage(
             self.acme
                 .settings
                 .server
@@ -224,11 +235,20 @@ impl Login<'_> {
         )
     }
 
-    /// For a key that has an account already, the CA tells that one's URL.
     async fn register(&self) -> Result<String, Failure> {
         let acme: &Acme = self.acme;
         let server = &acme.settings.server;
         let directory: Arc<Directory> = acme.directory().await?;
+        // A given key may have its account from a binding that is spent.
+        if acme.settings.account_key.is_some() {
+            match self
+                .post(&directory.new_account, &json!({"onlyReturnExisting": true}))
+                .await
+            {
+                Err(Failure::Refused(_, document)) if document.kind() == "accountDoesNotExist" => {}
+                outcome => return self.note_registration(&outcome?).await,
+            }
+        }
         let mut payload: Value = json!({"termsOfServiceAgreed": true});
         if let Some(email) = &acme.settings.email {
             payload["contact"] = json!([format!("mailto:{email}")]);
@@ -238,9 +258,7 @@ impl Login<'_> {
                 let bound = self.bind(binding, &directory.new_account).await;
                 payload["externalAccountBinding"] = bound.map_err(Failure::Early)?;
             }
-            None if directory.meta.external_account_required
-                && acme.settings.account_key.is_none() =>
-            {
+            None if directory.meta.external_account_required => {
                 return Err(Failure::Counted(server.problem(
                     "needs an external account binding",
                     "add `eab`, with the id and the key that the CA gave you",
@@ -248,10 +266,15 @@ impl Login<'_> {
             }
             None => {}
         }
-        let response: Response = match self.post(&directory.new_account, &payload).await {
-            Err(Failure::Refused(_, document)) => return Err(self.refused_account(&document)),
-            outcome => outcome?,
-        };
+        match self.post(&directory.new_account, &payload).await {
+            Err(Failure::Refused(_, document)) => Err(self.refused_account(&document)),
+            outcome => self.note_registration(&outcome?).await,
+        }
+    }
+
+    async fn note_registration(&self, response: &Response) -> Result<String, Failure> {
+        let acme: &Acme = self.acme;
+        let server = &acme.settings.server;
         let registration = Registration {
             thumbprint: self.key.thumbprint(),
             url: response
@@ -260,7 +283,8 @@ impl Login<'_> {
                 .into(),
         };
         let url: String = registration.url.clone();
-        let note = move |content: &mut Content| content.registration = Some(registration.clone());
+        let note =
+            move |content: &mut AccountState| content.registration = Some(registration.clone());
         acme.account
             .journal
             .update(note)

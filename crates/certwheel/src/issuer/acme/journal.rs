@@ -1,141 +1,101 @@
-//! What must outlast a restart: the account, its orders, its pauses, and every challenge that may
-//! have been published.
-//!
-//! This is a stored format. Add fields with defaults; anything else needs a new `ACCOUNT_VERSION`.
+//! A document in the state that many certificates change at once.
 
-use std::sync::{Arc, Mutex};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
-use certwheel_core::pki::PrivateKey;
-use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
-use serde::{Deserialize, Serialize};
+use certwheel_core::time::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
-use super::solver::Challenge;
 use crate::lock::lock;
 use crate::state::StateStore;
 
-pub const WEEK: SignedDuration = SignedDuration::from_hours(7 * 24);
-/// Of each list. The whole must fit in a Secret.
-pub const MAX_ENTRIES: usize = 1_000;
+const READ_LASTS: Duration = Duration::from_secs(50);
 
-#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-pub struct Content {
-    /// Saved before it is registered, since a binding may work only once. `None` with `accountKey`.
-    pub key: Option<PrivateKey>,
-    pub registration: Option<Registration>,
-    pub orders: Vec<Placed>,
-    pub challenges: Vec<Published>,
-    pub pauses: Vec<Pause>,
-    /// For each recent leaf that nobody asked for: what it was for, and until when it counts.
-    pub unasked: Vec<(String, Timestamp)>,
+/// Each is a stored format. Add fields with defaults; anything else needs a new `JOURNAL_VERSION`.
+pub trait Content:
+    Clone + Default + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static
+{
+    /// It also bounds each list, since all journals of an Authority must fit in one Secret.
+    fn forget_the_past(&mut self, now: Timestamp);
 }
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Registration {
-    pub thumbprint: String,
-    pub url: String,
-}
+type Change<T> = Box<dyn Fn(&mut T) + Send + Sync>;
+type Outcome<T> = Result<Arc<T>, Problem>;
+type Queued<T> = (Change<T>, oneshot::Sender<Outcome<T>>);
+/// Of a state store, and of a journal in it.
+type Name = (Option<Arc<str>>, String);
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Placed {
-    /// A digest of its names and profile.
-    pub wanted: String,
-    /// `None` once it was given up. Until it is finalized it fits any key, so the next try takes it.
-    pub ticket: Option<String>,
-    pub url: String,
-    pub is_granted: bool,
-    pub until: Timestamp,
-}
-
-/// Noted before it is published, and dropped after it is removed.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Published {
-    /// The orders that need it. A CA may give several the same one.
-    pub tickets: Vec<String>,
-    /// A digest of the settings that can remove it.
-    pub publisher: String,
-    pub challenge: Challenge,
-    /// By then its orders are over, whatever has become of their certificates.
-    pub until: Timestamp,
-}
-
-/// A `Retry-After` that came with a refusal.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Pause {
-    /// As in [`Placed`]. `None` is for every request.
-    pub wanted: Option<String>,
-    pub until: Timestamp,
-    pub problem: Problem,
-}
-
-impl Content {
-    pub fn order(&self, ticket: &str) -> Option<&Placed> {
-        self.orders.iter().find(|it| it.has(ticket))
-    }
-
-    fn forget_the_past(&mut self, now: Timestamp) {
-        self.orders.retain(|it| now < it.until);
-        self.challenges.retain(|it| now < it.until.plus(WEEK));
-        self.pauses.retain(|it| now < it.until);
-        self.unasked.retain(|(_, until)| now < *until);
-        if self.orders.len() > MAX_ENTRIES / 2 {
-            self.orders.retain(|it| it.ticket.is_some());
-        }
-        self.pauses
-            .drain(..self.pauses.len().saturating_sub(MAX_ENTRIES / 5));
-        self.unasked
-            .drain(..self.unasked.len().saturating_sub(MAX_ENTRIES));
-    }
-}
-
-impl Placed {
-    pub fn has(&self, ticket: &str) -> bool {
-        self.ticket.as_deref() == Some(ticket)
-    }
-}
-
-type Change = Box<dyn Fn(&mut Content) + Send + Sync>;
-type Outcome = Result<Arc<Content>, Problem>;
-
-pub struct Journal {
-    /// With the document's id. `None` keeps it in memory alone.
-    home: Option<(Arc<StateStore>, String)>,
-    known: Mutex<Arc<Content>>,
-    queue: Mutex<Vec<(Change, oneshot::Sender<Outcome>)>>,
+pub struct Journal<T> {
+    /// `None` keeps it in memory alone.
+    state_store: Option<Arc<StateStore>>,
+    id: String,
+    known: Mutex<Arc<T>>,
+    last_refresh: Mutex<Option<Instant>>,
+    queue: Mutex<Vec<Queued<T>>>,
     writing: tokio::sync::Mutex<()>,
 }
 
-impl Journal {
-    pub fn new(home: Option<(Arc<StateStore>, String)>) -> Self {
-        Self {
-            home,
+/// The one owner of each journal in this process, for as long as a certificate uses it.
+pub struct Owners<O>(Mutex<BTreeMap<Name, Weak<O>>>);
+
+impl<O> Owners<O> {
+    pub const fn new() -> Self {
+        Self(Mutex::new(BTreeMap::new()))
+    }
+
+    pub fn get<T: Content>(
+        &self,
+        state_store: Option<&Arc<StateStore>>,
+        id: &str,
+        make: impl FnOnce(Journal<T>) -> O,
+    ) -> Arc<O> {
+        let name: Name = (state_store.map(|it| it.name().clone()), id.into());
+        let mut all = lock(&self.0);
+        if let Some(known) = all.get(&name).and_then(Weak::upgrade) {
+            return known;
+        }
+        let owner: Arc<O> = Arc::new(make(Journal {
+            state_store: state_store.cloned(),
+            id: id.into(),
             known: Mutex::default(),
+            last_refresh: Mutex::default(),
             queue: Mutex::default(),
             writing: tokio::sync::Mutex::default(),
-        }
+        }));
+        all.retain(|_, other| other.strong_count() > 0);
+        all.insert(name, Arc::downgrade(&owner));
+        owner
     }
+}
 
-    pub fn place(&self) -> String {
-        match &self.home {
-            Some((state_store, id)) => state_store.place_of_account(id),
-            None => "the account".into(),
-        }
-    }
-
+impl<T: Content> Journal<T> {
     /// As it was last read or written.
-    pub fn known(&self) -> Arc<Content> {
+    pub fn known(&self) -> Arc<T> {
         lock(&self.known).clone()
     }
 
-    pub async fn read(&self) -> Outcome {
+    pub async fn read(&self) -> Outcome<T> {
         self.update(|_| {}).await
     }
 
+    /// Reads it about once a minute, and says whether this call did.
+    pub async fn refresh(&self) -> Result<bool, Problem> {
+        if lock(&self.last_refresh).is_some_and(|at| at.elapsed() < READ_LASTS) {
+            return Ok(false);
+        }
+        self.read().await?;
+        let mut last = lock(&self.last_refresh);
+        let is_first: bool = last.is_none_or(|at| at.elapsed() >= READ_LASTS);
+        *last = Some(Instant::now());
+        Ok(is_first)
+    }
+
     /// Durable once it returns. The changes that arrive during a write share the next one.
-    pub async fn update(&self, change: impl Fn(&mut Content) + Send + Sync + 'static) -> Outcome {
+    pub async fn update(&self, change: impl Fn(&mut T) + Send + Sync + 'static) -> Outcome<T> {
         let (sender, receiver) = oneshot::channel();
         lock(&self.queue).push((Box::new(change), sender));
         self.write_queue().await;
@@ -144,12 +104,12 @@ impl Journal {
 
     async fn write_queue(&self) {
         let _turn = self.writing.lock().await;
-        let batch = std::mem::take(&mut *lock(&self.queue));
-        let (changes, senders): (Vec<Change>, Vec<_>) = batch.into_iter().unzip();
+        let batch: Vec<Queued<T>> = std::mem::take(&mut *lock(&self.queue));
+        let (changes, senders): (Vec<Change<T>>, Vec<_>) = batch.into_iter().unzip();
         if changes.is_empty() {
             return;
         }
-        let outcome: Outcome = self.write(&changes).await.map(Arc::new);
+        let outcome: Outcome<T> = self.write(&changes).await.map(Arc::new);
         if let Ok(content) = &outcome {
             *lock(&self.known) = content.clone();
         }
@@ -158,28 +118,21 @@ impl Journal {
         }
     }
 
-    async fn write(&self, changes: &[Change]) -> Result<Content, Problem> {
-        let apply = |content: &mut Content| {
+    async fn write(&self, changes: &[Change<T>]) -> Result<T, Problem> {
+        let apply = |content: &mut T| {
             content.forget_the_past(Timestamp::now());
             changes.iter().for_each(|change| change(content));
         };
-        let Some((state_store, id)) = &self.home else {
-            let mut content: Content = Content::clone(&self.known());
+        let Some(state_store) = &self.state_store else {
+            let mut content: T = T::clone(&self.known());
             apply(&mut content);
             return Ok(content);
         };
-        state_store.update_account(id, apply).await
+        state_store.update_journal(&self.id, apply).await
     }
 }
 
-/// The key authorization for `token`, from a journal as it is stored.
-pub fn answer_in(document: &[u8], token: &str) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Part {
-        challenges: Vec<Published>,
-    }
-    let part: Part = serde_json::from_slice(document).ok()?;
-    let mut challenges = part.challenges.into_iter().map(|it| it.challenge);
-    let found: Challenge = challenges.find(|it| it.token == token)?;
-    Some(found.key_authorization)
+/// Drops from the front, where the oldest are.
+pub fn keep_last<T>(list: &mut Vec<T>, most: usize) {
+    list.drain(..list.len().saturating_sub(most));
 }

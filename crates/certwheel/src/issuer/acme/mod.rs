@@ -9,10 +9,13 @@ mod jose;
 mod journal;
 mod objects;
 mod order;
+mod progress;
+mod published;
 mod renewal_info;
 mod server;
 mod settings;
 mod solver;
+mod turns;
 mod validation;
 
 use std::collections::BTreeMap;
@@ -24,21 +27,23 @@ use certwheel_core::Problem;
 use certwheel_core::facts::{Issuing, Offer};
 use certwheel_core::pki::Cert;
 use certwheel_core::record::{Record, Suggestion};
-use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp};
+use certwheel_core::time::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 use tracing::warn;
 
 use self::account::Account;
-#[cfg(test)]
-pub use self::journal::Content;
-pub use self::journal::answer_in;
+use self::progress::Progress;
+use self::published::Published;
+pub use self::published::answer_in;
 use self::server::Failure;
 pub use self::settings::KIND;
 use self::settings::Settings;
 pub use self::solver::serve_http;
-use self::validation::Progress;
+#[cfg(test)]
+pub use self::{account::AccountState, published::Entries};
 use crate::engine::{Issuer, Order, Reply};
 use crate::lock::lock;
+use crate::state::StateStore;
 
 /// An Authority is asked by each of its certificates, and every two seconds while it fails.
 const REFUSAL_LASTS: Duration = Duration::from_secs(30);
@@ -48,9 +53,10 @@ const SUPERSEDED: u8 = 4;
 struct Acme {
     settings: Arc<Settings>,
     account: Arc<Account>,
+    published: Arc<Published>,
     /// By the ticket of each open order.
     progress: Mutex<BTreeMap<String, Progress>>,
-    /// Why an Authority has no account, and since when.
+    /// Why it has no account, and since when.
     refusal: Mutex<Option<(Instant, Problem)>>,
 }
 
@@ -58,8 +64,9 @@ struct Acme {
 impl Issuer for Acme {
     /// It does not call the CA, whose being away is no fault while nothing is due.
     async fn describe(&self, _: &Record, _: Timestamp) -> Result<Offer, Problem> {
-        self.account.sweep().await?;
-        if self.settings.is_on_authority {
+        self.account.journal.refresh().await?;
+        self.published.sweep().await?;
+        if self.settings.is_on_authority || self.settings.roots.is_some() {
             self.have_account().await?;
         }
         Ok(Offer::Issuer(Issuing {
@@ -70,39 +77,35 @@ impl Issuer for Acme {
     }
 
     async fn submit(&self, order: Order<'_>) -> Result<Reply, Problem> {
-        let mut progress = Progress::default();
-        let outcome: Result<Reply, Failure> = self.begin(order, &mut progress).await;
-        // With the CA validating one of its names, the challenges must stay through an outage.
-        if !progress.is_preparing()
-            && let Err(failure) = outcome
-        {
-            return Ok(Reply::Refused(self.settings.server.explain(failure)));
-        }
-        Ok(self.conclude(order.ticket, progress, outcome))
+        self.collect(order).await
     }
 
     async fn collect(&self, order: Order<'_>) -> Result<Reply, Problem> {
+        let server = &self.settings.server;
         let mut progress: Progress = lock(&self.progress)
             .remove(order.ticket)
             .unwrap_or_default();
-        let outcome: Result<Reply, Failure> = match progress.rest.take() {
-            Some((until, state)) if Instant::now() < until => Ok(Reply::Pending {
-                state,
-                retry_after: (until - Instant::now()).try_into().ok(),
-            }),
-            _ => self.go_on(order, &mut progress).await,
+        let reply: Reply = match progress.resting() {
+            Some(reply) => reply,
+            None => match self.work_on(order, &mut progress).await {
+                Err(failure) if !self.is_placed(order) => Reply::Refused(server.explain(failure)),
+                outcome => progress.conclude(server, outcome),
+            },
         };
-        Ok(self.conclude(order.ticket, progress, outcome))
+        if matches!(reply, Reply::Pending { .. }) {
+            lock(&self.progress).insert(order.ticket.into(), progress);
+        }
+        Ok(reply)
     }
 
     async fn cancel(&self, ticket: &str) {
         lock(&self.progress).remove(ticket);
-        if let Err(Problem { cause, fix, .. }) = self.release(ticket).await {
-            warn!(
-                event = "warning",
-                fix, "an order's challenges may be left for now: {cause}"
-            );
-        }
+        let released: Result<(), Problem> = self.release(ticket).await;
+        warn_of_challenges(self.published.withdraw(ticket).await.and(released));
+    }
+
+    async fn close(&self) {
+        warn_of_challenges(self.published.withdraw_all().await);
     }
 
     async fn suggest_renewal(&self, leaf: &Cert) -> Result<Suggestion, Problem> {
@@ -124,59 +127,29 @@ impl Issuer for Acme {
         self.settings.patience()
     }
 
-    /// Only a private CA is given trial orders, and such a one has `roots`.
+    /// A trial leaf would count against the CA's limits.
     fn takes_any_order(&self) -> bool {
-        self.settings.roots.is_some()
+        false
     }
 }
 
 impl Acme {
-    fn new(settings: Arc<Settings>, account: Arc<Account>) -> Self {
+    /// With no `state_store` it stores nothing.
+    fn new(settings: Arc<Settings>, state_store: Option<&Arc<StateStore>>) -> Self {
+        let published: Arc<Published> = Published::shared(state_store);
         if let Some(publisher) = &settings.solver.publisher {
-            account.know_publisher(publisher);
+            published.know(publisher);
         }
         Self {
+            account: Account::shared(state_store, &settings.account_id()),
             settings,
-            account,
+            published,
             progress: Mutex::default(),
             refusal: Mutex::default(),
         }
     }
 
-    /// Keeps the progress of an order that goes on.
-    fn conclude(
-        &self,
-        ticket: &str,
-        mut progress: Progress,
-        outcome: Result<Reply, Failure>,
-    ) -> Reply {
-        let server = &self.settings.server;
-        let mut outage = |problem: Problem, asked: Option<SignedDuration>| {
-            let lasted: Duration = progress.outage.get_or_insert_with(Instant::now).elapsed();
-            let usual: SignedDuration = (lasted / 2).try_into().unwrap_or(MINUTE);
-            Reply::Pending {
-                state: format!("a failure to pass ({})", problem.cause),
-                retry_after: asked.or(Some(usual.clamp(SECOND, MINUTE))),
-            }
-        };
-        let reply: Reply = match outcome {
-            Ok(reply) => reply,
-            Err(Failure::Outage(problem, asked)) => outage(problem, asked),
-            Err(error @ Failure::Refused(status, _)) if status.is_server_error() => {
-                outage(server.explain(error), None)
-            }
-            Err(failure) => Reply::Refused(server.explain(failure)),
-        };
-        if let Reply::Pending { state, retry_after } = &reply {
-            // The engine also comes by when something else wakes the certificate.
-            progress.rest =
-                retry_after.map(|it| (Instant::now() + it.unsigned_abs(), state.clone()));
-            lock(&self.progress).insert(ticket.into(), progress);
-        }
-        reply
-    }
-
-    /// So that an Authority is Ready only once its CA has taken its account.
+    /// So that an Authority is Ready, and a change of source begins, only once the CA has answered.
     async fn have_account(&self) -> Result<(), Problem> {
         if self.account.journal.known().registration.is_some() {
             return Ok(());
@@ -207,5 +180,14 @@ impl Acme {
         // A limit on revocations must not pause any order.
         let login = self.log_in(Some("revocations")).await?;
         login.post(&url, &payload).await.map(drop)
+    }
+}
+
+fn warn_of_challenges(outcome: Result<(), Problem>) {
+    if let Err(Problem { cause, fix, .. }) = outcome {
+        warn!(
+            event = "warning",
+            fix, "an order's challenges may be left for now: {cause}"
+        );
     }
 }

@@ -110,13 +110,23 @@ impl ProblemDocument {
         for part in self.subproblems.iter().take(3) {
             words += &first_words(part.detail.as_bytes());
         }
+        // Let's Encrypt pauses an account until its owner opens a link, which looks like a token.
+        let mut links = self
+            .detail
+            .split_whitespace()
+            .filter(|it| it.starts_with("https://"));
+        if let Some(link) = links.find(|link| !words.contains(link))
+            && matches!(self.kind(), "rateLimited" | "userActionRequired")
+        {
+            words += &format!(" (see {:.1500})", printable(link));
+        }
         words
     }
 
     pub fn fix(&self) -> &'static str {
         match self.kind() {
             "rateLimited" => {
-                "wait for that limit to pass, and try changes with `certwheel check --online`"
+                "do what it says or wait, and try changes with `certwheel check --online`"
             }
             "rejectedIdentifier" | "unsupportedIdentifier" => {
                 "ask only for names that this CA signs. Let's Encrypt signs addresses only with `profile: shortlived`"

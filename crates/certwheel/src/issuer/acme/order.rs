@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::order::Answer;
-use certwheel_core::pki::{Cert, Name, Pair};
+use certwheel_core::pki::{Cert, Fingerprint, Name, Pair};
 use certwheel_core::text::{printable, quote};
 use certwheel_core::time::{DAY, SignedDuration, Timestamp, TimestampExt};
 use serde_json::{Value, json};
 
+use super::account::{AccountState, Placed};
 use super::client::Login;
-use super::journal::{Content, MAX_ENTRIES, Placed, WEEK};
 use super::objects::{self, Directory, Identifier, Status};
+use super::progress::{Progress, Stage};
 use super::server::{Failure, Response};
-use super::validation::Progress;
 use super::{Acme, chain, jose, renewal_info};
 use crate::engine::{Order, Reply};
 
@@ -33,19 +33,34 @@ pub struct Work<'a> {
 type Found = (objects::Order, Option<SignedDuration>);
 
 impl Acme {
-    pub(super) async fn begin(
+    pub(super) async fn work_on(
         &self,
         order: Order<'_>,
         progress: &mut Progress,
     ) -> Result<Reply, Failure> {
         let wanted: String = self.settings.digest_of(order.request);
-        let content: Arc<Content> = self.account.journal.read().await.map_err(Failure::outage)?;
+        let journal = &self.account.journal;
+        if progress.turn.is_none() {
+            match self
+                .account
+                .turns
+                .take(order, &wanted, self.is_placed(order))
+            {
+                Ok(turn) => progress.turn = Some(turn),
+                Err(awaited) => return Ok(Reply::pending(awaited.into())),
+            }
+            journal.read().await.map_err(Failure::outage)?;
+        }
+        let url: Option<String> = journal.known().order(order.ticket).map(|it| it.url.clone());
         self.obey_pauses(Some(&wanted))?;
-        check_ration(&content, order, &self.ration_of(order)).map_err(Failure::Early)?;
-        progress
-            .listen(&self.settings.solver, order)
-            .await
-            .map_err(Failure::Early)?;
+        if url.is_none() {
+            self.check_ration(order).map_err(Failure::Early)?;
+            progress.stage = Stage::Unpublished;
+            progress
+                .listen(&self.settings.solver, order)
+                .await
+                .map_err(Failure::Early)?;
+        }
         let mut work = Work {
             acme: self,
             login: self.log_in(Some(&wanted)).await?,
@@ -53,79 +68,55 @@ impl Acme {
             progress,
             wanted: &wanted,
         };
-        let found: Found = match work.take_over().await? {
-            Some(found) => found,
-            None => work.place().await?,
+        let found: Found = match url {
+            Some(_) if matches!(work.progress.stage, Stage::Preparing(_)) => {
+                return work.trigger_when_ready().await;
+            }
+            Some(url) => work.found(work.login.fetch(&url).await?)?,
+            None => match work.take_over().await? {
+                Some(found) => found,
+                None => work.place().await?,
+            },
         };
         work.advance(found).await
     }
 
-    pub(super) async fn go_on(
-        &self,
-        order: Order<'_>,
-        progress: &mut Progress,
-    ) -> Result<Reply, Failure> {
-        let wanted: String = self.settings.digest_of(order.request);
-        let content: Arc<Content> = match self.account.journal.known() {
-            known if known.order(order.ticket).is_some() => known,
-            _ => self.account.journal.read().await.map_err(Failure::outage)?,
-        };
-        let Some(placed) = content.order(order.ticket) else {
-            let cause: String = format!("its order is not in {}", self.account.journal.place());
-            return Err(Failure::Early(Problem::new(cause, "wait for the next try")));
-        };
-        let mut work = Work {
-            acme: self,
-            login: self.log_in(Some(&wanted)).await?,
-            order,
-            progress,
-            wanted: &wanted,
-        };
-        if work.progress.is_preparing() {
-            return work.trigger_when_ready().await;
-        }
-        let found: Found = work.found(work.login.fetch(&placed.url).await?)?;
-        work.advance(found).await
+    pub(super) fn is_placed(&self, order: Order<'_>) -> bool {
+        self.account.journal.known().order(order.ticket).is_some()
     }
 
     /// The order that it gives up stays for the next try, unless it has had its leaf.
     pub(super) async fn release(&self, ticket: &str) -> Result<(), Problem> {
         let own: String = ticket.into();
-        let release = move |content: &mut Content| {
+        let release = move |content: &mut AccountState| {
             content.orders.retain(|it| !(it.has(&own) && it.is_granted));
             for order in content.orders.iter_mut().filter(|it| it.has(&own)) {
                 order.ticket = None;
             }
         };
-        self.account.journal.update(release).await?;
-        self.account.withdraw(ticket).await
+        self.account.journal.update(release).await.map(drop)
     }
 
-    /// An RSA and an ECDSA certificate for the same names each have their own.
+    /// Each certificate has its own, for each set of names.
     fn ration_of(&self, order: Order<'_>) -> String {
-        let key_type: &str = order.request.key_type.name();
-        format!("{} {key_type}", self.settings.digest_of(order.request))
+        Fingerprint::of_parts([order.certificate, &self.settings.digest_of(order.request)]).short()
     }
-}
 
-fn check_ration(content: &Content, order: Order<'_>, ration: &str) -> Result<(), Problem> {
-    if content.orders.len().max(content.challenges.len()) >= MAX_ENTRIES {
-        return Err(Problem::new(
-            "its account has 1,000 orders or challenges open, which is the limit",
-            "wait until some have ended",
-        ));
-    }
-    let recent = content.unasked.iter().filter(|(of, _)| of == ration);
-    let ends: Vec<Timestamp> = recent.map(|(_, until)| *until).collect();
-    match ends.iter().min() {
-        Some(until) if order.is_unasked && ends.len() >= MAX_UNASKED => Err(Problem::new(
-            format!(
-                "it has had {MAX_UNASKED} leaves in quick succession, so to spare the CA's limits none is ordered before {}",
-                until.whole()
-            ),
-            "find what removes or replaces its stored pair. `certwheel renew` orders one all the same",
-        )),
-        _ => Ok(()),
+    fn check_ration(&self, order: Order<'_>) -> Result<(), Problem> {
+        let ration: String = self.ration_of(order);
+        let content: Arc<AccountState> = self.account.journal.known();
+        let recent = content.unasked.iter().filter(|(of, _)| *of == ration);
+        let ends: Vec<Timestamp> = recent.map(|(_, until)| *until).collect();
+        match ends.iter().min() {
+            Some(until) if order.is_unasked && ends.len() >= MAX_UNASKED => Err(Problem::new(
+                format!(
+                    "it has had {MAX_UNASKED} leaves in quick succession, so to spare the CA's limits none is ordered before {}",
+                    until.whole()
+                ),
+                "find what removes or replaces its stored pair. `certwheel renew` orders one all the same",
+            )),
+            _ => Ok(()),
+        }
     }
 }
 
@@ -138,23 +129,25 @@ impl Work<'_> {
         if !journal.known().orders.iter().any(&is_free) {
             return Ok(None);
         }
-        let claim = move |content: &mut Content| {
+        let claim = move |content: &mut AccountState| {
             if let Some(free) = content.orders.iter_mut().find(|it| is_free(it)) {
                 free.ticket = Some(ticket.clone());
                 free.until = Timestamp::now().plus(DAY);
             }
         };
-        let content: Arc<Content> = journal.update(claim).await.map_err(Failure::outage)?;
+        let content: Arc<AccountState> = journal.update(claim).await.map_err(Failure::outage)?;
         let Some(placed) = content.order(self.order.ticket) else {
             return Ok(None);
         };
         let found: Found = match self.login.fetch(&placed.url).await {
             Ok(response) => self.found(response)?,
-            Err(Failure::Refused(..)) => return Ok(None),
+            Err(Failure::Refused(..)) => return self.forget_order().await.map(|()| None),
             Err(failure) => return Err(failure),
         };
-        let is_open: bool = matches!(found.0.status, Status::Pending | Status::Ready);
-        Ok(is_open.then_some(found))
+        if matches!(found.0.status, Status::Pending | Status::Ready) {
+            return Ok(Some(found));
+        }
+        self.forget_order().await.map(|()| None)
     }
 
     async fn place(&self) -> Result<Found, Failure> {
@@ -187,7 +180,7 @@ impl Work<'_> {
             is_granted: false,
             until: Timestamp::now().plus(DAY),
         };
-        let note = move |content: &mut Content| {
+        let note = move |content: &mut AccountState| {
             content.orders.retain(|it| it.ticket != placed.ticket);
             content.orders.push(placed.clone());
         };
@@ -242,8 +235,10 @@ impl Work<'_> {
             return self.validate(&object, retry_after).await;
         }
         self.progress.end_validation();
-        let withdrawing = self.acme.account.withdraw(self.order.ticket);
-        withdrawing.await.map_err(Failure::outage)?;
+        if self.acme.settings.solver.publisher.is_some() {
+            let withdrawing = self.acme.published.withdraw(self.order.ticket);
+            withdrawing.await.map_err(Failure::outage)?;
+        }
         // The engine saves the key once an order is pending. No leaf is issued for an unsaved one.
         if object.status == Status::Ready && self.order.is_pending {
             let payload: Value = json!({"csr": jose::encode(self.order.csr.der())});
@@ -268,7 +263,6 @@ impl Work<'_> {
         let settings = &self.acme.settings;
         let chain: Vec<Cert> = chain::download(&self.login, url).await?;
         let leaf: &Cert = &chain[0];
-        self.note_granted(leaf).await?;
         if leaf.public_key_der() != self.order.csr.public_key_der() {
             let cause: &str =
                 "gave the same order to another certificate with these names, which was first";
@@ -276,6 +270,7 @@ impl Work<'_> {
                 settings.server.problem(cause, "wait for the next try"),
             ));
         }
+        self.note_granted(leaf).await?;
         let roots: Vec<Cert> = settings.roots().await.map_err(Failure::outage)?;
         if roots.is_empty() {
             chain::check_no_worse(&chain, self.order.replaces).map_err(Failure::Counted)?;
@@ -291,9 +286,9 @@ impl Work<'_> {
             .then(|| self.acme.ration_of(self.order));
         let now: Timestamp = Timestamp::now();
         // Short enough for the earliest `renewAt` to stay within the ration.
-        let counts: SignedDuration = (leaf.not_after().duration_since(now) / 4).min(WEEK);
+        let counts: SignedDuration = (leaf.not_after().duration_since(now) / 4).min(DAY * 7);
         let end: Timestamp = leaf.not_after();
-        let note = move |content: &mut Content| {
+        let note = move |content: &mut AccountState| {
             let is_new = |it: &&mut Placed| it.has(&ticket) && !it.is_granted;
             if let Some(placed) = content.orders.iter_mut().find(is_new) {
                 placed.is_granted = true;
@@ -315,7 +310,7 @@ impl Work<'_> {
 
     async fn update(
         &self,
-        change: impl Fn(&mut Content) + Send + Sync + 'static,
+        change: impl Fn(&mut AccountState) + Send + Sync + 'static,
     ) -> Result<(), Failure> {
         let written = self.acme.account.journal.update(change).await;
         written.map(drop).map_err(Failure::outage)

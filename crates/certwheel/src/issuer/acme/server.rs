@@ -13,12 +13,13 @@ use hyper::header::{HeaderMap, LINK, RETRY_AFTER};
 use hyper::{Method, StatusCode, Uri};
 use serde::de::DeserializeOwned;
 
-use super::journal::WEEK;
 use super::objects::ProblemDocument;
 use crate::net;
 use crate::net::http::{Client, authority, parse_url};
 use crate::settings::Input;
 
+/// It covers the longest limit of Let's Encrypt.
+pub const LONGEST_PAUSE: SignedDuration = SignedDuration::from_hours(8 * 24);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
@@ -35,6 +36,7 @@ pub struct Response {
 }
 
 /// Why a step of an order failed.
+#[derive(Clone)]
 pub enum Failure {
     /// The CA is away or overloaded, or the state cannot be written. An order goes on afterwards.
     Outage(Problem, Option<SignedDuration>),
@@ -133,7 +135,6 @@ impl Response {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// At most a week and a day, which covers the longest limit of Let's Encrypt.
     pub fn retry_after(&self) -> Option<SignedDuration> {
         let text: &str = self.header(RETRY_AFTER.as_str())?.trim();
         let pause: Duration = match text.parse::<u64>() {
@@ -143,7 +144,7 @@ impl Response {
                 until.duration_since(SystemTime::now()).unwrap_or_default()
             }
         };
-        pause.min((WEEK + WEEK / 7).unsigned_abs()).try_into().ok()
+        pause.min(LONGEST_PAUSE.unsigned_abs()).try_into().ok()
     }
 
     /// The URLs of a certificate's other chains.

@@ -10,7 +10,6 @@ use certwheel_core::time::{MINUTE, SECOND, SignedDuration};
 use hyper::Uri;
 
 use super::Acme;
-use super::account::Account;
 use super::dns::{self, Resolver};
 use super::server::Server;
 use super::solver::{self, Solver};
@@ -85,12 +84,12 @@ const KEYS: &[Key] = &[
     Key::optional(
         "checkTimeout",
         Shape::Text,
-        "How long that check may fail. The default is 5m.",
+        "How long that check may fail. The default is 3m.",
     ),
     Key::optional(
         "wait",
         Shape::Text,
-        "A pause before the CA is told to look. The default is 0s, and with no check 1m.",
+        "A pause before the CA is told to look. The default is 0s, with Cloudflare 10s, and with no check 1m.",
     ),
     Key::optional(
         "resolver",
@@ -148,9 +147,10 @@ impl SourceSettings for Settings {
     }
 
     fn build(self: Arc<Self>, environment: Environment<'_>) -> Result<Source, Problem> {
-        let account: Arc<Account> =
-            Account::shared(Some(environment.state_store), self.account_id());
-        Ok(Source::issuer(Acme::new(self, account)))
+        Ok(Source::issuer(Acme::new(
+            self,
+            Some(environment.state_store),
+        )))
     }
 
     fn ca(&self) -> Option<SourceId> {
@@ -198,8 +198,7 @@ impl SourceSettings for Settings {
             settings.solver = self.solver.as_for_renewals();
             // A staging CA's chains have other names.
             settings.preferred_chain = None;
-            let account: Arc<Account> = Account::shared(None, settings.account_id());
-            Arc::new(Acme::new(Arc::new(settings), account))
+            Arc::new(Acme::new(Arc::new(settings), None))
         }))
     }
 }
@@ -215,7 +214,7 @@ impl Settings {
     }
 
     /// Names the account's journal, so it must never change.
-    fn account_id(&self) -> String {
+    pub fn account_id(&self) -> String {
         let key_id: Option<&str> = self.binding.as_ref().map(|it| &*it.key_id);
         let given: String = match &self.account_key {
             Some(key) => format!("given {}", key.name()),
@@ -293,6 +292,11 @@ fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
         .and_then(Setting::boolean)
         .unwrap_or(true);
     let is_slow: bool = solver.as_ref().is_some_and(|it| it.spreads_slowly);
+    let usual_wait: SignedDuration = match solver.as_ref().and_then(|it| it.publisher.as_ref()) {
+        _ if is_slow && !checks_itself => MINUTE,
+        Some(publisher) => publisher.lag(),
+        None => SignedDuration::ZERO,
+    };
     let has_account_key: bool = fields
         .get("accountKeyFile")
         .or(fields.get("accountKeySecret"))
@@ -312,15 +316,11 @@ fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
         preferred_chain: text("preferredChain"),
         checks_itself,
         check_timeout: duration("checkTimeout").unwrap_or(if is_slow {
-            MINUTE * 5
+            MINUTE * 3
         } else {
             SECOND * 5
         }),
-        wait: duration("wait").unwrap_or(if is_slow && !checks_itself {
-            MINUTE
-        } else {
-            SignedDuration::ZERO
-        }),
+        wait: duration("wait").unwrap_or(usual_wait),
         resolver: Resolver(
             fields
                 .get("resolver")

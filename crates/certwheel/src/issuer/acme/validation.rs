@@ -1,70 +1,25 @@
 //! Proving control of an order's names: publish, check, tell the CA, and explain its verdict.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
 use certwheel_core::pki::Name;
 use certwheel_core::text::{printable, quote};
-use certwheel_core::time::{SECOND, SignedDuration};
+use certwheel_core::time::{MINUTE, SignedDuration};
 use futures_util::{StreamExt, TryStreamExt, stream};
+use hyper::StatusCode;
 use serde_json::json;
 
 use super::check::check;
 use super::objects::{self, Authorization, Offered, ProblemDocument, Status};
 use super::order::Work;
+use super::progress::{Preparing, Stage};
 use super::server::{Failure, Response};
-use super::solver::{Challenge, Listening, Method, Solver};
-use crate::engine::{Order, Reply};
+use super::solver::{Challenge, Method, Solver};
+use crate::engine::Reply;
 
 const AT_ONCE: usize = 8;
-
-/// How far this process is with an order. A new one starts over, since each step may be repeated.
-#[derive(Default)]
-pub struct Progress {
-    stage: Stage,
-    listening: Option<Listening>,
-    /// Until then the CA is not asked again, with what the order waits for.
-    pub rest: Option<(Instant, String)>,
-    /// Since when the CA has been away.
-    pub outage: Option<Instant>,
-}
-
-#[derive(Default)]
-enum Stage {
-    #[default]
-    Unpublished,
-    /// They are published, and the CA has not been told.
-    Preparing(Preparing),
-    Validating,
-}
-
-struct Preparing {
-    /// With the URL that starts each.
-    challenges: Vec<(String, Challenge)>,
-    /// How many of them have passed the check.
-    checked: usize,
-    since: Instant,
-    /// When the last one did.
-    ready_since: Option<Instant>,
-}
-
-impl Progress {
-    pub async fn listen(&mut self, solver: &Solver, order: Order<'_>) -> Result<(), Problem> {
-        if self.listening.is_none() {
-            self.listening = solver.listen(order.replaces.is_none()).await?;
-        }
-        Ok(())
-    }
-
-    pub fn is_preparing(&self) -> bool {
-        matches!(self.stage, Stage::Preparing(_))
-    }
-
-    pub fn end_validation(&mut self) {
-        self.stage = Stage::Unpublished;
-        self.listening = None;
-    }
-}
+const LONGEST_VALIDATION: Duration = Duration::from_secs(600);
 
 impl Work<'_> {
     /// For an order that is pending at the CA.
@@ -73,8 +28,12 @@ impl Work<'_> {
         object: &objects::Order,
         retry_after: Option<SignedDuration>,
     ) -> Result<Reply, Failure> {
-        if matches!(self.progress.stage, Stage::Validating) {
-            return Ok(self.awaiting_validation(retry_after));
+        match self.progress.stage {
+            Stage::Validating(since) if since.elapsed() < LONGEST_VALIDATION => {
+                return Ok(self.awaiting_validation(retry_after));
+            }
+            Stage::Validating(_) => return Err(self.why_invalid(object).await),
+            Stage::Unpublished | Stage::Preparing(_) => {}
         }
         let mut all: Vec<Challenge> = Vec::new();
         let mut unstarted: Vec<(String, Challenge)> = Vec::new();
@@ -170,10 +129,10 @@ impl Work<'_> {
         let Some(publisher) = &settings.solver.publisher else {
             return Ok(());
         };
-        let lasting: SignedDuration = settings.patience() + SECOND * 60;
-        let account = &self.acme.account;
-        account
-            .publish(&**publisher, self.order.ticket, challenges, lasting)
+        let lasting: SignedDuration = settings.patience() + MINUTE * 60;
+        let published = &self.acme.published;
+        published
+            .add(&**publisher, self.order.ticket, challenges, lasting)
             .await
     }
 
@@ -201,8 +160,8 @@ impl Work<'_> {
         let mut retry_after: Option<SignedDuration> = None;
         while let Some((url, challenge)) = preparing.challenges.last() {
             let response: Response = match self.login.post(url, &json!({})).await {
-                // Another order with the same challenge may have started it. The order tells.
-                Err(Failure::Refused(_, document)) if document.kind() == "malformed" => {
+                // It was started before a restart, or by another order. The order tells how it went.
+                Err(Failure::Refused(status, document)) if is_started(status, &document) => {
                     preparing.challenges.pop();
                     continue;
                 }
@@ -220,7 +179,7 @@ impl Work<'_> {
             retry_after = retry_after.max(response.retry_after());
             preparing.challenges.pop();
         }
-        self.progress.stage = Stage::Validating;
+        self.progress.stage = Stage::Validating(Instant::now());
         Ok(self.awaiting_validation(retry_after))
     }
 
@@ -245,7 +204,7 @@ impl Work<'_> {
         }
         for authorization in authorizations
             .iter()
-            .filter(|it| it.status == Status::Invalid)
+            .filter(|it| it.status != Status::Valid)
         {
             let mut errors = authorization
                 .challenges
@@ -259,7 +218,7 @@ impl Work<'_> {
             .error
             .clone()
             .unwrap_or_else(|| ProblemDocument::saying("it gives no reason"));
-        let cause: String = format!("has ended the order{}", error.words());
+        let cause: String = format!("did not validate the order{}", error.words());
         Failure::Counted(
             self.acme
                 .settings
@@ -267,6 +226,12 @@ impl Work<'_> {
                 .problem(&cause, "read its reason, and run `certwheel renew`"),
         )
     }
+}
+
+/// As Let's Encrypt and Pebble say it.
+fn is_started(status: StatusCode, document: &ProblemDocument) -> bool {
+    status == StatusCode::CONFLICT
+        || (status == StatusCode::BAD_REQUEST && document.kind() == "malformed")
 }
 
 fn failed_check(solver: &Solver, cause: &str) -> Problem {

@@ -47,7 +47,7 @@ fn cloudflare_keeps_two_values_and_removes_only_its_own() {
             "curl -fsS -H 'authorization: Bearer cloudflare-s3cret' -d '{record}' {url}"
         ))
         .ok();
-    let solver = "solver: {dns: {cloudflare: {tokenFile: token}}}";
+    let solver = "solver: {dns: {cloudflare: {tokenFile: token}}}, wait: 0s";
     world.write("token", "wrong-s3cret\n");
     world.describe(BOTH, solver, &[]);
     assert!(

@@ -115,3 +115,36 @@ fn a_leaf_that_could_not_be_stored_is_fetched_again_and_not_ordered_again() {
     assert_eq!((world.count(NEW_ORDER), world.count(FINALIZE)), (1, 1));
     world.assert_nothing_left();
 }
+
+#[test]
+fn an_order_that_is_taken_up_after_its_deadline_is_finished() {
+    let world = World::new();
+    world.set_rules(json!([{"path": "/chalZ/", "status": 502}]));
+    world.describe("example.test", LISTENER, &[]);
+    let mut daemon = world.start("certwheel run --config certwheel.yaml");
+    world.wait_for_fault("502 Bad Gateway");
+    daemon.stop();
+    let mut record = world.sh("cat state/cert.*").json();
+    for key in ["since", "until"] {
+        record["pending"][key] = "2020-01-01T00:00:00Z".into();
+    }
+    world.write("record", record.to_string());
+    world.sh("cp record state/cert.*").ok();
+    world.set_rules(json!([]));
+    assert!(!world.once().ok().has("WARN"));
+    assert_eq!(world.count(NEW_ORDER), 1);
+}
+
+#[test]
+fn another_directory_in_the_middle_of_an_order_leaves_no_record() {
+    let world = World::new();
+    world.describe("example.test", &format!("{RFC_2136}, wait: 1h"), &[]);
+    world.edit("certwheel.yaml", "letsencrypt", "letsencrypt-staging");
+    let mut daemon = world.start("certwheel run --config certwheel.yaml");
+    world.wait_for_fault("its challenges to spread");
+    daemon.stop();
+    assert_eq!(world.bind.texts(&world).len(), 1);
+    world.describe("example.test", RFC_2136, &[]);
+    world.once().ok();
+    world.assert_nothing_left();
+}

@@ -146,3 +146,59 @@ fn many_certificates_share_one_account_and_one_port() {
     assert_eq!((world.count("/sign-me-up"), world.count(FINALIZE)), (1, 20));
     world.assert_nothing_left();
 }
+
+/// As Let's Encrypt answers when it was told before, and when a replica of it is behind.
+#[test]
+fn a_conflict_or_a_passing_404_does_not_end_an_order() {
+    let world = World::new();
+    world.describe("example.test", LISTENER, &[]);
+    for (path, status) in [
+        ("/chalZ/", 409),
+        ("/authZ/", 404),
+        ("/chalZ/", 404),
+        ("/my-order/", 404),
+        ("/certZ/", 404),
+    ] {
+        world.sh("rm -rf tls state requests.jsonl").ok();
+        let body = refusal(
+            if status == 409 {
+                "conflict"
+            } else {
+                "malformed"
+            },
+            "not now",
+        );
+        world.set_rules(
+            json!([{"path": path, "status": status, "body": body, "passOn": status == 409}]),
+        );
+        let daemon = world.start("certwheel run --config certwheel.yaml");
+        wait_for(path, || {
+            world.requests(path).iter().any(|it| it["status"] == status)
+        });
+        world.set_rules(json!([]));
+        daemon.wait_for_log("is valid until");
+        assert_eq!(
+            (world.count(NEW_ORDER), daemon.count("WARN")),
+            (1, 0),
+            "{path}"
+        );
+    }
+}
+
+#[test]
+fn the_link_that_ends_a_pause_is_shown() {
+    let world = World::new();
+    let link = format!(
+        "https://portal.example.test/unpause?jwt={}",
+        "aB3".repeat(200)
+    );
+    let body = refusal(
+        "rateLimited",
+        &format!("Your account is paused. Please visit: {link}"),
+    );
+    world.set_rules(json!([{"path": NEW_ORDER, "status": 429, "body": body}]));
+    world.describe("example.test", LISTENER, &[]);
+    world.once().exits(1).says(&link);
+    world.once().exits(1);
+    assert_eq!(world.requests(NEW_ORDER).len(), 1);
+}

@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 
 use crate::support::{Bind, Client, Network, Pebble, Ran, Running, Site, Traffic, wait_for};
 
+const ACCOUNT: &str = "state/acme.????????????.json";
 const NEW_ORDER: &str = "/order-plz";
 const CHALLENGE: &str = "/chalZ/";
 const FINALIZE: &str = "/finalize-order/";
@@ -115,7 +116,7 @@ impl World {
     }
 
     fn journal(&self) -> Value {
-        self.sh("cat state/acme.*.json").json()
+        self.sh(&format!("cat {ACCOUNT}")).json()
     }
 
     #[track_caller]
@@ -125,7 +126,7 @@ impl World {
         });
         assert_eq!(self.sh("find www -type f").ok().stdout, "");
         assert_eq!(self.bind.texts(self), [""; 0]);
-        assert_eq!(self.journal()["challenges"], json!([]));
+        assert!(!self.read("state/acme.challenges.json").contains("token"));
     }
 }
 

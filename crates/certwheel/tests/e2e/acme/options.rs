@@ -83,10 +83,7 @@ fn a_preferred_chain_is_taken_unless_clients_would_refuse_it() {
         .common_name()
         .unwrap();
     world.edit("certwheel.yaml", "Gone", &other);
-    world
-        .once()
-        .exits(1)
-        .says("so the trusted certificate stays");
+    world.once().ok().says("so the usual one is taken");
     assert!(leads_to("pebble-0.pem"));
 
     world
@@ -94,6 +91,17 @@ fn a_preferred_chain_is_taken_unless_clients_would_refuse_it() {
         .ok();
     world.once().ok();
     assert!(leads_to("pebble-1.pem") && !leads_to("pebble-0.pem"));
+
+    // Now the usual chain is what a staging CA's would be.
+    world
+        .sh("cat pebble-tls.crt pebble-1.pem >system-roots.pem")
+        .ok();
+    world.describe("example.test", LISTENER, &[]);
+    world
+        .once()
+        .exits(1)
+        .says("so the trusted certificate stays");
+    assert!(leads_to("pebble-1.pem"));
 }
 
 #[test]

@@ -6,7 +6,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::redact::first_words;
-use hyper::{Method, Uri};
+use certwheel_core::time::SignedDuration;
+use hyper::{Method, StatusCode, Uri};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -112,9 +113,13 @@ impl Cloudflare {
         }
         let said: Vec<String> = errors.into_iter().map(|it| it.message).collect();
         let said: String = first_words(said.join(", ").as_bytes());
+        let fix: &str = match head.status {
+            StatusCode::TOO_MANY_REQUESTS => "wait until its rate limit has passed",
+            _ => RIGHTS,
+        };
         Err(Problem::new(
             format!("Cloudflare answered {}{said}", head.status),
-            RIGHTS,
+            fix,
         ))
     }
 
@@ -176,6 +181,11 @@ impl Publisher for Cloudflare {
             }
         }
         Ok(())
+    }
+
+    /// Each of its name servers is many machines, of which the check sees one.
+    fn lag(&self) -> SignedDuration {
+        SignedDuration::from_secs(10)
     }
 
     fn credential(&self) -> Option<&Input> {

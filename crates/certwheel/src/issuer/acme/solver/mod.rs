@@ -15,6 +15,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::pki::{Fingerprint, Name};
+use certwheel_core::time::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 pub use self::listener::{ALPN, Listening, serve_http};
@@ -60,6 +61,11 @@ pub trait Publisher: Send + Sync {
 
     fn needs(&self) -> Needs {
         Needs::default()
+    }
+
+    /// How much later than certwheel the CA may see a challenge.
+    fn lag(&self) -> SignedDuration {
+        SignedDuration::ZERO
     }
 
     fn credential(&self) -> Option<&Input> {

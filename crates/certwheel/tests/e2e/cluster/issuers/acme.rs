@@ -157,6 +157,11 @@ fn http_01_goes_through_traefik_which_serves_each_renewal_with_no_failed_handsha
     lab.sh("kubectl apply -f pod.json")
         .exits(1)
         .says("serves only RotatingCertificates");
+
+    lab.certificate("slow", "names: [slow.example.test]");
+    wait_for("another route", || !public.routes("ingress").is_empty());
+    lab.kubectl(&format!("delete authority {}", lab.name));
+    wait_for("that to go", || public.routes("ingress").is_empty());
 }
 
 /// The Gateway API's own CRDs are in no package, so these have its names and no schema.

@@ -1,4 +1,4 @@
-//! What is remembered of an account at an ACME CA, as a document beside the records.
+//! The journals of source `acme`, as documents beside the records.
 
 use certwheel_core::Problem;
 use serde::Serialize;
@@ -6,29 +6,20 @@ use serde::de::DeserializeOwned;
 
 use super::{MAX_UPDATE_TRIES, Revision, StateStore, Unreadable, decode, encode};
 
-const ACCOUNT_VERSION: u32 = 1;
-const PREFIX: &str = "acme.";
+const JOURNAL_VERSION: u32 = 1;
 
-pub fn is_account_document(name: &str) -> bool {
-    name.starts_with(PREFIX)
-}
-
-fn document(id: &str) -> String {
-    format!("{PREFIX}{id}.json")
+pub fn journal_document(id: &str) -> String {
+    format!("acme.{id}.json")
 }
 
 impl StateStore {
-    pub fn place_of_account(&self, id: &str) -> String {
-        self.backend.place(&document(id))
-    }
-
     /// Returns it as it is after `change`, which may be called several times. If that changes
     /// nothing, nothing is written.
-    pub async fn update_account<T>(&self, id: &str, change: impl Fn(&mut T)) -> Result<T, Problem>
+    pub async fn update_journal<T>(&self, id: &str, change: impl Fn(&mut T)) -> Result<T, Problem>
     where
         T: Clone + Default + PartialEq + Serialize + DeserializeOwned,
     {
-        let name: String = document(id);
+        let name: String = journal_document(id);
         for _ in 0..MAX_UPDATE_TRIES {
             let bytes: Option<Vec<u8>> = self.backend.read(&name).await?;
             let before: T = match &bytes {
@@ -41,7 +32,7 @@ impl StateStore {
                 return Ok(after);
             }
             let expected: Option<Revision> = bytes.as_deref().map(Revision::of);
-            let written: Vec<u8> = encode(&after, ACCOUNT_VERSION)?;
+            let written: Vec<u8> = encode(&after, JOURNAL_VERSION)?;
             if self
                 .backend
                 .swap(&name, expected.as_ref(), Some(written))
@@ -54,13 +45,13 @@ impl StateStore {
     }
 }
 
-/// It holds the account's key, so a damaged one is never written over.
+/// It may hold an account's key, so a damaged one is never written over.
 fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
-    decode(bytes, ACCOUNT_VERSION).map_err(|unreadable| match unreadable {
+    decode(bytes, JOURNAL_VERSION).map_err(|unreadable| match unreadable {
         Unreadable::Newer(problem) => problem,
         Unreadable::Damaged => Problem::new(
             "it is damaged",
-            "restore it from a backup, or remove it to get a new ACME account",
+            "restore it from a backup, or remove it, which loses any ACME account in it",
         ),
     })
 }
