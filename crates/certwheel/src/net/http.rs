@@ -16,8 +16,8 @@ use hyper::http::response::Parts;
 use hyper::{Method, Response, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::{Body, RequestBuilder, Url, redirect, retry};
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{VerifierBuilderError, WebPkiServerVerifier};
 use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
@@ -109,18 +109,13 @@ impl Client<'_> {
                 .with_root_certificates(RootCertStore::empty())
                 .with_no_client_auth());
         }
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(self.roots.iter().map(|root| root.der().into()));
-        let chains = (!self.is_unverified)
-            .then(|| {
-                WebPkiServerVerifier::builder_with_provider(Arc::new(store), net::provider())
-                    .build()
-            })
-            .transpose()?;
+        if self.roots.is_empty() && !self.is_unverified {
+            return Err(VerifierBuilderError::NoRootAnchors.into());
+        }
         Ok(net::client_config(
             net::provider(),
             Arc::new(Verifier {
-                chains,
+                is_unverified: self.is_unverified,
                 roots: self.roots.into(),
             }),
             self.identity,
@@ -190,7 +185,7 @@ fn to_io(error: reqwest::Error) -> io::Error {
 /// webpki, and beside it a leaf that is itself among the roots: webpki refuses one with CA:TRUE.
 #[derive(Debug)]
 struct Verifier {
-    chains: Option<Arc<WebPkiServerVerifier>>,
+    is_unverified: bool,
     roots: Vec<Cert>,
 }
 
@@ -208,13 +203,16 @@ impl ServerCertVerifier for Verifier {
                 && (root.not_before()..root.not_after()).contains(&Timestamp::now())
                 && root.names().iter().any(|own| own.covers(&name.to_str()))
         };
-        let chains = self
-            .chains
-            .as_ref()
-            .filter(|_| !self.roots.iter().any(is_pinned));
-        chains.map_or(Ok(ServerCertVerified::assertion()), |chains| {
-            chains.verify_server_cert(leaf, issuers, name, ocsp, now)
-        })
+        if self.is_unverified || self.roots.iter().any(is_pinned) {
+            return Ok(ServerCertVerified::assertion());
+        }
+        // Made only now: the system's roots take 100 KiB, which each open connection would hold.
+        let mut store = RootCertStore::empty();
+        store.add_parsable_certificates(self.roots.iter().map(|root| root.der().into()));
+        WebPkiServerVerifier::builder_with_provider(Arc::new(store), net::provider())
+            .build()
+            .map_err(|error| Error::General(error.to_string()))?
+            .verify_server_cert(leaf, issuers, name, ocsp, now)
     }
 
     fn verify_tls12_signature(
