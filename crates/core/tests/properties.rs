@@ -4,7 +4,8 @@ use certwheel_core::authority::Root;
 use certwheel_core::pki::{
     Cert, Csr, Draft, Fingerprint, KeyType, Name, Pair, PrivateKey, Request, Subject, pem, validate,
 };
-use certwheel_core::schedule::{Renewal, backoff};
+use certwheel_core::record::Pending;
+use certwheel_core::schedule::{Renewal, acme_backoff, backoff};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -233,4 +234,30 @@ fn base64_is_read_with_any_width_padding_or_spaces() {
             }
         }
     }
+}
+
+#[test]
+fn failed_acme_orders_stay_within_five_an_hour_even_at_the_expiry() {
+    for not_after in [None, Some(NOON), Some(NOON.plus(DAY * 30))] {
+        let pause = |failures| acme_backoff(failures, "web", not_after, NOON);
+        assert!((MINUTE..MINUTE * 2).contains(&pause(1)));
+        let until_the_seventh: SignedDuration = (1..=6).map(pause).sum();
+        assert!(until_the_seventh > MINUTE * 60);
+        assert!(pause(40) >= MINUTE * 15 && pause(40) < DAY * 2);
+    }
+}
+
+#[test]
+fn a_late_order_is_a_fault_only_if_it_has_got_no_further() {
+    let mut pending = Pending {
+        ticket: "1".into(),
+        since: NOON,
+        until: NOON.plus(MINUTE),
+        awaiting: Some("a check".into()),
+    };
+    let late = NOON.plus(MINUTE * 2);
+    assert!(pending.extend("a check", MINUTE, NOON).is_ok());
+    assert!(pending.extend("a check", MINUTE, late).is_err());
+    assert!(pending.extend("the CA", MINUTE, late).is_ok());
+    assert_eq!((pending.since, pending.until), (late, late.plus(MINUTE)));
 }
