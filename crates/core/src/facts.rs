@@ -438,6 +438,8 @@ pub struct Served {
     pub is_limited: bool,
     /// `None` if the server asks for no client certificate.
     pub trusts: Option<Trusts>,
+    /// The name that brought it, if the usual one brings the stored leaf.
+    pub other_name: Option<String>,
 }
 
 /// The roots under which a server takes its clients' certificates.

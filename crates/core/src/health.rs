@@ -81,6 +81,9 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
             problem: fault.problem.clone(),
         })
         .collect();
+    if let Some(problem) = record.withheld.as_ref().and_then(|it| it.name_problem()) {
+        findings.push(Finding::new("source", problem.cause, &problem.fix));
+    }
     let is_failing = !findings.is_empty();
     let awaiting = record
         .pending
@@ -90,7 +93,7 @@ pub fn health(record: &Record, now: Timestamp) -> Health {
         findings.push(Finding::new(
             "source",
             format!("waiting for {what}"),
-            "see to that, or wait",
+            "wait, and see to that if it lasts",
         ));
     }
     let condition = match &record.stored {

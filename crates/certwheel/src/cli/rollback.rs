@@ -83,7 +83,11 @@ async fn ask(found: &Found) -> Result<Fallback, Problem> {
 
 async fn wait(found: &Found, fallback: &Fallback, deadline: Timestamp) -> Result<(), Problem> {
     loop {
-        let record: Record = through_outages(deadline, async || found.reread().await).await?;
+        let mut record: Record = through_outages(deadline, async || found.reread().await).await?;
+        // No waiting mends that, and `status` shows it.
+        if let Some(withheld) = &mut record.withheld {
+            withheld.lost_name = None;
+        }
         let now: Timestamp = Timestamp::now();
         let health: Health = health(&record, now);
         let is_back: bool = record

@@ -168,8 +168,8 @@ async fn claim(mut plan: Plan, before: Records, is_once: bool) -> Result<Prepare
 }
 
 impl Daemon {
-    /// It waits for nothing, and looks at no file. Returns the keys that are dropped.
-    fn take_on(&mut self, mut plan: Plan) -> Vec<Key> {
+    /// It waits for nothing, and looks at no file. Returns the certificates that are dropped.
+    fn take_on(&mut self, mut plan: Plan) -> Vec<Arc<Certificate>> {
         self.builder = plan.builder.clone();
         let descriptions: &[Description] = &plan.config.certificates;
         let events = descriptions.iter().map(|it| it.events.clone());
@@ -319,8 +319,28 @@ impl Daemon {
         );
         self.records = records;
         // A pass that is still under way would take its record out of retirement again.
-        let dropped: Vec<Key> = self.take_on(plan);
+        let dropped: Vec<Arc<Certificate>> = self.take_on(plan);
+        let keys: Vec<Key> = dropped.iter().map(|it| it.key()).collect();
+        let settled = self.scheduler.settle(keys);
         let retire = records::retire(superseded, self.builder.state.clone().ok());
-        tokio::spawn(self.scheduler.settle(dropped).then(|_| retire));
+        tokio::spawn(async move {
+            settled.await.ok();
+            for certificate in dropped {
+                cancel_order(&certificate).await;
+            }
+            retire.await;
+        });
+    }
+}
+
+/// So that a certificate that leaves the config leaves no challenge or request behind.
+async fn cancel_order(certificate: &Certificate) {
+    let Some(issuer) = &certificate.source.issuer else {
+        return;
+    };
+    if let Ok((record, _)) = certificate.state_store.record(&certificate.id).await
+        && let Some(pending) = record.pending
+    {
+        issuer.cancel(&pending.ticket).await;
     }
 }

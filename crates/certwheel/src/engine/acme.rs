@@ -53,7 +53,26 @@ impl Pass<'_> {
             self.wait_for_source(issuer.suggest_renewal(leaf)).await?;
         self.record
             .note_suggestion(leaf.fingerprint(), answer, self.platform.now());
+        let distrust: Option<Problem> = self.distrust_of(leaf);
+        if let Some(info) = &mut self.record.renewal_info {
+            info.distrust = distrust;
+        }
         Ok(())
+    }
+
+    /// For a public leaf that no handshake checks.
+    fn distrust_of(&self, leaf: &Cert) -> Option<Problem> {
+        let mut pairs = self.stores().filter_map(|held| held.pair.as_ref());
+        let pair: &Pair = pairs.find(|pair| pair.leaf() == leaf)?;
+        let is_public: bool = self.record.stored.as_ref()?.bundle.is_empty();
+        let at: Timestamp = self.platform.now().max(leaf.not_before());
+        let is_unchecked: bool = is_public && self.certificate.verify.is_empty();
+        (is_unchecked && validate(pair.chain(), &net::system_roots(), at).is_err()).then(|| {
+            Problem::new(
+                "this system does not trust its chain, so clients are likely to refuse it",
+                "check that `directory` is no staging CA's. If clients do have its root, give that as `roots`",
+            )
+        })
     }
 
     pub(super) async fn revoke(&mut self, leaf: &Cert) -> Result<(), Halt> {

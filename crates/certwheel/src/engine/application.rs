@@ -162,6 +162,7 @@ impl Pass<'_> {
             roots,
             former_roots: &former_roots,
             handshakes,
+            asks_for_each_name: self.facts.is_acme(),
             new_root: self.new_root(stored, roots.unwrap_or_default()),
             serving: self.record.serving.as_ref(),
             refusals: &self.record.roots.refusals,

@@ -51,8 +51,8 @@ impl Certificates {
         }
     }
 
-    /// Takes these in place of the ones before, and wakes them. Returns the keys that are dropped.
-    pub fn replace(&self, certificates: Vec<Certificate>) -> Vec<Key> {
+    /// Takes these in place of the ones before, and wakes them. Returns those that are dropped.
+    pub fn replace(&self, certificates: Vec<Certificate>) -> Vec<Arc<Certificate>> {
         let now: Timestamp = self.platform.now();
         let mut entries = lock(&self.certificates);
         let mut before: BTreeMap<Arc<str>, Entry> = std::mem::take(&mut entries);
@@ -89,7 +89,7 @@ impl Certificates {
         for name in authorities.keys() {
             self.scheduler.wake(Key::Authority(name.clone()));
         }
-        before.into_keys().map(Key::Certificate).collect()
+        before.into_values().map(|it| it.certificate).collect()
     }
 
     async fn reconcile_certificate(&self, id: &str, slot: &Slot) -> Option<Requeue> {

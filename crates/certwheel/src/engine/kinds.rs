@@ -129,6 +129,8 @@ pub struct Expected<'a> {
     /// Roots that a server may still have, and that are stored no longer.
     pub former_roots: &'a [RootName],
     pub handshakes: usize,
+    /// A public leaf's names are all in use, and a server may load other files for each.
+    pub asks_for_each_name: bool,
     /// The root of the stored leaf, while leaves under another may still be served.
     pub new_root: Option<&'a Cert>,
     /// What earlier looks found.

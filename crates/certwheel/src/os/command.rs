@@ -57,7 +57,18 @@ impl Program {
                 .split_whitespace()
                 .next()
                 .filter(|word| !word.contains('=')),
-            Self::Direct(words) => words.first().map(String::as_str),
+            Self::Direct(words) => match words.split_first() {
+                Some((first, rest)) if first == "env" => {
+                    let program: Option<&String> = rest.iter().find(|word| !word.contains('='));
+                    Some(
+                        program
+                            .filter(|it| !it.starts_with('-'))
+                            .unwrap_or(first)
+                            .as_str(),
+                    )
+                }
+                _ => words.first().map(String::as_str),
+            },
         };
         printable(name.unwrap_or("sh"))
     }
@@ -282,5 +293,12 @@ mod tests {
             "curl"
         );
         assert_eq!(Program::Shell("TOKEN=s3cret reload".into()).name(), "sh");
+        for (line, name) in [
+            ("env A=s3cret hook s3cret", "hook"),
+            ("env -Ss3cret", "env"),
+        ] {
+            let words = line.split(' ').map(String::from).collect();
+            assert_eq!(Program::Direct(words).name(), name);
+        }
     }
 }

@@ -6,6 +6,7 @@ pub mod exec;
 pub mod failure;
 pub mod handshake;
 mod mysql;
+mod other_names;
 pub mod pods;
 mod repeat;
 pub mod round;
@@ -53,6 +54,8 @@ pub struct Server {
     pub hello: Hello,
     /// Whether the leaf must have the name that is asked for.
     is_name_binding: bool,
+    /// Whether the user chose that name.
+    is_name_given: bool,
     most_handshakes: usize,
     excuse: Excuse,
 }
@@ -230,6 +233,7 @@ impl Server {
             },
             // A leaf with only addresses or URIs is not known by the way that leads to it here.
             is_name_binding: hello.server_name.is_some() || !own.is_empty(),
+            is_name_given: hello.server_name.is_some(),
             hello: Hello {
                 server_name: hello.server_name.clone().or(Some(usual)),
                 ..hello.clone()

@@ -6,11 +6,11 @@ use certwheel_core::pki::{Anchors, Cert, RootName, check_served, key_family};
 use certwheel_core::record::{HANDSHAKES_TO_CONFIRM, Stored};
 use certwheel_core::time::{SECOND, Timestamp, TimestampExt};
 
-use super::Server;
 use super::failure::Failure;
 use super::handshake::{Answer, Attempt, Shown};
 use super::repeat::{Run, Series};
 use super::trusts::{self, Probed};
+use super::{Server, other_names};
 use crate::engine::Expected;
 use crate::net;
 
@@ -52,6 +52,9 @@ pub async fn round(server: Server, expected: Expected<'_>) -> Result<Served, Fai
         }
         sound.push(odd);
         series.count = handshakes(&server, &served, expected);
+    }
+    if let Some(other) = other_names::find_fault(&server, &served, expected).await? {
+        return Ok(other);
     }
     look_for_retired_roots(&server, &sound, &mut served, expected).await?;
     confirm_probed_roots(&server, &sound, &mut served, expected).await?;
@@ -258,6 +261,7 @@ async fn judge(server: &Server, shown: &Shown, expected: Expected<'_>) -> Result
         rejection,
         is_after_stored: false,
         is_limited: false,
+        other_name: None,
         trusts,
     })
 }

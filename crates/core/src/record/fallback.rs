@@ -43,6 +43,9 @@ pub struct Withheld {
     /// These two are as they were then. A change of either asks for a newer leaf.
     pub renewals_asked: u64,
     pub request: Option<Fingerprint>,
+    /// A name that is asked for, and that a rollback has taken away.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lost_name: Option<String>,
 }
 
 impl PairId {
@@ -81,6 +84,14 @@ impl Fallback {
 }
 
 impl Withheld {
+    pub(crate) fn name_problem(&self) -> Option<Problem> {
+        let name: &String = self.lost_name.as_ref()?;
+        Some(Problem::new(
+            format!("it is rolled back to a certificate that lacks the name {name}"),
+            "take that out of its names, or go forward with `certwheel renew`",
+        ))
+    }
+
     pub(super) fn warning(&self) -> Option<Problem> {
         let (from, to): (String, String) = (self.pair.leaf.short(), self.instead.pair.leaf.short());
         let way: String = if from == to {
@@ -128,6 +139,17 @@ impl Record {
                 "mend the present one, and run `certwheel renew`",
             )
         })?;
+        let leaf: Fingerprint = fallback.pair.leaf;
+        if let Some(end) = self.end_of_window(leaf).filter(|end| *end <= now) {
+            return Err(Problem::new(
+                format!(
+                    "its CA wanted the earlier certificate {} replaced by {}, and may have revoked it",
+                    leaf.short(),
+                    end.whole()
+                ),
+                "mend the present one, and run `certwheel renew`",
+            ));
+        }
         self.check_fallback(&fallback, now).map(|()| fallback)
     }
 

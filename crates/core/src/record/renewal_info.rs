@@ -35,10 +35,17 @@ pub struct RenewalInfo {
     pub followed: Option<(Timestamp, String)>,
     /// Why the last question got no answer.
     pub failure: Option<Problem>,
+    /// The leaf before it, and the end of its window. No rollback lasts beyond that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former: Option<(Fingerprint, Timestamp)>,
+    /// Why this system would refuse the leaf, where no `verify` would tell.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub distrust: Option<Problem>,
 }
 
 impl RenewalInfo {
     fn unknown(leaf: Fingerprint, before: Option<Self>, now: Timestamp) -> Self {
+        let former = before.as_ref().and_then(|it| Some((it.leaf, it.window?.1)));
         let followed = before.and_then(|before| match before.explanation {
             Some(url) => Some((now, url)),
             None => before.followed,
@@ -51,6 +58,8 @@ impl RenewalInfo {
             explanation: None,
             followed,
             failure: None,
+            former,
+            distrust: None,
         }
     }
 
@@ -92,6 +101,7 @@ impl RenewalInfo {
                     .at("a call for an early renewal may be missed"),
             );
         }
+        all.extend(self.distrust.clone());
         all
     }
 }
@@ -99,6 +109,14 @@ impl RenewalInfo {
 impl Record {
     pub fn renewal_info_of(&self, leaf: Fingerprint) -> Option<&RenewalInfo> {
         self.renewal_info.as_deref().filter(|it| it.leaf == leaf)
+    }
+
+    /// When the CA wants `leaf` gone. For one that it has revoked, that is in the past.
+    pub(crate) fn end_of_window(&self, leaf: Fingerprint) -> Option<Timestamp> {
+        let info: &RenewalInfo = self.renewal_info.as_deref()?;
+        let own = info.window.map(|(_, end)| (info.leaf, end));
+        let mut known = own.into_iter().chain(info.former);
+        known.find(|(of, _)| *of == leaf).map(|(_, end)| end)
     }
 
     /// After a failure the last window stands.

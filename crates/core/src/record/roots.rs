@@ -362,6 +362,7 @@ mod tests {
             is_chain_behind: false,
             is_after_stored: false,
             is_limited: false,
+            other_name: None,
             trusts: Some(trusts.clone()),
         };
         let observation = Observation {

@@ -116,8 +116,23 @@ struct Lag {
 
 impl Lag {
     fn of(observation: &Observation, leaf: Fingerprint, about: &About) -> Option<Self> {
-        let target: &str = &observation.target;
-        let (verdict, what, problem): (Verdict, &str, &Problem) = match &observation.seen {
+        let served: Option<&Served> = observation.served();
+        let Some(name) = served.and_then(|it| it.other_name.as_ref()) else {
+            return Self::at(&observation.target, &observation.seen, leaf, about);
+        };
+        let target: String = format!("{}, asked for {name},", observation.target);
+        let fix: String = format!(
+            "have the server load the stored files for {name} too. \
+             If it does not serve that name, set `serverName` in `verify` to one that it does"
+        );
+        Some(Self {
+            fix: Some(fix),
+            ..Self::at(&target, &observation.seen, leaf, about)?
+        })
+    }
+
+    fn at(target: &str, seen: &Seen, leaf: Fingerprint, about: &About) -> Option<Self> {
+        let (verdict, what, problem): (Verdict, &str, &Problem) = match seen {
             Seen::Served(served) if served.leaf != leaf => {
                 return Some(Self {
                     verdict: Verdict::Stale,
@@ -258,7 +273,8 @@ impl Record {
             .and_then(|delivery| delivery.last_reload)
             .is_some_and(|reload| now.duration_since(reload) < OVERLAP);
         let went_back = |served: &Served| {
-            served.leaf != leaf && (was_served || served.is_after_stored) && !is_overlap
+            let is_another: bool = served.leaf != leaf && served.other_name.is_none();
+            is_another && (was_served || served.is_after_stored) && !is_overlap
         };
         observations
             .iter()
@@ -284,6 +300,7 @@ mod tests {
             is_chain_behind: false,
             is_after_stored: shown != "new",
             is_limited,
+            other_name: None,
             trusts: None,
         };
         let observation = Observation {

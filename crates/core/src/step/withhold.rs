@@ -5,7 +5,7 @@ use std::ops::ControlFlow::Continue;
 use super::source::{Target, rechain};
 use super::{Decision, Pass};
 use crate::facts::{Offer, Preflight, StoreState};
-use crate::pki::{Cert, CertSet, Fingerprint, Pair};
+use crate::pki::{Cert, CertSet, Fingerprint, Name, Pair};
 use crate::reason::Reason;
 use crate::record::{Fallback, PairId, Part, Stored, Verdict, Withheld};
 use crate::time::{SignedDuration, Timestamp, TimestampExt};
@@ -18,6 +18,7 @@ impl<'a> Pass<'a> {
         bundle: &[Cert],
     ) -> Decision<bool> {
         self.answer_rollback();
+        self.end_rollback_with_window();
         let Some(withheld) = self.record.withheld.clone() else {
             return Continue(false);
         };
@@ -60,6 +61,16 @@ impl<'a> Pass<'a> {
         }
         self.record.withheld = None;
         Continue(false)
+    }
+
+    /// An ACME CA may revoke the earlier leaf during a rollback.
+    fn end_rollback_with_window(&mut self) {
+        let asked = self.record.withheld.as_ref().filter(|it| it.is_asked);
+        let end: Option<Timestamp> =
+            asked.and_then(|it| self.record.end_of_window(it.instead.pair.leaf));
+        if let Some((withheld, end)) = self.record.withheld.as_mut().zip(end) {
+            withheld.until = withheld.until.min(end);
+        }
     }
 
     fn is_over(&self, withheld: &Withheld) -> bool {
@@ -148,7 +159,18 @@ impl<'a> Pass<'a> {
             until,
             renewals_asked: self.record.renewals_asked,
             request: self.request_digest(),
+            lost_name: self.name_lost_with(&instead).filter(|_| is_asked),
         }));
+    }
+
+    fn name_lost_with(&self, fallback: &Fallback) -> Option<String> {
+        let kept: Vec<Name> = self.find(fallback.pair)?.0.leaf().names();
+        let is_kept =
+            |name: &Name| kept.contains(name) || kept.iter().any(|it| it.covers(&name.to_string()));
+        let granted: &[String] = &self.record.stored.as_ref()?.names;
+        let asked = self.spec.request.as_ref()?.names.iter();
+        let mut lost = asked.filter(|name| !is_kept(name)).map(Name::to_string);
+        lost.find(|name| granted.contains(name))
     }
 
     pub(super) fn can_go_back_to(&self, fallback: &Fallback) -> bool {

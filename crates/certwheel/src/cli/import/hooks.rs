@@ -22,16 +22,13 @@ pub fn reloads(
         let lineage: String = format!("RENEWED_LINEAGE={}", live.display());
         let domains: String = format!("RENEWED_DOMAINS={}", names.join(" "));
         for program in programs(folder, stage) {
+            let path = program.to_string_lossy();
             // `env` would take a path with an equals sign for a variable.
-            all.push(exec(json!([
-                "env",
-                lineage,
-                domains,
-                "sh",
-                "-c",
-                "exec \"$0\"",
-                program.to_string_lossy()
-            ])));
+            all.push(exec(if path.contains('=') {
+                json!(["env", lineage, domains, "sh", "-c", "exec \"$0\"", path])
+            } else {
+                json!(["env", lineage, domains, path])
+            }));
         }
         if let Some(line) = own {
             all.push(exec(json!(["env", lineage, domains, "sh", "-c", line])));

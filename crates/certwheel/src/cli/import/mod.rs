@@ -20,7 +20,7 @@ use crate::os::files::{self, names_in, problem, shown};
 const AFTERWARDS: [&str; 3] = [
     "Stop certbot's timer and cron job before the first `certwheel run`. Keep its folder: the certificates and the account stay there.",
     "certbot does not know where a certificate is served. Add `verify: [{address: \"127.0.0.1:443\"}]` to each, so that a renewal is proved.",
-    "`certwheel check --online` tries the renewals without storing anything.",
+    "`certwheel check FILE --online` tries the renewals without storing anything.",
 ];
 
 #[derive(clap::Args)]

@@ -57,10 +57,10 @@ struct CertificateFlags {
         help_heading = "Arguments"
     )]
     names: Vec<String>,
-    /// The folder for tls.crt, tls.key and ca.crt [default: tls]
+    /// The folder for tls.crt, tls.key and, without --acme, ca.crt [default: tls]
     #[arg(long, value_name = "DIR")]
     out: Option<String>,
-    /// How long each certificate lasts [default: 24h]
+    /// How long each certificate lasts, without --acme [default: 24h]
     #[arg(long, value_name = "DURATION")]
     lifetime: Option<String>,
     /// ecdsa-p256 (the default), ecdsa-p384, ed25519, rsa-2048, rsa-3072 or rsa-4096

@@ -317,6 +317,7 @@ impl Verify for Kind {
                 is_chain_behind: false,
                 is_after_stored: false,
                 is_limited: false,
+                other_name: None,
                 trusts: (site.asks_for_clients && shows_roots).then(|| trusts(set, expected)),
             })
         };

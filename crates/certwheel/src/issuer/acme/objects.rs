@@ -95,6 +95,15 @@ impl ProblemDocument {
         }
     }
 
+    /// A URL with a challenge's token in it would be hidden as a secret.
+    pub fn without_token(&self, token: &str) -> Self {
+        let mut plain: Self = self.clone();
+        if !token.is_empty() {
+            plain.detail = self.detail.replace(token, "TOKEN");
+        }
+        plain
+    }
+
     /// Such as `badNonce`.
     pub fn kind(&self) -> &str {
         self.urn.rsplit(':').next().unwrap_or_default()

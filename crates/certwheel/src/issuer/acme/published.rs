@@ -109,9 +109,11 @@ impl Published {
             return Ok(());
         }
         let now: Timestamp = Timestamp::now();
-        // What these settings cannot remove may be of another config with the same state.
-        let is_left =
-            |it: &Entry| (it.tickets.is_empty() || it.until <= now) && self.publisher(it).is_some();
+        let is_left = |it: &Entry| match self.publisher(it) {
+            Some(_) => it.tickets.is_empty() || it.until <= now,
+            // It may be of another config with the same state, which gets a day to remove it.
+            None => it.until.plus(DAY) <= now,
+        };
         self.remove(self.journal.known().those(is_left)).await
     }
 

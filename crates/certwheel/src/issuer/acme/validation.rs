@@ -209,9 +209,9 @@ impl Work<'_> {
             let mut errors = authorization
                 .challenges
                 .iter()
-                .filter_map(|it| it.error.as_ref());
+                .filter_map(|it| Some(it.error.as_ref()?.without_token(&it.token)));
             if let Some(error) = errors.next() {
-                return failed_validation(self.acme, &authorization.identifier.value, error);
+                return failed_validation(self.acme, &authorization.identifier.value, &error);
             }
         }
         let error: ProblemDocument = object

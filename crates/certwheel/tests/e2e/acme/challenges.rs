@@ -267,3 +267,29 @@ fn each_name_may_have_its_own_webroot_and_a_missing_one_is_not_made() {
     assert!(world.path("second/.well-known/acme-challenge").is_dir());
     world.assert_nothing_left();
 }
+
+#[test]
+fn a_failed_validation_shows_the_url_that_the_ca_fetched() {
+    let world = World::new();
+    let server = world.start("python3 -u -m http.server --bind 127.0.0.1 80");
+    server.wait_for_log("Serving HTTP");
+    world.describe("example.test", &format!("{WEBROOT}, selfCheck: false"), &[]);
+    world
+        .once()
+        .exits(1)
+        .says("/.well-known/acme-challenge/TOKEN returned 404");
+}
+
+#[test]
+fn with_no_verify_a_chain_that_the_system_does_not_trust_is_a_warning() {
+    let world = World::new();
+    world.sh("cp pebble-tls.crt system-roots.pem").ok();
+    world.describe("example.test", LISTENER, &[]);
+    world.once().ok();
+    world.certwheel("status").says("does not trust its chain");
+    world
+        .sh("cat pebble-0.pem >>system-roots.pem && certwheel renew")
+        .ok();
+    world.once().ok();
+    assert!(!world.certwheel("status").has("does not trust"));
+}

@@ -1,6 +1,9 @@
 //! dns-01 against BIND: by RFC 2136, by a command, and by a mock of Cloudflare.
 
+use rustix::process::Signal;
+
 use super::{CHALLENGE, RFC_2136, World};
+use crate::support::wait_for;
 
 const BOTH: &str = "example.test, '*.example.test'";
 const FOREIGN: &str = "_acme-challenge.example.test. \"someone-else\"";
@@ -151,4 +154,17 @@ fn a_record_that_cannot_be_removed_now_is_removed_later() {
     world.sh("rm stuck").ok();
     world.once().ok();
     world.assert_nothing_left();
+}
+
+#[test]
+fn a_certificate_that_leaves_the_config_in_the_middle_of_an_order_leaves_no_record() {
+    let world = World::new();
+    world.describe("example.test", &format!("{RFC_2136}, wait: 1h"), &[]);
+    let daemon = world.start("certwheel run --config certwheel.yaml");
+    wait_for("the record", || world.bind.texts(&world).len() == 1);
+    let own =
+        "{version: 1, certificates: {own: {names: [own.test], store: [{files: {dir: own}}]}}}";
+    world.write("certwheel.yaml", own);
+    daemon.signal(Signal::HUP);
+    wait_for("its removal", || world.bind.texts(&world).is_empty());
 }

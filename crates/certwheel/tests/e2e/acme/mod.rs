@@ -10,6 +10,7 @@ mod online;
 mod options;
 mod renewal_info;
 mod revocation;
+mod rollback;
 
 use std::ops::Deref;
 

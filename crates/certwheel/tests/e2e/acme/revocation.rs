@@ -4,6 +4,7 @@ use certwheel_core::record::Part;
 use certwheel_core::standing::Trouble;
 
 use super::{LISTENER, WEBROOT, World};
+use crate::support::wait_for;
 use crate::troubles::{Row, check};
 
 #[test]
@@ -81,4 +82,46 @@ fn a_failure_shows_in_status_a_metric_and_a_notification() {
         mend: "echo [] >next && mv next rules.json",
     };
     check(&world, Trouble::Fault(Part::Revocation), &row);
+}
+
+#[test]
+fn a_name_that_nginx_serves_from_other_files_is_not_green_and_holds_the_revocation() {
+    let world = World::new();
+    let more = [
+        "reload: [{exec: {command: 'kill -HUP $(cat nginx.pid)'}}]",
+        "verify: [{address: '127.0.0.1:443'}]",
+    ];
+    let names = "example.test, www.example.test";
+    world.describe("www.example.test", LISTENER, &[]);
+    world.once().ok();
+    world.sh("cp -rL tls own").ok();
+    world.describe(names, LISTENER, &[]);
+    world.once().ok();
+    world.sh("cp -rL tls copy").ok();
+    world.describe(names, WEBROOT, &more);
+    let block = "server { listen 127.0.0.1:443 ssl; server_name www.example.test; \
+                 ssl_certificate copy/tls.crt; ssl_certificate_key copy/tls.key; }";
+    let last = "return 200 \"hello\\n\"; }\n    }";
+    world.edit("nginx.conf", last, &format!("{last} {block}"));
+    let (daemon, _nginx) = world.daemon_and_nginx();
+    let first = world.leaf().unwrap();
+    let says = |words: &str| wait_for(words, || world.certwheel("status").has(words));
+
+    world.certwheel("renew --revoke").ok();
+    says("asked for www.example.test, serves");
+    world.certwheel("status").exits(1);
+    assert!(!world.pebble.has_revoked(&world, &first));
+
+    // A sound certificate of its own is no fault.
+    world
+        .sh("sed -i s,copy/,own/,g nginx.conf && kill -HUP $(cat nginx.pid)")
+        .ok();
+    daemon.wait_for_log(&format!("revoked {}", first.fingerprint().short()));
+    world.wait_until_well();
+
+    world
+        .sh("sed -i 's,ssl_certificate own.*key;,ssl_reject_handshake on;,' nginx.conf")
+        .ok();
+    world.certwheel("renew").ok();
+    says("no handshake with a certificate for that name");
 }

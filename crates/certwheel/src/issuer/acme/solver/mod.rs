@@ -118,7 +118,7 @@ impl Solver {
             ),
             (Name::Dns(host), Method::Http | Method::TlsAlpn) if host.starts_with('*') => (
                 "is a wildcard, which only DNS can prove",
-                "use the solver `dns`, or list the names",
+                "use the solver `dns`, which needs a config, or list the names",
             ),
             _ => {
                 let mut publisher = self.publisher.iter();
