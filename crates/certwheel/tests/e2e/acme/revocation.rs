@@ -103,7 +103,9 @@ fn a_name_that_nginx_serves_from_other_files_is_not_green_and_holds_the_revocati
                  ssl_certificate copy/tls.crt; ssl_certificate_key copy/tls.key; }";
     let last = "return 200 \"hello\\n\"; }\n    }";
     world.edit("nginx.conf", last, &format!("{last} {block}"));
-    let (daemon, _nginx) = world.daemon_and_nginx();
+    let _nginx = world.nginx();
+    let daemon = world.start("certwheel run --config certwheel.yaml");
+    world.wait_for_status("proof", "verified");
     let first = world.leaf().unwrap();
     let says = |words: &str| wait_for(words, || world.certwheel("status").has(words));
 

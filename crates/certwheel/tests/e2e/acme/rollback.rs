@@ -38,11 +38,11 @@ fn it_ends_or_is_refused_once_the_ca_wants_the_earlier_leaf_gone() {
 #[test]
 fn it_is_not_green_while_the_earlier_leaf_lacks_a_name() {
     let world = World::new();
-    for names in ["example.test", "example.test, www.example.test"] {
-        world.describe(names, LISTENER, &[]);
-        world.once().ok();
-    }
+    world.describe("example.test", LISTENER, &[]);
+    world.once().ok();
+    world.describe("example.test, www.example.test", LISTENER, &[]);
     let _daemon = world.daemon("--config certwheel.yaml");
+    world.wait_until_well();
     world.certwheel("rollback --wait").ok();
     world
         .certwheel("status")
