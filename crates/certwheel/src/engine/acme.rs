@@ -65,9 +65,8 @@ impl Pass<'_> {
         let mut pairs = self.stores().filter_map(|held| held.pair.as_ref());
         let pair: &Pair = pairs.find(|pair| pair.leaf() == leaf)?;
         let is_public: bool = self.record.stored.as_ref()?.bundle.is_empty();
-        let at: Timestamp = self.platform.now().max(leaf.not_before());
         let is_unchecked: bool = is_public && self.certificate.verify.is_empty();
-        (is_unchecked && validate(pair.chain(), &net::system_roots(), at).is_err()).then(|| {
+        (is_unchecked && !net::is_trusted(pair.chain(), self.platform.now())).then(|| {
             Problem::new(
                 "this system does not trust its chain, so clients are likely to refuse it",
                 "check that `directory` is no staging CA's. If clients do have its root, give that as `roots`",

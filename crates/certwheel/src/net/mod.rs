@@ -9,14 +9,18 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
-use certwheel_core::pki::{Cert, Pair};
+use certwheel_core::pki::{Cert, Pair, validate};
 use certwheel_core::text::printable;
+use certwheel_core::time::Timestamp;
+use futures_util::FutureExt;
 use rustls::client::Resumption;
 use rustls::client::danger::ServerCertVerifier;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{CertificateError, ClientConfig, Error, InvalidMessage};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
 
 use crate::lock::lock;
 
@@ -73,6 +77,27 @@ pub fn system_roots() -> Arc<[Cert]> {
         (Instant::now(), roots.collect())
     });
     roots.clone()
+}
+
+/// Whether the system's roots take this chain. Its CA's clock may be a little ahead.
+pub fn is_trusted(chain: &[Cert], now: Timestamp) -> bool {
+    let at: Timestamp = now.max(chain[0].not_before());
+    validate(chain, &system_roots(), at).is_ok()
+}
+
+/// Does `work` with each connection in a task of its own, for at most `most` at once.
+pub async fn accept<Work>(socket: TcpListener, most: usize, work: impl Fn(TcpStream) -> Work)
+where
+    Work: Future<Output: Send> + Send + 'static,
+{
+    let places: Arc<Semaphore> = Arc::new(Semaphore::new(most));
+    while let Ok(place) = places.clone().acquire_owned().await {
+        let Ok((stream, _)) = socket.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        tokio::spawn(work(stream).map(move |_| drop(place)));
+    }
 }
 
 pub async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
@@ -171,7 +196,6 @@ fn causes<'a>(
 mod tests {
     use hyper::{Method, Uri};
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
-    use tokio::net::TcpListener;
 
     use super::*;
 

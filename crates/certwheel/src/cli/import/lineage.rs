@@ -12,11 +12,11 @@ use serde_json::{Map, Value, json};
 
 use super::hooks;
 use super::ini::RenewalFile;
+use crate::issuer::acme::LETS_ENCRYPT;
 use crate::net;
 use crate::os::files::{self, problem, read_pem, shown};
 
 const MAX_BYTES: usize = 1 << 20;
-const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
 
 #[derive(Default)]
 pub struct Entry {

@@ -17,7 +17,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use rustls::ServerConfig;
 use rustls::server::NoServerSessionStorage;
 use serde::Serialize;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -58,17 +58,11 @@ impl Server {
         config.session_storage = Arc::new(NoServerSessionStorage {});
         config.send_tls13_tickets = 0;
         let acceptor: TlsAcceptor = TlsAcceptor::from(Arc::new(config));
-        let places: Arc<Semaphore> = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-        while let Ok(place) = places.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
-                continue;
-            };
+        let connection = move |stream: TcpStream| {
             stream.set_nodelay(true).ok();
             let server: Arc<Self> = self.clone();
             let handshake = timeout(PATIENCE, acceptor.accept(stream));
-            tokio::spawn(async move {
-                let _place = place;
+            async move {
                 let Ok(Ok(stream)) = handshake.await else {
                     return;
                 };
@@ -82,8 +76,9 @@ impl Server {
                 http.serve_connection(TokioIo::new(stream), service)
                     .await
                     .ok();
-            });
-        }
+            }
+        };
+        net::accept(listener, MAX_CONNECTIONS, connection).await;
     }
 
     async fn handle(&self, request: Request<Incoming>) -> Response<String> {

@@ -1,7 +1,7 @@
 //! Downloading a leaf, with the best of the chains that the CA has for it.
 
 use certwheel_core::Problem;
-use certwheel_core::pki::{Cert, Pair, pem, validate};
+use certwheel_core::pki::{Cert, Pair, pem};
 use certwheel_core::text::{printable, quote};
 use certwheel_core::time::Timestamp;
 use tracing::warn;
@@ -64,10 +64,8 @@ fn read(response: &Response) -> Result<Vec<Cert>, Failure> {
     Ok(chain)
 }
 
-/// The CA's clock may be a little ahead.
 fn is_trusted(chain: &[Cert]) -> bool {
-    let at: Timestamp = Timestamp::now().max(chain[0].not_before());
-    validate(chain, &net::system_roots(), at).is_ok()
+    net::is_trusted(chain, Timestamp::now())
 }
 
 fn top_issuer(chain: &[Cert]) -> String {

@@ -36,8 +36,8 @@ use self::progress::Progress;
 use self::published::Published;
 pub use self::published::answer_in;
 use self::server::Failure;
-pub use self::settings::KIND;
 use self::settings::Settings;
+pub use self::settings::{KIND, LETS_ENCRYPT};
 pub use self::solver::serve_http;
 #[cfg(test)]
 pub use self::{account::AccountState, published::Entries};

@@ -20,7 +20,7 @@ use crate::settings::{
     Environment, Fields, Input, Key, Kind, Needs, Rehearsal, Schema, Setting, Shape, SourceSettings,
 };
 
-const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
+pub const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
 const LETS_ENCRYPT_STAGING: &str = "https://acme-staging-v02.api.letsencrypt.org/directory";
 /// Let's Encrypt's limit, which also keeps one order from filling an account's journal.
 const MAX_NAMES: usize = 100;

@@ -21,7 +21,6 @@ use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinHandle};
 use tokio_rustls::TlsAcceptor;
 
@@ -259,16 +258,6 @@ async fn accept<Work>(socket: TcpListener, work: impl Fn(TcpStream) -> Work)
 where
     Work: Future<Output = ()> + Send + 'static,
 {
-    let places: Arc<Semaphore> = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok((stream, _)) = socket.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
-        let connection = tokio::time::timeout(PATIENCE, work(stream));
-        tokio::spawn(async move {
-            connection.await.ok();
-            drop(place);
-        });
-    }
+    let connection = move |stream: TcpStream| tokio::time::timeout(PATIENCE, work(stream));
+    net::accept(socket, MAX_CONNECTIONS, connection).await;
 }
