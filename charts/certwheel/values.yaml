@@ -38,6 +38,18 @@ pods:
   # How long a new root of that certificate spreads before it is used.
   servingSettle: 2m
 
+# Machines outside the cluster join the controller, and share an Authority with its pods.
+hosts:
+  enabled: false
+  # HOST:PORT, at which they reach the Service certwheel-hub. It goes into each join string.
+  advertise: ""
+  # On port 7443. TLS must pass through to the controller.
+  service:
+    type: ClusterIP
+    # For the type NodePort. 0 lets the cluster choose.
+    nodePort: 0
+    annotations: {}
+
 # Lets the cluster's admin and edit roles write RotatingCertificates, and view read them.
 aggregateRoles: true
 # Lets every authenticated user read the controller's Lease, by which `certwheel status` tells

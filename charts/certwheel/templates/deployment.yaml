@@ -48,6 +48,12 @@ spec:
             {{- if .Values.notify }}
             - --notify-config=/etc/certwheel/notify.yaml
             {{- end }}
+            {{- if (.Values.hosts).enabled }}
+            - --hub-listen=:7443
+            {{- with .Values.hosts.advertise }}
+            - {{ printf "--hub-advertise=%s" . | quote }}
+            {{- end }}
+            {{- end }}
             {{- with .Values.pods }}
             {{- if .enabled }}
             - {{ printf "--sidecar-image=%s" (include "certwheel.image" $) | quote }}
@@ -68,6 +74,9 @@ spec:
             - {name: https, containerPort: 8443}
             - {name: metrics, containerPort: 9090}
             - {name: acme, containerPort: 8089}
+            {{- if (.Values.hosts).enabled }}
+            - {name: hub, containerPort: 7443}
+            {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
             timeoutSeconds: 5

@@ -3,7 +3,7 @@ kind: ServiceAccount
 metadata: {{- include "certwheel.metadata" . | nindent 2 }}
 ---
 # docs/security.md says what each right is for. Outside its own namespace, none lets it delete
-# anything but a pod, by eviction.
+# anything but a pod, by eviction, and a Host that is spent.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -22,6 +22,9 @@ rules:
   - {apiGroups: [""], resources: [pods], verbs: [get, watch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  {{- end }}
+  {{- if (.Values.hosts).enabled }}
+  - {apiGroups: [certwheel.dev], resources: [hosts], verbs: [get, list, watch, create, patch, delete]}
   {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, patch]}

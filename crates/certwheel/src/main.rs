@@ -14,6 +14,7 @@ mod enroll;
 mod failure;
 #[cfg(test)]
 mod format_tests;
+mod hub;
 mod inject;
 mod issuer;
 mod lock;

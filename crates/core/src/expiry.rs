@@ -9,6 +9,8 @@ use crate::time::{DAY, SignedDuration, Timestamp, TimestampExt};
 
 /// It goes into records and into the labels of metrics.
 const MAX_SUBJECT: usize = 200;
+pub(crate) const SIGN_AGAIN: &str =
+    "run `certwheel sign` for it again and install the new leaf, or `certwheel forget` it";
 
 /// One certificate that someone else must renew.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -19,6 +21,9 @@ pub struct End {
     pub not_after: Timestamp,
     /// From then on it is expiring. With `warnBefore: 0` that is its end.
     pub warn_at: Timestamp,
+    /// It is a leaf from `certwheel sign`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_of_device: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -56,6 +61,14 @@ impl End {
             subject: cert.title().chars().take(MAX_SUBJECT).collect(),
             not_after: cert.not_after(),
             warn_at: cert.not_after().plus(-margin).whole(),
+            is_of_device: false,
+        }
+    }
+
+    pub(crate) fn of_device(leaf: &Cert) -> Self {
+        Self {
+            is_of_device: true,
+            ..Self::new(Role::Leaf, leaf, None)
         }
     }
 
@@ -66,6 +79,7 @@ impl End {
     pub fn problem(&self) -> Problem {
         let (role, subject, end) = (self.role.name(), &self.subject, self.not_after);
         let fix: &str = match self.role {
+            Role::Leaf if self.is_of_device => SIGN_AGAIN,
             Role::Leaf => "renew it at its source, which certwheel only follows",
             Role::Intermediate => "have the CA's owner renew it, and give the source the new one",
             Role::Root => "move the source to a new root, once its clients trust that one",

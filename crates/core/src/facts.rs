@@ -34,6 +34,8 @@ pub struct Facts {
     /// `None` until this pass has looked, which it does only when that can matter.
     pub application: Option<Running>,
     pub turn: Turn,
+    /// How many renewals a hub has asked for, if it has been heard.
+    pub hub_renewals: Option<u64>,
 }
 
 impl Facts {
@@ -53,6 +55,7 @@ impl Facts {
             issuer: None,
             application: None,
             turn: Turn::Free,
+            hub_renewals: None,
         }
     }
 
@@ -478,7 +481,7 @@ pub enum Running {
     Unseen,
 }
 
-/// Whether the application may be reloaded without regard to its replicas.
+/// Whether the application may be reloaded, or in a group escalated, without regard to its replicas.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Turn {
     Free,

@@ -59,12 +59,7 @@ impl Holder<'_> {
 
     pub fn may_have(&self, name: &Name, patterns: &[String]) -> Result<(), Problem> {
         let shown = quote(&name.to_string());
-        if self.is_api_server(name) {
-            return Err(Problem::new(
-                format!("{shown} is a name of the API server"),
-                "leave it out",
-            ));
-        }
+        self.refuse_api_server(name)?;
         let granted: Vec<String> = patterns
             .iter()
             .filter_map(|pattern| self.expand(pattern))
@@ -83,6 +78,14 @@ impl Holder<'_> {
                 "use a name like {choices}, or have it added to the Authority's `allowedNames`"
             ),
         ))
+    }
+
+    pub fn refuse_api_server(&self, name: &Name) -> Result<(), Problem> {
+        if self.is_api_server(name) {
+            let cause: String = format!("{} is a name of the API server", quote(&name.to_string()));
+            return Err(Problem::new(cause, "leave it out"));
+        }
+        Ok(())
     }
 
     fn is_api_server(&self, name: &Name) -> bool {
@@ -127,7 +130,7 @@ pub fn check_pattern(pattern: &str) -> Result<(), Problem> {
     ))
 }
 
-fn matches(pattern: &str, name: &Name) -> bool {
+pub(crate) fn matches(pattern: &str, name: &Name) -> bool {
     let is_uri = pattern.contains("://");
     match name {
         Name::Ip(address) => {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::Problem;
-use crate::expiry::End;
+use crate::expiry::{End, SIGN_AGAIN};
 use crate::pki::BACKDATE;
 use crate::record::{Record, Serving, Stored, Verdict};
 use crate::spec::Advice;
@@ -186,6 +186,8 @@ fn check_owner(record: &Record) -> String {
 fn how_to_renew(record: &Record) -> String {
     if !record.faults.is_empty() {
         "mend the fault above".into()
+    } else if record.about.is_device() {
+        SIGN_AGAIN.into()
     } else if !record.about.renewable {
         format!(
             "renew it at its source, and check that {} is running",

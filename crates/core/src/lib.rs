@@ -9,6 +9,7 @@
 pub mod authority;
 pub mod expiry;
 pub mod facts;
+pub mod fleet;
 pub mod grant;
 pub mod health;
 pub mod notify;

@@ -43,6 +43,8 @@ pub enum ProblemKind {
     CommandTimedOut,
     /// Nothing takes a connection at a `verify` target.
     NothingListens,
+    /// The cluster does not have that kind of object.
+    NotInstalled,
     #[default]
     #[serde(other)]
     Other,

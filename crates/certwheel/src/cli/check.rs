@@ -41,7 +41,12 @@ enum Ending {
 }
 
 pub async fn run(args: &Args) -> Outcome {
-    let config = Config::load(&args.file, Surroundings::of(&args.place.builder()))?;
+    let config = Config::load_either(&args.file, Surroundings::of(&args.place.builder()))?;
+    if let Some(source) = config.source.as_ref().filter(|_| !args.online) {
+        let (file, source): (String, &str) = (shown(&args.file), source.name());
+        say(format!("{file} is valid: a hub with source {source}"));
+        return Ok(0);
+    }
     let count = config.certificates.len();
     say(format!(
         "{} is valid: {count} certificate{}",

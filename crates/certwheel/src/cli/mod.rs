@@ -6,6 +6,7 @@ mod check;
 mod consul;
 mod controller;
 mod drill;
+mod fleet;
 mod import;
 mod inspect;
 mod manifests;
@@ -62,13 +63,21 @@ enum Command {
     /// Show or rotate a CA, or recover the built-in one
     #[command(subcommand)]
     Ca(ca::Command),
+    /// Be the hub of a fleet: one CA, and one set of gates, for many hosts
+    Serve(fleet::serve::Args),
+    /// On the hub: print a join string for a host
+    Invite(fleet::invite::Args),
+    /// Join a hub, which becomes the source of this machine's certificates
+    Join(fleet::join::Args),
+    /// Sign the request of a device that cannot run certwheel
+    Sign(fleet::sign::Args),
     /// Explain a PEM file, a Secret, or what an address serves
     Inspect(inspect::Args),
     /// Rotate now under constant handshakes, and report any that fail
     Drill(drill::Args),
     /// Find the coming certificate outage in any cluster. It only reads
     Audit(audit::Args),
-    /// Drop the record of a certificate that nothing keeps any more
+    /// Drop the record of a certificate that nothing keeps any more, or shut a host out
     Forget(renew::ForgetArgs),
     /// Print a Deployment that runs a config, with the least RBAC for it
     Manifests(manifests::Args),
@@ -127,6 +136,10 @@ async fn dispatch(command: AnyCommand) -> Outcome {
         Command::Rollback(args) => rollback::run(args).await,
         Command::Notify(args) => notify::run(args).await,
         Command::Ca(command) => ca::run(command).await,
+        Command::Serve(args) => fleet::serve::run(args).await,
+        Command::Invite(args) => fleet::invite::run(args).await,
+        Command::Join(args) => fleet::join::run(args).await,
+        Command::Sign(args) => fleet::sign::run(args).await,
         Command::Inspect(args) => inspect::run(args).await,
         Command::Drill(args) => drill::run(args).await,
         Command::Audit(args) => audit::run(args).await,

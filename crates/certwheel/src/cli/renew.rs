@@ -1,17 +1,19 @@
 //! `certwheel renew` and `certwheel forget`: the commands that write to a record.
 
 use certwheel_core::Problem;
+use certwheel_core::fleet::Title;
 use certwheel_core::health::{Condition, health};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
 use certwheel_core::text::{printable, quote};
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
 
-use super::Outcome;
-use super::output::say;
+use super::output::{Tone, say, say_problem};
 use super::patience::through_outages;
 use super::scope::{Found, LOOK_EVERY, ScopeFlags};
+use super::{Outcome, fleet};
 use crate::failure::Failure;
+use crate::issuer::hub;
 use crate::state::owner;
 use crate::supplier::Staging;
 
@@ -34,7 +36,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct ForgetArgs {
-    /// Its name, as `status` shows it, or its id from `status --json`
+    /// Its name, as `status` shows it, or its id from `status --json`. On a hub, also host/NAME or device/NAME
     certificate: String,
     #[command(flatten)]
     scope: ScopeFlags,
@@ -132,6 +134,10 @@ pub async fn ask(records: Vec<Found>) -> Result<Vec<Asked>, Problem> {
                 "renew it at its source",
             )
         };
+        if other.record.about.is_device() {
+            let cause: String = format!("{} has its key to itself", other.name());
+            return Err(Problem::new(cause, "run `certwheel sign` with its request"));
+        }
         return Err(if other.record.about.source.is_empty() {
             other.not_running()
         } else {
@@ -202,6 +208,11 @@ impl Asked {
 
 pub async fn forget(args: ForgetArgs) -> Outcome {
     let scope = args.scope.open()?;
+    if let Some(title) = Title::split(&args.certificate, '/')
+        && fleet::forget::host(&scope, &title).await?
+    {
+        return Ok(0);
+    }
     let (kept, idle): (Vec<Found>, Vec<Found>) = scope
         .select(Some(&args.certificate))
         .await?
@@ -219,9 +230,17 @@ pub async fn forget(args: ForgetArgs) -> Outcome {
             ],
             _,
         ) => {
+            if let Some((title, id)) = Title::of_consumer(id) {
+                return Ok(fleet::forget::certificate(&idle[0], &title, id)
+                    .await
+                    .map(|()| 0)?);
+            }
             owner::retire(state_store, id, Timestamp::now()).await?;
             if let Ok(state) = &scope.builder.state {
                 Staging::remove_all(state, id);
+                if let Err(problem) = hub::retire(state, id, record.clone()).await {
+                    say_problem(Tone::Caution, "warning", &problem);
+                }
             }
             let wait = if record.ca().is_some() || record.lost {
                 ", and a CA rotation waits until its last leaf has expired"

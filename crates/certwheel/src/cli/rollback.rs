@@ -68,6 +68,10 @@ pub async fn run(args: Args) -> Outcome {
 }
 
 async fn ask(found: &Found) -> Result<Fallback, Problem> {
+    if let Some(remote) = &found.record.about.remote {
+        let cause: String = format!("only {} has its earlier key", remote.title);
+        return Err(Problem::new(cause, "go back to that there"));
+    }
     let stored = found
         .record
         .stored

@@ -16,8 +16,9 @@ use certwheel_core::text::quote;
 use crate::cluster::secret::{self, Secret};
 use crate::cluster::{Access, Cluster, Object, parse_name};
 use crate::config::{Config, Surroundings};
-use crate::controller::state::OfObjects;
+use crate::controller::state::{OfHosts, OfObjects};
 use crate::failure::Failure;
+use crate::inject::DEFAULT_AUTHORITY;
 use crate::model::CertificateBuilder;
 use crate::os::files::{read_pem, resolve};
 use crate::settings::Home;
@@ -56,6 +57,8 @@ pub struct ScopeFlags {
 /// Which of the controller's objects are meant.
 pub struct Objects {
     state_store: Arc<StateStore>,
+    /// Hosts are in no namespace.
+    hosts: Option<Arc<StateStore>>,
     pub authority: Option<String>,
     pub is_everywhere: bool,
 }
@@ -113,7 +116,9 @@ impl ScopeFlags {
                 namespace.unwrap_or_default(),
                 authority.clone(),
             );
+            let hosts = || Arc::new(OfHosts::of_objects(&builder.cluster, authority.as_deref()));
             let objects = Some(Objects {
+                hosts: is_everywhere.then(hosts),
                 state_store: Arc::new(StateStore::new(&name, Box::new(backend))),
                 authority,
                 is_everywhere,
@@ -130,14 +135,12 @@ impl ScopeFlags {
                 Home::in_secret(secret::object(builder.cluster.default_namespace(), name))
             };
             let home = self.ca_secret.as_ref().map_or(Home::StateFolder, in_secret);
-            return Ok(Scope {
-                objects: None,
-                authorities: vec![builder.state_store(home).map_err(Failure::usage)?],
-                builder,
-                described: None,
-            });
+            return Scope::of_home(builder, home);
         };
-        let config = Config::load(path, Surroundings::of(&builder))?;
+        let config = Config::load_either(path, Surroundings::of(&builder))?;
+        if config.source.is_some() {
+            return Scope::of_folder(builder);
+        }
         let mut authorities: Vec<Arc<StateStore>> = Vec::new();
         let mut described: BTreeMap<(Arc<str>, String), Described> = BTreeMap::new();
         for description in &config.certificates {
@@ -172,6 +175,39 @@ impl ScopeFlags {
 }
 
 impl Scope {
+    pub fn of_folder(builder: CertificateBuilder) -> Result<Self, Failure> {
+        Self::of_home(builder, Home::StateFolder)
+    }
+
+    fn of_home(mut builder: CertificateBuilder, home: Home) -> Result<Self, Failure> {
+        Ok(Self {
+            objects: None,
+            authorities: vec![builder.state_store(home).map_err(Failure::usage)?],
+            builder,
+            described: None,
+        })
+    }
+
+    /// Where hosts and devices would be. A config names none.
+    pub fn hosts(&self) -> Option<&Arc<StateStore>> {
+        match &self.objects {
+            Some(objects) => objects.hosts.as_ref(),
+            None if self.described.is_some() => None,
+            None => self.authorities.iter().find(|it| it.has_hosts()),
+        }
+    }
+
+    /// Where the controller has its invitations, if the command is about that.
+    pub async fn controller_hub(&self) -> Result<Option<StateStore>, Problem> {
+        let Some(objects) = &self.objects else {
+            return Ok(None);
+        };
+        let authority: &str = objects.authority.as_deref().unwrap_or(DEFAULT_AUTHORITY);
+        OfHosts::of_controller(&self.builder.cluster, authority)
+            .await
+            .map(Some)
+    }
+
     /// By name. One that the config names but no run has seen has an empty record.
     pub async fn certificates(&self) -> Result<Vec<Found>, Problem> {
         let named = |name: &str| Record {
@@ -182,7 +218,10 @@ impl Scope {
             ..Record::default()
         };
         let mut all: Vec<Found> = Vec::new();
-        let of_objects = self.objects.iter().map(|objects| &objects.state_store);
+        let of_objects = self
+            .objects
+            .iter()
+            .flat_map(|it| it.hosts.iter().chain([&it.state_store]));
         for state_store in self.builder.state_stores.values().chain(of_objects) {
             let mut records: BTreeMap<String, Result<Record, Problem>> = state_store
                 .consumers()
@@ -212,6 +251,11 @@ impl Scope {
             }));
         }
         all.sort_by(|a, b| a.name().cmp(b.name()));
+        if let Some(state_store) = self.hosts().filter(|_| all.is_empty())
+            && state_store.hub_state().await?.pin.is_some()
+        {
+            return Ok(all);
+        }
         match (self.authorities.first(), &self.objects) {
             (Some(state_store), _) if all.is_empty() => {
                 Err(not_here("are no certificates", state_store))
@@ -249,10 +293,16 @@ impl Scope {
                 .split_once('/')
                 .map(|(_, name)| name)
                 .filter(|_| is_in_one_namespace);
-            found.name() == wanted || found.id == wanted || short == Some(wanted)
+            found.is_of(wanted)
+                || found.name() == wanted
+                || found.id == wanted
+                || short == Some(wanted)
         };
         chosen.retain(|found| wanted.is_none_or(|wanted| is_named(found, wanted)));
-        if names.is_empty() {
+        if names.is_empty() && self.objects.is_none() {
+            let fix: &str = "start `certwheel run` on a host that has joined";
+            return Err(Problem::new("no host has a certificate yet", fix).into());
+        } else if names.is_empty() {
             return Err(Problem::new(
                 "there are no certificates in the cluster",
                 "use --config for those of `certwheel run`",
@@ -354,8 +404,17 @@ impl Found {
         &self.record.about.name
     }
 
-    /// `None` for a record in a cluster, where that cannot be seen.
+    /// Whether it belongs to `host/NAME` or `device/NAME`.
+    pub fn is_of(&self, title: &str) -> bool {
+        let remote = self.record.about.remote.as_ref();
+        remote.is_some_and(|remote| remote.title.to_string() == title)
+    }
+
+    /// `None` for a record in a cluster or of another machine, where that cannot be seen.
     pub fn is_kept(&self) -> Option<bool> {
+        if self.record.about.remote.is_some() {
+            return None;
+        }
         self.state_store.is_alive(&self.record.about.owner)
     }
 

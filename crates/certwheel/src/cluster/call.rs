@@ -167,4 +167,5 @@ pub(super) fn not_installed(kind: &Kind) -> Problem {
         ),
         "install its CustomResourceDefinition; certwheel's own come with its chart",
     )
+    .of_kind(ProblemKind::NotInstalled)
 }

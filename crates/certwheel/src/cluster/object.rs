@@ -101,6 +101,10 @@ impl Kind {
         version: "v1alpha1",
         ..kind("Authority", "certwheel.dev", "authorities")
     };
+    pub const HOST: Self = Self {
+        version: "v1alpha1",
+        ..kind("Host", "certwheel.dev", "hosts")
+    };
     pub const CERTIFICATE: Self = Self {
         version: "v1alpha1",
         ..kind(

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use certwheel_core::fleet::parse_host_name;
 use certwheel_core::pki::{MAX_NAMES, Name, Request, Subject, Usages};
 use certwheel_core::schedule::Renewal;
 use certwheel_core::spec::{Proof, RootsProof};
@@ -22,7 +23,7 @@ const MAX_PER_STAGE: usize = 64;
 /// With more, the leaf's file could be too large to read back.
 const MAX_BYTES_OF_NAMES: usize = 512 << 10;
 const REQUEST_KEYS: [&str; 5] = ["names", "subject", "usages", "keyType", "lifetime"];
-const OTHER_KEYS: [&str; 16] = [
+const OTHER_KEYS: [&str; 17] = [
     "renewAt",
     "renewBefore",
     "source",
@@ -32,6 +33,7 @@ const OTHER_KEYS: [&str; 16] = [
     "reload",
     "verify",
     "escalate",
+    "turns",
     "hooks",
     "events",
     "notify",
@@ -41,7 +43,8 @@ const OTHER_KEYS: [&str; 16] = [
     "minRootsProof",
 ];
 
-pub fn read(setting: Setting<'_>) -> Option<Description> {
+/// In a state folder that `is_joined`, the default source is the hub.
+pub fn read(setting: Setting<'_>, is_joined: bool) -> Option<Description> {
     let name: &str = setting.key();
     if name.is_empty() || name.len() > 253 || certwheel_core::text::printable(name) != name {
         setting.refuse::<()>(
@@ -54,6 +57,7 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
         .fields(&[&REQUEST_KEYS[..], &OTHER_KEYS].concat());
     let source: Option<Arc<dyn SourceSettings>> = match fields.get("source") {
         Some(source) => issuer::staged::read(source, &[issuer::KINDS, supplier::KINDS].concat()),
+        None if is_joined => Some(Arc::new(issuer::hub::Settings)),
         None => Some(Arc::new(built_in::Settings::default())),
     };
     // With a faulty source the other keys are still read, so that all faults show at once.
@@ -69,6 +73,9 @@ pub fn read(setting: Setting<'_>) -> Option<Description> {
     read_stages(&fields, &mut description, source.is_some());
     read_proofs(&fields, &mut description);
     let source: Arc<dyn SourceSettings> = source?;
+    description.turns = fields
+        .get("turns")
+        .and_then(|it| turns(it, &fields, &*source));
     if source.role() == Role::IsFollowed {
         fields.forbid(
             &["renewAt", "renewBefore"],
@@ -159,6 +166,18 @@ fn read_proofs(fields: &Fields<'_>, description: &mut Description) {
     if fields.items("verify").is_empty() {
         refuse_without_verify(fields, description.min_roots_proof);
     }
+}
+
+fn turns(setting: Setting<'_>, fields: &Fields<'_>, source: &dyn SourceSettings) -> Option<String> {
+    if source.name() != issuer::hub::KIND.name {
+        return setting.refuse(
+            "only a hub grants turns",
+            "join one first, and leave `source` out or write `source: {hub: {}}`",
+        );
+    } else if fields.items("verify").is_empty() {
+        return setting.refuse("only `verify` shows that a member is back", "add `verify`");
+    }
+    setting.with(parse_host_name)
 }
 
 /// Every source has this key.

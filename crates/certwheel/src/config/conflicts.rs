@@ -197,7 +197,9 @@ fn refuse(cause: String, fix: &str) -> Result<(), Problem> {
 
 /// The roots of a CA with stages come and go for all its consumers at once, so they can share a target.
 fn share_roots(one: &Description, other: &Description) -> bool {
-    one.source.ca().is_some() && one.source.ca() == other.source.ca()
+    let is_of_hub = |it: &Description| it.source.name() == certwheel_core::fleet::SOURCE;
+    let has_same_ca: bool = one.source.ca().is_some() && one.source.ca() == other.source.ca();
+    has_same_ca || (is_of_hub(one) && is_of_hub(other))
 }
 
 /// Follows links in the folder but not the file, which in a store is itself a link.

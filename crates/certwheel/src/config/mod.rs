@@ -17,11 +17,14 @@ use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 
 use crate::cluster::Cluster;
+use crate::issuer::{self, ca::built_in};
 use crate::model::{CertificateBuilder, Description, Origin};
 use crate::os::files::{self, problem, shown};
 use crate::report::notify::Notifier;
 use crate::settings::node::{self, Node, Place};
-use crate::settings::{Fields, Reader};
+use crate::settings::{Fields, Home, Reader, Setting, SourceSettings};
+use crate::state::is_joined;
+use crate::supplier;
 
 const VERSION: &str = "1";
 const MAX_BYTES: usize = 4 << 20;
@@ -33,11 +36,17 @@ pub struct Config {
     pub certificates: Vec<Description>,
     /// For all of them.
     pub notify: Vec<Arc<Notifier>>,
+    /// What signs for a hub.
+    pub source: Option<Arc<dyn SourceSettings>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Demand {
     Certificates,
+    /// It has a `source` in their place.
+    Hub,
+    /// Whichever its keys show.
+    CertificatesOrHub,
     /// The controller's file has only `notify`.
     Nothing,
 }
@@ -70,6 +79,34 @@ impl Config {
     /// As [`Self::load`], for a file that need not describe any certificate.
     pub fn load_for_notifiers(path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
         Self::parse_with(&Self::read_text(path)?, path, around, Demand::Nothing)
+    }
+
+    pub fn load_for_hub(path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
+        Self::parse_with(&Self::read_text(path)?, path, around, Demand::Hub)
+    }
+
+    /// For a command that is about the config of either `run` or `serve`.
+    pub fn load_either(path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
+        Self::parse_with(
+            &Self::read_text(path)?,
+            path,
+            around,
+            Demand::CertificatesOrHub,
+        )
+    }
+
+    pub fn empty(owner: &str) -> Self {
+        Self {
+            origin: Origin::of(owner, Fingerprint::of(b"")),
+            certificates: Vec::new(),
+            notify: Vec::new(),
+            source: None,
+        }
+    }
+
+    pub fn source_of_hub(&self) -> Arc<dyn SourceSettings> {
+        let built_in = || -> Arc<dyn SourceSettings> { Arc::new(built_in::Settings::default()) };
+        self.source.clone().unwrap_or_else(built_in)
     }
 
     /// Its own, and those of each certificate.
@@ -138,10 +175,21 @@ impl Config {
         demand: Demand,
     ) -> Result<Self, Vec<(Place, Problem)>> {
         let reader = Reader::new(folder, around.cluster);
-        let fields: Fields<'_> = reader
-            .root(root)
-            .fields(&["version", "certificates", "notify"]);
-        let certificates = read_certificates(&fields, demand);
+        let fields: Fields<'_> =
+            reader
+                .root(root)
+                .fields(&["version", "certificates", "notify", "source"]);
+        let has_only_source: bool =
+            fields.get("source").is_some() && fields.get("certificates").is_none();
+        let demand: Demand = match demand {
+            Demand::CertificatesOrHub | Demand::Nothing if has_only_source => Demand::Hub,
+            demand => demand,
+        };
+        let is_joined: bool = around.state.is_some_and(is_joined);
+        let certificates = read_certificates(&fields, demand, is_joined);
+        let source = fields
+            .get("source")
+            .and_then(|it| source_of_hub(it, demand));
         let notify: Vec<Arc<Notifier>> = certificate::notifiers(&fields);
         let mut faults = reader.into_faults();
         faults.extend(conflicts::find(&certificates, around.state));
@@ -150,6 +198,7 @@ impl Config {
         }
         Ok(Self {
             notify,
+            source,
             origin: Origin {
                 owner,
                 version: Fingerprint::of(b""),
@@ -163,7 +212,35 @@ impl Config {
     }
 }
 
-fn read_certificates(fields: &Fields<'_>, demand: Demand) -> Vec<(Place, Description)> {
+fn source_of_hub(setting: Setting<'_>, demand: Demand) -> Option<Arc<dyn SourceSettings>> {
+    if demand != Demand::Hub {
+        return setting.refuse(
+            "only `certwheel serve` takes a source at the top",
+            "move it under each certificate",
+        );
+    }
+    let source = issuer::staged::read(setting, &[issuer::KINDS, supplier::KINDS].concat())?;
+    if source.ca().is_none() {
+        let cause: String = format!("`{}` cannot sign for a hub's hosts", source.name());
+        return setting.refuse(cause, "name a CA or an issuer, such as `ca` or `vault`");
+    }
+    if source
+        .built_in()
+        .is_some_and(|home| home != Home::StateFolder)
+    {
+        return setting.refuse(
+            "a hub keeps its CA in its state folder",
+            "leave `secret` out, or have the controller be the hub",
+        );
+    }
+    Some(source)
+}
+
+fn read_certificates(
+    fields: &Fields<'_>,
+    demand: Demand,
+    is_joined: bool,
+) -> Vec<(Place, Description)> {
     if let Some(version) = fields
         .require("version", VERSION)
         .filter(|version| version.text().is_some_and(|text| text != VERSION))
@@ -174,6 +251,12 @@ fn read_certificates(fields: &Fields<'_>, demand: Demand) -> Vec<(Place, Descrip
                 "write `version: 1`, or upgrade certwheel",
             )
             .unwrap_or_default();
+    }
+    if demand == Demand::Hub {
+        let fix: &str = "move them to a config of their own, for `certwheel run`";
+        let surplus: Option<Setting<'_>> = fields.get("certificates");
+        surplus.and_then(|it| it.refuse::<()>("`certwheel serve` keeps no certificates", fix));
+        return Vec::new();
     }
     if demand == Demand::Nothing && fields.get("certificates").is_none() {
         return Vec::new();
@@ -199,7 +282,7 @@ fn read_certificates(fields: &Fields<'_>, demand: Demand) -> Vec<(Place, Descrip
             .unwrap_or_default(),
         entries => entries
             .into_iter()
-            .filter_map(|entry| Some((entry.place(), certificate::read(entry)?)))
+            .filter_map(|entry| Some((entry.place(), certificate::read(entry, is_joined)?)))
             .collect(),
     }
 }

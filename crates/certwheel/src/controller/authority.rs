@@ -17,7 +17,7 @@ use super::api::authority::{
 use super::api::{Labels, duration};
 use super::cache::ClusterCache;
 use super::issuer::{self, AuthorityIssuer};
-use super::state::OfAuthority;
+use super::state::{OfAuthority, OfHosts};
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Cached, Meta};
 use crate::engine::{Issuer, Order, Reply, Staged};
@@ -92,12 +92,14 @@ impl ResolvedAuthority {
             .map_or(0, |rules| rules.longest.as_secs())
             .max(status.longest_lifetime_seconds);
 
+        let hosts = || OfHosts::in_controller(&cache.cluster, &*own_secrets, Some(&name));
         let backend = OfAuthority {
             request: Some(&annotations.renew)
                 .filter(|value| !value.is_empty())
                 .map(|value| Fingerprint::of(value.as_bytes())),
             policy,
             longest: SignedDuration::from_secs(longest),
+            hosts: cache.options.hub.hub_listen.is_some().then(hosts),
             ..OfAuthority::new(cache.cluster.clone(), &name, secret.clone())
         };
         let state_store = Arc::new(StateStore::new(&name, Box::new(backend)));
@@ -111,7 +113,7 @@ impl ResolvedAuthority {
             .map(|root| root.fingerprint)
             .collect();
         let context = Arc::new(ForAuthority {
-            own_secrets,
+            own_secrets: Some(own_secrets),
             known_roots,
             policy,
             is_unchecked: status.step.is_none(),
@@ -216,15 +218,7 @@ impl ResolvedAuthority {
         let lifetime = wish
             .lifetime
             .unwrap_or(wish.default_lifetime.clamp(*shortest, *longest));
-        if !(shortest..=longest).contains(&&lifetime) {
-            let (from, to) = (human(*shortest), human(*longest));
-            let cause = format!(
-                "the Authority {} does not allow a lifetime of {}",
-                self.name,
-                human(lifetime)
-            );
-            return Err(Problem::new(cause, format!("ask for {from} to {to}")));
-        }
+        self.check_lifetime(lifetime)?;
         let subject = wish
             .common_name
             .as_ref()
@@ -241,6 +235,32 @@ impl ResolvedAuthority {
             key_type: Default::default(),
             lifetime,
         })
+    }
+
+    /// A host's names are those of its invitation, which only an administrator can make.
+    pub fn check_for_host(&self, holder: &Holder<'_>, request: &Request) -> Result<(), Problem> {
+        let common_name = request.subject.common_name().and_then(|it| it.parse().ok());
+        for name in request.names.iter().chain(&common_name) {
+            holder.refuse_api_server(name)?;
+        }
+        if let Ok(issuer) = &self.issuer {
+            issuer.settings.check_names(&request.names)?;
+        }
+        self.check_lifetime(request.lifetime)
+    }
+
+    fn check_lifetime(&self, lifetime: SignedDuration) -> Result<(), Problem> {
+        let rules: &Rules = self.rules.as_ref().map_err(|problem| self.about(problem))?;
+        if (rules.shortest..=rules.longest).contains(&lifetime) {
+            return Ok(());
+        }
+        let (from, to) = (human(rules.shortest), human(rules.longest));
+        let cause = format!(
+            "the Authority {} does not allow a lifetime of {}",
+            self.name,
+            human(lifetime)
+        );
+        Err(Problem::new(cause, format!("ask for {from} to {to}")))
     }
 
     /// Whether a server of someone else's signs for it.

@@ -26,7 +26,9 @@ pub fn build(
     state_store: &Arc<StateStore>,
     authority: &Arc<ForAuthority>,
 ) -> Result<AuthorityIssuer, Problem> {
-    let reader = Reader::for_authority(cluster, &*authority.own_secrets);
+    let no_secrets = || Problem::internal("an Authority has its controller's Secrets");
+    let own_secrets = authority.own_secrets.as_deref().ok_or_else(no_secrets)?;
+    let reader = Reader::for_authority(cluster, own_secrets);
     let mut kinds: Vec<&Kind<dyn SourceSettings>> = KINDS.into();
     kinds.retain(|kind| kind.schema.is_some() || kind.name == ca::KIND.name);
     let node = Node::from_json(&spec.source.to_json());

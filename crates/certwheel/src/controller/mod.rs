@@ -6,9 +6,9 @@
 
 pub mod api;
 mod authority;
-mod budget;
 mod cache;
 mod challenges;
+mod hub;
 mod issuer;
 mod leader;
 pub mod lease;
@@ -25,12 +25,14 @@ use std::time::Duration;
 
 use certwheel_core::time::parse_duration;
 use futures_util::future::OptionFuture;
+use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use self::cache::ClusterCache;
 use self::lease::Lease;
 use self::pods::Serving;
 use crate::cluster::{Cluster, parse_name};
+use crate::enroll::hub::Hub;
 use crate::failure::Failure;
 use crate::os::own_signals::Signals;
 use crate::report::metrics::{self, Unready};
@@ -61,6 +63,8 @@ pub struct Options {
     api_server: Option<IpAddr>,
     #[command(flatten)]
     pods: pods::Options,
+    #[command(flatten)]
+    hub: hub::Options,
 }
 
 /// Runs until it is told to stop.
@@ -89,6 +93,14 @@ pub async fn run(
             .await
             .map_err(Failure::usage)?;
     }
+    let hub_socket = match &options.hub.hub_listen {
+        Some(address) => Some(
+            metrics::listen("--hub-listen", address)
+                .await
+                .map_err(Failure::usage)?,
+        ),
+        None => None,
+    };
     let mut lease = Lease::new(cluster.with_own_queue(), options.lease_duration);
     let cache = Arc::new(ClusterCache::new(cluster, options));
     challenges::start(&cache).await.map_err(Failure::usage)?;
@@ -106,9 +118,14 @@ pub async fn run(
         started = start => started?,
         () = signals.stop() => return Ok(0),
     };
+    let hub: Option<Arc<Hub>> = hub_socket.is_some().then(|| hub::new(&cache));
+    let mut hosts: JoinSet<()> = JoinSet::new();
+    if let Some((hub, socket)) = hub.clone().zip(hub_socket) {
+        hosts.spawn(hub::serve(hub, cache.clone(), socket));
+    }
     is_informed.store(true, Ordering::Relaxed);
     tokio::select! {
-        () = lead_when_elected(&mut lease, &cache, &registry, &notifiers) => {}
+        () = lead_when_elected(&mut lease, &cache, &registry, &notifiers, hub.as_deref()) => {}
         () = signals.stop() => {}
     }
     tokio::join!(
@@ -136,11 +153,17 @@ async fn lead_when_elected(
     cache: &Arc<ClusterCache>,
     registry: &Arc<StatusRegistry>,
     notifiers: &[Arc<Notifier>],
+    hub: Option<&Hub>,
 ) {
     loop {
         lease.acquire().await;
         info!(event = "leading", "this replica leads");
+        let keep_hosts = async |hub: &Hub| {
+            hub::start(hub, cache).await;
+            hub.keep(&**registry).await;
+        };
         tokio::select! {
+            Some(()) = OptionFuture::from(hub.map(keep_hosts)) => {}
             () = leader::lead(cache.clone(), registry.clone(), notifiers) => {}
             () = lease.hold() => {}
         }
@@ -154,6 +177,7 @@ async fn lead_when_elected(
         entries.authorities.retain(|name, _| name.contains('/'));
         entries.issuers.clear();
         entries.pods.clear();
+        entries.remote.clear();
         entries.is_leading = false;
     }
 }

@@ -29,7 +29,7 @@ use self::scan::Scan;
 use self::watch::{Wanted, Watch};
 use crate::config::{Config, Faults};
 use crate::engine::{
-    self, Certificate, Certificates, Handle, Key, Limits, Scheduler, System, Until,
+    self, Certificate, Certificates, Coordinator, Handle, Key, Limits, Scheduler, System, Until,
 };
 use crate::failure::Failure;
 use crate::model::{CertificateBuilder, Child, Description, watches};
@@ -40,6 +40,8 @@ use crate::reload::preflight;
 use crate::report::metrics;
 use crate::report::notify::{self, Notifications, Subscription};
 use crate::report::registry::StatusRegistry;
+use crate::report::remote;
+use crate::state::StateStore;
 
 /// The least time between two looks for folders to watch.
 const WATCH_SPACING: Duration = Duration::from_millis(200);
@@ -113,6 +115,11 @@ pub async fn run(
     if options.once && options.shows_life {
         chores.extend(Kept::all(&plan.certificates).into_iter().map(Kept::release));
     }
+    let sources = plan.certificates.iter().map(|it| &it.source);
+    let coordinators: Vec<Arc<dyn Coordinator>> = sources
+        .filter_map(|it| it.coordinator.clone())
+        .filter(|_| options.once)
+        .collect();
     let mut daemon = Daemon {
         options,
         builder,
@@ -136,9 +143,13 @@ pub async fn run(
     let code = tokio::select! {
         () = &mut engine => {
             chores.join_all().await;
+            let is_heard: bool = tell_hub(&coordinators).await;
+            if let Some(state_store) = daemon.state_folder() {
+                remote::look_at_devices(&registry, &state_store).await;
+            }
             registry.send_last_events().await;
             join_all(at_the_end.iter().map(|it| notify::tell_once(&registry, it))).await;
-            return Ok(registry.verdict());
+            return Ok(registry.verdict().max((!is_heard).into()));
         }
         code = daemon.attend(&mut signals) => code,
     };
@@ -150,6 +161,19 @@ pub async fn run(
         () = give_up => {}
     }
     code
+}
+
+/// At the end of a `--once`. Returns whether the hub, if there is one, has all the records.
+async fn tell_hub(coordinators: &[Arc<dyn Coordinator>]) -> bool {
+    let outcomes = join_all(coordinators.iter().map(|it| it.finish())).await;
+    let Some(Problem { cause, fix, .. }) = outcomes.into_iter().find_map(Result::err) else {
+        return true;
+    };
+    warn!(
+        event = "unfinished",
+        fix, "the last report was not made: {cause}"
+    );
+    false
 }
 
 async fn serve_metrics(address: &str, registry: &Arc<StatusRegistry>) -> Result<(), Failure> {
@@ -179,6 +203,19 @@ impl Daemon {
             self.show_life(&plan.certificates);
             self.notifications
                 .replace(&self.registry, plan.subscriptions());
+            if let Some(state_store) = self.state_folder() {
+                self.tasks
+                    .spawn(remote::follow_devices(self.registry.clone(), state_store));
+            }
+        } else {
+            // A host stays in touch with its hub for as long as it runs.
+            let is_host = |it: &Certificate| it.source.coordinator.iter().any(|it| it.run_once());
+            let hosts = plan
+                .certificates
+                .iter()
+                .zip(descriptions)
+                .filter(|(it, _)| is_host(it));
+            self.tasks = watches::start(&self.builder.cluster, &self.scheduler, hosts);
         }
         let first = descriptions
             .first()
@@ -188,6 +225,12 @@ impl Daemon {
             uses: plan.of_child,
         });
         self.certificates.replace(plan.certificates)
+    }
+
+    /// If it is in use, and a user's commands can reach it.
+    fn state_folder(&self) -> Option<Arc<StateStore>> {
+        let in_folder: Option<&Arc<StateStore>> = self.builder.state_stores.get(&None);
+        in_folder.filter(|_| self.options.shows_life).cloned()
     }
 
     fn watch(&mut self, certificates: &mut [Certificate], descriptions: &[Description]) {

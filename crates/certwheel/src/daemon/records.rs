@@ -11,6 +11,7 @@ use certwheel_core::time::Timestamp;
 use tracing::warn;
 
 use super::plan::Plan;
+use crate::issuer::hub;
 use crate::lock::lock;
 use crate::model::{Description, Origin};
 use crate::os::files::read_apart;
@@ -57,6 +58,7 @@ impl Records {
         let state: PathBuf = plan.builder.state.clone()?;
         let state_store: Arc<StateStore> = plan.builder.state_store(Home::StateFolder)?;
         read_apart(&state, Folder::prepare).await?;
+        refuse_hubs_source(&state_store, descriptions).await?;
         let presence: Arc<Mutex<Presence>> = match self.presence.take() {
             Some(presence) => presence,
             None => {
@@ -110,11 +112,41 @@ pub async fn retire(entries: Vec<Entry>, state: Option<PathBuf>) {
     for (state_store, id) in entries {
         if let Some(state) = &state {
             Staging::remove_all(state, &id);
+            let (record, _): (Record, _) = state_store.record(&id).await.unwrap_or_default();
+            if let Err(Problem { cause, fix, .. }) = hub::retire(state, &id, record).await {
+                warn!(event = "warning", fix, "{cause}");
+            }
         }
         if let Err(problem) = owner::retire(&state_store, &id, Timestamp::now()).await {
             warn!(event = "warning", fix = %format!("{}; then use `certwheel forget {id}`", problem.fix), "{}", problem.cause);
         }
     }
+}
+
+/// A hub keeps its source in the place of the built-in CA, which a `run` would turn back.
+async fn refuse_hubs_source(
+    state_store: &StateStore,
+    descriptions: &[Description],
+) -> Result<(), Problem> {
+    let is_built_in = |it: &&Description| it.source.built_in() == Some(Home::StateFolder);
+    let Some(description) = descriptions.iter().find(is_built_in) else {
+        return Ok(());
+    };
+    if !state_store
+        .hub_state()
+        .await
+        .is_ok_and(|hub| hub.has_other_source)
+    {
+        return Ok(());
+    }
+    let problem = Problem::new(
+        format!(
+            "{} is a hub's, whose source is not the built-in CA",
+            state_store.name()
+        ),
+        "have this machine join that hub with another --state",
+    );
+    Err(problem.at(&description.name))
 }
 
 async fn refuse_second_machine(

@@ -17,7 +17,8 @@ use tracing::level_filters::LevelFilter;
 use super::Options;
 use crate::cluster::{Access, Cluster};
 use crate::config::Config;
-use crate::enroll::client::Link;
+use crate::enroll::link::Link;
+use crate::enroll::to_controller::ToController;
 use crate::failure::Failure;
 use crate::inject::sidecar::{Orders, decode_orders};
 use crate::inject::{Settings, folders};
@@ -77,6 +78,7 @@ pub async fn run(command: Command) -> Result<u8, Failure> {
                     ..Origin::of("sidecar", Fingerprint::of(b""))
                 },
                 notify: Vec::new(),
+                source: None,
                 certificates: vec![describe(settings, &orders, &pod, &pod_ip)?],
             };
             let builder = CertificateBuilder::new(
@@ -131,9 +133,11 @@ fn describe(
         min_roots_proof,
         ..
     } = settings;
-    let mut link = Link::new(orders.controller.clone(), given);
-
-    link.takes_turns = orders.has_owner;
+    let link = Link::new(ToController {
+        takes_turns: orders.has_owner,
+        address: orders.controller.clone(),
+        folder: given.into(),
+    });
     let mut description = Description {
         mode: Mode::Pod(pod_ip.parse().ok()),
         request: Some(Request {

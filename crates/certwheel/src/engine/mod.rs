@@ -26,8 +26,8 @@ mod state;
 mod tests;
 
 pub use self::ca::{
-    CaProgress, Catalog, Given, KeySigner, Keys, NamedSigner, Push, Serves, Staged, abort, advance,
-    survey,
+    CaProgress, Catalog, Given, KeySigner, Keys, Moved, NamedSigner, Push, Serves, Staged, abort,
+    advance, survey,
 };
 pub use self::certificates::Certificates;
 pub use self::issue::{Outcome, RootHolder, issue, out_of_turn};

@@ -184,6 +184,7 @@ impl Pass<'_> {
         self.observe().await?;
         if let Some(coordinator) = &self.certificate.source.coordinator {
             self.facts.turn = coordinator.turn().await;
+            self.facts.hub_renewals = coordinator.renewals().await;
         }
         self.record.lost |=
             self.revision.is_none() && self.stores().any(|held| held.ca_version.is_some());

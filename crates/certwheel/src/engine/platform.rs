@@ -1,5 +1,7 @@
 //! The clock and the key generator, which tests replace.
 
+use std::time::Instant;
+
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::pki::{KeyType, PrivateKey};
@@ -10,6 +12,11 @@ use tokio::sync::Semaphore;
 pub trait Clock: Send + Sync {
     fn now(&self) -> Timestamp;
     async fn sleep(&self, duration: SignedDuration);
+
+    /// For rates, which a clock that is set must not upset.
+    fn instant(&self) -> Instant {
+        Instant::now()
+    }
 }
 
 #[async_trait]

@@ -194,13 +194,19 @@ pub enum Supply {
     Nothing,
 }
 
-/// The controller, as a sidecar sees it.
+/// The controller as a sidecar sees it, or a hub as a host does.
 #[async_trait]
 pub trait Coordinator: Send + Sync {
     /// Is shown the saved record after each pass.
     fn passed(&self, record: &Record);
-    /// Whether the application may be reloaded now.
+    /// Whether the application may be reloaded, or in a group escalated, now.
     async fn turn(&self) -> Turn;
+    /// How many renewals a hub has asked for.
+    async fn renewals(&self) -> Option<u64>;
+    /// Is told of a `--once`. Returns whether the source must be watched even so.
+    fn run_once(&self) -> bool;
+    /// Passes the last record on, at the end of a `--once`.
+    async fn finish(&self) -> Result<(), Problem>;
 }
 
 /// A certificate has both an issuer and a supplier only where hooks may stand in for the issuer.

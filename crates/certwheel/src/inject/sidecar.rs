@@ -5,7 +5,7 @@ use certwheel_core::time::SignedDuration;
 use serde::{Deserialize, Serialize};
 
 use super::Annotations;
-use crate::enroll::client::Address;
+use crate::enroll::to_controller::Address;
 
 /// What admission tells the sidecar. It stays in the pod, so a new field needs a default.
 #[derive(Serialize, Deserialize)]

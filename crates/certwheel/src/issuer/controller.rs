@@ -5,7 +5,7 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 
 use crate::engine::{Processes, Source};
-use crate::enroll::client::Link;
+use crate::enroll::link::Link;
 use crate::settings::{Environment, Needs, SourceSettings};
 
 pub struct Settings(pub Arc<Link>);

@@ -7,6 +7,7 @@ pub mod controller;
 mod csr;
 #[cfg(test)]
 mod example;
+pub mod hub;
 pub mod staged;
 mod step_ca;
 mod vault;
@@ -21,4 +22,5 @@ pub const KINDS: &[&Kind<dyn SourceSettings>] = &[
     &step_ca::KIND,
     &vault::KIND,
     &acme::KIND,
+    &hub::KIND,
 ];

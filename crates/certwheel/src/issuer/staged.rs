@@ -19,8 +19,8 @@ use crate::lock::lock;
 use crate::os::command::Context;
 use crate::settings::node::Node;
 use crate::settings::{
-    Environment, ForAuthority, Key, Kind, Mode, Needs, Reader, Rehearsal, Setting, Shape,
-    SourceSettings,
+    Environment, ForAuthority, Key, Kind, Mode, Needs, OwnSecrets, Reader, Rehearsal, Setting,
+    Shape, SourceSettings,
 };
 use crate::state::StateStore;
 
@@ -93,21 +93,29 @@ pub fn staged(environment: Environment<'_>, policy: Policy, wants_bridge: bool) 
     let mut staged = Staged::new(environment.state_store.clone(), Arc::new(System));
     staged.policy = policy;
     staged.wants_bridge = wants_bridge;
-    staged.keys = Keys {
-        signer: None,
-        catalog: Some(Arc::new(Kinds {
-            cluster: environment.cluster.clone(),
-            state_store: environment.state_store.clone(),
-            authority: environment.authority.cloned(),
-            last_signer: Mutex::default(),
-        })),
-    };
+    staged.keys = Kinds::keys(
+        environment.cluster,
+        environment.state_store,
+        environment.authority,
+    );
     if let Some(authority) = environment.authority {
         staged.policy = authority.policy;
         staged.serves = Serves::Authority {
             is_unchecked: authority.is_unchecked,
         };
     }
+    staged
+}
+
+/// For a command that has no config. What signs is built from the settings that the CA has stored.
+pub fn for_requests(
+    cluster: &Arc<Cluster>,
+    state_store: &Arc<StateStore>,
+    home: SourceId,
+) -> Staged {
+    let mut staged = Staged::new(state_store.clone(), Arc::new(System));
+    staged.keys = Kinds::keys(cluster, state_store, None);
+    staged.serves = Serves::Requests(home);
     staged
 }
 
@@ -179,6 +187,27 @@ struct Kinds {
 }
 
 impl Kinds {
+    fn keys(
+        cluster: &Arc<Cluster>,
+        state_store: &Arc<StateStore>,
+        authority: Option<&Arc<ForAuthority>>,
+    ) -> Keys {
+        let kinds = Self {
+            cluster: cluster.clone(),
+            state_store: state_store.clone(),
+            authority: authority.cloned(),
+            last_signer: Mutex::default(),
+        };
+        Keys {
+            signer: None,
+            catalog: Some(Arc::new(kinds)),
+        }
+    }
+
+    fn own_secrets(&self) -> Option<&OwnSecrets> {
+        self.authority.as_ref()?.own_secrets.as_deref()
+    }
+
     /// With the folder that its paths start in.
     fn read<S: ?Sized>(
         &self,
@@ -193,8 +222,8 @@ impl Kinds {
         };
         let stored: Stored = serde_json::from_str(&reference.settings).map_err(|_| unknown())?;
         let node = Node::from_json(&stored.kind);
-        let reader: Reader<'_> = match &self.authority {
-            Some(authority) => Reader::for_authority(&self.cluster, &*authority.own_secrets),
+        let reader: Reader<'_> = match self.own_secrets() {
+            Some(own_secrets) => Reader::for_authority(&self.cluster, own_secrets),
             None => Reader::new(&stored.folder, &self.cluster),
         };
         let settings: Option<Arc<S>> = reader.root(&node).read_kind(kinds);
@@ -207,7 +236,7 @@ impl Kinds {
     /// Whoever can write the state must not come to read this machine's files or run its commands.
     fn check(&self, needs: &Needs) -> Result<(), Problem> {
         let reaches_out: bool =
-            self.authority.is_none() && !needs.rights.is_empty() && needs.server.is_some();
+            self.own_secrets().is_none() && !needs.rights.is_empty() && needs.server.is_some();
         if self.state_store.is_own() || !(needs.uses_this_machine() || reaches_out) {
             return Ok(());
         }

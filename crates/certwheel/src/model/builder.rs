@@ -293,6 +293,8 @@ fn spec(
         ca: source.policy(),
         generation: identity.generation,
         controller: description.controller.clone(),
+        turns: description.turns.clone(),
+        remote: None,
     };
     let escalations = description.escalate.iter();
     Spec {

@@ -43,6 +43,8 @@ pub struct Description {
     pub verify_timeout: SignedDuration,
     pub min_proof: Proof,
     pub min_roots_proof: RootsProof,
+    /// The group of hosts whose escalations take turns.
+    pub turns: Option<String>,
     /// `None` lets it follow from the kinds.
     pub home: Option<Home>,
 }
@@ -71,6 +73,7 @@ impl Description {
             verify_timeout: DEFAULT_VERIFY_TIMEOUT,
             min_proof: Proof::default(),
             min_roots_proof: RootsProof::default(),
+            turns: None,
             home: None,
         }
     }
@@ -130,7 +133,7 @@ impl Description {
         if let Some(home) = &self.home {
             return home.clone();
         }
-        if let Some(home) = self.source.built_in() {
+        if let Some(home) = self.source.home() {
             return home;
         }
         let beside: Option<Object> = match self.source.supplied() {

@@ -1,4 +1,4 @@
-//! One HTTP request on a connection of its own.
+//! HTTP requests. Each has a connection of its own, unless a [`Connection`] is kept for many.
 
 use std::io;
 use std::net::SocketAddr;
@@ -65,20 +65,7 @@ impl Client<'_> {
         body: String,
         limit: Duration,
     ) -> io::Result<(Parts, Bytes)> {
-        let exchange = async {
-            let (head, body) = self.send(method, url, body).await?.into_parts();
-            Ok((
-                head,
-                Limited::new(body, MAX_ANSWER)
-                    .collect()
-                    .await
-                    .map_err(io::Error::other)?
-                    .to_bytes(),
-            ))
-        };
-        tokio::time::timeout(limit, exchange)
-            .await
-            .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+        whole(self.send(method, url, body), limit).await
     }
 
     /// One for each request, since roots and identities rotate, and an idle pool holds memory.
@@ -88,15 +75,9 @@ impl Client<'_> {
         let port: u16 = url.port_or_known_default().unwrap_or_default();
         let addresses: Vec<SocketAddr> = net::resolve(dialled, port).await?;
         let tls: ClientConfig = self.config(url).map_err(io::Error::other)?;
-        reqwest::Client::builder()
-            .tls_backend_preconfigured(tls)
+        builder(tls)
             .resolve_to_addrs(host, &addresses)
-            .no_proxy()
-            .redirect(redirect::Policy::none())
-            .retry(retry::never())
             .pool_max_idle_per_host(0)
-            .connect_timeout(TO_CONNECT)
-            .user_agent("certwheel")
             .build()
             .map_err(to_io)
     }
@@ -121,6 +102,55 @@ impl Client<'_> {
             self.identity,
         )?)
     }
+}
+
+/// For many calls to one server, which then need no handshake each.
+pub struct Connection(reqwest::Client);
+
+impl Connection {
+    pub fn new(tls: ClientConfig) -> io::Result<Self> {
+        let client = builder(tls).pool_max_idle_per_host(1).build();
+        client.map(Self).map_err(to_io)
+    }
+
+    /// The whole answer, within `limit`.
+    pub async fn post(
+        &self,
+        url: &str,
+        body: String,
+        limit: Duration,
+    ) -> io::Result<(Parts, Bytes)> {
+        let sending = self.0.post(url).body(body).send();
+        whole(
+            async { sending.await.map(Response::from).map_err(to_io) },
+            limit,
+        )
+        .await
+    }
+}
+
+fn builder(tls: ClientConfig) -> reqwest::ClientBuilder {
+    reqwest::Client::builder()
+        .tls_backend_preconfigured(tls)
+        .no_proxy()
+        .redirect(redirect::Policy::none())
+        .retry(retry::never())
+        .connect_timeout(TO_CONNECT)
+        .user_agent("certwheel")
+}
+
+async fn whole(
+    sending: impl Future<Output = io::Result<Response<Body>>>,
+    limit: Duration,
+) -> io::Result<(Parts, Bytes)> {
+    let exchange = async {
+        let (head, body) = sending.await?.into_parts();
+        let collected = Limited::new(body, MAX_ANSWER).collect().await;
+        Ok((head, collected.map_err(io::Error::other)?.to_bytes()))
+    };
+    tokio::time::timeout(limit, exchange)
+        .await
+        .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
 }
 
 /// For one part of a URL's path or query.

@@ -137,6 +137,11 @@ pub fn describe(error: &io::Error) -> String {
     }
 }
 
+/// Whether this end refused the other's certificate.
+pub fn is_certificate_refused(error: &io::Error) -> bool {
+    matches!(find::<Error>(error), Some(Error::InvalidCertificate(_)))
+}
+
 fn describe_tls(error: &Error) -> String {
     use CertificateError::{ExpiredContext, NotValidYetContext};
     use InvalidMessage::{CertificatePayloadTooLarge, HandshakePayloadTooLarge};

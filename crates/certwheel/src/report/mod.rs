@@ -5,4 +5,5 @@ pub mod log;
 pub mod metrics;
 pub mod notify;
 pub mod registry;
+pub mod remote;
 pub mod summary;

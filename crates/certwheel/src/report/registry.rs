@@ -10,7 +10,6 @@ use certwheel_core::expiry::End;
 use certwheel_core::health::Condition;
 use certwheel_core::record::{Part, Record};
 use certwheel_core::spec::Place;
-use certwheel_core::standing::Standing;
 use certwheel_core::time::{Timestamp, TimestampExt};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -199,15 +198,8 @@ impl Report for StatusRegistry {
             let state_fault = record.fault(Part::State);
             summary.state_fault = state_fault.map(|fault| Box::new(fault.problem.clone()));
             summary.verify_timeout = certificate.spec.verify_timeout;
-            summary.renew_at = record.stored.as_ref().and_then(|stored| stored.renew_at);
-            summary.served_not_after = record
-                .serving
-                .as_ref()
-                .and_then(|serving| serving.not_after);
-            summary.proof = record.proof();
             summary.is_stored = is_stored;
-            summary.roots_proof = record.roots_proof();
-            summary.standing = Some(Standing::of(record, now));
+            summary.take(record, now);
             let near: Vec<&End> = record.ends().iter().filter(|it| it.is_near(now)).collect();
             if std::mem::replace(&mut summary.logged_ends, near.len()) < near.len() {
                 for Problem { cause, fix, .. } in near.into_iter().map(End::problem) {

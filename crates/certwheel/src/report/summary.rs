@@ -6,6 +6,7 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
 use certwheel_core::expiry::End;
+use certwheel_core::fleet::{Remote, Title};
 use certwheel_core::health::Condition;
 use certwheel_core::record::{Part, Record};
 use certwheel_core::spec::{Proof, RootsProof};
@@ -19,6 +20,8 @@ use crate::cluster::Meta;
 pub struct Entries {
     /// By the id of their record.
     pub certificates: BTreeMap<Arc<str>, Box<Summary>>,
+    /// Those of a hub's hosts, and of devices.
+    pub remote: BTreeMap<Title, Box<[Summary]>>,
     /// The CAs that have stages, by their names.
     pub authorities: BTreeMap<Arc<str>, Result<CaSummary, Problem>>,
     /// Every Authority, whatever signs for it.
@@ -51,6 +54,15 @@ pub struct Summary {
     /// How many of its ends the log has warned of.
     pub(super) logged_ends: usize,
     pub(super) events: Option<Arc<Events>>,
+    pub(super) heard: Option<Box<Heard>>,
+}
+
+/// Of a certificate that is kept elsewhere.
+pub(super) struct Heard {
+    pub id: String,
+    pub remote: Remote,
+    pub at: Option<Timestamp>,
+    pub is_silent: bool,
 }
 
 pub struct CaSummary {
@@ -86,6 +98,29 @@ pub struct Workload {
 }
 
 impl Summary {
+    pub(super) fn take(&mut self, record: &Record, now: Timestamp) {
+        self.renew_at = record.stored.as_ref().and_then(|stored| stored.renew_at);
+        self.served_not_after = record.serving.as_ref().and_then(|it| it.not_after);
+        self.proof = record.proof();
+        self.roots_proof = record.roots_proof();
+        self.standing = Some(Standing::of(record, now));
+    }
+
+    pub(super) fn is_silent(&self) -> bool {
+        self.heard.as_ref().is_some_and(|heard| heard.is_silent)
+    }
+
+    /// What a handshake once showed is no evidence of the present.
+    pub(super) fn present_proofs(&self) -> (Option<Proof>, Option<RootsProof>) {
+        if !self.is_silent() {
+            return (self.proof, self.roots_proof);
+        }
+        (
+            self.proof.map(|_| Proof::Assumed),
+            self.roots_proof.map(|it| it.min(RootsProof::Assumed)),
+        )
+    }
+
     pub fn not_after(&self) -> Option<Timestamp> {
         self.standing.as_ref()?.not_after
     }
@@ -100,13 +135,16 @@ impl Summary {
         match self.standing.as_ref().map(|standing| standing.state(now)) {
             Some(Condition::Expired) => Some(Condition::Expired),
             _ if self.state_fault.is_some() => Some(Condition::Failing),
+            Some(state) if state.is_untroubled() && self.is_silent() => Some(Condition::Unattended),
             state => state,
         }
     }
 
     pub fn failing_stages(&self) -> Vec<&'static str> {
         let mut stages: Vec<&str> = Vec::new();
-        stages.extend(self.state_fault.as_ref().map(|_| Part::State.stage()));
+        if self.state_fault.is_some() || self.is_silent() {
+            stages.push(Part::State.stage());
+        }
         stages.extend(self.standing.iter().flat_map(Standing::failing_stages));
         stages.dedup();
         stages
@@ -140,6 +178,20 @@ impl PodSummary {
 }
 
 impl Entries {
+    /// With those of hosts and devices.
+    pub fn all_certificates(&self) -> impl Iterator<Item = &Summary> + Clone {
+        let own = self.certificates.values().map(|summary| &**summary);
+        own.chain(self.remote.values().flat_map(|all| all.iter()))
+    }
+
+    pub fn certificate(&self, id: &str) -> Option<&Summary> {
+        let Some((title, _)) = Title::of_consumer(id) else {
+            return self.certificates.get(id).map(|summary| &**summary);
+        };
+        let is_it = |summary: &&Summary| summary.heard.iter().any(|heard| heard.id == id);
+        self.remote.get(&title)?.iter().find(is_it)
+    }
+
     /// Every CA and Authority, with its fault.
     pub fn ca_faults(&self) -> BTreeMap<&str, Option<&Problem>> {
         let built_in = self.authorities.iter();

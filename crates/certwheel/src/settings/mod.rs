@@ -84,9 +84,10 @@ pub struct Environment<'a> {
 /// Gives a Secret of the controller's own namespace by its name.
 pub type OwnSecrets = dyn Fn(&str) -> Arc<Cached> + Send + Sync;
 
-/// What an Authority's source is built with.
+/// What the source of an Authority or a hub is built with.
 pub struct ForAuthority {
-    pub own_secrets: Box<OwnSecrets>,
+    /// `None` for a hub, whose settings are a config's.
+    pub own_secrets: Option<Box<OwnSecrets>>,
     /// Those that it last had from its issuer. A certificate has them in its record.
     pub known_roots: Vec<Fingerprint>,
     pub policy: Policy,
@@ -129,6 +130,11 @@ pub trait SourceSettings: Send + Sync {
     /// For the built-in CA: where it is kept.
     fn built_in(&self) -> Option<Home> {
         None
+    }
+
+    /// Where its records must be, if they cannot follow from the other kinds.
+    fn home(&self) -> Option<Home> {
+        self.built_in()
     }
 
     /// Where an application can read the pair even with no store.

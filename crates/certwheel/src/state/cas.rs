@@ -102,7 +102,7 @@ impl StateStore {
                 return Ok(Some(after));
             }
         }
-        Err(Problem::new("it keeps changing", "try again").at(self.backend.place(&document(home))))
+        Err(self.keeps_changing(&document(home)))
     }
 
     pub async fn remove_ca(&self, home: SourceId, expected: &Revision) -> Result<(), Problem> {
@@ -115,7 +115,10 @@ impl StateStore {
 
     /// Whether the built-in CA may be made. It is an error if its absence is a loss.
     pub async fn may_found(&self) -> Result<bool, Problem> {
-        let was_there: bool = self.any_record(|record| record.authority.is_some()).await?;
+        // On a host, the CA that a record has seen may be its hub's.
+        let is_its = |record: &Record| record.about.remote.is_some() || !record.about.is_of_hub();
+        let has_seen_it = |record: &Record| record.authority.is_some() && is_its(record);
+        let was_there: bool = self.any_record(has_seen_it).await?;
         self.refresh().await?;
         if self.authority().await?.is_some() {
             return Ok(false);
@@ -137,9 +140,18 @@ impl StateStore {
         let mut cas: Vec<Arc<Authority>> = Vec::new();
         for home in homes {
             let found = self.ca(home).await.ok().flatten();
-            cas.extend(found.map(|(ca, _)| ca).filter(|ca| !ca.is_vacant()));
+            if let Some((ca, _)) = found
+                && !self.is_vacant(&ca).await
+            {
+                cas.push(ca);
+            }
         }
         cas
+    }
+
+    /// A hub keeps any source in the place of the built-in CA, as an Authority does.
+    pub async fn is_vacant(&self, ca: &Authority) -> bool {
+        ca.is_vacant() && !self.hub_state().await.is_ok_and(|hub| hub.has_other_source)
     }
 
     pub async fn has_consumers(&self, home: SourceId) -> Result<bool, Problem> {

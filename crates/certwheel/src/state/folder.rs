@@ -2,30 +2,40 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{MetadataExt, fchown};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::spec::About;
+use tokio::sync::Mutex;
 
+use super::attendance::{self, Attendance};
 use super::{
-    CA_DOCUMENT, DocumentVisitor, Keeper, Pulse, Revision, StateBackend, member_id, pulse_file,
-    record_id,
+    CA_DOCUMENT, DocumentVisitor, Keeper, Pulse, Revision, StateBackend, Wanted, mark, pulse_file,
 };
 use crate::os::files::{self, blocking, problem};
 
 const DRAFT_PREFIX: &str = ".draft-";
+const SIGNED_LOG: &str = "signed.log";
+const ANSWER_STANDS: Duration = Duration::from_secs(1);
 const MAX_DOCUMENT: usize = 8 << 20;
 /// So that a gate never holds all records in memory.
 const READ_AT_ONCE: usize = 128;
 
-pub struct Folder(Arc<Path>);
+pub struct Folder {
+    path: Arc<Path>,
+    attendance: Mutex<Option<(Instant, Arc<Attendance>)>>,
+}
 
 impl Folder {
     pub fn new(path: &Path) -> Self {
-        Self(path.into())
+        Self {
+            path: path.into(),
+            attendance: Mutex::default(),
+        }
     }
 
     /// `$STATE_DIRECTORY` as systemd sets it, or else the XDG state folder.
@@ -62,18 +72,18 @@ impl Folder {
 #[async_trait]
 impl StateBackend for Folder {
     fn place(&self, name: &str) -> String {
-        files::shown(&self.0.join(name))
+        files::shown(&self.path.join(name))
     }
 
     fn is_alive(&self, owner: &str) -> Option<bool> {
-        Some(super::owner::is_alive(&self.0, owner))
+        Some(super::owner::is_alive(&self.path, owner))
     }
 
     fn is_own(&self) -> bool {
         let user: u32 = rustix::process::geteuid().as_raw();
         let is_closed =
             |found: fs::Metadata| [0, user].contains(&found.uid()) && found.mode() & 0o022 == 0;
-        fs::metadata(&self.0).is_ok_and(is_closed)
+        fs::metadata(&self.path).is_ok_and(is_closed)
     }
 
     fn has_members(&self) -> bool {
@@ -81,7 +91,7 @@ impl StateBackend for Folder {
     }
 
     async fn keeper(&self, id: &str, about: &About) -> Keeper {
-        pulse_file::keeper(&self.0, &about.owner, id)
+        pulse_file::keeper(&self.path, &about.owner, id)
     }
 
     async fn pulse(&self, owner: &str, pulse: Pulse) -> Result<(), Problem> {
@@ -89,12 +99,12 @@ impl StateBackend for Folder {
         let write = move |state: &Path| {
             pulse_file::pulse(state, &owner, &pulse).map_err(|it| problem("write to", state, &it))
         };
-        files::read_apart(&self.0, write).await
+        files::read_apart(&self.path, write).await
     }
 
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
-        let path = self.0.join(name);
-        blocking(&self.0, move || read(&path)).await
+        let path = self.path.join(name);
+        blocking(&self.path, move || read(&path)).await
     }
 
     async fn swap(
@@ -103,26 +113,66 @@ impl StateBackend for Folder {
         expected: Option<&Revision>,
         bytes: Option<Vec<u8>>,
     ) -> Result<bool, Problem> {
-        let folder = self.0.clone();
-        let path: PathBuf = self.0.join(name);
+        let folder = self.path.clone();
+        let path: PathBuf = self.path.join(name);
         let expected: Option<Revision> = expected.copied();
         let write = move || {
             swap(&folder, &path, expected, bytes.as_deref())
                 .map_err(|error| problem("write", &path, &error))
         };
-        blocking(&self.0, write).await
+        blocking(&self.path, write).await
     }
 
-    async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
-        let mut names: Vec<String> = files::read_apart(&self.0, record_documents).await?;
-        for member in names.extract_if(.., |name| member_id(name).is_some()) {
-            visit(&member, Ok(Vec::new()));
+    fn has_hosts(&self) -> bool {
+        true
+    }
+
+    /// A command asks for each certificate, so one answer stands for a moment.
+    async fn attendance(&self) -> Arc<Attendance> {
+        let mut last = self.attendance.lock().await;
+        if let Some((_, known)) = last.as_ref().filter(|(at, _)| at.elapsed() < ANSWER_STANDS) {
+            return known.clone();
+        }
+        let asked: Arc<Attendance> = Arc::new(attendance::ask(&self.path).await);
+        *last = Some((Instant::now(), asked.clone()));
+        asked
+    }
+
+    async fn make_mark(&self) -> Result<Option<String>, Problem> {
+        files::read_apart(&self.path, mark::make).await.map(Some)
+    }
+
+    async fn has_mark(&self, name: &str) -> Result<bool, Problem> {
+        let name: String = name.into();
+        files::read_apart(&self.path, move |state| mark::is_there(state, &name)).await
+    }
+
+    async fn remove_mark(&self, name: &str) {
+        mark::remove(&self.path, name);
+    }
+
+    async fn log_signed(&self, line: String) -> Result<(), Problem> {
+        let append = move |state: &Path| {
+            append(state, &line).map_err(|error| problem("write", &state.join(SIGNED_LOG), &error))
+        };
+        files::read_apart(&self.path, append).await
+    }
+
+    async fn each_document(
+        &self,
+        is_wanted: Wanted,
+        visit: DocumentVisitor<'_>,
+    ) -> Result<(), Problem> {
+        let list = move |folder: &Path| documents(folder, is_wanted);
+        let mut names: Vec<String> = files::read_apart(&self.path, list).await?;
+        for hidden in names.extract_if(.., |name| name.starts_with('.')) {
+            visit(&hidden, Ok(Vec::new()));
         }
         for batch in names.chunks(READ_AT_ONCE) {
-            let paths: Vec<PathBuf> = batch.iter().map(|name| self.0.join(name)).collect();
+            let paths: Vec<PathBuf> = batch.iter().map(|name| self.path.join(name)).collect();
             let read_all = move || Ok(paths.iter().map(|path| read(path)).collect());
             let contents: Vec<Result<Option<Vec<u8>>, Problem>> =
-                blocking(&self.0, read_all).await?;
+                blocking(&self.path, read_all).await?;
             for (name, content) in batch.iter().zip(contents) {
                 if let Some(bytes) = content.transpose() {
                     visit(name, bytes);
@@ -133,12 +183,24 @@ impl StateBackend for Folder {
     }
 }
 
-fn record_documents(folder: &Path) -> Result<Vec<String>, Problem> {
+/// It is opened for each line, so that it can be rotated by renaming it.
+fn append(folder: &Path, line: &str) -> io::Result<()> {
+    let mut log: File = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(folder.join(SIGNED_LOG))?;
+    give_to_owner(folder, &log);
+    log.write_all(format!("{line}\n").as_bytes())?;
+    log.sync_data()
+}
+
+fn documents(folder: &Path, is_wanted: Wanted) -> Result<Vec<String>, Problem> {
     let mut names: Vec<String> = match files::names_in(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
         other => other.map_err(|error| problem("list", folder, &error))?,
     };
-    names.retain(|name| record_id(name).or(member_id(name)).is_some());
+    names.retain(|name| is_wanted(name));
     names.sort_unstable();
     Ok(names)
 }

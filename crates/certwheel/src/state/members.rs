@@ -10,7 +10,7 @@ use certwheel_core::spec::{About, Spec};
 use certwheel_core::time::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{MAX_UPDATE_TRIES, Revision, StateStore, decode, encode};
+use super::{Revision, StateStore, decode, encode};
 
 /// Hidden, so that it is not removed along with the records.
 const PREFIX: &str = ".member.";
@@ -48,27 +48,18 @@ impl StateStore {
             lifetime: spec.request.as_ref().map(|request| request.lifetime),
             ca,
         };
-        for _ in 0..MAX_UPDATE_TRIES {
-            let before: Option<Vec<u8>> = self.backend.read(&name).await?;
-            let known: Option<Member> = before.as_ref().and_then(|it| decode(it, VERSION).ok());
+        let enrol = |bytes: &mut Option<Vec<u8>>| {
+            let known: Option<Member> = bytes.as_ref().and_then(|it| decode(it, VERSION).ok());
             if let Some(known) = known {
                 member.lifetime = member.lifetime.max(known.lifetime);
                 if (known.lifetime, known.ca) == (member.lifetime, ca) {
                     return Ok(());
                 }
             }
-            let expected: Option<Revision> = before.as_deref().map(Revision::of);
-            let after: Vec<u8> = encode(&member, VERSION)?;
-            if self
-                .backend
-                .swap(&name, expected.as_ref(), Some(after))
-                .await?
-            {
-                return Ok(());
-            }
-        }
-        Err(Problem::new("it keeps changing", "wait for the next try")
-            .at(self.backend.place(&name)))
+            *bytes = Some(encode(&member, VERSION)?);
+            Ok(())
+        };
+        self.update_document(&name, enrol).await
     }
 
     /// Gives a lost record that is about to be retired the holds that it could have had.

@@ -2,14 +2,19 @@
 //!
 //! A [`StateBackend`] keeps named documents with compare-and-swap. A [`StateStore`] gives them their format.
 
+pub mod attendance;
 mod cas;
 mod folder;
+mod hosts;
+mod hub;
 mod journals;
 pub mod lease;
 mod ledgers;
 mod life;
 pub mod machines;
+mod mark;
 mod members;
+mod membership;
 mod orders;
 pub mod owner;
 mod pulse_file;
@@ -22,20 +27,26 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Consumer, Policy};
+use certwheel_core::authority::{Authority, Consumer, Policy, SourceId};
+use certwheel_core::fleet::Title;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::{self, Record};
 use certwheel_core::spec::About;
+use certwheel_core::time::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use self::attendance::Attendance;
 pub use self::cas::is_ca_document;
 pub use self::folder::Folder;
+pub use self::hosts::{decode_host, encode_host, host_document, host_title};
+pub use self::hub::{HUB_DOCUMENT, HUB_KEY_DOCUMENT, HUB_OWNER, SignedLeaf};
 pub use self::journals::journal_document;
 pub use self::life::{Keeper, Pulse, Word};
 #[cfg(test)]
 pub use self::members::Member;
 pub use self::members::member_id;
+pub use self::membership::{Membership, is_joined, read_membership};
 pub use self::orders::is_order_document;
 #[cfg(test)]
 pub use self::remote_keys::RemoteKeys;
@@ -60,9 +71,43 @@ pub trait StateBackend: Send + Sync {
         expected: Option<&Revision>,
         bytes: Option<Vec<u8>>,
     ) -> Result<bool, Problem>;
-    /// Every record here, read afresh, by the name of its document. Each member's document is
-    /// visited too, with any content.
-    async fn each_record(&self, _visit: DocumentVisitor<'_>) -> Result<(), Problem> {
+    /// Every document that `is_wanted`, read afresh. A hidden one may come with any content.
+    async fn each_document(
+        &self,
+        _is_wanted: Wanted,
+        _visit: DocumentVisitor<'_>,
+    ) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    /// Whether a hub may keep its hosts here.
+    fn has_hosts(&self) -> bool {
+        false
+    }
+
+    /// By which the hosts' leaves are judged.
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    /// Whom its hub has heard from.
+    async fn attendance(&self) -> Arc<Attendance> {
+        Arc::default()
+    }
+
+    /// Makes something that a copy of this state would not preserve, and names it.
+    async fn make_mark(&self) -> Result<Option<String>, Problem> {
+        Ok(None)
+    }
+
+    async fn has_mark(&self, _mark: &str) -> Result<bool, Problem> {
+        Ok(true)
+    }
+
+    async fn remove_mark(&self, _mark: &str) {}
+
+    /// Adds a line to the log of what was signed, if this kind of backend has one.
+    async fn log_signed(&self, _line: String) -> Result<(), Problem> {
         Ok(())
     }
 
@@ -134,6 +179,8 @@ pub trait StateBackend: Send + Sync {
     }
 }
 
+/// Picks documents by their names.
+pub type Wanted = fn(&str) -> bool;
 /// Is given a name, and what could be read under it.
 pub type DocumentVisitor<'a> = &'a mut (dyn FnMut(&str, Result<Vec<u8>, Problem>) + Send);
 pub type ConsumerVisitor<'a> = &'a mut (dyn FnMut(Consumer) + Send);
@@ -143,6 +190,7 @@ pub struct StateStore {
     backend: Box<dyn StateBackend>,
     cas: Mutex<cas::Known>,
     making_key: tokio::sync::Mutex<()>,
+    changing_hub: tokio::sync::Mutex<()>,
 }
 
 #[derive(Serialize)]
@@ -164,6 +212,7 @@ impl StateStore {
             backend,
             cas: Mutex::default(),
             making_key: Default::default(),
+            changing_hub: Default::default(),
         }
     }
 
@@ -179,12 +228,22 @@ impl StateStore {
         self.backend.is_alive(owner)
     }
 
+    pub fn has_hosts(&self) -> bool {
+        self.backend.has_hosts()
+    }
+
     pub fn is_own(&self) -> bool {
         self.backend.is_own()
     }
 
     pub async fn keeper(&self, id: &str, about: &About) -> Keeper {
-        self.backend.keeper(id, about).await
+        match &about.remote {
+            Some(remote) => self
+                .attendance()
+                .await
+                .keeper(id, remote, self.backend.now()),
+            None => self.backend.keeper(id, about).await,
+        }
     }
 
     pub async fn pulse(&self, owner: &str, pulse: Pulse) -> Result<(), Problem> {
@@ -203,12 +262,21 @@ impl StateStore {
         self.backend.refresh().await
     }
 
-    pub fn policy(&self) -> Policy {
-        self.backend.policy()
+    /// What is set for the CA at `home` apart from its consumers.
+    pub async fn policy(&self, home: SourceId) -> Result<Policy, Problem> {
+        let own: Policy = self.backend.policy();
+        match home {
+            SourceId::BuiltIn => Ok(own.merge(self.hub_state().await?.policy)),
+            SourceId::Given(_) => Ok(own),
+        }
     }
 
     /// Returns the record as it is once the request is counted.
     pub async fn request_renewal(&self, id: &str, revokes: bool) -> Result<Record, Problem> {
+        if let Some((title, certificate)) = Title::of_consumer(id) {
+            self.request_renewal_of_host(&title, certificate).await?;
+            return Ok(self.record(id).await?.0);
+        }
         let (before, _) = self.record(id).await?;
         let to_revoke =
             |record: &Record| record.stored.as_ref().filter(|_| revokes).map(|it| it.leaf);
@@ -241,6 +309,9 @@ impl StateStore {
 
     /// A record that never existed is empty. One that is damaged or gone is `lost`.
     pub async fn record(&self, id: &str) -> Result<(Record, Option<Revision>), Problem> {
+        if let Some((title, _)) = Title::of_consumer(id) {
+            return Ok((self.record_of_host(&title, id).await?, None));
+        }
         let name = record_document(id);
         let Some(bytes) = self.backend.read(&name).await? else {
             return Ok((self.absent_record(id).await?, None));
@@ -263,6 +334,10 @@ impl StateStore {
         record: &Record,
         expected: Option<&Revision>,
     ) -> Result<Option<Revision>, Problem> {
+        if let Some((title, _)) = Title::of_consumer(id) {
+            let cause: String = format!("{title} keeps this record itself");
+            return Err(Problem::new(cause, "run this command there"));
+        }
         let bytes = encode_record(record)?;
         let revision = Revision::of(&bytes);
         Ok(self
@@ -288,8 +363,7 @@ impl StateStore {
                 return Ok(record);
             }
         }
-        Err(Problem::new("it keeps changing", "try again")
-            .at(self.backend.place(&record_document(id))))
+        Err(self.keeps_changing(&record_document(id)))
     }
 
     pub async fn remove_record(
@@ -319,6 +393,21 @@ impl StateStore {
         gate: Option<&Authority>,
         visit: ConsumerVisitor<'_>,
     ) -> Result<(), Problem> {
+        self.each_record(visit).await?;
+        if self.backend.has_hosts() {
+            self.each_remote(gate, visit).await?;
+        }
+        self.backend.each_elsewhere(gate, visit).await
+    }
+
+    /// Those whose records are documents of their own here, and so not a hub's hosts.
+    pub async fn own_consumers(&self) -> Result<Vec<Consumer>, Problem> {
+        let mut all: Vec<Consumer> = Vec::new();
+        self.each_record(&mut |consumer| all.push(consumer)).await?;
+        Ok(all)
+    }
+
+    async fn each_record(&self, visit: ConsumerVisitor<'_>) -> Result<(), Problem> {
         let mut members: Vec<String> = Vec::new();
         let mut recorded: BTreeSet<String> = BTreeSet::new();
         let mut decode = |name: &str, bytes: Result<Vec<u8>, Problem>| {
@@ -332,7 +421,8 @@ impl StateStore {
                 record,
             });
         };
-        self.backend.each_record(&mut decode).await?;
+        let is_wanted = |name: &str| record_id(name).or(member_id(name)).is_some();
+        self.backend.each_document(is_wanted, &mut decode).await?;
         for id in members.into_iter().filter(|id| !recorded.contains(id)) {
             // It may have been written, or removed with its member, since the list was made.
             let record: Result<Record, Problem> = self.record(&id).await.map(|(record, _)| record);
@@ -340,7 +430,29 @@ impl StateStore {
                 visit(Consumer { id, record });
             }
         }
-        self.backend.each_elsewhere(gate, visit).await
+        Ok(())
+    }
+
+    /// Compare-and-swap, until it wins. `change` gets the bytes, and leaves `None` to remove them.
+    async fn update_document<T>(
+        &self,
+        name: &str,
+        mut change: impl FnMut(&mut Option<Vec<u8>>) -> Result<T, Problem>,
+    ) -> Result<T, Problem> {
+        for _ in 0..MAX_UPDATE_TRIES {
+            let mut bytes: Option<Vec<u8>> = self.backend.read(name).await?;
+            let expected: Option<Revision> = bytes.as_deref().map(Revision::of);
+            let outcome: T = change(&mut bytes)?;
+            let is_unchanged: bool = bytes.as_deref().map(Revision::of) == expected;
+            if is_unchanged || self.backend.swap(name, expected.as_ref(), bytes).await? {
+                return Ok(outcome);
+            }
+        }
+        Err(self.keeps_changing(name))
+    }
+
+    fn keeps_changing(&self, name: &str) -> Problem {
+        Problem::new("it keeps changing", "try again").at(self.backend.place(name))
     }
 }
 

@@ -15,6 +15,7 @@ use certwheel_core::spec::About;
 use certwheel_core::time::Timestamp;
 
 use super::StateStore;
+use crate::os::files;
 
 /// Shows that an owner is alive, until it is dropped.
 pub struct Presence {
@@ -47,6 +48,23 @@ pub fn announce(state: &Path, owner: &str, version: Fingerprint) -> Result<Prese
     };
     presence.renew();
     Ok(presence)
+}
+
+/// Only one `serve` may grant turns. It is that one until the file is dropped.
+pub fn claim_hub(state: &Path) -> Result<File, Problem> {
+    let path: PathBuf = state.join(".hub-lock");
+    let file: File = File::create(&path).map_err(|error| files::problem("write", &path, &error))?;
+    super::folder::give_to_owner(state, &file);
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(_) => Err(Problem::new(
+            format!(
+                "another `certwheel serve` is running with {}",
+                files::shown(state)
+            ),
+            "stop that one first, or give another --state",
+        )),
+    }
 }
 
 /// For a `--once`, before it announces itself: no long-running `run` of this owner is missed now.
@@ -122,7 +140,7 @@ pub async fn superseded(
 ) -> Result<Vec<String>, Problem> {
     let ids: std::collections::BTreeSet<&str> = mine.iter().map(|(id, _)| *id).collect();
     let mut found: Vec<String> = Vec::new();
-    for consumer in state_store.consumers().await.unwrap_or_default() {
+    for consumer in state_store.own_consumers().await.unwrap_or_default() {
         let Ok(Record { about, retired, .. }) = &consumer.record else {
             continue;
         };
@@ -161,7 +179,7 @@ pub async fn sweep(
         (record.retired || now >= record.abandoned_at())
             && record.holds.iter().all(|hold| hold.until <= now)
     };
-    for Consumer { id, record } in state_store.consumers().await? {
+    for Consumer { id, record } in state_store.own_consumers().await? {
         if !mine.contains(&id) && record.as_ref().is_ok_and(is_spent) {
             state_store.remove_record(&id, is_spent).await?;
         }

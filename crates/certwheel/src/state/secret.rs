@@ -11,7 +11,7 @@ use certwheel_core::time::Timestamp;
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
 
-use super::{DocumentVisitor, Keeper, Pulse, Revision, StateBackend, lease, member_id, record_id};
+use super::{DocumentVisitor, Keeper, Pulse, Revision, StateBackend, Wanted, lease};
 use crate::cluster::secret::{self, Metadata, Secret};
 use crate::cluster::{Cluster, Meta, Object, WithJson, decode};
 
@@ -87,9 +87,13 @@ impl StateBackend for InSecret {
         Ok(false)
     }
 
-    async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
+    async fn each_document(
+        &self,
+        is_wanted: Wanted,
+        visit: DocumentVisitor<'_>,
+    ) -> Result<(), Problem> {
         for (name, bytes) in self.load().await?.entries() {
-            if record_id(name).or(member_id(name)).is_some() {
+            if is_wanted(name) {
                 visit(name, Ok(bytes.to_vec()));
             }
         }

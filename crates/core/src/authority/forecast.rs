@@ -104,6 +104,22 @@ impl Forecast {
                 return hold(Stage::Spreading, obstacle, patience);
             }
         };
+        let last_leaf: Option<Timestamp> = record.holds.iter().map(|hold| hold.until).max();
+        if let Some(doubt) = record.doubt() {
+            let obstacle: Obstacle = (doubt.lacks.clone(), doubt.cure.clone());
+            let longest: SignedDuration = doubt.until.duration_since(now).min(patience);
+            return hold(Stage::Spreading, obstacle, longest);
+        }
+        if record.about.is_device() && !record.retired {
+            if let Some(until) = last_leaf.filter(|until| *until > now) {
+                let obstacle: Obstacle = (
+                    "the new root and a leaf under it, which nothing brings a device".into(),
+                    "see to it by hand in each stage, and `certwheel ca waive` it".into(),
+                );
+                hold(Stage::Spreading, obstacle, until.duration_since(now));
+            }
+            return;
+        }
         if let Some(obstacle) = in_spreading(record, presence).filter(|_| !record.retired) {
             let is_refusal: bool = presence == Presence::Running && keeps_its_roots(record);
             let longest: SignedDuration = if is_refusal {
@@ -113,7 +129,6 @@ impl Forecast {
             };
             hold(Stage::Spreading, obstacle, longest);
         }
-        let last_leaf: Option<Timestamp> = record.holds.iter().map(|hold| hold.until).max();
         if let Some(obstacle) = in_reissuing(record, presence)
             && let Some(until) = last_leaf.filter(|until| *until > now)
         {

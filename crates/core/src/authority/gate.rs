@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::lacks::{Lack, lacks_root, last_leaf_under, may_present, may_use_leaked, refuses_root};
+use super::lacks::{
+    Lack, device_lacks_root, lacks_root, last_leaf_under, may_present, may_use_leaked, refuses_root,
+};
 use super::{Authority, Policy, Root, Stage};
 use crate::Problem;
 use crate::pki::{Cert, Fingerprint};
@@ -125,8 +127,10 @@ impl<'a> Gate<'a> {
         // An annotation lists them with spaces in between.
         let is_it = |it: &String| it == id || it == name || *it == id.replace(' ', "/");
         let is_waived: bool = authority.waived.iter().any(is_it);
+        let doubt: Option<Lack> = record.as_ref().ok().and_then(|it| self.doubt_of(it));
         let lack: Option<Lack> = match (&authority.next, record) {
             (None, _) if !authority.is_after_emergency() => None,
+            _ if doubt.is_some() && !is_waived => doubt,
             (None, record) => self.after_emergency(record),
             (Some(_), _) if is_waived => None,
             (Some(next), Err(problem)) => Some((
@@ -164,6 +168,17 @@ impl<'a> Gate<'a> {
             policy: self.policy,
             census: self.census,
         }
+    }
+
+    /// What a hub cannot know holds either gate, as a lost record does.
+    fn doubt_of(&self, record: &Record) -> Option<Lack> {
+        let doubt = record.doubt().filter(|_| self.is_member(record))?;
+        let deadline: Timestamp = match &self.authority.next {
+            Some(next) => self.deadline(next),
+            None => self.authority.since.plus(PATIENCE),
+        };
+        let until: Timestamp = doubt.until.min(deadline);
+        (self.now < until).then(|| (doubt.lacks.clone(), until))
     }
 
     /// A record that names no CA, as one that has never had a leaf, may still hold a root.
@@ -252,11 +267,19 @@ impl<'a> Gate<'a> {
                 until,
             ));
         }
-        let refusal: Option<Lack> = refuses_root(record, &next.certificate, self.last_call(next))
-            .filter(|(_, until)| self.now < *until);
+        let root: Fingerprint = next.certificate.fingerprint();
+        let is_device: bool = record.about.is_device();
+        let refusal: Option<Lack> = match is_device {
+            true => device_lacks_root(record, root, self.last_call(next)),
+            false => refuses_root(record, &next.certificate, self.last_call(next)),
+        };
+        let refusal: Option<Lack> = refusal.filter(|(_, until)| self.now < *until);
         let refused_until: Option<Timestamp> = refusal.as_ref().map(|(_, until)| *until);
         self.refused_until = self.refused_until.max(refused_until);
-        refusal.or_else(|| lacks_root(record, next.certificate.fingerprint(), deadline, self.now))
+        if refusal.is_some() || is_device {
+            return refusal;
+        }
+        lacks_root(record, root, deadline, self.now)
     }
 
     /// Whether this is a rotation of the built-in CA that was merely asked for.

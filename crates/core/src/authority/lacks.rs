@@ -23,6 +23,17 @@ pub(super) fn refuses_root(record: &Record, root: &Cert, last_call: Timestamp) -
     Some((lacks, last_call))
 }
 
+/// Nothing brings a device the root, so it holds the gate for as long as it has a leaf.
+pub(super) fn device_lacks_root(
+    record: &Record,
+    root: Fingerprint,
+    last_call: Timestamp,
+) -> Option<Lack> {
+    let end: Timestamp = record.holds.iter().map(|hold| hold.until).max()?;
+    let lacks: &str = "the new root: give it the new ca.crt, and `certwheel ca waive` it once it has a leaf under that root or is to fail";
+    (!record.in_effect.contains(&root)).then(|| (lacks.into(), end.min(last_call)))
+}
+
 /// The gate of `Spreading`.
 pub(super) fn lacks_root(
     record: &Record,
@@ -72,6 +83,9 @@ pub(super) fn may_present(
     };
     let lacks = match &record.stored {
         _ if record.retired => "an owner: its last leaf is being waited out".into(),
+        _ if record.about.is_device() => {
+            "the end of its leaf under the old root: sign and install a new one, and then `certwheel ca waive` it".into()
+        }
         _ if record.withheld.is_some() => unproven(record, "its new leaf"),
         Some(stored) if stored.root.is_none_or(|root| !roots.contains(&root)) => {
             unproven(record, "its new leaf")

@@ -19,6 +19,11 @@ pub enum SourceId {
 }
 
 impl SourceId {
+    /// On a host, its hub's CA. No state folder has a document for it.
+    pub fn of_hub() -> Self {
+        Self::Given(Fingerprint::of(crate::fleet::SOURCE.as_bytes()))
+    }
+
     pub fn is_built_in(&self) -> bool {
         *self == Self::BuiltIn
     }

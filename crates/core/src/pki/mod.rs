@@ -24,7 +24,7 @@ pub use pair::{CertSet, Pair, Window, fingerprints, order_chain, root_of};
 pub use probe::RootName;
 pub use request::{Csr, Request, Usages};
 pub(crate) use sign::BACKDATE;
-pub use sign::{Draft, Signer, make_challenge};
+pub use sign::{Draft, Signer, make_challenge, make_identity};
 pub use strict::{Anchors, check_served};
 pub use subject::Subject;
 pub use unsigned::{PublicKey, Unsigned};

@@ -1,8 +1,7 @@
 use std::collections::BTreeSet;
 
 use x509_cert::der::oid::AssociatedOid;
-use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
-use x509_cert::der::oid::db::rfc5912::ID_EXTENSION_REQ;
+use x509_cert::der::oid::db::rfc5912::{ID_EXTENSION_REQ, RSA_ENCRYPTION};
 use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::SubjectAltName;
@@ -194,6 +193,26 @@ impl Csr {
 
     /// The alternative names and the common name that it asks for, checked as if they were typed.
     pub fn names(&self) -> Result<(Vec<Name>, Option<Name>), Problem> {
+        let names: Vec<Name> = self.alternative_names()?;
+        let common_name: Option<String> = self.subject()?.common_name();
+        Ok((names, common_name.map(|it| it.parse()).transpose()?))
+    }
+
+    /// The nearest that certwheel has, for an issuer that asks.
+    pub fn key_type(&self) -> KeyType {
+        let is_rsa = |key: SubjectPublicKeyInfoOwned| key.algorithm.oid == RSA_ENCRYPTION;
+        match self.public_key().is_ok_and(is_rsa) {
+            true => KeyType::Rsa2048,
+            false => KeyType::default(),
+        }
+    }
+
+    pub fn subject(&self) -> Result<Subject, Problem> {
+        let info = CertReq::from_der(&self.0).map_err(|_| damaged())?.info;
+        Ok(Subject(info.subject))
+    }
+
+    pub fn alternative_names(&self) -> Result<Vec<Name>, Problem> {
         let info = CertReq::from_der(&self.0).map_err(|_| damaged())?.info;
         let asked = info
             .attributes
@@ -227,16 +246,7 @@ impl Csr {
                 "ask for fewer",
             ));
         }
-        let common = info
-            .subject
-            .iter()
-            .find(|attribute| attribute.oid == COMMON_NAME);
-        Ok((
-            names,
-            common
-                .map(|attribute| String::from_utf8_lossy(attribute.value.value()).parse())
-                .transpose()?,
-        ))
+        Ok(names)
     }
 
     /// The requester holds it: a request is either made here, or checked as it is read.

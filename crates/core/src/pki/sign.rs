@@ -272,6 +272,13 @@ pub fn make_challenge(
     Pair::assemble(key, &[leaf])
 }
 
+/// A self-signed wrapper for a key that its peer knows by its digest, so no date in it matters.
+pub fn make_identity(key: PrivateKey) -> Result<Pair, Problem> {
+    let draft: Draft<'_> = Draft::root(&key.public_key(), DAY, Timestamp::UNIX_EPOCH.plus(DAY))?;
+    let leaf: Cert = draft.sign(&key)?;
+    Pair::assemble(key, &[leaf])
+}
+
 fn as_issuer(cert: &Cert) -> Result<(X509Name, Vec<u8>), Problem> {
     Ok((cert.subject().0, own_key_id(cert)?.0.as_bytes().into()))
 }

@@ -47,6 +47,9 @@ pub struct Record {
     /// The values of the stores' renewal requests that have been counted.
     #[serde(default)]
     pub renewal_requests: Vec<Option<Fingerprint>>,
+    /// The hub's count of its requests for a renewal, as it was last heard.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub hub_renewals: u64,
     /// The latest issuance, noted before it is stored.
     pub issued: Option<Issued>,
     /// The request that an outside issuer has, noted before it is sent.
@@ -88,7 +91,7 @@ pub struct Record {
     pub serving: Option<Serving>,
     #[serde(default, skip_serializing_if = "Roots::is_empty")]
     pub roots: Roots,
-    /// When a sidecar asked the controller for its turn to reload. `None` gives the turn back.
+    /// When a sidecar asked for its turn to reload, or a host to escalate. `None` gives the turn back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub turn_asked: Option<Timestamp>,
     /// The application has been seen running, so from now on its absence is a fault.
@@ -280,6 +283,29 @@ pub struct Fault {
     pub circumstances: Option<Fingerprint>,
 }
 
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+impl Delivery {
+    /// Before any reload.
+    pub(crate) fn new(contents: Vec<Fingerprint>, reason: Reason, now: Timestamp) -> Self {
+        Self {
+            contents,
+            reason,
+            since: now,
+            reloads: Vec::new(),
+            acknowledged: false,
+            restarted: false,
+            last_reload: None,
+            repeats: 0,
+            escalations: Vec::new(),
+            reload_ids: Vec::new(),
+            escalation_ids: Vec::new(),
+        }
+    }
+}
+
 impl Record {
     /// The lowest format version that holds it, so that an earlier release reads all that it can.
     pub fn version(&self) -> u32 {
@@ -298,6 +324,10 @@ impl Record {
     pub fn ca(&self) -> Option<SourceId> {
         match &self.seat {
             Some(seat) => Some(seat.ca),
+            None if self.about.is_of_hub() => {
+                let is_own: bool = self.about.remote.is_none();
+                (is_own && !self.holds.is_empty()).then(SourceId::of_hub)
+            }
             None => self.authority.as_ref().map(|_| SourceId::BuiltIn),
         }
     }

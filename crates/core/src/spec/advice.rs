@@ -85,6 +85,10 @@ impl About {
                 "restore the Authority's Secret from a backup, or run `certwheel ca recover --authority NAME`; \
                  clients may then need the new ca.crt"
             }
+            ProblemKind::CaNeedsRecovery if self.is_of_hub() => {
+                "on the hub, restore a newer backup, or run `certwheel ca recover` to move it to the hub's present CA; \
+                 clients may then need the new ca.crt"
+            }
             ProblemKind::NothingListens => self.advice(Advice::CheckTarget),
             _ if !self.is_sidecar() => return problem,
             ProblemKind::SeveralProcesses => "say which one with `certwheel.dev/reload-pid-file`",

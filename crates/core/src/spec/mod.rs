@@ -10,6 +10,7 @@ pub(crate) use self::advice::Advice;
 pub use self::proof::{Proof, RootsProof};
 pub use self::target::{Endpoint, Hello, Pods, Service, Starttls, Target};
 use crate::authority::Policy;
+use crate::fleet::{self, Remote};
 use crate::pki::{Fingerprint, Request};
 use crate::schedule::Renewal;
 use crate::time::SignedDuration;
@@ -89,6 +90,12 @@ pub struct About {
     /// The namespace of the controller's Lease, where the controller or a sidecar keeps it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub controller: Option<String>,
+    /// The group whose escalations take turns.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub turns: Option<String>,
+    /// Set where a hub shows the record of a host or a device.
+    #[serde(skip)]
+    pub remote: Option<Box<Remote>>,
 }
 
 impl About {
@@ -103,6 +110,15 @@ impl About {
 
     pub fn is_sidecar(&self) -> bool {
         self.source == "sidecar"
+    }
+
+    /// Whether it is a host's, on that host or on its hub.
+    pub fn is_of_hub(&self) -> bool {
+        self.source == fleet::SOURCE
+    }
+
+    pub fn is_device(&self) -> bool {
+        self.remote.as_ref().is_some_and(|it| it.title.is_device)
     }
 
     /// Whether it is a RotatingCertificate.

@@ -105,6 +105,7 @@ struct Pass<'a> {
     record: Record,
     wait: Wait,
     needs_leaf: bool,
+    /// To reload.
     awaits_turn: bool,
 }
 
@@ -182,6 +183,12 @@ impl<'a> Pass<'a> {
 
     /// A request that is there before the first certificate is met by it.
     fn count_renewal_requests(&mut self) {
+        if let Some(count) = self.facts.hub_renewals {
+            // A hub that has lost its count asks for nothing by that.
+            let is_new: bool = count != self.record.hub_renewals && count > 0;
+            self.record.hub_renewals = count;
+            self.record.renewals_asked += u64::from(is_new && self.record.stored.is_some());
+        }
         for (store, held) in self.facts.stores.iter().enumerate() {
             let Ok(StoreState {
                 renewal_request: request @ Some(_),

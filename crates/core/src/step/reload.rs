@@ -21,22 +21,13 @@ impl Pass<'_> {
         }) {
             return;
         }
+        let reason: Reason = match before {
+            Some(_) => reason,
+            None => Reason::Bootstrap,
+        };
         self.record.delivery = Some(Delivery {
-            contents,
-            reason: if before.is_none() {
-                Reason::Bootstrap
-            } else {
-                reason
-            },
-            since: self.now,
-            reloads: Vec::new(),
-            acknowledged: false,
-            restarted: false,
             last_reload: before.and_then(|delivery| delivery.last_reload),
-            repeats: 0,
-            escalations: Vec::new(),
-            reload_ids: Vec::new(),
-            escalation_ids: Vec::new(),
+            ..Delivery::new(contents, reason, self.now)
         });
         if let Some(serving) = &mut self.record.serving {
             serving.doubt(self.now);

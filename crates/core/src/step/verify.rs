@@ -179,6 +179,7 @@ impl Pass<'_> {
         if is_queued || (is_starting && !self.record.application_seen) {
             return Continue(());
         }
+        self.end_fruitless_turn(last_change);
         let overdue_at: Timestamp = lag.since.plus(self.spec.verify_timeout);
         if self.now >= overdue_at {
             self.report_lag(lag.problem);
@@ -209,6 +210,14 @@ impl Pass<'_> {
             problem.fix = "it waits to be evicted: check that its other replicas are Ready, \
                            and that their disruption budget allows it"
                 .into();
+        }
+        if let Some(group) = &self.spec.about.turns
+            && self.record.turn_asked.is_some()
+            && !has_escalated
+        {
+            problem.fix = format!(
+                "it waits for its turn in the group {group}: see on the hub that each other member is up and heard from"
+            );
         }
         self.record.stand(Part::Verify, problem, self.now);
     }
@@ -255,6 +264,11 @@ impl Pass<'_> {
         let begins: bool = is_due && count > 0 && !self.record.delivery.iter().any(has_begun);
         // The controller evicts a pod as soon as its record shows that escalation has begun.
         if begins && !self.is_cleared(&Reason::Stale)? {
+            // The turn would only be kept from the others.
+            self.end_turn_to_escalate();
+            return Continue(());
+        }
+        if begins && !self.take_turn_to_escalate() {
             return Continue(());
         }
         let Some(delivery) = &mut self.record.delivery else {
@@ -307,6 +321,7 @@ impl Pass<'_> {
     }
 
     fn stop_pressing(&mut self) {
+        self.end_turn_to_escalate();
         self.record
             .faults
             .retain(|fault| !matches!(fault.part, Part::Verify | Part::Escalate(_)));

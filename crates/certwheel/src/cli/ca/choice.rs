@@ -15,7 +15,7 @@ use crate::cluster::{Kind, Query};
 use crate::controller::api::authority::AuthorityObject;
 use crate::failure::Failure;
 use crate::inject::DEFAULT_AUTHORITY;
-use crate::state::StateStore;
+use crate::state::{StateStore, is_joined};
 
 /// Which of several CAs is meant, where the user does not say.
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +63,13 @@ impl Scope {
 
     /// For the commands that are about one CA. `of` names a certificate.
     pub async fn choose_ca(&self, of: Option<&str>, prefer: Prefer) -> Result<Ca, Failure> {
+        if let (None, true, Ok(state)) = (of, self.objects.is_none(), &self.builder.state)
+            && is_joined(state)
+            && self.has_only_hubs_ca().await
+        {
+            let cause: &str = "this machine has joined a hub, which has the CA";
+            return Err(Failure::usage(Problem::new(cause, "run this on the hub")));
+        }
         if let (Some(name), None) = (of, &self.objects) {
             return self.ca_of(name).await;
         }
@@ -130,6 +137,15 @@ impl Scope {
                 "choose one with --of, or with --ca-secret or --state in place of --config",
             ),
         }
+    }
+
+    async fn has_only_hubs_ca(&self) -> bool {
+        for state_store in &self.authorities {
+            if !state_store.cas_in_use(None).await.is_empty() {
+                return false;
+            }
+        }
+        true
     }
 
     async fn ca_of(&self, certificate: &str) -> Result<Ca, Failure> {

@@ -44,6 +44,6 @@ pub fn refusal(consumers: &[Found]) -> Option<Problem> {
     let fault = |found: &Found| Some(found.record.fault(Part::Source)?.problem.clone());
     consumers
         .iter()
-        .filter(|found| !found.record.retired)
+        .filter(|found| !found.record.retired && found.record.about.remote.is_none())
         .find_map(fault)
 }

@@ -15,7 +15,7 @@ use crate::cluster::{Cached, Cluster, Kind, Object};
 use crate::controller::api::authority::{
     ABORT, AuthorityObject, EMERGENCY, FORCE, Spec, Status, WAIVE, state_secret,
 };
-use crate::controller::state::{OfAuthority, owner};
+use crate::controller::state::{OfAuthority, OfHosts, owner};
 use crate::engine::{CaProgress, Keys, Push, System, abort, advance, survey};
 use crate::state::StateStore;
 
@@ -215,6 +215,7 @@ impl Ca {
             name,
             Box::new(OfAuthority {
                 policy,
+                hosts: Some(OfHosts::of_objects(cluster, Some(name))),
                 request: found.metadata.renewal_request(),
                 ..backend
             }),
@@ -264,7 +265,7 @@ pub async fn kept_status(state_store: &StateStore, home: SourceId) -> Option<CaS
     let name: Arc<str> = state_store.name_of_ca(home);
     let now: Timestamp = Timestamp::now();
     match survey(state_store, home, now).await {
-        Ok(Some((authority, _, _))) if authority.is_vacant() => None,
+        Ok(Some((authority, _, _))) if state_store.is_vacant(&authority).await => None,
         Ok(Some((authority, _, outlook))) => {
             let progress = CaProgress::of_outlook(authority, outlook, now);
             Some(CaStatus::of_progress(&name, &progress))

@@ -11,6 +11,7 @@ mod status;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
+use certwheel_core::fleet::Title;
 use certwheel_core::text::printable;
 use certwheel_core::time::{SignedDuration, Timestamp, parse_duration};
 
@@ -37,7 +38,7 @@ pub enum Command {
     Rotate(RotateArgs),
     /// Have the rotation that is under way not wait for one consumer, although that may break it
     Waive {
-        /// Its name or id
+        /// Its name or id, or host/NAME for all of one host
         consumer: String,
         #[command(flatten)]
         ca: CaFlags,
@@ -109,6 +110,11 @@ pub async fn run(command: Command) -> Outcome {
                 let mut all: Vec<Found> = consumers::consumers(&scope, &ca).await?;
                 all.retain(|found| found.record.seat.is_some());
                 status.faults.extend(consumers::refusal(&all));
+                if let Ca::Kept(state_store, _) = &ca {
+                    status
+                        .faults
+                        .extend(state_store.attendance().await.fault.clone());
+                }
                 status.ok &= status.faults.is_empty();
             }
             if json {
@@ -158,23 +164,28 @@ async fn waive(scope: &Scope, ca: &Ca, consumer: &str) -> Outcome {
         let fix: &str = "a waiver is for one rotation, so begin that first";
         return Err(Problem::new("no rotation is under way", fix).into());
     }
-    let blockers = status.blockers.iter();
+    let mut of_host: Vec<String> = ids_of_host(scope, &status, consumer).await?;
+    let is_host: bool = !of_host.is_empty();
+    let blockers = status.blockers.iter().filter(|_| !is_host);
     let mut ids: Vec<String> = blockers
         .filter(|it| it.name == consumer || it.id == consumer)
         .map(|it| it.id.clone())
         .collect();
+    ids.append(&mut of_host);
     if ids.is_empty() {
         let found: Vec<Found> = scope.select(Some(consumer)).await?;
         ids = found.into_iter().map(|it| it.id).collect();
     }
-    let [id] = &ids[..] else {
+    if ids.len() > 1 && !is_host {
         let fix: String = format!("give one of their ids: {}", ids.join(", "));
         return Err(Failure::usage(Problem::new(
             "several consumers have that name",
             fix,
         )));
-    };
-    ca.waive(id).await?;
+    }
+    for id in &ids {
+        ca.waive(id).await?;
+    }
     ca.push(Push::None).await?;
     let note: String = format!(
         "This rotation does not wait for {}. It may fail to connect until it has the new root and a leaf under it, which only its own source can give it.",
@@ -182,4 +193,23 @@ async fn waive(scope: &Scope, ca: &Ca, consumer: &str) -> Outcome {
     );
     say(paint(Tone::Caution, &note));
     Ok(0)
+}
+
+/// Of each consumer that `host/NAME` or `device/NAME` is, a forgotten one's leaves included.
+async fn ids_of_host(
+    scope: &Scope,
+    status: &CaStatus,
+    title: &str,
+) -> Result<Vec<String>, Problem> {
+    let Some(title) = Title::split(title, '/') else {
+        return Ok(Vec::new());
+    };
+    let mut ids: Vec<String> = status.blockers.iter().map(|it| it.id.clone()).collect();
+    if let Some(state_store) = scope.hosts() {
+        ids.extend(state_store.consumers().await?.into_iter().map(|it| it.id));
+    }
+    ids.retain(|id| Title::of_consumer(id).is_some_and(|(own, _)| own == title));
+    ids.sort();
+    ids.dedup();
+    Ok(ids)
 }

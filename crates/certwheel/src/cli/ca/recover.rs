@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use certwheel_core::authority::{Authority, Consumer, SourceId};
+use certwheel_core::authority::{Authority, Consumer, Policy, SourceId};
 use certwheel_core::pki::{KeyType, PrivateKey};
 use certwheel_core::record::Part;
 use certwheel_core::time::Timestamp;
@@ -64,7 +64,8 @@ async fn recover(state_store: &StateStore) -> Outcome {
                 .await?
                 .into_iter()
                 .filter_map(|consumer| consumer.record.ok());
-            let policy = records.fold(state_store.policy(), |policy, record| match record.ca() {
+            let own: Policy = state_store.policy(SourceId::BuiltIn).await?;
+            let policy = records.fold(own, |policy, record| match record.ca() {
                 Some(SourceId::Given(_)) => policy,
                 _ => policy.merge(record.about.ca),
             });

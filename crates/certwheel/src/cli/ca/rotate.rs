@@ -1,6 +1,6 @@
 //! `certwheel ca rotate`, and showing a rotation as it goes.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
@@ -28,6 +28,7 @@ pub(super) struct Watcher {
     pub before: CaStatus,
     began: Timestamp,
     said: Vec<String>,
+    pause: Duration,
     /// While it is not, another CA may take its consumers over.
     is_rotating: bool,
     /// When a rotation was last seen under way.
@@ -43,6 +44,7 @@ impl Watcher {
             last_rotating: None,
             began: Timestamp::now(),
             said: Vec::new(),
+            pause: LOOK_EVERY,
         }
     }
 
@@ -78,12 +80,16 @@ impl Watcher {
 
     /// After a pause. It bears with an API server that is away for up to `patience`.
     pub async fn look(&mut self, patience: SignedDuration) -> Result<CaStatus, Problem> {
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(self.pause).await;
         if !self.is_rotating {
             self.find_successor().await;
         }
         let deadline: Timestamp = Timestamp::now().plus(patience);
-        match through_outages(deadline, async || self.ca.push(Push::None).await).await {
+        let began: Instant = Instant::now();
+        let outcome = through_outages(deadline, async || self.ca.push(Push::None).await).await;
+        // A gate may read thousands of hosts, whose hub needs the machine more.
+        self.pause = (began.elapsed() * 4).clamp(LOOK_EVERY, LOOK_EVERY * 20);
+        match outcome {
             // A CA that all have left is removed.
             Err(_) if self.find_successor().await => self.ca.push(Push::None).await,
             outcome => outcome,

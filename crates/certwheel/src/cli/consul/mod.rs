@@ -129,6 +129,7 @@ async fn prepare(flags: &Flags) -> Result<(Config, CertificateBuilder), String> 
     let origin = Origin::of(COMMAND, Fingerprint::of(text.as_bytes()));
     Ok((
         Config {
+            source: None,
             origin,
             certificates,
             notify: Vec::new(),

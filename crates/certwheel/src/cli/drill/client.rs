@@ -2,6 +2,7 @@
 //! before it connects.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Fingerprint, Pair, RootName};
@@ -9,18 +10,24 @@ use certwheel_core::record::{Record, Stored};
 use certwheel_core::spec::Place;
 use certwheel_core::time::Timestamp;
 
+use crate::cli::ca::Ca;
 use crate::cli::patience::through_outages;
 use crate::cli::scope::{Content, Found, Scope};
+use crate::state::StateStore;
 use crate::verify::failure::Failure;
 use crate::verify::handshake::{Answer, Attempt, Shown};
 use crate::verify::round::{self, First};
 use crate::verify::{Probe, Reached, Server, Sought, trusts};
+use tokio::sync::OnceCell;
 
 /// For one target.
 pub struct Client<'a> {
     pub record: &'a Record,
     pub probe: Probe,
+    found: &'a Found,
     scope: &'a Scope,
+    /// Where a host's CA is.
+    ca: OnceCell<Arc<StateStore>>,
     deadline: Timestamp,
     /// Where the certificate is that it presents when a server asks for one.
     identity: Option<Place>,
@@ -52,12 +59,15 @@ impl<'a> Client<'a> {
     /// `all` are the certificates among which it looks for one of its own.
     pub async fn new(
         scope: &'a Scope,
-        record: &'a Record,
+        found: &'a Found,
         probe: Probe,
         all: &[Found],
         deadline: Timestamp,
     ) -> Self {
+        let record: &Record = &found.record;
         Self {
+            found,
+            ca: OnceCell::new(),
             identity: choose_identity(scope, record, &probe, all).await,
             uses_bridge: Cell::new(false),
             record,
@@ -75,11 +85,35 @@ impl<'a> Client<'a> {
             .unwrap_or_else(|problem| vec![Call::failed(self.probe.name(), problem.to_string())])
     }
 
+    /// A host's files are out of reach. Its CA has the roots, and its report says which it has stored.
+    async fn roots_of_host(&self) -> Result<Vec<Cert>, Problem> {
+        let record: Record = self.found.reread().await?;
+        let read = async || {
+            let authority: Option<&str> = record.about.owner.strip_prefix("Authority ");
+            match authority {
+                Some(name) => {
+                    Ca::Authority(self.scope.builder.cluster.clone(), name.into())
+                        .state_store()
+                        .await
+                }
+                None => Ok(self.found.state_store.clone()),
+            }
+        };
+        let state_store: &Arc<StateStore> = self.ca.get_or_try_init(read).await?;
+        state_store.refresh().await?;
+        let found = state_store.authority().await?;
+        let mut roots: Vec<Cert> = found.map(|(ca, _)| ca.trusted()).unwrap_or_default();
+        let stored: &[Fingerprint] = record.stored.as_ref().map_or(&[], |it| &it.bundle);
+        roots.retain(|root| stored.contains(&root.fingerprint()));
+        Ok(roots)
+    }
+
     async fn try_round(&self) -> Result<Vec<Call>, Problem> {
         let stored: Option<&Stored> = self.record.stored.as_ref();
         let uses_bridge: bool = !self.uses_bridge.replace(!self.uses_bridge.get());
         let drops_bridge: bool = self.record.authority.is_some() && !uses_bridge;
         let roots: Vec<Cert> = match self.record.about.stores.first() {
+            _ if self.record.about.remote.is_some() => self.roots_of_host().await?,
             Some(place) if stored.is_none_or(|stored| !stored.bundle.is_empty()) => {
                 self.scope.read(place, Content::Roots).await?
             }
@@ -137,7 +171,8 @@ async fn choose_identity(
     let roots: &[Fingerprint] = &server.stored.as_ref()?.bundle;
     let is_related = |record: &&Record| {
         let root: Option<Fingerprint> = record.stored.as_ref().and_then(|stored| stored.root);
-        root.is_some_and(|root| roots.contains(&root)) && !record.about.is_sidecar()
+        let is_in_reach: bool = !record.about.is_sidecar() && record.about.remote.is_none();
+        is_in_reach && root.is_some_and(|root| roots.contains(&root))
     };
     let clients = all
         .iter()

@@ -4,6 +4,7 @@ mod client;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
@@ -113,7 +114,15 @@ pub async fn run(args: Args) -> Outcome {
     if let Some(cause) = drill.report.borrow().causes.keys().next() {
         return Err(Problem::new(
             format!("a handshake fails before any rotation: {cause}"),
-            "mend that first; `certwheel status` may say how",
+            match records
+                .iter()
+                .any(|found| found.record.about.remote.is_some())
+            {
+                true => {
+                    "this machine must reach each host's server; else run the drill on that host"
+                }
+                false => "mend that first; `certwheel status` may say how",
+            },
         )
         .into());
     }
@@ -164,13 +173,30 @@ async fn clients_for<'a>(
     deadline: Timestamp,
 ) -> Vec<Client<'a>> {
     let mut clients: Vec<Client<'_>> = Vec::new();
-    for Found { record, .. } in records {
+    for found in records {
+        let record: &Record = &found.record;
         for target in handshake_targets(record) {
-            let probe = Probe::new(target.clone(), scope.builder.cluster.clone());
-            clients.push(Client::new(scope, record, probe, all, deadline).await);
+            let probe = Probe::new(from_here(record, target), scope.builder.cluster.clone());
+            clients.push(Client::new(scope, found, probe, all, deadline).await);
         }
     }
     clients
+}
+
+/// A host's loopback is reached at the address that its reports come from.
+fn from_here(record: &Record, target: &Target) -> Target {
+    let address = record.about.remote.as_ref().and_then(|it| it.address);
+    let mut target: Target = target.clone();
+    if let (Target::Address(endpoint), Some(address)) = (&mut target, address) {
+        let is_loopback: bool = endpoint
+            .host
+            .parse::<IpAddr>()
+            .is_ok_and(|it| it.is_loopback());
+        if (is_loopback || endpoint.host == "localhost") && !address.is_loopback() {
+            endpoint.host = address.to_string();
+        }
+    }
+    target
 }
 
 fn timed_out(timeout: SignedDuration) -> Problem {
@@ -253,6 +279,11 @@ impl Drill<'_> {
                     old_root.is_none_or(|root| !stored.bundle.contains(&root))
                 }) && record.reloads_done();
                 has_dropped
+                    || record
+                        .about
+                        .remote
+                        .iter()
+                        .any(|it| it.title.is_device || it.is_once)
                     || found.is_kept() == Some(false)
                     || !ca.signs(record)
                     || record.stored.is_none()

@@ -7,7 +7,9 @@ use certwheel_core::time::Timestamp;
 use crate::cli::output::moment;
 
 pub fn of_keeper(about: &About, seen: Option<Timestamp>, now: Timestamp) -> Problem {
-    if about.is_sidecar() {
+    if let Some((remote, seen)) = about.remote.as_ref().zip(seen) {
+        return remote.silence(seen);
+    } else if about.is_sidecar() {
         return Problem::new(
             "its sidecar is not running, or its node is silent, so this is only its last report",
             "read the log of its container certwheel, or create the pod anew",
@@ -26,6 +28,13 @@ pub fn of_controller(seen: Option<Timestamp>, now: Timestamp) -> Problem {
     Problem::new(
         format!("no controller is running; {}", age(seen, now)),
         "start the Deployment certwheel, and read its log",
+    )
+}
+
+pub fn of_hub() -> Problem {
+    Problem::new(
+        "its hub is not running, so this is only its last report",
+        "start that",
     )
 }
 

@@ -1,6 +1,7 @@
 //! `certwheel status`.
 
 pub mod absence;
+mod hosts;
 pub mod nagios;
 
 use std::cmp::Reverse;
@@ -16,6 +17,7 @@ use certwheel_core::text::printable;
 use certwheel_core::time::{Timestamp, TimestampExt, human, relative};
 use serde::Serialize;
 
+use self::hosts::{Fleet, HostStatus};
 use self::nagios::Level;
 use super::Outcome;
 use super::ca::CaStatus;
@@ -44,8 +46,15 @@ struct Status {
     ok: bool,
     certificates: Vec<Entry>,
     authorities: Vec<CaStatus>,
-    /// Those that belong to no certificate and no CA: notifiers that fail.
+    /// Those that belong to no certificate and no CA: of a notifier, or of a hub.
     faults: Vec<Problem>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    hosts: Vec<HostStatus>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<Problem>,
+    /// How many of the first faults are a hub's.
+    #[serde(skip)]
+    hub_faults: usize,
 }
 
 #[derive(Serialize)]
@@ -69,7 +78,7 @@ struct Entry {
     ends: Vec<Ending>,
     /// `None` where that cannot be told.
     running: Option<bool>,
-    /// The last sign of life of a keeper that is gone.
+    /// The last sign of life of a keeper that is gone, or on another machine.
     last_seen: Option<Timestamp>,
     waiting_for: Option<String>,
     faults: Vec<Finding>,
@@ -141,6 +150,7 @@ async fn assess(scope: &Scope, found: &Found, keeper: &Keeper, now: Timestamp) -
     }
     let problem: Problem = match keeper {
         Keeper::Gone(seen) => absence::of_keeper(&record.about, *seen, now),
+        Keeper::ControllerGone(_) if record.about.remote.is_some() => absence::of_hub(),
         Keeper::ControllerGone(seen) => absence::of_controller(*seen, now),
         Keeper::Running(_) | Keeper::BetweenRuns | Keeper::Unknown(_) => {
             return health.with_ends(record.ends(), now);
@@ -169,6 +179,13 @@ impl Entry {
             Keeper::Gone(seen) | Keeper::ControllerGone(seen) => (Some(false), seen),
             Keeper::BetweenRuns => (Some(false), None),
             Keeper::Unknown(_) => (None, None),
+        };
+        let last_seen: Option<Timestamp> = match &record.about.remote {
+            Some(remote) if !remote.title.is_device => {
+                let attendance = found.state_store.attendance().await;
+                attendance.last_heard(&found.id, remote.heard_at)
+            }
+            _ => last_seen,
         };
         // What a handshake once showed is no evidence of the present.
         let is_old: bool = matches!(keeper, Keeper::Gone(_) | Keeper::ControllerGone(_));
@@ -319,6 +336,7 @@ async fn store_mismatch(scope: &Scope, found: &Found) -> Option<Problem> {
     let is_in_reach = |place: &&Place| {
         !place.is_supplied()
             && record.about.generation.is_none()
+            && record.about.remote.is_none()
             && (found.is_kept().is_some() || matches!(place, Place::Secret { .. }))
     };
     for place in record.about.stores.iter().filter(is_in_reach) {
@@ -352,7 +370,15 @@ impl Status {
             certificates.push(Entry::new(&scope, consumer, now).await);
         }
         let authorities: Vec<CaStatus> = scope.statuses().await?;
-        let mut faults: Vec<Problem> = Vec::new();
+        let Fleet {
+            hosts,
+            mut faults,
+            warnings,
+        } = match scope.hosts() {
+            Some(state_store) => Fleet::gather(state_store, now).await?,
+            None => Fleet::default(),
+        };
+        let hub_faults: usize = faults.len();
         for fault in certificates
             .iter_mut()
             .filter_map(|it| it.notifier_fault.take())
@@ -368,6 +394,9 @@ impl Status {
             certificates,
             authorities,
             faults,
+            hosts,
+            warnings,
+            hub_faults,
         })
     }
 
@@ -419,12 +448,25 @@ impl Status {
             ],
             &rows,
         );
+        hosts::show(&self.hosts, now);
         for entry in &self.certificates {
             entry.explain();
         }
-        for fault in &self.faults {
+        for (index, fault) in self.faults.iter().enumerate() {
             say("");
-            say_problem(Tone::Bad, "notify", fault);
+            say_problem(
+                Tone::Bad,
+                if index < self.hub_faults {
+                    "hub"
+                } else {
+                    "notify"
+                },
+                fault,
+            );
+        }
+        for warning in &self.warnings {
+            say("");
+            say_problem(Tone::Caution, "hub (warning)", warning);
         }
         for authority in &self.authorities {
             say("");

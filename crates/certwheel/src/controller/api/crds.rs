@@ -5,7 +5,7 @@ use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
 use serde_json::{Value, json};
 
-use super::{authority, certificate};
+use super::{authority, certificate, host};
 use crate::cluster::Kind;
 
 fn schema<T: JsonSchema>() -> Value {
@@ -37,7 +37,11 @@ fn definition<Spec: JsonSchema, Status: JsonSchema>(
     columns: &[(&str, &str, u8)],
 ) -> Value {
     let column = |(name, path, priority): &(&str, &str, u8)| {
-        let kind = if *name == "Age" { "date" } else { "string" };
+        let kind = if ["Age", "Last heard"].contains(name) {
+            "date"
+        } else {
+            "string"
+        };
         let path = if path.starts_with('.') {
             path.to_string()
         } else {
@@ -53,7 +57,7 @@ fn definition<Spec: JsonSchema, Status: JsonSchema>(
         "spec": {
             "group": kind.group,
             "names": {"kind": kind.name, "plural": kind.resource, "singular": kind.name.to_lowercase(), "categories": ["certwheel"]},
-            "scope": if *kind == Kind::AUTHORITY { "Cluster" } else { "Namespaced" },
+            "scope": if *kind == Kind::CERTIFICATE { "Namespaced" } else { "Cluster" },
             "versions": [{
                 "name": kind.version,
                 "served": true,
@@ -113,7 +117,20 @@ fn the_charts_crds_are_those_of_the_types() {
     );
     certificates["spec"]["names"]["shortNames"] = json!(["rcert"]);
     certificates["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["required"] = json!(["spec"]);
-    for crd in [authorities, certificates] {
+    let mut hosts = definition::<host::Spec, host::Status>(
+        &Kind::HOST,
+        &[
+            ("Authority", ".spec.authority", 0),
+            ("Last heard", ".status.lastHeard", 0),
+            ("Valid until", ".status.validUntil", 0),
+            ("Names", ".spec.names", 1),
+            AGE,
+        ],
+    );
+    // Its key and its holds change in one write.
+    let version = hosts["spec"]["versions"][0].as_object_mut().unwrap();
+    version.remove("subresources");
+    for crd in [authorities, certificates, hosts] {
         let name = crd["spec"]["names"]["plural"].as_str().unwrap();
         let path = format!(
             "{}/../../charts/certwheel/crds/{name}.yaml",

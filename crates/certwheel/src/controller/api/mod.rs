@@ -1,9 +1,10 @@
-//! The two custom resources. Their comments are what `kubectl explain` shows.
+//! The custom resources. Their comments are what `kubectl explain` shows.
 
 pub mod authority;
 pub mod certificate;
 #[cfg(test)]
 mod crds;
+pub mod host;
 mod resource;
 
 use std::collections::BTreeMap;

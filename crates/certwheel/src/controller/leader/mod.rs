@@ -31,13 +31,13 @@ use tracing::warn;
 use self::index::CertificateIndex;
 use self::pod_lists::PodLists;
 use self::turns::Evictions;
-use super::budget::{Budget, Rate};
 use super::cache::ClusterCache;
 use super::notifications;
 use crate::engine::System;
 use crate::engine::{
     self, Handle, Key, Limits, ReconcileState, Reconciler, Requeue, Scheduler, Slot, Until, Urgency,
 };
+use crate::enroll::budget::{Budget, Rate};
 use crate::lock::lock;
 use crate::model::CertificateBuilder;
 use crate::report::events::Notice;

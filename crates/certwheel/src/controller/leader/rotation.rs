@@ -1,22 +1,14 @@
 //! Moving an Authority's CA: after its source, by its annotations, and through its gates.
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, DEFAULT_EMERGENCY_TIMEOUT, SourceId, missing};
+use certwheel_core::authority::{Authority, DEFAULT_EMERGENCY_TIMEOUT, missing};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::time::{SignedDuration, Timestamp, parse_duration};
 
 use crate::controller::api::authority::{EMERGENCY, gate_of};
 use crate::controller::authority::{Annotations, ResolvedAuthority};
-use crate::engine::{CaProgress, Issuer, Push, Staged, System, advance};
+use crate::engine::{Issuer, Moved, Staged};
 use crate::state::StateStore;
-
-#[derive(Default)]
-pub(super) struct Moved {
-    /// `None` while its source has shown no root.
-    pub progress: Option<CaProgress>,
-    /// Why the source in its spec is not taken up.
-    pub refusal: Option<Problem>,
-}
 
 pub(super) async fn move_on(authority: &ResolvedAuthority) -> Result<Moved, Problem> {
     let state_store: &StateStore = &authority.state_store;
@@ -28,21 +20,9 @@ pub(super) async fn move_on(authority: &ResolvedAuthority) -> Result<Moved, Prob
         }
         staged.create_authority(staged.policy).await?;
     }
-    let mut refusal: Option<Problem> = staged.lead(Timestamp::now()).await.err();
-    let obey = |ca: &Authority| Ok(obey(authority, ca, Timestamp::now()));
-    let Some(ca) = state_store.update_ca(SourceId::BuiltIn, obey).await? else {
-        return Ok(Moved::default());
-    };
-    let push: Push = if gate_of(&ca).as_ref() == Some(&authority.annotations.force) {
-        Push::Force(ca.generation)
-    } else if refusal.is_some() && ca.newest().source_id() == staged.source_id() {
-        Push::Pause
-    } else {
-        Push::None
-    };
-    let progress = advance(state_store, SourceId::BuiltIn, &staged.keys, &System, push).await?;
-    refusal = refusal.or_else(|| ca.declined.map(|it| it.problem()));
-    Ok(Moved { progress, refusal })
+    let obey = |ca: &Authority| obey(authority, ca, Timestamp::now());
+    let is_forced = |ca: &Authority| gate_of(ca).as_ref() == Some(&authority.annotations.force);
+    staged.lead(obey, is_forced).await
 }
 
 /// An order that does not fit the stage changes nothing.

@@ -8,11 +8,12 @@ use certwheel_core::pki::Request;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::Server;
 use super::caller::{Identity, Reading, wish};
-use super::{Refusal, Server, malformed};
 use crate::cluster::pod::PodSpec;
 use crate::cluster::{Meta, WithJson};
 use crate::controller::authority::{ResolvedAuthority, Wish};
+use crate::enroll::http::{Refusal, malformed};
 use crate::inject::mutation::{Template, inject};
 use crate::inject::sidecar::Orders;
 

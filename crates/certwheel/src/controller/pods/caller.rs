@@ -3,21 +3,22 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use certwheel_core::Problem;
 use certwheel_core::grant::Holder;
 use certwheel_core::pki::Name;
 use certwheel_core::time::DAY;
-use certwheel_core::{Problem, ProblemKind};
 use hyper::StatusCode;
 use k8s_openapi::api::authentication::v1::{TokenReviewStatus, UserInfo};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{MAX_PENDING, Refusal, Server, forbidden, unavailable};
+use super::{MAX_PENDING, Server};
 use crate::cluster::pod::{Pod, PodSpec};
 use crate::cluster::{Kind, Meta, Object, service_account};
 use crate::controller::authority::{ResolvedAuthority, Wish};
-use crate::controller::budget::Rate;
 use crate::controller::cache::ClusterCache;
+use crate::enroll::budget::Rate;
+use crate::enroll::http::{Refusal, forbidden, too_many, unavailable};
 use crate::enroll::protocol::AUDIENCE;
 use crate::inject::AUTHORITY_LABEL;
 use crate::inject::{NAMESPACE_LABEL, Settings};
@@ -211,18 +212,11 @@ impl Server {
         if budgets.len() >= MAX_PENDING {
             budgets.retain(|_, budget| !budget.is_full(now));
         }
-        let too_often = || {
-            (
-                StatusCode::TOO_MANY_REQUESTS,
-                Problem::new("this pod calls too often", "wait, and try again")
-                    .of_kind(ProblemKind::Unavailable),
-            )
-        };
         budgets
             .entry(uid.into())
             .or_default()
             .spend(CALLS, now)
             .then_some(())
-            .ok_or_else(too_often)
+            .ok_or_else(|| too_many("this pod calls too often"))
     }
 }

@@ -12,7 +12,6 @@ use std::sync::{Arc, Mutex};
 
 use certwheel_core::Problem;
 use certwheel_core::time::{SignedDuration, parse_duration};
-use hyper::StatusCode;
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
@@ -20,11 +19,12 @@ use tokio::task::JoinSet;
 
 use self::drain::Drain;
 pub use self::serving::Serving;
-use super::budget::Budget;
 use super::cache::ClusterCache;
 use crate::cluster::service::Service;
 use crate::cluster::{Cluster, Existence, Kind, Object, parse_name};
-use crate::enroll::client::Address;
+use crate::enroll::budget::Budget;
+use crate::enroll::http::with_long_backlog;
+use crate::enroll::to_controller::Address;
 use crate::report::registry::StatusRegistry;
 
 /// Of the chart's Service and MutatingWebhookConfiguration.
@@ -79,15 +79,13 @@ impl Running {
     }
 }
 
-type Refusal = (StatusCode, Problem);
-
 pub async fn serve(
     cache: Arc<ClusterCache>,
     registry: Arc<StatusRegistry>,
     serving: Arc<Serving>,
     listener: TcpListener,
 ) -> Result<Running, Problem> {
-    let listener: TcpListener = listener::with_long_backlog(listener).map_err(Problem::internal)?;
+    let listener: TcpListener = with_long_backlog(listener).map_err(Problem::internal)?;
     let cluster: Cluster = cache.cluster.with_own_queue();
     let namespace: &str = cache.cluster.default_namespace();
     let object = Object::new(&Kind::SERVICE, namespace, NAME);
@@ -120,22 +118,4 @@ pub async fn serve(
 
 fn parse_json(text: &str) -> Result<Value, serde_json::Error> {
     serde_json::from_str::<serde_json::Map<String, Value>>(text).map(Value::Object)
-}
-
-fn unavailable(problem: Problem) -> Refusal {
-    (StatusCode::SERVICE_UNAVAILABLE, problem)
-}
-
-fn forbidden(problem: Problem) -> Refusal {
-    (StatusCode::FORBIDDEN, problem)
-}
-
-fn malformed(what: &str) -> Refusal {
-    (
-        StatusCode::BAD_REQUEST,
-        Problem::new(
-            format!("the call holds no {what}"),
-            "send what this route takes",
-        ),
-    )
 }

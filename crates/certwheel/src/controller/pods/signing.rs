@@ -10,18 +10,18 @@ use certwheel_core::schedule::last_tenth;
 use certwheel_core::text::quote;
 use certwheel_core::time::Timestamp;
 use certwheel_core::{Problem, ProblemKind};
-use hyper::StatusCode;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::Server;
 use super::caller::{Caller, Identity, wish};
-use super::{Refusal, Server, forbidden, malformed, unavailable};
 use crate::cluster::pod::{Pod, oldest_start};
 use crate::controller::cache::Change;
 use crate::controller::relay::{Relayed, relay};
 use crate::controller::state::record_of_pod;
 use crate::engine::Issuer;
-use crate::enroll::protocol::{Answer, LONGEST_WAIT, Offered, Question, SIGN, WAIT};
+use crate::enroll::http::{Refusal, forbidden, malformed, too_many, unavailable};
+use crate::enroll::protocol::{Answer, LONGEST_WAIT, Question, SIGN, WAIT};
 use crate::inject::RECORD;
 
 /// The kubelet tells the API server of a pod's address only after its first container has started.
@@ -34,13 +34,7 @@ impl Server {
         token: &str,
         question: Question,
     ) -> Result<Answer, Refusal> {
-        let busy = |_| {
-            (
-                StatusCode::TOO_MANY_REQUESTS,
-                Problem::new("the controller is busy", "wait, and try again")
-                    .of_kind(ProblemKind::Unavailable),
-            )
-        };
+        let busy = |_| too_many("the controller is busy");
         let pending = self.pending.try_acquire().map_err(busy)?;
         let mut caller: Caller = Box::pin(self.identify(token)).await?;
         match route {
@@ -162,22 +156,14 @@ impl Server {
             ..request
         };
         // The sidecar holds the root itself, in the report that it makes before it uses the leaf.
-        let (mut leaf, offer) = match relay(authority, csr, request, None)
+        let (leaf, offer) = match relay(authority, csr, request, None)
             .await
             .map_err(unavailable)?
         {
             Relayed::Issued(leaf, offer) => (leaf, *offer),
             Relayed::Refused(problem) => return Err(forbidden(problem)),
         };
-        if let Offer::Signer(_) = offer {
-            // The offer has the rest, and an earlier sidecar takes the last of these for its leaf.
-            leaf.chain.truncate(1);
-        }
-        Ok(Answer {
-            chain: leaf.chain,
-            roots: leaf.roots,
-            ..answer(Ok(offer))?
-        })
+        Ok(answer(Ok(offer))?.with_leaf(leaf))
     }
 }
 
@@ -202,20 +188,5 @@ async fn hold_back(caller: &Caller) -> Result<(), Refusal> {
 }
 
 fn answer(offer: Result<Offer, Problem>) -> Result<Answer, Refusal> {
-    let offer = match offer.map_err(unavailable)? {
-        Offer::Signer(signing) => Offered::Signer(signing),
-        Offer::Issuer(issuing) => Offered::Issuer(issuing),
-        _ => {
-            return Err(unavailable(Problem::internal(
-                "the Authority does not sign",
-            )));
-        }
-    };
-    Ok(Answer {
-        digest: Fingerprint::of(json!(offer).to_string().as_bytes()),
-        offer,
-        chain: Vec::new(),
-        roots: Vec::new(),
-        started: None,
-    })
+    offer.and_then(Answer::of).map_err(unavailable)
 }

@@ -2,6 +2,7 @@
 
 mod consumers;
 mod of_authority;
+mod of_hosts;
 mod of_objects;
 mod of_pod;
 mod order;
@@ -11,6 +12,7 @@ use certwheel_core::Problem;
 use certwheel_core::record::Record;
 
 pub use self::of_authority::OfAuthority;
+pub use self::of_hosts::{OfHosts, attendance};
 pub use self::of_objects::OfObjects;
 pub use self::of_pod::{injected as injected_pods, record_of as record_of_pod};
 pub use self::order::OrderSecret;

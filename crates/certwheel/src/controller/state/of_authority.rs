@@ -12,7 +12,8 @@ use super::consumers::ConsumerList;
 use crate::cluster::secret::Metadata;
 use crate::cluster::{Cached, Cluster};
 use crate::state::{
-    ConsumerVisitor, DocumentVisitor, InSecret, Revision, StateBackend, is_ca_document,
+    ConsumerVisitor, DocumentVisitor, InSecret, Revision, StateBackend, StateStore, Wanted,
+    is_ca_document,
 };
 
 pub struct OfAuthority {
@@ -24,6 +25,8 @@ pub struct OfAuthority {
     pub policy: Policy,
     /// No leaf has lasted longer.
     pub longest: SignedDuration,
+    /// Set where the controller is a hub.
+    pub hosts: Option<StateStore>,
 }
 
 impl OfAuthority {
@@ -38,6 +41,7 @@ impl OfAuthority {
             request: None,
             policy: Policy::default(),
             longest: SignedDuration::MAX,
+            hosts: None,
         }
     }
 }
@@ -68,8 +72,12 @@ impl StateBackend for OfAuthority {
         swapped
     }
 
-    async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
-        self.direct.each_record(visit).await
+    async fn each_document(
+        &self,
+        is_wanted: Wanted,
+        visit: DocumentVisitor<'_>,
+    ) -> Result<(), Problem> {
+        self.direct.each_document(is_wanted, visit).await
     }
 
     async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {
@@ -89,6 +97,9 @@ impl StateBackend for OfAuthority {
         gate: Option<&Authority>,
         visit: ConsumerVisitor<'_>,
     ) -> Result<(), Problem> {
+        if let Some(hosts) = &self.hosts {
+            hosts.each_remote(gate, visit).await?;
+        }
         ConsumerList {
             cluster: &self.cluster,
             authority: &self.name,

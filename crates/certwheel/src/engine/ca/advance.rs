@@ -106,7 +106,7 @@ pub async fn survey(
         if let Some((_, problem)) = refusal.take().filter(|(refused, _)| *refused == revision) {
             return Err(problem);
         }
-        let mut gate = Gate::new(&authority, state_store.policy(), now);
+        let mut gate = Gate::new(&authority, state_store.policy(home).await?, now);
         let lineage: Option<Lineage> = home.is_built_in().then(|| authority.lineage());
         let mut add = |consumer: Consumer| {
             gate.add(&consumer);
@@ -202,7 +202,7 @@ impl Mover<'_> {
                     until: authority.rotates_at(),
                     authority,
                     blockers: Vec::new(),
-                    settle: state_store.policy().settle(),
+                    settle: state_store.policy(self.home).await?.settle(),
                     overruled,
                     census: None,
                     awaits_signer: false,

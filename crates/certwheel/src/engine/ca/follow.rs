@@ -12,10 +12,18 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 
 use super::staged::{Given, Look, Serves, Staged};
 use super::trial::Examined;
-use super::{MAX_MOVES, keeps_changing};
+use super::{CaProgress, MAX_MOVES, Push, advance, keeps_changing};
 use crate::state::{ConsumerVisitor, Revision};
 
 const URGENT_TRIALS_APART: SignedDuration = SignedDuration::from_secs(4);
+
+#[derive(Default)]
+pub struct Moved {
+    /// `None` while its source has shown no root.
+    pub progress: Option<CaProgress>,
+    /// Why the source that is named is not taken up.
+    pub refusal: Option<Problem>,
+}
 
 /// How one try at following ends.
 enum Followed {
@@ -26,11 +34,38 @@ enum Followed {
 }
 
 impl Staged {
-    /// For the leader, before it moves an Authority's CA. An error is why the source is refused.
-    pub async fn lead(&self, now: Timestamp) -> Result<(), Problem> {
+    /// For the one process that moves an Authority's or a hub's CA: after its source, as `obey`
+    /// orders, and through its gates.
+    pub async fn lead(
+        &self,
+        obey: impl Fn(&Authority) -> Authority,
+        is_forced: impl Fn(&Authority) -> bool,
+    ) -> Result<Moved, Problem> {
         let nobody = Record::default();
-        let mut look: Look<'_> = self.look(&nobody, false, now).await;
-        self.follow(&mut look).await.map(drop).map_err(refused)
+        let mut look: Look<'_> = self.look(&nobody, false, self.platform.now()).await;
+        let refusal: Option<Problem> = self.follow(&mut look).await.err().map(refused);
+        let obeying = self.state_store.update_ca(self.home(), |ca| Ok(obey(ca)));
+        let Some(ca) = obeying.await? else {
+            return Ok(Moved::default());
+        };
+        let push: Push = if is_forced(&ca) {
+            Push::Force(ca.generation)
+        } else if refusal.is_some() && ca.newest().source_id() == self.source_id() {
+            Push::Pause
+        } else {
+            Push::None
+        };
+        let advancing = advance(
+            &self.state_store,
+            self.home(),
+            &self.keys,
+            &*self.platform,
+            push,
+        );
+        Ok(Moved {
+            progress: advancing.await?,
+            refusal: refusal.or_else(|| ca.declined.map(|it| it.problem())),
+        })
     }
 
     pub(super) async fn follow(

@@ -9,6 +9,7 @@ mod staged;
 mod trial;
 
 pub use self::advance::{CaProgress, Push, abort, advance, survey};
+pub use self::follow::Moved;
 pub use self::keys::{Catalog, KeySigner, Keys, NamedSigner};
 pub use self::staged::{Given, Serves, Staged};
 use certwheel_core::Problem;

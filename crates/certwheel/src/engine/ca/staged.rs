@@ -44,11 +44,13 @@ pub struct Given {
 pub enum Serves {
     /// One certificate of a config. Each source has a CA there, and each pass follows it.
     Certificate,
-    /// All consumers of an Authority. Only the leader follows the source, by [`Staged::lead`].
+    /// All consumers of an Authority or a hub. Only the leader follows the source, by [`Staged::lead`].
     Authority {
         /// No leader has reported on its state, which may be left over from long ago.
         is_unchecked: bool,
     },
+    /// A command, for which the CA at this home signs as it is.
+    Requests(SourceId),
 }
 
 #[derive(Default)]
@@ -99,10 +101,11 @@ impl Staged {
             .map_or(SourceId::BuiltIn, |it| it.source.id)
     }
 
-    pub(super) fn home(&self) -> SourceId {
+    pub fn home(&self) -> SourceId {
         match self.serves {
             Serves::Certificate => self.source_id(),
             Serves::Authority { .. } => SourceId::BuiltIn,
+            Serves::Requests(home) => home,
         }
     }
 
@@ -181,6 +184,7 @@ impl Staged {
             Serves::Authority { is_unchecked } => {
                 self.read(record, is_unchecked, is_fresh, now).await?
             }
+            Serves::Requests(_) => self.read(record, false, is_fresh, now).await?,
         };
         let Some(authority) = place.authority.clone() else {
             let Some((given, offer)) = self.given.as_ref().zip(look.offer) else {
@@ -217,7 +221,8 @@ impl Staged {
         is_fresh: bool,
         now: Timestamp,
     ) -> Result<(Place, Look<'a>), Problem> {
-        let authority: Option<Arc<Authority>> = self.state_store.authority().await?.map(|it| it.0);
+        let authority: Option<Arc<Authority>> =
+            self.state_store.ca(self.home()).await?.map(|it| it.0);
         let is_named = |root: &Root| root.source_id() == self.source_id();
         if is_unchecked && authority.iter().any(|it| !is_named(it.newest())) {
             return Err(Problem::new(

@@ -16,7 +16,7 @@ use super::world::{OnOrder, OnReload, Site, World};
 use crate::engine::{
     Change, Expected, Issuer, Order, Reload, Reply, Store, Supplier, Supply, Trust, Verify,
 };
-use crate::state::{DocumentVisitor, Revision, StateBackend, is_ca_document, member_id, record_id};
+use crate::state::{DocumentVisitor, Revision, StateBackend, Wanted, is_ca_document};
 
 pub struct InMemory(pub World);
 
@@ -80,17 +80,21 @@ impl StateBackend for InMemory {
     }
 
     /// One by one, as a folder is read.
-    async fn each_record(&self, visit: DocumentVisitor<'_>) -> Result<(), Problem> {
+    async fn each_document(
+        &self,
+        is_wanted: Wanted,
+        visit: DocumentVisitor<'_>,
+    ) -> Result<(), Problem> {
         let names = self.0.call(|state| {
             state
                 .documents
                 .keys()
-                .filter(|name| record_id(name).or(member_id(name)).is_some())
+                .filter(|name| is_wanted(name))
                 .cloned()
                 .collect::<Vec<_>>()
         });
         for name in names.await {
-            if member_id(&name).is_some() {
+            if name.starts_with('.') {
                 visit(&name, Ok(Vec::new()));
             } else if let Some(bytes) = self.read(&name).await? {
                 visit(&name, Ok(self.as_a_gate_sees(bytes)));

@@ -19,11 +19,13 @@ pub(super) fn write(page: &mut Page<'_>, entries: &Entries) -> fmt::Result {
 fn labels(summary: &Summary) -> Labels<'_> {
     let mut labels: Labels<'_> = vec![("name", &summary.name)];
     labels.extend(summary.namespace.as_deref().map(|it| ("namespace", it)));
+    let host = summary.heard.iter().map(|heard| &heard.remote.title);
+    labels.extend(host.map(|title| (title.kind(), title.name.as_str())));
     labels
 }
 
 fn write_times(page: &mut Page<'_>, entries: &Entries) -> fmt::Result {
-    let all = || entries.certificates.values();
+    let all = || entries.all_certificates();
     let times = |time: fn(&Summary) -> Option<Timestamp>| {
         all().filter_map(move |one| Some((labels(one), time(one)?.as_second())))
     };
@@ -42,12 +44,24 @@ fn write_times(page: &mut Page<'_>, entries: &Entries) -> fmt::Result {
         "When the certificate is due for renewal.",
         times(|one| one.renew_at),
     )?;
+    if entries.remote.keys().any(|title| !title.is_device) {
+        page.gauge(
+            "certificate_last_heard_timestamp_seconds",
+            "When the hub last heard of it from its host.",
+            times(|one| {
+                one.heard
+                    .as_ref()
+                    .filter(|it| !it.remote.title.is_device)?
+                    .at
+            }),
+        )?;
+    }
     let ends = all().flat_map(|one| one.ends().iter().map(|end| (labels(one), end)));
     page.ends("certificate", ends)
 }
 
 fn write_states(page: &mut Page<'_>, entries: &Entries) -> fmt::Result {
-    let all = || entries.certificates.values();
+    let all = || entries.all_certificates();
     let now: Timestamp = page.now;
     page.gauge(
         "certificate_state",
@@ -65,21 +79,21 @@ fn write_states(page: &mut Page<'_>, entries: &Entries) -> fmt::Result {
 }
 
 fn write_proofs(page: &mut Page<'_>, entries: &Entries) -> fmt::Result {
-    let all = || entries.certificates.values();
+    let all = || entries.all_certificates();
     let has_zeros: bool = !page.is_large;
     page.gauge(
         "certificate_proof",
         "1 for the proof that the stored leaf has reached.",
         all().flat_map(|one| {
             Proof::ALL.map(|proof| {
-                let value: i64 = (one.proof == Some(proof)).into();
+                let value: i64 = (one.present_proofs().0 == Some(proof)).into();
                 (with(labels(one), "proof", proof.name()), value)
             })
         }),
     )?;
     let samples = all().flat_map(|one| {
         RootsProof::ALL.map(|proof| {
-            let value: i64 = (one.roots_proof == Some(proof)).into();
+            let value: i64 = (one.present_proofs().1 == Some(proof)).into();
             (with(labels(one), "proof", proof.name()), value)
         })
     });

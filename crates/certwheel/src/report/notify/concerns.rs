@@ -10,12 +10,14 @@ use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
 use certwheel_core::standing::Trouble;
 use certwheel_core::time::{SignedDuration, Timestamp};
 
-use crate::report::summary::{Entries, Summary, Workload};
+use crate::report::summary::{Entries, Heard, Summary, Workload};
 
 const CA: &str = "CA ";
 const PODS: &str = "the pods of ";
 /// A new leader takes this long to come to each of very many objects.
 const FOR_FIRST_PASSES: SignedDuration = SignedDuration::from_mins(5);
+
+const FOR_NEXT_CALL: SignedDuration = SignedDuration::from_secs(20);
 
 pub enum Subjects {
     All,
@@ -39,6 +41,12 @@ pub(super) fn all(entries: &Entries, subjects: &Subjects, now: Timestamp) -> Vec
             all.extend(of_certificate(id, summary, now));
         }
     }
+    for summary in entries.remote.values().flatten() {
+        if let Some(heard) = summary.heard.as_ref().filter(|it| subjects.has(&it.id)) {
+            all.extend(of_certificate(&heard.id, summary, now));
+            all.extend(silence(summary, heard));
+        }
+    }
     for pod in entries.pods.values() {
         for trouble in pod.standing.troubles(now) {
             let name: String = title(&pod.workload);
@@ -57,7 +65,7 @@ pub(super) fn all(entries: &Entries, subjects: &Subjects, now: Timestamp) -> Vec
 /// Whether nothing has been heard of it since this notifier began, `age` ago.
 pub(super) fn is_unknown(entries: &Entries, id: &str, age: SignedDuration) -> bool {
     let is_early: bool = age < FOR_FIRST_PASSES;
-    match (id.strip_prefix(CA), entries.certificates.get(id)) {
+    match (id.strip_prefix(CA), entries.certificate(id)) {
         (Some(name), _) => is_early && !entries.ca_faults().contains_key(name),
         (None, Some(summary)) => summary.standing.is_none(),
         // A RotatingCertificate's id is `NAMESPACE/NAME`. A config and the pods are known whole.
@@ -70,7 +78,7 @@ pub(super) fn is_kept(entries: &Entries, id: &str) -> bool {
     match id.strip_prefix(CA) {
         Some(name) => entries.ca_faults().contains_key(name),
         None if id.starts_with(PODS) => entries.pods.values().any(|pod| title(&pod.workload) == id),
-        None => entries.certificates.contains_key(id),
+        None => entries.certificate(id).is_some(),
     }
 }
 
@@ -87,11 +95,25 @@ fn of_certificate(id: &str, summary: &Summary, now: Timestamp) -> Vec<Concern> {
     if let Some(problem) = &summary.state_fault {
         troubles.push((Trouble::Fault(Part::State), Problem::clone(problem)));
     }
-    let name: &str = if id.contains('/') { id } else { &summary.name };
+    let name: &str = if id.contains('/') && summary.heard.is_none() {
+        id
+    } else {
+        &summary.name
+    };
     let concerns = troubles.into_iter();
     concerns
         .map(|it| concern(id, name, it, summary.verify_timeout))
         .collect()
+}
+
+/// After a start of the hub, every host is silent until its next call.
+fn silence(summary: &Summary, heard: &Heard) -> Option<Concern> {
+    let problem: Problem = heard.remote.silence(heard.at.filter(|_| heard.is_silent)?);
+    let trouble = (Trouble::Fault(Part::State), problem);
+    Some(Concern {
+        patience: FOR_NEXT_CALL,
+        ..concern(&heard.id, &summary.name, trouble, SignedDuration::ZERO)
+    })
 }
 
 fn of_authorities(entries: &Entries, now: Timestamp) -> Vec<(&str, (Trouble, Problem))> {
