@@ -70,7 +70,7 @@ pub async fn run(args: Args) -> Outcome {
 async fn ask(found: &Found) -> Result<Fallback, Problem> {
     if let Some(remote) = &found.record.about.remote {
         let cause: String = format!("only {} has its earlier key", remote.title);
-        return Err(Problem::new(cause, "go back to that there"));
+        return Err(Problem::new(cause, "run this on that machine"));
     }
     let stored = found
         .record

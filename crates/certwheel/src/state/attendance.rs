@@ -38,6 +38,8 @@ pub struct Attendance {
     pub fault: Option<Problem>,
     pub ends: Vec<End>,
     pub notifier_fault: Option<Problem>,
+    /// Why the hosts cannot be seen from here.
+    pub warning: Option<Problem>,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]

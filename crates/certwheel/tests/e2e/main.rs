@@ -17,6 +17,7 @@ mod drill;
 mod earlier_stages;
 mod expiring;
 mod files;
+mod fleet;
 mod formats;
 mod hooks;
 mod inspect;

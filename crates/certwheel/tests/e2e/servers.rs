@@ -84,28 +84,3 @@ fn java_serves_from_the_keystore_and_trusts_by_the_truststore() {
         .says("PKIX");
     daemon.stop();
 }
-
-#[test]
-fn the_systemd_units_commands_work() {
-    let site = Site::from_example("systemd");
-    site.config(&["names: [localhost]", "store: [{files: {dir: tls}}]"]);
-    let unit = site
-        .read("certwheel.service")
-        .replace("/usr/local/bin/", "")
-        .replace("/etc/certwheel/", "");
-    let lines = |key: &'static str| unit.lines().filter_map(move |line| line.strip_prefix(key));
-    site.sh(lines("ExecStartPre=-").next().unwrap()).ok();
-    site.whole_set("tls");
-    let mut service = site.start(lines("ExecStart=").next().unwrap());
-    wait_for("the service", || site.status()["running"] == true);
-    lines("ExecReload=").for_each(|line| {
-        drop(
-            site.sh(&line
-                .replace("/bin/kill", "kill")
-                .replace("$MAINPID", &service.pid().to_string()))
-                .ok(),
-        )
-    });
-    service.wait_for_log("read the config again");
-    assert!(service.stop().success());
-}

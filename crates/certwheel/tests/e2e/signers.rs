@@ -49,7 +49,7 @@ fn transit_keys(vault: &Vault) -> Vec<String> {
 }
 
 /// Adds the example with a token of its own, and gives the value of `signer`.
-fn softhsm(site: &Site) -> String {
+pub fn softhsm(site: &Site) -> String {
     site.add_example("pkcs11");
     site.write("pin", "4711\n");
     site.sh(
@@ -67,7 +67,7 @@ fn softhsm(site: &Site) -> String {
     format!("{{exec: {{command: '{}'}}}}", rest.lines().next().unwrap())
 }
 
-fn softhsm_keys(site: &Site) -> Vec<String> {
+pub fn softhsm_keys(site: &Site) -> Vec<String> {
     let listed = site
         .sh(&format!(
             "PIN=$(cat pin) {PKCS11_TOOL} --list-objects --type privkey"

@@ -202,7 +202,7 @@ fn custom_resources_and_the_chart() {
     };
     assert_pinned(
         "resources",
-        ["authorities", "rotatingcertificates"]
+        ["authorities", "hosts", "rotatingcertificates"]
             .into_iter()
             .flat_map(fields),
     );

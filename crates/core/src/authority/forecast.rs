@@ -114,7 +114,7 @@ impl Forecast {
             if let Some(until) = last_leaf.filter(|until| *until > now) {
                 let obstacle: Obstacle = (
                     "the new root and a leaf under it, which nothing brings a device".into(),
-                    "see to it by hand in each stage, and `certwheel ca waive` it".into(),
+                    "see to it by hand in each stage, as `certwheel ca status` says".into(),
                 );
                 hold(Stage::Spreading, obstacle, until.duration_since(now));
             }

@@ -30,7 +30,7 @@ pub(super) fn device_lacks_root(
     last_call: Timestamp,
 ) -> Option<Lack> {
     let end: Timestamp = record.holds.iter().map(|hold| hold.until).max()?;
-    let lacks: &str = "the new root: give it the new ca.crt, and `certwheel ca waive` it once it has a leaf under that root or is to fail";
+    let lacks: &str = "the new root: give it the new ca.crt, and once it alone holds the stage, run `certwheel ca rotate --force`";
     (!record.in_effect.contains(&root)).then(|| (lacks.into(), end.min(last_call)))
 }
 

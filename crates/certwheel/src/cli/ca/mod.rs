@@ -188,7 +188,7 @@ async fn waive(scope: &Scope, ca: &Ca, consumer: &str) -> Outcome {
     }
     ca.push(Push::None).await?;
     let note: String = format!(
-        "This rotation does not wait for {}. It may fail to connect until it has the new root and a leaf under it, which only its own source can give it.",
+        "This rotation does not wait for {}. It may fail to connect until it has the new root and a leaf under it.",
         printable(consumer)
     );
     say(paint(Tone::Caution, &note));

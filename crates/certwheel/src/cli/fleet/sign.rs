@@ -154,6 +154,12 @@ async fn sign(
     let now: Timestamp = Timestamp::now();
     let keep = |before: Option<Host>| Ok(before.unwrap_or_else(|| Host::new(title.clone())));
     let described: Offer = staged.describe(&Record::default(), now).await?;
+    if matches!(described, Offer::Issuer(_)) && csr.alternative_names()? != request.names {
+        return Err(Problem::new(
+            "an outside issuer takes the names from the request itself",
+            "make a request with each name in its subjectAltName, and leave --names out",
+        ));
+    }
     state_store.put_host(title, now, keep).await?;
     let home: SourceId = staged.home();
     let note = |found: &mut Option<Host>, leaf: &Checked| {

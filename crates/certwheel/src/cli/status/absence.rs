@@ -34,7 +34,7 @@ pub fn of_controller(seen: Option<Timestamp>, now: Timestamp) -> Problem {
 pub fn of_hub() -> Problem {
     Problem::new(
         "its hub is not running, so this is only its last report",
-        "start that",
+        "start `certwheel serve`",
     )
 }
 

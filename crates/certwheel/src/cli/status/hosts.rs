@@ -55,7 +55,11 @@ impl Fleet {
         Ok(Self {
             hosts: hosts.into_values().collect(),
             faults,
-            warnings: hub.restore_warning(now).into_iter().collect(),
+            warnings: hub
+                .restore_warning(now)
+                .into_iter()
+                .chain(attendance.warning.clone())
+                .collect(),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The backend of the controller as a hub: a Host object for each host, and the rest in two Secrets.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use certwheel_core::facts::Written;
@@ -14,6 +14,7 @@ use crate::cluster::{Cached, Cluster, Kind, Meta, Object, Query};
 use crate::controller::api::authority::AuthorityObject;
 use crate::controller::api::host::{FINALIZER, HostObject, Spec, Status};
 use crate::inject::AUTHORITY_LABEL;
+use crate::lock::lock;
 use crate::settings::OwnSecrets;
 use crate::state::attendance::Attendance;
 use crate::state::{
@@ -34,6 +35,8 @@ pub struct OfHosts {
     secrets: Option<Secrets>,
     /// A command goes on where the cluster has no Hosts, or its user may not see them.
     is_optional: bool,
+    /// Why the last list was refused.
+    hidden: Mutex<Option<Problem>>,
 }
 
 struct Secrets {
@@ -113,6 +116,7 @@ impl OfHosts {
             authority: authority.map(str::to_owned),
             secrets,
             is_optional,
+            hidden: Mutex::default(),
         };
         StateStore::new("the cluster", Box::new(backend))
     }
@@ -245,7 +249,10 @@ impl StateBackend for OfHosts {
             .list(&Query::whole(Kind::HOST.everywhere()), add)
             .await
         {
-            Err(problem) if self.is_optional && is_hidden(problem.kind) => Ok(()),
+            Err(problem) if self.is_optional && is_hidden(problem.kind) => {
+                *lock(&self.hidden) = Some(problem).filter(|it| it.kind == ProblemKind::Forbidden);
+                Ok(())
+            }
             outcome => outcome.map(drop),
         }
     }
@@ -255,7 +262,12 @@ impl StateBackend for OfHosts {
     }
 
     async fn attendance(&self) -> Arc<Attendance> {
-        Arc::new(attendance())
+        Arc::new(Attendance {
+            warning: lock(&self.hidden)
+                .clone()
+                .map(|it| it.at("hosts, if there are any, are left out")),
+            ..attendance()
+        })
     }
 
     async fn refresh(&self) -> Result<(), Problem> {

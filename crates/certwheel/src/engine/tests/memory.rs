@@ -79,6 +79,14 @@ impl StateBackend for InMemory {
         !self.0.state().forgets_members
     }
 
+    fn has_hosts(&self) -> bool {
+        self.0.state().has_hosts
+    }
+
+    fn now(&self) -> Timestamp {
+        self.0.now()
+    }
+
     /// One by one, as a folder is read.
     async fn each_document(
         &self,

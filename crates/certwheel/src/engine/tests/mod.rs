@@ -1,5 +1,6 @@
 //! The real engine on in-memory kinds and a clock that the test moves.
 
+mod hub_calls;
 mod memory;
 mod orders;
 mod scale;

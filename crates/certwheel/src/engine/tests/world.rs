@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::task::{Context, Poll, Wake, Waker};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
@@ -51,6 +52,8 @@ pub struct State {
     pub hides_roots: bool,
     /// Takes the list of members out, so that a lost record leaves no trace.
     pub forgets_members: bool,
+    /// A hub keeps its hosts among the documents.
+    pub has_hosts: bool,
     /// What the outside issuer does with an order.
     pub on_order: OnOrder,
     /// The only root that the stage of its CA takes, if it has stages.
@@ -63,7 +66,7 @@ pub struct State {
 }
 
 /// One certificate's store, trust target and application.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Site {
     pub held: StoreState,
     pub supplied: Option<CertSet>,
@@ -416,6 +419,11 @@ impl Clock for FakePlatform {
         self.world.now()
     }
 
+    fn instant(&self) -> Instant {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        *START + self.world.state().elapsed.unsigned_abs()
+    }
+
     async fn sleep(&self, duration: SignedDuration) {
         let end = self.world.state().elapsed + duration;
         poll_fn(|context| {
@@ -442,7 +450,7 @@ impl KeyGenerator for FakePlatform {
     }
 }
 
-struct Deaf;
+pub struct Deaf;
 
 impl Report for Deaf {
     fn event(&self, _: &Certificate, _: Event<'_>) {}

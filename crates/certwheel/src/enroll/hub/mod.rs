@@ -16,7 +16,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, Mutex};
 
 use certwheel_core::Problem;
-use certwheel_core::fleet::{HubState, Title};
+use certwheel_core::fleet::{Host, HubState, Title};
 use certwheel_core::pki::{Fingerprint, Pair, Request, make_identity};
 use certwheel_core::time::{SignedDuration, Timestamp};
 use tokio::sync::{Notify, watch};
@@ -97,14 +97,22 @@ impl Hub {
     /// For the one process that moves the gates, before it does. `describe` adds what the mode knows.
     pub async fn start(&self, describe: impl Fn(&mut HubState)) -> Result<(), Problem> {
         let pin: Option<Fingerprint> = pinned::pin_of(self.identity().await?.leaf().der());
-        let mut is_state_lost: bool = false;
-        if self.state_store.hub_state().await? == HubState::default() {
-            let mut note = |_: &Title, _| is_state_lost = true;
+        // If its state is lost, the hosts still show that there was one, and how long leaves lasted.
+        let mut lost_longest: Option<SignedDuration> = None;
+        if self.state_store.hub_state().await?.longest.is_zero() {
+            let mut note = |_: &Title, host: Result<Host, Problem>| {
+                let entries = host.iter().flat_map(|it| it.certificates.values());
+                let lifetimes = entries
+                    .map(|entry| entry.lifetime)
+                    .filter(|it| !it.is_zero());
+                lost_longest = lost_longest.max(lifetimes.max());
+            };
             self.state_store.each_host(&mut note).await?;
         }
         let now: Timestamp = self.platform.now();
         let start = |state: &mut HubState| {
-            if is_state_lost {
+            if let Some(longest) = lost_longest {
+                state.longest = longest;
                 state.note_restored(now);
             }
             state.pin = pin;

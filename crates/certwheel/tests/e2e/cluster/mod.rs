@@ -7,6 +7,7 @@ mod consul;
 mod controller;
 mod etcd;
 mod format_1;
+mod hosts;
 mod issuers;
 mod kubeconfig;
 mod lab;

@@ -12,7 +12,7 @@ use std::net::TcpListener;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
-pub use self::network::Network;
+pub use self::network::{Machine, Network};
 pub use self::pebble::{Bind, Pebble};
 pub use self::pinned::{assert_pinned, shape};
 pub use self::process::{Ran, Running};

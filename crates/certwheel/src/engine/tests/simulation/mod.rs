@@ -3,6 +3,7 @@
 //! The bridge is off, since it would hide a broken gate.
 
 mod changes;
+pub mod fleet;
 
 use std::ops::Range;
 
@@ -17,6 +18,7 @@ use fastrand::Rng;
 use rustls::pki_types::UnixTime;
 
 use self::changes::Changes;
+use self::fleet::{Fleet, HUB};
 use super::world::{OnReload, Process, Reads, Site, World};
 use crate::engine::{Key, Push};
 use crate::state::{owner, record_id};
@@ -43,6 +45,7 @@ enum Without {
     GateOf(&'static str),
     RootsCheck,
     Members,
+    CloneCheck,
 }
 
 impl Role {
@@ -86,6 +89,7 @@ struct Simulation {
     without: Without,
     oracle: Oracle,
     changes: Option<Changes>,
+    fleet: Option<Fleet>,
 }
 
 impl Simulation {
@@ -93,7 +97,7 @@ impl Simulation {
         let (world, mut rng) = (World::with_sites(3), Rng::with_seed(seed));
         world.state().yields = true;
         match without {
-            Without::Nothing => {}
+            Without::Nothing | Without::CloneCheck => {}
             Without::GateOf(stage) => world.state().blind_during = Some(stage),
             Without::Members => world.state().forgets_members = true,
             Without::RootsCheck => world.state().hides_roots = true,
@@ -137,6 +141,7 @@ impl Simulation {
             without,
             oracle: Oracle::default(),
             changes: None,
+            fleet: None,
         }
     }
 
@@ -162,6 +167,9 @@ impl Simulation {
                 (OnReload::Load, false, false);
         }
         self.start_all();
+        if self.fleet.is_some() {
+            self.mend_fleet();
+        }
         if self.changes.is_some() {
             self.end_changes()?;
         }
@@ -178,8 +186,11 @@ impl Simulation {
             if self.world.state().elapsed > end || self.steps > 200_000 {
                 return Err(format!(
                     "the rotation did not finish: {:#?}",
-                    (0..3)
-                        .map(|site| self.world.record(site))
+                    self.world
+                        .at_once(self.world.state_store().consumers())
+                        .unwrap()
+                        .into_iter()
+                        .map(|it| it.record)
                         .collect::<Vec<_>>()
                 ));
             }
@@ -251,6 +262,7 @@ impl Simulation {
         if self.without == Without::RootsCheck {
             return Ok(());
         }
+        self.excuse_expired_twins();
         let state = self.world.state();
         self.latest = self.latest.max(state.now());
         if let Some(changes) = &mut self.changes {
@@ -310,9 +322,11 @@ impl Simulation {
         let present: Vec<usize> = (0..3)
             .filter(|site| self.consumers[*site].1 == Presence::Here)
             .collect();
-        let is_green = present
-            .iter()
-            .all(|site| health(&self.world.record(*site), now).is_well());
+        let is_well = |site: &usize| health(&self.world.record(*site), now).is_well();
+        let is_green = match self.fleet {
+            Some(_) => self.is_hub_green(&present),
+            None => present.iter().all(is_well),
+        };
         // `status` also shows the blockers of a CA, which is how an early leaf's risk is told.
         let is_early =
             self.changes.iter().any(Changes::has_sudden_root) && self.ca_at_goal().is_none();
@@ -392,8 +406,9 @@ impl Simulation {
         let seconds = |rng: &mut Rng, range: Range<i64>| {
             SignedDuration::from_millis(rng.i64(range.start * 1000..range.end * 1000))
         };
-        match self.rng.usize(..16) {
-            0 => self.replicas[replica].process = None,
+        match self.rng.usize(..if self.fleet.is_some() { 20 } else { 16 }) {
+            0 => self.kill(replica),
+            11..=14 | 16.. if self.fleet.is_some() => self.make_trouble_in_fleet(site),
             1 => self.start(replica),
             2 => self.start_all(),
             3 | 4 => {
@@ -430,11 +445,7 @@ impl Simulation {
                     .push(crate::state::record_document(&site.to_string()));
             }
             12 if site > 0 && presence == Presence::Here => {
-                self.consumers[site].1 = Presence::Left;
-                self.replicas
-                    .iter_mut()
-                    .filter(|replica| replica.site == site)
-                    .for_each(|replica| replica.process = None);
+                self.leave(site);
                 world
                     .at_once(owner::retire(
                         &world.state_store(),
@@ -456,6 +467,24 @@ impl Simulation {
         }
     }
 
+    fn kill(&mut self, replica: usize) {
+        self.replicas[replica].process = None;
+        if let Some(fleet) = self
+            .fleet
+            .as_ref()
+            .filter(|_| self.replicas[replica].site == HUB)
+        {
+            fleet.lose_hub();
+        }
+    }
+
+    fn leave(&mut self, site: usize) {
+        self.consumers[site].1 = Presence::Left;
+        for replica in self.replicas.iter_mut().filter(|it| it.site == site) {
+            replica.process = None;
+        }
+    }
+
     fn start_all(&mut self) {
         for replica in 0..self.replicas.len() {
             if self.replicas[replica].process.is_none() {
@@ -466,6 +495,10 @@ impl Simulation {
 
     fn start(&mut self, replica: usize) {
         let (site, state_store) = (self.replicas[replica].site, self.world.state_store());
+        if site == HUB {
+            self.replicas[replica].process = Some(self.start_hub_process());
+            return;
+        }
         let (role, Presence::Here | Presence::Waived) = self.consumers[site] else {
             return;
         };
@@ -499,7 +532,10 @@ impl Simulation {
             self.world
                 .name_source(&mut certificate, changes.named[site]);
         }
-        self.replicas[replica].process = Some(self.world.start(vec![certificate]));
+        self.replicas[replica].process = Some(match self.fleet {
+            Some(_) => self.start_host(site, certificate),
+            None => self.world.start(vec![certificate]),
+        });
     }
 }
 

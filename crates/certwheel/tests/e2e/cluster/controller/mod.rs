@@ -35,7 +35,7 @@ impl Lab {
     }
 
     pub fn install(&self, values: &str) {
-        let image = "image.repository=lab.local/certwheel,image.tag=plain,leaseDuration=7s,pods.autocert=true,pods.servingSettle=3s";
+        let image = "image.repository=lab.local/certwheel,image.tag=plain,leaseDuration=7s,pods.autocert=true,pods.servingSettle=3s,hosts.enabled=true";
         self.helm(&format!(
             "upgrade --install certwheel {CHART} --reset-values --set {image} {values}"
         ))
