@@ -38,7 +38,7 @@ const (
 	toConnect   = 4 * time.Second
 	timeout     = 20 * time.Second
 	longestWait = 60 * time.Second
-	// A real host reads its files first, so its next wait is under way when its record changes.
+	// A real host reads its files first, for about this long.
 	toReadFiles = 3 * time.Millisecond
 	// As by a playbook. The hub admits one at a time.
 	joinsAtOnce = 16
@@ -238,9 +238,10 @@ func (h *host) follow() error {
 	h.known.Unlock()
 	if known == nil || before == nil || known.Digest != before.Digest {
 		signal(h.wake)
-	}
-	if known == nil {
-		return errors.New("the report has failed")
+		if known == nil {
+			return errors.New("the report has failed")
+		}
+		return nil
 	}
 
 	// To drop a wait closes its connection, so the next call costs a handshake.

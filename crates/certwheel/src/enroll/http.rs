@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use certwheel_core::{Problem, ProblemKind};
+use futures_util::FutureExt;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{CONNECTION, CONTENT_TYPE, HeaderValue};
@@ -18,6 +19,7 @@ use rustls::ServerConfig;
 use rustls::server::NoServerSessionStorage;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
@@ -32,6 +34,7 @@ const MAX_HEAD: usize = 32 << 10;
 /// Longer than the API server keeps an idle connection, so that it is the one to close it.
 const IDLE: Duration = Duration::from_secs(120);
 
+pub type Stream = Box<TlsStream<TcpStream>>;
 pub type Refusal = (StatusCode, Problem);
 
 pub fn unavailable(problem: Problem) -> Refusal {
@@ -76,30 +79,52 @@ pub fn acceptor(mut config: ServerConfig) -> TlsAcceptor {
     TlsAcceptor::from(Arc::new(config))
 }
 
-pub async fn shake_hands(
-    acceptor: &TlsAcceptor,
-    stream: TcpStream,
-) -> Option<TlsStream<TcpStream>> {
+pub async fn shake_hands(acceptor: &TlsAcceptor, stream: TcpStream) -> Option<Stream> {
     stream.set_nodelay(true).ok();
-    timeout(PATIENCE, acceptor.accept(stream)).await.ok()?.ok()
+    let handshake = timeout(PATIENCE, acceptor.accept(stream));
+    Some(Box::new(handshake.await.ok()?.ok()?))
 }
 
 /// Until the connection ends. A caller that hangs up drops the work on its call.
-pub async fn serve<Work>(stream: TlsStream<TcpStream>, handle: impl Fn(Request<Incoming>) -> Work)
+///
+/// Once `interruption` has come, it gives the stream back with its call unanswered. A call that
+/// waits for minutes then holds none of HTTP's buffers, and gets its answer by [`answer_late`].
+pub async fn serve<Work, T>(
+    stream: Stream,
+    handle: impl Fn(Request<Incoming>) -> Work,
+    interruption: impl Future<Output = T>,
+) -> Option<(Stream, T)>
 where
     Work: Future<Output = Response<String>>,
 {
-    let service = service_fn(|request| {
-        let work = Box::pin(handle(request));
-        async { Ok::<_, Infallible>(work.await) }
-    });
+    let service = service_fn(|request| Box::pin(handle(request)).map(Ok::<_, Infallible>));
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new())
         .header_read_timeout(IDLE)
         .max_buf_size(MAX_HEAD);
-    http.serve_connection(TokioIo::new(stream), service)
-        .await
-        .ok();
+    let mut connection = http.serve_connection(TokioIo::new(stream), service);
+    tokio::select! {
+        _ = &mut connection => None,
+        cause = interruption => Some((connection.into_parts().io.into_inner(), cause)),
+    }
+}
+
+/// Returns once the caller has hung up, or has sent more before its answer.
+pub async fn hang_up(stream: &mut Stream) {
+    stream.read_u8().await.ok();
+}
+
+pub async fn answer_late(stream: &mut Stream, response: Response<String>) -> Option<()> {
+    let (status, body): (StatusCode, String) = (response.status(), response.into_body());
+    let length: usize = body.len();
+    let text: String = format!(
+        "HTTP/1.1 {status}\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n\r\n{body}"
+    );
+    let send = async {
+        stream.write_all(text.as_bytes()).await?;
+        stream.flush().await
+    };
+    timeout(PATIENCE, send).await.ok()?.ok()
 }
 
 pub async fn read(body: Incoming, limit: usize) -> Result<Bytes, Refusal> {

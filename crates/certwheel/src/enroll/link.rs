@@ -5,7 +5,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use certwheel_core::Problem;
 use certwheel_core::facts::{Offer, Running, Turn};
 use certwheel_core::fleet::Wish;
 use certwheel_core::order;
@@ -13,6 +12,7 @@ use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
 use certwheel_core::schedule::backoff;
 use certwheel_core::time::{SECOND, Timestamp};
+use certwheel_core::{Problem, ProblemKind};
 use futures_util::future::BoxFuture;
 use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
@@ -64,6 +64,8 @@ struct Known {
     answer: Option<Answer>,
     reported: Option<Record>,
     warning: Option<Problem>,
+    /// The count of renewals and the turn that the last wake was for.
+    announced: Option<(u64, Option<Timestamp>)>,
 }
 
 impl Link {
@@ -141,9 +143,15 @@ impl Link {
             outcome?;
         }
         let known_digest: Option<Fingerprint> = digest(&known);
+        // These may have come with the answer to a pass's own call, after it had looked at them.
+        let directions = known.answer.as_ref().and_then(|it| it.directions.as_ref());
+        let wanted = directions.map(|it| (it.renewals, it.turn));
+        let is_news: bool = std::mem::replace(&mut known.announced, wanted) != wanted;
         drop(known);
-        if known_digest != before {
+        // The pass is about to change the record, which would end a wait and its connection.
+        if known_digest != before || is_news {
             wake();
+            return Ok(());
         }
         let question = Question {
             known: known_digest,
@@ -212,9 +220,7 @@ impl Issuer for Link {
 
     async fn collect(&self, order: Order<'_>) -> Result<Reply, Problem> {
         match self.ask_to_sign(order).await {
-            Err(problem) if problem.kind != certwheel_core::ProblemKind::Unavailable => {
-                Ok(Reply::Refused(problem))
-            }
+            Err(problem) if problem.kind != ProblemKind::Unavailable => Ok(Reply::Refused(problem)),
             outcome => outcome,
         }
     }

@@ -10,7 +10,7 @@ use certwheel_core::expiry::End;
 use certwheel_core::health::Condition;
 use certwheel_core::record::{Part, Record};
 use certwheel_core::spec::Place;
-use certwheel_core::time::{Timestamp, TimestampExt};
+use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tracing::{info, warn};
@@ -272,13 +272,11 @@ fn blockage(progress: &CaProgress) -> Option<(Timestamp, Problem)> {
     Some((progress.authority.since.plus(progress.settle), problem))
 }
 
-/// Every consumer blocks a stage for a moment, and that is no news.
+/// Every consumer blocks a stage for a moment, and that is no news. Very many take longer.
 fn has_lasted(progress: &CaProgress) -> bool {
-    Timestamp::now()
-        > progress
-            .authority
-            .since
-            .plus(certwheel_core::time::SECOND * 3)
+    let is_crowd: bool = progress.blockers.len() > LOGGED_BLOCKERS;
+    let usual: SignedDuration = if is_crowd { MINUTE } else { SECOND * 3 };
+    Timestamp::now() > progress.authority.since.plus(usual)
 }
 
 fn log_progress(ca: &str, title: &str, progress: &CaProgress, before: Option<&CaSummary>) {

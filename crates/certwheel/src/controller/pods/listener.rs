@@ -35,7 +35,12 @@ impl Server {
             let (server, acceptor) = (self.clone(), acceptor.clone());
             async move {
                 if let Some(stream) = http::shake_hands(&acceptor, stream).await {
-                    http::serve(stream, |request| server.handle(request)).await;
+                    http::serve(
+                        stream,
+                        |request| server.handle(request),
+                        std::future::pending::<()>(),
+                    )
+                    .await;
                 }
             }
         };

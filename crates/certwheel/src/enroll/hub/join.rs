@@ -1,7 +1,7 @@
 //! Binding a machine's key to a host, by an invitation.
 
 use certwheel_core::Problem;
-use certwheel_core::fleet::{Host, HubState, Invitation, Title, parse_host_name};
+use certwheel_core::fleet::{Host, HubState, Invitation, Place, Title, parse_host_name};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::time::Timestamp;
 use tracing::{info, warn};
@@ -66,7 +66,7 @@ impl Hub {
         digest: Fingerprint,
         name: &str,
         is_for_good: bool,
-    ) -> Result<(Invitation, certwheel_core::fleet::Place), Refusal> {
+    ) -> Result<(Invitation, Place), Refusal> {
         let now: Timestamp = self.platform.now();
         let take = |invitation: &mut Invitation| match is_for_good {
             true => invitation.take(peer.key, name, now),

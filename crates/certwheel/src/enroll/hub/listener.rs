@@ -11,13 +11,16 @@ use certwheel_core::pki::{Fingerprint, Pair};
 use hyper::body::Incoming;
 use hyper::{Method, Request, Response, StatusCode};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
-use tokio::time::timeout;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 
+use super::lanes::{self, LONGEST_PUSH, Lanes, Push};
 use super::lobby::{Lobby, Ticket};
 use super::{Hub, Peer};
-use crate::enroll::http::{self, Refusal, no_route, read_question, to_json, too_many, unavailable};
+use crate::enroll::http::{
+    self, Refusal, Stream, no_route, read_question, to_json, too_many, unavailable,
+};
 use crate::enroll::pinned;
 use crate::enroll::protocol::{JOIN, Question, REPORT, SIGN, WAIT};
 use crate::lock::lock;
@@ -28,8 +31,8 @@ const LOBBY: u64 = 2_048;
 const STAY_IN_LOBBY: Duration = Duration::from_secs(30);
 /// Each certificate has one that waits, and at times another.
 const CONNECTIONS_OF_HOST: usize = 2 * MAX_CERTIFICATES;
-/// The calls that are worked on at once. The rest hold only their question.
-const LANE: usize = 16;
+
+type Wait = (Box<Question>, Arc<Lanes>);
 
 struct Listener {
     hub: Arc<Hub>,
@@ -45,12 +48,6 @@ struct Listener {
 struct Known {
     connections: Arc<Semaphore>,
     lanes: Arc<Lanes>,
-}
-
-/// Each authority has its own, so that a source that hangs holds up no other.
-struct Lanes {
-    calls: Semaphore,
-    signatures: Semaphore,
 }
 
 enum Standing {
@@ -80,7 +77,7 @@ impl Hub {
             acceptor: http::acceptor(config),
             known: Mutex::default(),
             lanes: Mutex::default(),
-            strangers: Semaphore::new(LANE),
+            strangers: Semaphore::new(lanes::WIDTH),
         });
         Ok(listener.accept(socket))
     }
@@ -92,7 +89,7 @@ impl Listener {
         let lobby: Arc<Lobby> = Lobby::new(capacity as usize);
         loop {
             let Ok((stream, address)) = socket.accept().await else {
-                tokio::time::sleep(Duration::from_millis(100)).await;
+                sleep(Duration::from_millis(100)).await;
                 continue;
             };
             let address: IpAddr = address.ip().to_canonical();
@@ -110,7 +107,7 @@ impl Listener {
         ticket: Ticket,
         mut end: oneshot::Receiver<()>,
     ) -> Option<()> {
-        let stream = tokio::select! {
+        let mut stream: Stream = tokio::select! {
             stream = Box::pin(http::shake_hands(&self.acceptor, stream)) => stream?,
             _ = &mut end => return None,
         };
@@ -120,17 +117,61 @@ impl Listener {
             standing: Mutex::new(Standing::InLobby(ticket)),
         };
         self.admit(&connection);
+        let mut push: Option<Push> = None;
+        loop {
+            let calls = self.serve_calls(stream, &connection, &mut end, push.take());
+            let (rest, (question, lanes)) = Box::pin(calls).await?;
+            stream = rest;
+            let outcome: Result<String, Refusal> = tokio::select! {
+                outcome = self.hub.wait(connection.peer, question, &lanes) => {
+                    outcome.and_then(|(answer, place)| {
+                        push = place;
+                        to_json(&answer)
+                    })
+                }
+                () = http::hang_up(&mut stream) => return None,
+            };
+            let (response, goes_on) = self.respond(&connection, outcome);
+            let answering = Box::pin(http::answer_late(&mut stream, response));
+            answering.await.filter(|()| goes_on)?;
+        }
+    }
+
+    /// Until a call comes that waits.
+    async fn serve_calls(
+        &self,
+        stream: Stream,
+        connection: &Connection,
+        end: &mut oneshot::Receiver<()>,
+        push: Option<Push>,
+    ) -> Option<(Stream, Wait)> {
+        let (waits, mut next_wait) = mpsc::channel::<Wait>(1);
+        let handle = async |request: Request<Incoming>| {
+            let outcome: Result<String, Refusal> = self.route(connection, request, &waits).await;
+            let (mut response, goes_on) = self.respond(connection, outcome);
+            if !goes_on {
+                http::close_after(&mut response);
+            }
+            response
+        };
         let pushed_out = async {
-            timeout(STAY_IN_LOBBY, end).await.ok();
+            if let Some(_push) = push {
+                sleep(LONGEST_PUSH).await;
+            }
+            if connection.lanes().is_none() {
+                timeout(STAY_IN_LOBBY, end).await.ok();
+            }
             if connection.lanes().is_some() {
                 std::future::pending::<()>().await;
             }
         };
         tokio::select! {
-            () = http::serve(stream, |request| self.handle(&connection, request)) => {}
-            () = pushed_out => {}
+            served = http::serve(stream, &handle, next_wait.recv()) => {
+                let (stream, wait) = served?;
+                Some((stream, wait?))
+            }
+            () = pushed_out => None,
         }
-        Some(())
     }
 
     /// Out of the lobby, if its key is a host's that has room for another connection.
@@ -143,27 +184,26 @@ impl Listener {
         Some(lanes)
     }
 
-    async fn handle(
+    /// Also says whether the connection may go on.
+    fn respond(
         &self,
         connection: &Connection,
-        request: Request<Incoming>,
-    ) -> Response<String> {
-        let outcome: Result<String, Refusal> = self.route(connection, request).await;
+        outcome: Result<String, Refusal>,
+    ) -> (Response<String>, bool) {
         let is_stranger: bool = matches!(outcome, Err((StatusCode::UNAUTHORIZED, _)));
         if is_stranger {
             lock(&self.known).remove(&connection.peer.key);
         }
-        let mut response: Response<String> = http::respond(outcome);
-        if is_stranger || connection.lanes().is_none() {
-            http::close_after(&mut response);
-        }
-        response
+        let goes_on: bool = !is_stranger && connection.lanes().is_some();
+        (http::respond(outcome), goes_on)
     }
 
+    /// A call that waits goes to `waits`, and is not answered here.
     async fn route(
         &self,
         connection: &Connection,
         request: Request<Incoming>,
+        waits: &mpsc::Sender<Wait>,
     ) -> Result<String, Refusal> {
         let peer: Peer = connection.peer;
         let (route, body) = route_of(request)?;
@@ -178,7 +218,10 @@ impl Listener {
             None => Box::pin(self.recognise(connection, &question)).await?,
         };
         to_json(&match route {
-            WAIT => self.hub.wait(peer, question, &lanes.calls).await?,
+            WAIT => {
+                waits.send((question, lanes)).await.ok();
+                std::future::pending().await
+            }
             SIGN => {
                 let hub: Arc<Hub> = self.hub.clone();
                 // A task of its own, so that an order is finished even if the caller leaves.
@@ -224,15 +267,6 @@ impl Connection {
         match &*lock(&self.standing) {
             Standing::InLobby(_) => None,
             Standing::Admitted { lanes, .. } => Some(lanes.clone()),
-        }
-    }
-}
-
-impl Default for Lanes {
-    fn default() -> Self {
-        Self {
-            calls: Semaphore::new(LANE),
-            signatures: Semaphore::new(LANE),
         }
     }
 }

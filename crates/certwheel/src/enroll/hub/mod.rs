@@ -5,6 +5,7 @@
 
 mod answer;
 mod join;
+mod lanes;
 mod listener;
 mod lobby;
 mod signing;

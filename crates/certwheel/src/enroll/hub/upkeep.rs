@@ -11,7 +11,7 @@ use tracing::{info, warn};
 
 use super::Hub;
 use crate::lock::lock;
-use crate::state::attendance::Attendance;
+use crate::state::attendance::{Attendance, Contact};
 
 /// Backs the watch up.
 const READ_ALL_EVERY: Duration = Duration::from_secs(60);
@@ -135,7 +135,9 @@ impl Hub {
         }
         let is_there =
             |id: &String| Title::of_consumer(id).is_some_and(|(it, _)| all.contains(&it));
-        lock(&self.attendance).contacts.retain(|id, _| is_there(id));
+        // One may have joined since the list was made.
+        let is_needed = |id: &String, contact: &mut Contact| now < contact.due || is_there(id);
+        lock(&self.attendance).contacts.retain(is_needed);
         lock(&self.budgets).retain(|id, _| is_there(id));
         lock(&self.waiting).retain(|_, calls| calls.receiver_count() > 0);
         // For a day, whoever comes late is told that it has expired.

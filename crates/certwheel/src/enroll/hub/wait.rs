@@ -1,14 +1,17 @@
 //! Pushing changes: a host's call stays open until there is news for it.
 
+use std::collections::BTreeMap;
+
 use certwheel_core::facts::Offer;
 use certwheel_core::fleet::Host;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::answer::{BETWEEN_CALLS, Call, of_source, refusal};
+use super::lanes::{Lanes, Push};
 use super::{Hub, Peer};
 use crate::enroll::http::{Refusal, unavailable};
 use crate::enroll::protocol::{Answer, LONGEST_WAIT_OF_HOST, Question};
@@ -34,33 +37,40 @@ impl Drop for Waiting<'_> {
 }
 
 impl Hub {
-    /// It has a place in `lane` only while it works. What is large is boxed, since thousands wait.
+    /// It has a place in `calls` only while it works. What is large is boxed, since thousands wait.
+    ///
+    /// With an answer that pushes a new offer comes its place among `pushes`.
     pub(super) async fn wait(
         &self,
         peer: Peer,
         question: Box<Question>,
-        lane: &Semaphore,
-    ) -> Result<Answer, Refusal> {
+        lanes: &Lanes,
+    ) -> Result<(Answer, Option<Push>), Refusal> {
         let deadline: Instant = Instant::now() + LONGEST_WAIT_OF_HOST;
         let known: Option<Fingerprint> = question.known;
-        let mut place = lane.acquire().await;
+        let mut place = lanes.calls.acquire().await;
         let (call, is_known) = Box::pin(self.begin_wait(peer, question)).await?;
         let _waiting: Option<Waiting<'_>> = is_known.then(|| self.note_waiting(&call));
         let mut own_changes: watch::Receiver<()> =
             subscribe(&mut lock(&self.waiting), &call.title.name);
         let mut offers = subscribe(&mut lock(&self.offers), &call.authority);
+        let mut push: Option<Push> = None;
         loop {
             let answer: Answer = Box::pin(self.present_answer(&call)).await?;
             if Some(answer.digest) != known || Instant::now() >= deadline {
-                return Ok(answer);
+                return Ok((answer, push));
             }
-            drop((answer, place));
-            tokio::select! {
-                _ = own_changes.changed() => {}
-                _ = offers.changed() => {}
-                () = sleep_until(deadline) => {}
-            }
-            place = lane.acquire().await;
+            drop((answer, place, push));
+            let turn_to_push = async {
+                offers.changed().await.ok();
+                lanes.pushes.clone().acquire_owned().await.ok()
+            };
+            push = tokio::select! {
+                push = turn_to_push => push,
+                _ = own_changes.changed() => None,
+                () = sleep_until(deadline) => None,
+            };
+            place = lanes.calls.acquire().await;
         }
     }
 
@@ -116,7 +126,7 @@ impl Hub {
 }
 
 fn subscribe<T: Default>(
-    all: &mut std::collections::BTreeMap<String, watch::Sender<T>>,
+    all: &mut BTreeMap<String, watch::Sender<T>>,
     name: &str,
 ) -> watch::Receiver<T> {
     all.entry(name.into()).or_default().subscribe()
