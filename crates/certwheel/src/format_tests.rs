@@ -1,8 +1,10 @@
 //! Each field and word of the stored and the sidecar's formats, as each version wrote them.
 
 use certwheel_core::authority::{Authority, Seat, Stage, Staging};
+use certwheel_core::fleet::{Host, HubState, Invitation, JoinString};
 use certwheel_core::notify::Ledger;
 use certwheel_core::order::SavedOrder;
+use certwheel_core::pki::{KeyType, PrivateKey};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Part, Record, Roots, Verdict};
 use certwheel_core::spec::{Proof, RootsProof, Starttls, Target};
@@ -12,11 +14,13 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::enroll::protocol::{AUDIENCE, Answer, Grant, Question, REPORT, SIGN, WAIT};
+use crate::enroll::protocol::{
+    AUDIENCE, Admission, Answer, Grant, JOIN, Knock, Question, REPORT, SIGN, WAIT,
+};
 use crate::inject::Settings;
 use crate::inject::sidecar::Orders;
 use crate::issuer::acme::{AccountState, Entries};
-use crate::state::{Member, RemoteKeys, decode_record, encode_record};
+use crate::state::{Member, Membership, RemoteKeys, decode_record, encode_record};
 
 fn fixture(name: &str) -> Value {
     let path = format!(
@@ -46,6 +50,20 @@ fn reopen<T: Serialize + DeserializeOwned>(stored: &Value) -> T {
     let opened: T = serde_json::from_value(stored.clone()).unwrap();
     assert_kept(stored, &json!(opened));
     opened
+}
+
+/// `gained` has only the fields that a record has gained since version 1.
+#[track_caller]
+fn reopen_with(gained: &Value) -> Record {
+    let mut stored = fixture("v1/full-record");
+    stored.as_object_mut().unwrap().remove("version");
+    for (key, value) in gained.as_object().unwrap() {
+        match (&mut stored[key], value) {
+            (Value::Object(fields), Value::Object(more)) => fields.extend(more.clone()),
+            (place, _) => *place = value.clone(),
+        }
+    }
+    reopen(&stored)
 }
 
 #[test]
@@ -126,16 +144,7 @@ fn what_is_stored_of_a_trouble_loses_no_field() {
     let troubles = fixture("v2/troubles");
     reopen::<Member>(&troubles["member"]);
     reopen::<Ledger>(&troubles["ledger"]);
-    // It has only the fields that a record has gained.
-    let mut stored = fixture("v1/full-record");
-    stored.as_object_mut().unwrap().remove("version");
-    for (key, value) in troubles["record"].as_object().unwrap() {
-        match (&mut stored[key], value) {
-            (Value::Object(fields), Value::Object(more)) => fields.extend(more.clone()),
-            (place, _) => *place = value.clone(),
-        }
-    }
-    assert_eq!(reopen::<Record>(&stored).version(), 2);
+    assert_eq!(reopen_with(&troubles["record"]).version(), 2);
 }
 
 #[test]
@@ -156,6 +165,35 @@ fn what_is_stored_of_an_acme_ca_loses_no_field() {
         decode_record(&encode_record(&record).unwrap(), ""),
         Ok(record)
     );
+}
+
+#[test]
+fn what_a_hub_and_its_hosts_store_loses_no_field() {
+    let mut stored = fixture("v3/fleet");
+    reopen::<Host>(&stored["host"]);
+    reopen::<Invitation>(&stored["invitation"]);
+    reopen::<HubState>(&stored["hub"]);
+    assert_eq!(reopen_with(&stored["record"]).version(), 1);
+    stored["membership"]["key"] = json!(PrivateKey::generate(KeyType::default()).unwrap());
+    reopen::<Membership>(&stored["membership"]);
+}
+
+#[test]
+fn an_earlier_host_is_still_understood_and_answered() {
+    let fleet = fixture("v3/fleet");
+    let string: JoinString = fleet["joinString"].as_str().unwrap().parse().unwrap();
+    assert_eq!(json!(string.pin), fleet["hub"]["pin"]);
+    assert_eq!(json!(string.secret()), fleet["knock"]["secret"]);
+    assert_eq!(json!(string.digest()), fleet["digest"]);
+    assert_eq!(fleet["route"], JOIN);
+    reopen::<Knock>(&fleet["knock"]);
+    reopen::<Admission>(&fleet["admission"]);
+    reopen::<Question>(&fleet["question"]);
+    // It has only the fields that a sidecar's answer lacks.
+    let mut answer = fixture("v1/sidecar")["answers"][0].take();
+    let more = fleet["answer"].as_object().unwrap().clone();
+    answer.as_object_mut().unwrap().extend(more);
+    reopen::<Answer>(&answer);
 }
 
 #[test]

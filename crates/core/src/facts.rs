@@ -36,6 +36,8 @@ pub struct Facts {
     pub turn: Turn,
     /// How many renewals a hub has asked for, if it has been heard.
     pub hub_renewals: Option<u64>,
+    /// The check that a hub had asked for as this pass began.
+    pub hub_check: Option<Fingerprint>,
 }
 
 impl Facts {
@@ -56,6 +58,7 @@ impl Facts {
             application: None,
             turn: Turn::Free,
             hub_renewals: None,
+            hub_check: None,
         }
     }
 

@@ -298,6 +298,12 @@ impl Scope {
                 || found.id == wanted
                 || short == Some(wanted)
         };
+        let has_hosts: bool = chosen.iter().any(|it| it.record.about.remote.is_some());
+        let or_host: &str = if has_hosts {
+            ", or name a host as host/NAME"
+        } else {
+            ""
+        };
         chosen.retain(|found| wanted.is_none_or(|wanted| is_named(found, wanted)));
         if names.is_empty() && self.objects.is_none() {
             let fix: &str = "start `certwheel run` on a host that has joined";
@@ -315,7 +321,7 @@ impl Scope {
             );
             return Err(Failure::usage(Problem::new(
                 cause,
-                format!("choose from {}", names.join(", ")),
+                format!("choose from {}{or_host}", names.join(", ")),
             )));
         }
         chosen

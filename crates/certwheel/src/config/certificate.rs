@@ -16,7 +16,9 @@ use crate::os::files::shown;
 use crate::os::hooks::Hooks;
 use crate::report::events;
 use crate::report::notify::{self, Notifier};
-use crate::settings::{Fields, Output, Role, Setting, SourceSettings, StoreSettings, Supplied};
+use crate::settings::{
+    Fields, Home, Output, Role, Setting, SourceSettings, StoreSettings, Supplied,
+};
 use crate::{issuer, reload, store, supplier, trust, verify};
 
 const MAX_PER_STAGE: usize = 64;
@@ -60,6 +62,14 @@ pub fn read(setting: Setting<'_>, is_joined: bool) -> Option<Description> {
         None if is_joined => Some(Arc::new(issuer::hub::Settings)),
         None => Some(Arc::new(built_in::Settings::default())),
     };
+    let home: Option<Home> = source.as_ref().and_then(|source| source.built_in());
+    if let (true, Some(Home::StateFolder), Some(setting)) = (is_joined, home, fields.get("source"))
+    {
+        setting.refuse::<()>(
+            "this state folder has joined a hub, whose hosts would not trust a CA of this machine's",
+            "leave `source` out to use the hub, or give another --state",
+        );
+    }
     // With a faulty source the other keys are still read, so that all faults show at once.
     let stand_in = || -> Arc<dyn SourceSettings> { Arc::new(built_in::Settings::default()) };
     let mut description = Description::new(name, source.clone().unwrap_or_else(stand_in));

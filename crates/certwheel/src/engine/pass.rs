@@ -185,6 +185,7 @@ impl Pass<'_> {
         if let Some(coordinator) = &self.certificate.source.coordinator {
             self.facts.turn = coordinator.turn().await;
             self.facts.hub_renewals = coordinator.renewals().await;
+            self.facts.hub_check = coordinator.check().await;
         }
         self.record.lost |=
             self.revision.is_none() && self.stores().any(|held| held.ca_version.is_some());

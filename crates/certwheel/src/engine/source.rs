@@ -203,6 +203,8 @@ pub trait Coordinator: Send + Sync {
     async fn turn(&self) -> Turn;
     /// How many renewals a hub has asked for.
     async fn renewals(&self) -> Option<u64>;
+    /// The check of the server that a hub has asked for.
+    async fn check(&self) -> Option<Fingerprint>;
     /// Is told of a `--once`. Returns whether the source must be watched even so.
     fn run_once(&self) -> bool;
     /// Passes the last record on, at the end of a `--once`.

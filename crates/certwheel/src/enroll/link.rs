@@ -1,7 +1,7 @@
 //! The source of a sidecar or a host: it has its requests signed, reports, and hears of changes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -55,8 +55,6 @@ pub struct Link {
     known: Mutex<Known>,
     record: watch::Sender<Option<Record>>,
     is_once: AtomicBool,
-    /// The last that the hub told.
-    serial: AtomicU64,
 }
 
 #[derive(Default)]
@@ -64,8 +62,8 @@ struct Known {
     answer: Option<Answer>,
     reported: Option<Record>,
     warning: Option<Problem>,
-    /// The count of renewals and the turn that the last wake was for.
-    announced: Option<(u64, Option<Timestamp>)>,
+    /// The count of renewals, the turn and the check that the last wake was for.
+    announced: Option<(u64, Option<Timestamp>, Option<Fingerprint>)>,
 }
 
 impl Link {
@@ -75,7 +73,6 @@ impl Link {
             known: Mutex::default(),
             record: watch::Sender::new(None),
             is_once: AtomicBool::new(false),
-            serial: AtomicU64::new(0),
         }
     }
 
@@ -145,7 +142,7 @@ impl Link {
         let known_digest: Option<Fingerprint> = digest(&known);
         // These may have come with the answer to a pass's own call, after it had looked at them.
         let directions = known.answer.as_ref().and_then(|it| it.directions.as_ref());
-        let wanted = directions.map(|it| (it.renewals, it.turn));
+        let wanted = directions.map(|it| (it.renewals, it.turn, it.check));
         let is_news: bool = std::mem::replace(&mut known.announced, wanted) != wanted;
         drop(known);
         // The pass is about to change the record, which would end a wait and its connection.
@@ -182,12 +179,7 @@ impl Link {
         limit: Duration,
     ) -> Result<Answer, Problem> {
         question.is_once = self.is_once.load(Ordering::Relaxed);
-        question.serial = Some(self.serial.load(Ordering::Relaxed)).filter(|it| *it > 0);
-        let answer: Answer = self.line.call(route, question, limit).await?;
-        if let Some(directions) = &answer.directions {
-            self.serial.store(directions.serial, Ordering::Relaxed);
-        }
-        Ok(answer)
+        self.line.call(route, question, limit).await
     }
 
     async fn directions(&self) -> Option<Directions> {
@@ -276,6 +268,10 @@ impl Coordinator for Link {
 
     async fn renewals(&self) -> Option<u64> {
         Some(self.directions().await?.renewals)
+    }
+
+    async fn check(&self) -> Option<Fingerprint> {
+        self.directions().await?.check
     }
 
     fn run_once(&self) -> bool {

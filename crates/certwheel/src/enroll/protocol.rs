@@ -88,6 +88,8 @@ pub struct Directions {
     pub renewals: u64,
     /// The request for a turn that it has granted.
     pub turn: Option<Timestamp>,
+    /// The host is to look at its server, and name this in its next report.
+    pub check: Option<Fingerprint>,
     pub serial: u64,
     pub warning: Option<Problem>,
 }

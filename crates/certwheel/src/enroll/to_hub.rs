@@ -29,6 +29,8 @@ pub struct ToHub {
     certificate: String,
     /// With the machine that it was opened for, which differs after a new join.
     open: Mutex<Option<(Machine, Arc<Hub>)>>,
+    /// The last that a hub told, with that hub's pin.
+    serial: Mutex<Option<(Fingerprint, u64)>>,
 }
 
 struct Hub {
@@ -42,6 +44,7 @@ impl ToHub {
             state: state.into(),
             certificate: certificate.into(),
             open: Mutex::default(),
+            serial: Mutex::default(),
         }
     }
 
@@ -76,7 +79,14 @@ impl Line for ToHub {
             certificate: self.certificate.clone(),
             machine,
         });
-        hub.call(route, &question, limit).await
+        let told: Option<(Fingerprint, u64)> = *lock(&self.serial);
+        let by_this_hub = told.filter(|(pin, _)| *pin == membership.pin);
+        question.serial = by_this_hub.map(|(_, serial)| serial);
+        let answer: Answer = hub.call(route, &question, limit).await?;
+        if let Some(directions) = &answer.directions {
+            *lock(&self.serial) = Some((membership.pin, directions.serial));
+        }
+        Ok(answer)
     }
 
     fn is_to_hub(&self) -> bool {

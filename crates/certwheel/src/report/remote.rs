@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Consumer;
-use certwheel_core::fleet::{Host, HubState, Remote, Title, Viewpoint};
+use certwheel_core::fleet::{
+    CaRoots, DEVICE_CERTIFICATE, Entry, Host, HubState, Remote, Title, Viewpoint,
+};
 use certwheel_core::spec::DEFAULT_VERIFY_TIMEOUT;
 use certwheel_core::time::Timestamp;
 
@@ -79,17 +81,25 @@ fn summary(Consumer { id, record }: Consumer, now: Timestamp) -> Option<Summary>
 /// For a `run`, which warns of the devices in its state folder unless a hub does.
 pub async fn look_at_devices(registry: &StatusRegistry, state_store: &StateStore) {
     let now: Timestamp = Timestamp::now();
-    let mut titles: BTreeSet<Title> = BTreeSet::new();
-    let mut untidy: Vec<Title> = Vec::new();
-    let mut see = |title: &Title, device: Result<Host, Problem>| {
-        let device: Host = device.unwrap_or_else(|_| Host::lost(title.clone()));
-        registry.host(title, Some(&device));
-        titles.insert(title.clone());
-        untidy.extend(device.is_untidy(now).then(|| title.clone()));
+    let mut devices: Vec<Host> = Vec::new();
+    let mut add = |title: &Title, device: Result<Host, Problem>| {
+        devices.push(device.unwrap_or_else(|_| Host::lost(title.clone())));
     };
     // The records have the same fault, and report it.
-    if state_store.each_device(&mut see).await.is_err() {
+    if state_store.each_device(&mut add).await.is_err() {
         return;
+    }
+    let mut titles: BTreeSet<Title> = devices.iter().map(Host::title).collect();
+    let untidy = devices.iter().filter(|device| device.is_untidy(now));
+    let untidy: Vec<Title> = untidy.map(Host::title).collect();
+    for mut device in devices {
+        let entry: Option<&Entry> = device.certificates.get(DEVICE_CERTIFICATE);
+        if let Some(ca) = entry.and_then(|entry| entry.record.ca())
+            && let Ok(Some((authority, _))) = state_store.ca(ca).await
+        {
+            device.note_if_stranded(&CaRoots::of_authority(&authority), now);
+        }
+        registry.host(&device.title(), Some(&device));
     }
     if !titles.is_empty() && state_store.is_alive(HUB_OWNER) == Some(true) {
         titles.clear();

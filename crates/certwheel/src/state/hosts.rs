@@ -137,7 +137,7 @@ impl StateStore {
         self.each_host(&mut add).await?;
         if gate.is_some() {
             let is_running: bool = self.is_alive(HUB_OWNER) != Some(false);
-            hub.doubts(is_running, now).into_iter().for_each(visit);
+            hub.doubts(is_running).into_iter().for_each(visit);
         }
         Ok(())
     }

@@ -70,6 +70,9 @@ pub struct Entry {
     pub renewals: u64,
     /// The request for a turn that has been granted.
     pub turn: Option<Timestamp>,
+    /// Names the check of its server that the hub last asked for, before another member's turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Fingerprint>,
     /// Of a device: the roots that came with each leaf, by its end.
     pub(super) given_roots: Vec<(Timestamp, Vec<Fingerprint>)>,
 }
@@ -137,9 +140,15 @@ impl Host {
 
     /// Its key is refused from now on. Nobody will report on its leaves, so they hold to their ends.
     pub fn shut_out(&mut self, now: Timestamp) {
-        for entry in std::mem::take(&mut self.certificates).into_values() {
+        self.drop_key(now);
+        self.certificates.clear();
+    }
+
+    /// Its certificates stay, and go on holding `Spreading`. Whoever has that key may keep its leaves.
+    pub(super) fn drop_key(&mut self, now: Timestamp) {
+        for entry in self.certificates.values() {
             let reported = entry.record.holds.iter().map(|it| (it.root, it.until));
-            for (root, until) in entry.holds.into_iter().chain(reported) {
+            for (root, until) in entry.holds.clone().into_iter().chain(reported) {
                 hold(&mut self.former_leaves, root, until);
             }
         }

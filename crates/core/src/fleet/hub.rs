@@ -29,12 +29,15 @@ pub struct HubState {
     pub mark: Option<String>,
     /// The longest that a leaf has had.
     pub longest: SignedDuration,
-    /// When it was last found to be a backup, and how long a leaf that it has missed may last.
-    pub restored: Option<(Timestamp, Timestamp)>,
+    /// When it was last found to be a backup.
+    pub restored_at: Option<Timestamp>,
+    /// It may have signed leaves that it does not know of. Those may last any time, so only a
+    /// person can end this.
+    pub is_doubted: bool,
 }
 
 impl HubState {
-    /// How long a leaf may last that it does not know of.
+    /// How long a leaf may last whose host it has lost.
     pub fn unknown_lifetime(&self) -> SignedDuration {
         if self.longest.is_zero() {
             DAY
@@ -60,28 +63,20 @@ impl HubState {
         let (at_start, first_after) = self.gap;
         let is_in_gap: bool = at_start < serial && first_after.is_some_and(|first| serial < first);
         // Each host brings it once more.
-        let is_known = |(at, _): (Timestamp, Timestamp)| now < at.plus(MINUTE * 10);
-        (serial > self.serial || is_in_gap) && !self.restored.is_some_and(is_known)
+        let is_known = |at: Timestamp| now < at.plus(MINUTE * 10);
+        (serial > self.serial || is_in_gap) && !self.restored_at.is_some_and(is_known)
     }
 
     pub fn note_restored(&mut self, now: Timestamp) {
-        self.restored = Some((now, now.plus(self.unknown_lifetime())));
+        self.restored_at = Some(now);
+        self.is_doubted = true;
     }
 
-    pub fn restore_warning(&self, now: Timestamp) -> Option<Problem> {
-        Some(Problem::new(
-            format!(
-                "the hub's state was restored, copied or moved, so until {} it holds each gate for leaves that it may not know of",
-                self.doubted_until(now)?.whole()
-            ),
-            "invite the hosts that joined after the backup again, and forget those again that were forgotten; \
-             then `certwheel ca waive backup` lets a rotation go on",
-        ))
-    }
-
-    /// Until when, if it may have signed a valid leaf that it does not know of.
-    pub fn doubted_until(&self, now: Timestamp) -> Option<Timestamp> {
-        let (_, until) = self.restored?;
-        (now < until).then_some(until)
+    pub fn restore_warning(&self) -> Option<Problem> {
+        let problem = Problem::new(
+            "the hub's state was restored, copied or moved, so it holds each gate for leaves that it may not know of",
+            "repeat each join, `sign` and `forget` since the backup, and then run `certwheel ca waive backup`",
+        );
+        self.is_doubted.then_some(problem)
     }
 }

@@ -131,7 +131,12 @@ impl Invitation {
                 "invite it under another name, or forget it and wait until they have ended",
             ));
         }
-        host.shut_out(place.at);
+        // Nothing tells which of a clone's certificates are this machine's.
+        if host.authority == self.authority && host.cloned_until(place.at).is_none() {
+            host.drop_key(place.at);
+        } else {
+            host.shut_out(place.at);
+        }
         host.key = Some(place.key);
         host.authority = self.authority.clone();
         let expand = |pattern: &String| pattern.trim().replace(PLACEHOLDER, &place.host);

@@ -10,6 +10,7 @@ mod host;
 mod hub;
 mod invitation;
 mod join_string;
+mod stranded;
 #[cfg(test)]
 mod tests;
 mod title;
@@ -23,9 +24,10 @@ pub use self::host::{Entry, Host, MAX_CERTIFICATES};
 pub use self::hub::HubState;
 pub use self::invitation::{Invitation, MAX_COUNT, Place};
 pub use self::join_string::{JoinString, parse_address};
+pub use self::stranded::CaRoots;
 pub use self::title::{Title, parse_host_name};
-pub use self::turns::Turns;
-pub use self::view::{Doubt, Remote, Viewpoint};
+pub use self::turns::{Cue, Turns};
+pub use self::view::{BACKUP_BLOCKER, Doubt, Remote, Viewpoint};
 
 pub const VERSION: u32 = 1;
 

@@ -187,19 +187,37 @@ fn member(index: usize, state: Member) -> Host {
 fn a_turn_goes_to_the_first_to_ask_and_only_while_no_other_member_is_out() {
     use Member::*;
     for (members, expected) in [
-        ([Up, Asks, Asks], Some("1")),
+        ([Up, Asks, Asks], Some(1)),
         ([Up, Up, Up], None),
         ([Asks, Asks, HasTurn], None),
         ([Asks, Asks, Down], None),
         ([Asks, Asks, Silent], None),
-        ([Asks, Asks, DownAndAsks], Some("2")),
+        ([Asks, Asks, DownAndAsks], Some(2)),
         ([Down, Asks, DownAndAsks], None),
     ] {
-        let mut turns = Turns::default();
-        for (index, state) in members.into_iter().enumerate() {
-            turns.add(&member(index, state), |_, _| state == Silent);
+        let mut hosts = [0, 1, 2].map(|index| member(index, members[index]));
+        let cues_for = |hosts: &[Host]| -> Vec<(usize, Cue)> {
+            let mut turns = Turns::default();
+            for (host, state) in hosts.iter().zip(members) {
+                turns.add(host, |_, _| state == Silent);
+            }
+            let cues = turns.cues().into_iter();
+            cues.map(|(host, _, cue)| (host.parse().unwrap(), cue))
+                .collect()
+        };
+        let checks = cues_for(&hosts);
+        assert_eq!(checks.len(), expected.map_or(0, |_| 2), "{members:?}");
+        for (index, cue) in &checks {
+            assert!(hosts[*index].entry("tls").unwrap().note_cue(*cue));
         }
-        let granted = turns.grants().next().map(|(host, ..)| host);
-        assert_eq!(granted, expected, "{members:?}");
+        for (index, _) in checks {
+            assert_eq!(cues_for(&hosts), [], "{members:?}");
+            let entry = hosts[index].entry("tls").unwrap();
+            entry.record.hub_check = entry.check;
+        }
+        let granted = cues_for(&hosts)
+            .pop()
+            .filter(|(_, cue)| matches!(cue, Cue::Turn(_)));
+        assert_eq!(granted.map(|(index, _)| index), expected, "{members:?}");
     }
 }

@@ -11,6 +11,9 @@ use crate::spec::About;
 use crate::text::printable;
 use crate::time::{Timestamp, TimestampExt};
 
+/// The id of what holds the gates after a restore.
+pub const BACKUP_BLOCKER: &str = "backup";
+
 const MAX_NAME: usize = 253;
 /// No host can have a certificate with either id.
 const FORMER_LEAVES: &str = "_former";
@@ -20,6 +23,8 @@ const UNKNOWN_LEAVES: &str = "_unknown";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Remote {
     pub title: Title,
+    /// Empty for a hub that is no controller.
+    pub authority: String,
     pub address: Option<IpAddr>,
     pub heard_at: Option<Timestamp>,
     pub is_once: bool,
@@ -65,7 +70,7 @@ impl Host {
             all.push(self.consumer(id, self.record_of(entry, from)));
         }
         if !self.former_leaves.is_empty() {
-            let mut record: Record = self.blank(None);
+            let mut record: Record = self.blank(self.return_doubt());
             record.retired = true;
             for (root, until) in &self.former_leaves {
                 record.hold_root(*root, *until);
@@ -135,6 +140,7 @@ impl Host {
             controller: None,
             remote: Some(Box::new(Remote {
                 title: self.title(),
+                authority: self.authority.clone(),
                 address: self.address,
                 heard_at: entry.heard_at,
                 is_once: entry.is_once,
@@ -178,6 +184,16 @@ impl Host {
         }
     }
 
+    /// One that was forgotten and has joined again is a member whose roots nobody knows yet.
+    fn return_doubt(&self) -> Option<Doubt> {
+        let doubt = Doubt {
+            lacks: "a report since it joined again".into(),
+            cure: "have its `certwheel run` run".into(),
+            until: *self.former_leaves.values().max()?,
+        };
+        (self.key.is_some() && self.certificates.is_empty()).then_some(doubt)
+    }
+
     fn clone_doubt(&self, now: Timestamp) -> Option<Doubt> {
         Some(Doubt {
             lacks: "a key of its own: two machines report under this one".into(),
@@ -189,15 +205,15 @@ impl Host {
 
 impl HubState {
     /// What holds every gate, because the hub may not know all its leaves.
-    pub fn doubts(&self, is_running: bool, now: Timestamp) -> Vec<Consumer> {
+    pub fn doubts(&self, is_running: bool) -> Vec<Consumer> {
         let mut doubts: Vec<(&str, Doubt)> = Vec::new();
-        if let Some(until) = self.doubted_until(now) {
+        if self.is_doubted {
             let doubt = Doubt {
                 lacks: "the hosts and devices that were added after it: the state was restored, copied or moved".into(),
                 cure: "`certwheel ca waive backup`, if none is missing".into(),
-                until,
+                until: Timestamp::MAX,
             };
-            doubts.push(("backup", doubt));
+            doubts.push((BACKUP_BLOCKER, doubt));
         }
         if !is_running && self.pin.is_some() && !self.longest.is_zero() {
             let doubt = Doubt {
@@ -224,6 +240,7 @@ impl HubState {
 fn stand_in(title: Title, name: String, owner: String, doubt: Option<Doubt>) -> Record {
     let remote = Remote {
         title,
+        authority: String::new(),
         address: None,
         heard_at: None,
         is_once: false,

@@ -50,6 +50,9 @@ pub struct Record {
     /// The hub's count of its requests for a renewal, as it was last heard.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub hub_renewals: u64,
+    /// The last check that the hub asked for, once it has been made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hub_check: Option<Fingerprint>,
     /// The latest issuance, noted before it is stored.
     pub issued: Option<Issued>,
     /// The request that an outside issuer has, noted before it is sent.

@@ -50,6 +50,9 @@ pub struct Serving {
     /// The targets that have no pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub idle: Vec<String>,
+    /// Beside a target that is stale, another is down.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_partly_down: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -188,6 +191,12 @@ fn fixes(gravest: &Lag, lags: &[Lag]) -> Option<String> {
 }
 
 impl Record {
+    /// Whether each target answered at the last look, if only with an earlier leaf.
+    pub fn is_up(&self) -> bool {
+        let answers: bool = matches!(self.verdict(), Some(Verdict::Verified | Verdict::Stale));
+        answers && !self.serving.iter().any(|serving| serving.is_partly_down)
+    }
+
     /// Notes a round of this many `handshakes` with each target, which expected `leaf`.
     pub fn observed(
         &mut self,
@@ -251,6 +260,8 @@ impl Record {
             limited,
             lagging: lags.iter().map(|lag| lag.sentence.clone()).collect(),
             is_rejected: served().any(|it| it.is_stored_unfit),
+            is_partly_down: verdict == Verdict::Stale
+                && lags.iter().any(|lag| lag.verdict != Verdict::Stale),
             mixed,
             idle,
         });

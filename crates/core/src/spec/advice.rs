@@ -87,7 +87,7 @@ impl About {
             }
             ProblemKind::CaNeedsRecovery if self.is_of_hub() => {
                 "on the hub, restore a newer backup, or run `certwheel ca recover` to move it to the hub's present CA; \
-                 clients may then need the new ca.crt"
+                 clients may then need the new ca.crt. For a move to another hub, use another --state and new folders"
             }
             ProblemKind::NothingListens => self.advice(Advice::CheckTarget),
             _ if !self.is_sidecar() => return problem,

@@ -35,6 +35,11 @@ impl<'a> Pass<'a> {
             Ok(Offer::NoAuthority) if recorded.is_some() || !ca_versions.is_empty() => {
                 Err(authority::missing())
             }
+            Ok(offer) if self.is_swap_to_hub(offer) => Err(Problem::new(
+                "the hub does not have the root of the stored leaf, and its peers may not trust the hub's",
+                "put the old `source` back, and move once the hub has that CA as its own source; \
+                 or store the hub's certificate in a new folder",
+            )),
             Ok(offer @ Offer::Signer(signing)) => match &signing.lineage {
                 Some(lineage) => {
                     // The controller has one CA for each name, so no other state can be meant.
@@ -70,6 +75,17 @@ impl<'a> Pass<'a> {
             }
         }
         Continue(None)
+    }
+
+    /// No stages lead from a CA of this machine to a hub's. Only the former gives it a seat.
+    fn is_swap_to_hub(&self, offer: &Offer) -> bool {
+        let stored: Option<&Stored> = self.record.stored.as_ref();
+        let root: Option<Fingerprint> = stored
+            .filter(|stored| self.now < stored.not_after)
+            .and_then(|stored| stored.root);
+        let is_offered =
+            |root: Fingerprint| offer.roots().iter().any(|it| it.fingerprint() == root);
+        self.spec.about.is_of_hub() && self.record.seat.is_some() && !root.is_none_or(is_offered)
     }
 
     pub(super) fn choose_set(

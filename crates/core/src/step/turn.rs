@@ -5,7 +5,7 @@ use super::Pass;
 use crate::facts::Turn;
 use crate::pki::Fingerprint;
 use crate::reason::Reason;
-use crate::record::{Part, Progress, Verdict};
+use crate::record::{Part, Progress};
 use crate::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
 
 impl Pass<'_> {
@@ -75,13 +75,10 @@ impl Pass<'_> {
         let escalations: &[Progress] = &delivery.escalations;
         let has_run: bool =
             !escalations.is_empty() && escalations.iter().all(|it| *it == Progress::Done);
-        let is_up: bool = matches!(
-            self.record.verdict(),
-            Some(Verdict::Stale | Verdict::Verified)
-        );
+
         let escalated_at = self.record.serving.as_ref().and_then(|it| it.escalated_at);
         let since: Timestamp = escalated_at.unwrap_or(last_change);
-        if has_run && is_up && self.now >= since.plus(self.spec.verify_timeout) {
+        if has_run && self.record.is_up() && self.now >= since.plus(self.spec.verify_timeout) {
             self.end_turn_to_escalate();
         }
     }

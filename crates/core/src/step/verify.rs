@@ -44,6 +44,7 @@ impl Pass<'_> {
         }
         if !self.spec.about.verify.is_empty() {
             self.look()?;
+            self.record.hub_check = self.facts.hub_check.or(self.record.hub_check);
         }
         let verdict: Option<Verdict> = self.record.verdict();
         let serving: Option<Serving> = self.record.serving.clone().filter(|_| verdict.is_some());

@@ -63,12 +63,8 @@ impl Scope {
 
     /// For the commands that are about one CA. `of` names a certificate.
     pub async fn choose_ca(&self, of: Option<&str>, prefer: Prefer) -> Result<Ca, Failure> {
-        if let (None, true, Ok(state)) = (of, self.objects.is_none(), &self.builder.state)
-            && is_joined(state)
-            && self.has_only_hubs_ca().await
-        {
-            let cause: &str = "this machine has joined a hub, which has the CA";
-            return Err(Failure::usage(Problem::new(cause, "run this on the hub")));
+        if of.is_none() {
+            self.refuse_on_host().await?;
         }
         if let (Some(name), None) = (of, &self.objects) {
             return self.ca_of(name).await;
@@ -137,6 +133,17 @@ impl Scope {
                 "choose one with --of, or with --ca-secret or --state in place of --config",
             ),
         }
+    }
+
+    pub async fn refuse_on_host(&self) -> Result<(), Failure> {
+        if let (None, Ok(state)) = (&self.objects, &self.builder.state)
+            && is_joined(state)
+            && self.has_only_hubs_ca().await
+        {
+            let cause: &str = "this machine has joined a hub, which has the CA";
+            return Err(Failure::usage(Problem::new(cause, "run this on the hub")));
+        }
+        Ok(())
     }
 
     async fn has_only_hubs_ca(&self) -> bool {

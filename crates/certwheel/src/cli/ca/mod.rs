@@ -11,7 +11,7 @@ mod status;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::Stage;
-use certwheel_core::fleet::Title;
+use certwheel_core::fleet::{BACKUP_BLOCKER, Title};
 use certwheel_core::text::printable;
 use certwheel_core::time::{SignedDuration, Timestamp, parse_duration};
 
@@ -23,6 +23,7 @@ use super::output::{Tone, paint, say, say_json};
 use super::scope::{Found, Scope, ScopeFlags};
 use crate::engine::Push;
 use crate::failure::Failure;
+use crate::state::StateStore;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -143,7 +144,9 @@ pub async fn run(command: Command) -> Outcome {
             waive(&scope, &ca, &consumer).await
         }
         Command::Recover(scope) => {
-            let ca: Ca = scope.open()?.built_in_ca()?;
+            let scope: Scope = scope.open()?;
+            scope.refuse_on_host().await?;
+            let ca: Ca = scope.built_in_ca()?;
             recover::run(&ca).await
         }
     }
@@ -160,6 +163,17 @@ async fn abort(ca: &Ca) -> Outcome {
 
 async fn waive(scope: &Scope, ca: &Ca, consumer: &str) -> Outcome {
     let status: CaStatus = ca.sound().await?;
+    if consumer == BACKUP_BLOCKER && vouch_for_backup(scope).await? {
+        // That alone would not make the gate look again.
+        if status.stage != Some(Stage::Steady) {
+            ca.waive(BACKUP_BLOCKER).await?;
+        }
+        ca.push(Push::None).await?;
+        say(
+            "The restore holds no gate any more. No rotation waits for a host or device that the hub does not know of.",
+        );
+        return Ok(0);
+    }
     if status.stage == Some(Stage::Steady) {
         let fix: &str = "a waiver is for one rotation, so begin that first";
         return Err(Problem::new("no rotation is under way", fix).into());
@@ -193,6 +207,24 @@ async fn waive(scope: &Scope, ca: &Ca, consumer: &str) -> Outcome {
     );
     say(paint(Tone::Caution, &note));
     Ok(0)
+}
+
+/// Returns whether the hub had been restored.
+async fn vouch_for_backup(scope: &Scope) -> Result<bool, Problem> {
+    let Some(hosts) = scope.hosts() else {
+        return Ok(false);
+    };
+    let Ok(of_controller) = scope.controller_hub().await else {
+        // It serves no hosts, or this user may not know. The waiver is then for one rotation.
+        return Ok(false);
+    };
+    let hub: &StateStore = of_controller.as_ref().unwrap_or(hosts);
+    if !hub.hub_state().await.is_ok_and(|state| state.is_doubted) {
+        return Ok(false);
+    }
+    hub.update_hub_state(|state| state.is_doubted = false)
+        .await?;
+    Ok(true)
 }
 
 /// Of each consumer that `host/NAME` or `device/NAME` is, a forgotten one's leaves included.

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::{Authority, SOURCE_BLOCKER, Stage};
+use certwheel_core::fleet::Title;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::printable;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, relative};
@@ -277,9 +278,15 @@ impl CaStatus {
             say("  its key is still in the state; the signer holds that of the next root");
         }
         if !self.waived.is_empty() {
+            let title = |id: &String| match Title::of_consumer(id) {
+                Some((title, _)) => title.to_string(),
+                None => id.clone(),
+            };
+            let mut names: Vec<String> = self.waived.iter().map(title).collect();
+            names.dedup();
             say(format!(
                 "  not waited for: {}",
-                printable(&self.waived.join(", "))
+                printable(&names.join(", "))
             ));
         }
         for blocker in &self.blockers {

@@ -119,7 +119,7 @@ pub async fn run(args: Args) -> Outcome {
                 .any(|found| found.record.about.remote.is_some())
             {
                 true => {
-                    "this machine must reach each host's server; else run the drill on that host"
+                    "see `certwheel status`. If this machine cannot reach that host's server, run the drill there"
                 }
                 false => "mend that first; `certwheel status` may say how",
             },
@@ -176,7 +176,8 @@ async fn clients_for<'a>(
     for found in records {
         let record: &Record = &found.record;
         for target in handshake_targets(record) {
-            let probe = Probe::new(from_here(record, target), scope.builder.cluster.clone());
+            let address = record.about.remote.as_ref().and_then(|it| it.address);
+            let probe = Probe::new(from_here(address, target), scope.builder.cluster.clone());
             clients.push(Client::new(scope, found, probe, all, deadline).await);
         }
     }
@@ -184,8 +185,7 @@ async fn clients_for<'a>(
 }
 
 /// A host's loopback is reached at the address that its reports come from.
-fn from_here(record: &Record, target: &Target) -> Target {
-    let address = record.about.remote.as_ref().and_then(|it| it.address);
+fn from_here(address: Option<IpAddr>, target: &Target) -> Target {
     let mut target: Target = target.clone();
     if let (Target::Address(endpoint), Some(address)) = (&mut target, address) {
         let is_loopback: bool = endpoint
@@ -438,6 +438,37 @@ impl Report {
         }
         for fault in &self.faults {
             say_problem(Tone::Bad, "unfinished", fault);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use certwheel_core::spec::{Endpoint, Hello};
+
+    use super::*;
+
+    #[test]
+    fn only_the_loopback_of_another_machine_is_dialled_elsewhere() {
+        let target = |host: &str| {
+            Target::Address(Endpoint {
+                host: host.into(),
+                port: 443,
+                hello: Hello::default(),
+            })
+        };
+        for (host, caller, dialled) in [
+            ("127.0.0.1", "192.0.2.11", "192.0.2.11"),
+            ("::1", "2001:db8::1", "2001:db8::1"),
+            ("localhost", "192.0.2.11", "192.0.2.11"),
+            ("db1.example.test", "192.0.2.11", "db1.example.test"),
+            ("127.0.0.2", "127.0.0.1", "127.0.0.2"),
+            ("localhost", "", "localhost"),
+        ] {
+            assert_eq!(
+                from_here(caller.parse().ok(), &target(host)),
+                target(dialled)
+            );
         }
     }
 }

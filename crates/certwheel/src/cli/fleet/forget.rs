@@ -55,7 +55,7 @@ pub async fn certificate(found: &Found, title: &Title, id: &str) -> Result<(), P
     };
     found.state_store.update_host(title, retire).await?;
     say(format!(
-        "{}: forgotten, until its host reports it again. A CA rotation waits until its last leaf has expired.",
+        "{}: forgotten, until its host reports it again. A CA rotation keeps the old root until its last leaf has expired.",
         printable(found.name())
     ));
     Ok(())
@@ -86,7 +86,7 @@ fn aftermath(host: &Host, now: Timestamp) -> String {
     match end.filter(|end| now < *end) {
         None => format!("{shut_out}It has no valid leaf."),
         Some(end) => format!(
-            "{shut_out}Its leaves stay valid until {}, and a CA rotation waits for them.\n\
+            "{shut_out}Its leaves stay valid until {}, and a CA rotation keeps their root until then.\n\
              To end them sooner, run `certwheel ca rotate`, and then `certwheel ca waive {}`.",
             moment(end, now),
             host.title()

@@ -56,7 +56,7 @@ impl Fleet {
             hosts: hosts.into_values().collect(),
             faults,
             warnings: hub
-                .restore_warning(now)
+                .restore_warning()
                 .into_iter()
                 .chain(attendance.warning.clone())
                 .collect(),
@@ -88,8 +88,7 @@ pub fn show(hosts: &[HostStatus], now: Timestamp) {
     let row = |host: &HostStatus| {
         let cells: [String; 5] = [
             host.name.clone(),
-            host.last_heard
-                .map_or("never".into(), |at| relative(at, now)),
+            host.last_heard.map_or("-".into(), |at| relative(at, now)),
             host.address.clone().unwrap_or_else(|| "-".into()),
             host.certificate_count.to_string(),
             host.allowed_names.join(", "),

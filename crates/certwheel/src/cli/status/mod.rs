@@ -3,6 +3,7 @@
 pub mod absence;
 mod hosts;
 pub mod nagios;
+mod stranded;
 
 use std::cmp::Reverse;
 use std::io::Write;
@@ -122,7 +123,13 @@ pub async fn run(args: Args) -> Outcome {
 }
 
 /// Of the record, and of what is known beside it.
-async fn assess(scope: &Scope, found: &Found, keeper: &Keeper, now: Timestamp) -> Health {
+async fn assess(
+    scope: &Scope,
+    found: &Found,
+    authorities: &[CaStatus],
+    keeper: &Keeper,
+    now: Timestamp,
+) -> Health {
     let failing = |stage: &'static str, problem: Problem| Health {
         condition: Condition::Failing,
         findings: vec![Finding { stage, problem }],
@@ -148,6 +155,12 @@ async fn assess(scope: &Scope, found: &Found, keeper: &Keeper, now: Timestamp) -
     {
         health = failing("store", problem);
     }
+    if health.is_well()
+        && (*keeper == Keeper::BetweenRuns || record.about.is_device())
+        && let Some(problem) = stranded::shortfall(found, authorities).await
+    {
+        health = failing("state", problem);
+    }
     let problem: Problem = match keeper {
         Keeper::Gone(seen) => absence::of_keeper(&record.about, *seen, now),
         Keeper::ControllerGone(_) if record.about.remote.is_some() => absence::of_hub(),
@@ -170,10 +183,10 @@ async fn assess(scope: &Scope, found: &Found, keeper: &Keeper, now: Timestamp) -
 }
 
 impl Entry {
-    async fn new(scope: &Scope, found: Found, now: Timestamp) -> Self {
+    async fn new(scope: &Scope, found: Found, authorities: &[CaStatus], now: Timestamp) -> Self {
         let record: &Record = &found.record;
         let keeper: Keeper = found.state_store.keeper(&found.id, &record.about).await;
-        let health: Health = assess(scope, &found, &keeper, now).await;
+        let health: Health = assess(scope, &found, authorities, &keeper, now).await;
         let (running, last_seen): (Option<bool>, Option<Timestamp>) = match keeper {
             Keeper::Running(_) => (Some(true), None),
             Keeper::Gone(seen) | Keeper::ControllerGone(seen) => (Some(false), seen),
@@ -365,11 +378,12 @@ async fn store_mismatch(scope: &Scope, found: &Found) -> Option<Problem> {
 impl Status {
     async fn gather(flags: &ScopeFlags, now: Timestamp) -> Result<Self, Failure> {
         let scope: Scope = flags.open()?;
-        let mut certificates: Vec<Entry> = Vec::new();
-        for consumer in scope.certificates().await? {
-            certificates.push(Entry::new(&scope, consumer, now).await);
-        }
+        let consumers: Vec<Found> = scope.certificates().await?;
         let authorities: Vec<CaStatus> = scope.statuses().await?;
+        let mut certificates: Vec<Entry> = Vec::new();
+        for consumer in consumers {
+            certificates.push(Entry::new(&scope, consumer, &authorities, now).await);
+        }
         let Fleet {
             hosts,
             mut faults,

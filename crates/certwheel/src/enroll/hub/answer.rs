@@ -197,12 +197,14 @@ impl Hub {
         let directions = Directions {
             renewals: entry.map_or(0, |entry| entry.renewals),
             turn: entry.and_then(|entry| entry.turn),
+            check: entry.and_then(|entry| entry.check),
             serial: call.serial,
             warning: host.clone_warning(now),
         };
         let news = json!([
             directions.renewals,
             directions.turn,
+            directions.check,
             directions.warning.is_some(),
             host.is_challenged(&call.caller.machine, now),
             // The hub's own may have gone back in time.
@@ -227,12 +229,12 @@ impl Hub {
                 }
             };
             let state: HubState = self.state_store.update_hub_state(note).await?;
-            if state.restored.is_some_and(|(at, _)| at == now) {
+            if state.restored_at == Some(now) {
                 warn!(
                     event = "restored",
                     "{title} has seen a later state of this hub"
                 );
-                warn_if_restored(&state, now);
+                warn_if_restored(&state);
             }
             Ok(state)
         };

@@ -120,7 +120,7 @@ impl Hub {
             state.note_start(now);
             describe(state);
         };
-        warn_if_restored(&self.state_store.update_hub_state(start).await?, now);
+        warn_if_restored(&self.state_store.update_hub_state(start).await?);
         Ok(())
     }
 
@@ -138,8 +138,8 @@ impl Hub {
     }
 }
 
-fn warn_if_restored(state: &HubState, now: Timestamp) {
-    if let Some(Problem { cause, fix, .. }) = state.restore_warning(now) {
+fn warn_if_restored(state: &HubState) {
+    if let Some(Problem { cause, fix, .. }) = state.restore_warning() {
         warn!(event = "warning", fix, "{cause}");
     }
 }

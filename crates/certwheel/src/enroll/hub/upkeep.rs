@@ -1,10 +1,10 @@
 //! What only one process of a hub does: granting turns, tidying, and showing how the hosts fare.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use certwheel_core::Problem;
-use certwheel_core::fleet::{Entry, Host, Title, Turns};
+use certwheel_core::fleet::{CaRoots, Cue, Entry, Host, Title, Turns};
 use certwheel_core::time::{DAY, Timestamp, TimestampExt};
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
@@ -30,12 +30,15 @@ impl Hub {
     /// Runs until it is dropped.
     pub async fn keep(&self, observer: &dyn Observer) {
         let mut asking: BTreeSet<Title> = BTreeSet::new();
+        let mut roots: BTreeMap<String, CaRoots> = BTreeMap::new();
         let mut read_all_at: Instant = Instant::now();
         let mut last_fault: Option<Problem> = None;
         loop {
             let began: Instant = Instant::now();
-            let reads_all: bool = began >= read_all_at;
-            let fault: Option<Problem> = self.look(observer, reads_all, &mut asking).await.err();
+            let has_new_roots: bool = self.refresh_roots(&mut roots).await;
+            let reads_all: bool = has_new_roots || began >= read_all_at;
+            let looking = self.look(observer, reads_all, &mut asking, &mut roots);
+            let fault: Option<Problem> = looking.await.err();
             match &fault {
                 Some(Problem { cause, fix, .. }) if fault != last_fault => {
                     warn!(event = "failed", stage = "state", fix, "{cause}");
@@ -50,26 +53,47 @@ impl Hub {
         }
     }
 
-    /// `asking` are the hosts that wait for a turn.
+    /// Returns whether any have changed. A source that hangs must not hold up the turns.
+    async fn refresh_roots(&self, all: &mut BTreeMap<String, CaRoots>) -> bool {
+        let mut has_changed: bool = false;
+        for (authority, known) in all {
+            if let Ok(Ok(offer)) = timeout(LOOK_EVERY, self.offer_of(authority)).await {
+                let roots: CaRoots = CaRoots::of_offer(&offer);
+                has_changed |= roots != *known;
+                *known = roots;
+            }
+        }
+        has_changed
+    }
+
+    /// `asking` are the hosts that wait for a turn. `roots` are those of each authority that has a
+    /// host which can be stranded.
     async fn look(
         &self,
         observer: &dyn Observer,
         reads_all: bool,
         asking: &mut BTreeSet<Title>,
+        roots: &mut BTreeMap<String, CaRoots>,
     ) -> Result<(), Problem> {
         let now: Timestamp = self.platform.now();
         let changed: BTreeSet<Title> = std::mem::take(&mut lock(&self.changed));
         let mut untidy: Vec<Title> = Vec::new();
         let mut see = |title: &Title, host: Option<Host>| {
-            observer.host(title, host.as_ref());
             asking.remove(title);
-            let Some(host) = host else { return };
+            let Some(mut host) = host else {
+                return observer.host(title, None);
+            };
             if host.certificates.values().any(Entry::awaits_turn) {
                 asking.insert(title.clone());
             }
             if reads_all && host.is_untidy(now) {
                 untidy.push(title.clone());
             }
+            if host.can_be_stranded() {
+                let known: &CaRoots = roots.entry(host.authority.clone()).or_default();
+                host.note_if_stranded(known, now);
+            }
+            observer.host(title, Some(&host));
         };
         if reads_all {
             let mut titles: BTreeSet<Title> = BTreeSet::new();
@@ -108,17 +132,17 @@ impl Hub {
             }
         };
         self.state_store.each_host(&mut add).await?;
-        for (name, id, asked) in turns.grants() {
-            let grant = |host: &mut Option<Host>| {
+        for (name, id, cue) in turns.cues() {
+            let note = |host: &mut Option<Host>| {
                 let entry = host.as_mut().and_then(|it| it.certificates.get_mut(id));
-                let entry = entry.filter(|entry| entry.record.turn_asked == Some(asked));
-                Ok(entry.map(|entry| entry.turn = Some(asked)).is_some())
+                Ok(entry.is_some_and(|entry| entry.note_cue(cue)))
             };
             let title: Title = Title::host(name);
-            if self.state_store.update_host(&title, grant).await? {
+            let applies: bool = self.state_store.update_host(&title, note).await?;
+            if applies && matches!(cue, Cue::Turn(_)) {
                 info!(event = "turn", "{title} has its group's turn to escalate");
-                self.note_change(title);
             }
+            self.note_change(title);
         }
         Ok(())
     }

@@ -117,7 +117,7 @@ impl Hub {
         self.answer(call, host, self.offer_of(&call.authority).await?)
     }
 
-    async fn offer_of(&self, authority: &str) -> Result<Offer, Refusal> {
+    pub(super) async fn offer_of(&self, authority: &str) -> Result<Offer, Refusal> {
         let issuer = self.authorities.issuer(authority).map_err(unavailable)?;
         let nobody = Record::default();
         let describing = issuer.describe(&nobody, self.platform.now());

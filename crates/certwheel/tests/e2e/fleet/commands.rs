@@ -253,14 +253,4 @@ fn what_cannot_be_a_hub_or_a_host_is_refused_with_its_fix() {
         .says("has joined a hub");
     joined.config(&[&own[..], &["turns: a"]].concat());
     joined.once().exits(2).says("add `verify`");
-    // The hub's CA is not taken for a built-in one that is lost.
-    joined.certwheel(&format!("run a {IDLE} --once")).ok();
-    joined.config(&[
-        "names: [b]",
-        "store: [{files: {dir: own}}]",
-        "source: {ca: {}}",
-    ]);
-    joined.once().ok();
-    joined.certwheel("status").ok();
-    assert_ne!(joined.read("own/ca.crt"), joined.read("tls/ca.crt"));
 }

@@ -6,10 +6,12 @@ mod devices;
 mod etcd;
 mod invitations;
 mod kills;
+mod moves;
 mod refusals;
 mod restore;
 mod sources;
 mod systemd;
+mod turns;
 
 use std::ops::Deref;
 

@@ -1,5 +1,8 @@
 //! A hub that has lost some of what it knew opens no gate early.
 
+use certwheel_core::time::{DAY, Timestamp, TimestampExt};
+
+use super::devices::make_request;
 use super::{Hub, IDLE};
 use crate::support::wait_for;
 
@@ -28,6 +31,31 @@ fn a_hub_that_is_restored_from_a_copy_waits_for_the_hosts_that_it_has_never_hear
     });
     hub.certwheel("ca waive backup").ok();
     hub.wait_for_blockers("Reissuing", &["db1/db1"]);
+}
+
+#[test]
+fn only_a_person_ends_the_doubt_since_a_leaf_after_the_backup_may_last_any_time() {
+    let mut hub = Hub::new();
+    make_request(&hub, "-subj /CN=printer");
+    hub.certwheel("sign device.csr --name brief --lifetime 10s")
+        .ok();
+    hub.certwheel("forget device/brief").ok();
+    hub.sh("tar -cf backup.tar state").ok();
+    hub.certwheel("sign device.csr").ok();
+    hub.kill();
+    hub.sh("rm -r state && tar -xf backup.tar").ok();
+    hub.start_again();
+    hub.certwheel("ca rotate").ok();
+    let until = hub.certwheel("ca status --json").json()["blockers"][0]["until"].take();
+    let until: Timestamp = serde_json::from_value(until).unwrap();
+    assert!(until > Timestamp::now().plus(DAY * 6), "{until}");
+
+    hub.certwheel("ca rotate --abort").ok();
+    hub.wait_for_stage("Steady");
+    hub.certwheel("ca waive backup").ok();
+    hub.start_again();
+    assert!(!hub.certwheel("status").has("restored"));
+    hub.certwheel("ca rotate --wait").ok();
 }
 
 /// A snapshot of the whole machine brings back even the times of its files.
