@@ -169,7 +169,7 @@ fn a_file_is_renewed_once_approved_and_the_rest_of_it_survives() {
         lab.read("robot.kubeconfig"),
         lab.certificate_in("robot.kubeconfig").unwrap(),
     );
-    let _daemon = lab.daemon("--config certwheel.yaml");
+    let daemon = lab.daemon("--config certwheel.yaml");
     assert_eq!(
         (lab.read("robot.kubeconfig"), lab.open_requests().len()),
         (before.clone(), 0)
@@ -197,6 +197,13 @@ fn a_file_is_renewed_once_approved_and_the_rest_of_it_survives() {
     let mut rival = lab.start(&format!("sh -c '{rival}'"));
     lab.decide("approve");
     rival.wait();
+    wait_for("the write", || daemon.count(": stored ") >= 2);
+    // kubectl reads the file before it takes the lock, so it may have put the second back.
+    if lab.certificate_in("robot.kubeconfig").as_ref() == Some(&second) {
+        lab.wait_for_status("fingerprint", &second.fingerprint().to_string());
+        lab.certwheel("renew").ok();
+        lab.decide("approve");
+    }
     wait_for("the third", || {
         lab.certificate_in("robot.kubeconfig")
             .is_some_and(|leaf| leaf != second)
