@@ -3,6 +3,7 @@
 version: 1
 certificates:
   etcd:
+    source: {hub: {}}
     names: [db1, 10.0.0.11]
     store: [{files: {dir: tls}}]
     verify:
