@@ -13,7 +13,8 @@ use super::scope::PlaceFlags;
 use crate::config::{Config, Faults, Surroundings};
 use crate::failure::Failure;
 use crate::os::files::shown;
-use crate::report::notify::{Message, Notifier, this_machine};
+use crate::os::this_machine;
+use crate::report::notify::{Message, Notifier};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -71,6 +71,15 @@ impl<'a> Surroundings<'a> {
 #[derive(Debug)]
 pub struct Faults(pub Vec<Problem>);
 
+impl Faults {
+    /// For a config that a running process has read again.
+    pub fn log_refusal(&self) {
+        for Problem { cause, fix, .. } in self.0.iter().take(20) {
+            tracing::warn!(event = "config-refused", %fix, "the config stays as it was: {cause}");
+        }
+    }
+}
+
 impl Config {
     pub fn load(path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
         Self::parse(&Self::read_text(path)?, path, around)

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tracing::warn;
 
 use crate::cluster::{Cluster, Kind, Object, WithJson, decode};
+use crate::os::this_machine;
 use crate::state::{Keeper, Word};
 
 const NAME: &str = "certwheel";
@@ -55,11 +56,7 @@ pub async fn keeper(cluster: &Cluster, namespace: &str) -> Keeper {
 
 impl Lease {
     pub fn new(cluster: Cluster, duration: Duration) -> Self {
-        let holder = format!(
-            "{}_{}",
-            rustix::system::uname().nodename().to_string_lossy(),
-            std::process::id()
-        );
+        let holder = format!("{}_{}", this_machine(), std::process::id());
         let object = Object::new(&Kind::LEASE, cluster.default_namespace(), NAME);
         Self {
             cluster,

@@ -348,12 +348,7 @@ impl Daemon {
     fn take_reread(&mut self, outcome: Result<Prepared, Faults>) {
         let (plan, records, superseded) = match outcome {
             Ok(prepared) => prepared,
-            Err(Faults(problems)) => {
-                for Problem { cause, fix, .. } in problems.iter().take(20) {
-                    warn!(event = "config-refused", %fix, "the config stays as it was: {cause}");
-                }
-                return;
-            }
+            Err(faults) => return faults.log_refusal(),
         };
         let count: usize = plan.certificates.len();
         info!(

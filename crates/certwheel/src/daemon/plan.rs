@@ -11,7 +11,8 @@ use crate::config::{Config, Faults, Surroundings};
 use crate::engine::Certificate;
 use crate::model::{CertificateBuilder, Child, Description};
 use crate::os::open_files;
-use crate::report::notify::{Notifier, Subjects, Subscription, this_machine};
+use crate::os::this_machine;
+use crate::report::notify::{Notifier, Subjects, Subscription};
 use crate::settings::Home;
 
 pub struct Plan {

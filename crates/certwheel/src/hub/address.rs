@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
+use crate::os::this_machine;
+
 /// One that is set aside for documentation, and so has only the default route.
 const FAR_AWAY: [&str; 2] = ["203.0.113.1:9", "[2001:db8::1]:9"];
 
@@ -17,14 +19,7 @@ pub fn guess(listening: SocketAddr) -> String {
         .find_map(own_address_towards)
     {
         Some(address) => SocketAddr::new(address, listening.port()).to_string(),
-        None => {
-            let system = rustix::system::uname();
-            format!(
-                "{}:{}",
-                system.nodename().to_string_lossy(),
-                listening.port()
-            )
-        }
+        None => format!("{}:{}", this_machine(), listening.port()),
     }
 }
 

@@ -13,7 +13,7 @@ use certwheel_core::fleet::HubState;
 use certwheel_core::pki::{Fingerprint, Pair};
 use tokio::net::{TcpListener, UnixListener};
 use tokio::task::JoinSet;
-use tracing::{info, warn};
+use tracing::info;
 
 use self::rotation::Rotation;
 use self::source::HubSource;
@@ -26,8 +26,9 @@ use crate::os::files::shown;
 use crate::os::open_files;
 use crate::os::own_signals::Signals;
 use crate::os::signal::Signal;
+use crate::os::this_machine;
 use crate::report::metrics;
-use crate::report::notify::{Notifications, Notifier, Subjects, Subscription, this_machine};
+use crate::report::notify::{Notifications, Notifier, Subjects, Subscription};
 use crate::report::registry::StatusRegistry;
 use crate::settings::Home;
 use crate::state::attendance::{self, Attendance};
@@ -163,11 +164,7 @@ impl Serve {
                 self.subscribe(&config);
                 info!(event = "config-reread", "read the config again");
             }
-            Err(Faults(problems)) => {
-                for Problem { cause, fix, .. } in problems.iter().take(20) {
-                    warn!(event = "config-refused", %fix, "the config stays as it was: {cause}");
-                }
-            }
+            Err(faults) => faults.log_refusal(),
         }
     }
 

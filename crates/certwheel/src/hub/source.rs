@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Consumer, Policy, SourceId};
+use certwheel_core::authority::Policy;
 use certwheel_core::fleet::HubState;
 use certwheel_core::pki::{Fingerprint, Request, fingerprints};
 use tokio::sync::Notify;
@@ -112,20 +112,14 @@ async fn known_roots(
 
 /// Their `run` would turn the CA back into the built-in one.
 async fn refuse_own_certificates(state_store: &StateStore) -> Result<(), Problem> {
-    for Consumer { record, .. } in state_store.own_consumers().await? {
-        if let Ok(record) = record
-            && !record.retired
-            && record.ca() == Some(SourceId::BuiltIn)
-        {
-            return Err(Problem::new(
-                format!(
-                    "{} in {} is under the built-in CA, which a hub with another source replaces",
-                    record.about.name,
-                    state_store.name()
-                ),
-                "have this machine join the hub with another --state, move that certificate there, and forget it here",
-            ));
-        }
+    if let Some(name) = state_store.own_under_built_in().await? {
+        return Err(Problem::new(
+            format!(
+                "{name} in {} is under the built-in CA, which a hub with another source replaces",
+                state_store.name()
+            ),
+            "have this machine join the hub with another --state, move that certificate there, and forget it here",
+        ));
     }
     Ok(())
 }

@@ -92,11 +92,18 @@ where
 {
     let places: Arc<Semaphore> = Arc::new(Semaphore::new(most));
     while let Ok(place) = places.clone().acquire_owned().await {
-        let Ok((stream, _)) = socket.accept().await else {
-            tokio::time::sleep(Duration::from_millis(100)).await;
-            continue;
-        };
+        let (stream, _) = next_connection(&socket).await;
         tokio::spawn(work(stream).map(move |_| drop(place)));
+    }
+}
+
+/// A failure, as for lack of file descriptors, is waited out.
+pub async fn next_connection(socket: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match socket.accept().await {
+            Ok(connection) => return connection,
+            Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
     }
 }
 

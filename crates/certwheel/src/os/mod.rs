@@ -10,3 +10,8 @@ pub mod pair;
 pub mod processes;
 pub mod signal;
 pub mod users;
+
+/// Its host name.
+pub fn this_machine() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}

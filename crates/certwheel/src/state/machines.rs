@@ -13,6 +13,7 @@ use certwheel_core::text::{decode, quote};
 
 use super::owner::{file_of, is_alive};
 use crate::os::files;
+use crate::os::this_machine;
 
 const REMEMBERED: usize = 8;
 
@@ -29,10 +30,9 @@ impl Machines {
     pub fn of(state: &Path, owner: &str) -> Self {
         let path: PathBuf = file_of(state, "machines", owner);
         let text: String = decode(&files::read(&path, 4096).unwrap_or_default());
-        let system = rustix::system::uname();
         Self {
             names: text.lines().map(str::to_owned).collect(),
-            own: system.nodename().to_string_lossy().into(),
+            own: this_machine(),
             is_other_running: is_alive(state, owner),
             path,
         }

@@ -407,6 +407,14 @@ impl StateStore {
         Ok(all)
     }
 
+    /// The name of a certificate of this machine that is under the built-in CA, if there is one.
+    pub async fn own_under_built_in(&self) -> Result<Option<String>, Problem> {
+        let consumers: Vec<Consumer> = self.own_consumers().await?;
+        let mut records = consumers.into_iter().filter_map(|it| it.record.ok());
+        let found = records.find(|it| !it.retired && it.ca() == Some(SourceId::BuiltIn));
+        Ok(found.map(|record| record.about.name))
+    }
+
     async fn each_record(&self, visit: ConsumerVisitor<'_>) -> Result<(), Problem> {
         let mut members: Vec<String> = Vec::new();
         let mut recorded: BTreeSet<String> = BTreeSet::new();

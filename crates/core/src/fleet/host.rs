@@ -101,9 +101,14 @@ impl Host {
         }
     }
 
-    pub fn has_leaves(&self, now: Timestamp) -> bool {
+    /// Until when, if it may still have a valid leaf.
+    pub fn leaves_until(&self, now: Timestamp) -> Option<Timestamp> {
         let last_end: Option<Timestamp> = self.valid_until.max(self.unknown_until);
-        last_end.is_some_and(|end| now < end)
+        last_end.filter(|end| now < *end)
+    }
+
+    pub fn has_leaves(&self, now: Timestamp) -> bool {
+        self.leaves_until(now).is_some()
     }
 
     /// Until when, if two machines use its key.

@@ -95,16 +95,6 @@ impl Invitation {
         Ok(place)
     }
 
-    /// Whether a machine with this name could join by it.
-    pub fn is_for(&self, name: &str) -> bool {
-        let Some((start, end)) = self.name.split_once('*') else {
-            return self.name == name;
-        };
-        let middle: Option<&str> = name.strip_prefix(start).and_then(|it| it.strip_suffix(end));
-        // With a dot, `{host}` would reach into other domains.
-        middle.is_some_and(|middle| !middle.is_empty() && !middle.contains('.'))
-    }
-
     /// The host as it is once `place` is taken. `before` has had that name until now.
     pub fn admit(&self, place: &Place, before: Option<Host>) -> Result<Host, Problem> {
         let title: Title = Title::host(&place.host);
@@ -148,13 +138,17 @@ impl Invitation {
     }
 
     fn name_for(&self, key: Fingerprint, asked: &str) -> Result<String, Problem> {
-        if !self.name.contains('*') {
+        let Some((start, end)) = self.name.split_once('*') else {
             return Ok(match self.count {
                 1 => self.name.clone(),
                 _ => format!("{}-{}", self.name, &key.short()[..SUFFIX]),
             });
-        }
-        let fits = |name: &String| self.is_for(name);
+        };
+        let fits = |name: &String| {
+            let middle: Option<&str> = name.strip_prefix(start).and_then(|it| it.strip_suffix(end));
+            // With a dot, `{host}` would reach into other domains.
+            middle.is_some_and(|middle| !middle.is_empty() && !middle.contains('.'))
+        };
         parse_host_name(asked).ok().filter(fits).ok_or_else(|| {
             Problem::new(
                 format!(

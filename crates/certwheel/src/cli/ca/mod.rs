@@ -107,15 +107,14 @@ pub async fn run(command: Command) -> Outcome {
             let mut status: CaStatus = ca.status().await?;
             status.check_controller(&scope.builder.cluster).await;
             // A host's CA does not know of it, but the records do.
-            if matches!(ca, Ca::Kept(..)) && status.faults.is_empty() {
+            if let Ca::Kept(state_store, _) = &ca
+                && status.faults.is_empty()
+            {
                 let mut all: Vec<Found> = consumers::consumers(&scope, &ca).await?;
                 all.retain(|found| found.record.seat.is_some());
                 status.faults.extend(consumers::refusal(&all));
-                if let Ca::Kept(state_store, _) = &ca {
-                    status
-                        .faults
-                        .extend(state_store.attendance().await.fault.clone());
-                }
+                let hubs_fault: Option<Problem> = state_store.attendance().await.fault.clone();
+                status.faults.extend(hubs_fault);
                 status.ok &= status.faults.is_empty();
             }
             if json {
@@ -178,24 +177,9 @@ async fn waive(scope: &Scope, ca: &Ca, consumer: &str) -> Outcome {
         let fix: &str = "a waiver is for one rotation, so begin that first";
         return Err(Problem::new("no rotation is under way", fix).into());
     }
-    let mut of_host: Vec<String> = ids_of_host(scope, &status, consumer).await?;
-    let is_host: bool = !of_host.is_empty();
-    let blockers = status.blockers.iter().filter(|_| !is_host);
-    let mut ids: Vec<String> = blockers
-        .filter(|it| it.name == consumer || it.id == consumer)
-        .map(|it| it.id.clone())
-        .collect();
-    ids.append(&mut of_host);
+    let mut ids: Vec<String> = ids_of_host(scope, &status, consumer).await?;
     if ids.is_empty() {
-        let found: Vec<Found> = scope.select(Some(consumer)).await?;
-        ids = found.into_iter().map(|it| it.id).collect();
-    }
-    if ids.len() > 1 && !is_host {
-        let fix: String = format!("give one of their ids: {}", ids.join(", "));
-        return Err(Failure::usage(Problem::new(
-            "several consumers have that name",
-            fix,
-        )));
+        ids.push(id_of_consumer(scope, &status, consumer).await?);
     }
     for id in &ids {
         ca.waive(id).await?;
@@ -207,6 +191,30 @@ async fn waive(scope: &Scope, ca: &Ca, consumer: &str) -> Outcome {
     );
     say(paint(Tone::Caution, &note));
     Ok(0)
+}
+
+async fn id_of_consumer(
+    scope: &Scope,
+    status: &CaStatus,
+    consumer: &str,
+) -> Result<String, Failure> {
+    let blockers = status.blockers.iter();
+    let mut ids: Vec<String> = blockers
+        .filter(|it| it.name == consumer || it.id == consumer)
+        .map(|it| it.id.clone())
+        .collect();
+    if ids.is_empty() {
+        let found: Vec<Found> = scope.select(Some(consumer)).await?;
+        ids = found.into_iter().map(|it| it.id).collect();
+    }
+    let [id] = &ids[..] else {
+        let fix: String = format!("give one of their ids: {}", ids.join(", "));
+        return Err(Failure::usage(Problem::new(
+            "several consumers have that name",
+            fix,
+        )));
+    };
+    Ok(id.clone())
 }
 
 /// Returns whether the hub had been restored.

@@ -89,15 +89,13 @@ impl<'a> Client<'a> {
     async fn roots_of_host(&self) -> Result<Vec<Cert>, Problem> {
         let record: Record = self.found.reread().await?;
         let read = async || {
-            let authority: Option<&str> = record.about.owner.strip_prefix("Authority ");
-            match authority {
-                Some(name) => {
-                    Ca::Authority(self.scope.builder.cluster.clone(), name.into())
-                        .state_store()
-                        .await
-                }
-                None => Ok(self.found.state_store.clone()),
-            }
+            let remote = record.about.remote.as_ref();
+            let Some(remote) = remote.filter(|remote| !remote.authority.is_empty()) else {
+                return Ok(self.found.state_store.clone());
+            };
+            let cluster = self.scope.builder.cluster.clone();
+            let ca = Ca::Authority(cluster, remote.authority.as_str().into());
+            ca.state_store().await
         };
         let state_store: &Arc<StateStore> = self.ca.get_or_try_init(read).await?;
         state_store.refresh().await?;

@@ -82,8 +82,7 @@ fn aftermath(host: &Host, now: Timestamp) -> String {
         true => "",
         false => "The hub refuses its key from now on. ",
     };
-    let end: Option<Timestamp> = host.valid_until.max(host.unknown_until);
-    match end.filter(|end| now < *end) {
+    match host.leaves_until(now) {
         None => format!("{shut_out}It has no valid leaf."),
         Some(end) => format!(
             "{shut_out}Its leaves stay valid until {}, and a CA rotation keeps their root until then.\n\

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Consumer, SourceId};
 use certwheel_core::fleet::{JoinString, parse_host_name};
 use certwheel_core::pki::{KeyType, PrivateKey};
 use certwheel_core::text::{decode, printable};
@@ -15,6 +14,7 @@ use crate::enroll::protocol::Admission;
 use crate::enroll::to_hub;
 use crate::failure::Failure;
 use crate::os::files::{problem, read_up_to};
+use crate::os::this_machine;
 use crate::state::{Folder, Membership, StateStore};
 
 const MAX_BYTES: usize = 4096;
@@ -72,8 +72,7 @@ fn read(argument: String) -> Result<JoinString, Problem> {
 }
 
 fn own_name() -> String {
-    let system = rustix::system::uname();
-    let name = system.nodename().to_string_lossy();
+    let name: String = this_machine();
     name.split('.').next().unwrap_or_default().into()
 }
 
@@ -86,19 +85,14 @@ async fn refuse_other_use(state_store: &StateStore) -> Result<(), Problem> {
             "`certwheel run` with it shares the hub's built-in CA already; else give another --state",
         ));
     }
-    for Consumer { record, .. } in state_store.own_consumers().await? {
-        if let Ok(record) = record
-            && !record.retired
-            && record.ca() == Some(SourceId::BuiltIn)
-        {
-            return Err(Problem::new(
-                format!(
-                    "{} in {state} is under this machine's own CA, which its clients trust",
-                    printable(&record.about.name)
-                ),
-                "join with another --state, and store the hub's certificates in new folders",
-            ));
-        }
+    if let Some(name) = state_store.own_under_built_in().await? {
+        return Err(Problem::new(
+            format!(
+                "{} in {state} is under this machine's own CA, which its clients trust",
+                printable(&name)
+            ),
+            "join with another --state, and store the hub's certificates in new folders",
+        ));
     }
     Ok(())
 }

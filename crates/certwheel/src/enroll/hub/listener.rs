@@ -24,6 +24,7 @@ use crate::enroll::http::{
 use crate::enroll::pinned;
 use crate::enroll::protocol::{JOIN, Question, REPORT, SIGN, WAIT};
 use crate::lock::lock;
+use crate::net;
 use crate::os::open_files;
 
 const LOBBY: u64 = 2_048;
@@ -88,10 +89,7 @@ impl Listener {
         let capacity: u64 = LOBBY.min(open_files::reachable() / 4);
         let lobby: Arc<Lobby> = Lobby::new(capacity as usize);
         loop {
-            let Ok((stream, address)) = socket.accept().await else {
-                sleep(Duration::from_millis(100)).await;
-                continue;
-            };
+            let (stream, address) = net::next_connection(&socket).await;
             let address: IpAddr = address.ip().to_canonical();
             let (ticket, end) = lobby.enter(address).await;
             tokio::spawn(self.clone().serve(stream, address, ticket, end));

@@ -34,10 +34,6 @@ struct Item {
     removed: bool,
 }
 
-pub fn this_machine() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into()
-}
-
 impl Message {
     /// `is_kept` says whether a subject is still there.
     pub fn of(news: &News, from: &str, is_kept: impl Fn(&str) -> bool) -> Self {

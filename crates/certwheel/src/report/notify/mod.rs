@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 pub use self::concerns::Subjects;
-pub use self::message::{Message, this_machine};
+pub use self::message::Message;
 pub use self::notifier::{KINDS, Notifier};
 use super::registry::StatusRegistry;
 use crate::state::StateStore;
