@@ -65,9 +65,7 @@ fn a_storm_is_one_message_that_is_retried_and_not_repeated_after_a_restart() {
     site.sh("rm broken && certwheel renew").ok();
     site.inbox("posted").wait_for("recovered", "site", "reload");
     assert_eq!(events(&site, "posted"), ["problem", "recovery"]);
-    let messages = site.inbox("posted").messages();
-    assert_eq!(messages[1]["recoveredCount"], 60);
-    assert_pinned("notify", messages.iter().flat_map(|it| shape("", it)));
+    assert_eq!(site.inbox("posted").messages()[1]["recoveredCount"], 60);
 }
 
 #[test]
@@ -81,9 +79,13 @@ fn a_notifier_that_hangs_delays_no_renewal_and_no_other_notifier() {
     site.write("broken", "");
     let mut daemon = site.daemon("--config certwheel.yaml");
     wait_for("it to hang", || site.path("hung").exists());
+    site.inbox("told").wait_for("problems", "site0", "reload");
     site.sh("rm broken && certwheel renew --wait").ok();
     site.inbox("told").wait_for("recovered", "site0", "reload");
     assert!(daemon.stop().success());
+    // Only a recovery with no restart before it is sure to have every field.
+    let messages = site.inbox("told").messages();
+    assert_pinned("notify", messages.iter().flat_map(|it| shape("", it)));
 }
 
 #[test]
