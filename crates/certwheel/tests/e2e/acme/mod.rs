@@ -58,7 +58,7 @@ impl World {
             "front.py",
             include_str!("../fixtures/servers/acme_front.py"),
         );
-        let front = site.start("python3 front.py");
+        let front = site.start(&format!("{variables} python3 front.py"));
         front.wait_for_log("listening");
         Self {
             _front: front,

@@ -79,8 +79,8 @@ pub struct Pebble {
 }
 
 impl Pebble {
-    /// Unless `variables` say otherwise, it refuses a fifth of all nonces and reuses no
-    /// authorization. `more` are keys of its config.
+    /// Unless `variables` say otherwise, it refuses a fifth of all nonces and reuses one
+    /// authorization in a hundred, the least that it can. `more` are keys of its config.
     pub fn start(site: &Site, address: &str, variables: &str, more: &Value) -> Self {
         site.openssl_ca("pebble-tls", None, 9);
         site.sh(&format!(
