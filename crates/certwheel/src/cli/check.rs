@@ -15,7 +15,7 @@ use tracing::level_filters::LevelFilter;
 use super::Outcome;
 use super::output::{Tone, say, say_problem};
 use super::scope::PlaceFlags;
-use crate::config::{Config, Surroundings};
+use crate::config::{Config, Demand, Surroundings};
 use crate::engine::{self, Issuer, Order, System, issue, out_of_turn};
 use crate::failure::Failure;
 use crate::model::Description;
@@ -41,7 +41,11 @@ enum Ending {
 }
 
 pub async fn run(args: &Args) -> Outcome {
-    let config = Config::load_either(&args.file, Surroundings::of(&args.place.builder()))?;
+    let config = Config::load(
+        &args.file,
+        Surroundings::of(&args.place.builder()),
+        Demand::CertificatesOrHub,
+    )?;
     if let Some(source) = config.source.as_ref().filter(|_| !args.online) {
         let (file, source): (String, &str) = (shown(&args.file), source.name());
         say(format!("{file} is valid: a hub with source {source}"));

@@ -13,7 +13,7 @@ use super::output::say;
 use crate::cluster::{Access, Cluster};
 
 use crate::cluster::{Object, Right, parse_name};
-use crate::config::{Config, Surroundings};
+use crate::config::{Config, Demand, Surroundings};
 use crate::failure::Failure;
 use crate::model::Description;
 
@@ -48,6 +48,7 @@ pub fn run(args: &Args) -> Outcome {
             cluster: &cluster,
             state: None,
         },
+        Demand::Certificates,
     )?;
     config
         .certificates

@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use super::Outcome;
 use super::output::say;
 use super::scope::PlaceFlags;
-use crate::config::{Config, Faults, Surroundings};
+use crate::config::{Config, Demand, Faults, Surroundings};
 use crate::failure::Failure;
 use crate::os::files::shown;
 use crate::os::this_machine;
@@ -29,7 +29,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let config = Config::load_for_notifiers(&args.config, Surroundings::of(&args.place.builder()))?;
+    let config = Config::load(
+        &args.config,
+        Surroundings::of(&args.place.builder()),
+        Demand::Nothing,
+    )?;
     let mut notifiers: Vec<&Arc<Notifier>> = config.notifiers().collect();
     notifiers.sort_by_cached_key(|notifier| notifier.identity());
     notifiers.dedup_by_key(|notifier| notifier.identity());

@@ -15,7 +15,7 @@ use certwheel_core::text::quote;
 
 use crate::cluster::secret::{self, Secret};
 use crate::cluster::{Access, Cluster, Object, parse_name};
-use crate::config::{Config, Surroundings};
+use crate::config::{Config, Demand, Surroundings};
 use crate::controller::state::{OfHosts, OfObjects};
 use crate::failure::Failure;
 use crate::inject::DEFAULT_AUTHORITY;
@@ -137,7 +137,7 @@ impl ScopeFlags {
             let home = self.ca_secret.as_ref().map_or(Home::StateFolder, in_secret);
             return Scope::of_home(builder, home);
         };
-        let config = Config::load_either(path, Surroundings::of(&builder))?;
+        let config = Config::load(path, Surroundings::of(&builder), Demand::CertificatesOrHub)?;
         if config.source.is_some() {
             return Scope::of_folder(builder);
         }

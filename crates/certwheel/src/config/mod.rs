@@ -40,8 +40,9 @@ pub struct Config {
     pub source: Option<Arc<dyn SourceSettings>>,
 }
 
+/// What a file has to describe.
 #[derive(Clone, Copy, PartialEq)]
-enum Demand {
+pub enum Demand {
     Certificates,
     /// It has a `source` in their place.
     Hub,
@@ -81,27 +82,8 @@ impl Faults {
 }
 
 impl Config {
-    pub fn load(path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
-        Self::parse(&Self::read_text(path)?, path, around)
-    }
-
-    /// As [`Self::load`], for a file that need not describe any certificate.
-    pub fn load_for_notifiers(path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
-        Self::parse_with(&Self::read_text(path)?, path, around, Demand::Nothing)
-    }
-
-    pub fn load_for_hub(path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
-        Self::parse_with(&Self::read_text(path)?, path, around, Demand::Hub)
-    }
-
-    /// For a command that is about the config of either `run` or `serve`.
-    pub fn load_either(path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
-        Self::parse_with(
-            &Self::read_text(path)?,
-            path,
-            around,
-            Demand::CertificatesOrHub,
-        )
+    pub fn load(path: &Path, around: Surroundings<'_>, demand: Demand) -> Result<Self, Faults> {
+        Self::parse(&Self::read_text(path)?, path, around, demand)
     }
 
     pub fn empty(owner: &str) -> Self {
@@ -138,11 +120,7 @@ impl Config {
         Ok(certwheel_core::text::decode(&bytes))
     }
 
-    pub fn parse(text: &str, path: &Path, around: Surroundings<'_>) -> Result<Self, Faults> {
-        Self::parse_with(text, path, around, Demand::Certificates)
-    }
-
-    fn parse_with(
+    pub fn parse(
         text: &str,
         path: &Path,
         around: Surroundings<'_>,

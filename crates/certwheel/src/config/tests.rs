@@ -20,6 +20,7 @@ fn load(bytes: impl AsRef<[u8]>) -> Result<Config, String> {
             cluster: &cluster,
             state: Some(&state),
         },
+        Demand::Certificates,
     )
     .map_err(|faults| hide(faults.to_string()))
 }

@@ -7,7 +7,7 @@ use certwheel_core::pki::Fingerprint;
 use super::Options;
 use crate::cluster::Cluster;
 use crate::cluster::secret::{self, Metadata};
-use crate::config::{Config, Faults, Surroundings};
+use crate::config::{Config, Demand, Faults, Surroundings};
 use crate::report::notify::{Notifications, Notifier, Subjects, Subscription};
 use crate::report::registry::StatusRegistry;
 use crate::state::{InSecret, StateStore};
@@ -22,7 +22,7 @@ pub fn read(options: &Options, cluster: &Arc<Cluster>) -> Result<Vec<Arc<Notifie
         cluster,
         state: None,
     };
-    Ok(Config::load_for_notifiers(path, around)?.notify)
+    Ok(Config::load(path, around, Demand::Nothing)?.notify)
 }
 
 /// They end when the result is dropped.

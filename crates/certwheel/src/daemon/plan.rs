@@ -7,7 +7,7 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 
-use crate::config::{Config, Faults, Surroundings};
+use crate::config::{Config, Demand, Faults, Surroundings};
 use crate::engine::Certificate;
 use crate::model::{CertificateBuilder, Child, Description};
 use crate::os::open_files;
@@ -55,7 +55,8 @@ impl Plan {
         child: Option<Child>,
     ) -> Result<Self, Faults> {
         let build = move || -> Result<Self, Faults> {
-            let config: Config = Config::load(&path, Surroundings::of(&builder))?;
+            let config: Config =
+                Config::load(&path, Surroundings::of(&builder), Demand::Certificates)?;
             Ok(Self::build(config, builder, child.as_ref())?)
         };
         let thread = tokio::task::spawn_blocking(build);

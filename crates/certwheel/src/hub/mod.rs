@@ -17,7 +17,7 @@ use tracing::info;
 
 use self::rotation::Rotation;
 use self::source::HubSource;
-use crate::config::{Config, Faults, Surroundings};
+use crate::config::{Config, Demand, Faults, Surroundings};
 use crate::engine::{Staged, System};
 use crate::enroll::hub::Hub;
 use crate::failure::Failure;
@@ -93,7 +93,7 @@ pub async fn run(
 
 fn read_config(options: &Options, builder: &CertificateBuilder) -> Result<Config, Faults> {
     match &options.config_file {
-        Some(path) => Config::load_for_hub(path, Surroundings::of(builder)),
+        Some(path) => Config::load(path, Surroundings::of(builder), Demand::Hub),
         None => Ok(Config::empty(HUB_OWNER)),
     }
 }

@@ -4,7 +4,7 @@ use certwheel_core::Problem;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{MAX_UPDATE_TRIES, Revision, StateStore, Unreadable, decode, encode};
+use super::{StateStore, Unreadable, decode, encode};
 
 const JOURNAL_VERSION: u32 = 1;
 
@@ -20,28 +20,19 @@ impl StateStore {
         T: Clone + Default + PartialEq + Serialize + DeserializeOwned,
     {
         let name: String = journal_document(id);
-        for _ in 0..MAX_UPDATE_TRIES {
-            let bytes: Option<Vec<u8>> = self.backend.read(&name).await?;
-            let before: T = match &bytes {
+        let update = |bytes: &mut Option<Vec<u8>>| {
+            let before: T = match bytes {
                 Some(bytes) => read(bytes).map_err(|it| it.at(self.backend.place(&name)))?,
                 None => T::default(),
             };
             let mut after: T = before.clone();
             change(&mut after);
-            if after == before {
-                return Ok(after);
+            if after != before {
+                *bytes = Some(encode(&after, JOURNAL_VERSION)?);
             }
-            let expected: Option<Revision> = bytes.as_deref().map(Revision::of);
-            let written: Vec<u8> = encode(&after, JOURNAL_VERSION)?;
-            if self
-                .backend
-                .swap(&name, expected.as_ref(), Some(written))
-                .await?
-            {
-                return Ok(after);
-            }
-        }
-        Err(Problem::new("it keeps changing", "try again").at(self.backend.place(&name)))
+            Ok(after)
+        };
+        self.update_document(&name, update).await
     }
 }
 

@@ -8,7 +8,7 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use serde::{Deserialize, Serialize};
 use tokio::sync::MutexGuard;
 
-use super::{MAX_UPDATE_TRIES, Revision, StateStore, Unreadable, decode, encode};
+use super::{StateStore, Unreadable, decode, encode};
 
 const DOCUMENT: &str = "ca.keys.json";
 const VERSION: u32 = 1;
@@ -127,12 +127,11 @@ impl StateStore {
         change: impl Fn(&mut Vec<Reservation>) -> T,
     ) -> Result<T, Problem> {
         let place: String = self.backend.place(DOCUMENT);
-        for _ in 0..MAX_UPDATE_TRIES {
-            let bytes: Option<Vec<u8>> = self.backend.read(DOCUMENT).await?;
+        let update = |bytes: &mut Option<Vec<u8>>| {
             let before: RemoteKeys = match bytes.as_deref().map(|bytes| decode(bytes, VERSION)) {
                 None => RemoteKeys::default(),
                 Some(Ok(keys)) => keys,
-                Some(Err(Unreadable::Newer(problem))) => return Err(problem.at(place)),
+                Some(Err(Unreadable::Newer(problem))) => return Err(problem.at(&place)),
                 Some(Err(Unreadable::Damaged)) => {
                     let fix: &str =
                         "delete it, and then destroy the signer's retired keys yourself";
@@ -141,19 +140,11 @@ impl StateStore {
             };
             let mut after: RemoteKeys = before.clone();
             let outcome: T = change(&mut after.keys);
-            if after == before {
-                return Ok(outcome);
+            if after != before {
+                *bytes = Some(encode(&after, VERSION)?);
             }
-            let expected: Option<Revision> = bytes.as_deref().map(Revision::of);
-            let content: Vec<u8> = encode(&after, VERSION)?;
-            if self
-                .backend
-                .swap(DOCUMENT, expected.as_ref(), Some(content))
-                .await?
-            {
-                return Ok(outcome);
-            }
-        }
-        Err(Problem::new("it keeps changing", "wait for the next try").at(place))
+            Ok(outcome)
+        };
+        self.update_document(DOCUMENT, update).await
     }
 }

@@ -13,7 +13,7 @@ use tracing::level_filters::LevelFilter;
 
 use super::Outcome;
 use super::scope::PlaceFlags;
-use crate::config::{Config, Faults, Surroundings};
+use crate::config::{Config, Demand, Faults, Surroundings};
 use crate::daemon::{self, Options};
 use crate::failure::Failure;
 use crate::model::{CertificateBuilder, Child};
@@ -123,7 +123,7 @@ pub async fn run(args: Args) -> Outcome {
     }
     let signals = Signals::catch(!args.command.is_empty())?;
     let config = match &args.config {
-        Some(path) => Config::load(path, Surroundings::of(&builder))?,
+        Some(path) => Config::load(path, Surroundings::of(&builder), Demand::Certificates)?,
         None => flags.config(has_target, &builder)?,
     };
     log::install(args.log_format, LevelFilter::INFO);
