@@ -127,11 +127,13 @@ fn dns_renews_a_wildcard() {
 #[test]
 fn a_server_that_cannot_start_without_a_certificate_is_started_with_its_first() {
     let world = World::new();
-    let _both =
+    let mut both =
         world.start("certwheel run --config certwheel.yaml -- nginx -p . -c nginx.conf -e stderr");
     world.wait_for_status("proof", "verified");
     world.certwheel("renew --wait").ok().says("(verified)");
     assert_eq!(world.count(CHALLENGE), 2);
+    // A kill would leave nginx running.
+    both.stop();
 }
 
 #[test]
