@@ -1,9 +1,13 @@
 //! The controller as a hub: machines and pods under one Authority.
 
+use std::net::{SocketAddr, TcpStream};
+use std::time::Duration;
+
 use serde_json::json;
 
 use super::lab::{Lab, SCRIPTS};
 use super::pods::pod;
+use crate::fleet::turns::Member;
 use crate::support::{Machine, Running, Site, wait_for};
 
 /// It logs in by its certificate, and checks the server's.
@@ -18,12 +22,18 @@ const ADDRESS: &str = "10.244.3.240";
 impl Lab {
     /// Hosts reach the controller at its Service's own address.
     fn invite(&self, arguments: &str) -> String {
+        self.invite_as(&self.name, arguments)
+    }
+
+    fn invite_as(&self, host: &str, arguments: &str) -> String {
         let service = self.get("-n certwheel service/certwheel-hub");
         let address = service["spec"]["clusterIP"].as_str().unwrap();
-        let invite = format!(
-            "invite {} {arguments} --advertise {address}:7443",
-            self.name
-        );
+        // A new Service leads nowhere until kube-proxy has seen its pods.
+        let socket: SocketAddr = format!("{address}:7443").parse().unwrap();
+        wait_for("the Service", || {
+            TcpStream::connect_timeout(&socket, Duration::from_secs(1)).is_ok()
+        });
+        let invite = format!("invite {host} {arguments} --advertise {socket}");
         self.ask_authority(&invite).ok().stdout
     }
 
@@ -181,4 +191,31 @@ fn a_host_outlasts_each_replica_and_its_deleted_object_holds_the_gate() {
     lab.ask_authority(&format!("ca waive host/{}", lab.name))
         .ok();
     lab.wait_for_stage("Steady", 6);
+}
+
+#[test]
+fn the_controller_gives_no_turn_while_another_member_is_down() {
+    let lab = Lab::with_controller("");
+    let [sick, well] = [("a", "1h"), ("b", "1s")].map(|(suffix, patience)| {
+        let site = Site::new();
+        let string = lab.invite_as(&format!("{}-{suffix}", lab.name), "--names localhost");
+        site.certwheel(&format!("join {string}")).ok();
+        Member::start(site, patience)
+    });
+    wait_for("both to be well", || {
+        let status = lab.ask_authority("status");
+        status.code == Some(0) && status.stdout.matches("/web ").count() == 2
+    });
+    sick.site.sh("rm healthy").ok();
+    lab.ask_authority(&format!("renew host/{}-b", lab.name))
+        .ok();
+    wait_for("the controller to know of both", || {
+        let status = lab.ask_authority("status");
+        assert_eq!(well.server.count("started"), 1);
+        status.has("command failed") && status.has("waits for its turn")
+    });
+
+    sick.site.write("healthy", "");
+    wait_for("the turn", || well.server.count("started") == 2);
+    well.site.wait_until_well();
 }

@@ -11,7 +11,7 @@ mod refusals;
 mod restore;
 mod sources;
 mod systemd;
-mod turns;
+pub mod turns;
 
 use std::ops::Deref;
 

@@ -8,15 +8,15 @@ const SERVE: &str = "while :; do echo started
     sh -c \"echo \\$\\$ >pid; exec openssl s_server -quiet -www -cert tls/tls.crt -key tls/tls.key -accept $1\"
 done";
 
-struct Member {
-    server: Running,
+pub struct Member {
+    pub server: Running,
     _daemon: Running,
-    site: Site,
+    pub site: Site,
 }
 
 impl Member {
-    fn start(hub: &Hub, name: &str, patience: &str) -> Self {
-        let site = hub.host(name, "localhost");
+    /// `site` has joined, for `localhost`. It is well while it has a file `healthy`.
+    pub fn start(site: Site, patience: &str) -> Self {
         site.write("healthy", "");
         site.write("serve", SERVE);
         site.config(&[
@@ -45,8 +45,8 @@ impl Member {
 fn no_turn_is_given_until_it_is_back(renew: &str) {
     let hub = Hub::new();
     let (sick, well) = (
-        Member::start(&hub, "a", "1h"),
-        Member::start(&hub, "b", "1s"),
+        Member::start(hub.host("a", "localhost"), "1h"),
+        Member::start(hub.host("b", "localhost"), "1s"),
     );
     hub.wait_until_well();
     sick.site.sh("rm healthy").ok();
