@@ -183,9 +183,7 @@ impl Pass<'_> {
         self.record = self.saved.clone();
         self.observe().await?;
         if let Some(coordinator) = &self.certificate.source.coordinator {
-            self.facts.turn = coordinator.turn().await;
-            self.facts.hub_renewals = coordinator.renewals().await;
-            self.facts.hub_check = coordinator.check().await;
+            coordinator.add_directions(&mut self.facts).await;
         }
         self.record.lost |=
             self.revision.is_none() && self.stores().any(|held| held.ca_version.is_some());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
-use certwheel_core::facts::{Offer, Turn, Written};
+use certwheel_core::facts::{Facts, Offer, Written};
 use certwheel_core::order::Answer;
 use certwheel_core::pki::{Cert, CertSet, Csr, Fingerprint, Pair, Request};
 use certwheel_core::record::{Record, Suggestion};
@@ -199,12 +199,9 @@ pub enum Supply {
 pub trait Coordinator: Send + Sync {
     /// Is shown the saved record after each pass.
     fn passed(&self, record: &Record);
-    /// Whether the application may be reloaded, or in a group escalated, now.
-    async fn turn(&self) -> Turn;
-    /// How many renewals a hub has asked for.
-    async fn renewals(&self) -> Option<u64>;
-    /// The check of the server that a hub has asked for.
-    async fn check(&self) -> Option<Fingerprint>;
+    /// Adds whether it is the application's turn, and the renewals and the check that a hub has
+    /// asked for.
+    async fn add_directions(&self, facts: &mut Facts);
     /// Is told of a `--once`. Returns whether the source must be watched even so.
     fn run_once(&self) -> bool;
     /// Passes the last record on, at the end of a `--once`.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use certwheel_core::facts::{Offer, Running, Turn};
+use certwheel_core::facts::{Facts, Offer, Running, Turn};
 use certwheel_core::fleet::Wish;
 use certwheel_core::order;
 use certwheel_core::pki::Fingerprint;
@@ -259,19 +259,14 @@ impl Coordinator for Link {
             .send_if_modified(|last| last.replace(record.clone()).as_ref() != Some(record));
     }
 
-    async fn turn(&self) -> Turn {
-        match self.directions().await.and_then(|it| it.turn) {
+    async fn add_directions(&self, facts: &mut Facts) {
+        let directions: Option<Directions> = self.directions().await;
+        facts.turn = match directions.as_ref().and_then(|it| it.turn) {
             Some(asked) => Turn::Granted(Some(asked)),
             None => self.line.turn(),
-        }
-    }
-
-    async fn renewals(&self) -> Option<u64> {
-        Some(self.directions().await?.renewals)
-    }
-
-    async fn check(&self) -> Option<Fingerprint> {
-        self.directions().await?.check
+        };
+        facts.hub_renewals = directions.as_ref().map(|it| it.renewals);
+        facts.hub_check = directions.and_then(|it| it.check);
     }
 
     fn run_once(&self) -> bool {

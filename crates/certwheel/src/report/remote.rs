@@ -89,9 +89,12 @@ pub async fn look_at_devices(registry: &StatusRegistry, state_store: &StateStore
     if state_store.each_device(&mut add).await.is_err() {
         return;
     }
-    let mut titles: BTreeSet<Title> = devices.iter().map(Host::title).collect();
     let untidy = devices.iter().filter(|device| device.is_untidy(now));
     let untidy: Vec<Title> = untidy.map(Host::title).collect();
+    if !devices.is_empty() && state_store.is_alive(HUB_OWNER) == Some(true) {
+        devices.clear();
+    }
+    let titles: BTreeSet<Title> = devices.iter().map(Host::title).collect();
     for mut device in devices {
         let entry: Option<&Entry> = device.certificates.get(DEVICE_CERTIFICATE);
         if let Some(ca) = entry.and_then(|entry| entry.record.ca())
@@ -100,9 +103,6 @@ pub async fn look_at_devices(registry: &StatusRegistry, state_store: &StateStore
             device.note_if_stranded(&CaRoots::of_authority(&authority), now);
         }
         registry.host(&device.title(), Some(&device));
-    }
-    if !titles.is_empty() && state_store.is_alive(HUB_OWNER) == Some(true) {
-        titles.clear();
     }
     registry.all_hosts(&titles);
     for title in &untidy {

@@ -75,7 +75,6 @@ impl Pass<'_> {
         let escalations: &[Progress] = &delivery.escalations;
         let has_run: bool =
             !escalations.is_empty() && escalations.iter().all(|it| *it == Progress::Done);
-
         let escalated_at = self.record.serving.as_ref().and_then(|it| it.escalated_at);
         let since: Timestamp = escalated_at.unwrap_or(last_change);
         if has_run && self.record.is_up() && self.now >= since.plus(self.spec.verify_timeout) {
