@@ -21,20 +21,9 @@ fn haproxy_rotates_under_traffic_with_no_failed_handshake() {
 #[test]
 fn postgres_as_root_rotates_under_traffic_with_no_failed_handshake() {
     let site = Site::from_example("postgresql");
-    let programs = site
-        .sh("ls -d /usr/lib/postgresql/*/bin | tail -1")
-        .ok()
-        .stdout;
-    let as_postgres = format!(
-        "setpriv --reuid postgres --regid postgres --clear-groups {}",
-        programs.trim()
-    );
-    site.sh(&format!("install -d -o postgres data && {as_postgres}/initdb --no-sync -A trust data && cat tls.conf >>data/postgresql.conf")).ok();
+    let start = site.prepare_postgres("tls.conf");
     let _daemon = site.daemon("--config certwheel.yaml");
-    let mut postgres = site.serve(&format!(
-        "{as_postgres}/postgres -D data -k '' -h 127.0.0.1 -p {}",
-        site.port
-    ));
+    let mut postgres = site.serve(&format!("{start} -h 127.0.0.1 -p {}", site.port));
     let client = Client::new(&site, "tls/ca.crt").for_postgres();
     site.wait_until_well();
     wait_for("PostgreSQL to take logins", || client.call().is_ok());

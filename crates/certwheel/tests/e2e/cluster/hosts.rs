@@ -49,37 +49,25 @@ impl Lab {
 }
 
 fn start_postgres(lab: &Lab, site: &Site, machine: &Machine) -> [Running; 2] {
-    let programs = site
-        .sh("ls -d /usr/lib/postgresql/*/bin | tail -1")
-        .ok()
-        .stdout;
-    let programs = programs.trim();
-    let as_postgres =
-        format!("setpriv --reuid postgres --regid postgres --clear-groups {programs}");
     site.edit("certwheel.yaml", "localhost, 127.0.0.1", ADDRESS);
     site.edit(
         "certwheel.yaml",
         &site.address(),
         &format!("{ADDRESS}:5432"),
     );
+    let start = site.prepare_postgres("tls.conf mutual-tls.conf");
     site.write(
-        "pg_hba.conf",
+        "data/pg_hba.conf",
         "hostssl all all all trust clientcert=verify-ca\n",
     );
-    site.sh(&format!(
-        "install -d -o postgres data && {as_postgres}/initdb --no-sync data \
-         && cat tls.conf mutual-tls.conf >>data/postgresql.conf && cat pg_hba.conf >data/pg_hba.conf"
-    ))
-    .ok();
+    let psql = site.postgres_program("psql");
     lab.sh(&format!(
-        "{SCRIPTS}/lab pack lab.local/psql:1 {programs}/psql /bin/busybox"
+        "{SCRIPTS}/lab pack lab.local/psql:1 {psql} /bin/busybox"
     ))
     .ok();
     let daemon = site.start(&machine.on("certwheel run --config certwheel.yaml"));
     daemon.wait_for_log("is valid until");
-    let postgres = site.start(&machine.on(&format!(
-        "{as_postgres}/postgres -D data -k '' -h {ADDRESS}"
-    )));
+    let postgres = site.start(&machine.on(&format!("{start} -h {ADDRESS}")));
     postgres.wait_for_log("ready to accept connections");
     [daemon, postgres]
 }

@@ -191,6 +191,24 @@ impl Site {
         self.serve("nginx -p . -c nginx.conf -e stderr")
     }
 
+    /// One of PostgreSQL's, which Debian keeps out of `PATH`.
+    pub fn postgres_program(&self, name: &str) -> String {
+        let newest = self.sh("ls -d /usr/lib/postgresql/*/bin | tail -1").ok();
+        format!("{}/{name}", newest.stdout.trim())
+    }
+
+    /// Makes `data` with these files in its config, and returns the command that serves it.
+    pub fn prepare_postgres(&self, configs: &str) -> String {
+        let as_postgres = "setpriv --reuid postgres --regid postgres --clear-groups";
+        let [initdb, postgres] = ["initdb", "postgres"].map(|it| self.postgres_program(it));
+        self.sh(&format!(
+            "install -d -o postgres data && {as_postgres} {initdb} --no-sync -A trust data \
+             && cat {configs} >>data/postgresql.conf"
+        ))
+        .ok();
+        format!("{as_postgres} {postgres} -D data -k ''")
+    }
+
     /// The first certificate of `status --json`.
     /// Null until there is a record, so that it can be waited on.
     pub fn status(&self) -> Value {
