@@ -26,13 +26,7 @@ fn issue(names: Vec<Name>) -> (PrivateKey, Vec<Cert>) {
         NOON,
     );
     let bridge = bridge.unwrap().sign(&old.key.unwrap()).unwrap();
-    let request = Request {
-        subject: Subject::for_names(&names),
-        names,
-        usages: Default::default(),
-        key_type: KeyType::default(),
-        lifetime: DAY,
-    };
+    let request = Request::new(names, DAY);
     let key = new_key();
     let leaf = next
         .signer()

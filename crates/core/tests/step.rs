@@ -4,7 +4,7 @@ use certwheel_core::Problem;
 use certwheel_core::authority::{Authority, Policy, Root};
 use certwheel_core::facts::{Facts, Offer, StoreState, Trusted};
 use certwheel_core::pki::{
-    Csr, Draft, Fingerprint, KeyType, Pair, PrivateKey, Request, Subject, fingerprints,
+    Csr, Draft, Fingerprint, KeyType, Pair, PrivateKey, Request, fingerprints,
 };
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Part, Record};
@@ -34,13 +34,7 @@ impl Case {
     /// A certificate of the built-in CA, which was stored just now.
     fn at_rest() -> Self {
         let names = vec!["web.test".parse().unwrap()];
-        let request = Request {
-            subject: Subject::for_names(&names),
-            names,
-            usages: Default::default(),
-            key_type: KeyType::default(),
-            lifetime: DAY,
-        };
+        let request = Request::new(names, DAY);
         let ca = Authority::found(key(), Policy::default(), START).unwrap();
         let own = key();
         let leaf = ca

@@ -42,6 +42,17 @@ pub struct Request {
 }
 
 impl Request {
+    /// With the usual subject, usages and type of key.
+    pub fn new(names: Vec<Name>, lifetime: SignedDuration) -> Self {
+        Self {
+            subject: Subject::for_names(&names),
+            names,
+            usages: Usages::default(),
+            key_type: KeyType::default(),
+            lifetime,
+        }
+    }
+
     /// As an ACME CA takes it, which decides the subject and the lifetime itself.
     pub fn of_names(names: Vec<Name>) -> Self {
         Self {

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use certwheel_core::authority::{Authority, Policy, Root};
-use certwheel_core::pki::{Csr, Fingerprint, KeyType, PrivateKey, Request, Subject};
+use certwheel_core::pki::{Csr, Fingerprint, KeyType, PrivateKey, Request};
 use certwheel_core::time::{DAY, Timestamp, TimestampExt};
 use rustls::client::Resumption;
 use rustls::{
@@ -50,13 +50,7 @@ impl Ca {
 
     pub fn issue_at(&self, now: Timestamp) -> Set {
         let (names, key) = (vec!["localhost".parse().unwrap()], new_key());
-        let request = Request {
-            subject: Subject::for_names(&names),
-            names,
-            usages: Default::default(),
-            key_type: KeyType::default(),
-            lifetime: DAY,
-        };
+        let request = Request::new(names, DAY);
         let leaf = self
             .0
             .signer()

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
 use certwheel_core::facts::{Publication, StoreState, Written};
-use certwheel_core::pki::{Fingerprint, Name, Request, Subject, Usages, pem};
+use certwheel_core::pki::{Fingerprint, Name, Request, Usages, pem};
 use certwheel_core::spec::{Place, Service, Target};
 use certwheel_core::time::{DAY, Timestamp};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -133,14 +133,11 @@ impl Serving {
 fn request(host: &str) -> Request {
     let names: Vec<Name> = vec![Name::Dns(host.into())];
     Request {
-        subject: Subject::for_names(&names),
-        names,
         usages: Usages {
             server: true,
             client: false,
         },
-        key_type: Default::default(),
-        lifetime: DAY * 30,
+        ..Request::new(names, DAY * 30)
     }
 }
 

@@ -6,9 +6,7 @@ use certwheel_core::Problem;
 use certwheel_core::authority::{Consumer, Listing};
 use certwheel_core::facts::Offer;
 use certwheel_core::order::{Checked, intermediates_in};
-use certwheel_core::pki::{
-    Cert, Csr, Fingerprint, Name, PrivateKey, Request, Subject, fingerprints,
-};
+use certwheel_core::pki::{Cert, Csr, Fingerprint, Name, PrivateKey, Request, fingerprints};
 use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 
@@ -257,10 +255,7 @@ fn request_of(record: &Record) -> Option<Request> {
     let stored = record.stored.as_ref().filter(|_| !record.retired)?;
     let names: Vec<Name> = Name::parse_distinct(&stored.names).ok()?;
     (!names.is_empty()).then(|| Request {
-        subject: Subject::for_names(&names),
-        names,
-        usages: Default::default(),
         key_type: stored.key_kind.parse().unwrap_or_default(),
-        lifetime: stored.lifetime_asked.unwrap_or(MINUTE * 60),
+        ..Request::new(names, stored.lifetime_asked.unwrap_or(MINUTE * 60))
     })
 }

@@ -1,7 +1,7 @@
 //! Seeded mutations of a host's calls, against the real hub. None may panic, or gain a name.
 
 use certwheel_core::fleet::{Machine, Title, Wish};
-use certwheel_core::pki::{Csr, Fingerprint, KeyType, Name, PrivateKey, Request, Subject};
+use certwheel_core::pki::{Csr, Fingerprint, Name, PrivateKey, Request};
 use certwheel_core::standing::Standing;
 use certwheel_core::time::DAY;
 use fastrand::Rng;
@@ -56,13 +56,7 @@ fn no_mutation_of_a_call_panics_or_gains_a_name() {
     };
     join(&world, &hub, "db1", peer);
     let names: Vec<Name> = vec!["db1.test".parse().unwrap()];
-    let request = Request {
-        subject: Subject::for_names(&names),
-        names,
-        usages: Default::default(),
-        key_type: KeyType::default(),
-        lifetime: DAY,
-    };
+    let request = Request::new(names, DAY);
     let csr = Csr::new(&request, &PrivateKey::generate(request.key_type).unwrap()).unwrap();
     let sound = json!(Question {
         request: Some(csr.to_pem()),

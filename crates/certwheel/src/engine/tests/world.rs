@@ -12,7 +12,7 @@ use certwheel_core::Problem;
 use certwheel_core::authority::{Policy, SourceId};
 use certwheel_core::facts::StoreState;
 use certwheel_core::order::Answer;
-use certwheel_core::pki::{Cert, CertSet, Fingerprint, KeyType, PrivateKey, Request, Subject};
+use certwheel_core::pki::{Cert, CertSet, Fingerprint, KeyType, PrivateKey, Request};
 use certwheel_core::record::Record;
 use certwheel_core::spec::{About, Endpoint, Reload, ReloadId, Repeat, Spec, Target};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
@@ -230,13 +230,7 @@ impl World {
                 ca,
                 ..About::default()
             },
-            request: Some(Request {
-                subject: Subject::for_names(&names),
-                names,
-                usages: Default::default(),
-                key_type: KeyType::default(),
-                lifetime: DAY,
-            }),
+            request: Some(Request::new(names, DAY)),
             renewal: Default::default(),
             settle: SECOND * 2,
             has_hooks: false,

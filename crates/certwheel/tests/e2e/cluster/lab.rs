@@ -7,7 +7,7 @@ use std::sync::{Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::authority::{Authority, Policy};
-use certwheel_core::pki::{Cert, CertSet, Csr, KeyType, Pair, PrivateKey, Request, Subject, pem};
+use certwheel_core::pki::{Cert, CertSet, Csr, KeyType, Pair, PrivateKey, Request, pem};
 use certwheel_core::time::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
@@ -271,13 +271,7 @@ impl Lab {
             new_key(),
         );
         let names = vec![format!("hook.{}.svc", self.name).parse().unwrap()];
-        let request = Request {
-            subject: Subject::for_names(&names),
-            names,
-            usages: Default::default(),
-            key_type: KeyType::default(),
-            lifetime,
-        };
+        let request = Request::new(names, lifetime);
         let leaf = ca
             .signer()
             .unwrap()
