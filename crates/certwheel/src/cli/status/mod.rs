@@ -156,8 +156,7 @@ async fn assess(
         health = failing("store", problem);
     }
     if health.is_well()
-        && (*keeper == Keeper::BetweenRuns || record.about.is_device())
-        && let Some(problem) = stranded::shortfall(found, authorities).await
+        && let Some(problem) = stranded::shortfall(found, keeper, authorities).await
     {
         health = failing("state", problem);
     }

@@ -1,4 +1,4 @@
-//! Whether a rotation has gone on without a certificate that nothing keeps at present.
+//! Whether a rotation has gone on without a certificate whose own record cannot say so.
 
 use certwheel_core::Problem;
 use certwheel_core::fleet::{CaRoots, Remote};
@@ -6,12 +6,27 @@ use certwheel_core::record::Record;
 
 use crate::cli::ca::CaStatus;
 use crate::cli::scope::Found;
+use crate::state::Keeper;
 
 /// `authorities` were read after the record.
-pub async fn shortfall(found: &Found, authorities: &[CaStatus]) -> Option<Problem> {
+pub async fn shortfall(
+    found: &Found,
+    keeper: &Keeper,
+    authorities: &[CaStatus],
+) -> Option<Problem> {
     let record: &Record = &found.record;
+    let is_unkept: bool = *keeper == Keeper::BetweenRuns || record.about.is_device();
+    // Its last report may be from before the rotation, or from the middle of a renewal.
+    let is_running_host: bool =
+        record.about.remote.is_some() && matches!(keeper, Keeper::Running(_));
+    if !is_unkept && !is_running_host {
+        return None;
+    }
     let roots: CaRoots = roots_for(found, authorities).await?;
-    let problem: Problem = roots.shortfall(record, record.about.is_device())?;
+    let mut problem: Problem = roots.shortfall(record, record.about.is_device())?;
+    if !is_unkept {
+        problem = problem.with_fix("if this lasts, check its `certwheel run` and the network");
+    }
     let again: Record = found.reread().await.ok()?;
     (again.stored == record.stored).then_some(problem)
 }

@@ -145,3 +145,20 @@ fn a_joined_folder_gets_no_ca_of_its_own() {
         .says("run this on the hub");
     assert!(!db1.path("state/ca.json").exists());
 }
+
+#[test]
+fn a_running_host_whose_root_is_dropped_is_failing_until_it_has_a_new_leaf() {
+    let hub = Hub::new();
+    let (daemon, _db1) = hub.idle_host("db1");
+    // Its connection stays open, so the hub takes it to be running.
+    daemon.signal(rustix::process::Signal::STOP);
+    hub.certwheel("ca rotate").ok();
+    hub.certwheel("ca waive host/db1").ok();
+    hub.wait_for_stage("Steady");
+    hub.certwheel("status")
+        .exits(1)
+        .says("under a root that the CA has dropped")
+        .says("check its `certwheel run`");
+    daemon.signal(rustix::process::Signal::CONT);
+    hub.wait_until_well();
+}
