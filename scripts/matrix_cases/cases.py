@@ -64,6 +64,9 @@ def rotates(case: Case, stage: Stage, result: Result) -> None:
         wait_for("the old root to leave the store", lambda: len(stage.stored("ca.crt")) == 1)
         stage.wait_until_well()
         roots.update(stage.stored("ca.crt"))
+        # A call that hangs can outlast a whole rotation, and so miss its restart.
+        if result.traffic:
+            result.traffic.note_listener()
     result.expect(len(roots) == ROTATIONS + 1, f"the store held {len(roots)} roots over {ROTATIONS} rotations")
     chain = stage.stored("tls.crt")
     result.expect(len(chain) == 1 + case.has_bridge, f"the stored chain has {len(chain)} certificate(s)")

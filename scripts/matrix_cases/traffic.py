@@ -48,6 +48,11 @@ class Traffic:
     def restarts(self) -> int:
         return len(self._listeners - {None}) - 1
 
+    def note_listener(self) -> str | None:
+        present = listener(self._site.port)
+        self._listeners.add(present)
+        return present
+
     def _keep_calling(self) -> None:
         while not self._over.wait(PAUSE):
             try:
@@ -57,8 +62,7 @@ class Traffic:
             self.calls += 1
 
     def _call(self) -> None:
-        called = listener(self._site.port)
-        self._listeners.add(called)
+        called = self.note_listener()
         result = self._site.run("sh", "-c", self._client)
         said = " ".join(result.stderr.split())
         if REFUSED.search(said):
