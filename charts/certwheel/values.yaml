@@ -21,6 +21,22 @@ defaultAuthority:
     source:
       ca: {}
 
+# docs/cert-manager.md says which mode to choose.
+certManager:
+  # follow: cert-manager issues, and certwheel delivers and proves.
+  # replace: certwheel fulfils its Certificates, and there is no cert-manager.
+  mode: "off"
+  # How long a stage waits in a rotation of an Issuer's CA.
+  settle: 2m
+
+# Certificates for the Ingresses and Gateways that are annotated certwheel.dev/authority.
+ingress:
+  enabled: false
+  # Where their certificates are proved. The first that fits counts, and one with no class fits all.
+  #   - {class: traefik, service: traefik/traefik}
+  #   - {gateway: shop/web, service: shop/web-istio, port: 443, proxyProtocol: false}
+  controllers: []
+
 # Also honour cert-manager.io/inject-ca-from. Leave this off where cert-manager's injector runs:
 # the two would fight.
 certManagerAnnotation: false

@@ -76,6 +76,10 @@ spec:
                   Keeps the trusted roots under the key ca.crt of a ConfigMap, for pods that only
                   need trust.
                 properties:
+                  extraRoots:
+                    description: Further roots, in PEM.
+                    maxLength: 262144
+                    type: string
                   name:
                     description: Its name in each namespace.
                     maxLength: 253
@@ -115,6 +119,12 @@ spec:
                         description: Labels that must all be there.
                         type: object
                     type: object
+                  publicRoots:
+                    description: Adds the public roots that the controller's image has.
+                    type: boolean
+                  truststore:
+                    description: Adds truststore.p12, for Java. Its password is changeit.
+                    type: boolean
                 required:
                 - name
                 type: object
@@ -125,6 +135,13 @@ spec:
               minLifetime:
                 description: The shortest lifetime that may be asked for. The default is 5m.
                 pattern: ^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w|y))+)$
+                type: string
+              namespace:
+                description: >-
+                  Makes it private to this namespace. No other may use it, it signs any name and
+                  subject, and source.ca.secretName is a Secret there.
+                maxLength: 63
+                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
               namespaceSelector:
                 description: The namespaces that may use it. The default is all.

@@ -110,6 +110,16 @@ spec:
                 properties:
                   combined:
                     description: "tls-combined.pem: the chain and the key."
+                    properties:
+                      keyFirst:
+                        description: Puts the key before the chain.
+                        type: boolean
+                    type: object
+                  der:
+                    description: "key.der: the key in DER."
+                    type: object
+                  pkcs1:
+                    description: tls.key as PKCS#1 or SEC1, in place of PKCS#8.
                     type: object
                   pkcs12:
                     description: keystore.p12 and truststore.p12.
@@ -259,7 +269,19 @@ spec:
                   external:
                     description: Someone else, such as cert-manager, writes the Secret. certwheel never does.
                     type: object
+                  selfSignedCa:
+                    description: >-
+                      It is a root CA with its key. Each renewal makes a new one, and the old one
+                      stays in ca.crt while it is needed.
+                    type: object
                 type: object
+              subject:
+                description: >-
+                  The whole subject, such as CN=web,O=team. Only from a private Authority, or for
+                  selfSignedCa.
+                maxLength: 2048
+                minLength: 1
+                type: string
               usages:
                 description: The default is both.
                 items:
@@ -279,6 +301,23 @@ spec:
                         Set it to false for pods that take their clients from another CA, and need not
                         trust the stored roots.
                       type: boolean
+                    discover:
+                      description: "Whatever is found to use the Secret: pods that mount it, and the ingress controller of an Ingress or Gateway that names it. It needs the chart's certManager.mode or ingress.enabled."
+                      properties:
+                        ports:
+                          description: >-
+                            The containers' ports, by number or name. The default is those that are known
+                            to speak TLS.
+                          items:
+                            maxLength: 63
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          type: array
+                        restart:
+                          description: "Restarts the workload of each pod that is stale after verifyTimeout. A pod may also ask for that itself, with the annotation certwheel.dev/escalate: restart."
+                          type: boolean
+                      type: object
                     pods:
                       description: Each pod that mounts the Secret.
                       properties:
@@ -322,8 +361,8 @@ spec:
                       type: string
                   type: object
                   x-kubernetes-validations:
-                  - message: give either service or pods
-                    rule: has(self.service) != has(self.pods)
+                  - message: give either service or pods, or discover
+                    rule: "[has(self.service), has(self.pods), has(self.discover)].exists_one(it, it)"
                 maxItems: 16
                 type: array
               verifyTimeout:
@@ -344,9 +383,11 @@ spec:
             - message: "give names, or set source to {external: {}}"
               rule: >-
                 (has(self.source) && has(self.source.external)) || has(self.names) ||
-                has(self.commonName)
-            - message: "someone else writes an external Secret: leave out names, commonName, lifetime, keyType, usages, renewAt, renewBefore, formats and secretTemplate"
-              rule: "!(has(self.source) && has(self.source.external)) || !(has(self.names) || has(self.commonName) || has(self.lifetime) || has(self.keyType) || has(self.usages) || has(self.renewAt) || has(self.renewBefore) || has(self.formats) || has(self.secretTemplate))"
+                has(self.commonName) || has(self.subject)
+            - message: "someone else writes an external Secret: leave out names, commonName, subject, lifetime, keyType, usages, renewAt, renewBefore, formats and secretTemplate"
+              rule: "!(has(self.source) && has(self.source.external)) || !(has(self.names) || has(self.commonName) || has(self.subject) || has(self.lifetime) || has(self.keyType) || has(self.usages) || has(self.renewAt) || has(self.renewBefore) || has(self.formats) || has(self.secretTemplate))"
+            - message: give subject or commonName, not both
+              rule: "!(has(self.subject) && has(self.commonName))"
             - message: give renewAt or renewBefore, not both
               rule: "!(has(self.renewAt) && has(self.renewBefore))"
             - message: "escalate runs only when verify finds an old certificate: add verify or minRootsProof: restarted, or use reload"

@@ -22,6 +22,17 @@ labels: {{- include "certwheel.labels" . | nindent 2 }}
 {{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
 {{- end }}
 
+{{/* follow, replace, or nothing. YAML takes a bare off for false. */}}
+{{- define "certwheel.certManagerMode" -}}
+{{- $mode := toString (.Values.certManager).mode }}
+{{- if has $mode (list "follow" "replace") }}{{ $mode }}{{ end }}
+{{- end }}
+
+{{/* Not empty if the controller keeps the Secrets of Ingresses and Gateways. */}}
+{{- define "certwheel.hasRoutes" -}}
+{{- if or (.Values.ingress).enabled (.Values.ingress).controllers (eq (include "certwheel.certManagerMode" .) "replace") }}true{{ end }}
+{{- end }}
+
 {{/* The file of --notify-config. The Deployment mounts the urlSecret of entry N as url-N. */}}
 {{- define "certwheel.notifyConfig" -}}
 {{- $notifiers := list }}

@@ -45,6 +45,16 @@ spec:
             {{- if .Values.certManagerAnnotation }}
             - --cert-manager-annotation
             {{- end }}
+            {{- with include "certwheel.certManagerMode" . }}
+            {{- if and (eq . "follow") $.Values.certManagerAnnotation }}
+            {{- fail "certManagerAnnotation would fight the injector of the cert-manager that is followed: set it to false" }}
+            {{- end }}
+            - --cert-manager={{ . }}
+            - --issuer-settle={{ $.Values.certManager.settle | default "2m" }}
+            {{- end }}
+            {{- if include "certwheel.hasRoutes" . }}
+            - {{ printf "--ingress=%s" ((.Values.ingress).controllers | default list | toJson) | quote }}
+            {{- end }}
             {{- if .Values.notify }}
             - --notify-config=/etc/certwheel/notify.yaml
             {{- end }}

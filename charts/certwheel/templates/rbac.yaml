@@ -3,7 +3,9 @@ kind: ServiceAccount
 metadata: {{- include "certwheel.metadata" . | nindent 2 }}
 ---
 # docs/security.md says what each right is for. Outside its own namespace, none lets it delete
-# anything but a pod, by eviction, and a Host that is spent.
+# anything but a pod, by eviction, a Host that is spent, and the kinds that the front ends make.
+{{- $mode := include "certwheel.certManagerMode" . }}
+{{- $hasRoutes := include "certwheel.hasRoutes" . }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -25,6 +27,28 @@ rules:
   {{- end }}
   {{- if (.Values.hosts).enabled }}
   - {apiGroups: [certwheel.dev], resources: [hosts], verbs: [get, list, watch, create, patch, delete]}
+  {{- end }}
+  {{- if or $mode $hasRoutes }}
+  - {apiGroups: [certwheel.dev], resources: [rotatingcertificates], verbs: [create, update, delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [watch]}
+  - {apiGroups: [""], resources: [services], verbs: [list]}
+  {{- end }}
+  {{- if $hasRoutes }}
+  - {apiGroups: [networking.k8s.io], resources: [ingresses], verbs: [list, watch]}
+  - {apiGroups: [gateway.networking.k8s.io], resources: [gateways], verbs: [list, watch]}
+  {{- end }}
+  {{- if $mode }}
+  - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [get, list, watch]}
+  {{- end }}
+  {{- if eq $mode "replace" }}
+  - {apiGroups: [cert-manager.io], resources: [certificates], verbs: [create, update, delete]}
+  - {apiGroups: [cert-manager.io], resources: [issuers, clusterissuers], verbs: [list, watch]}
+  - {apiGroups: [cert-manager.io], resources: [certificates/status, issuers/status, clusterissuers/status], verbs: [update]}
+  - {apiGroups: [certwheel.dev], resources: [authorities], verbs: [get, create, update, delete]}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [cert-manager-controller, cert-manager-cainjector-leader-election]
+    verbs: [get]
   {{- end }}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [get, patch]}
@@ -96,6 +120,9 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - {apiGroups: [certwheel.dev], resources: [rotatingcertificates], verbs: [get, list, watch]}
+  {{- if eq $mode "replace" }}
+  - {apiGroups: [cert-manager.io], resources: [certificates, issuers], verbs: [get, list, watch]}
+  {{- end }}
 ---
 # The status is left out: a CA's gates rely on it.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -106,4 +133,8 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - {apiGroups: [certwheel.dev], resources: [rotatingcertificates], verbs: [create, update, patch, delete, deletecollection]}
+  {{- if eq $mode "replace" }}
+  - {apiGroups: [cert-manager.io], resources: [certificates, issuers], verbs: [create, update, patch, delete, deletecollection]}
+  - {apiGroups: [cert-manager.io], resources: [certificates/status], verbs: [update]}
+  {{- end }}
 {{- end }}

@@ -4,6 +4,7 @@
 //! The modules are in layers, and imports point down only: see `docs/architecture.md`.
 
 mod audit;
+mod cert_manager;
 mod cli;
 mod cluster;
 mod config;

@@ -405,6 +405,11 @@ pub enum Seen {
     NoHandshake(Problem),
     /// The target is a workload that is scaled to zero.
     NoPods,
+    /// A pod that mounts the certificate, and has no port at which it was found.
+    Unprobed {
+        /// It has the key, and has run since before the stored leaf.
+        may_lag: bool,
+    },
     /// How the user's own client fared.
     Command(Result<(), Problem>),
 }
@@ -413,7 +418,7 @@ impl Observation {
     pub fn served(&self) -> Option<&Served> {
         match &self.seen {
             Seen::Served(served) => Some(served),
-            Seen::NoHandshake(_) | Seen::NoPods | Seen::Command(_) => None,
+            Seen::NoHandshake(_) | Seen::NoPods | Seen::Unprobed { .. } | Seen::Command(_) => None,
         }
     }
 
@@ -422,7 +427,7 @@ impl Observation {
         match &self.seen {
             Seen::Served(served) => served.trusts.as_ref().is_some_and(|it| it.was_cut_short),
             Seen::NoHandshake(_) => true,
-            Seen::NoPods | Seen::Command(_) => false,
+            Seen::NoPods | Seen::Unprobed { .. } | Seen::Command(_) => false,
         }
     }
 }

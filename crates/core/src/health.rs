@@ -255,7 +255,7 @@ fn in_use(record: &Record) -> (Condition, Option<Problem>) {
     let condition: Condition = match verdict {
         Some(Verdict::Verified) if record.is_reload_due() => Condition::Rotating,
         Some(Verdict::Verified) => Condition::Ok,
-        _ if !record.about.verify.is_empty() => Condition::Rotating,
+        _ if record.has_targets() => Condition::Rotating,
         _ if record.waiting_for().is_some() => Condition::Waiting,
         _ if record.reloads_done() => Condition::Ok,
         _ => Condition::Rotating,

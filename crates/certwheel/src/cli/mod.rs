@@ -50,8 +50,8 @@ enum Command {
     Run(Box<run::Args>),
     /// Report every fault of a config, with its line and fix
     Check(check::Args),
-    /// Print a config that takes certbot's certificates over
-    Import(import::Args),
+    /// Print what takes cert-manager's or certbot's certificates over
+    Import(Box<import::Args>),
     /// Show each certificate, and exit 0 only if all is well
     Status(status::Args),
     /// Ask for new certificates now
@@ -130,7 +130,7 @@ async fn dispatch(command: AnyCommand) -> Outcome {
     match command {
         Command::Run(args) => run::run(*args).await,
         Command::Check(args) => check::run(&args).await,
-        Command::Import(args) => import::run(&args),
+        Command::Import(args) => import::run(*args).await,
         Command::Status(args) => status::run(args).await,
         Command::Renew(args) => renew::run(args).await,
         Command::Rollback(args) => rollback::run(args).await,

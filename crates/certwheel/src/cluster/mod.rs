@@ -21,6 +21,7 @@ mod outage;
 mod page;
 pub mod pod;
 mod read;
+pub mod route;
 pub mod secret;
 pub mod service;
 mod watch;
@@ -112,8 +113,8 @@ impl Query {
     }
 
     fn page_size(&self) -> u32 {
-        // A definition can be a megabyte.
-        if *self.all.kind == Kind::CRD && !self.is_metadata_only {
+        // Each of these can be a megabyte.
+        if [&Kind::CRD, &Kind::CONFIG_MAP].contains(&self.all.kind) && !self.is_metadata_only {
             PAGE / 10
         } else {
             PAGE

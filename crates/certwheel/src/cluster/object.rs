@@ -57,6 +57,7 @@ impl Kind {
     );
 
     pub const INGRESS: Self = kind("Ingress", "networking.k8s.io", "ingresses");
+    pub const GATEWAY: Self = kind("Gateway", "gateway.networking.k8s.io", "gateways");
     pub const HTTP_ROUTE: Self = kind("HTTPRoute", "gateway.networking.k8s.io", "httproutes");
 
     pub const NAMESPACE: Self = kind("Namespace", "", "namespaces");
@@ -91,6 +92,8 @@ impl Kind {
         "cert-manager.io",
         "certificaterequests",
     );
+    pub const CERT_MANAGER_CERTIFICATE: Self =
+        kind("Certificate", "cert-manager.io", "certificates");
     pub const ISSUER: Self = kind("Issuer", "cert-manager.io", "issuers");
     pub const CLUSTER_ISSUER: Self = kind("ClusterIssuer", "cert-manager.io", "clusterissuers");
     pub const SEED: Self = Self {
@@ -154,6 +157,11 @@ impl Object {
             namespace: namespace.into(),
             name: name.into(),
         }
+    }
+
+    /// `NAMESPACE/NAME`, or `NAME` for a cluster-wide object.
+    pub fn id(&self) -> String {
+        super::meta::id(&self.namespace, &self.name)
     }
 
     /// All objects of `kind` in this one's namespace.

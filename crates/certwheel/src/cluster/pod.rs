@@ -3,7 +3,8 @@
 
 use certwheel_core::time::Timestamp;
 use k8s_openapi::api::core::v1::{
-    ConfigMapVolumeSource, EnvFromSource, SecretKeySelector, SecretVolumeSource, VolumeMount,
+    ConfigMapVolumeSource, EnvFromSource, KeyToPath, SecretKeySelector, SecretVolumeSource,
+    VolumeMount,
 };
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
@@ -89,6 +90,8 @@ struct Projection {
 #[serde(default)]
 struct Named {
     name: String,
+    #[serde(deserialize_with = "or_default")]
+    items: Vec<KeyToPath>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -158,6 +161,22 @@ impl Pod {
             } else {
                 volume.config_maps().any(|name| name == object.name)
             }
+        })
+    }
+
+    /// Whether a mount of the Secret shows more than its roots.
+    pub fn mounts_key(&self, secret: &Object) -> bool {
+        let has_more = |items: &[KeyToPath]| {
+            let is_of_roots = |it: &KeyToPath| it.key == "ca.crt" || it.key == "truststore.p12";
+            items.is_empty() || !items.iter().all(is_of_roots)
+        };
+        self.spec.volumes.iter().any(|volume| {
+            let mut own = volume.secret.iter();
+            let mut projected = volume.projected.sources.iter().flat_map(|it| &it.secret);
+            own.any(|it| {
+                it.secret_name.as_ref() == Some(&secret.name)
+                    && has_more(it.items.as_deref().unwrap_or_default())
+            }) || projected.any(|it| it.name == secret.name && has_more(&it.items))
         })
     }
 

@@ -7,19 +7,19 @@ use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
 use certwheel_core::facts::Offer;
 use certwheel_core::grant::{DEFAULT_PATTERNS, Holder, check_pattern};
-use certwheel_core::pki::{Cert, Csr, Fingerprint, Name, Request, Subject};
+use certwheel_core::pki::{Cert, Csr, Fingerprint, Name, Request, Subject, pem};
 use certwheel_core::record::{Record, Suggestion};
 use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration, Timestamp, human};
 
 use super::api::authority::{
-    ABORT, AuthorityObject, EMERGENCY, FORCE, Spec, Status, WAIVE, state_secret,
+    ABORT, AuthorityObject, EMERGENCY, FOR_ISSUER, FORCE, Spec, Status, WAIVE, state_secret,
 };
-use super::api::{Labels, duration};
+use super::api::{Labels, duration, field};
 use super::cache::ClusterCache;
 use super::issuer::{self, AuthorityIssuer};
 use super::state::{OfAuthority, OfHosts};
-use crate::cluster::secret::RENEW;
-use crate::cluster::{Cached, Meta};
+use crate::cluster::secret::{self, RENEW};
+use crate::cluster::{Cached, Meta, Object};
 use crate::engine::{Issuer, Order, Reply, Staged};
 use crate::inject::CONTROLLER_ROOTS;
 use crate::settings::{ForAuthority, OwnSecrets};
@@ -49,6 +49,8 @@ pub struct Annotations {
     pub emergency: String,
     pub abort: String,
     pub waive: String,
+    /// The id of the Issuer or ClusterIssuer for which the controller made it.
+    pub issuer: String,
 }
 
 pub struct Rules {
@@ -58,6 +60,8 @@ pub struct Rules {
     patterns: Option<Vec<String>>,
     shortest: SignedDuration,
     longest: SignedDuration,
+    /// For its ConfigMaps.
+    pub extra_roots: Vec<Cert>,
 }
 
 /// What a tenant asks to have in a leaf.
@@ -83,6 +87,7 @@ impl ResolvedAuthority {
             emergency: value(EMERGENCY),
             abort: value(ABORT),
             waive: value(WAIVE),
+            issuer: value(FOR_ISSUER),
         };
         let own_secrets: Box<OwnSecrets> = cache.own_secrets();
         let secret: Arc<Cached> = own_secrets(&state_secret(&name));
@@ -113,7 +118,10 @@ impl ResolvedAuthority {
             .map(|root| root.fingerprint)
             .collect();
         let context = Arc::new(ForAuthority {
-            own_secrets: Some(own_secrets),
+            own_secrets: Some(match &spec.namespace {
+                Some(namespace) => cache.secrets_of(namespace),
+                None => own_secrets,
+            }),
             known_roots,
             policy,
             is_unchecked: status.step.is_none(),
@@ -145,6 +153,7 @@ impl ResolvedAuthority {
     }
 
     pub fn check_namespace(&self, namespace: &str, labels: &Labels) -> Result<(), Problem> {
+        self.check_privacy(namespace)?;
         if self.spec.namespace_selector.selects(labels) {
             return Ok(());
         }
@@ -157,8 +166,29 @@ impl ResolvedAuthority {
         ))
     }
 
+    fn check_privacy(&self, namespace: &str) -> Result<(), Problem> {
+        if self
+            .spec
+            .namespace
+            .as_ref()
+            .is_none_or(|own| own == namespace)
+        {
+            return Ok(());
+        }
+        Err(Problem::new(
+            format!(
+                "the Authority {} is private to another namespace",
+                self.name
+            ),
+            "name another Authority",
+        ))
+    }
+
     pub fn check_name(&self, holder: &Holder<'_>, name: &Name) -> Result<(), Problem> {
         let rules: &Rules = self.rules.as_ref().map_err(|problem| self.about(problem))?;
+        if self.spec.namespace.is_some() {
+            return self.check_privacy(holder.namespace);
+        }
         let mut patterns: Vec<String> = match &rules.patterns {
             Some(given) => given.clone(),
             // No ACME CA could check a name that only the cluster knows.
@@ -237,6 +267,34 @@ impl ResolvedAuthority {
         })
     }
 
+    /// A peer may take a subject's organization for a group, so only a private Authority signs one.
+    pub fn grant_subject(&self, wish: Wish, subject: Subject) -> Result<Request, Problem> {
+        if self.spec.namespace.is_none() {
+            return Err(Problem::new(
+                format!(
+                    "the Authority {} is not private, so it signs no subject",
+                    self.name
+                ),
+                "give commonName in place of subject",
+            ));
+        }
+        let lifetime: SignedDuration = wish.lifetime.unwrap_or(wish.default_lifetime);
+        self.check_lifetime(lifetime)?;
+        Ok(Request {
+            subject,
+            ..Request::new(wish.names, lifetime)
+        })
+    }
+
+    /// `None` for an ACME CA, which decides the lifetime itself.
+    pub fn longest_lifetime(&self) -> Option<SignedDuration> {
+        let longest = self
+            .rules
+            .as_ref()
+            .map_or(SignedDuration::MAX, |it| it.longest);
+        (!self.is_acme()).then_some(longest)
+    }
+
     /// A host's names are those of its invitation, which only an administrator can make.
     pub fn check_for_host(&self, holder: &Holder<'_>, request: &Request) -> Result<(), Problem> {
         let common_name = request.subject.common_name().and_then(|it| it.parse().ok());
@@ -268,12 +326,20 @@ impl ResolvedAuthority {
         !self.spec.source.outside.0.is_empty()
     }
 
-    /// Whether a change of this Secret, in the controller's namespace, may concern it.
-    pub fn reads(&self, secret: &str) -> bool {
+    /// The Secret with its own CA, if it has one.
+    pub fn ca_secret(&self) -> Option<Object> {
+        let own: &String = &self.secret.object.namespace;
+        let namespace: &str = self.spec.namespace.as_ref().unwrap_or(own);
+        let name: &str = self.spec.source.ca.secret_name.as_ref()?;
+        Some(secret::object(namespace, name))
+    }
+
+    /// Whether a change of this Secret may concern it.
+    pub fn reads(&self, secret: &Object) -> bool {
         let credentials = self.issuer.iter().flat_map(|issuer| &issuer.secrets);
         credentials
             .chain([&self.secret])
-            .any(|it| it.object.name == secret)
+            .any(|it| it.object == *secret)
     }
 
     pub fn staged(&self) -> Result<&Staged, Problem> {
@@ -372,6 +438,23 @@ impl Rules {
                 "choose another name",
             ));
         }
+        check_private(spec)?;
+        let extra: Option<&String> = spec
+            .config_map
+            .as_ref()
+            .and_then(|it| it.extra_roots.as_ref());
+        let wants_public_roots = spec
+            .config_map
+            .iter()
+            .any(|it| it.public_roots == Some(true));
+        if wants_public_roots && crate::net::system_roots().is_empty() {
+            return Err(Problem::new(
+                "configMap.publicRoots: the controller's image has none",
+                "build it with the Dockerfile, or give them in extraRoots",
+            ));
+        }
+        let parse = |text: &str| pem::certificates(text.as_bytes());
+        let extra_roots: Option<Vec<Cert>> = field("configMap.extraRoots", extra, parse)?;
         let longest =
             duration("maxLifetime", spec.max_lifetime.as_ref(), SECOND * 5)?.unwrap_or(DAY * 90);
         let shortest = duration("minLifetime", spec.min_lifetime.as_ref(), SECOND * 5)?;
@@ -392,6 +475,21 @@ impl Rules {
             patterns,
             shortest: shortest.unwrap_or(longest.min(MINUTE * 5)),
             longest,
+            extra_roots: extra_roots.unwrap_or_default(),
         })
     }
+}
+
+/// Whoever may use a private Authority can have any name, and can change the Secret that it reads.
+fn check_private(spec: &Spec) -> Result<(), Problem> {
+    let has_rules: bool =
+        spec.allowed_names.is_some() || !spec.allowed_names_by_namespace.is_empty();
+    let is_own: bool = spec.source.outside.0.is_empty() && spec.source.ca.signer.is_none();
+    if spec.namespace.is_none() || (is_own && !has_rules) {
+        return Ok(());
+    }
+    Err(Problem::new(
+        "namespace: a private Authority has the source `ca` with no signer, and no allowed names",
+        "use namespaceSelector in its place",
+    ))
 }

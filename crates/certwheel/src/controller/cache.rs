@@ -37,8 +37,8 @@ pub struct ClusterCache {
     authorities: Mutex<BTreeMap<Arc<str>, Arc<ResolvedAuthority>>>,
     /// Without those that are being deleted.
     namespaces: Mutex<BTreeMap<String, Labels>>,
-    /// The Secrets of the controller's own namespace that Authorities use.
-    secrets: Arc<Mutex<BTreeMap<String, Weak<Cached>>>>,
+    /// The Secrets that Authorities use.
+    secrets: Arc<Mutex<BTreeMap<Object, Weak<Cached>>>>,
     /// Of the controller's own certificate, in PEM.
     serving_roots: Mutex<String>,
 }
@@ -174,33 +174,47 @@ impl ClusterCache {
     }
 
     pub fn own_secrets(&self) -> Box<OwnSecrets> {
+        self.secrets_of(self.cluster.default_namespace())
+    }
+
+    /// Outside the controller's namespace, only the leader hears of their changes.
+    pub fn secrets_of(&self, namespace: &str) -> Box<OwnSecrets> {
         let (cluster, secrets) = (self.cluster.clone(), self.secrets.clone());
+        let namespace: String = namespace.into();
         Box::new(move |name: &str| {
+            let object: Object = secret::object(&namespace, name);
             let mut secrets = lock(&secrets);
             secrets.retain(|_, secret| secret.strong_count() > 0);
-            if let Some(known) = secrets.get(name).and_then(Weak::upgrade) {
+            if let Some(known) = secrets.get(&object).and_then(Weak::upgrade) {
                 return known;
             }
-            let object: Object = secret::object(cluster.default_namespace(), name);
-            let cached: Arc<Cached> = Arc::new(Cached::new(cluster.clone(), object));
-            secrets.insert(name.into(), Arc::downgrade(&cached));
+            let cached: Arc<Cached> = Arc::new(Cached::new(cluster.clone(), object.clone()));
+            secrets.insert(object, Arc::downgrade(&cached));
             cached
         })
     }
 
-    fn note_secret(&self, id: &str, _: Option<&MetadataOnly>) {
-        let name = Kind::SECRET.with_id(id).name;
-        if let Some(secret) = lock(&self.secrets).get(&name).and_then(Weak::upgrade) {
-            secret.invalidate();
-        }
+    pub fn note_secret(&self, id: &str, _: Option<&MetadataOnly>) {
+        let object: Object = Kind::SECRET.with_id(id);
+        let Some(secret) = lock(&self.secrets).get(&object).and_then(Weak::upgrade) else {
+            return;
+        };
+        secret.invalidate();
         for authority in self
             .authorities()
             .iter()
-            .filter(|authority| authority.reads(&name))
+            .filter(|authority| authority.reads(&object))
         {
             self.changes
                 .send(Change::Authority(authority.name.clone()))
                 .ok();
+        }
+    }
+
+    /// After a gap in a watch.
+    pub fn forget_secrets(&self) {
+        for secret in lock(&self.secrets).values().filter_map(Weak::upgrade) {
+            secret.invalidate();
         }
     }
 

@@ -8,6 +8,7 @@ pub mod api;
 mod authority;
 mod cache;
 mod challenges;
+mod front_ends;
 mod hub;
 mod issuer;
 mod leader;
@@ -15,6 +16,7 @@ pub mod lease;
 mod notifications;
 mod pods;
 mod relay;
+mod rival;
 pub mod state;
 
 use std::net::IpAddr;
@@ -29,6 +31,7 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use self::cache::ClusterCache;
+use self::front_ends::CertManager;
 use self::lease::Lease;
 use self::pods::Serving;
 use crate::cluster::{Cluster, parse_name};
@@ -65,6 +68,8 @@ pub struct Options {
     pods: pods::Options,
     #[command(flatten)]
     hub: hub::Options,
+    #[command(flatten)]
+    front_ends: front_ends::Options,
 }
 
 /// Runs until it is told to stop.
@@ -74,6 +79,14 @@ pub async fn run(
     mut signals: Signals,
 ) -> Result<u8, Failure> {
     let notifiers: Vec<Arc<Notifier>> = notifications::read(&options, &cluster)?;
+    if options.cert_manager_annotation
+        && options.front_ends.cert_manager == Some(CertManager::Follow)
+    {
+        return Err(Failure::usage(certwheel_core::Problem::new(
+            "--cert-manager-annotation would fight the injector of the cert-manager that is followed",
+            "leave it out, or in the chart set certManagerAnnotation to false",
+        )));
+    }
     cluster.connect().await.map_err(Failure::usage)?;
     crate::os::open_files::raise();
     let registry: Arc<StatusRegistry> = Arc::new(StatusRegistry::large(cluster.clone()));
@@ -105,6 +118,11 @@ pub async fn run(
     let cache = Arc::new(ClusterCache::new(cluster, options));
     challenges::start(&cache).await.map_err(Failure::usage)?;
     let start = async {
+        if cache.options.front_ends.replaces() {
+            rival::refuse(&cache.cluster)
+                .await
+                .map_err(Failure::usage)?;
+        }
         let watches = cache.follow().await;
         let server = match listener.zip(serving) {
             Some((listener, serving)) => {

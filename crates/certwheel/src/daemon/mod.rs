@@ -7,6 +7,7 @@ mod pulse;
 mod records;
 mod scan;
 pub mod sidecar;
+mod trust_only;
 mod watch;
 
 use std::path::{Path, PathBuf};

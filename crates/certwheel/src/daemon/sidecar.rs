@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
 use certwheel_core::grant::Holder;
-use certwheel_core::pki::{Fingerprint, Request, Subject, Usages};
+use certwheel_core::pki::{Fingerprint, Pair, Request, Subject, Usages};
 use certwheel_core::reason::Reason;
 use certwheel_core::record::Record;
 
@@ -15,6 +15,7 @@ use certwheel_core::time::Timestamp;
 use tracing::level_filters::LevelFilter;
 
 use super::Options;
+use super::trust_only::{self, RootsFolder, RootsOfController};
 use crate::cluster::{Access, Cluster};
 use crate::config::Config;
 use crate::enroll::link::Link;
@@ -133,10 +134,18 @@ fn describe(
         min_roots_proof,
         ..
     } = settings;
-    let link = Link::new(ToController {
+    let link = Arc::new(Link::new(ToController {
         takes_turns: orders.has_owner,
         address: orders.controller.clone(),
         folder: given.into(),
+    }));
+    let is_trust_only: bool = contents.is_trust_only;
+    let folder = Arc::new(Folder {
+        path,
+        owner,
+        mode,
+        contents,
+        renewal_request: Some(given.join("renew")),
     });
     let mut description = Description {
         mode: Mode::Pod(pod_ip.parse().ok()),
@@ -147,13 +156,8 @@ fn describe(
             key_type,
             lifetime: orders.lifetime,
         }),
-        store: vec![Arc::new(Folder {
-            path,
-            owner,
-            mode,
-            contents,
-            renewal_request: Some(given.join("renew")),
-        })],
+        store: vec![folder.clone()],
+        is_trust_only,
         preflight: preflight.into_iter().collect(),
         warn_before: orders.warn_before,
         controller: orders.controller_namespace.clone(),
@@ -163,8 +167,17 @@ fn describe(
         verify_timeout,
         min_proof,
         min_roots_proof,
-        ..Description::new(pod, Arc::new(issuer::controller::Settings(Arc::new(link))))
+        ..Description::new(pod, Arc::new(issuer::controller::Settings(link.clone())))
     };
+    if is_trust_only {
+        let stand_in: Pair = trust_only::stand_in()?;
+        description.request = None;
+        description.store = vec![Arc::new(RootsFolder {
+            folder,
+            stand_in: stand_in.clone(),
+        })];
+        description.source = Arc::new(RootsOfController { link, stand_in });
+    }
     if escalates {
         description.escalate.push(Arc::new(Evict {
             has_owner: orders.has_owner,

@@ -83,6 +83,7 @@ impl Pass<'_> {
             reason,
             delivery: &delivery,
             bundle: self.bundle(),
+            sightings: self.record.sightings.as_deref().unwrap_or_default(),
             forced_at: self.forced_at(),
             is_cleared: self.facts.preflight == Preflight::Passed,
         };

@@ -215,7 +215,13 @@ impl Reconciler for Certificates {
         match key {
             Key::Certificate(id) => self.reconcile_certificate(id, slot).await,
             Key::Authority(name) => self.reconcile_authorities(name).await,
-            Key::Bundle(_) | Key::Request(_) | Key::Turns(_) => None,
+            Key::Bundle(_)
+            | Key::Request(_)
+            | Key::Turns(_)
+            | Key::Declared(_)
+            | Key::Issuers(_)
+            | Key::Routes(_)
+            | Key::Injections(_) => None,
         }
     }
 }

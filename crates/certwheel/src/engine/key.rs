@@ -19,16 +19,27 @@ pub enum Key {
     Request(Arc<str>),
     /// The injected pods in the namespace of this name.
     Turns(Arc<str>),
+    /// cert-manager's Certificate with this id.
+    Declared(Arc<str>),
+    /// cert-manager's Issuers in the namespace of this name, or with none its ClusterIssuers.
+    Issuers(Arc<str>),
+    /// The Ingresses and Gateways in the namespace of this name.
+    Routes(Arc<str>),
+    /// The caBundles that take the roots of the Secret with this id, or with none the API server's.
+    Injections(Arc<str>),
 }
 
 impl Key {
     /// Owners take turns. In a cluster each namespace is one, and a host's certificates share one.
     pub(super) fn owner(&self) -> &str {
         match self {
-            Self::Certificate(id) | Self::Bundle(id) => {
-                id.split_once('/').map_or("", |(namespace, _)| namespace)
+            Self::Certificate(id)
+            | Self::Bundle(id)
+            | Self::Declared(id)
+            | Self::Injections(id) => id.split_once('/').map_or("", |(namespace, _)| namespace),
+            Self::Turns(namespace) | Self::Issuers(namespace) | Self::Routes(namespace) => {
+                namespace
             }
-            Self::Turns(namespace) => namespace,
             // No namespace has a slash in its name.
             Self::Authority(_) => "/authorities",
             Self::Request(_) => "/requests",
@@ -41,8 +52,14 @@ impl Key {
         match self {
             // With thousands of consumers, nearly every look at a gate finds it closed.
             Self::Authority(_) if took > LONG_LOOK => Some((took * 4).max(AFTER_LONG_LOOK)),
-            Self::Authority(_) | Self::Turns(_) => Some(took * 4),
-            Self::Certificate(_) | Self::Bundle(_) | Self::Request(_) => None,
+            Self::Authority(_) | Self::Turns(_) | Self::Issuers(_) | Self::Routes(_) => {
+                Some(took * 4)
+            }
+            Self::Certificate(_)
+            | Self::Bundle(_)
+            | Self::Request(_)
+            | Self::Declared(_)
+            | Self::Injections(_) => None,
         }
     }
 }

@@ -10,7 +10,7 @@ use certwheel_core::facts::{
 };
 use certwheel_core::pki::{Cert, Fingerprint, RootName};
 use certwheel_core::reason::Reason;
-use certwheel_core::record::{Delivery, Refusal, Serving, Stored};
+use certwheel_core::record::{Delivery, Refusal, Serving, Sighting, Stored};
 use certwheel_core::spec::Spec;
 use certwheel_core::time::Timestamp;
 
@@ -92,6 +92,8 @@ pub struct Change<'a> {
     pub reason: &'a Reason,
     pub delivery: &'a Delivery,
     pub bundle: &'a [Cert],
+    /// The pods that the last look has discovered.
+    pub sightings: &'a [Sighting],
     /// When an operator forced the CA into its present stage.
     pub forced_at: Option<Timestamp>,
     /// A preflight has let it through.

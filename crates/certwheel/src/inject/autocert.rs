@@ -9,7 +9,7 @@ use crate::store::FileNames;
 pub const NAMESPACE_LABEL: &str = "autocert.step.sm";
 /// Its webhook leaves alone a pod on which this is `injected`.
 pub const STATUS: &str = "autocert.step.sm/status";
-const PREFIX: &str = "autocert.step.sm/";
+pub const PREFIX: &str = "autocert.step.sm/";
 
 pub fn file_names() -> FileNames {
     FileNames {

@@ -33,8 +33,9 @@ use crate::{reload, verify};
 pub type Annotations = BTreeMap<String, String>;
 
 const PREFIX: &str = "certwheel.dev/";
-const KEYS: [&str; 30] = [
+const KEYS: [&str; 31] = [
     "names",
+    "trust-only",
     "authority",
     "common-name",
     "lifetime",
@@ -143,11 +144,21 @@ impl Settings {
         }
     }
 
+    /// Whether all that it asks for is a restart when a Secret that it mounts is not reloaded.
+    pub fn is_only_escalation(pod: &Meta) -> bool {
+        let mut own = pod.annotations.keys().filter(|key| *key != RENEW);
+        !pod.annotations
+            .keys()
+            .any(|key| key.starts_with(autocert::PREFIX))
+            && own.all(|key| key.strip_prefix(PREFIX).is_none_or(|key| key == "escalate"))
+    }
+
     pub fn read(given: Annotations) -> Result<Self, Problem> {
         let read = Reader(&given);
-        check_needs(&given)?;
+        let is_trust_only: bool = read.get("trust-only", parse_switch)?.unwrap_or_default();
+        check_needs(&given, is_trust_only)?;
         let is_once = read.get("once", parse_switch)?.unwrap_or_default();
-        check_conflicts(&given, is_once)?;
+        check_conflicts(&given, is_once, is_trust_only)?;
         read.get("hooks-configmap", parse_name)?;
         let password = read.get("keystore-password-secret", parse_secret_key)?;
         let verify: Vec<Arc<dyn VerifySettings>> = read.verify()?;
@@ -171,7 +182,7 @@ impl Settings {
                 .unwrap_or_else(|| "/var/run/certwheel".into()),
             owner: read.get("owner", parse_owner)?.unwrap_or_default(),
             mode: read.get("mode", parse_mode)?.unwrap_or(0o644),
-            contents: read.contents(password.is_some())?,
+            contents: read.contents(password.is_some(), is_trust_only)?,
             preflight: read.command("preflight")?,
             reloads: read.reloads()?,
             signal: read.signaller()?.map(|signaller| signaller.signal),
@@ -262,7 +273,7 @@ impl Settings {
 }
 
 /// Refuses an annotation that has no effect without another.
-fn check_needs(given: &Annotations) -> Result<(), Problem> {
+fn check_needs(given: &Annotations, is_trust_only: bool) -> Result<(), Problem> {
     let needs_of = [
         ("reload-signal", &["reload-process", "reload-pid-file"][..]),
         ("verify-starttls", &["verify-port"]),
@@ -275,6 +286,7 @@ fn check_needs(given: &Annotations) -> Result<(), Problem> {
         ("keystore-password-secret", &["formats"]),
     ];
     let all_need_names = KEYS.map(|key| (key, &["names"][..]));
+    let all_need_names = all_need_names.into_iter().filter(|_| !is_trust_only);
     for (key, needs) in needs_of.into_iter().chain(all_need_names) {
         if given.contains_key(key) && !needs.iter().any(|other| given.contains_key(*other)) {
             return Err(refusal(
@@ -287,7 +299,7 @@ fn check_needs(given: &Annotations) -> Result<(), Problem> {
     Ok(())
 }
 
-fn check_conflicts(given: &Annotations, is_once: bool) -> Result<(), Problem> {
+fn check_conflicts(given: &Annotations, is_once: bool, is_trust_only: bool) -> Result<(), Problem> {
     let idle = [
         "preflight",
         "reload-process",
@@ -300,6 +312,17 @@ fn check_conflicts(given: &Annotations, is_once: bool) -> Result<(), Problem> {
         "min-roots-proof",
     ]
     .map(|key| (key, "once"));
+    let of_a_leaf = [
+        "names",
+        "common-name",
+        "lifetime",
+        "key-type",
+        "mode",
+        "hooks-configmap",
+        "hooks-volume",
+        "verify-port",
+    ]
+    .map(|key| (key, "trust-only"));
     let rivals = [
         ("reload-process", "reload-pid-file"),
         ("hooks-configmap", "hooks-volume"),
@@ -307,6 +330,7 @@ fn check_conflicts(given: &Annotations, is_once: bool) -> Result<(), Problem> {
     for (key, other) in rivals
         .into_iter()
         .chain(idle.into_iter().filter(|_| is_once))
+        .chain(of_a_leaf.into_iter().filter(|_| is_trust_only))
     {
         if given.contains_key(key) && given.contains_key(other) {
             return Err(refusal(
@@ -361,18 +385,25 @@ impl Reader<'_> {
             .map_err(|Problem { cause, fix, .. }| refusal(key, &cause, &fix))
     }
 
-    fn contents(&self, has_password: bool) -> Result<Contents, Problem> {
+    fn contents(&self, has_password: bool, is_trust_only: bool) -> Result<Contents, Problem> {
         let is_pkcs12 = |word: &str| one_of(word, &[("combined", false), ("pkcs12", true)]);
         let formats: Vec<bool> = self
             .get("formats", |text| words(text).map(is_pkcs12).collect())?
             .unwrap_or_default();
+        if is_trust_only && formats.contains(&false) {
+            return Err(refusal(
+                "formats",
+                "`combined` needs a certificate",
+                "leave it out",
+            ));
+        }
         let password = if has_password {
             Password::File(Path::new(folders::GIVEN).join("password"))
         } else {
             Password::Default
         };
         Ok(Contents {
-            split: false,
+            is_trust_only,
             names: self
                 .0
                 .get(LAYOUT)
@@ -380,6 +411,7 @@ impl Reader<'_> {
                 .unwrap_or_default(),
             combined: formats.contains(&false),
             pkcs12: formats.contains(&true).then_some(password),
+            ..Contents::default()
         })
     }
 

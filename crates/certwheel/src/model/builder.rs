@@ -287,6 +287,8 @@ fn spec(
         renewable: source.role() != Role::IsFollowed || description.has_hook(Moment::Instead),
         stores: description.places(),
         verify: description.verify.iter().map(|it| it.target()).collect(),
+        discovers: description.discovers,
+        is_trust_only: description.is_trust_only,
         min_proof: description.min_proof,
         min_roots_proof: description.min_roots_proof,
         escalates: !description.escalate.is_empty(),

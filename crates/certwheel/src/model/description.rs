@@ -34,6 +34,9 @@ pub struct Description {
     pub reload: Vec<Arc<dyn ReloadSettings>>,
     pub escalate: Vec<Arc<dyn ReloadSettings>>,
     pub verify: Vec<Arc<dyn VerifySettings>>,
+    /// Its `verify` is whatever was found to use its Secret.
+    pub discovers: bool,
+    pub is_trust_only: bool,
     pub hooks: Option<Hooks>,
     pub events: Option<Arc<Events>>,
     pub notify: Vec<Arc<Notifier>>,
@@ -65,6 +68,8 @@ impl Description {
             reload: Vec::new(),
             escalate: Vec::new(),
             verify: Vec::new(),
+            discovers: false,
+            is_trust_only: false,
             hooks: None,
             events: None,
             notify: Vec::new(),

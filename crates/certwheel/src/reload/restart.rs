@@ -63,12 +63,12 @@ impl ReloadSettings for Settings {
     }
 }
 
-struct Restart {
-    cluster: Arc<Cluster>,
-    workload: Object,
-    interval: SignedDuration,
+pub struct Restart {
+    pub cluster: Arc<Cluster>,
+    pub workload: Object,
+    pub interval: SignedDuration,
     /// Of the certificate, since several may restart one workload.
-    id: String,
+    pub id: String,
 }
 
 #[async_trait]

@@ -19,6 +19,7 @@ use crate::cluster::{Cluster, Object, secret};
 use crate::os::files::{self, problem, shown};
 
 const STAMP_VERSION: u32 = 1;
+const KEY_DER: &str = "key.der";
 const DEFAULT_PASSWORD: &str = "changeit";
 const MAX_PASSWORD: usize = 1024;
 
@@ -29,6 +30,14 @@ pub struct Contents {
     /// The leaf and its issuers, each in a file of its own.
     pub split: bool,
     pub pkcs12: Option<Password>,
+    /// The key as PKCS#1 or SEC1, in place of PKCS#8.
+    pub pkcs1: bool,
+    /// The key once more, in DER.
+    pub der: bool,
+    /// In the combined file.
+    pub key_first: bool,
+    /// Only the roots are written.
+    pub is_trust_only: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -100,18 +109,20 @@ impl Contents {
             truststore,
         } = &self.names;
         let p12 = self.pkcs12.is_some();
+        let has_pair: bool = !self.is_trust_only;
         [
-            (cert, false, true),
-            (key, true, true),
+            (&**cert, false, has_pair),
+            (key, true, has_pair),
             (ca, false, true),
             (combined, true, self.combined),
-            (keystore, true, p12),
+            (keystore, true, p12 && has_pair),
             (truststore, false, p12),
             (leaf, false, self.split),
             (chain, false, self.split),
+            (KEY_DER, true, self.der),
         ]
         .into_iter()
-        .filter_map(|(name, has_key, is_wanted)| is_wanted.then_some((&**name, has_key)))
+        .filter_map(|(name, has_key, is_wanted)| is_wanted.then_some((name, has_key)))
     }
 
     pub async fn password(&self, cluster: &Cluster) -> Result<String, Problem> {
@@ -164,22 +175,22 @@ impl Contents {
         let set = &publication.set;
         let names = &self.names;
         let chain: String = pem::bundle(set.pair.chain());
-        let key = set.pair.key().to_pem();
-        let has_roots: bool = !set.bundle.is_empty();
-        let p12 = |store: p12_keystore::Result<KeyStore>| {
-            store
-                .and_then(|store| store.writer(password).write())
-                .map_err(|error| {
-                    Problem::new(
-                        format!("PKCS#12 cannot hold this certificate: {error}"),
-                        "leave the format out",
-                    )
-                })
+        let key: String = if self.pkcs1 {
+            set.pair.key().to_traditional_pem()?
+        } else {
+            set.pair.key().to_pem()
         };
+        let combined: String = if self.key_first {
+            format!("{key}\n{chain}")
+        } else {
+            format!("{chain}{key}")
+        };
+        let has_roots: bool = !set.bundle.is_empty();
+        let p12 = |store: p12_keystore::Result<KeyStore>| encode(store, password);
         let mut rendered: Rendered = [
             (
                 &names.combined,
-                self.combined.then(|| format!("{chain}{key}").into_bytes()),
+                self.combined.then(|| combined.into_bytes()),
             ),
             (&names.cert, Some(chain.into_bytes())),
             (&names.key, Some(key.into_bytes())),
@@ -210,6 +221,11 @@ impl Contents {
             let (leaf, issuers): (&[Cert], &[Cert]) = set.pair.chain().split_at(1);
             rendered.insert(names.leaf.to_string(), pem::bundle(leaf).into());
             rendered.insert(names.chain.to_string(), pem::bundle(issuers).into());
+        }
+        if self.der && self.pkcs1 {
+            rendered.insert(KEY_DER.into(), set.pair.key().traditional_der()?);
+        } else if self.der {
+            rendered.insert(KEY_DER.into(), set.pair.key().pkcs8().into());
         }
         if let Some(bytes) = spares::render(&publication.spares) {
             rendered.insert(spares::NAME.into(), bytes);
@@ -292,10 +308,12 @@ impl Contents {
 
     /// The key is part of it, so that the stamp gives no way to test guesses at the password.
     fn rendering(&self, key: &PrivateKey, password: &str) -> Fingerprint {
+        let options = [("pkcs1", self.pkcs1), ("keyFirst", self.key_first)];
+        let options = options.into_iter().filter(|(_, is_set)| *is_set);
         Fingerprint::of_parts(
             [key.pkcs8(), password.as_bytes()]
                 .into_iter()
-                .chain(self.files().map(|(name, _)| name.as_bytes())),
+                .chain(self.files().chain(options).map(|(name, _)| name.as_bytes())),
         )
     }
 }
@@ -323,6 +341,22 @@ impl Stamp {
     pub fn to_json(&self) -> Result<String, Problem> {
         serde_json::to_string(self).map_err(Problem::internal)
     }
+}
+
+/// A truststore for Java, with the default password.
+pub fn java_truststore(roots: &[Cert]) -> Result<Vec<u8>, Problem> {
+    encode(truststore(roots), DEFAULT_PASSWORD)
+}
+
+fn encode(store: p12_keystore::Result<KeyStore>, password: &str) -> Result<Vec<u8>, Problem> {
+    store
+        .and_then(|store| store.writer(password).write())
+        .map_err(|error| {
+            Problem::new(
+                format!("PKCS#12 cannot hold this certificate: {error}"),
+                "leave the format out",
+            )
+        })
 }
 
 fn keystore(pair: &Pair) -> p12_keystore::Result<KeyStore> {

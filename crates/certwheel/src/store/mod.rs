@@ -8,7 +8,7 @@ mod layout;
 pub mod secret;
 mod spares;
 
-pub use self::contents::{Contents, FileNames, Password};
+pub use self::contents::{Contents, FileNames, Password, java_truststore};
 
 use crate::settings::{Kind, StoreSettings};
 

@@ -59,9 +59,9 @@ impl TrustSettings for Settings {
     }
 }
 
-struct CaBundle {
-    settings: Arc<Settings>,
-    cluster: Arc<Cluster>,
+pub struct CaBundle {
+    pub settings: Arc<Settings>,
+    pub cluster: Arc<Cluster>,
 }
 
 #[async_trait]

@@ -58,6 +58,7 @@ pub(super) async fn group(
         name: endpoint.to_string(),
         servers: addresses.map(|all| all.into_iter().map(server).collect()),
         is_required: true,
+        may_serve_nothing: false,
     }
 }
 

@@ -1,10 +1,12 @@
 //! Finding out what is really served, and which roots the server trusts.
 
 pub mod address;
+pub mod discover;
 pub mod door;
 pub mod exec;
 pub mod failure;
 pub mod handshake;
+pub mod ingress;
 mod mysql;
 mod other_names;
 pub mod pods;
@@ -21,7 +23,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
-use certwheel_core::facts::{Observation, Seen};
+use certwheel_core::facts::{Observation, Seen, Served};
 use certwheel_core::pki::Name;
 use certwheel_core::spec::{Hello, Target};
 use futures_util::future::join_all;
@@ -68,6 +70,8 @@ enum Excuse {
     Closed,
     /// It is just one of a pod's ports.
     NoTls,
+    /// It must speak TLS, and may do so with a certificate of its own.
+    OtherCertificate,
 }
 
 /// The addresses of one name, or the ports of one pod.
@@ -76,6 +80,8 @@ struct Group {
     servers: Result<Vec<Server>, Problem>,
     /// A pod that is starting or stopping counts only as long as it answers.
     is_required: bool,
+    /// Nothing says that it has a server with this certificate.
+    may_serve_nothing: bool,
 }
 
 /// How it went with one server.
@@ -91,6 +97,15 @@ pub struct Sought<'a> {
     pub names: &'a [String],
     /// Of its chain.
     pub bytes: usize,
+}
+
+impl<'a> Sought<'a> {
+    fn of(expected: Expected<'a>) -> Self {
+        Self {
+            names: &expected.stored.names,
+            bytes: expected.chain.iter().map(|cert| cert.der().len()).sum(),
+        }
+    }
 }
 
 impl Probe {
@@ -143,7 +158,7 @@ impl Probe {
     ) -> Vec<(String, Reached<T>)> {
         let servers: Vec<Server> = match group.servers {
             Ok(servers) => servers,
-            Err(problem) if group.is_required => {
+            Err(problem) if group.is_required && !group.may_serve_nothing => {
                 return vec![(group.name, Reached::Failed(problem))];
             }
             Err(_) => return Vec::new(),
@@ -156,7 +171,7 @@ impl Probe {
             Ok(_) => false,
             Err(failure) => !group.is_required || server.excuses(failure),
         };
-        if group.is_required && outcomes.iter().all(is_excused) {
+        if group.is_required && !group.may_serve_nothing && outcomes.iter().all(is_excused) {
             outcomes.truncate(1);
         } else {
             outcomes.retain(|outcome| !is_excused(outcome));
@@ -190,24 +205,23 @@ impl Probe {
 #[async_trait]
 impl Verify for Probe {
     async fn look(&self, expected: Expected<'_>) -> Vec<Observation> {
-        let sought = Sought {
-            names: &expected.stored.names,
-            bytes: expected.chain.iter().map(|cert| cert.der().len()).sum(),
-        };
         let reached = self
-            .visit(sought, |server| round::round(server, expected))
+            .visit(Sought::of(expected), |server| {
+                round::round(server, expected)
+            })
             .await
             .unwrap_or_else(|problem| vec![(self.name(), Reached::Failed(problem))]);
-        let observation = |(target, reached): (String, Reached<_>)| Observation {
-            target,
-            seen: match reached {
-                Reached::Answered(served) => Seen::Served(served),
-                Reached::Failed(problem) => Seen::NoHandshake(problem),
-                Reached::NoPods => Seen::NoPods,
-            },
-        };
         reached.into_iter().map(observation).collect()
     }
+}
+
+fn observation((target, reached): (String, Reached<Served>)) -> Observation {
+    let seen: Seen = match reached {
+        Reached::Answered(served) => Seen::Served(served),
+        Reached::Failed(problem) => Seen::NoHandshake(problem),
+        Reached::NoPods => Seen::NoPods,
+    };
+    Observation { target, seen }
 }
 
 impl Server {
@@ -245,7 +259,7 @@ impl Server {
 
     /// Whether nothing says that this port has the certificate at all.
     fn is_guess(&self) -> bool {
-        self.excuse == Excuse::NoTls
+        matches!(self.excuse, Excuse::NoTls | Excuse::OtherCertificate)
     }
 
     fn excuses(&self, failure: &Failure) -> bool {
@@ -253,6 +267,7 @@ impl Server {
             Excuse::None => false,
             Excuse::Closed => failure.is_closed(),
             Excuse::NoTls => !failure.is_of_tls(),
+            Excuse::OtherCertificate => matches!(failure, Failure::Unrelated),
         }
     }
 }

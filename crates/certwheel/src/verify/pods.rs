@@ -9,11 +9,11 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::{Excuse, Group, Probe, Server};
 use crate::cluster::pod::{ContainerPort, Pod};
-use crate::cluster::{self, Kind, Object, label_selector, secret};
+use crate::cluster::{self, Kind, Meta, Object, label_selector, secret};
 
 /// A pod has its ports to itself, so no stray process hides there. And there may be very many pods.
 const MOST_HANDSHAKES: usize = 8;
-const MAX_PORTS: usize = 16;
+pub(super) const MAX_PORTS: usize = 16;
 
 pub fn service_object(service: &Service) -> Object {
     Object::new(&Kind::SERVICE, &service.namespace, &service.name)
@@ -24,12 +24,12 @@ pub fn secret_object(pods: &Pods) -> Object {
 }
 
 /// What all the pods of one target are asked.
-struct Call<'a> {
-    probe: &'a Probe,
-    hello: &'a Hello,
+pub(super) struct Call<'a> {
+    pub probe: &'a Probe,
+    pub hello: &'a Hello,
     /// The name that clients use, if that is known.
-    host: String,
-    names: &'a [String],
+    pub host: String,
+    pub names: &'a [String],
 }
 
 pub(super) async fn behind(
@@ -119,7 +119,7 @@ pub(super) async fn mounting(
 }
 
 /// `port` is a number, or the name of a container's port.
-fn given_port(pod: &Pod, port: &str) -> Option<u16> {
+pub(super) fn given_port(pod: &Pod, port: &str) -> Option<u16> {
     match port.parse() {
         Ok(number) => Some(number),
         Err(_) => pod.port(&IntOrString::String(port.into())),
@@ -130,12 +130,9 @@ fn given_port(pod: &Pod, port: &str) -> Option<u16> {
 fn declared_ports(pod: &Pod) -> Vec<(u16, Excuse)> {
     let read = |port: &ContainerPort| {
         let number: u16 = port.number()?;
-        let mut words = port.name.split('-');
-        let says_tls: bool = [443, 8443].contains(&number)
-            || words.any(|word| ["https", "tls", "ssl"].contains(&word));
         Some((
             number,
-            if says_tls {
+            if says_tls(number, &port.name) {
                 Excuse::None
             } else {
                 Excuse::NoTls
@@ -149,14 +146,30 @@ fn declared_ports(pod: &Pod) -> Vec<(u16, Excuse)> {
         .collect()
 }
 
+pub(super) fn says_tls(number: u16, name: &str) -> bool {
+    let mut words = name.split('-');
+    [443, 8443].contains(&number) || words.any(|word| ["https", "tls", "ssl"].contains(&word))
+}
+
+/// Whether the target of an observation is this pod, or one of its ports.
+pub fn is_of_pod(target: &str, pod: &Meta) -> bool {
+    let rest: Option<&str> = target.strip_prefix(&pod_name(pod));
+    rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(" (port "))
+}
+
+fn pod_name(pod: &Meta) -> String {
+    format!("pod {}", pod.id())
+}
+
 impl Call<'_> {
-    fn group(&self, pod: &Pod, ports: &[(u16, Excuse)], is_wanted: bool) -> Group {
+    pub fn group(&self, pod: &Pod, ports: &[(u16, Excuse)], is_wanted: bool) -> Group {
         let is_ready: bool = pod.is_ready();
         let is_leaving: bool = pod.metadata.is_being_deleted();
-        let name: String = format!("pod {}", pod.metadata.id());
+        let name: String = pod_name(&pod.metadata);
         Group {
             servers: self.servers(&name, pod, ports),
             is_required: is_wanted && is_ready && !is_leaving,
+            may_serve_nothing: false,
             name,
         }
     }

@@ -56,7 +56,17 @@ impl VerifySettings for Target {
     }
 
     fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Verify> {
-        let mut probe = Probe::new(self.target(), environment.cluster.clone());
+        Box::new(Probe::of(self.target(), environment))
+    }
+
+    fn target(&self) -> Target {
+        self.clone()
+    }
+}
+
+impl Probe {
+    pub(super) fn of(target: Target, environment: Environment<'_>) -> Self {
+        let mut probe = Self::new(target, environment.cluster.clone());
         match environment.mode {
             Mode::Config => {}
             Mode::Pod(address) => {
@@ -68,11 +78,7 @@ impl VerifySettings for Target {
                 probe.spares_host_network = true;
             }
         }
-        Box::new(probe)
-    }
-
-    fn target(&self) -> Target {
-        self.clone()
+        probe
     }
 }
 

@@ -209,11 +209,11 @@ fn in_reissuing(record: &Record, presence: Presence) -> Option<Obstacle> {
             "`certwheel ca waive` it, if nothing presents that leaf",
         ),
         (Presence::StayingBehind, _) => return None,
-        (_, Proof::Verified) if about.verify.is_empty() => (
+        (_, Proof::Verified) if !record.has_targets() => (
             "proof that it uses its new leaf",
             about.advice(Advice::AddVerify),
         ),
-        (_, Proof::Acknowledged) if about.verify.is_empty() && !has_reload(record) => {
+        (_, Proof::Acknowledged) if !record.has_targets() && !has_reload(record) => {
             ("an acknowledged reload", about.advice(Advice::AddReload))
         }
         _ => return None,

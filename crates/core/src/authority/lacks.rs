@@ -53,8 +53,8 @@ pub(super) fn lacks_root(
         .stored
         .as_ref()
         .is_some_and(|stored| stored.bundle.contains(&root));
-    let is_leaf_settled: bool = record.reloads_done()
-        && (record.about.verify.is_empty() || record.proof() == Some(Proof::Verified));
+    let is_leaf_settled: bool =
+        record.reloads_done() && (!record.has_targets() || record.proof() == Some(Proof::Verified));
     let lacks: String = match record.refusal().or_else(|| record.roots_shortfall()) {
         _ if !is_stored => not_stored(record, "the new root"),
         Some(problem) if is_leaf_settled => {
@@ -210,7 +210,12 @@ fn unproven(record: &Record, what: &str) -> String {
         .or_else(lagging);
     let lacks = match record.about.min_proof {
         _ if !record.reloads_done() => format!("a reload with {what}"),
-        Proof::Verified if record.about.verify.is_empty() => {
+        Proof::Verified if record.unseen_holder().is_some() => {
+            let holder: &str = record.unseen_holder().unwrap_or_default();
+            let advice: &str = record.about.advice(Advice::AddVerify);
+            format!("proof that {holder} uses {what}: restart it, {advice}")
+        }
+        Proof::Verified if !record.has_targets() => {
             let advice: &str = record.about.advice(Advice::AddVerify);
             format!("proof that it uses {what}: {advice}")
         }

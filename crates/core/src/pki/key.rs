@@ -2,7 +2,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use aws_lc_rs::encoding::{AsDer, Pkcs8V1Der, PublicKeyX509Der};
+use aws_lc_rs::encoding::{AsDer, EcPrivateKeyRfc5915Der, Pkcs8V1Der, PublicKeyX509Der};
 use aws_lc_rs::error::Unspecified;
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::rsa::KeySize;
@@ -171,6 +171,28 @@ impl PrivateKey {
         pem::encode("PRIVATE KEY", self.pkcs8())
     }
 
+    /// As PKCS#1 for RSA and SEC1 for ECDSA. Ed25519 has no such form, and stays PKCS#8.
+    pub fn traditional_der(&self) -> Result<Vec<u8>, Problem> {
+        let der: Option<Vec<u8>> = match &self.0.pair {
+            Algorithm::Ed25519(_) => Some(self.pkcs8().into()),
+            Algorithm::Rsa(_) => wrapped_key(self.pkcs8()).map(Vec::from),
+            Algorithm::Ecdsa(key, _) => {
+                let der = AsDer::<EcPrivateKeyRfc5915Der<'_>>::as_der(&key.private_key());
+                der.ok().map(|der| der.as_ref().into())
+            }
+        };
+        der.ok_or_else(|| Problem::internal("the key cannot be encoded"))
+    }
+
+    pub fn to_traditional_pem(&self) -> Result<String, Problem> {
+        let label: &str = match &self.0.pair {
+            Algorithm::Ed25519(_) => "PRIVATE KEY",
+            Algorithm::Rsa(_) => "RSA PRIVATE KEY",
+            Algorithm::Ecdsa(..) => "EC PRIVATE KEY",
+        };
+        Ok(pem::encode(label, &self.traditional_der()?))
+    }
+
     pub(super) fn public(&self) -> &SubjectPublicKeyInfoOwned {
         &self.0.public
     }
@@ -245,6 +267,12 @@ fn field_after_version(der: &[u8]) -> Option<AnyRef<'_>> {
     let mut fields: SliceReader<'_> = SliceReader::new(key.value()).ok()?;
     let _version: AnyRef<'_> = fields.decode().ok()?;
     fields.decode().ok()
+}
+
+/// In PKCS#8 it follows the version and the algorithm.
+fn wrapped_key(pkcs8: &[u8]) -> Option<&[u8]> {
+    let fields: Vec<AnyRef<'_>> = Vec::from_der(pkcs8).ok()?;
+    Some(fields.get(2)?.value())
 }
 
 impl PartialEq for PrivateKey {

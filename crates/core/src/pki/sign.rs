@@ -1,4 +1,4 @@
-//! The certificate profiles: root, bridge, leaf, probe and ACME challenge.
+//! The certificate profiles: root, bridge, leaf, self-signed CA, probe and ACME challenge.
 
 use std::time::Duration;
 
@@ -66,6 +66,8 @@ enum Role<'a> {
         path_length: u8,
     },
     Leaf(&'a Request),
+    /// A root that a server may also present as its own certificate.
+    SelfSignedCa(&'a Request),
     /// With the digest of a key authorization.
     Challenge(&'a Name, Fingerprint),
 }
@@ -182,28 +184,35 @@ impl<'a> Draft<'a> {
                     &KeyUsage(KeyUsages::KeyCertSign | KeyUsages::CRLSign),
                 ))?;
             }
-            Role::Leaf(request) => {
+            Role::Leaf(request) | Role::SelfSignedCa(request) => {
+                let is_ca: bool = matches!(self.role, Role::SelfSignedCa(_));
                 builder.add_extension((
                     true,
                     &BasicConstraints {
-                        ca: false,
+                        ca: is_ca,
                         path_len_constraint: None,
                     },
                 ))?;
-                let usage = if is_rsa {
+                let mut usage = if is_rsa {
                     KeyUsages::DigitalSignature | KeyUsages::KeyEncipherment
                 } else {
                     KeyUsages::DigitalSignature.into()
                 };
+                if is_ca {
+                    usage |= KeyUsages::KeyCertSign | KeyUsages::CRLSign;
+                }
                 builder.add_extension((true, &KeyUsage(usage)))?;
                 let purposes = [
                     request.usages.server.then_some(rfc5280::ID_KP_SERVER_AUTH),
                     request.usages.client.then_some(rfc5280::ID_KP_CLIENT_AUTH),
                 ];
-                builder.add_extension((
-                    false,
-                    &ExtendedKeyUsage(purposes.into_iter().flatten().collect()),
-                ))?;
+                // In a CA they would also limit what it signs.
+                if !is_ca || request.usages != Usages::default() {
+                    builder.add_extension((
+                        false,
+                        &ExtendedKeyUsage(purposes.into_iter().flatten().collect()),
+                    ))?;
+                }
                 if let Some(names) = request.alternative_names()? {
                     // RFC 5280, 4.2.1.6: critical where it is the only identity.
                     builder.add_extension((has_no_subject, &names))?;
@@ -270,6 +279,25 @@ pub fn make_challenge(
     };
     let leaf: Cert = draft.sign(&key)?;
     Pair::assemble(key, &[leaf])
+}
+
+pub fn make_self_signed_ca(
+    key: PrivateKey,
+    request: &Request,
+    now: Timestamp,
+) -> Result<Pair, Problem> {
+    let key_id: SubjectKeyIdentifier = key_id(key.public())?;
+    let draft = Draft {
+        issuer: (request.subject.0.clone(), key_id.0.as_bytes().into()),
+        subject: request.subject.0.clone(),
+        key: key.public().clone(),
+        key_id,
+        role: Role::SelfSignedCa(request),
+        made: now,
+        not_after: now.plus(request.lifetime),
+    };
+    let root: Cert = draft.sign(&key)?;
+    Pair::assemble(key, &[root])
 }
 
 /// A self-signed wrapper for a key that its peer knows by its digest, so no date in it matters.

@@ -29,18 +29,7 @@ impl Subject {
 
     /// Nothing but this common name.
     pub fn common(name: &Name) -> Result<Self, Problem> {
-        let escape = |c: char| {
-            if ",+\"\\<>;=#".contains(c) {
-                format!("\\{c}")
-            } else {
-                c.into()
-            }
-        };
-        format!(
-            "CN={}",
-            name.to_string().chars().map(escape).collect::<String>()
-        )
-        .parse()
+        format!("CN={}", escape_attribute(&name.to_string())).parse()
     }
 
     pub fn common_name(&self) -> Option<String> {
@@ -102,6 +91,18 @@ impl FromStr for Subject {
             None => Ok(Self(name)),
         }
     }
+}
+
+/// So that it stays one value in the text of a subject.
+pub fn escape_attribute(value: &str) -> String {
+    let escape = |c: char| {
+        if ",+\"\\<>;=#".contains(c) {
+            format!("\\{c}")
+        } else {
+            c.into()
+        }
+    };
+    value.chars().map(escape).collect()
 }
 
 fn split_at_commas(text: &str) -> Vec<String> {

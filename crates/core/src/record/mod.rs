@@ -7,6 +7,7 @@ mod renewal_info;
 mod revocations;
 mod roots;
 mod serving;
+mod sightings;
 
 use serde::{Deserialize, Serialize};
 
@@ -16,6 +17,7 @@ pub use self::revocations::Revocations;
 pub use self::roots::{Refusal, Roots};
 pub(crate) use self::serving::CONFIRM_AFTER;
 pub use self::serving::{HANDSHAKES_PER_ROUND, HANDSHAKES_TO_CONFIRM, Serving, Verdict};
+pub use self::sightings::{Shows, Sighting};
 use crate::Problem;
 use crate::authority::{CaVersion, Seat, SourceId};
 use crate::expiry::End;
@@ -92,6 +94,9 @@ pub struct Record {
     pub repairs: Vec<Repairs>,
     pub delivery: Option<Delivery>,
     pub serving: Option<Serving>,
+    /// From the last look, if its targets are discovered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sightings: Option<Vec<Sighting>>,
     #[serde(default, skip_serializing_if = "Roots::is_empty")]
     pub roots: Roots,
     /// When a sidecar asked for its turn to reload, or a host to escalate. `None` gives the turn back.

@@ -45,7 +45,7 @@ impl Record {
                 "renew it without --revoke, and revoke the old one at its CA",
             ));
         }
-        if self.about.verify.is_empty() {
+        if !self.has_targets() {
             return Err(Problem::new(
                 "with no `verify`, nothing shows that the old certificate is out of use",
                 "add `verify`, and ask again",

@@ -169,7 +169,7 @@ impl Lag {
             ),
             Seen::NoHandshake(problem) => (Verdict::Unreachable, "gave no handshake", problem),
             Seen::Command(Err(problem)) => (Verdict::ClientFailed, "failed", problem),
-            Seen::Command(Ok(())) | Seen::NoPods => return None,
+            Seen::Command(Ok(())) | Seen::NoPods | Seen::Unprobed { .. } => return None,
         };
         Some(Self {
             verdict,
@@ -199,6 +199,30 @@ impl Record {
 
     /// Notes a round of this many `handshakes` with each target, which expected `leaf`.
     pub fn observed(
+        &mut self,
+        leaf: Fingerprint,
+        observations: &[Observation],
+        handshakes: usize,
+        now: Timestamp,
+    ) {
+        let mut probed: Vec<Observation> = observations.into();
+        probed.retain(|one| !matches!(one.seen, Seen::Unprobed { .. }));
+        if probed.is_empty() && self.about.discovers {
+            self.serving = None;
+            self.roots.forget_targets();
+        } else {
+            self.note_serving(leaf, &probed, handshakes, now);
+        }
+        if self.about.discovers {
+            let about: About = self.about.clone();
+            let is_stale = |one: &Observation| {
+                Lag::of(one, leaf, &about).is_some_and(|lag| lag.verdict == Verdict::Stale)
+            };
+            self.note_sightings(observations, is_stale);
+        }
+    }
+
+    fn note_serving(
         &mut self,
         leaf: Fingerprint,
         observations: &[Observation],

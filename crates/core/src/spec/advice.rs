@@ -69,7 +69,9 @@ impl About {
             ],
         };
         let [of_folder, of_secret, of_pod] = texts;
-        if self.is_sidecar() {
+        if self.discovers && matches!(advice, Advice::AddVerify) {
+            "name the port that serves it in `certwheel.dev/verify-port`, or lower `certwheel.dev/min-proof`"
+        } else if self.is_sidecar() {
             of_pod
         } else if self.is_object() || self.stores.iter().any(is_secret) {
             of_secret
@@ -126,7 +128,7 @@ impl About {
 
     /// How its owner says that a target need not trust the stored roots.
     pub fn skip_roots_setting(&self) -> &'static str {
-        if self.is_sidecar() {
+        if self.is_sidecar() || self.discovers {
             "`certwheel.dev/verify-check-roots: \"false\"`"
         } else {
             "`checkRoots: false` on that target"
@@ -135,7 +137,7 @@ impl About {
 
     /// How its owner asks for a restart when a reload does not help.
     pub fn escalate_setting(&self) -> &'static str {
-        if self.is_sidecar() {
+        if self.is_sidecar() || self.discovers {
             "`certwheel.dev/escalate: restart`"
         } else {
             "`escalate`"

@@ -77,6 +77,12 @@ pub struct About {
     pub renewable: bool,
     pub stores: Vec<Place>,
     pub verify: Vec<Target>,
+    /// Its targets are whatever is found to use its Secret, which may be no server at all.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub discovers: bool,
+    /// It gives its application roots, and no certificate.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_trust_only: bool,
     pub min_proof: Proof,
     #[serde(skip_serializing_if = "RootsProof::is_default")]
     pub min_roots_proof: RootsProof,

@@ -9,6 +9,7 @@ use crate::pki::{Cert, CertSet, Fingerprint, Pair, fingerprints};
 use crate::reason::Reason;
 use crate::record::{Serving, Verdict};
 use crate::schedule::end_of_unknown_leaf;
+use crate::spec::Proof;
 use crate::text::printable;
 use crate::time::{SignedDuration, Timestamp, TimestampExt};
 
@@ -232,7 +233,9 @@ impl Pass<'_> {
                     .all(|target| target.as_ref().is_ok_and(|target| !target.lacks(root)))
             });
         }
-        if !proven {
+        let has_unseen_holder: bool =
+            self.spec.about.min_proof == Proof::Verified && self.record.unseen_holder().is_some();
+        if !proven || has_unseen_holder {
             return;
         }
         let coming: Option<&Cert> = match offer {

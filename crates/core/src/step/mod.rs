@@ -153,6 +153,7 @@ impl<'a> Pass<'a> {
         if self.record.about != spec.about {
             if self.record.about.verify != spec.about.verify {
                 self.record.serving = None;
+                self.record.sightings = None;
                 self.record.roots.forget_targets();
                 self.record.clear(Part::Verify);
             }

@@ -52,7 +52,10 @@ impl Pass<'_> {
             .as_ref()
             .is_some_and(|issued| issued.reason == Reason::Bootstrap);
         // A pod's containers are held back until its first certificate is there.
-        if self.spec.about.is_sidecar() && is_first && is_newly_issued {
+        if self.spec.about.is_sidecar()
+            && is_first
+            && (is_newly_issued || self.spec.about.is_trust_only)
+        {
             return true;
         }
         match self.facts.application {

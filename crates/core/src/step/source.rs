@@ -492,7 +492,7 @@ impl<'a> Pass<'a> {
 
     /// Whether only a handshake is evidence enough for this consumer.
     pub(super) fn needs_handshake(&self) -> bool {
-        self.spec.about.min_proof == Proof::Verified && !self.spec.about.verify.is_empty()
+        self.spec.about.min_proof == Proof::Verified && self.record.has_targets()
     }
 }
 

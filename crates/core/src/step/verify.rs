@@ -58,7 +58,7 @@ impl Pass<'_> {
                 return Continue(());
             }
             Some(serving) if serving.verdict != Verdict::Verified => Some(self.leaf_lag(serving)),
-            None if !self.spec.about.verify.is_empty() => {
+            None if self.record.has_targets() => {
                 self.stay_until(self.now.plus(QUICKEST_LOOK), Reason::Unproven);
                 return Continue(());
             }
@@ -123,7 +123,12 @@ impl Pass<'_> {
 
     fn how_to_load(&self) -> String {
         let escalate: &str = self.spec.about.escalate_setting();
-        if self.spec.reloads.is_empty() {
+        if self.spec.about.discovers {
+            format!(
+                "restart it, or have it load its certificate anew when that changes. \
+                 A pod that mounts the Secret is restarted for you with {escalate}"
+            )
+        } else if self.spec.reloads.is_empty() {
             let add: &str = self.spec.about.advice(Advice::AddReload);
             format!("{add}, or set {escalate} to restart the server")
         } else if !self.record.reloads_done() {
@@ -173,7 +178,7 @@ impl Pass<'_> {
         else {
             return Continue(());
         };
-        let has_targets: bool = !self.spec.about.verify.is_empty();
+        let has_targets: bool = self.record.has_targets();
         let is_starting: bool = self.record.waiting_for().is_some() || has_targets;
         let repeats: u32 = delivery.repeats;
         let is_queued: bool = self.awaits_turn && repeats == 0;
@@ -228,7 +233,7 @@ impl Pass<'_> {
         let is_restart_asked: bool = self.spec.about.min_roots_proof == RootsProof::Restarted
             && self.record.lacks_roots_proof()
             && self.record.reloads_done();
-        if self.spec.about.verify.is_empty() || is_restart_asked || self.is_emergency() {
+        if !self.record.has_targets() || is_restart_asked || self.is_emergency() {
             return last_change.plus(GRACE);
         }
         let serving: Option<&Serving> = self.record.serving.as_ref();

@@ -230,7 +230,7 @@ impl<'a> Pass<'a> {
 
     /// Once every store holds the recorded leaf.
     pub(super) fn note_what_works(&mut self) {
-        let is_in_use: bool = if self.spec.about.verify.is_empty() {
+        let is_in_use: bool = if !self.record.has_targets() {
             self.record.reloads_done()
         } else {
             self.record.verdict() == Some(Verdict::Verified)

@@ -3,6 +3,7 @@
 pub mod absence;
 mod hosts;
 pub mod nagios;
+mod pods;
 mod stranded;
 
 use std::cmp::Reverse;
@@ -12,7 +13,7 @@ use certwheel_core::Problem;
 use certwheel_core::expiry::{End, Role};
 use certwheel_core::health::{Condition, Finding, Health, health};
 use certwheel_core::pki::Fingerprint;
-use certwheel_core::record::{Part, Record};
+use certwheel_core::record::{Part, Record, Sighting};
 use certwheel_core::spec::{Place, Proof, RootsProof};
 use certwheel_core::text::printable;
 use certwheel_core::time::{Timestamp, TimestampExt, human, relative};
@@ -75,6 +76,9 @@ struct Entry {
     not_after: Option<Timestamp>,
     renewal_time: Option<Timestamp>,
     served_not_after: Option<Timestamp>,
+    /// Where its targets are discovered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pods: Vec<Sighting>,
     /// The certificates in its chain that certwheel cannot renew.
     ends: Vec<Ending>,
     /// `None` where that cannot be told.
@@ -216,15 +220,21 @@ impl Entry {
             not_after: end.not_after,
             expiring: end.is_near(now),
         };
-        let stored = record.stored.as_ref();
+        let has_leaf: bool = !record.about.is_trust_only;
+        let stored = record.stored.as_ref().filter(|_| has_leaf);
         Self {
+            pods: record
+                .sightings
+                .clone()
+                .filter(|_| !is_old)
+                .unwrap_or_default(),
             name: found.name().into(),
             id: found.id.clone(),
             ok: health.is_well(),
             state: health.condition,
             proof: record
                 .proof()
-                .filter(|_| health.condition != Condition::Expired)
+                .filter(|_| has_leaf && health.condition != Condition::Expired)
                 .map(|proof| if is_old { Proof::Assumed } else { proof }),
             roots_proof: record.roots_proof().map(|proof| {
                 if is_old {
@@ -461,6 +471,8 @@ impl Status {
             ],
             &rows,
         );
+        let entries = self.certificates.iter();
+        pods::show(entries.flat_map(|entry| entry.pods.iter().map(|pod| (&*entry.name, pod))));
         hosts::show(&self.hosts, now);
         for entry in &self.certificates {
             entry.explain();

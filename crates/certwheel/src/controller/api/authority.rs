@@ -24,6 +24,8 @@ pub const ABORT: &str = "certwheel.dev/abort";
 pub const WAIVE: &str = "certwheel.dev/waive";
 /// Each new value asks once. After a space it may give the longest wait at each gate.
 pub const EMERGENCY: &str = "certwheel.dev/emergency";
+/// On one that stands for an Issuer or a ClusterIssuer: the id of that.
+pub const FOR_ISSUER: &str = "internal.certwheel.dev/issuer";
 /// The type of a condition.
 pub const REFUSED: &str = "Refused";
 
@@ -35,6 +37,10 @@ pub type AuthorityObject = Resource<Spec, Status>;
 pub struct Spec {
     /// What signs. The default is the built-in CA.
     pub source: Source,
+    /// Makes it private to this namespace. No other may use it, it signs any name and subject, and
+    /// source.ca.secretName is a Secret there.
+    #[schemars(regex(pattern = NAME), length(max = 63))]
+    pub namespace: Option<String>,
     /// The namespaces that may use it. The default is all.
     pub namespace_selector: Selector,
     /// Patterns of the names that it signs. * is one label, and ** is one or more. {namespace} and
@@ -136,6 +142,13 @@ pub struct ConfigMap {
     /// The namespaces that get it. The default is all.
     #[serde(default)]
     pub namespace_selector: Selector,
+    /// Further roots, in PEM.
+    #[schemars(length(max = 262144))]
+    pub extra_roots: Option<String>,
+    /// Adds the public roots that the controller's image has.
+    pub public_roots: Option<bool>,
+    /// Adds truststore.p12, for Java. Its password is changeit.
+    pub truststore: Option<bool>,
 }
 
 /// Where the CA stands.

@@ -21,11 +21,14 @@ pub type RotatingCertificate = Resource<Spec, Status>;
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "(has(self.source) && has(self.source.external)) || has(self.names) || has(self.commonName)",
+    "rule": "(has(self.source) && has(self.source.external)) || has(self.names) || has(self.commonName) || has(self.subject)",
     "message": "give names, or set source to {external: {}}",
 }, {
-    "rule": "!(has(self.source) && has(self.source.external)) || !(has(self.names) || has(self.commonName) || has(self.lifetime) || has(self.keyType) || has(self.usages) || has(self.renewAt) || has(self.renewBefore) || has(self.formats) || has(self.secretTemplate))",
-    "message": "someone else writes an external Secret: leave out names, commonName, lifetime, keyType, usages, renewAt, renewBefore, formats and secretTemplate",
+    "rule": "!(has(self.source) && has(self.source.external)) || !(has(self.names) || has(self.commonName) || has(self.subject) || has(self.lifetime) || has(self.keyType) || has(self.usages) || has(self.renewAt) || has(self.renewBefore) || has(self.formats) || has(self.secretTemplate))",
+    "message": "someone else writes an external Secret: leave out names, commonName, subject, lifetime, keyType, usages, renewAt, renewBefore, formats and secretTemplate",
+}, {
+    "rule": "!(has(self.subject) && has(self.commonName))",
+    "message": "give subject or commonName, not both",
 }, {
     "rule": "!(has(self.renewAt) && has(self.renewBefore))",
     "message": "give renewAt or renewBefore, not both",
@@ -50,6 +53,9 @@ pub struct Spec {
     /// The subject's common name, checked like a name. The default is the first name that fits.
     #[schemars(length(min = 1, max = 64))]
     pub common_name: Option<String>,
+    /// The whole subject, such as CN=web,O=team. Only from a private Authority, or for selfSignedCa.
+    #[schemars(length(min = 1, max = 2048))]
+    pub subject: Option<String>,
     /// How long each certificate lasts. The default is 30d, within the Authority's limits.
     #[schemars(regex(pattern = DURATION))]
     pub lifetime: Option<String>,
@@ -100,12 +106,15 @@ pub struct Spec {
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 #[schemars(extend("maxProperties" = 1))]
 pub struct Source {
     /// An Authority signs it.
     pub authority: Option<Reference>,
     /// Someone else, such as cert-manager, writes the Secret. certwheel never does.
     pub external: Option<Empty>,
+    /// It is a root CA with its key. Each renewal makes a new one, and the old one stays in ca.crt while it is needed.
+    pub self_signed_ca: Option<Empty>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -128,9 +137,20 @@ pub enum Usage {
 #[derive(Default, Deserialize, JsonSchema)]
 pub struct Formats {
     /// tls-combined.pem: the chain and the key.
-    pub combined: Option<Empty>,
+    pub combined: Option<Combined>,
+    /// tls.key as PKCS#1 or SEC1, in place of PKCS#8.
+    pub pkcs1: Option<Empty>,
+    /// key.der: the key in DER.
+    pub der: Option<Empty>,
     /// keystore.p12 and truststore.p12.
     pub pkcs12: Option<Pkcs12>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Combined {
+    /// Puts the key before the chain.
+    pub key_first: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -183,14 +203,17 @@ pub struct Restart {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.service) != has(self.pods)",
-    "message": "give either service or pods",
+    "rule": "[has(self.service), has(self.pods), has(self.discover)].exists_one(it, it)",
+    "message": "give either service or pods, or discover",
 }]))]
 pub struct Verify {
     /// Each pod behind a Service in this namespace.
     pub service: Option<Service>,
     /// Each pod that mounts the Secret.
     pub pods: Option<Pods>,
+    /// Whatever is found to use the Secret: pods that mount it, and the ingress controller of an
+    /// Ingress or Gateway that names it. It needs the chart's certManager.mode or ingress.enabled.
+    pub discover: Option<Discover>,
     /// The name to ask for in the handshake. The default is one of the certificate's.
     #[schemars(regex(pattern = NAME), length(max = 253))]
     pub server_name: Option<String>,
@@ -201,6 +224,16 @@ pub struct Verify {
     pub proxy_protocol: Option<bool>,
     /// Set it to false for pods that take their clients from another CA, and need not trust the stored roots.
     pub check_roots: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Discover {
+    /// The containers' ports, by number or name. The default is those that are known to speak TLS.
+    #[schemars(length(max = 16), inner(length(min = 1, max = 63)))]
+    pub ports: Option<Vec<String>>,
+    /// Restarts the workload of each pod that is stale after verifyTimeout. A pod may also ask
+    /// for that itself, with the annotation certwheel.dev/escalate: restart.
+    pub restart: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -275,9 +308,9 @@ impl RotatingCertificate {
 }
 
 impl Source {
-    /// `None` for an external Secret.
+    /// `None` for an external Secret, and for one that signs itself.
     pub fn authority(&self) -> Option<&str> {
-        if self.external.is_some() {
+        if self.external.is_some() || self.self_signed_ca.is_some() {
             return None;
         }
         Some(
@@ -295,9 +328,17 @@ impl SecretKey {
 }
 
 impl Spec {
-    /// `None` for an external Secret.
     pub fn authority(&self) -> Option<&str> {
         self.source.authority()
+    }
+
+    /// Whether the controller writes its Secret.
+    pub fn writes(&self) -> bool {
+        self.source.external.is_none() && !self.secret_name.is_empty()
+    }
+
+    pub fn discovers(&self) -> bool {
+        self.verify.iter().any(|verify| verify.discover.is_some())
     }
 
     pub fn password_secret(&self) -> Option<&SecretKey> {

@@ -16,7 +16,7 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::resource::Resource;
+pub use self::resource::Resource;
 
 const DURATION: &str = r"^(0|([0-9]+(\.[0-9]+)?(ms|s|m|h|d|w|y))+)$";
 const NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";

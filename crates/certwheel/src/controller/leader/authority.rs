@@ -113,7 +113,19 @@ impl Leader {
             Some(offered) => lock(&self.offers).insert(name.clone(), offered),
             None => lock(&self.offers).remove(name),
         };
+        let version = |it: &Offered| (it.uid.clone(), it.generation);
+        if before.as_ref().map(version) != offered.as_ref().map(version) {
+            self.note_authority_spec(name);
+        }
         if before != offered {
+            if let Some(secret) = self
+                .cache
+                .authority(name)
+                .ok()
+                .and_then(|it| it.ca_secret())
+            {
+                lock(&self.index).wake_readers(&secret.id(), &self.scheduler);
+            }
             lock(&self.index).wake_consumers(name, &self.scheduler);
             self.wake_bundles(None);
         }
@@ -147,8 +159,7 @@ fn status(
     findings.extend(expiring(ends, Timestamp::now()).map(|it| ("Expiring", it)));
     findings.extend(refusal.map(|it| (REFUSED, (Some(true), "SourceRefused", it.to_string()))));
     status.conditions = findings.into_iter().map(condition).collect();
-    let own: Option<&String> = authority.spec.source.ca.secret_name.as_ref();
-    let secret: String = format!("{}/{}", place.namespace, own.unwrap_or(&place.name));
+    let secret: String = authority.ca_secret().as_ref().unwrap_or(place).id();
     status.secret = (!authority.is_outside()).then_some(secret);
     status.controller = Some(place.namespace.clone());
     status.observed_generation = authority.generation;

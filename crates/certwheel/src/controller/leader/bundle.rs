@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
-
 use certwheel_core::facts::Written;
-use certwheel_core::pki::{Fingerprint, pem};
+use certwheel_core::pki::{Cert, Fingerprint, pem};
 use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp};
 use serde_json::Value;
@@ -14,15 +15,21 @@ use serde_json::Value;
 use super::{Leader, Next, after};
 use crate::cluster::config_map::ConfigMap;
 use crate::cluster::{Cluster, Kind, MetadataOnly, Object, WatchEvent, WithJson, is_outage};
+use crate::controller::authority::ResolvedAuthority;
 use crate::engine::{Issuer, Key, Urgency};
 use crate::inject::AUTHORITY_LABEL;
 use crate::inject::CONTROLLER_ROOTS;
 use crate::lock::lock;
+use crate::net;
 use crate::reload::touch::touch;
+use crate::store::java_truststore;
 
 /// A digest of the roots for which the pods that mount it have been touched.
 const DELIVERED: &str = "internal.certwheel.dev/delivered";
+/// A truststore is salted, so only this digest tells that it is the one for the roots beside it.
+const SEAL: &str = "internal.certwheel.dev/truststore";
 const KEY: &str = "ca.crt";
+const TRUSTSTORE: &str = "truststore.p12";
 /// In place of an Authority's name, which has no underscore.
 const SERVING: &str = "certwheel_serving";
 const POLL: SignedDuration = SignedDuration::from_hours(1);
@@ -129,7 +136,7 @@ impl Leader {
                 .confirm(&Record::default(), Timestamp::now())
                 .await
             {
-                Ok(offer) => pem::bundle(offer.roots()),
+                Ok(offer) => pem::bundle(&all_roots(authority, offer.roots())),
                 Err(problem) if is_outage(&problem) => return Err(problem),
                 // The Authority's status says why, and its recovery wakes this.
                 Err(_) => String::new(),
@@ -138,7 +145,12 @@ impl Leader {
         if roots.is_empty() {
             Ok(routine(MINUTE))
         } else {
-            self.write_bundle(&object, found, &roots, label).await
+            let wanted = authority
+                .as_ref()
+                .and_then(|it| it.spec.config_map.as_ref());
+            let has_truststore: bool = wanted.is_some_and(|it| it.truststore == Some(true));
+            self.write_bundle(&object, found, (&roots, has_truststore), label)
+                .await
         }
     }
 
@@ -147,13 +159,17 @@ impl Leader {
         &self,
         object: &Object,
         found: Option<WithJson<ConfigMap>>,
-        roots: &str,
+        (roots, has_truststore): (&str, bool),
         label: &str,
     ) -> Result<Next, Problem> {
         let cluster: &Cluster = &self.cache.cluster;
         let is_new: bool = found.is_none();
         let holds_roots: bool = found.as_ref().is_some_and(|found| {
-            found.text(KEY) == roots && found.metadata.label(AUTHORITY_LABEL) == Some(label)
+            let truststore: Option<String> =
+                has_truststore.then(|| seal(roots, found.bytes(TRUSTSTORE)));
+            found.text(KEY) == roots
+                && found.metadata.label(AUTHORITY_LABEL) == Some(label)
+                && found.metadata.annotations.get(SEAL) == truststore.as_ref()
         });
         if holds_roots && found.as_deref().and_then(delivered_roots).is_some() {
             return Ok(routine(POLL));
@@ -162,6 +178,9 @@ impl Leader {
         }
         let mut content: Value = WithJson::json_or_blank(found.as_ref(), object)?;
         content["data"][KEY] = roots.into();
+        if !holds_roots {
+            set_truststore(&mut content, has_truststore.then_some(roots))?;
+        }
         content["metadata"]["labels"][AUTHORITY_LABEL] = label.into();
         content["metadata"]["annotations"][DELIVERED] = if holds_roots || is_new {
             digest(roots)
@@ -172,6 +191,45 @@ impl Leader {
         let has_lost = cluster.write(object, &content).await? == Written::Conflict;
         Ok(routine(if has_lost { SECOND } else { POLL }))
     }
+}
+
+/// Without roots of the Authority's own there are none, so that no ConfigMap ever lacks those.
+fn all_roots(authority: &ResolvedAuthority, own: &[Cert]) -> Vec<Cert> {
+    let mut all: Vec<Cert> = own.into();
+    let (Some(wanted), Ok(rules)) = (&authority.spec.config_map, &authority.rules) else {
+        return all;
+    };
+    let mut more: Vec<Cert> = rules.extra_roots.clone();
+    if wanted.public_roots == Some(true) {
+        more.extend_from_slice(&net::system_roots());
+    }
+    for root in more.into_iter().filter(|_| !own.is_empty()) {
+        if !all.contains(&root) {
+            all.push(root);
+        }
+    }
+    all
+}
+
+/// `None` takes it out, if it is certwheel's.
+fn set_truststore(content: &mut Value, roots: Option<&str>) -> Result<(), Problem> {
+    let Some(roots) = roots else {
+        let annotations = content["metadata"]["annotations"].as_object_mut();
+        if annotations.and_then(|all| all.remove(SEAL)).is_some() {
+            content["binaryData"]
+                .as_object_mut()
+                .and_then(|all| all.remove(TRUSTSTORE));
+        }
+        return Ok(());
+    };
+    let bytes: Vec<u8> = java_truststore(&pem::certificates(roots.as_bytes())?)?;
+    content["metadata"]["annotations"][SEAL] = seal(roots, &bytes).into();
+    content["binaryData"][TRUSTSTORE] = STANDARD.encode(bytes).into();
+    Ok(())
+}
+
+fn seal(roots: &str, truststore: &[u8]) -> String {
+    Fingerprint::of_parts([roots.as_bytes(), truststore]).short()
 }
 
 fn digest(roots: &str) -> String {

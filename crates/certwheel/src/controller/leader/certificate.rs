@@ -37,6 +37,7 @@ impl Leader {
             };
             let Some(content) = found else {
                 self.registry.entries().certificates.remove(id);
+                lock(&self.unstored_cas).remove(id);
                 if let Some(ticket) = state.ticket() {
                     // The object no longer tells which of them has the order.
                     for authority in self.cache.authorities() {
@@ -66,7 +67,7 @@ impl Leader {
         slot: &Slot,
         state: &mut ReconcileState,
     ) -> Result<Next, Problem> {
-        let certificate: Certificate = context.certificate(self)?;
+        let certificate: Certificate = context.certificate(self).await?;
         let passed =
             engine::pass(&certificate, &System, &Reporter(self, context), slot, state).await;
         if let Some(name) = context.authority.clone().filter(|_| passed.has_saved) {

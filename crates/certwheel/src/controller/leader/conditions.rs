@@ -38,7 +38,7 @@ fn ready(record: &Record, wanted: &Result<Wanted, Refusal>) -> Finding {
     let not = |reason: &'static str, message: String| (Some(false), reason, message);
     let request = match wanted {
         Err((reason, problem)) => return not(reason, problem.to_string()),
-        Ok(wanted) => wanted.signed.as_ref().map(|(_, request)| request),
+        Ok(wanted) => wanted.request(),
     };
     let secret = if request.is_some() {
         Part::Store(0)
@@ -91,7 +91,10 @@ fn is_current(record: &Record, stored: &Stored, request: Option<&Request>) -> bo
 }
 
 fn served(record: &Record, ready: &Finding) -> Finding {
-    if record.about.verify.is_empty() {
+    if record.about.discovers && !record.has_targets() {
+        let message: &str = "no pod or ingress controller was found to serve it";
+        return (None, "NotChecked", message.into());
+    } else if record.about.verify.is_empty() {
         return (None, "NotChecked", "the spec has no verify".into());
     }
     let not = |reason: &'static str, message: String| (Some(false), reason, message);
@@ -113,6 +116,13 @@ fn served(record: &Record, ready: &Finding) -> Finding {
         (Verdict::Unreachable | Verdict::ClientFailed, _) => not("Unreachable", message),
         _ if !serving.idle.is_empty() => not("Unreachable", message),
         (Verdict::Seen, _) => checking(),
+        (Verdict::Verified, _) if record.unseen_holder().is_some() => {
+            let holder: &str = record.unseen_holder().unwrap_or_default();
+            let message: String = format!(
+                "every pod that is probed serves the stored certificate; {holder} is not probed"
+            );
+            (Some(true), "Verified", message)
+        }
         (Verdict::Verified, _) => (
             Some(true),
             "Verified",

@@ -7,15 +7,20 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
+use certwheel_core::spec::Proof;
 use certwheel_core::time::Timestamp;
 
 use super::describe::{self, Refusal, Wanted};
+use super::front::generated;
+use super::front::users::Users;
 use super::index::Versions;
 use super::owned::Owned;
+use super::self_signed::SelfSigned;
 use super::source::{self, ObjectSource};
+use super::targets::OptIn;
 use super::{Leader, conditions};
 use crate::cluster::{Cluster, Object, secret};
-use crate::controller::api::certificate::{RotatingCertificate, Spec, Status};
+use crate::controller::api::certificate::{RotatingCertificate, Spec, Status, Verify};
 use crate::controller::state::{OrderSecret, owner};
 use crate::engine::Certificate;
 use crate::lock::lock;
@@ -52,23 +57,33 @@ impl ReconcileContext {
         let cluster: Arc<Cluster> = leader.cache.cluster.clone();
         let (spec, wanted) = match content.spec() {
             Ok(spec) => {
-                let wanted = describe::wanted(&leader.cache, &object.namespace, &spec).await;
+                let wanted = match leader.refusal(&content.metadata, &spec) {
+                    Some(problem) => Err(("Refused", problem)),
+                    None => describe::wanted(&leader.cache, &object.namespace, &spec).await,
+                };
                 (spec, wanted)
             }
             Err(problem) => (Spec::default(), Err(("Invalid", problem))),
         };
-        // It most likely has no Secret either.
-        let is_new: bool = !content.has_status();
-        let owned = |authority: &str| {
-            let settings = describe::store(&object, &spec, authority);
-            Arc::new(Owned::new(
+        let origin: Option<generated::Origin> = generated::Origin::of(&content.metadata);
+        // It most likely has no Secret either. A CA that is there must not be passed over.
+        let is_new: bool = !content.has_status() && origin.is_none() && spec.authority().is_some();
+        let owned = || {
+            let settings = describe::store(&object, &spec);
+            let mut owned = Owned::new(
                 cluster.clone(),
                 leader.pod_lists.clone(),
                 settings,
                 &content.metadata,
                 is_new,
                 spec.verify.is_empty(),
-            ))
+            );
+            if origin == Some(generated::Origin::Certificate) && wanted.is_ok() {
+                owned.fulfils = generated::Origin::Certificate
+                    .stem(&object.name)
+                    .map(Into::into);
+            }
+            Arc::new(owned)
         };
         Arc::new(Self {
             uid: content.metadata.uid.clone(),
@@ -76,10 +91,7 @@ impl ReconcileContext {
             id: id.clone(),
             generation: content.generation(),
             owner: owner(spec.authority()),
-            owned: spec
-                .authority()
-                .filter(|_| !spec.secret_name.is_empty())
-                .map(owned),
+            owned: spec.writes().then(owned),
             status: Some(status_of(content)).into(),
             last_written: 0.into(),
             object,
@@ -89,7 +101,10 @@ impl ReconcileContext {
         })
     }
 
-    pub(super) fn certificate(self: &Arc<Self>, leader: &Leader) -> Result<Certificate, Problem> {
+    pub(super) async fn certificate(
+        self: &Arc<Self>,
+        leader: &Leader,
+    ) -> Result<Certificate, Problem> {
         let signed = self.wanted.as_ref().ok().and_then(|it| it.signed.as_ref());
         let of_authority: u64 = signed.map_or(0, |(authority, _)| authority.generation);
         let generations = [self.generation, of_authority].map(u64::to_be_bytes);
@@ -102,20 +117,31 @@ impl ReconcileContext {
         };
         leader
             .builder
-            .build(&origin, &self.description(leader), identity, None)
+            .build(&origin, &self.description(leader).await, identity, None)
     }
 
-    fn description(&self, leader: &Leader) -> Description {
+    async fn description(&self, leader: &Leader) -> Description {
         let spec: &Spec = &self.spec;
-        let mut description = Description::new(&self.id, Arc::new(self.source()));
+        let secret: Object = secret::object(&self.object.namespace, &spec.secret_name);
+        let targets: Vec<(Object, OptIn)> = self.trust_targets(leader, &secret).await;
+        let options = &leader.cache.options.front_ends;
+        let users: Users = lock(&leader.front).users.of(&secret, options);
+        let source: ObjectSource = self.source(leader, &secret, &users);
+        let has_signers: bool = source
+            .self_signed
+            .iter()
+            .any(|it| !it.authorities.is_empty());
+        let mut description = Description::new(&self.id, Arc::new(source));
         description.mode = Mode::Tenant;
         description.controller = Some(self.cluster.default_namespace().into());
         description.min_proof = describe::min_proof(spec);
         description.min_roots_proof = describe::min_roots_proof(spec);
-        for target in describe::targets(&self.object.namespace, spec) {
-            description.verify.push(Arc::new(target));
+        // Their gates tell when an old root may go.
+        if has_signers {
+            description.min_proof = Proof::Assumed;
         }
-        for (object, opt_in) in lock(&leader.index).targets_of(&self.id) {
+        describe::add_targets(&mut description, &secret, spec, &users);
+        for (object, opt_in) in targets {
             description.trust.push(Arc::new(ca_bundle::Settings {
                 object,
                 is_optional: true,
@@ -134,6 +160,9 @@ impl ReconcileContext {
         description.escalate.extend_from_slice(&wanted.escalations);
         description.verify_timeout = wanted.verify_timeout;
         description.warn_before = wanted.warn_before;
+        if wanted.self_signed.is_some() {
+            description.settle = Some(options.issuer_settle);
+        }
         if let Some((authority, request)) = &wanted.signed {
             description.warn_before = wanted.warn_before.or(authority.warn_before());
             description.request = Some(request.clone());
@@ -146,15 +175,43 @@ impl ReconcileContext {
         description
     }
 
-    fn source(&self) -> ObjectSource {
-        let secret: Object = secret::object(&self.object.namespace, &self.spec.secret_name);
+    async fn trust_targets(&self, leader: &Leader, secret: &Object) -> Vec<(Object, OptIn)> {
+        let mut targets: Vec<(Object, OptIn)> = lock(&leader.index).targets_of(&self.id);
+        let direct: Vec<(Object, OptIn)> = lock(&leader.index).targets_of_secret(&secret.id());
+        if let Some(owned) = self.owned.as_ref().filter(|_| !direct.is_empty())
+            && owned.allows_injection().await
+        {
+            targets.extend(direct);
+        }
+        targets
+    }
+
+    fn self_signed(&self, leader: &Leader, secret: &Object) -> Option<SelfSigned> {
+        let request = self.wanted.as_ref().ok()?.self_signed.clone()?;
+        let mut authorities = leader.cache.authorities();
+        authorities.retain(|authority| authority.ca_secret().as_ref() == Some(secret));
+        Some(SelfSigned {
+            id: self.id.clone(),
+            request,
+            secret: self.owned.clone()?,
+            unstored: leader.unstored_cas.clone(),
+            authorities,
+        })
+    }
+
+    fn source(&self, leader: &Leader, secret: &Object, users: &Users) -> ObjectSource {
+        let is_given = |verify: &Verify| verify.discover.is_none();
+        let is_used: bool = users.is_mounted || !users.services.is_empty();
+        let has_verify: bool = self.spec.verify.iter().any(|it| is_given(it) || is_used);
         ObjectSource {
-            external: self.authority.is_none().then_some(secret),
+            external: self.owned.is_none().then(|| secret.clone()),
+            self_signed: self.self_signed(leader, secret),
+            touch_pods: users.is_mounted || !self.spec.discovers(),
             authority: match &self.wanted {
                 Ok(wanted) => Ok(wanted.signed.as_ref().map(|(it, _)| it.clone())),
                 Err((_, problem)) => Err(problem.clone()),
             },
-            poll: source::poll(&self.id, !self.spec.verify.is_empty()),
+            poll: source::poll(&self.id, has_verify),
         }
     }
 

@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use certwheel_core::time::Timestamp;
-use tracing::warn;
 
+use super::front::generated::{DECLARED_BY, Origin, REFUSAL};
+use super::front::within;
+use super::targets::{Meant, OptIn, Targets};
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Meta, MetadataOnly, Object, WatchEvent};
 use crate::controller::api::certificate::{REVOKE, ROLLBACK, RotatingCertificate, Spec, Status};
@@ -16,15 +18,12 @@ use crate::engine::{Handle, Key, Urgency};
 const ROOM_FOR_COPIES: usize = 32 << 20;
 const LARGEST_COPY: usize = 8 << 10;
 
-/// An annotation's key, and the id that it names.
-pub type OptIn = (&'static str, String);
-
 #[derive(Default)]
 pub struct CertificateIndex {
     entries: BTreeMap<Arc<str>, Entry>,
     /// The id of a Secret, and of a certificate that reads it.
     readers: BTreeSet<(Arc<str>, Arc<str>)>,
-    targets: BTreeMap<Object, OptIn>,
+    targets: Targets,
     bytes_of_copies: usize,
 }
 
@@ -32,6 +31,10 @@ struct Entry {
     authority: Option<Box<str>>,
     /// Its own, and that of its password.
     secrets: [Option<Arc<str>>; 2],
+    writes: bool,
+    discovers: bool,
+    /// The controller has made it.
+    is_declared: bool,
     expires: Timestamp,
     renews_at: Timestamp,
     /// The newest that the watches have shown.
@@ -64,7 +67,13 @@ fn slim(object: &RotatingCertificate) -> RotatingCertificate {
         resource_version: whole.resource_version.clone(),
         ..Meta::default()
     };
-    for key in [RENEW, REVOKE, ROLLBACK] {
+    if let Some(origin) = Origin::of(whole) {
+        metadata.name = whole.name.clone();
+        metadata
+            .labels
+            .insert(DECLARED_BY.into(), origin.label().into());
+    }
+    for key in [RENEW, REVOKE, ROLLBACK, REFUSAL] {
         if let Some(value) = whole.annotations.get(key) {
             metadata.annotations.insert(key.into(), value.clone());
         }
@@ -100,7 +109,12 @@ impl CertificateIndex {
         let status: Status = object.status().unwrap_or_default();
         let mut entry = Entry::of(object, &status);
         let bytes: usize = object.bytes();
-        if bytes <= LARGEST_COPY && self.bytes_of_copies + bytes <= ROOM_FOR_COPIES {
+        // One that is only followed has no renewal ahead that must be quick.
+        let is_worth_a_copy: bool = entry.writes || !entry.is_declared;
+        if is_worth_a_copy
+            && bytes <= LARGEST_COPY
+            && self.bytes_of_copies + bytes <= ROOM_FOR_COPIES
+        {
             self.bytes_of_copies += bytes;
             entry.copy = Some(Arc::new(slim(object)));
         }
@@ -136,8 +150,14 @@ impl CertificateIndex {
                 entry.known.secret = 0;
                 entry.wake(id, true, scheduler);
             }
+            for meant in self.targets.meanings() {
+                self.wake_meant(meant, scheduler);
+            }
             return;
         };
+        if !self.plain_targets(secret).is_empty() {
+            scheduler.wake(Key::Injections(secret.into()));
+        }
         let from: (Arc<str>, Arc<str>) = (secret.into(), "".into());
         for (_, id) in self
             .readers
@@ -158,33 +178,89 @@ impl CertificateIndex {
     }
 
     pub fn note_target(&mut self, target: Object, opt_in: Option<OptIn>, scheduler: &Handle) {
-        let before = self.targets.remove(&target);
-        if let Some((key, _)) = opt_in
-            .as_ref()
-            .filter(|(_, id)| !id.contains('/') && before != opt_in)
-        {
-            warn!(
-                event = "warning",
-                fix = "write NAMESPACE/NAME",
-                "{target}: {key} names no RotatingCertificate"
-            );
-        }
-        for (id, entry) in before
-            .iter()
-            .chain(&opt_in)
-            .filter_map(|(_, id)| self.entries.get_key_value(&**id))
-        {
-            entry.wake(id, false, scheduler);
-        }
-        if let Some(opt_in) = opt_in {
-            self.targets.insert(target, opt_in);
+        for meant in self.targets.note(target, opt_in) {
+            self.wake_meant(&meant, scheduler);
         }
     }
 
+    fn wake_meant(&self, meant: &Meant, scheduler: &Handle) {
+        match meant {
+            Meant::Certificate(ids) => {
+                for (id, entry) in ids
+                    .iter()
+                    .filter_map(|id| self.entries.get_key_value(&**id))
+                {
+                    entry.wake(id, false, scheduler);
+                }
+            }
+            Meant::Secret(id) => {
+                self.wake_readers(id, scheduler);
+                scheduler.wake(Key::Injections(id.as_str().into()));
+            }
+            Meant::Nothing => {}
+        }
+    }
+
+    /// Those that name the certificate.
     pub fn targets_of(&self, id: &str) -> Vec<(Object, OptIn)> {
-        let own = self.targets.iter().filter(|(_, (_, named))| named == id);
-        own.map(|(target, opt_in)| (target.clone(), opt_in.clone()))
-            .collect()
+        let is_there = |named: &&String| *named == id || self.entries.contains_key(named.as_str());
+        self.targets.select(|meant| match meant {
+            Meant::Certificate(ids) => ids.iter().find(is_there).is_some_and(|first| first == id),
+            Meant::Secret(_) | Meant::Nothing => false,
+        })
+    }
+
+    /// Those that name the Secret.
+    pub fn targets_of_secret(&self, secret: &str) -> Vec<(Object, OptIn)> {
+        self.targets
+            .select(|meant| matches!(meant, Meant::Secret(id) if id == secret))
+    }
+
+    /// The same, unless a certificate writes the Secret, and so has them among its trust targets.
+    pub fn plain_targets(&self, secret: &str) -> Vec<(Object, OptIn)> {
+        let writes = |entry: &Entry| entry.writes && entry.secrets[0].as_deref() == Some(secret);
+        if self.readers_of(secret).any(|(_, entry)| writes(entry)) {
+            return Vec::new();
+        }
+        self.targets_of_secret(secret)
+    }
+
+    fn readers_of<'a>(
+        &'a self,
+        secret: &'a str,
+    ) -> impl Iterator<Item = (&'a Arc<str>, &'a Entry)> {
+        let from: (Arc<str>, Arc<str>) = (secret.into(), "".into());
+        let pairs = self.readers.range(from..);
+        let own = pairs.take_while(move |(read, _)| **read == *secret);
+        own.filter_map(|(_, id)| self.entries.get_key_value(id))
+    }
+
+    pub fn wake_readers(&self, secret: &str, scheduler: &Handle) {
+        for (id, entry) in self.readers_of(secret) {
+            entry.wake(id, false, scheduler);
+        }
+    }
+
+    /// Something has begun or ceased to use these Secrets.
+    pub fn wake_discoverers(&self, secrets: &[String], scheduler: &Handle) {
+        let readers = secrets.iter().flat_map(|secret| self.readers_of(secret));
+        for (id, entry) in readers.filter(|(_, entry)| entry.discovers) {
+            entry.wake(id, true, scheduler);
+        }
+    }
+
+    /// The ids of those that the controller has made, in one namespace or all.
+    pub fn declared(&self, namespace: Option<&str>) -> Vec<Arc<str>> {
+        let pick = |(id, entry): (&Arc<str>, &Entry)| entry.is_declared.then(|| id.clone());
+        match namespace {
+            Some(namespace) => within(&self.entries, namespace).filter_map(pick).collect(),
+            None => self.entries.iter().filter_map(pick).collect(),
+        }
+    }
+
+    pub fn has_consumer(&self, namespace: &str, authority: &str) -> bool {
+        within(&self.entries, namespace)
+            .any(|(_, entry)| entry.authority.as_deref() == Some(authority))
     }
 
     pub fn wake_consumers(&self, authority: &str, scheduler: &Handle) {
@@ -198,12 +274,7 @@ impl CertificateIndex {
     }
 
     pub fn wake_namespace(&self, namespace: &str, scheduler: &Handle) {
-        let prefix: Arc<str> = format!("{namespace}/").into();
-        let within = self
-            .entries
-            .range(prefix.clone()..)
-            .take_while(|(id, _)| id.starts_with(&*prefix));
-        for (id, entry) in within {
+        for (id, entry) in within(&self.entries, namespace) {
             entry.wake(id, true, scheduler);
         }
     }
@@ -255,6 +326,9 @@ impl Entry {
                 Some(beside(&spec.secret_name)),
                 spec.password_secret().map(|secret| beside(&secret.name)),
             ],
+            writes: spec.writes(),
+            discovers: spec.discovers(),
+            is_declared: Origin::of(&object.metadata).is_some(),
             expires: status.not_after.unwrap_or(Timestamp::MAX),
             renews_at: status.renewal_time.unwrap_or(Timestamp::MAX),
             seen: Versions {

@@ -1,4 +1,4 @@
-//! The work of the replica that leads: one reconciler for five kinds of key.
+//! The work of the replica that leads: one reconciler for every kind of key.
 
 mod authority;
 pub mod bundle;
@@ -6,13 +6,17 @@ mod certificate;
 mod conditions;
 mod context;
 mod describe;
+mod front;
 mod index;
 mod owned;
 mod pod_lists;
 mod replica;
 mod request;
+mod restart_stale;
 mod rotation;
+mod self_signed;
 mod source;
+mod targets;
 mod turns;
 mod watches;
 mod workloads;
@@ -26,8 +30,10 @@ use certwheel_core::Problem;
 
 use certwheel_core::record::Record;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
+use tokio::sync::Notify;
 use tracing::warn;
 
+use self::front::Front;
 use self::index::CertificateIndex;
 use self::pod_lists::PodLists;
 use self::turns::Evictions;
@@ -64,6 +70,11 @@ struct Leader {
     bundles: Mutex<BTreeSet<Arc<str>>>,
     event_budgets: Mutex<[Budget; 2]>,
     evictions: Mutex<Evictions>,
+    unstored_cas: Arc<self_signed::Unstored>,
+    front: Mutex<Front>,
+    /// Fires when the CRD of a front end's kind has come or gone, or its objects have been listed.
+    cluster_changed: Notify,
+    webhooks_changed: Notify,
 }
 
 /// Runs until it is dropped.
@@ -87,6 +98,10 @@ pub async fn lead(
         bundles: Mutex::default(),
         event_budgets: Mutex::default(),
         evictions: Mutex::default(),
+        unstored_cas: Arc::default(),
+        front: Mutex::default(),
+        cluster_changed: Notify::new(),
+        webhooks_changed: Notify::new(),
     });
     let _watches = leader.watch().await;
     // Only now: one that cannot list some kind does no work, and must set off the alert.
@@ -108,6 +123,10 @@ impl Reconciler for Leader {
             Key::Bundle(id) => (id, self.keep_bundle(id).await),
             Key::Request(name) => (name, self.answer_request(name, slot).await),
             Key::Turns(namespace) => (namespace, self.give_turns(namespace).await),
+            Key::Declared(id) => (id, self.keep_declared(id).await),
+            Key::Issuers(namespace) => (namespace, self.keep_issuers(namespace).await),
+            Key::Routes(namespace) => (namespace, self.keep_routes(namespace).await),
+            Key::Injections(id) => (id, self.keep_injections(id).await),
         };
         let requeue: Requeue = match outcome {
             Ok(next) => {

@@ -14,6 +14,7 @@ use certwheel_core::spec::{Place, Repeat};
 use serde_json::Value;
 
 use super::pod_lists::PodLists;
+use crate::cert_manager::{ALLOW_INJECTION, CERTIFICATE_NAME};
 use crate::cluster::secret::{self, ADOPT};
 use crate::cluster::{Cluster, Kind, Meta, Object, WithJson};
 use crate::controller::api::certificate::{REVOKE, ROLLBACK, RotatingCertificate, named_leaf};
@@ -34,6 +35,8 @@ pub struct Owned {
     rollback_request: Option<Fingerprint>,
     revocation_request: Option<Fingerprint>,
     is_unverified: bool,
+    /// In cert-manager's place: the name of the Certificate that it fulfils.
+    pub fulfils: Option<String>,
     state: Mutex<State>,
 }
 
@@ -71,6 +74,7 @@ impl Owned {
             rollback_request: named_leaf(certificate, ROLLBACK),
             revocation_request: named_leaf(certificate, REVOKE),
             is_unverified,
+            fulfils: None,
             state,
         }
     }
@@ -79,21 +83,39 @@ impl Owned {
         lock(&self.state).last_written
     }
 
+    /// Whether a caBundle may name the Secret itself.
+    pub async fn allows_injection(&self) -> bool {
+        let asked: Option<&String> = self.settings.metadata.annotations.get(ALLOW_INJECTION);
+        let found: Content = self.content().await.unwrap_or_default();
+        asked.is_some_and(|value| value == "true")
+            || found.is_some_and(|it| it.metadata.annotation(ALLOW_INJECTION) == "true")
+    }
+
+    /// cert-manager has left it, or a chart has made it empty for cert-manager to fill.
+    fn is_inherited(&self, found: &secret::Secret) -> bool {
+        let is_blank: bool = found.entries().all(|(_, bytes)| bytes.is_empty());
+        let mut certificate = self.fulfils.iter();
+        certificate.any(|name| is_blank || found.metadata.annotation(CERTIFICATE_NAME) == name)
+    }
+
     async fn content(&self) -> Result<Content, Problem> {
         if let Some(content) = lock(&self.state).content.clone() {
             return Ok(content);
         }
         let found: Content = self.cluster.read(&self.settings.object).await?;
         if let Some(content) = &found {
-            self.check_owner(&content.metadata).await?;
+            self.check_owner(content).await?;
         }
         Ok(lock(&self.state).content.insert(found).clone())
     }
 
-    async fn check_owner(&self, found: &Meta) -> Result<(), Problem> {
+    async fn check_owner(&self, found: &secret::Secret) -> Result<(), Problem> {
         let secret: &Object = &self.settings.object;
-        let owner: &str = found.annotation(OWNER);
-        if owner.is_empty() && found.annotation(ADOPT) != "true" {
+        let owner: &str = found.metadata.annotation(OWNER);
+        if owner.is_empty()
+            && found.metadata.annotation(ADOPT) != "true"
+            && !self.is_inherited(found)
+        {
             return Err(Problem::new(
                 format!("{secret} exists, and certwheel did not create it"),
                 format!(

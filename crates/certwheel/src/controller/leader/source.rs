@@ -8,6 +8,7 @@ use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, SignedDuration, Timestamp};
 
+use super::self_signed::SelfSigned;
 use crate::cluster::Object;
 use crate::controller::authority::ResolvedAuthority;
 use crate::engine::{Source, Supplier, Supply};
@@ -17,8 +18,10 @@ use crate::supplier;
 pub struct ObjectSource {
     /// The Secret, if someone else writes it.
     pub external: Option<Object>,
-    /// An error if the spec is not acted on, and `None` for an external Secret.
+    /// An error if the spec is not acted on, and `None` if no Authority signs.
     pub authority: Result<Option<Arc<ResolvedAuthority>>, Problem>,
+    pub self_signed: Option<SelfSigned>,
+    pub touch_pods: bool,
     pub poll: SignedDuration,
 }
 
@@ -32,6 +35,7 @@ impl SourceSettings for ObjectSource {
     fn name(&self) -> &'static str {
         match self.external {
             Some(_) => "external",
+            None if self.self_signed.is_some() => "selfSignedCa",
             None => "authority",
         }
     }
@@ -52,10 +56,13 @@ impl SourceSettings for ObjectSource {
             }),
             (Ok(None), Some(secret)) => Arc::new(supplier::secret::Settings {
                 secret,
-                touch_pods: true,
+                touch_pods: self.touch_pods,
             })
             .build(environment),
-            (Ok(None), None) => Err(Problem::internal("it has no source")),
+            (Ok(None), None) => {
+                let supplier = self.self_signed.clone().map(Source::supplier);
+                supplier.ok_or_else(|| Problem::internal("it has no source"))
+            }
         }
     }
 
@@ -69,7 +76,7 @@ impl SourceSettings for ObjectSource {
     fn supplied(&self) -> Option<Supplied> {
         Some(Supplied::Secret {
             secret: self.external.clone()?,
-            touch_pods: true,
+            touch_pods: self.touch_pods,
         })
     }
 

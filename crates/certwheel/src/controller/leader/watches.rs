@@ -7,6 +7,8 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::task::JoinSet;
 
 use super::Leader;
+use super::targets::INJECT;
+use crate::cert_manager::{INJECT_API_SERVER, INJECT_FROM, INJECT_FROM_SECRET};
 use crate::cluster::{Kind, MetadataOnly, Query, WatchEvent, Watcher};
 use crate::controller::cache::Change;
 use crate::controller::state::injected_pods;
@@ -14,9 +16,6 @@ use crate::engine::Key;
 use crate::inject::AUTHORITY_LABEL;
 use crate::lock::lock;
 use crate::trust::ca_bundle;
-
-const INJECT: &str = "certwheel.dev/inject-ca-from";
-const INJECT_FOR_CERT_MANAGER: &str = "cert-manager.io/inject-ca-from";
 
 impl Leader {
     /// Returns once everything has been listed. The watches end when the result is dropped.
@@ -32,14 +31,13 @@ impl Leader {
         }
         watchers.extend([
             // An external Secret has no label of ours, so all are watched. None is listed or kept.
-            self.watcher(everywhere(&Kind::SECRET), |leader, news| {
-                lock(&leader.index).note_secret(news, &leader.scheduler)
-            })
-            .without_list(),
+            self.watcher(everywhere(&Kind::SECRET), Self::note_secret)
+                .without_list(),
             self.watcher(
                 Query::whole(Kind::CERTIFICATE.everywhere()),
                 |leader, news| {
                     lock(&leader.index).note_certificate(news, &leader.scheduler);
+                    leader.note_generated(news);
                 },
             ),
             self.watcher(
@@ -57,10 +55,11 @@ impl Leader {
         for watcher in watchers {
             watches.spawn(watcher.start().await);
         }
+        self.watch_front_ends(&mut watches).await;
         watches
     }
 
-    fn watcher<T: DeserializeOwned>(
+    pub(super) fn watcher<T: DeserializeOwned>(
         self: &Arc<Self>,
         query: Query,
         note: impl Fn(&Self, WatchEvent<'_, T>) + Send + Sync + 'static,
@@ -74,13 +73,18 @@ impl Leader {
         let mut change: Result<Change, RecvError> = Err(RecvError::Lagged(0));
         loop {
             match change {
-                Ok(Change::Authority(name)) => self.scheduler.wake(Key::Authority(name)),
+                Ok(Change::Authority(name)) => {
+                    self.scheduler.wake(Key::Authority(name));
+                    self.wake_issuers("");
+                }
                 Ok(Change::Namespace(name)) => {
                     lock(&self.index).wake_namespace(&name, &self.scheduler);
                     self.wake_bundles(Some(&name));
+                    self.wake_issuers(&name);
                 }
                 Ok(Change::ServingRoots) => self.wake_bundles(None),
                 Err(_) => {
+                    self.wake_issuers("");
                     self.wake_bundles(None);
                     let mut names: Vec<Arc<str>> = std::mem::take(&mut *lock(&self.offers))
                         .into_keys()
@@ -100,12 +104,32 @@ impl Leader {
         }
     }
 
+    fn wake_issuers(&self, namespace: &str) {
+        if self.cache.options.front_ends.replaces() {
+            self.scheduler.wake(Key::Issuers(namespace.into()));
+        }
+    }
+
+    fn note_secret(&self, news: WatchEvent<'_, MetadataOnly>) {
+        lock(&self.index).note_secret(news, &self.scheduler);
+        match news.parts() {
+            Some((id, found)) => {
+                self.cache.note_secret(id, found);
+                self.note_issuers_secret(id);
+            }
+            None => self.cache.forget_secrets(),
+        }
+    }
+
     fn note_target(&self, kind: &'static Kind, news: WatchEvent<'_, MetadataOnly>) {
         let Some((name, found)) = news.parts() else {
             return;
         };
-        let keys: &[&str] = if self.cache.options.cert_manager_annotation {
-            &[INJECT, INJECT_FOR_CERT_MANAGER]
+        self.note_extension(&kind.with_id(name), found.is_some());
+        let keys: &[&str] = if self.cache.options.front_ends.replaces() {
+            &[INJECT, INJECT_FROM_SECRET, INJECT_FROM, INJECT_API_SERVER]
+        } else if self.cache.options.cert_manager_annotation {
+            &[INJECT, INJECT_FROM]
         } else {
             &[INJECT]
         };

@@ -5,6 +5,7 @@ use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use certwheel_core::grant::Holder;
 use certwheel_core::pki::Request;
+use certwheel_core::time::SignedDuration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -95,12 +96,16 @@ impl Server {
         let identity = Identity::of(&pod.spec, &name, SOME_ADDRESS);
         let holder = identity.holder(&self.cache, namespace);
         let (names, common_name) = settings.names(&holder)?;
-        let granted: Request = grant(&authority, &holder, wish(&settings, names, common_name))?;
+        let lifetime: SignedDuration = if settings.contents.is_trust_only {
+            SignedDuration::ZERO
+        } else {
+            grant(&authority, &holder, wish(&settings, names, common_name))?.lifetime
+        };
         let orders = Orders {
             version: Orders::VERSION,
             annotations: settings.given.clone(),
             controller: self.address.clone(),
-            lifetime: granted.lifetime,
+            lifetime,
             namespace: namespace.into(),
             service_account: identity.service_account.into(),
             cluster_domain: holder.cluster_domain.into(),

@@ -153,6 +153,9 @@ impl Server {
         if !cache.injects(namespace, &labels) {
             return Ok(None);
         }
+        if cache.options.front_ends.discovers() && Settings::is_only_escalation(pod) {
+            return Ok(None);
+        }
         let Some(settings) = Settings::of_pod(pod, cache.options.pods.autocert)? else {
             return Ok(None);
         };

@@ -364,10 +364,10 @@ impl Deref for Lab {
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("{}", self.sh("kubectl get pods,events; kubectl get rcert -o wide; kubectl logs -l certwheel.dev/authority --all-containers --prefix; kubectl -n certwheel logs -l app.kubernetes.io/name --tail 30; kubectl logs -l 'app in (manager, hook)'; kubectl logs -l app.kubernetes.io/name").stdout);
+            eprintln!("{}", self.sh("kubectl get pods,events; kubectl get rcert -o wide; kubectl get certificates,issuers -o wide; kubectl logs -l certwheel.dev/authority --all-containers --prefix; kubectl -n certwheel logs -l app.kubernetes.io/name --tail 30; kubectl logs -l 'app in (manager, hook)'; kubectl logs -l app.kubernetes.io/name").stdout);
         }
         self.sh(
-            "kubectl delete deployments,statefulsets,pods --all --wait=false; kubectl delete rcert --all --wait=false",
+            "kubectl delete deployments,statefulsets,pods --all --wait=false; kubectl delete ingresses,certificates --all; kubectl delete rcert --all --wait=false",
         );
     }
 }

@@ -3,11 +3,13 @@
 //! those of its chart.
 
 mod audit;
+mod cert_manager;
 mod consul;
 mod controller;
 mod etcd;
 mod format_1;
 mod hosts;
+mod ingress;
 mod issuers;
 mod kubeconfig;
 mod lab;
@@ -16,6 +18,7 @@ mod pods;
 mod proof;
 mod remote_controller;
 mod signs_of_life;
+mod trust;
 mod webhook;
 mod while_away;
 mod with_faults;

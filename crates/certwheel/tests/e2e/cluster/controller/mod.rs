@@ -7,7 +7,7 @@ mod certificates;
 mod chart;
 mod lost_records;
 mod prometheus;
-mod tenants;
+pub mod tenants;
 mod warnings;
 
 use std::sync::Once;
@@ -23,21 +23,26 @@ pub const QUICK: &str = "source: {ca: {settle: 0s}}";
 impl Lab {
     /// `authority` is the spec of the test's Authority, which has the namespace's name.
     pub fn with_controller(authority: &str) -> Self {
-        static ONCE: Once = Once::new();
         let lab = Self::new();
-        ONCE.call_once(|| {
-            lab.sh("kubectl create namespace certwheel");
-            lab.kubectl("label namespace certwheel pod-security.kubernetes.io/enforce=restricted");
-            lab.install("");
-        });
+        lab.install_once();
         lab.authority("demo", authority);
         lab
     }
 
+    pub fn install_once(&self) {
+        static ONCE: Once = Once::new();
+        ONCE.call_once(|| {
+            self.sh("kubectl create namespace certwheel");
+            self.kubectl("label namespace certwheel pod-security.kubernetes.io/enforce=restricted");
+            self.install("");
+        });
+    }
+
     pub fn install(&self, values: &str) {
         let image = "image.repository=lab.local/certwheel,image.tag=plain,leaseDuration=7s,pods.autocert=true,pods.servingSettle=3s,hosts.enabled=true";
+        let front_ends = "certManager.mode=replace,certManager.settle=1s,ingress.controllers[0].class=traefik,ingress.controllers[0].service=traefik/traefik";
         self.helm(&format!(
-            "upgrade --install certwheel {CHART} --reset-values --set {image} {values}"
+            "upgrade --install certwheel {CHART} --reset-values --set '{image},{front_ends}' {values}"
         ))
         .ok();
         self.kubectl("-n certwheel rollout status deployment/certwheel --timeout 2m");

@@ -7,7 +7,7 @@ use super::{QUICK, certificate, object};
 use crate::cluster::lab::Lab;
 use crate::support::{Ran, wait_for};
 
-fn tenant(authority: &str) -> Lab {
+pub fn tenant(authority: &str) -> Lab {
     let lab = Lab::with_controller(authority);
     lab.kubectl("create rolebinding tenant --clusterrole admin --user tenant");
     wait_for("the role", || {
@@ -16,7 +16,7 @@ fn tenant(authority: &str) -> Lab {
     lab
 }
 
-fn apply(lab: &Lab, manifest: &str) -> Ran {
+pub fn apply(lab: &Lab, manifest: &str) -> Ran {
     lab.write("own", manifest.replace("demo", &lab.name));
     lab.sh("kubectl --as tenant apply -f own")
 }

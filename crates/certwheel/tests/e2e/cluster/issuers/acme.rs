@@ -1,5 +1,7 @@
 //! An Authority with source `acme`, against Pebble, BIND and Traefik. And step-ca as a second CA.
 
+use std::sync::Once;
+
 use certwheel_core::pki::{Cert, validate};
 use certwheel_core::time::Timestamp;
 use serde_json::{Value, json};
@@ -10,15 +12,15 @@ use crate::cluster::pods::{IDLE, pod};
 use crate::support::{Bind, Client, Pebble, Running, wait_for};
 
 /// A CA and its DNS, at an address of the test's own that pods reach too.
-struct Public<'a> {
+pub struct Public<'a> {
     lab: &'a Lab,
-    address: String,
-    pebble: Pebble,
+    pub address: String,
+    pub pebble: Pebble,
     bind: Bind,
 }
 
 impl<'a> Public<'a> {
-    fn start(lab: &'a Lab) -> Self {
+    pub fn start(lab: &'a Lab) -> Self {
         let address = format!("10.245.{}.{}", lab.port / 250, lab.port % 250 + 1);
         lab.sh(&format!("ip address replace {address} dev lo")).ok();
         Self {
@@ -39,7 +41,16 @@ impl<'a> Public<'a> {
         )
     }
 
-    fn authority(&self, more: &str) {
+    /// Puts the key for dynamic updates in the controller's namespace, and gives the solver for it.
+    pub fn dns_solver(&self) -> String {
+        let (name, address) = (&self.lab.name, &self.address);
+        self.lab.kubectl(&format!(
+            "-n certwheel create secret generic {name} --from-file key=tsig.key"
+        ));
+        format!("solver: {{dns: {{rfc2136: {{server: {address}, keySecret: {{name: demo}}}}}}}}")
+    }
+
+    pub fn authority(&self, more: &str) {
         let names = "allowedNamesByNamespace: {demo: ['**.example.test'], other: [example.test]}";
         let source = format!("acme: {{agreeToTerms: true, {}, {more}}}", self.keys());
         self.lab
@@ -166,7 +177,12 @@ fn http_01_goes_through_traefik_which_serves_each_renewal_with_no_failed_handsha
 }
 
 /// The Gateway API's own CRDs are in no package, so these have its names and no schema.
-fn add_gateway_api(lab: &Lab) {
+pub fn add_gateway_api(lab: &Lab) {
+    static ONCE: Once = Once::new();
+    ONCE.call_once(|| add_gateway_crds(lab));
+}
+
+fn add_gateway_crds(lab: &Lab) {
     for (kind, plural, scope, versions) in [
         ("GatewayClass", "gatewayclasses", "Cluster", &["v1"][..]),
         ("Gateway", "gateways", "Namespaced", &["v1"]),
@@ -216,7 +232,7 @@ fn http_01_goes_through_a_gateway() {
     lab.apply(&format!(
         "{{{head}, kind: Gateway, spec: {{gatewayClassName: demo, listeners: [{listener}]}}}}"
     ));
-    let _traefik = public.traefik("kubernetesgateway");
+    let _traefik = public.traefik("kubernetesgateway.labelselector='!in-pods'");
     public.authority("solver: {http: {gateway: {name: demo, namespace: demo, sectionName: web}}}");
     lab.certificate("web", "names: [www.example.test]");
     public.wait_for_leaf("web");
@@ -227,14 +243,7 @@ fn http_01_goes_through_a_gateway() {
 fn dns_01_serves_only_the_names_of_each_namespace_and_revokes_once_pods_have_moved() {
     let lab = Lab::with_controller("");
     let public = Public::start(&lab);
-    lab.kubectl(&format!(
-        "-n certwheel create secret generic {} --from-file key=tsig.key",
-        lab.name
-    ));
-    let solver = format!(
-        "solver: {{dns: {{rfc2136: {{server: {}, keySecret: {{name: demo}}}}}}}}",
-        public.address
-    );
+    let solver = public.dns_solver();
     let source = format!(
         "acme: {{agreeToTerms: true, directory: '{}', {solver}}}",
         public.pebble.directory()

@@ -13,15 +13,16 @@ use crate::support::wait_for;
 
 pub fn install(lab: &Lab) {
     static ONCE: Once = Once::new();
+    // The chart has the other kinds.
+    lab.install_once();
     ONCE.call_once(|| {
-        for (kind, scope) in [("CertificateRequest", "Namespaced"), ("Issuer", "Namespaced"), ("ClusterIssuer", "Cluster")] {
-            let (plural, schema) = (kind.to_lowercase() + "s", json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}}));
-            let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
-            let spec = json!({"group": "cert-manager.io", "scope": scope, "names": {"kind": kind, "plural": plural}, "versions": versions});
-            let name = format!("{plural}.cert-manager.io");
-            lab.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name}, "spec": spec}).to_string());
-            lab.kubectl(&format!("wait crd/{name} --for condition=Established"));
-        }
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let versions = json!([{"name": "v1", "served": true, "storage": true, "schema": schema}]);
+        let names = json!({"kind": "CertificateRequest", "plural": "certificaterequests"});
+        let spec = json!({"group": "cert-manager.io", "scope": "Namespaced", "names": names, "versions": versions});
+        let name = "certificaterequests.cert-manager.io";
+        lab.apply(&json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": name}, "spec": spec}).to_string());
+        lab.kubectl(&format!("wait crd/{name} --for condition=Established"));
     });
     lab.openssl_ca("ca", None, 90);
 }

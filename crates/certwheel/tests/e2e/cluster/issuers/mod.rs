@@ -1,6 +1,6 @@
 //! Outside issuers, for `run` and behind an Authority.
 
-mod acme;
+pub mod acme;
 mod cert_manager;
 mod new_root;
 mod step_ca;
