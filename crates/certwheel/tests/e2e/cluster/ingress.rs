@@ -4,17 +4,15 @@ use serde_json::{Value, json};
 
 use super::controller::QUICK;
 use super::issuers::acme::{Public, add_gateway_api};
-use super::lab::{Lab, SCRIPTS};
+use super::lab::Lab;
 use super::workloads::{listening, mounting, nginx};
 use crate::support::{Client, Traffic, wait_for};
 
 /// Behind the Service that the lab's controller was told of. Gives its address.
 fn add_traefik(lab: &Lab) -> String {
     add_gateway_api(lab);
-    lab.sh(&format!(
-        "{SCRIPTS}/lab pack lab.local/traefik:1 $(command -v traefik)"
-    ))
-    .ok();
+    // It is too large to be worth an image.
+    let program = json!({"name": "program", "hostPath": {"path": lab.sh("command -v traefik").ok().stdout.trim()}});
     let arguments = [
         "--global.checknewversion=false",
         "--global.sendanonymoususage=false",
@@ -24,9 +22,9 @@ fn add_traefik(lab: &Lab) -> String {
         "--providers.kubernetesgateway.labelselector=in-pods",
         "--providers.kubernetesgateway.namespaces=demo",
     ];
-    let container = json!({"name": "traefik", "image": "lab.local/traefik:1", "args": arguments, "readinessProbe": {"tcpSocket": {"port": 443}, "periodSeconds": 1}});
+    let container = json!({"name": "traefik", "image": "lab.local/tools:1", "command": ["/traefik"], "volumeMounts": [{"name": "program", "mountPath": "/traefik"}], "args": arguments, "readinessProbe": {"tcpSocket": {"port": 443}, "periodSeconds": 1}});
     let labels = json!({"app": "traefik"});
-    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container], "terminationGracePeriodSeconds": 1}});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container], "volumes": [program], "terminationGracePeriodSeconds": 1}});
     let metadata = json!({"name": "traefik", "namespace": "traefik"});
     lab.kubectl("create namespace traefik");
     lab.kubectl("create clusterrolebinding traefik --clusterrole cluster-admin --serviceaccount traefik:default");

@@ -16,6 +16,8 @@ fn trust_only(more: Value, script: &str) -> Value {
     let annotations = pod["metadata"]["annotations"].as_object_mut().unwrap();
     annotations.insert("certwheel.dev/trust-only".into(), "true".into());
     annotations.remove("certwheel.dev/names");
+    pod["spec"]["volumes"] = json!([{"name": "work", "emptyDir": {}}]);
+    pod["spec"]["containers"][0]["volumeMounts"] = json!([{"name": "work", "mountPath": "/work"}]);
     pod
 }
 
@@ -39,15 +41,15 @@ fn a_trust_only_pod_gets_no_key_and_holds_spreading_until_it_has_reloaded() {
     // It calls with the roots that it last loaded, and loads them only once that is allowed.
     let folder = "/var/run/certwheel";
     let reload = format!(
-        "test -e {folder}/allowed && cp {folder}/ca.crt {folder}/next && mv {folder}/next {folder}/loaded"
+        "test -e /work/allowed && cp {folder}/ca.crt /work/next && mv /work/next /work/loaded"
     );
     let address = lab.pods_of("web")[0]["status"]["podIP"].take();
     let call = format!(
-        "curl -fsS --cacert {folder}/loaded --resolve web.demo.svc:8443:{} https://web.demo.svc:8443",
+        "curl -fsS --cacert /work/loaded --resolve web.demo.svc:8443:{} https://web.demo.svc:8443",
         address.as_str().unwrap()
     );
     let script = format!(
-        "cp {folder}/ca.crt {folder}/loaded; while sleep 0.1; do {call} && echo passed || echo failed; done"
+        "cp {folder}/ca.crt /work/loaded; while sleep 0.1; do {call} && echo passed || echo failed; done"
     );
     lab.apply(
         &trust_only(json!({"reload-exec": reload, "formats": "pkcs12"}), &script).to_string(),
@@ -81,10 +83,10 @@ fn a_trust_only_pod_gets_no_key_and_holds_spreading_until_it_has_reloaded() {
     lab.ask_authority("ca status")
         .says("Spreading")
         .says("pod/app");
-    lab.in_pod("app", &format!("touch {folder}/allowed")).ok();
+    lab.in_pod("app", "touch /work/allowed").ok();
     lab.wait_for_stage("Steady", 3);
     wait_for("the new root alone", || {
-        let loaded = lab.pod_file("app", "loaded");
+        let loaded = lab.pod_file("app", "/work/loaded");
         loaded != old && loaded == lab.stored("web-tls", "ca.crt") && loaded.len() == 1
     });
     let calls = || lab.kubectl("logs app -c app").stdout;

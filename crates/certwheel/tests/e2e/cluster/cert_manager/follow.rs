@@ -44,7 +44,7 @@ fn add_servers(lab: &Lab) {
     let mut asks = deaf.clone();
     asks["metadata"] = json!({"annotations": {"certwheel.dev/escalate": "restart"}});
     // It notes any connection to its port, which is not known to speak TLS.
-    let mut plain = mounting("web-tls", "nc -lk -p 5432 -e touch /tmp/called");
+    let mut plain = mounting("web-tls", "nc -ll -p 5432 -e touch /tmp/called");
     plain["spec"]["containers"][0]["ports"] = json!([{"containerPort": 5432}]);
     for (name, pod) in [
         (

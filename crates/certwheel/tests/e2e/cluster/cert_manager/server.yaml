@@ -34,10 +34,10 @@ data:
     review=$(head -c "$CONTENT_LENGTH")
     version=${review#*'"desiredAPIVersion":"'}
     printf 'Content-Type: application/json\r\n\r\n'
-    echo "$review" | sed -e "s|demo.test/v[12]|${version%%'"'*}|g" -e 's|"request"|"response"|' \
+    echo "$review" | sed -e 's|,"response":.*|}|' -e "s|demo.test/v[12]|${version%%'"'*}|g" -e 's|"request"|"response"|' \
       -e 's|"desiredAPIVersion":"[^"]*","objects"|"result":{"status":"Success"},"convertedObjects"|'
   start.sh: |
-    mkdir -p /tmp/www/cgi-bin && install /conf/convert /tmp/www/cgi-bin/
+    mkdir -p /tmp/www/cgi-bin && cp /conf/convert /tmp/www/cgi-bin/ && chmod +x /tmp/www/cgi-bin/convert
     httpd -p 127.0.0.1:8080 -h /tmp/www
     seen=$(readlink /tls/..data)
     nginx -e stderr -c /conf/nginx.conf -g 'daemon off;' &
