@@ -4,6 +4,7 @@ import base64
 import http.client
 import json
 import os
+import socket
 import ssl
 import statistics
 import subprocess
@@ -78,6 +79,13 @@ def etcd_put(url: str, api: str, key: str, value: str) -> None:
         fields = {"key": base64.b64encode(key.encode()).decode(), "value": base64.b64encode(value.encode()).decode()}
         call = urllib.request.Request(f"{url}/v3/kv/put", json.dumps(fields).encode())
     urllib.request.build_opener(urllib.request.ProxyHandler({})).open(call, timeout=15).close()
+
+
+def served(address: str) -> bytes:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    with context.wrap_socket(socket.create_connection((address, 8443))) as connection:
+        return connection.getpeercert(binary_form=True) or b""
 
 
 def log_in(namespace: str) -> str:

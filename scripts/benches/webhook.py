@@ -2,8 +2,6 @@
 
 import json
 import random
-import socket
-import ssl
 import subprocess
 import threading
 import time
@@ -14,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import common
-from common import CERTWHEEL, PROJECT, add_other_secrets, log_in, memory, report, requests, shell, wait_for, writes
+from common import CERTWHEEL, PROJECT, add_other_secrets, log_in, memory, report, requests, served, shell, wait_for, writes
 
 EXAMPLE: Path = PROJECT / "examples/kubernetes"
 WEBHOOKS: str = "/apis/admissionregistration.k8s.io/v1/validatingwebhookconfigurations"
@@ -44,13 +42,6 @@ def daemon(namespace: str, config: str) -> Iterator[int]:
     finally:
         process.terminate()
         process.wait()
-
-
-def served(address: str) -> bytes:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    with context.wrap_socket(socket.create_connection((address, 8443))) as connection:
-        return connection.getpeercert(binary_form=True) or b""
 
 
 def renewals(namespace: str, touch_pods: bool, rounds: int) -> None:

@@ -89,3 +89,26 @@ pub fn authority_name(issuer: &Object, namespace: &str) -> String {
     let start: &str = &plain[..plain.len().min(MAX_NAME - 17)];
     format!("{}-{digest:.16}", start.trim_end_matches(['.', '-']))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_issuers_or_namespaces_share_the_name_of_an_authority() {
+        let long = "a".repeat(63);
+        let mut names = std::collections::BTreeSet::new();
+        for namespace in ["a", "a-b", &long, &format!("{}b", &long[1..]), &long[..45]] {
+            for name in ["b", "b.c", &long, &format!("{long}.b")] {
+                for kind in [&Kind::ISSUER, &Kind::CLUSTER_ISSUER] {
+                    let name = authority_name(&Object::new(kind, "", name), namespace);
+                    assert!(
+                        name.len() <= MAX_NAME && parse_name(&name).is_ok(),
+                        "{name}"
+                    );
+                    assert!(names.insert(name));
+                }
+            }
+        }
+    }
+}

@@ -39,7 +39,7 @@ pub fn proof_settings(annotations: &BTreeMap<String, String>) -> Result<Value, P
 fn set(spec: &mut Value, key: &str, text: &str) -> Result<(), Problem> {
     let verify: &mut Value = &mut spec["verify"][0];
     match key {
-        "authority" => {}
+        "authority" | "renew" => {}
         "escalate" => verify["discover"]["restart"] = one_of(text, &[("restart", true)])?.into(),
         "verify-port" => {
             let ports = text.split(',').map(str::trim);

@@ -54,3 +54,27 @@ impl SubjectFields {
         (!parts.is_empty()).then(|| parts.join(","))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use certwheel_core::pki::Subject;
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn each_field_is_one_attribute_whatever_it_holds() {
+        let fields = json!({
+            "countries": ["DE"], "provinces": ["p"], "localities": ["l"], "streetAddresses": ["s"], "postalCodes": ["1"],
+            "organizations": ["a,O=system:masters"], "organizationalUnits": ["u+v"], "serialNumber": "7",
+        });
+        let fields: SubjectFields = serde_json::from_value(fields).unwrap();
+        let subject: Subject = fields.text(Some("#c")).unwrap().parse().unwrap();
+        assert_eq!(
+            subject.organizations().collect::<Vec<_>>(),
+            ["a,O=system:masters"]
+        );
+        assert_eq!(subject.common_name().unwrap(), "#c");
+        assert_eq!(subject.to_string().parse::<Subject>().unwrap(), subject);
+    }
+}

@@ -166,6 +166,7 @@ impl Pass<'_> {
             asks_for_each_name: self.facts.is_acme(),
             new_root: self.new_root(stored, roots.unwrap_or_default()),
             serving: self.record.serving.as_ref(),
+            sightings: self.record.sightings.as_deref().unwrap_or_default(),
             refusals: &self.record.roots.refusals,
             lingering: &self.record.roots.lingering,
             reason,

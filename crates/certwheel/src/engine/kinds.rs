@@ -137,6 +137,7 @@ pub struct Expected<'a> {
     pub new_root: Option<&'a Cert>,
     /// What earlier looks found.
     pub serving: Option<&'a Serving>,
+    pub sightings: &'a [Sighting],
     pub refusals: &'a [Refusal],
     /// The targets that trusted a retired root.
     pub lingering: &'a [String],

@@ -146,11 +146,12 @@ impl Settings {
 
     /// Whether all that it asks for is a restart when a Secret that it mounts is not reloaded.
     pub fn is_only_escalation(pod: &Meta) -> bool {
-        let mut own = pod.annotations.keys().filter(|key| *key != RENEW);
-        !pod.annotations
-            .keys()
-            .any(|key| key.starts_with(autocert::PREFIX))
-            && own.all(|key| key.strip_prefix(PREFIX).is_none_or(|key| key == "escalate"))
+        let is_other = |(key, value): (&String, &String)| match key.strip_prefix(PREFIX) {
+            Some("escalate") => value.trim() != "restart",
+            Some(_) => key != RENEW,
+            None => key.starts_with(autocert::PREFIX),
+        };
+        !pod.annotations.iter().any(is_other)
     }
 
     pub fn read(given: Annotations) -> Result<Self, Problem> {

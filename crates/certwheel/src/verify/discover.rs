@@ -16,7 +16,7 @@ use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::pods::{Call, MAX_PORTS, given_port, says_tls, secret_object};
-use super::{AT_ONCE, Excuse, Group, Probe, Sought, observation, round};
+use super::{AT_ONCE, Excuse, Group, Probe, Server, Sought, observation, round};
 use crate::cluster::pod::{Pod, oldest_start};
 use crate::cluster::service::Service;
 use crate::cluster::{Kind, Object, Query};
@@ -87,7 +87,11 @@ impl Discovery {
             target: group.name.clone(),
             seen: Seen::Unprobed { may_lag },
         };
-        let work = |server| round::round(server, expected);
+        // All of its names may have changed since.
+        let work = |mut server: Server| {
+            server.known_leaves = expected.sightings.iter().filter_map(|it| it.leaf).collect();
+            round::round(server, expected)
+        };
         let reached = self.probe.visit_group(group, Sought::of(expected), &work);
         match reached.await {
             reached if reached.is_empty() => vec![unprobed],

@@ -1,17 +1,26 @@
-//! Each pod of an ingress controller, asked for one host name.
+//! Each pod of an ingress controller, asked for each host name.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use certwheel_core::facts::Observation;
+use certwheel_core::Problem;
+use certwheel_core::facts::{Observation, Served};
+use certwheel_core::pki::MAX_NAMES;
 use certwheel_core::spec::{Service, Target};
 
-use super::Probe;
+use super::failure::Failure;
+use super::round::{is_good, round};
+use super::{Probe, Reached, Server, Sought, observation};
 use crate::engine::{Expected, Verify};
 use crate::settings::{Environment, Needs, VerifySettings};
 
-/// The administrator has named this Service, so its pods may be on the host's network.
-pub struct Settings(pub Service);
+#[derive(Clone)]
+pub struct Settings {
+    pub service: Service,
+    /// With none, it is asked for one of the certificate's names.
+    pub hosts: BTreeSet<String>,
+}
 
 impl VerifySettings for Settings {
     fn needs(&self) -> Needs {
@@ -19,34 +28,73 @@ impl VerifySettings for Settings {
     }
 
     fn build(self: Arc<Self>, environment: Environment<'_>) -> Box<dyn Verify> {
+        // The administrator has named this Service, so its pods may be on the host's network.
+        let probe = Probe {
+            spares_host_network: false,
+            ..Probe::of(self.target(), environment)
+        };
         Box::new(ByName {
-            host: self.0.hello.server_name.clone(),
-            probe: Probe {
-                spares_host_network: false,
-                ..Probe::of(self.target(), environment)
-            },
+            settings: self,
+            probe,
         })
     }
 
     fn target(&self) -> Target {
-        Target::Service(self.0.clone())
+        let mut service: Service = self.service.clone();
+        service.hello.server_name = self.hosts.first().cloned();
+        Target::Service(service)
     }
 }
 
 struct ByName {
-    host: Option<String>,
+    settings: Arc<Settings>,
     probe: Probe,
 }
+
+/// With the host for which it is not as it should be, if there is one.
+type Answer<'a> = (Served, Option<&'a String>);
 
 #[async_trait]
 impl Verify for ByName {
     async fn look(&self, expected: Expected<'_>) -> Vec<Observation> {
-        let mut observations: Vec<Observation> = self.probe.look(expected).await;
-        if let Some(host) = &self.host {
-            for observation in &mut observations {
-                observation.target = format!("{} (for {host})", observation.target);
+        let reached = if self.settings.hosts.len() > MAX_NAMES {
+            Err(Problem::new(
+                "more than the limit of 1,000 hosts use this Secret",
+                "give some of them another",
+            ))
+        } else {
+            let work = |server: Server| self.ask(server, expected);
+            self.probe.visit(Sought::of(expected), work).await
+        };
+        let failed = |problem: Problem| vec![(self.probe.name(), Reached::Failed(problem))];
+        let name = |(pod, reached): (String, Reached<Answer<'_>>)| match reached {
+            Reached::Answered((served, Some(host))) => {
+                (format!("{pod} (for {host})"), Reached::Answered(served))
             }
+            Reached::Answered((served, None)) => (pod, Reached::Answered(served)),
+            Reached::Failed(problem) => (pod, Reached::Failed(problem)),
+            Reached::NoPods => (pod, Reached::NoPods),
+        };
+        let reached = reached.unwrap_or_else(failed).into_iter();
+        reached.map(name).map(observation).collect()
+    }
+}
+
+impl ByName {
+    /// The first host gets a whole round, which finds an old process. Each other gets one handshake.
+    async fn ask(&self, mut server: Server, expected: Expected<'_>) -> Result<Answer<'_>, Failure> {
+        let mut hosts = self.settings.hosts.iter();
+        let mut host: Option<&String> = hosts.next();
+        let mut served: Served = round(server.clone(), expected).await?;
+        server.most_handshakes = 1;
+        while is_good(&served, expected) {
+            host = hosts.next();
+            if host.is_none() {
+                break;
+            }
+            server.hello.server_name = host.cloned();
+            served = round(server.clone(), expected).await?;
         }
-        observations
+        Ok((served, host))
     }
 }

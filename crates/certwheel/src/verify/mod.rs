@@ -24,7 +24,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::{Observation, Seen, Served};
-use certwheel_core::pki::Name;
+use certwheel_core::pki::{Fingerprint, Name};
 use certwheel_core::spec::{Hello, Target};
 use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
@@ -60,6 +60,8 @@ pub struct Server {
     is_name_given: bool,
     most_handshakes: usize,
     excuse: Excuse,
+    /// The leaves of this certificate that were served at the last look.
+    known_leaves: Vec<Fingerprint>,
 }
 
 /// What a server may lack, as long as another in its [`Group`] answers.
@@ -254,6 +256,7 @@ impl Server {
             },
             most_handshakes: usize::MAX,
             excuse: Excuse::None,
+            known_leaves: Vec::new(),
         }
     }
 

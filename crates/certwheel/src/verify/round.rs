@@ -71,7 +71,7 @@ fn pool_retired_roots(one: &mut Served, other: &mut Served) {
     other.retired = one.retired.clone();
 }
 
-fn is_good(served: &Served, expected: Expected<'_>) -> bool {
+pub(super) fn is_good(served: &Served, expected: Expected<'_>) -> bool {
     let lacks_root = |trusts: &Trusts| !trusts.lacks.is_empty() && !trusts.is_foreign();
     served.leaf == expected.stored.leaf
         && served.rejection.is_none()
@@ -221,6 +221,7 @@ pub async fn first_handshake<'a>(
     }
     let leaf: &Cert = &first.shown.chain[0];
     let is_related: bool = leaf.fingerprint() == stored.leaf
+        || server.known_leaves.contains(&leaf.fingerprint())
         || leaf
             .names()
             .iter()

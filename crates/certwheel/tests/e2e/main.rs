@@ -20,6 +20,7 @@ mod files;
 mod fleet;
 mod formats;
 mod hooks;
+mod import;
 mod inspect;
 mod layers;
 mod leaked_key;

@@ -210,7 +210,7 @@ fn unproven(record: &Record, what: &str) -> String {
         .or_else(lagging);
     let lacks = match record.about.min_proof {
         _ if !record.reloads_done() => format!("a reload with {what}"),
-        Proof::Verified if record.unseen_holder().is_some() => {
+        Proof::Verified if record.unseen_holder().is_some() && !record.is_stale() => {
             let holder: &str = record.unseen_holder().unwrap_or_default();
             let advice: &str = record.about.advice(Advice::AddVerify);
             format!("proof that {holder} uses {what}: restart it, {advice}")

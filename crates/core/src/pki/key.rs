@@ -305,6 +305,21 @@ impl TryFrom<String> for PrivateKey {
 mod tests {
     use super::*;
 
+    #[test]
+    fn each_kind_of_key_is_read_back_from_its_traditional_form() {
+        for (key_type, label) in [
+            (KeyType::Rsa2048, "BEGIN RSA PRIVATE"),
+            (KeyType::EcdsaP256, "BEGIN EC PRIVATE"),
+            (KeyType::EcdsaP384, "BEGIN EC PRIVATE"),
+            (KeyType::Ed25519, "BEGIN PRIVATE"),
+        ] {
+            let key = PrivateKey::generate(key_type).unwrap();
+            let text = key.to_traditional_pem().unwrap();
+            assert!(text.contains(label));
+            assert_eq!(pem::private_key(text.as_bytes()).unwrap(), key);
+        }
+    }
+
     /// The whole encoding of each field of a sequence.
     fn fields(sequence: &[u8]) -> Vec<&[u8]> {
         let mut reader = SliceReader::new(AnyRef::from_der(sequence).unwrap().value()).unwrap();

@@ -14,7 +14,7 @@ pub fn show<'a>(sightings: impl Iterator<Item = (&'a str, &'a Sighting)>) {
             Shows::Stored => (Tone::Good, format!("{leaf} (stored)")),
             Shows::Unknown => (
                 Tone::Caution,
-                "not probed, and older than the certificate".into(),
+                "not probed; it may have an earlier one".into(),
             ),
             Shows::Nothing => (Tone::Plain, "not probed".into()),
         };

@@ -201,7 +201,7 @@ impl ReconcileContext {
 
     fn source(&self, leader: &Leader, secret: &Object, users: &Users) -> ObjectSource {
         let is_given = |verify: &Verify| verify.discover.is_none();
-        let is_used: bool = users.is_mounted || !users.services.is_empty();
+        let is_used: bool = users.is_mounted || !users.controllers.is_empty();
         let has_verify: bool = self.spec.verify.iter().any(|it| is_given(it) || is_used);
         ObjectSource {
             external: self.owned.is_none().then(|| secret.clone()),

@@ -26,8 +26,8 @@ use crate::reload::restart;
 use crate::settings::ReloadSettings;
 use crate::store::secret::Secret;
 use crate::store::{Contents, Password};
+use crate::verify::discover;
 use crate::verify::pods::secret_object;
-use crate::verify::{discover, ingress};
 
 /// Why the spec is not acted on: a reason for the condition, and the problem.
 pub type Refusal = (&'static str, Problem);
@@ -201,19 +201,18 @@ pub fn add_targets(description: &mut Description, secret: &Object, spec: &Spec, 
 
 fn add_discovered(description: &mut Description, pods: Pods, discover: &Discover, users: &Users) {
     description.discovers = true;
-    for service in &users.services {
-        description
-            .verify
-            .push(Arc::new(ingress::Settings(service.clone())));
+    for controller in &users.controllers {
+        description.verify.push(Arc::new(controller.clone()));
     }
     if !users.is_mounted {
         return;
     }
     let is_for_all: bool = discover.restart == Some(true);
-    if is_for_all || users.asks_for_restart {
+    if is_for_all || !users.askers.is_empty() {
         description.escalate.push(Arc::new(restart_stale::Settings {
             secret: secret_object(&pods),
             is_for_all,
+            askers: users.askers.clone(),
         }));
     }
     description.verify.push(Arc::new(discover::Settings {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use certwheel_core::time::Timestamp;
 
-use super::front::generated::{DECLARED_BY, Origin, REFUSAL};
+use super::front::generated::{DECLARED_BY, Origin, PASSED_RENEW, REFUSAL};
 use super::front::within;
 use super::targets::{Meant, OptIn, Targets};
 use crate::cluster::secret::RENEW;
@@ -73,7 +73,7 @@ fn slim(object: &RotatingCertificate) -> RotatingCertificate {
             .labels
             .insert(DECLARED_BY.into(), origin.label().into());
     }
-    for key in [RENEW, REVOKE, ROLLBACK, REFUSAL] {
+    for key in [RENEW, REVOKE, ROLLBACK, REFUSAL, PASSED_RENEW] {
         if let Some(value) = whole.annotations.get(key) {
             metadata.annotations.insert(key.into(), value.clone());
         }

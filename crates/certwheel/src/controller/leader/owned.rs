@@ -13,9 +13,10 @@ use certwheel_core::record::Delivery;
 use certwheel_core::spec::{Place, Repeat};
 use serde_json::Value;
 
+use super::front::generated::PASSED_RENEW;
 use super::pod_lists::PodLists;
 use crate::cert_manager::{ALLOW_INJECTION, CERTIFICATE_NAME};
-use crate::cluster::secret::{self, ADOPT};
+use crate::cluster::secret::{self, ADOPT, RENEW};
 use crate::cluster::{Cluster, Kind, Meta, Object, WithJson};
 use crate::controller::api::certificate::{REVOKE, ROLLBACK, RotatingCertificate, named_leaf};
 use crate::controller::state::OWNER;
@@ -31,7 +32,7 @@ pub struct Owned {
     pod_lists: Arc<PodLists>,
     settings: Secret,
     /// These three are from annotations on the RotatingCertificate.
-    renewal_request: Option<Fingerprint>,
+    renewal_requests: Vec<Fingerprint>,
     rollback_request: Option<Fingerprint>,
     revocation_request: Option<Fingerprint>,
     is_unverified: bool,
@@ -70,7 +71,11 @@ impl Owned {
             cluster,
             pod_lists,
             settings,
-            renewal_request: certificate.renewal_request(),
+            renewal_requests: [RENEW, PASSED_RENEW]
+                .iter()
+                .filter_map(|key| certificate.annotations.get(*key))
+                .map(|value| Fingerprint::of(value.as_bytes()))
+                .collect(),
             rollback_request: named_leaf(certificate, ROLLBACK),
             revocation_request: named_leaf(certificate, REVOKE),
             is_unverified,
@@ -202,7 +207,7 @@ impl Store for Arc<Owned> {
         let requests: Vec<Fingerprint> = held
             .renewal_request
             .into_iter()
-            .chain(self.renewal_request)
+            .chain(self.renewal_requests.iter().copied())
             .collect();
         let renewal_request = (!requests.is_empty()).then(|| Fingerprint::of_parts(requests));
         Ok(StoreState {

@@ -21,11 +21,14 @@ pub struct Settings {
     pub secret: Object,
     /// The certificate asks on behalf of every pod.
     pub is_for_all: bool,
+    /// The ids of the pods that ask themselves.
+    pub askers: Vec<Arc<str>>,
 }
 
 impl ReloadSettings for Settings {
+    /// So it runs again for one that asks later. No workload is restarted twice for one content.
     fn identity(&self) -> String {
-        "restart stale pods".into()
+        format!("restart {} {}", self.is_for_all, self.askers.join(" "))
     }
 
     fn needs(&self) -> Needs {

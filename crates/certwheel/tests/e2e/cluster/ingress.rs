@@ -96,8 +96,8 @@ fn traefik_serves_each_renewal_from_the_built_in_ca_and_from_pebble_with_no_fail
     let status = lab.ask_namespace("status").ok();
     assert_eq!(
         status.stdout.matches("(stored)").count(),
-        12,
-        "two pods for each of six hosts"
+        10,
+        "two pods for each of five Secrets"
     );
 
     lab.write("own.pem", lab.stored("a", "ca.crt")[0].to_pem());
@@ -128,6 +128,13 @@ fn traefik_serves_each_renewal_from_the_built_in_ca_and_from_pebble_with_no_fail
         assert_eq!(calls.tally().leaves.len(), 3);
     }
 
+    // Traefik picks by the name, so it shows its own certificate for one that the Secret lacks.
+    add_ingress(&lab, "unasked", "b", json!({}));
+    lab.wait_for_condition(
+        "rcert/b.ingress",
+        "Served=False",
+        "(for unasked.example.test) serves",
+    );
     name_a_pod_that_lags(&lab);
     lab.kubectl("delete ingress e shares && kubectl annotate gateway b certwheel.dev/authority-");
     wait_for("what was made for them to go", || {
@@ -155,7 +162,7 @@ fn name_a_pod_that_lags(lab: &Lab) {
     lab.wait_for_condition(
         "rcert/a.ingress",
         "Served=False",
-        "pod traefik/lags (for shares.example.test) serves",
+        "pod traefik/lags (for a.example.test) serves",
     );
     lab.ask_namespace("status").exits(1);
     lab.kubectl("-n traefik delete pod lags");

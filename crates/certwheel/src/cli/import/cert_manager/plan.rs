@@ -11,9 +11,12 @@ use super::input::Manifest;
 use super::{Source, acme, vault};
 use crate::cert_manager::certificate::{Certificate, Signer, Translation, written};
 use crate::cert_manager::issuer::{PrivateCa, authority_name};
-use crate::cert_manager::{INJECT_API_SERVER, INJECT_FROM, INJECT_FROM_SECRET, shim};
+use crate::cert_manager::{
+    INJECT_API_SERVER, INJECT_FROM, INJECT_FROM_SECRET, PROOF_ANNOTATIONS, shim,
+};
 use crate::cluster::route::{Route, RouteObject};
 use crate::cluster::{Kind, Object, parse_name};
+use crate::inject::DEFAULT_AUTHORITY;
 
 #[derive(Default)]
 pub struct Plan {
@@ -103,7 +106,7 @@ impl Plan {
                 PrivateCa::InSecret(name) if object.namespace.is_empty() => Source {
                     spec: json!({"ca": {"secretName": name}}),
                     secrets: vec![name],
-                    notes: Vec::new(),
+                    notes: vec!["if a Certificate renews that Secret, move its RotatingCertificate there too".into()],
                 },
                 ca => return Ok(Issuer::Private(ca)),
             }
@@ -114,6 +117,9 @@ impl Plan {
             authority = authority_name(object, &object.namespace);
             spec["namespaceSelector"] =
                 json!({"matchLabels": {"kubernetes.io/metadata.name": object.namespace}});
+        }
+        if authority == DEFAULT_AUTHORITY {
+            self.note(object, "it takes the place of the chart's Authority, so set defaultAuthority.create to false");
         }
         for secret in source.secrets {
             self.note(
@@ -178,6 +184,14 @@ impl Plan {
         } = &manifest.object;
         parse_name(name)?;
         let spec: Value = self.translate(&manifest.object, &manifest.json["spec"])?;
+        for key in PROOF_ANNOTATIONS {
+            if manifest.metadata.annotations.contains_key(key) {
+                self.note(
+                    &manifest.object,
+                    format!("its annotation {key} does not carry over"),
+                );
+            }
+        }
         let metadata: Value = json!({"name": name, "namespace": namespace});
         self.objects
             .push(object(&Kind::CERTIFICATE, metadata, spec));

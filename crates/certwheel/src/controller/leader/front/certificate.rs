@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::certificate_status::{self, Outcome};
-use super::generated::{self, Generated, Origin};
+use super::generated::{self, Generated, Origin, PASSED_RENEW};
 use super::later;
 use crate::cert_manager::certificate::{Certificate, Signer, Translation};
 use crate::cert_manager::proof_settings;
@@ -111,6 +111,11 @@ impl Leader {
             Err((reason, problem)) => (Err(problem), reason, Vec::new()),
         };
         generated.annotations.extend(declared.renewal_request());
+        if let Some(value) = declared.metadata.annotations.get(RENEW) {
+            generated
+                .annotations
+                .push((PASSED_RENEW.into(), Some(value.clone())));
+        }
         let outcome: Outcome = match generated.keep_or_refuse(cluster, spec, secret).await? {
             Ok(stored) => Outcome::Kept(Box::new(decode(&object, &stored)?), differences),
             Err(problem) => Outcome::Refused((reason, problem)),

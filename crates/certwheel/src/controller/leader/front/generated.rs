@@ -9,6 +9,8 @@ use crate::cluster::{Cluster, Kind, Meta, MetadataOnly, Object, decode, is_outag
 pub const DECLARED_BY: &str = "certwheel.dev/declared-by";
 /// On a RotatingCertificate: why what it is made from is not acted on, as a [`Problem`].
 pub const REFUSAL: &str = "internal.certwheel.dev/refusal";
+/// On a RotatingCertificate: its Certificate's `certwheel.dev/renew`. Its own is for `certwheel renew`.
+pub const PASSED_RENEW: &str = "internal.certwheel.dev/renew";
 const TRIES: usize = 4;
 
 /// What a RotatingCertificate is made for.

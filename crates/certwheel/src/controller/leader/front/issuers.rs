@@ -43,6 +43,20 @@ impl Issuer {
         }
     }
 
+    /// An Authority that has its name by chance, as `default` may, must not change its clients' CA.
+    fn check_stand_in(&self, authority: &ResolvedAuthority) -> Result<(), Problem> {
+        if !authority.is_built_in() || self.spec["selfSigned"].is_object() {
+            return Ok(());
+        }
+        Err(Problem::new(
+            format!(
+                "{} has a CA of its own, and the Authority of that name has the built-in one",
+                self.object()
+            ),
+            "give the Authority the source that `certwheel import` prints, or delete the ClusterIssuer to move to the built-in CA",
+        ))
+    }
+
     /// A `ca` ClusterIssuer would give every namespace any name, which is for an Authority to allow.
     fn private_ca(&self) -> Result<PrivateCa, Problem> {
         if self.metadata.namespace.is_empty() && !self.spec["selfSigned"].is_object() {
@@ -111,7 +125,7 @@ impl Leader {
         is_ca: bool,
     ) -> Result<Signer, Problem> {
         let found: Option<Arc<Issuer>> = lock(&self.front).issuers.get(&*issuer.id()).cloned();
-        let ca: Result<PrivateCa, Problem> = match found {
+        let ca: Result<PrivateCa, Problem> = match &found {
             Some(found) => found.private_ca(),
             None if issuer.namespace.is_empty() => Err(no_authority(&issuer.name)),
             None => Err(issuer.missing()),
@@ -120,6 +134,9 @@ impl Leader {
             return Ok(Signer::Itself);
         }
         if let Some(authority) = self.authority_named_as(issuer) {
+            found
+                .iter()
+                .try_for_each(|found| found.check_stand_in(&authority))?;
             return Ok(Signer::Shared {
                 authority: authority.name.to_string(),
                 longest: authority.longest_lifetime(),
@@ -206,12 +223,13 @@ impl Leader {
 
     async fn readiness(&self, issuer: &Issuer) -> Result<Finding, Problem> {
         if let Some(authority) = self.authority_named_as(&issuer.object()) {
+            if let Err(problem) = issuer.check_stand_in(&authority) {
+                return Ok((Some(false), "Unsupported", problem.to_string()));
+            }
             let ready: Option<&Condition> = authority.status.condition("Ready");
             let state: &str = ready.map_or("it is being set up", |it| &it.message);
-            let message: String = format!(
-                "the Authority {} stands for it, whatever its spec says: {state}",
-                authority.name
-            );
+            let message: String =
+                format!("the Authority {} stands for it: {state}", authority.name);
             return Ok((ready.map_or(Some(false), holds), "Authority", message));
         }
         let name: String = match issuer.private_ca() {

@@ -96,7 +96,11 @@ impl Leader {
             ));
         }
         let idle: Vec<&str> = shim::idle_annotations(route);
-        if matches!(ask(), Some(Ask::Issuer(_))) && !idle.is_empty() {
+        if !matches!(ask(), Some(Ask::Issuer(_))) {
+            return problems;
+        }
+        problems.extend(proof_settings(&route.annotations).err());
+        if !idle.is_empty() {
             let cause: String = format!("certwheel does not support {}", idle.join(", "));
             problems.push(Problem::new(cause, "leave that out"));
         }

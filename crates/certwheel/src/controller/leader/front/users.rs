@@ -1,6 +1,6 @@
 //! What uses each Secret: the pods that mount it, and the Ingresses and Gateways that name it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use certwheel_core::spec::Service;
@@ -11,9 +11,7 @@ use crate::cluster::Object;
 use crate::cluster::pod::Pod;
 use crate::cluster::route::Route;
 use crate::controller::front_ends::Options;
-
-/// Each is a round of handshakes with every pod of an ingress controller.
-const MAX_HOSTS: usize = 32;
+use crate::verify::ingress;
 
 #[derive(Default)]
 pub struct SecretUsers {
@@ -36,9 +34,10 @@ struct Mounter {
 #[derive(Default)]
 pub struct Users {
     pub is_mounted: bool,
-    pub asks_for_restart: bool,
-    /// The ingress controllers that should serve it, once for each host name.
-    pub services: Vec<Service>,
+    /// The ids of the pods that ask for a restart.
+    pub askers: Vec<Arc<str>>,
+    /// The ingress controllers that should serve it.
+    pub controllers: Vec<ingress::Settings>,
 }
 
 impl Mounter {
@@ -85,16 +84,18 @@ impl SecretUsers {
     /// A Gateway of another namespace has no say in how it is proved.
     pub fn of(&self, secret: &Object, options: &Options) -> Users {
         let mut users = Users::default();
-        for (_, pod) in within(&self.pods, &secret.namespace) {
+        for (id, pod) in within(&self.pods, &secret.namespace) {
             if pod.secrets.iter().any(|name| **name == secret.name) {
                 users.is_mounted = true;
-                users.asks_for_restart |= pod.asks_for_restart;
+                users
+                    .askers
+                    .extend(pod.asks_for_restart.then(|| id.clone()));
             }
         }
         for (_, route) in within(&self.routes, &secret.namespace) {
-            for service in services(route, secret, options) {
-                if !users.services.contains(&service) && users.services.len() < MAX_HOSTS {
-                    users.services.push(service);
+            for termination in route.terminations.iter().filter(|it| it.secret == *secret) {
+                if let Some(service) = options.service_of(route, termination.port) {
+                    users.add_hosts(service, &termination.hosts);
                 }
             }
         }
@@ -102,22 +103,23 @@ impl SecretUsers {
     }
 }
 
-fn services(route: &Route, secret: &Object, options: &Options) -> Vec<Service> {
-    let mut all: Vec<Service> = Vec::new();
-    for termination in route.terminations.iter().filter(|it| it.secret == *secret) {
-        let Some(service) = options.service_of(route, termination.port) else {
-            continue;
-        };
-        for host in &termination.hosts {
-            let mut asked: Service = service.clone();
-            asked.hello.server_name = Some(host.replace('*', "certwheel"));
-            all.push(asked);
+impl Users {
+    fn add_hosts(&mut self, service: Service, hosts: &[String]) {
+        if self.controllers.iter().all(|it| it.service != service) {
+            self.controllers.push(ingress::Settings {
+                service: service.clone(),
+                hosts: BTreeSet::new(),
+            });
         }
-        if termination.hosts.is_empty() {
-            all.push(service);
+        for known in self
+            .controllers
+            .iter_mut()
+            .filter(|it| it.service == service)
+        {
+            let to_ask_for = hosts.iter().map(|host| host.replace('*', "certwheel"));
+            known.hosts.extend(to_ask_for);
         }
     }
-    all
 }
 
 /// Returns the `secrets` of what was there and of what is, unless they are the same.

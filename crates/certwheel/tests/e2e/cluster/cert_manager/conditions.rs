@@ -98,6 +98,10 @@ fn the_secret_and_the_status_are_those_that_charts_expect_and_go_with_their_obje
             && !lab.get("certificate/web").to_string().contains("Issuing")
     });
 
+    let before = lab.stored("web-tls", "tls.crt");
+    lab.kubectl("annotate certificate web certwheel.dev/renew=1");
+    wait_for("another", || lab.stored("web-tls", "tls.crt") != before);
+
     lab.kubectl("delete issuer own");
     lab.wait_for_condition("certificate/web", "Ready=False", "does not exist");
     assert!(
@@ -216,6 +220,14 @@ fn what_is_not_supported_gets_a_condition_and_fails_status() {
         "secret/short"
     );
     lab.ask_namespace("status").exits(1).says("keystores.jks");
+
+    lab.apply(&declared(
+        "ClusterIssuer",
+        "demo",
+        "ca: {secretName: company}",
+    ));
+    lab.wait_for_condition("certificate/short", "Ready=False", "has a CA of its own");
+    lab.kubectl(&format!("delete clusterissuer {}", lab.name));
 }
 
 #[test]

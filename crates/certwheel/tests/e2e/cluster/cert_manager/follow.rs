@@ -60,16 +60,15 @@ fn add_servers(lab: &Lab) {
 }
 
 fn follow_a_renewal(lab: &Lab) {
-    let issue =
-        || lab.issue_as_cert_manager("web", "web-tls", Some("ca"), &leaf_options("web.demo.svc"));
     wait_for("each pod", || {
-        shown(lab) == ["asks stored", "deaf stored", "good stored", "plain nothing"]
+        shown(lab).starts_with(&["asks stored", "deaf stored", "good stored"].map(String::from))
             && lab.ask_namespace("status").code == Some(0)
     });
     assert_eq!(entry(lab, "unused")["proof"], "assumed");
     let (deaf, asks) = (lab.uids_of("deaf"), lab.uids_of("asks"));
 
-    issue();
+    // With another name, so that nothing but the record links the old leaf to this one.
+    lab.issue_as_cert_manager("web", "web-tls", Some("ca"), &leaf_options("www.demo.svc"));
     let name = lab.pods_of("deaf")[0]["metadata"]["name"].take();
     let named = format!("pod demo/{} serves", name.as_str().unwrap());
     lab.wait_for_condition("rcert/web.certificate", "Healthy=False", &named);

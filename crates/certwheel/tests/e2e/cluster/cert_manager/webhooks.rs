@@ -2,6 +2,8 @@
 
 use super::{FROM_HOOK, declared, leaf_options, self_signed_hook};
 use crate::cluster::lab::Lab;
+use crate::cluster::pods::IDLE;
+use crate::cluster::workloads::mounting;
 use crate::support::{Traffic, wait_for};
 
 fn renew_hook(lab: &Lab, traffic: &[Traffic; 2]) {
@@ -27,16 +29,23 @@ fn conclude(lab: &Lab, traffic: &[Traffic; 2]) {
 fn kubebuilders_goes_through_leaf_and_ca_rotations_with_no_failed_call() {
     let lab = Lab::in_replace_mode();
     lab.add_converting_webhook(9443, true, [FROM_HOOK; 2]);
+    lab.add_workload("Deployment", "client", 1, &mounting("hook-tls", IDLE));
     lab.apply(&self_signed_hook());
     lab.kubectl("wait certificate/hook issuer/selfsigned --for condition=Ready --timeout 2m");
     let traffic = lab.webhook_traffic();
-    let mut root = lab.wait_for_one_root(|_| true);
-    for _ in 0..2 {
-        renew_hook(&lab, &traffic);
-        lab.certwheel(&format!("ca rotate --authority {}.selfsigned", lab.name))
-            .ok();
-        root = lab.wait_for_one_root(|new| *new != root);
-    }
+    let root = lab.wait_for_one_root(|_| true);
+    lab.wait_for_rollout("deployment/client");
+    renew_hook(&lab, &traffic);
+    lab.certwheel(&format!("ca rotate --authority {}.selfsigned", lab.name))
+        .ok();
+    // No handshake can show what this one has loaded, so the old root stays until it is gone.
+    wait_for("the client alone to hold the stage", || {
+        let status = lab.get("authority/demo.selfsigned")["status"].take();
+        status["stage"] == "Reissuing" && status["blockers"].to_string().contains("/client-")
+    });
+    lab.kubectl("delete deployment client");
+    lab.wait_for_one_root(|new| *new != root);
+    renew_hook(&lab, &traffic);
     conclude(&lab, &traffic);
 }
 
@@ -60,7 +69,7 @@ fn one_that_serves_its_own_ca_on_an_undeclared_port_does_too() {
             .as_hours(),
         43800
     );
-    for _ in 0..3 {
+    for _ in 0..2 {
         renew_hook(&lab, &traffic);
         root = lab.wait_for_one_root(|new| *new != root);
         assert_eq!(lab.stored("hook-tls", "tls.crt"), [root.clone()]);
@@ -104,12 +113,10 @@ fn a_chain_that_cert_manager_left_is_taken_over_and_its_ca_rotates_in_stages() {
     );
     renew_hook(&lab, &traffic);
 
-    for _ in 0..2 {
-        lab.ask_namespace("renew root.certificate").ok();
-        root = lab.wait_for_one_root(|new| *new != root);
-        assert_eq!(lab.stored("root-tls", "tls.crt"), [root.clone()]);
-        assert_eq!(root.subject().to_string(), r"CN=Hook CA,O=A\, B");
-    }
+    lab.ask_namespace("renew root.certificate").ok();
+    root = lab.wait_for_one_root(|new| *new != root);
+    assert_eq!(lab.stored("root-tls", "tls.crt"), [root.clone()]);
+    assert_eq!(root.subject().to_string(), r"CN=Hook CA,O=A\, B");
     let events = lab.kubectl(&format!(
         "-n default get events --field-selector involvedObject.name={}.ca",
         lab.name

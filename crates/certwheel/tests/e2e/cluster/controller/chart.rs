@@ -50,6 +50,43 @@ fn the_chart_checks_its_values_and_renders_its_options() {
 }
 
 #[test]
+fn each_front_end_brings_its_own_rights_and_none_is_on_by_default() {
+    let lab = Lab::new();
+    let rights = |values: Value| {
+        let rendered = render_with(&lab, CHART, values).ok();
+        let mut all = std::collections::BTreeSet::new();
+        for rule in find(&rendered, "ClusterRole")["rules"].as_array().unwrap() {
+            for resource in rule["resources"].as_array().unwrap() {
+                let verbs = rule["verbs"].as_array().unwrap().iter();
+                all.extend(verbs.map(|verb| format!("{verb} {resource}").replace('"', "")));
+            }
+        }
+        all
+    };
+    let usual = rights(json!({}));
+    assert_eq!(usual, rights(json!({"certManager": {"mode": false}})));
+    let more = |values: Value| {
+        rights(values)
+            .difference(&usual)
+            .cloned()
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
+    assert_eq!(
+        more(json!({"certManager": {"mode": "follow"}})),
+        "create rotatingcertificates, delete rotatingcertificates, get certificates, list certificates, \
+         list services, update rotatingcertificates, watch certificates"
+    );
+    assert_eq!(
+        more(json!({"ingress": {"enabled": true}})),
+        "create rotatingcertificates, delete rotatingcertificates, list gateways, list ingresses, \
+         list services, update rotatingcertificates, watch gateways, watch ingresses"
+    );
+    let both = json!({"certManager": {"mode": "follow"}, "certManagerAnnotation": true});
+    render_with(&lab, CHART, both).exits(1).says("would fight");
+}
+
+#[test]
 fn alerts_link_to_the_users_page_and_the_dashboard_is_shipped_whole() {
     let (lab, page) = (Lab::new(), "https://wiki.example.test/view?a=1&page=alerts");
     let values = json!({
