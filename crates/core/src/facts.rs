@@ -38,6 +38,8 @@ pub struct Facts {
     pub hub_renewals: Option<u64>,
     /// The check that a hub had asked for as this pass began.
     pub hub_check: Option<Fingerprint>,
+    /// The controller or the hub has told of one. It is for a consumer whose offer has no stages.
+    pub is_in_emergency: bool,
 }
 
 impl Facts {
@@ -59,6 +61,7 @@ impl Facts {
             turn: Turn::Free,
             hub_renewals: None,
             hub_check: None,
+            is_in_emergency: false,
         }
     }
 

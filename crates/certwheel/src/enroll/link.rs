@@ -267,6 +267,9 @@ impl Coordinator for Link {
         };
         facts.hub_renewals = directions.as_ref().map(|it| it.renewals);
         facts.hub_check = directions.and_then(|it| it.check);
+        let offer: Option<Offer> = self.known.lock().await.answer.as_ref().map(Answer::offer);
+        let staging = offer.as_ref().and_then(Offer::staging);
+        facts.is_in_emergency = staging.is_some_and(|it| it.is_emergency);
     }
 
     fn run_once(&self) -> bool {

@@ -45,7 +45,10 @@ impl Pass<'_> {
     }
 
     pub(super) fn is_emergency(&self) -> bool {
-        self.facts.staging().is_some_and(|it| it.is_emergency)
+        match self.facts.staging() {
+            Some(staging) => staging.is_emergency,
+            None => self.spec.about.is_trust_only && self.facts.is_in_emergency,
+        }
     }
 
     pub(super) fn is_held_back(&self) -> bool {

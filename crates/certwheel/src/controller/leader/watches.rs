@@ -114,7 +114,10 @@ impl Leader {
         lock(&self.index).note_secret(news, &self.scheduler);
         match news.parts() {
             Some((id, found)) => {
-                self.cache.note_secret(id, found);
+                // Every replica watches those of the controller's own namespace.
+                if Kind::SECRET.with_id(id).namespace != self.cache.cluster.default_namespace() {
+                    self.cache.note_secret(id, found);
+                }
                 self.note_issuers_secret(id);
             }
             None => self.cache.forget_secrets(),

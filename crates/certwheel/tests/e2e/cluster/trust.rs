@@ -162,3 +162,30 @@ fn a_config_map_has_extra_and_public_roots_and_a_truststore_for_java_through_a_r
     wait_for("its own root alone", || roots().len() == 1);
     assert_eq!(lab.get("configmap/roots")["binaryData"], Value::Null);
 }
+
+#[test]
+fn a_trust_only_pod_that_reads_its_roots_once_is_not_counted_rid_of_a_leaked_one() {
+    let lab = Lab::with_injection();
+    lab.apply(&trust_only(json!({"min-roots-proof": "restarted"}), IDLE).to_string());
+    lab.wait_for_pod("app");
+    wait_for("all to be well", || lab.count_entries("state", "ok") == 1);
+    let restart = || {
+        let container = lab.get("pod/app")["status"]["containerStatuses"][0].take();
+        lab.signal_container(&container, "KILL");
+    };
+    let is_held = |stage: &str, lacks: &str| {
+        let status = lab.get("authority/demo")["status"].take();
+        status["stage"] == stage && status["blockers"].to_string().contains(lacks)
+    };
+    lab.kubectl(&format!(
+        "annotate authority {} certwheel.dev/emergency='now 10m'",
+        lab.name
+    ));
+    wait_for("it to hold Spreading", || {
+        is_held("Spreading", "asks for restarted")
+    });
+    restart();
+    wait_for("it to be named", || {
+        is_held("Steady", "a restart, so it may still trust the old root")
+    });
+}
