@@ -9,6 +9,8 @@ use super::decode::or_default;
 use super::{Kind, Meta, Object};
 
 const CLASS: &str = "kubernetes.io/ingress.class";
+/// Asks cert-manager for a certificate from its default issuer.
+pub const TLS_ACME: &str = "kubernetes.io/tls-acme";
 /// On a Gateway: the names of listeners whose certificates are someone else's affair.
 const IGNORED: &str = "cert-manager.io/ignore-tls-listeners";
 
@@ -124,7 +126,9 @@ impl RouteObject {
         let class = class.or(spec.gateway_class_name.as_ref());
         let mut annotations: BTreeMap<String, String> = metadata.annotations.clone();
         annotations.retain(|key, _| {
-            key.starts_with("certwheel.dev/") || key.starts_with("cert-manager.io/")
+            key.starts_with("certwheel.dev/")
+                || key.starts_with("cert-manager.io/")
+                || key == TLS_ACME
         });
         Some(Route {
             object: metadata.object(kind),

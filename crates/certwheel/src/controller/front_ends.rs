@@ -52,6 +52,10 @@ impl Options {
         self.cert_manager == Some(CertManager::Replace)
     }
 
+    pub fn follows(&self) -> bool {
+        self.cert_manager == Some(CertManager::Follow)
+    }
+
     pub fn has_routes(&self) -> bool {
         self.ingress.is_some() || self.replaces()
     }

@@ -31,7 +31,6 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use self::cache::ClusterCache;
-use self::front_ends::CertManager;
 use self::lease::Lease;
 use self::pods::Serving;
 use crate::cluster::{Cluster, parse_name};
@@ -79,9 +78,7 @@ pub async fn run(
     mut signals: Signals,
 ) -> Result<u8, Failure> {
     let notifiers: Vec<Arc<Notifier>> = notifications::read(&options, &cluster)?;
-    if options.cert_manager_annotation
-        && options.front_ends.cert_manager == Some(CertManager::Follow)
-    {
+    if options.cert_manager_annotation && options.front_ends.follows() {
         return Err(Failure::usage(certwheel_core::Problem::new(
             "--cert-manager-annotation would fight the injector of the cert-manager that is followed",
             "leave it out, or in the chart set certManagerAnnotation to false",

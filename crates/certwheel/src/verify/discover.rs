@@ -9,6 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::{Observation, Seen};
+use certwheel_core::pki::{Cert, pem, root_of};
 use certwheel_core::spec::{Pods, Target};
 use certwheel_core::time::Timestamp;
 use futures_util::{StreamExt, stream};
@@ -19,7 +20,7 @@ use super::pods::{Call, MAX_PORTS, given_port, says_tls, secret_object};
 use super::{AT_ONCE, Excuse, Group, Probe, Server, Sought, observation, round};
 use crate::cluster::pod::{Pod, oldest_start};
 use crate::cluster::service::Service;
-use crate::cluster::{Kind, Object, Query};
+use crate::cluster::{ClientConfig, Kind, Meta, Object, Query, WithClientConfigs};
 use crate::engine::{Expected, Verify};
 use crate::settings::{Environment, Needs, VerifySettings};
 
@@ -27,6 +28,8 @@ pub struct Settings {
     pub pods: Pods,
     /// By number or name. `None` stands for those that are known to speak TLS.
     pub ports: Option<Vec<String>>,
+    /// Someone else keeps them, and the API server's calls fail if they lack the root.
+    pub ca_bundles: Vec<Object>,
 }
 
 impl VerifySettings for Settings {
@@ -76,7 +79,16 @@ impl Verify for Discovery {
             .into_iter()
             .map(|mounter| self.look_at(mounter, expected))
             .collect();
-        stream::iter(looks).buffered(AT_ONCE).concat().await
+        let mut all: Vec<Observation> = stream::iter(looks).buffered(AT_ONCE).concat().await;
+        for object in &self.settings.ca_bundles {
+            if let Err(problem) = self.check_bundles(object, expected.chain).await {
+                all.push(Observation {
+                    target: format!("a call through {object}"),
+                    seen: Seen::Command(Err(problem)),
+                });
+            }
+        }
+        all
     }
 }
 
@@ -99,6 +111,21 @@ impl Discovery {
         }
     }
 
+    async fn check_bundles(&self, object: &Object, chain: &[Cert]) -> Result<(), Problem> {
+        let found: Option<WithClientConfigs> = self.probe.cluster.read(object).await?;
+        let lacks_root = |(_, config): &(String, ClientConfig)| {
+            let roots: Vec<Cert> = pem::certificates(config.ca_bundle()).unwrap_or_default();
+            !chain.is_empty() && root_of(chain, &roots).is_none()
+        };
+        if !found.is_some_and(|it| it.client_configs(object.kind).iter().any(lacks_root)) {
+            return Ok(());
+        }
+        Err(Problem::new(
+            "its caBundle lacks the root of the stored certificate",
+            "check that cert-manager's injector runs, and that nothing else writes the caBundle",
+        ))
+    }
+
     async fn mounters(&self, expected: Expected<'_>) -> Result<Vec<Mounter>, Problem> {
         let cluster = &self.probe.cluster;
         let secret: Object = secret_object(&self.settings.pods);
@@ -117,13 +144,13 @@ impl Discovery {
             }
             let ports: Vec<(u16, Excuse)> = match &self.settings.ports {
                 Some(ports) => named_ports(pod, ports),
-                None => known_ports(pod, &services),
+                None => known_ports(pod, &services, &expected.stored.names),
             };
             let started: Option<Timestamp> = oldest_start(&pod.status.container_statuses);
             // A start is told in whole seconds.
             let is_older = |at: Timestamp| at <= expected.stored.issued_at;
             let mut group: Group = call.group(pod, &ports, true);
-            group.may_serve_nothing = true;
+            group.may_serve_nothing = self.settings.ports.is_none() || ports.is_empty();
             Some(Mounter {
                 group,
                 may_lag: pod.mounts_key(&secret) && started.is_some_and(is_older),
@@ -138,8 +165,7 @@ fn named_ports(pod: &Pod, ports: &[String]) -> Vec<(u16, Excuse)> {
     numbers.map(|number| (number, Excuse::None)).collect()
 }
 
-/// A port that is only declared may be unused. One to which a Service sends clients must answer.
-fn known_ports(pod: &Pod, services: &[Service]) -> Vec<(u16, Excuse)> {
+fn known_ports(pod: &Pod, services: &[Service], names: &[String]) -> Vec<(u16, Excuse)> {
     let mut ports: BTreeMap<u16, Excuse> = BTreeMap::new();
     for port in pod.ports().filter(|port| port.is_tcp()) {
         let number: Option<u16> = port.number().filter(|it| is_tls(*it, &port.name));
@@ -149,16 +175,36 @@ fn known_ports(pod: &Pod, services: &[Service]) -> Vec<(u16, Excuse)> {
         let mut selectors = service.spec.selector.iter();
         selectors.any(|selector| pod.metadata.is_selected_by(selector))
     };
-    let of_services = services.iter().filter(selects);
-    for port in of_services.flat_map(|service| service.spec.ports.iter().flatten()) {
-        let own = IntOrString::Int(port.port);
-        let number: Option<u16> = pod.port(port.target_port.as_ref().unwrap_or(&own));
-        let is_known = |number: &u16| is_tls_service(port) || ports.contains_key(number);
-        if let Some(number) = number.filter(is_known) {
-            ports.insert(number, Excuse::OtherCertificate);
+    for service in services.iter().filter(selects) {
+        for port in service.spec.ports.iter().flatten() {
+            let own = IntOrString::Int(port.port);
+            let number: Option<u16> = pod.port(port.target_port.as_ref().unwrap_or(&own));
+            let is_known = |number: &u16| is_tls_service(port) || ports.contains_key(number);
+            if let Some(number) = number.filter(is_known) {
+                let excuse: Excuse = excuse_of(service, port, names);
+                let known: &mut Excuse = ports.entry(number).or_insert(excuse);
+                *known = excuse.min(*known);
+            }
         }
     }
     ports.into_iter().take(MAX_PORTS).collect()
+}
+
+/// Other ports than a Service's main one are mostly for metrics, which may be off or have a
+/// certificate of their own.
+fn excuse_of(service: &Service, port: &ServicePort, names: &[String]) -> Excuse {
+    let Meta {
+        name, namespace, ..
+    } = &service.metadata;
+    let host: String = format!("{name}.{namespace}.svc");
+    let is_named: bool = names.iter().any(|it| it == name || it.starts_with(&host));
+    let is_only: bool = service.spec.ports.iter().flatten().count() == 1;
+    match (port.port == 443, is_named) {
+        (true, true) => Excuse::None,
+        (false, true) if is_only => Excuse::None,
+        (true, false) => Excuse::OtherCertificate,
+        (false, _) => Excuse::NoTls,
+    }
 }
 
 /// The API server calls a webhook only by TLS, and 9443 is the usual port of one.

@@ -64,16 +64,16 @@ pub struct Server {
     known_leaves: Vec<Fingerprint>,
 }
 
-/// What a server may lack, as long as another in its [`Group`] answers.
-#[derive(Clone, Copy, PartialEq)]
+/// What a server may lack, as long as another in its [`Group`] answers. The strictest is first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Excuse {
     None,
     /// `localhost` also means ::1, where many servers do not listen. Clients pass over it too.
     Closed,
-    /// It is just one of a pod's ports.
-    NoTls,
     /// It must speak TLS, and may do so with a certificate of its own.
     OtherCertificate,
+    /// It is just one of a pod's ports.
+    NoTls,
 }
 
 /// The addresses of one name, or the ports of one pod.

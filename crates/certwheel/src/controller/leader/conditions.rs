@@ -92,7 +92,7 @@ fn is_current(record: &Record, stored: &Stored, request: Option<&Request>) -> bo
 
 fn served(record: &Record, ready: &Finding) -> Finding {
     if record.about.discovers && !record.has_targets() {
-        let message: &str = "no pod or ingress controller was found to serve it";
+        let message: &str = "no pod or ingress controller is probed for it";
         return (None, "NotChecked", message.into());
     } else if record.about.verify.is_empty() {
         return (None, "NotChecked", "the spec has no verify".into());

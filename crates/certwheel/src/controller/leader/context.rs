@@ -19,6 +19,7 @@ use super::self_signed::SelfSigned;
 use super::source::{self, ObjectSource};
 use super::targets::OptIn;
 use super::{Leader, conditions};
+use crate::cert_manager::INJECT_FROM;
 use crate::cluster::{Cluster, Object, secret};
 use crate::controller::api::certificate::{RotatingCertificate, Spec, Status, Verify};
 use crate::controller::state::{OrderSecret, owner};
@@ -125,7 +126,11 @@ impl ReconcileContext {
         let secret: Object = secret::object(&self.object.namespace, &spec.secret_name);
         let targets: Vec<(Object, OptIn)> = self.trust_targets(leader, &secret).await;
         let options = &leader.cache.options.front_ends;
-        let users: Users = lock(&leader.front).users.of(&secret, options);
+        let mut users: Users = lock(&leader.front).users.of(&secret, options);
+        let is_cert_managers =
+            |(_, (key, _)): &(Object, OptIn)| options.follows() && *key == INJECT_FROM;
+        let (theirs, targets): (Vec<_>, Vec<_>) = targets.into_iter().partition(is_cert_managers);
+        users.ca_bundles = theirs.into_iter().map(|(object, _)| object).collect();
         let source: ObjectSource = self.source(leader, &secret, &users);
         let has_signers: bool = source
             .self_signed

@@ -218,6 +218,7 @@ fn add_discovered(description: &mut Description, pods: Pods, discover: &Discover
     description.verify.push(Arc::new(discover::Settings {
         pods,
         ports: discover.ports.clone(),
+        ca_bundles: users.ca_bundles.clone(),
     }));
 }
 

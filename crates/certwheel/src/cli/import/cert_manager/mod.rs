@@ -20,7 +20,8 @@ use crate::cli::output::say;
 use crate::cluster::Cluster;
 use crate::failure::Failure;
 
-const AFTERWARDS: [&str; 3] = [
+const AFTERWARDS: [&str; 4] = [
+    "For certManager.mode=replace, apply only the Authorities of ClusterIssuers, and keep the Certificates. Else:",
     "Delete each Certificate before you apply its RotatingCertificate, or the two would fight over the Secret.",
     "A Secret that cert-manager wrote is taken over once it has the annotation certwheel.dev/adopt=true.",
     "Add `verify` to each RotatingCertificate, so that a renewal is proved.",

@@ -145,7 +145,7 @@ impl Plan {
             None => {
                 return Err(Problem::new(
                     format!("{named} is not in the input"),
-                    "add its manifest",
+                    "add its manifest; certManager.mode=replace needs none for an Authority of that name",
                 ));
             }
         };
@@ -188,7 +188,9 @@ impl Plan {
             if manifest.metadata.annotations.contains_key(key) {
                 self.note(
                     &manifest.object,
-                    format!("its annotation {key} does not carry over"),
+                    format!(
+                        "in place of its annotation {key}, set the field of the RotatingCertificate"
+                    ),
                 );
             }
         }

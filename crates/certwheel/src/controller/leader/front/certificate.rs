@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
+use certwheel_core::text::quote;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -12,7 +13,7 @@ use super::later;
 use crate::cert_manager::certificate::{Certificate, Signer, Translation};
 use crate::cert_manager::proof_settings;
 use crate::cluster::secret::RENEW;
-use crate::cluster::{Cluster, Kind, Meta, Object, WatchEvent, decode, is_outage};
+use crate::cluster::{Cluster, Conditions, Kind, Meta, Object, WatchEvent, decode, is_outage};
 use crate::controller::api::certificate::{RotatingCertificate, Spec};
 use crate::controller::leader::{Leader, Next};
 use crate::engine::Key;
@@ -160,12 +161,15 @@ impl Leader {
 }
 
 impl Declared {
+    fn conditions(&self) -> Conditions {
+        Conditions::deserialize(&self.status["conditions"]).unwrap_or_default()
+    }
+
     /// The annotation that passes it on.
     fn renewal_request(&self) -> Option<(String, Option<String>)> {
-        let mut conditions = self.status["conditions"].as_array()?.iter();
-        conditions.find(|it| {
-            it["type"] == "Issuing" && it["status"] == "True" && it["reason"] == ASKED
-        })?;
+        self.conditions()
+            .holding("Issuing")
+            .filter(|it| it.reason == ASKED)?;
         let value: String = format!("{ASKED} {}", self.metadata.resource_version);
         Some((RENEW.into(), Some(value)))
     }
@@ -173,6 +177,19 @@ impl Declared {
 
 fn to_follow(declared: &Declared) -> Result<Value, Problem> {
     let certificate: Certificate = Certificate::read(&declared.spec)?;
+    if let Some(ready) = declared
+        .conditions()
+        .get("Ready")
+        .filter(|it| it.status == "False")
+    {
+        return Err(Problem::new(
+            format!(
+                "cert-manager says that it is not ready: {}",
+                quote(&ready.message)
+            ),
+            "see why with `kubectl describe certificate`",
+        ));
+    }
     let mut spec: Value =
         json!({"secretName": certificate.secret_name, "source": {"external": {}}});
     if let Some(warn_before) = certificate.warn_before() {

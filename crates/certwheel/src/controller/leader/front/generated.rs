@@ -3,7 +3,9 @@
 use certwheel_core::{Problem, ProblemKind};
 use serde_json::{Value, json};
 
-use crate::cluster::{Cluster, Kind, Meta, MetadataOnly, Object, decode, is_outage};
+use crate::cluster::{
+    Cluster, Kind, Meta, MetadataOnly, Object, OwnerReference, decode, is_outage,
+};
 
 /// The label of each. Its value is an [`Origin`], or `issuer`.
 pub const DECLARED_BY: &str = "certwheel.dev/declared-by";
@@ -54,9 +56,12 @@ pub fn refusal(object: &Meta) -> Option<Problem> {
 
 /// Whether it is a Certificate that certwheel or cert-manager made for an Ingress or a Gateway.
 pub fn is_shim(certificate: &Meta) -> bool {
-    let kinds = [Kind::INGRESS.name, Kind::GATEWAY.name];
-    let mut owner = certificate.controller().into_iter();
-    owner.any(|owner| kinds.contains(&owner.kind.as_str()))
+    let is_route = |owner: &OwnerReference| {
+        let group: Option<&str> = owner.api_version.split('/').next();
+        let is_its = |kind: &&Kind| owner.kind == kind.name && group == Some(kind.group);
+        [&Kind::INGRESS, &Kind::GATEWAY].iter().any(is_its)
+    };
+    certificate.controller().is_some_and(is_route)
 }
 
 pub struct Generated {
@@ -112,10 +117,17 @@ impl Generated {
         self.write(cluster, spec, true).await
     }
 
-    /// Someone else's of that name stays.
+    /// One that the controller has neither made nor taken over stays.
     pub async fn delete(&self, cluster: &Cluster) -> Result<(), Problem> {
         match cluster.read::<MetadataOnly>(&self.object).await? {
-            Some(found) if self.is_ours(&found.metadata) => cluster.delete(&self.object).await,
+            Some(found) if found.metadata.label(DECLARED_BY) == Some(self.label) => {
+                tracing::info!(
+                    event = "deleted",
+                    "nothing asks for {} any more",
+                    self.object
+                );
+                cluster.delete(&self.object).await
+            }
             _ => Ok(()),
         }
     }

@@ -11,7 +11,7 @@ use super::certificate::merge;
 use super::generated::{Generated, Origin};
 use super::later;
 use crate::cert_manager::{PROOF_ANNOTATIONS, proof_settings, shim};
-use crate::cluster::route::{Route, Termination};
+use crate::cluster::route::{Route, TLS_ACME, Termination};
 use crate::cluster::{Cluster, Kind, Object, is_outage, parse_name};
 use crate::controller::leader::{Leader, Next};
 use crate::inject::AUTHORITY_LABEL;
@@ -85,6 +85,12 @@ impl Leader {
         let mut problems: Vec<Problem> = Vec::new();
         for termination in &route.terminations {
             let Some(ask) = ask() else {
+                if options.replaces() && route.annotation(TLS_ACME) == "true" {
+                    problems.push(Problem::new(
+                        format!("{TLS_ACME} names no issuer, so no Certificate is made or changed for it"),
+                        "add cert-manager.io/cluster-issuer",
+                    ));
+                }
                 return problems;
             };
             problems.extend(add_claim(route, termination, ask, claims).err());

@@ -38,6 +38,8 @@ pub struct Users {
     pub askers: Vec<Arc<str>>,
     /// The ingress controllers that should serve it.
     pub controllers: Vec<ingress::Settings>,
+    /// Those that cert-manager's injector keeps.
+    pub ca_bundles: Vec<Object>,
 }
 
 impl Mounter {

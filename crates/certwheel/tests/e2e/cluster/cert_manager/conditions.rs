@@ -4,8 +4,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde_json::{Value, json};
 
-use super::{TARGETS, declared};
+use super::{TARGETS, declared, self_signed_hook};
 use crate::cluster::lab::{Lab, home};
+use crate::cluster::pods::IDLE;
+use crate::cluster::workloads::{listening, mounting, nginx};
 use crate::support::wait_for;
 
 fn save_secret(lab: &Lab, name: &str) -> Value {
@@ -259,4 +261,58 @@ fn roots_that_certwheel_does_not_rotate_are_injected_too() {
         });
     }
     lab.kubectl(&format!("delete apiservice v1.api.{}.test", lab.name));
+}
+
+#[test]
+fn a_certificate_that_no_annotation_asks_for_is_fulfilled_and_never_deleted() {
+    let lab = Lab::in_replace_mode();
+    lab.apply(&declared("Issuer", "own", "selfSigned: {}"));
+    let spec = json!({"tls": [{"secretName": "left", "hosts": ["a.test"]}], "rules": [{"host": "a.test"}]});
+    let metadata = json!({"name": "web", "annotations": {"kubernetes.io/tls-acme": "true"}});
+    lab.apply(&json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": metadata, "spec": spec}).to_string());
+    let uid = lab.get("ingress/web")["metadata"]["uid"].take();
+    let owner = json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "name": "web", "uid": uid, "controller": true});
+    let spec = json!({"secretName": "left", "dnsNames": ["a.test"], "issuerRef": {"name": "own"}});
+    let metadata = json!({"name": "left", "ownerReferences": [owner]});
+    lab.apply(&json!({"apiVersion": "cert-manager.io/v1", "kind": "Certificate", "metadata": metadata, "spec": spec}).to_string());
+    lab.wait_for_condition("certificate/left", "Ready", "");
+    wait_for("an Event", || {
+        lab.kubectl("get events").has("tls-acme names no issuer")
+    });
+
+    // Once an annotation does, it follows the Ingress.
+    lab.patch("ingress/web", json!({"metadata": {"annotations": {"cert-manager.io/issuer": "own", "cert-manager.io/alt-names": "b.test"}}}));
+    wait_for("both names", || {
+        lab.stored("left", "tls.crt")[0].names().len() == 2
+    });
+}
+
+#[test]
+fn a_pod_behind_the_named_service_must_serve_it_and_a_named_port_must_be_probed() {
+    let lab = Lab::in_replace_mode();
+    lab.apply(&self_signed_hook());
+    let own = "openssl req -config /dev/null -x509 -newkey rsa:2048 -nodes -keyout /tmp/tls.key -out /tmp/tls.crt -subj /CN=other";
+    let script = format!("{own} && {}", nginx("app", "/tmp", "listen 8443 ssl;"));
+    lab.add_workload(
+        "Deployment",
+        "hook",
+        1,
+        &listening(8443, mounting("hook-tls", &script)),
+    );
+    lab.wait_for_rollout("deployment/hook");
+    wait_for("its own certificate to be no fault", || {
+        let status = lab.ask_namespace("status");
+        status.code == Some(0) && status.has("not probed")
+    });
+    lab.add_service("hook");
+    lab.ask_namespace("renew").ok();
+    lab.wait_for_condition("certificate/hook", "Served=False", "not the stored");
+
+    lab.kubectl("delete deployment hook");
+    let mut pod = mounting("hook-tls", IDLE);
+    pod["spec"]["hostNetwork"] = true.into();
+    lab.add_workload("Deployment", "node", 1, &pod);
+    lab.kubectl("annotate certificate hook certwheel.dev/verify-port=9443");
+    lab.wait_for_condition("certificate/hook", "Served=False", "the host's network");
+    lab.ask_namespace("status").exits(1);
 }

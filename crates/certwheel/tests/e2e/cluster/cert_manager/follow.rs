@@ -97,6 +97,30 @@ fn follow_a_renewal(lab: &Lab) {
     lab.kubectl("exec deployment/plain -- test ! -e /tmp/called");
 }
 
+fn tell_what_cert_manager_fails_at(lab: &Lab) {
+    lab.add_webhooks("Validating", "demo");
+    let target = format!("validatingwebhookconfiguration/{}", lab.name);
+    lab.kubectl(&format!(
+        "annotate {target} cert-manager.io/inject-ca-from={}/web",
+        lab.name
+    ));
+    lab.wait_for_condition(
+        "rcert/web.certificate",
+        "Served=False",
+        "its caBundle lacks the root",
+    );
+    assert_eq!(lab.bundles(&target), [[], []]);
+    lab.set_bundle(&target, 2, &lab.read("ca.crt"));
+    lab.wait_for_condition("rcert/web.certificate", "Served", "");
+
+    let ready = json!({"type": "Ready", "status": "False", "message": "Fields on existing resource not up to date"});
+    lab.patch(
+        "certificate/unused --subresource status",
+        json!({"status": {"conditions": [ready]}}),
+    );
+    lab.wait_for_condition("rcert/unused.certificate", "Ready=False", "not up to date");
+}
+
 #[test]
 fn it_names_a_pod_that_does_not_reload_and_replace_then_takes_over_with_no_failed_call() {
     let mut lab = Lab::in_replace_mode();
@@ -130,6 +154,7 @@ fn it_names_a_pod_that_does_not_reload_and_replace_then_takes_over_with_no_faile
     }
     lab.kubectl("annotate certificate web certwheel.dev/verify-timeout=3s");
     follow_a_renewal(&lab);
+    tell_what_cert_manager_fails_at(&lab);
     lab.kubectl("delete certificate web unused");
     wait_for("their records to go", || {
         entry(&lab, "web").is_null() && entry(&lab, "unused").is_null()
