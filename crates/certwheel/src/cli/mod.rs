@@ -82,7 +82,7 @@ enum Command {
     /// Print a Deployment that runs a config, with the least RBAC for it
     Manifests(manifests::Args),
     /// Keep the cluster's RotatingCertificates and Authorities; the chart runs this
-    Controller(controller::Args),
+    Controller(Box<controller::Args>),
     /// Stand in for Consul's tool of this name, with its flags and config
     #[command(name = consul::COMMAND, disable_help_flag = true)]
     WebhookCertManager {
@@ -145,7 +145,7 @@ async fn dispatch(command: AnyCommand) -> Outcome {
         Command::Audit(args) => audit::run(args).await,
         Command::Forget(args) => renew::forget(args).await,
         Command::Manifests(args) => manifests::run(&args),
-        Command::Controller(args) => controller::run(args).await,
+        Command::Controller(args) => controller::run(*args).await,
         // As they were typed: clap drops a leading `--`, which means something to Go.
         Command::WebhookCertManager { .. } => {
             consul::run(&std::env::args().skip(2).collect::<Vec<String>>()).await

@@ -87,18 +87,16 @@ fn traefik_serves_each_renewal_from_the_built_in_ca_and_from_pebble_with_no_fail
     );
     lab.wait_for_condition("certificate/e", "Served", "");
     wait_for("both hosts", || {
-        lab.stored("a", "tls.crt")
-            .iter()
-            .any(|leaf| leaf.names().len() == 2)
+        lab.get("rcert/a.ingress")["spec"]["names"][1].is_string()
     });
-    lab.wait_for_verified(5);
+    for secret in ["a", "b", "c", "d"] {
+        lab.wait_for_condition(&format!("rcert/{secret}.ingress"), "Served", "");
+    }
+    wait_for("two pods for each of five Secrets", || {
+        let status = lab.ask_namespace("status");
+        status.code == Some(0) && status.stdout.matches("(stored)").count() == 10
+    });
     assert_eq!(lab.get("rcert/e.certificate")["spec"]["lifetime"], "2d");
-    let status = lab.ask_namespace("status").ok();
-    assert_eq!(
-        status.stdout.matches("(stored)").count(),
-        10,
-        "two pods for each of five Secrets"
-    );
 
     lab.write("own.pem", lab.stored("a", "ca.crt")[0].to_pem());
     let hosts = [

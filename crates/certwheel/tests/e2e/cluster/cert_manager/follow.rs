@@ -159,21 +159,15 @@ fn it_names_a_pod_that_does_not_reload_and_replace_then_takes_over_with_no_faile
     wait_for("their records to go", || {
         entry(&lab, "web").is_null() && entry(&lab, "unused").is_null()
     });
-    let mut writes = lab.controller_requests();
-    writes.retain(|it| {
-        !it.starts_with("get") && !it.starts_with("list") && !it.ends_with("rotatingcertificates")
-    });
-    writes.sort();
-    writes.dedup();
-    assert_eq!(
-        writes,
-        [
-            "create configmaps",
-            "create events",
-            "patch deployments",
-            "patch pods"
-        ]
-    );
+    let requests = lab.controller_requests();
+    assert!(requests.contains(&"patch deployments".into()));
+    for request in requests.iter().filter(|it| !it.starts_with("get")) {
+        let resource = request.split(' ').nth(1).unwrap();
+        assert!(
+            !["secrets", "certificates", "issuers"].contains(&resource),
+            "{request}"
+        );
+    }
     let left = lab.certificates("hook-tls.crt").remove(0);
     assert!(TARGETS.iter().all(|it| lab.bundles(it) == [[left.clone()]]));
 

@@ -61,7 +61,14 @@ fn its_objects_get_certificates_from_the_same_acme_ca_vault_and_chain() {
     lab.kubectl("delete certificates --all");
     // The lab's DNS is not the public one.
     let resolver = format!("agreeToTerms: true\n      resolver: {}", public.address);
-    lab.apply(&imported.stdout.replace("agreeToTerms: true", &resolver));
+    // Other tests' ClusterIssuers are among them.
+    let own: Vec<&str> = imported
+        .stdout
+        .split("---\napiVersion")
+        .filter(|it| it.contains(&lab.name))
+        .collect();
+    let own = format!("apiVersion{}", own.join("---\napiVersion"));
+    lab.apply(&own.replace("agreeToTerms: true", &resolver));
     for (name, roots) in [
         ("root", None),
         ("public", Some(lab.certificates("pebble-0.pem"))),
