@@ -76,6 +76,12 @@ fn a_leader_counts_only_once_it_works_and_it_follows_an_etcd_that_is_restored_fr
         lab.wait_for_condition(&format!("rcert/{name}"), "Ready", "");
     };
     lab.apply(&object("Authority", "default", ""));
+    // This controller has no mode for cert-manager, so that one's annotation is not for it.
+    let theirs = format!("mutatingwebhookconfiguration/{}", lab.name);
+    lab.add_webhooks("Mutating", "demo");
+    lab.kubectl(&format!(
+        "annotate {theirs} cert-manager.io/inject-ca-from=default/kept"
+    ));
     add("kept");
     with_etcd_stopped("cp -a /run/etcd /run/backup");
     // So many that the restored cluster does not get past this version by itself.
@@ -86,4 +92,5 @@ fn a_leader_counts_only_once_it_works_and_it_follows_an_etcd_that_is_restored_fr
     with_etcd_stopped("rm -r /run/etcd && mv /run/backup /run/etcd");
     assert!(lab.get("rcert/lost").is_null());
     add("new");
+    assert_eq!(lab.bundles(&theirs), [[], []]);
 }

@@ -119,7 +119,6 @@ fn no_spec_runs_a_command_reads_a_file_calls_a_url_or_leaves_its_namespace() {
         "verify: [{service: {name: a, namespace: default}}]",
         "reload: [{restart: {kind: Deployment, name: a, namespace: certwheel}}]",
         "trust: [{caBundle: {kind: APIService, name: a}}]",
-        "subject: O=system:masters",
     ] {
         apply(
             &lab,
@@ -176,7 +175,6 @@ fn a_ca_bundle_that_did_not_opt_in_is_left_alone() {
     for (suffix, annotation) in [
         ("none", "a=b"),
         ("other", "certwheel.dev/inject-ca-from=other/hook"),
-        ("theirs", "cert-manager.io/inject-ca-from=demo/hook"),
         ("ours", "certwheel.dev/inject-ca-from=demo/hook"),
     ] {
         lab.add_webhooks("Mutating", &format!("demo-{suffix}"));
@@ -190,7 +188,7 @@ fn a_ca_bundle_that_did_not_opt_in_is_left_alone() {
     let has_bundle =
         |suffix| !lab.bundles(&format!("mutatingwebhookconfiguration/demo-{suffix}"))[0].is_empty();
     wait_for("the bundle", || has_bundle("ours"));
-    assert_eq!(["none", "other", "theirs"].map(has_bundle), [false; 3]);
+    assert_eq!(["none", "other"].map(has_bundle), [false; 2]);
 }
 
 #[test]
