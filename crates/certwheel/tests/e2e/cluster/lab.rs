@@ -11,6 +11,7 @@ use certwheel_core::pki::{Cert, CertSet, Csr, KeyType, Pair, PrivateKey, Request
 use certwheel_core::time::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
+use crate::support::seats::without_seat;
 use crate::support::{CERTWHEEL, Client, Ran, Running, Site, Traffic, wait_for};
 
 pub const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts");
@@ -59,7 +60,7 @@ impl Lab {
     /// No other test runs in the cluster until the result is dropped.
     pub fn have_to_itself(&mut self) -> RwLockWriteGuard<'static, ()> {
         self.turn = None;
-        CLUSTER.write().unwrap_or_else(PoisonError::into_inner)
+        without_seat(|| CLUSTER.write().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// With the example's webhook applied, and its config made quick and harsh.

@@ -4,6 +4,7 @@ mod openssl;
 mod pebble;
 mod pinned;
 mod process;
+pub mod seats;
 mod site;
 mod traffic;
 mod vault;

@@ -21,6 +21,7 @@ pub struct Site {
 
 impl Site {
     pub fn new() -> Self {
+        super::seats::take_seat();
         let folder = tempfile::Builder::new()
             .prefix("certwheel-")
             .permissions(Permissions::from_mode(0o755))
