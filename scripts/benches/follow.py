@@ -99,6 +99,8 @@ def pods() -> None:
 
     def renew() -> float:
         data = issue("hook.demo.svc")
+        # The API server closes a connection that was idle while the kubelet took its time.
+        api.connection.close()
         began = time.monotonic()
         api.call("PATCH", "/api/v1/namespaces/demo/secrets/hook-tls", {"data": data})
         return began
@@ -120,7 +122,7 @@ def pods() -> None:
     def rounds(measure: Any, count: int) -> list[float]:
         return [time.sleep(2) or measure() for _ in range(count)]
 
-    report("with no certwheel, both pods serve a renewal", rounds(arrival, 3))
+    report("with no certwheel, both pods serve a renewal", rounds(arrival, 1))
     with controller("--cert-manager=follow"):
         wait_for(lambda: "hook" in shell("kubectl -n demo get rcert -o name"), 0.2)
         report("followed, both pods serve a renewal", rounds(arrival, 10))
