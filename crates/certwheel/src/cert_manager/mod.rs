@@ -9,7 +9,7 @@ mod proof;
 pub mod shim;
 mod subject;
 
-pub use self::fields::strangers;
+pub use self::fields::{strangers, unsupported};
 pub use self::proof::{PROOF_ANNOTATIONS, asks_for_restart, proof_settings};
 
 pub const GROUP: &str = "cert-manager.io";

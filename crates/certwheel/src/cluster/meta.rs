@@ -1,6 +1,7 @@
 //! What objects of all kinds have: metadata and conditions.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use certwheel_core::time::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -152,6 +153,16 @@ pub(super) fn id(namespace: &str, name: &str) -> String {
         "" => name.into(),
         _ => format!("{namespace}/{name}"),
     }
+}
+
+/// The entries whose ids are in this namespace.
+pub fn within<'a, T>(
+    all: &'a BTreeMap<Arc<str>, T>,
+    namespace: &str,
+) -> impl Iterator<Item = (&'a Arc<str>, &'a T)> + use<'a, T> {
+    let prefix: Arc<str> = format!("{namespace}/").into();
+    let from = all.range(prefix.clone()..);
+    from.take_while(move |(id, _)| id.starts_with(&*prefix))
 }
 
 /// For the objects that have all of these `labels`. It is empty if there are none.

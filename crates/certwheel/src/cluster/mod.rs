@@ -52,7 +52,9 @@ pub use self::client_config::{ClientConfig, WithClientConfigs};
 pub use self::connect::Access;
 pub use self::decode::{WithJson, decode};
 pub use self::json_text::JsonText;
-pub use self::meta::{Condition, Conditions, Meta, MetadataOnly, OwnerReference, label_selector};
+pub use self::meta::{
+    Condition, Conditions, Meta, MetadataOnly, OwnerReference, label_selector, within,
+};
 pub use self::object::{Kind, Object, Right, parse_name, service_account};
 pub use self::outage::is_outage;
 use self::outage::{silence, unreachable};

@@ -3,9 +3,11 @@
 mod cert_manager;
 mod certbot;
 
+use std::fmt::Display;
 use std::io::Write;
 use std::path::PathBuf;
 
+use certwheel_core::Problem;
 use certwheel_core::text::printable;
 
 use super::Outcome;
@@ -32,4 +34,9 @@ pub async fn run(Args { files, access }: Args) -> Outcome {
 
 fn tell(line: &str) {
     writeln!(std::io::stderr(), "{}", printable(line)).ok();
+}
+
+fn tell_left_out(subject: impl Display, Problem { cause, fix, .. }: &Problem) {
+    tell(&format!("{subject} is left out: {cause}"));
+    tell(&format!("  fix: {fix}"));
 }

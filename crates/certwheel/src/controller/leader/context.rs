@@ -126,7 +126,10 @@ impl ReconcileContext {
         let secret: Object = secret::object(&self.object.namespace, &spec.secret_name);
         let targets: Vec<(Object, OptIn)> = self.trust_targets(leader, &secret).await;
         let options = &leader.cache.options.front_ends;
-        let mut users: Users = lock(&leader.front).users.of(&secret, options);
+        let mut users: Users = match spec.discovers() {
+            true => lock(&leader.front).users.of(&secret, options),
+            false => Users::default(),
+        };
         let is_cert_managers =
             |(_, (key, _)): &(Object, OptIn)| options.follows() && *key == INJECT_FROM;
         let (theirs, targets): (Vec<_>, Vec<_>) = targets.into_iter().partition(is_cert_managers);

@@ -7,10 +7,9 @@ use std::sync::Arc;
 use certwheel_core::time::Timestamp;
 
 use super::front::generated::{DECLARED_BY, Origin, PASSED_RENEW, REFUSAL};
-use super::front::within;
 use super::targets::{Meant, OptIn, Targets};
 use crate::cluster::secret::RENEW;
-use crate::cluster::{Meta, MetadataOnly, Object, WatchEvent};
+use crate::cluster::{Meta, MetadataOnly, Object, WatchEvent, within};
 use crate::controller::api::certificate::{REVOKE, ROLLBACK, RotatingCertificate, Spec, Status};
 use crate::engine::{Handle, Key, Urgency};
 
@@ -21,10 +20,22 @@ const LARGEST_COPY: usize = 8 << 10;
 #[derive(Default)]
 pub struct CertificateIndex {
     entries: BTreeMap<Arc<str>, Entry>,
-    /// The id of a Secret, and of a certificate that reads it.
-    readers: BTreeSet<(Arc<str>, Arc<str>)>,
+    readers: Readers,
     targets: Targets,
     bytes_of_copies: usize,
+}
+
+/// The id of a Secret, and of a certificate that reads it.
+#[derive(Default)]
+struct Readers(BTreeSet<(Arc<str>, Arc<str>)>);
+
+impl Readers {
+    fn of<'a>(&'a self, secret: &'a str) -> impl Iterator<Item = &'a Arc<str>> {
+        let from: (Arc<str>, Arc<str>) = (secret.into(), "".into());
+        let pairs = self.0.range(from..);
+        let own = pairs.take_while(move |(read, _)| **read == *secret);
+        own.map(|(_, id)| id)
+    }
 }
 
 struct Entry {
@@ -98,7 +109,7 @@ impl CertificateIndex {
             .iter()
             .flat_map(|entry| entry.secrets.iter().flatten())
         {
-            self.readers.remove(&(secret.clone(), id.clone()));
+            self.readers.0.remove(&(secret.clone(), id.clone()));
         }
         if let Some(copy) = before.as_ref().and_then(|entry| entry.copy.as_ref()) {
             self.bytes_of_copies -= copy.bytes();
@@ -123,7 +134,7 @@ impl CertificateIndex {
             entry.known = before.known;
             entry.is_in_pass = before.is_in_pass;
         }
-        self.readers.extend(
+        self.readers.0.extend(
             entry
                 .secrets
                 .iter()
@@ -158,12 +169,7 @@ impl CertificateIndex {
         if !self.plain_targets(secret).is_empty() {
             scheduler.wake(Key::Injections(secret.into()));
         }
-        let from: (Arc<str>, Arc<str>) = (secret.into(), "".into());
-        for (_, id) in self
-            .readers
-            .range(from..)
-            .take_while(|(read, _)| **read == *secret)
-        {
+        for id in self.readers.of(secret) {
             let Some(entry) = self.entries.get_mut(id) else {
                 continue;
             };
@@ -229,10 +235,8 @@ impl CertificateIndex {
         &'a self,
         secret: &'a str,
     ) -> impl Iterator<Item = (&'a Arc<str>, &'a Entry)> {
-        let from: (Arc<str>, Arc<str>) = (secret.into(), "".into());
-        let pairs = self.readers.range(from..);
-        let own = pairs.take_while(move |(read, _)| **read == *secret);
-        own.filter_map(|(_, id)| self.entries.get_key_value(id))
+        let ids = self.readers.of(secret);
+        ids.filter_map(|id| self.entries.get_key_value(id))
     }
 
     pub fn wake_readers(&self, secret: &str, scheduler: &Handle) {

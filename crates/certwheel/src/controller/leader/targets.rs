@@ -13,7 +13,7 @@ pub const INJECT: &str = "certwheel.dev/inject-ca-from";
 /// An annotation's key, and its value.
 pub type OptIn = (&'static str, String);
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum Meant {
     /// The first of these RotatingCertificates that exists.
     Certificate(Vec<String>),
@@ -40,8 +40,7 @@ impl Targets {
                     "{target}: {key} names no RotatingCertificate"
                 );
             }
-            let again: Meant = meant(&opt_in);
-            self.0.insert(target, (opt_in, again));
+            self.0.insert(target, (opt_in, now.clone()));
         }
         [before.map_or(Meant::Nothing, |(_, meant)| meant), now]
     }

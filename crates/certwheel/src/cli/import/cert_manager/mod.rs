@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use self::input::Manifest;
 use self::plan::Plan;
-use super::tell;
+use super::{tell, tell_left_out};
 use crate::cli::Outcome;
 use crate::cli::output::say;
 use crate::cluster::Cluster;
@@ -102,9 +102,8 @@ fn print(manifests: &[Manifest]) -> Outcome {
     for (subject, note) in &plan.notes {
         tell(&format!("{subject}: {note}"));
     }
-    for (subject, Problem { cause, fix, .. }) in &plan.left_out {
-        tell(&format!("{subject} is left out: {cause}"));
-        tell(&format!("  fix: {fix}"));
+    for (subject, obstacle) in &plan.left_out {
+        tell_left_out(subject, obstacle);
     }
     AFTERWARDS.into_iter().for_each(tell);
     Ok(u8::from(!plan.left_out.is_empty()))

@@ -10,7 +10,7 @@ use certwheel_core::Problem;
 use serde_json::{Value, json};
 
 use self::lineage::Entry;
-use super::tell;
+use super::{tell, tell_left_out};
 use crate::cli::Outcome;
 use crate::cli::output::say;
 use crate::failure::Failure;
@@ -39,9 +39,8 @@ pub fn run(folder: &Path) -> Outcome {
         for note in &entry.notes {
             tell(&format!("{name}: {note}"));
         }
-        if let Some(Problem { cause, fix, .. }) = &entry.obstacle {
-            tell(&format!("{name} is left out: {cause}"));
-            tell(&format!("  fix: {fix}"));
+        if let Some(obstacle) = &entry.obstacle {
+            tell_left_out(name, obstacle);
             code = 1;
         }
     }

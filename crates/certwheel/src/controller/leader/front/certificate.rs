@@ -15,6 +15,7 @@ use crate::cert_manager::proof_settings;
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Cluster, Conditions, Kind, Meta, Object, WatchEvent, decode, is_outage};
 use crate::controller::api::certificate::{RotatingCertificate, Spec};
+use crate::controller::leader::describe::Refusal;
 use crate::controller::leader::{Leader, Next};
 use crate::engine::Key;
 use crate::lock::lock;
@@ -31,9 +32,6 @@ pub(super) struct Declared {
     #[serde(default)]
     pub status: Value,
 }
-
-/// With a reason for the condition `Ready`.
-pub(super) type Refusal = (&'static str, Problem);
 
 impl Leader {
     /// Wakes what a RotatingCertificate is made from, if it is made from anything.

@@ -4,9 +4,10 @@ use certwheel_core::record::Record;
 use certwheel_core::time::TimestampExt;
 use serde_json::{Value, json};
 
-use super::certificate::{Declared, Refusal};
+use super::certificate::Declared;
 use crate::controller::api::certificate::{RotatingCertificate, Status};
 use crate::controller::api::{Condition, Finding};
+use crate::controller::leader::describe::Refusal;
 use crate::state::decode_record;
 
 /// The reasons for which a RotatingCertificate is not Ready, and may well become so by itself.

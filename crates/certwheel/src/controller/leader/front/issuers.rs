@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 
 use super::certificate_status::{conditions_of, holds};
 use super::generated::{Generated, Origin};
-use super::{later, within};
+use super::later;
 use crate::cert_manager::certificate::{Signer, written};
 use crate::cert_manager::issuer::{PrivateCa, authority_name};
 use crate::cluster::secret::{self, Secret};
-use crate::cluster::{Cluster, Kind, Meta, Object, WatchEvent};
+use crate::cluster::{Cluster, Kind, Meta, Object, WatchEvent, within};
 use crate::controller::api::authority::FOR_ISSUER;
 use crate::controller::api::{Condition, Finding};
 use crate::controller::authority::ResolvedAuthority;

@@ -56,13 +56,3 @@ impl Front {
 fn later() -> Next {
     after(SECOND * 3, Urgency::ROUTINE)
 }
-
-/// The entries whose ids are in this namespace.
-pub fn within<'a, T>(
-    all: &'a BTreeMap<Arc<str>, T>,
-    namespace: &str,
-) -> impl Iterator<Item = (&'a Arc<str>, &'a T)> + use<'a, T> {
-    let prefix: Arc<str> = format!("{namespace}/").into();
-    let from = all.range(prefix.clone()..);
-    from.take_while(move |(id, _)| id.starts_with(&*prefix))
-}

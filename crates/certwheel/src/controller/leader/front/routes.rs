@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::certificate::merge;
 use super::generated::{Generated, Origin};
 use super::later;
-use crate::cert_manager::{PROOF_ANNOTATIONS, proof_settings, shim};
+use crate::cert_manager::{PROOF_ANNOTATIONS, proof_settings, shim, unsupported};
 use crate::cluster::route::{Route, TLS_ACME, Termination};
 use crate::cluster::{Cluster, Kind, Object, is_outage, parse_name};
 use crate::controller::leader::{Leader, Next};
@@ -107,8 +107,7 @@ impl Leader {
         }
         problems.extend(proof_settings(&route.annotations).err());
         if !idle.is_empty() {
-            let cause: String = format!("certwheel does not support {}", idle.join(", "));
-            problems.push(Problem::new(cause, "leave that out"));
+            problems.push(unsupported(&idle.join(", "), "leave that out"));
         }
         problems
     }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 
 use certwheel_core::spec::Service;
 
-use super::within;
 use crate::cert_manager::asks_for_restart;
-use crate::cluster::Object;
 use crate::cluster::pod::Pod;
 use crate::cluster::route::Route;
+use crate::cluster::{Object, within};
 use crate::controller::front_ends::Options;
 use crate::verify::ingress;
 
