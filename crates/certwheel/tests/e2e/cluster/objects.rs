@@ -130,10 +130,11 @@ fn only_the_bundle_is_patched_rest_is_silent_and_a_fight_is_slowed_and_reported(
         wait_for("the repair", || !lab.bundles(WEBHOOKS[0])[0].is_empty());
     }
     lab.wait_for_fault("something keeps taking the root out of trust target 1");
-    let patches = lab
-        .requests()
-        .into_iter()
-        .filter(|request| request["verb"] == "patch" && request["responseStatus"]["code"] == 200);
+    let patches = lab.requests().into_iter().filter(|request| {
+        request["verb"] == "patch"
+            && request["objectRef"]["resource"] == "mutatingwebhookconfigurations"
+            && request["responseStatus"]["code"] == 200
+    });
     let times: Vec<Timestamp> = patches
         .map(|patch| {
             patch["requestReceivedTimestamp"]

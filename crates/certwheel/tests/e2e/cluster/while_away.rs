@@ -95,8 +95,9 @@ fn commands_that_wait_and_a_start_in_consuls_place_outlast_an_outage() {
 #[test]
 fn a_drill_blames_no_handshake_for_an_outage() {
     let mut lab = Lab::from_example("kubernetes");
-    let _alone = lab.have_to_itself();
+    // Before the long wait, in which the kubelet would slow its tries to mount the Secret.
     lab.ask("run --once");
+    let _alone = lab.have_to_itself();
     lab.kubectl("rollout status deployment/hook --timeout 2m");
     wait_for("the proof", || {
         lab.ask("run --once").code == Some(0) && lab.ask("status").has("verified")

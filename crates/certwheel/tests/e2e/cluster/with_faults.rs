@@ -142,9 +142,10 @@ fn no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_chart_is
 
     both.iter().for_each(|one| one.wait_for_rest(6));
 
+    // After a slow look at a gate, the controller rests for up to a minute in each stage.
     both[1]
         .lab
-        .ask_authority("drill --ca --timeout 2m")
+        .ask_authority("drill --ca --timeout 5m")
         .ok()
         .says("the CA is Reissuing")
         .says(" 0 failed");

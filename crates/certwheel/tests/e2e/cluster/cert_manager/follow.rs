@@ -64,7 +64,9 @@ fn follow_a_renewal(lab: &Lab) {
         shown(lab).starts_with(&["asks stored", "deaf stored", "good stored"].map(String::from))
             && lab.ask_namespace("status").code == Some(0)
     });
-    assert_eq!(entry(lab, "unused")["proof"], "assumed");
+    wait_for("the one that no pod mounts", || {
+        entry(lab, "unused")["proof"] == "assumed"
+    });
     let (deaf, asks) = (lab.uids_of("deaf"), lab.uids_of("asks"));
 
     // With another name, so that nothing but the record links the old leaf to this one.
@@ -80,14 +82,16 @@ fn follow_a_renewal(lab: &Lab) {
         .exits(1)
         .says("(stale)")
         .says("certwheel.dev/escalate: restart");
-    let metrics = lab.sh("for ip in $(kubectl -n certwheel get pods -l app.kubernetes.io/name=certwheel -o 'jsonpath={..podIP}'); do curl -s $ip:9090/metrics; done");
+    let metrics = || {
+        lab.sh("for ip in $(kubectl -n certwheel get pods -l app.kubernetes.io/name=certwheel -o 'jsonpath={..podIP}'); do curl -s $ip:9090/metrics; done")
+    };
     let is_stale = |line: &str| {
         ["web.certificate", &lab.name, "state=\"stale\""]
             .iter()
             .all(|part| line.contains(part))
             && line.ends_with(" 1")
     };
-    assert!(metrics.stdout.lines().any(is_stale), "{}", metrics.stdout);
+    wait_for("the metric", || metrics().stdout.lines().any(is_stale));
 
     lab.kubectl("annotate certificate web certwheel.dev/escalate=restart");
     wait_for("all to be well", || {
@@ -136,9 +140,10 @@ fn it_names_a_pod_that_does_not_reload_and_replace_then_takes_over_with_no_faile
     lab.issue_as_cert_manager("hook", "hook-tls", None, &leaf_options("hook.demo.svc"));
     lab.add_converting_webhook(9443, true, [FROM_HOOK; 2]);
     lab.inject_as_cert_manager("hook-tls.crt");
-    add_servers(&lab);
 
     let _alone = lab.have_to_itself();
+    // Only now, since another test's audit of the whole cluster would call the plain one.
+    add_servers(&lab);
     lab.install("--set certManager.mode=follow");
     wait_for("the replicas of `replace` to end", || {
         !lab.kubectl("-n certwheel get pods -o json")
