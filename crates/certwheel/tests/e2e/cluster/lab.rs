@@ -1,5 +1,7 @@
 //! One test's share of the cluster.
 
+use std::fs::File;
+use std::io::{Seek, SeekFrom};
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::{Once, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
@@ -25,12 +27,18 @@ pub struct Lab {
     /// Stands for `demo` in the examples. It is also the name of the test's cluster-wide objects.
     pub name: String,
     pub turn: Option<RwLockReadGuard<'static, ()>>,
+    /// The length of the API server's audit log when the test began.
+    audit_start: u64,
 }
 
 pub fn home() -> PathBuf {
     std::env::var_os("LAB_HOME")
         .expect("these tests need the cluster that scripts/test starts")
         .into()
+}
+
+fn audit_log() -> File {
+    File::open(home().join("log/audit.log")).unwrap()
 }
 
 impl Lab {
@@ -43,6 +51,7 @@ impl Lab {
             name: format!("t{}-{}", std::process::id(), site.port),
             site,
             turn: Some(turn),
+            audit_start: audit_log().metadata().unwrap().len(),
         };
         lab.write(
             "admin",
@@ -109,13 +118,11 @@ impl Lab {
         self.kubectl("apply --validate=false -f manifest");
     }
 
-    /// `Null` if it does not exist.
-    pub fn get(&self, object: &str) -> Value {
-        self.sh(&format!(
-            "kubectl get {} -o json",
-            object.replace("demo", &self.name)
-        ))
-        .json()
+    #[track_caller]
+    pub fn list(&self, arguments: &str) -> Vec<Value> {
+        let arguments = arguments.replace("demo", &self.name);
+        let mut list = self.kubectl(&format!("get {arguments} -o json")).json();
+        serde_json::from_value(list["items"].take()).unwrap()
     }
 
     #[track_caller]
@@ -325,11 +332,12 @@ impl Lab {
         self.requests_from(&self.name)
     }
 
+    /// Since the test began.
     pub fn requests_from(&self, namespace: &str) -> Vec<Value> {
-        let (log, user) = (
-            std::fs::read_to_string(home().join("log/audit.log")).unwrap(),
-            format!(":{namespace}:certwheel\""),
-        );
+        let mut file = audit_log();
+        file.seek(SeekFrom::Start(self.audit_start)).unwrap();
+        let log = std::io::read_to_string(file).unwrap();
+        let user = format!(":{namespace}:certwheel\"");
         log.lines()
             .filter(|line| line.contains(&user) && !line.contains("kubectl/"))
             .filter_map(|line| serde_json::from_str(line).ok())
@@ -361,14 +369,11 @@ impl Deref for Lab {
     }
 }
 
-/// Frees the two cores for the other tests.
 impl Drop for Lab {
     fn drop(&mut self) {
         if std::thread::panicking() {
             eprintln!("{}", self.sh("kubectl get pods,events; kubectl get rcert -o wide; kubectl get certificates,issuers -o wide; kubectl logs -l certwheel.dev/authority --all-containers --prefix; kubectl -n certwheel logs -l app.kubernetes.io/name --tail 30; kubectl logs -l 'app in (manager, hook)'; kubectl logs -l app.kubernetes.io/name").stdout);
         }
-        self.sh(
-            "kubectl delete deployments,statefulsets,pods --all --wait=false; kubectl delete ingresses,certificates --all; kubectl delete rcert --all --wait=false",
-        );
+        self.delete_own_objects();
     }
 }

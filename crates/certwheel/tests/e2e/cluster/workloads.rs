@@ -78,8 +78,7 @@ impl Lab {
     }
 
     pub fn pods_of(&self, app: &str) -> Vec<Value> {
-        let list = self.kubectl(&format!("get pods -l app={app} -o json"));
-        list.json()["items"].as_array().unwrap().clone()
+        self.list(&format!("pods -l app={app}"))
     }
 
     pub fn uids_of(&self, app: &str) -> BTreeSet<String> {

@@ -26,12 +26,18 @@ pub const CERTWHEEL: &str = env!("CARGO_BIN_EXE_certwheel");
 #[track_caller]
 pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
-    while !condition() {
+    loop {
+        let asked = Instant::now();
+        if condition() {
+            return;
+        }
         assert!(
             began.elapsed() < Duration::from_secs(120),
             "gave up waiting for {what}"
         );
-        std::thread::sleep(Duration::from_millis(10));
+        // The longer the wait and the dearer the question, the more of the cores go to the others.
+        let pause = (asked.elapsed() * 2).max(began.elapsed() / 20);
+        std::thread::sleep(pause.clamp(Duration::from_millis(10), Duration::from_millis(250)));
     }
 }
 

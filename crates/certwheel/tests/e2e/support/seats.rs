@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::sync::{Condvar, Mutex, PoisonError};
 
 /// They mostly wait for other processes, so it is more than there are cores.
-const SEATS: usize = 4;
+const SEATS: usize = 6;
 
 static TAKEN: Mutex<usize> = Mutex::new(0);
 static FREED: Condvar = Condvar::new();

@@ -173,12 +173,11 @@ fn held(lab: &Lab, file: &str) -> [Vec<Cert>; 3] {
 
 /// How many Events the Authority has of each stage.
 fn stage_events(lab: &Lab) -> [usize; 3] {
-    let events = lab.get(
+    let events = lab.list(
         "-n default events --field-selector involvedObject.kind=Authority,involvedObject.name=demo",
     );
-    let items = events["items"].as_array().unwrap();
     ["Spreading", "Reissuing", "Steady"]
-        .map(|stage| items.iter().filter(|item| item["reason"] == stage).count())
+        .map(|stage| events.iter().filter(|it| it["reason"] == stage).count())
 }
 
 /// Sees one whole rotation follow from `change`, and gives the bundle that all end with.

@@ -58,10 +58,9 @@ impl Lab {
             name,
             &format!("minLifetime: 5s, {spec}"),
         ));
-        self.kubectl(&format!(
-            "wait authority/{} --for jsonpath={{.status.observedGeneration}} --timeout 2m",
-            name.replace("demo", &self.name)
-        ));
+        wait_for("the Authority's status", || {
+            self.get(&format!("authority/{name}"))["status"]["observedGeneration"].is_number()
+        });
     }
 
     /// In Secret `NAME-tls`, from the test's Authority unless the spec says otherwise.

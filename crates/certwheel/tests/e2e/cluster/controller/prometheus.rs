@@ -35,8 +35,9 @@ impl<'a> Prometheus<'a> {
             }
         }
         lab.write("rules.json", rules.to_string());
-        let pods = lab.get("-n certwheel pods -l app.kubernetes.io/component=controller");
-        let targets: Vec<String> = items(&pods["items"])
+        let pods = lab.list("-n certwheel pods -l app.kubernetes.io/component=controller");
+        let targets: Vec<String> = pods
+            .iter()
             .filter(|pod| pod["metadata"]["deletionTimestamp"].is_null())
             .filter_map(|pod| Some(format!("{}:9090", pod["status"]["podIP"].as_str()?)))
             .collect();

@@ -72,8 +72,7 @@ impl<'a> Public<'a> {
 
     /// The challenges' routes that name this test.
     fn routes(&self, kind: &str) -> Vec<Value> {
-        let mut all = self.lab.get(&format!("-n certwheel {kind}"));
-        let mut routes: Vec<Value> = serde_json::from_value(all["items"].take()).unwrap();
+        let mut routes = self.lab.list(&format!("-n certwheel {kind}"));
         routes.retain(|it| it["spec"].to_string().contains(&self.lab.name));
         routes
     }

@@ -28,10 +28,7 @@ pub fn install(lab: &Lab) {
 }
 
 pub fn requests(lab: &Lab, namespace: &str) -> Vec<Value> {
-    lab.get(&format!("-n {namespace} certificaterequests"))["items"]
-        .as_array()
-        .cloned()
-        .unwrap_or_default()
+    lab.list(&format!("-n {namespace} certificaterequests"))
 }
 
 pub fn set_status(lab: &Lab, request: &Value, status: Value) {
