@@ -80,9 +80,13 @@ impl Lab {
     /// What is left would keep the API server and the controller busy, and slow every later test.
     pub(super) fn delete_own_objects(&self) {
         self.as_admin(async |client| {
+            // A test may have moved to a namespace of its making, or to the one that all share.
+            let namespace = match client.default_namespace() {
+                "default" => &self.name,
+                own => own,
+            };
             for kind in NAMESPACED {
-                let all = path(kind, client.default_namespace());
-                call(&client, Method::DELETE, &all).await;
+                call(&client, Method::DELETE, &path(kind, namespace)).await;
             }
             for kind in CLUSTER_WIDE {
                 let all = path(kind, "");

@@ -41,6 +41,18 @@ fn audit_log() -> File {
     File::open(home().join("log/audit.log")).unwrap()
 }
 
+/// Those of the account `certwheel` in `namespace`, from byte `start` of the audit log on.
+pub fn requests_since(start: u64, namespace: &str) -> Vec<Value> {
+    let mut file = audit_log();
+    file.seek(SeekFrom::Start(start)).unwrap();
+    let log = std::io::read_to_string(file).unwrap();
+    let user = format!(":{namespace}:certwheel\"");
+    log.lines()
+        .filter(|line| line.contains(&user) && !line.contains("kubectl/"))
+        .filter_map(|line| serde_json::from_str(line).ok())
+        .collect()
+}
+
 impl Lab {
     pub fn new() -> Self {
         let (turn, site) = (
@@ -334,14 +346,7 @@ impl Lab {
 
     /// Since the test began.
     pub fn requests_from(&self, namespace: &str) -> Vec<Value> {
-        let mut file = audit_log();
-        file.seek(SeekFrom::Start(self.audit_start)).unwrap();
-        let log = std::io::read_to_string(file).unwrap();
-        let user = format!(":{namespace}:certwheel\"");
-        log.lines()
-            .filter(|line| line.contains(&user) && !line.contains("kubectl/"))
-            .filter_map(|line| serde_json::from_str(line).ok())
-            .collect()
+        requests_since(self.audit_start, namespace)
     }
 
     /// Apart from signs of life.

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::controller::{CHART, QUICK, object};
-use super::lab::{Lab, SCRIPTS};
+use super::lab::{Lab, SCRIPTS, requests_since};
 use super::pods::{IDLE, pod};
 use crate::support::{Traffic, wait_for};
 
@@ -256,7 +256,7 @@ fn a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
         uri.starts_with("/api/v1/secrets?labelSelector=&") && !uri.contains("watch=true")
     };
     assert!(
-        !lab.requests_from("certwheel")
+        !requests_since(0, "certwheel")
             .iter()
             .any(|request| is_unfiltered(request["requestURI"].as_str().unwrap()))
     );
