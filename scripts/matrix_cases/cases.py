@@ -134,8 +134,8 @@ def play(case: Case, site: Site, result: Result) -> None:
     # What the calls met is worth knowing even if the rotations went wrong.
     with result.noting_failure():
         (rotates if case.is_recipe else holds)(case, stage, result)
-    # The last state gets its share of calls too.
-    traffic.wait_for_more(LEAST_CALLS // 2)
+    # The last state gets its share of calls too, and a slow machine makes up its count.
+    traffic.wait_for_more(max(LEAST_CALLS // 2, LEAST_CALLS - traffic.successes))
     traffic.stop()
     result.verdict = oracle.stop()
     judge_calls(case, traffic, result.verdict, result)

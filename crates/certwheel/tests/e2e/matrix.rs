@@ -2,10 +2,12 @@
 
 use std::process::Command;
 
+use crate::support::seats::take_seat;
 use crate::support::{CERTWHEEL, Ran};
 
 #[track_caller]
 fn passes(case: &str) {
+    take_seat();
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts/matrix");
     Ran::of(Command::new(script).arg(case).env("CERTWHEEL", CERTWHEEL)).ok();
 }

@@ -151,9 +151,10 @@ fn no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_chart_is
         .says(" 0 failed");
     for (one, first_roots) in both.into_iter().zip(first_roots) {
         assert_ne!(one.lab.stored("hook-tls", "ca.crt"), first_roots);
+        wait_for("100 calls", || one.failed_calls().0 >= 100);
         let (calls, failures) = one.failed_calls();
         assert!(
-            failures.is_empty() && calls >= 100,
+            failures.is_empty(),
             "of {calls} calls these failed: {failures:?}"
         );
         // Calls fail while there is no API server, and until it finds the Service again. Those reach no handshake.

@@ -237,6 +237,8 @@ impl Traffic {
     #[track_caller]
     pub fn assert_none_failed(&self, at_least: usize) {
         self.wait_for_more(10);
+        // How many fit into a test depends on the machine.
+        wait_for("enough handshakes", || self.tally().made >= at_least);
         let Tally {
             made,
             failures,

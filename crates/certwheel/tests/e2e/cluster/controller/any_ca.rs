@@ -310,10 +310,9 @@ fn no_handshake_fails_from_the_built_in_ca_through_own_ones_and_vault_and_back()
     assert!(roots[0].title().starts_with("CN=certwheel root"));
     assert_ne!(roots, first, "the first root's key was kept");
 
+    wait_for("100 good calls to each server", || {
+        good_calls(&lab).iter().all(|count| *count >= 100)
+    });
     let counts = good_calls(&lab);
-    assert!(
-        counts.iter().all(|count| *count >= 100),
-        "only {counts:?} calls to {SERVERS:?} succeeded"
-    );
     println!("{counts:?} handshakes with {SERVERS:?}, none failed by a certificate");
 }
