@@ -37,6 +37,7 @@ use crate::model::{CertificateBuilder, Child, Description, watches};
 use crate::os::own_signals::Signals;
 use crate::os::signal::Signal;
 use crate::os::{children, open_files};
+use crate::reload::child::Application;
 use crate::reload::preflight;
 use crate::report::metrics;
 use crate::report::notify::{self, Notifications, Subscription};
@@ -282,6 +283,14 @@ impl Daemon {
         let mut rest: Duration = WATCH_SPACING;
         let mut looking: JoinSet<(Watch, Vec<Key>, Duration)> = JoinSet::new();
         let mut rereading: JoinSet<Result<Prepared, Faults>> = JoinSet::new();
+        // Made once: if another event dropped it, a server could outlive certwheel.
+        let mut ended = pin!(
+            async {
+                let application: &Application = application.as_ref()?;
+                Some(launch::conclude(application, application.ended().await))
+            }
+            .fuse()
+        );
         loop {
             if let Some((launch, application)) = self.launch.as_ref().zip(application.as_ref()) {
                 launch.start_if_ready(application, &registry)?;
@@ -303,7 +312,7 @@ impl Daemon {
                     self.take_reread(outcome);
                     next_look = Some(Instant::now());
                 }
-                Some(code) = async { Some(launch::conclude(running?, running?.ended().await)) } => return Ok(code),
+                Some(code) = &mut ended => return Ok(code),
                 () = registry.changed.notified() => {
                     next_look.get_or_insert_with(|| Instant::now() + rest);
                 }

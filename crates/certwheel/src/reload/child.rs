@@ -95,7 +95,7 @@ impl Application {
         }
     }
 
-    /// Waits until the application ends for good.
+    /// Waits until the application, and what it had started, end for good. Not cancel safe.
     pub async fn ended(&self) -> ExitStatus {
         loop {
             let Some(child) = self.child() else {

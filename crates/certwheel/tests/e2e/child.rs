@@ -109,3 +109,26 @@ fn nginx_behind_a_start_script_is_restarted_and_stopped_with_it() {
     daemon.stop();
     assert!(std::net::TcpStream::connect(site.address()).is_err());
 }
+
+#[test]
+fn a_server_that_outlives_its_start_script_is_ended_whatever_happens_meanwhile() {
+    let site = Site::new();
+    site.write("start", "sh server; echo ended");
+    let server = r#"trap 'echo TERM >>events' TERM
+        echo $$ >server.pid
+        echo start >>events
+        while test -e server; do sleep 0.05; done"#;
+    site.write("server", server);
+    let mut daemon = site.daemon("localhost -- sh start");
+    wait_for_events(&site, "start");
+    daemon.signal(Signal::TERM);
+    wait_for_events(&site, "start TERM");
+    // Like any other event, it must not cut the wait short.
+    daemon.signal(Signal::USR1);
+    daemon.wait();
+    // A process that only waits to be reaped has no command line.
+    let pid = site.read("server.pid");
+    let command_line = std::fs::read(format!("/proc/{}/cmdline", pid.trim())).unwrap_or_default();
+    assert!(command_line.is_empty(), "the server still runs");
+    assert_eq!(site.read("events"), "start\nTERM\n");
+}
