@@ -30,6 +30,14 @@ pub struct CertificateIndex {
 struct Readers(BTreeSet<(Arc<str>, Arc<str>)>);
 
 impl Readers {
+    fn insert(&mut self, secret: &Arc<str>, id: &Arc<str>) {
+        self.0.insert((secret.clone(), id.clone()));
+    }
+
+    fn remove(&mut self, secret: &Arc<str>, id: &Arc<str>) {
+        self.0.remove(&(secret.clone(), id.clone()));
+    }
+
     fn of<'a>(&'a self, secret: &'a str) -> impl Iterator<Item = &'a Arc<str>> {
         let from: (Arc<str>, Arc<str>) = (secret.into(), "".into());
         let pairs = self.0.range(from..);
@@ -109,7 +117,7 @@ impl CertificateIndex {
             .iter()
             .flat_map(|entry| entry.secrets.iter().flatten())
         {
-            self.readers.0.remove(&(secret.clone(), id.clone()));
+            self.readers.remove(secret, &id);
         }
         if let Some(copy) = before.as_ref().and_then(|entry| entry.copy.as_ref()) {
             self.bytes_of_copies -= copy.bytes();
@@ -134,13 +142,9 @@ impl CertificateIndex {
             entry.known = before.known;
             entry.is_in_pass = before.is_in_pass;
         }
-        self.readers.0.extend(
-            entry
-                .secrets
-                .iter()
-                .flatten()
-                .map(|secret| (secret.clone(), id.clone())),
-        );
+        for secret in entry.secrets.iter().flatten() {
+            self.readers.insert(secret, &id);
+        }
         // After a restore of etcd the versions start lower.
         if matches!(news, WatchEvent::Listed(..)) && entry.seen.object != entry.known.object {
             entry.known = Versions::default();

@@ -4,12 +4,17 @@
 
 use std::time::Duration;
 
-use hyper::{Method, Request};
+use hyper::Request;
+use hyper::header::ACCEPT;
+use hyper::http::request::Builder;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
 use serde_json::Value;
 
 use super::lab::Lab;
+use crate::support::wait_for;
+
+const ONLY_METADATA: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1";
 
 /// What a test leaves in its namespace. Each comes before what it would have made again.
 const NAMESPACED: [&str; 9] = [
@@ -63,7 +68,8 @@ fn path(kind: &str, namespace: &str) -> String {
 }
 
 impl Lab {
-    /// `object` is `[-n NAMESPACE] KIND/NAME`. `Null` if it does not exist, or the server is away.
+    /// `object` is `[-n NAMESPACE] KIND/NAME`. `Null` only if the server says that it does not exist.
+    #[track_caller]
     pub fn get(&self, object: &str) -> Value {
         let object = object.replace("demo", &self.name);
         let (namespace, object) = match object.strip_prefix("-n ") {
@@ -71,10 +77,15 @@ impl Lab {
             None => (None, object.as_str()),
         };
         let (kind, name) = object.split_once('/').unwrap();
-        self.as_admin(async |client| {
-            let all = path(kind, namespace.unwrap_or(client.default_namespace()));
-            call(&client, Method::GET, &format!("{all}/{name}")).await
-        })
+        let mut found: Option<Value> = None;
+        wait_for(&format!("an answer about {object}"), || {
+            found = self.as_admin(async |client| {
+                let all = path(kind, namespace.unwrap_or(client.default_namespace()));
+                call(&client, Request::get(format!("{all}/{name}"))).await
+            });
+            found.is_some()
+        });
+        found.unwrap()
     }
 
     /// What is left would keep the API server and the controller busy, and slow every later test.
@@ -86,15 +97,16 @@ impl Lab {
                 own => own,
             };
             for kind in NAMESPACED {
-                call(&client, Method::DELETE, &path(kind, namespace)).await;
+                call(&client, Request::delete(path(kind, namespace))).await;
             }
             for kind in CLUSTER_WIDE {
                 let all = path(kind, "");
-                let list = call(&client, Method::GET, &all).await;
+                let names = Request::get(&all).header(ACCEPT, ONLY_METADATA);
+                let list = call(&client, names).await.unwrap_or_default();
                 for item in list["items"].as_array().into_iter().flatten() {
                     let name = item["metadata"]["name"].as_str().unwrap();
                     if name.contains(&self.name) {
-                        call(&client, Method::DELETE, &format!("{all}/{name}")).await;
+                        call(&client, Request::delete(format!("{all}/{name}"))).await;
                     }
                 }
             }
@@ -117,8 +129,11 @@ impl Lab {
     }
 }
 
-async fn call(client: &Client, method: Method, path: &str) -> Value {
-    let request = Request::builder().method(method).uri(path);
-    let answer = client.request(request.body(Vec::new()).unwrap()).await;
-    answer.unwrap_or_default()
+/// `None` if the server is away, or does not tell.
+async fn call(client: &Client, request: Builder) -> Option<Value> {
+    match client.request(request.body(Vec::new()).unwrap()).await {
+        Ok(answer) => Some(answer),
+        Err(kube::Error::Api(status)) if status.code == 404 => Some(Value::Null),
+        Err(_) => None,
+    }
 }

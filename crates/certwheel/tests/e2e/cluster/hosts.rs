@@ -163,13 +163,11 @@ fn a_host_outlasts_each_replica_and_its_deleted_object_holds_the_gate() {
         lab.ask_authority("status").code == Some(0) && lab.ask_authority("status").has(&certificate)
     });
     renew(&lab);
-    {
-        let _alone = lab.have_to_itself();
-        lab.kubectl("-n certwheel rollout restart deployment/certwheel");
-        lab.kubectl("-n certwheel rollout status deployment/certwheel --timeout 2m");
-        renew(&lab);
-        lab.ask_authority("ca rotate --wait").ok();
-    }
+    lab.have_to_itself();
+    lab.kubectl("-n certwheel rollout restart deployment/certwheel");
+    lab.kubectl("-n certwheel rollout status deployment/certwheel --timeout 2m");
+    renew(&lab);
+    lab.ask_authority("ca rotate --wait").ok();
     assert!(lab.get(&host)["status"]["lastHeard"].is_string());
 
     lab.kubectl(&format!("delete {host} --wait=false"));

@@ -27,6 +27,8 @@ pub struct Lab {
     /// Stands for `demo` in the examples. It is also the name of the test's cluster-wide objects.
     pub name: String,
     pub turn: Option<RwLockReadGuard<'static, ()>>,
+    /// Held through the clean-up, which the next test could otherwise cut short.
+    sole_turn: Option<RwLockWriteGuard<'static, ()>>,
     /// The length of the API server's audit log when the test began.
     audit_start: u64,
 }
@@ -63,6 +65,7 @@ impl Lab {
             name: format!("t{}-{}", std::process::id(), site.port),
             site,
             turn: Some(turn),
+            sole_turn: None,
             audit_start: audit_log().metadata().unwrap().len(),
         };
         lab.write(
@@ -78,10 +81,11 @@ impl Lab {
         lab
     }
 
-    /// No other test runs in the cluster until the result is dropped.
-    pub fn have_to_itself(&mut self) -> RwLockWriteGuard<'static, ()> {
+    /// No other test runs in the cluster until this is dropped.
+    pub fn have_to_itself(&mut self) {
         self.turn = None;
-        without_seat(|| CLUSTER.write().unwrap_or_else(PoisonError::into_inner))
+        let turn = without_seat(|| CLUSTER.write().unwrap_or_else(PoisonError::into_inner));
+        self.sole_turn = Some(turn);
     }
 
     /// With the example's webhook applied, and its config made quick and harsh.

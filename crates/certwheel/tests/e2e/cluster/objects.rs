@@ -70,10 +70,6 @@ fn every_kind_of_trust_target_goes_through_the_stages() {
         seen.push(roots);
     }
     assert_ne!(seen[0], seen[3]);
-    lab.kubectl(&format!(
-        "delete apiservice/v1.api.{0}.test crd/things.{0}.test --wait=false",
-        lab.name
-    ));
 }
 
 #[test]

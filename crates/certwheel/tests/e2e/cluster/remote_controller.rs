@@ -7,7 +7,7 @@ use crate::support::{free_port, wait_for};
 #[test]
 fn a_leader_counts_only_once_it_works_and_it_follows_an_etcd_that_is_restored_from_a_backup() {
     let (mut lab, port) = (Lab::new(), free_port());
-    let _alone = lab.have_to_itself();
+    lab.have_to_itself();
     let remote_lab = format!(
         "LAB_NAME={}-remote {SCRIPTS}/lab",
         home().file_name().unwrap().display()

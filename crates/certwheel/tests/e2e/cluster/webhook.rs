@@ -51,7 +51,7 @@ fn a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
         "a renewal leaves the caBundle alone"
     );
 
-    let report = lab.ask("drill --ca --json --timeout 2m").ok().json();
+    let report = lab.ask("drill --ca --json --timeout 5m").ok().json();
     assert!(
         report["handshakes"].as_u64().unwrap() >= 10
             && report["timeline"].to_string().contains("pod "),

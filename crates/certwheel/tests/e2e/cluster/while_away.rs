@@ -6,7 +6,7 @@ use crate::support::{free_port, wait_for};
 #[test]
 fn an_outage_loses_nothing_and_the_watches_come_back() {
     let (mut lab, port) = (Lab::new(), free_port());
-    let _alone = lab.have_to_itself();
+    lab.have_to_itself();
     lab.add_webhooks("Mutating", "demo");
     lab.describe(&[
         "store: [{secret: {name: hook-tls}}]",
@@ -55,7 +55,7 @@ fn an_outage_loses_nothing_and_the_watches_come_back() {
 #[test]
 fn commands_that_wait_and_a_start_in_consuls_place_outlast_an_outage() {
     let mut lab = Lab::new();
-    let _alone = lab.have_to_itself();
+    lab.have_to_itself();
     lab.add_webhooks("Mutating", "demo");
     lab.describe(&["store: [{secret: {name: own-tls}}]", "minProof: assumed"]);
     lab.ask("run --once").ok();
@@ -97,7 +97,7 @@ fn a_drill_blames_no_handshake_for_an_outage() {
     let mut lab = Lab::from_example("kubernetes");
     // Before the long wait, in which the kubelet would slow its tries to mount the Secret.
     lab.ask("run --once");
-    let _alone = lab.have_to_itself();
+    lab.have_to_itself();
     lab.kubectl("rollout status deployment/hook --timeout 2m");
     wait_for("the proof", || {
         lab.ask("run --once").code == Some(0) && lab.ask("status").has("verified")

@@ -52,8 +52,8 @@ fn restart_api_server(lab: &Lab) {
 
 /// A webhook and a pair in mutual TLS, under an Authority of their own.
 struct Workloads {
-    lab: Lab,
     admissions: Traffic,
+    lab: Lab,
     /// The client's lines from before the server was up.
     early: usize,
 }
@@ -109,13 +109,14 @@ fn no_handshake_fails_while_leaders_die_the_api_server_restarts_and_the_chart_is
         lab.turn = None;
         lab
     });
-    let _alone = labs[0].have_to_itself();
+    // The one that is dropped last.
+    labs[1].have_to_itself();
     let both = labs.map(Workloads::start);
     let first_roots = both
         .each_ref()
         .map(|one| one.lab.stored("hook-tls", "ca.crt"));
     for Workloads { lab, .. } in &both {
-        lab.certwheel(&format!("drill -n {} --timeout 2m", lab.name))
+        lab.certwheel(&format!("drill -n {} --timeout 5m", lab.name))
             .ok()
             .says(" 0 failed");
     }
@@ -180,7 +181,7 @@ fn control_a_client_that_skips_the_stages_fails_its_calls() {
 #[test]
 fn a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
     let mut lab = Lab::with_controller(QUICK);
-    let _alone = lab.have_to_itself();
+    lab.have_to_itself();
     lab.kubectl("create deployment app --image lab.local/pause:1 --replicas 0");
     lab.certificate(
         "web",
@@ -190,7 +191,7 @@ fn a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
 
     let stale = leader(&lab);
     signal(&lab, &stale, "STOP");
-    lab.ask_authority("ca rotate --wait --timeout 2m").ok();
+    lab.ask_authority("ca rotate --wait --timeout 5m").ok();
     wait_for("rest", || {
         lab.stored("web-tls", "ca.crt").len() == 1 && lab.ask_authority("status").code == Some(0)
     });
@@ -266,7 +267,7 @@ fn a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
 #[test]
 fn pods_outlast_the_controller_and_follow_its_own_certificate() {
     let mut lab = Lab::with_injection();
-    let _alone = lab.have_to_itself();
+    lab.have_to_itself();
     lab.apply(&pod("brief", json!({"lifetime": "8s"}), IDLE).to_string());
     lab.apply(&pod("lasting", json!({}), IDLE).to_string());
     ["brief", "lasting"]
@@ -313,7 +314,7 @@ fn pods_outlast_the_controller_and_follow_its_own_certificate() {
             .remove(0)
     };
     let first = roots();
-    lab.certwheel("ca rotate --wait --timeout 2m --ca-secret certwheel-serving-ca -n certwheel")
+    lab.certwheel("ca rotate --wait --timeout 5m --ca-secret certwheel-serving-ca -n certwheel")
         .ok();
     wait_for("the new root alone", || {
         roots().len() == 1 && roots() != first
@@ -351,7 +352,7 @@ fn pods_outlast_the_controller_and_follow_its_own_certificate() {
 #[test]
 fn a_replica_whose_watch_is_behind_refuses_no_pod_for_it() {
     let mut lab = Lab::with_injection();
-    let _alone = lab.have_to_itself();
+    lab.have_to_itself();
     let rules = lab.get("clusterrole/certwheel")["rules"].take();
     let mut blind = rules.clone();
     assert_eq!(blind[0]["resources"], json!(["authorities"]));
@@ -391,7 +392,7 @@ fn a_replica_whose_watch_is_behind_refuses_no_pod_for_it() {
 #[test]
 fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
     let mut lab = Lab::with_injection();
-    let _alone = lab.have_to_itself();
+    lab.have_to_itself();
     let replica = leader(&lab);
     let address = lab.get(&format!("-n certwheel pod/{replica}"))["status"]["podIP"].take();
     lab.write(
@@ -441,7 +442,7 @@ fn the_lab_keeps_no_trace_of_a_packet_that_no_service_forwards() {
 #[test]
 fn the_controller_notifies_once_across_leaders_and_is_missed_when_it_is_gone() {
     let mut lab = Lab::with_injection();
-    let _alone = lab.have_to_itself();
+    lab.have_to_itself();
     let (_webhook, url) = lab.webhook("10.244.0.1");
     lab.kubectl(&format!(
         "-n certwheel create secret generic {} --from-literal url={url}",

@@ -260,7 +260,6 @@ fn roots_that_certwheel_does_not_rotate_are_injected_too() {
             lab.bundles(&validating) == vec![roots.clone(); 2]
         });
     }
-    lab.kubectl(&format!("delete apiservice v1.api.{}.test", lab.name));
 }
 
 #[test]

@@ -141,7 +141,7 @@ fn it_names_a_pod_that_does_not_reload_and_replace_then_takes_over_with_no_faile
     lab.add_converting_webhook(9443, true, [FROM_HOOK; 2]);
     lab.inject_as_cert_manager("hook-tls.crt");
 
-    let _alone = lab.have_to_itself();
+    lab.have_to_itself();
     // Only now, since another test's audit of the whole cluster would call the plain one.
     add_servers(&lab);
     lab.install("--set certManager.mode=follow");

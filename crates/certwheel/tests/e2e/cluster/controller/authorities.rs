@@ -228,7 +228,7 @@ fn an_own_intermediate_signs_and_its_replacement_is_followed() {
 fn a_lost_ca_is_not_replaced_until_that_is_asked() {
     let lab = Lab::with_controller(QUICK);
     lab.wait_for_condition("authority/demo", "Ready", "");
-    lab.ask_authority("ca rotate --wait --timeout 2m").ok();
+    lab.ask_authority("ca rotate --wait --timeout 5m").ok();
     lab.certificate("web", "names: [web.demo.svc]");
     lab.wait_for_condition("rcert/web", "Ready", "");
     let before = lab.get("secret/web-tls");

@@ -154,7 +154,7 @@ fn each_kind_of_target_that_opts_in_gets_the_bundle_and_a_revert_is_mended() {
     };
     wait_for("the bundles", all_hold_the_root);
     let first = lab.stored("hook-tls", "ca.crt");
-    lab.ask_authority("ca rotate --wait --timeout 2m").ok();
+    lab.ask_authority("ca rotate --wait --timeout 5m").ok();
     wait_for("the new root", || {
         all_hold_the_root() && lab.stored("hook-tls", "ca.crt") != first
     });

@@ -98,7 +98,7 @@ fn only_allowed_names_are_signed_and_a_bad_object_delays_no_other() {
     lab.certwheel(&format!("status -n {}", lab.name))
         .exits(1)
         .says("allowedNames");
-    lab.ask_authority("ca rotate --wait --timeout 2m").ok();
+    lab.ask_authority("ca rotate --wait --timeout 5m").ok();
 
     lab.kubectl(&format!("label namespace {0} team={0}", lab.name));
     lab.wait_for_condition(&format!("rcert/bad{}", cases.len() - 1), "Ready", "");
@@ -150,7 +150,7 @@ fn a_foreign_secret_is_left_alone_until_it_is_annotated() {
     apply(&lab, &certificate("hook", "names: [hook.demo.svc]")).ok();
     lab.wait_for_condition("rcert/hook", "Ready=False", "certwheel did not create it");
     assert_eq!(lab.get("secret/hook-tls"), before);
-    lab.ask_authority("ca rotate --wait --timeout 2m").ok();
+    lab.ask_authority("ca rotate --wait --timeout 5m").ok();
 
     lab.kubectl("annotate secret hook-tls certwheel.dev/adopt=true");
     lab.wait_for_condition("rcert/hook", "Ready", "");

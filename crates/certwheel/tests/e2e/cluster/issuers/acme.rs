@@ -92,13 +92,6 @@ impl<'a> Public<'a> {
     }
 }
 
-impl Drop for Public<'_> {
-    fn drop(&mut self) {
-        self.lab
-            .sh(&format!("kubectl delete authority {}", self.lab.name));
-    }
-}
-
 #[test]
 fn http_01_goes_through_traefik_which_serves_each_renewal_with_no_failed_handshake() {
     let lab = Lab::with_injection();

@@ -232,7 +232,7 @@ fn an_objects_request_outlasts_the_controller_and_its_key_is_in_no_status() {
         "source: {certManager: {issuerRef: {kind: ClusterIssuer, name: demo}}}",
     );
     install(&lab);
-    let _alone = lab.have_to_itself();
+    lab.have_to_itself();
     let keys = || {
         lab.kubectl("-n certwheel get secrets -o name")
             .stdout

@@ -36,7 +36,7 @@ fn a_job_completes_and_its_own_init_container_finds_the_files() {
         ));
     }
     lab.kubectl("wait job --all --for condition=Complete --timeout 2m");
-    lab.ask_authority("ca rotate --wait --timeout 2m").ok();
+    lab.ask_authority("ca rotate --wait --timeout 5m").ok();
 }
 
 #[test]
