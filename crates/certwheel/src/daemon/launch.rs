@@ -5,6 +5,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
+use certwheel_core::Problem;
 use tracing::{info, warn};
 
 use crate::failure::Failure;
@@ -34,12 +35,17 @@ impl Launch {
             return Ok(());
         }
         let started = application.start(self.context.clone());
-        started.map_err(|problem| Failure::with_code(127, problem))
+        started.map_err(cannot_start)
     }
 }
 
-/// Logs its end, and gives the exit code as a shell would.
-pub fn conclude(application: &Application, status: ExitStatus) -> u8 {
+fn cannot_start(problem: Problem) -> Failure {
+    Failure::with_code(127, problem)
+}
+
+/// Waits for its end, logs it, and gives the exit code as a shell would.
+pub async fn conclude(application: &Application) -> Result<u8, Failure> {
+    let status: ExitStatus = application.ended().await.map_err(cannot_start)?;
     let text: String = format!(
         "`{}` {}, so certwheel ends too",
         application.name(),
@@ -50,9 +56,8 @@ pub fn conclude(application: &Application, status: ExitStatus) -> u8 {
     } else {
         warn!(event = "command-ended", "{text}");
     }
-    status
+    let code: Option<i32> = status
         .code()
-        .or_else(|| status.signal().map(|signal| 128 + signal))
-        .and_then(|code| code.try_into().ok())
-        .unwrap_or(1)
+        .or_else(|| status.signal().map(|signal| 128 + signal));
+    Ok(code.and_then(|code| code.try_into().ok()).unwrap_or(1))
 }

@@ -287,7 +287,7 @@ impl Daemon {
         let mut ended = pin!(
             async {
                 let application: &Application = application.as_ref()?;
-                Some(launch::conclude(application, application.ended().await))
+                Some(launch::conclude(application).await)
             }
             .fuse()
         );
@@ -312,7 +312,7 @@ impl Daemon {
                     self.take_reread(outcome);
                     next_look = Some(Instant::now());
                 }
-                Some(code) = &mut ended => return Ok(code),
+                Some(outcome) = &mut ended => return outcome,
                 () = registry.changed.notified() => {
                     next_look.get_or_insert_with(|| Instant::now() + rest);
                 }

@@ -18,6 +18,8 @@ pub struct Process {
     pub age: Duration,
     /// When it had that age.
     pub seen_at: Timestamp,
+    /// Since the machine started. It tells a later process with the same id from this one.
+    started: Duration,
     parent: i32,
     name: Vec<u8>,
 }
@@ -42,10 +44,15 @@ impl Process {
             pid,
             age: uptime.saturating_sub(started),
             seen_at,
+            started,
             parent: fields[1].parse().ok()?,
             name: stat.get(open + 1..close)?.to_vec(),
         };
         (!matches!(fields[0], "Z" | "X")).then_some(process)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        Self::with_id(self.pid).is_some_and(|present| present.started == self.started)
     }
 
     /// The processes of this name, without their workers.
@@ -62,23 +69,17 @@ impl Process {
     }
 
     /// Its children, their children, and so on.
-    pub fn descendants(ancestor: Pid) -> Vec<Pid> {
-        let all: Vec<Self> = Self::all().collect();
-        let mut family: Vec<Pid> = vec![ancestor];
-        let mut next: usize = 0;
-        while let Some(parent) = family
-            .get(next)
-            .filter(|_| next <= all.len())
-            .map(|pid| pid.as_raw_pid())
-        {
-            family.extend(
-                all.iter()
-                    .filter(|process| process.parent == parent)
-                    .map(|process| process.pid),
-            );
-            next += 1;
+    pub fn descendants(ancestor: Pid) -> Vec<Self> {
+        let mut others: Vec<Self> = Self::all().collect();
+        let mut family: Vec<Self> = Vec::new();
+        let mut parents: Vec<Pid> = vec![ancestor];
+        while let Some(parent) = parents.pop() {
+            for child in others.extract_if(.., |it| it.parent == parent.as_raw_pid()) {
+                parents.push(child.pid);
+                family.push(child);
+            }
         }
-        family.split_off(1)
+        family
     }
 
     /// But this one.

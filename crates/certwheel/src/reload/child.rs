@@ -38,8 +38,9 @@ struct State {
     running: Option<(Arc<Child>, Timestamp)>,
     context: Option<Arc<Context>>,
     is_stopping: bool,
-    /// What the application had started when it was told to end.
-    descendants: Vec<Pid>,
+    /// What the application was seen to have started.
+    descendants: Vec<Process>,
+    failed_restart: Option<Problem>,
 }
 
 impl Application {
@@ -83,9 +84,7 @@ impl Application {
         let Some(pid) = self.child().and_then(|child| child.pid()) else {
             return;
         };
-        if is_stop {
-            self.state().descendants = Process::descendants(pid);
-        }
+        self.note_descendants(pid);
         // Ctrl-C has reached it already. To PID 1, INT may also be a container's stop signal.
         if signal != Signal::INT
             || !std::io::stdin().is_terminal()
@@ -95,8 +94,9 @@ impl Application {
         }
     }
 
-    /// Waits until the application, and what it had started, end for good. Not cancel safe.
-    pub async fn ended(&self) -> ExitStatus {
+    /// Waits until the application, and what it had started, end for good. It fails if that is
+    /// because it could not be started again. Not cancel safe.
+    pub async fn ended(&self) -> Result<ExitStatus, Problem> {
         loop {
             let Some(child) = self.child() else {
                 self.started.notified().await;
@@ -109,7 +109,7 @@ impl Application {
                 .is_some_and(|present| Arc::ptr_eq(&present, &child))
             {
                 self.end_descendants().await;
-                return status;
+                return self.state().failed_restart.take().map_or(Ok(status), Err);
             }
         }
     }
@@ -126,9 +126,9 @@ impl Application {
         if began > since {
             return Ok(Reloaded::Done);
         }
-        self.state().descendants = child.pid().map(Process::descendants).unwrap_or_default();
         for signal in [Signal::TERM, Signal::KILL] {
             let Some(pid) = child.pid() else { break };
+            self.note_descendants(pid);
             signal.send(pid).await.ok();
             tokio::time::timeout(GRACE, child.wait()).await.ok();
         }
@@ -136,7 +136,18 @@ impl Application {
         if self.state().is_stopping {
             return Ok(Reloaded::Skipped);
         }
-        self.start(context).map(|()| Reloaded::Done)
+        let started: Result<(), Problem> = self.start(context);
+        self.state().failed_restart = started.clone().err();
+        started.map(|()| Reloaded::Done)
+    }
+
+    /// Before each signal, since any may end a start script, and then nothing shows whose they were.
+    fn note_descendants(&self, pid: Pid) {
+        let present: Vec<Process> = Process::descendants(pid);
+        let descendants: &mut Vec<Process> = &mut self.state().descendants;
+        descendants
+            .retain(|known| known.is_alive() && present.iter().all(|it| it.pid != known.pid));
+        descendants.extend(present);
     }
 
     /// A start script that does not `exec` leaves its server behind, on the port and the old certificate.
@@ -145,7 +156,7 @@ impl Application {
         let alive = || {
             descendants
                 .iter()
-                .filter_map(|pid| Process::with_id(*pid))
+                .filter(|process| process.is_alive())
                 .map(|process| process.pid)
                 .collect::<Vec<Pid>>()
         };
@@ -199,7 +210,10 @@ impl Reload for ReloadChild {
             return Ok(Reloaded::Skipped);
         };
         match self.signal {
-            Some(signal) => super::signal::send(signal, &process, change).await,
+            Some(signal) => {
+                self.application.note_descendants(process.pid);
+                super::signal::send(signal, &process, change).await
+            }
             None => self.application.restart(change.delivery.since).await,
         }
     }

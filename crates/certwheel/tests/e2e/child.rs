@@ -19,6 +19,12 @@ fn wait_for_events(site: &Site, events: &str) {
     });
 }
 
+fn server_runs(site: &Site) -> bool {
+    let pid = site.read("server.pid");
+    // A process that only waits to be reaped has no command line.
+    std::fs::read(format!("/proc/{}/cmdline", pid.trim())).is_ok_and(|line| !line.is_empty())
+}
+
 #[test]
 fn it_starts_once_the_files_exist_and_is_restarted_at_a_rotation() {
     let site = Site::new();
@@ -126,9 +132,39 @@ fn a_server_that_outlives_its_start_script_is_ended_whatever_happens_meanwhile()
     // Like any other event, it must not cut the wait short.
     daemon.signal(Signal::USR1);
     daemon.wait();
-    // A process that only waits to be reaped has no command line.
-    let pid = site.read("server.pid");
-    let command_line = std::fs::read(format!("/proc/{}/cmdline", pid.trim())).unwrap_or_default();
-    assert!(command_line.is_empty(), "the server still runs");
+    assert!(!server_runs(&site));
     assert_eq!(site.read("events"), "start\nTERM\n");
+}
+
+#[test]
+fn a_server_ends_with_its_start_script_whichever_signal_ends_that() {
+    for is_reload in [false, true] {
+        let site = Site::new();
+        site.write("start", "sh app; echo ended");
+        site.write("app", format!("echo $$ >server.pid\n{APPLICATION}"));
+        let mut daemon = site.daemon("localhost --signal USR2 -- sh start");
+        wait_for_events(&site, "start");
+        assert!(server_runs(&site));
+        if is_reload {
+            site.certwheel("renew").ok();
+        } else {
+            daemon.signal(Signal::USR2);
+        }
+        assert_eq!(daemon.wait().code(), Some(128 + Signal::USR2.as_raw()));
+        assert!(!server_runs(&site));
+        assert_eq!(site.read("events"), "start\nTERM\n");
+    }
+}
+
+#[test]
+fn a_command_that_cannot_be_started_again_gives_127() {
+    let site = Site::new();
+    site.write("app", APPLICATION);
+    site.sh("ln -s /bin/sh shell").ok();
+    let mut daemon = site.daemon("localhost -- ./shell app");
+    wait_for_events(&site, "start");
+    site.sh("rm shell").ok();
+    site.certwheel("renew").ok();
+    assert_eq!(daemon.wait().code(), Some(127));
+    assert_ne!(daemon.count("was not found"), 0);
 }
