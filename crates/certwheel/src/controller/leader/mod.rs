@@ -6,6 +6,7 @@ mod certificate;
 mod conditions;
 mod context;
 mod describe;
+mod event_budget;
 mod front;
 mod index;
 mod owned;
@@ -23,7 +24,7 @@ mod workloads;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
@@ -33,6 +34,7 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use tokio::sync::Notify;
 use tracing::warn;
 
+use self::event_budget::EventBudget;
 use self::front::Front;
 use self::index::CertificateIndex;
 use self::pod_lists::PodLists;
@@ -43,18 +45,11 @@ use crate::engine::System;
 use crate::engine::{
     self, Handle, Key, Limits, ReconcileState, Reconciler, Requeue, Scheduler, Slot, Until, Urgency,
 };
-use crate::enroll::budget::{Budget, Rate};
 use crate::lock::lock;
 use crate::model::CertificateBuilder;
 use crate::report::events::Notice;
 use crate::report::notify::Notifier;
 use crate::report::registry::StatusRegistry;
-
-/// For normal Events, and again for warnings. Those beyond it are only logged.
-const EVENTS: Rate = Rate {
-    burst: 25,
-    then_one_every: Duration::from_secs(1),
-};
 
 struct Leader {
     cache: Arc<ClusterCache>,
@@ -68,7 +63,7 @@ struct Leader {
     offers: Mutex<BTreeMap<Arc<str>, authority::Offered>>,
     /// The ids of the ConfigMaps that carry an Authority's label.
     bundles: Mutex<BTreeSet<Arc<str>>>,
-    event_budgets: Mutex<[Budget; 2]>,
+    event_budget: Mutex<EventBudget>,
     evictions: Mutex<Evictions>,
     unstored_cas: Arc<self_signed::Unstored>,
     front: Mutex<Front>,
@@ -96,7 +91,7 @@ pub async fn lead(
         index: Mutex::default(),
         offers: Mutex::default(),
         bundles: Mutex::default(),
-        event_budgets: Mutex::default(),
+        event_budget: Mutex::default(),
         evictions: Mutex::default(),
         unstored_cas: Arc::default(),
         front: Mutex::default(),
@@ -152,7 +147,13 @@ fn after(pause: SignedDuration, urgency: Urgency) -> Next {
 
 impl Leader {
     fn announce(&self, notice: Notice) {
-        if lock(&self.event_budgets)[usize::from(notice.is_warning)].spend(EVENTS, Instant::now()) {
+        let is_allowed: bool = if notice.is_warning {
+            let namespace: &str = &notice.to.object.namespace;
+            lock(&self.event_budget).spend_on_warning(namespace, Instant::now())
+        } else {
+            lock(&self.event_budget).spend_on_normal(Instant::now())
+        };
+        if is_allowed {
             self.registry.send(notice);
         }
     }
