@@ -15,7 +15,8 @@ use crate::cli::scope::{Found, Scope};
 use crate::engine::Push;
 
 /// A gate that has run out of time is passed by the next look of a `run` or the controller.
-const FOR_NEXT_LOOK: SignedDuration = SignedDuration::from_secs(15);
+/// After a slow look, that rests for up to a minute.
+const FOR_NEXT_LOOK: SignedDuration = SignedDuration::from_secs(75);
 const MAX_NAMED: usize = 20;
 
 /// `timeout` holds for each gate, and once more for the old root to be dropped.
