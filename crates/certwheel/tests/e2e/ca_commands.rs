@@ -187,6 +187,7 @@ fn a_plan_predicts_the_blockers_of_a_rotation_with_the_clusters_etcd() {
     wait_for_blockers(&site, "Reissuing", &["blind"]);
     site.certwheel("ca rotate --wait --timeout 2s")
         .exits(1)
+        .says("Reissuing: ")
         .says("still Reissuing");
     assert_eq!(names(&ca_status(&site)["blockers"]), ["blind"]);
 }

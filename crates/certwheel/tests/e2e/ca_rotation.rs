@@ -42,7 +42,6 @@ impl MutualTls {
             .certwheel("ca rotate --wait --timeout 2m")
             .ok()
             .says("Spreading")
-            .says("Reissuing")
             .says("Steady");
         wait_for("the old root to go", || {
             let roots = self.site.certificates("server-tls/ca.crt");

@@ -203,7 +203,8 @@ fn once_stays_until_the_new_leaf_is_served() {
 #[test]
 fn a_drill_reports_its_handshakes_and_a_timeline() {
     let site = Site::from_example("nginx");
-    append(&site, "source: {ca: {settle: 1s, bridge: false}}");
+    // The drill notes only the stages that its looks find.
+    append(&site, "source: {ca: {settle: 5s, bridge: false}}");
     let _running = verified(&site);
     site.certwheel("drill")
         .ok()
@@ -245,7 +246,7 @@ fn a_drill_fails_when_a_reload_drops_connections() {
     );
     site.once().ok();
     let _nginx =
-        site.serve("sh -c 'while :; do nginx -p . -c nginx.conf -e stderr; sleep 0.5; done'");
+        site.serve("sh -c 'while :; do nginx -p . -c nginx.conf -e stderr; sleep 4; done'");
     site.once().ok();
     let _daemon = site.start("certwheel run --config certwheel.yaml");
     wait_for("the daemon", || {

@@ -13,7 +13,10 @@ fn supervised_nginx(site: &Site) -> Running {
         "supervise",
         "while :; do echo started; nginx -p . -c nginx.conf -e stderr; sleep 0.1; done",
     );
-    site.serve("sh supervise")
+    let supervisor = site.serve("sh supervise");
+    // nginx listens before it writes that.
+    wait_for("the pid file", || !site.read("nginx.pid").is_empty());
+    supervisor
 }
 
 fn verify(site: &Site) -> String {

@@ -124,9 +124,9 @@ fn a_command_that_hangs_is_ended_with_its_children() {
     site.config(&[
         BASE[0],
         BASE[1],
-        "reload: [{exec: {command: 'sleep 1000 & echo $! >pid; wait', timeout: 2s}}]",
+        "reload: [{exec: {command: 'sleep 1000 & echo $! >pid; wait', timeout: 6s}}]",
     ]);
-    site.once().exits(1).says("did not end within 2s");
+    site.once().exits(1).says("did not end within 6s");
     let stat = format!("/proc/{}/stat", site.read("pid").trim());
     wait_for("its child's end", || {
         std::fs::read_to_string(&stat).map_or(true, |stat| stat.contains(") Z"))

@@ -145,11 +145,9 @@ fn assert_no_key_is_open(site: &Site, daemon: &Running) {
 fn rotate_under_traffic(site: &Site, signer: &str, keys: impl Fn() -> Vec<String>) {
     site.add_example("mutual-tls");
     for config in ["server.yaml", "client.yaml"] {
-        site.edit(
-            config,
-            "bridge: true",
-            &format!("bridge: true, signer: {signer}"),
-        );
+        // Long enough for a slow look at the keys to fall into each stage.
+        let settings = format!("settle: 6s, bridge: true, signer: {signer}");
+        site.edit(config, "settle: 2s, bridge: true", &settings);
     }
     let daemons = ["server", "client"].map(|name| site.daemon(&format!("--config {name}.yaml")));
     let _nginx = site.nginx();

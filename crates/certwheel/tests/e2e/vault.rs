@@ -135,7 +135,7 @@ fn a_token_that_ends_brings_a_new_login_and_no_new_leaf() {
     let secret = use_app_role(
         &site,
         &vault,
-        r#""token_ttl": "1s", "token_max_ttl": "2s", "secret_id_num_uses": 50"#,
+        r#""token_ttl": "6s", "token_max_ttl": "7s", "secret_id_num_uses": 50"#,
     );
     let uses_left = || {
         let body = json!({"secret_id": secret}).to_string();

@@ -412,13 +412,20 @@ fn a_stale_server_is_found_behind_starttls_or_a_proxy_header_and_the_cure_names_
     }
 
     for reach in ["direct", "forward"] {
-        let report = lab.ask_namespace(&format!("audit --json --reach {reach}"));
-        let findings = report.json()["findings"].take();
+        let mut findings = Value::Null;
         for (name, _, _, setting) in &servers {
             let pod = format!("{}/{name}-", lab.name);
             let is_its = |one: &&Value| one["object"].as_str().unwrap().contains(&pod);
-            let finding = findings.as_array().unwrap().iter().find(is_its);
-            let finding = finding.unwrap_or_else(|| panic!("{name} is not in {report:?}"));
+            let find = |findings: &Value| findings.as_array()?.iter().find(is_its).cloned();
+            // A busy machine may miss the short time that a guess gets.
+            wait_for(&format!("a finding about {name}"), || {
+                if find(&findings).is_none() {
+                    let report = lab.ask_namespace(&format!("audit --json --reach {reach}"));
+                    findings = report.json()["findings"].take();
+                }
+                find(&findings).is_some()
+            });
+            let finding = find(&findings).unwrap();
             assert_eq!(finding["code"], "stalePod");
             let cure = finding["cure"].as_str().unwrap();
             assert!(cure.contains(setting), "{cure}");

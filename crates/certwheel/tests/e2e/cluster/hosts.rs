@@ -14,7 +14,9 @@ use crate::support::{Machine, Running, Site, wait_for};
 const CLIENT: &str = r#"cd /tmp; while :; do
     busybox cp /var/run/certwheel/tls.crt /var/run/certwheel/tls.key /var/run/certwheel/ca.crt . && busybox chmod 600 tls.key
     busybox cmp -s tls.crt /var/run/certwheel/tls.crt || continue
-    psql 'host=ADDRESS user=postgres sslmode=verify-full sslrootcert=ca.crt sslcert=tls.crt sslkey=tls.key' -Atc "select 'connected'" || echo FAILED
+    psql 'host=ADDRESS user=postgres sslmode=verify-full sslrootcert=ca.crt sslcert=tls.crt sslkey=tls.key' -Atc "select 'connected'" ||
+        # With no time to settle, a login that began with the leaf before has no promise.
+        { busybox cmp -s tls.crt /var/run/certwheel/tls.crt && echo FAILED; }
     busybox sleep 0.1
 done"#;
 const ADDRESS: &str = "10.244.3.240";

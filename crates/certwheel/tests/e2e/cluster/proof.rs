@@ -285,7 +285,7 @@ fn old_roots_hold_the_gate_until_escalate(lab: &Lab, mut daemon: Mode) {
     take_new_root(lab, "server-tls", &old);
     daemon.wait_for_proof(lab, "server", "verified", "verified");
     daemon.wait_for_proof(lab, "client", "assumed", "restarted");
-    assert!(lab.uids_of("client").is_disjoint(&first_clients));
+    lab.wait_for_replacement("client", &first_clients);
     let part = |key| {
         format!("kubectl get secret client-tls -o jsonpath='{{.data.tls\\.{key}}}' | base64 -d")
     };

@@ -61,6 +61,8 @@ fn a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
 
     let old = lab.bundles(WEBHOOK);
     drop(daemon);
+    // So that no kill comes a stage late.
+    lab.edit("certwheel.yaml", "settle: 1s", "settle: 5s");
     lab.ask("ca rotate").ok();
     for name in ["Spreading", "Reissuing", "Steady"] {
         // Killed as it enters the stage, or in Spreading at its first write.

@@ -238,10 +238,13 @@ fn a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
             lab.name
         ))
     });
-    metrics().says("\ncertwheel_leader 1").says(&format!(
-        "certwheel_ca_stage{{name=\"{}\",stage=\"Steady\"}} 1",
-        lab.name
-    ));
+    wait_for("the Authority's pass", || {
+        metrics().has(&format!(
+            "certwheel_ca_stage{{name=\"{}\",stage=\"Steady\"}} 1",
+            lab.name
+        ))
+    });
+    metrics().says("\ncertwheel_leader 1");
     assert_eq!(state(), before);
     assert!(
         lab.controller_requests()[earlier..]
@@ -253,7 +256,7 @@ fn a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
     wait_for("cert-manager's annotation to be honoured", || {
         !lab.bundles("mutatingwebhookconfiguration/demo")[0].is_empty()
     });
-    lab.install("");
+    lab.restore_chart();
     let is_unfiltered = |uri: &str| {
         uri.starts_with("/api/v1/secrets?labelSelector=&") && !uri.contains("watch=true")
     };
@@ -268,6 +271,7 @@ fn a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
 fn pods_outlast_the_controller_and_follow_its_own_certificate() {
     let mut lab = Lab::with_injection();
     lab.have_to_itself();
+    lab.wait_for_admission();
     lab.apply(&pod("brief", json!({"lifetime": "8s"}), IDLE).to_string());
     lab.apply(&pod("lasting", json!({}), IDLE).to_string());
     ["brief", "lasting"]
@@ -342,7 +346,7 @@ fn pods_outlast_the_controller_and_follow_its_own_certificate() {
     wait_for("its successor alone", || roots() == lab.certificates("crt"));
     lab.ask_namespace("renew pod/lasting --wait --timeout 2m")
         .ok();
-    lab.install("");
+    lab.restore_chart();
     wait_for("the own root alone", || {
         roots().len() == 1 && roots() != lab.certificates("crt")
     });
@@ -364,9 +368,7 @@ fn a_replica_whose_watch_is_behind_refuses_no_pod_for_it() {
     // Rights are checked when a watch begins, so the open ones must end.
     grant(&blind);
     restart_api_server(&lab);
-    wait_for("admission", || {
-        lab.dry_run(&pod("new", json!({}), IDLE)).code == Some(0)
-    });
+    lab.wait_for_admission();
 
     lab.apply(&object("Authority", "demo-unseen", QUICK));
     lab.patch("authority/demo", json!({"spec": {"maxLifetime": "200d"}}));
@@ -379,7 +381,7 @@ fn a_replica_whose_watch_is_behind_refuses_no_pod_for_it() {
     let status = lab.get("authority/demo-unseen")["status"].take();
     grant(&rules);
     lab.kubectl("-n certwheel rollout restart deployment/certwheel");
-    lab.install("");
+    lab.restore_chart();
 
     assert_eq!(status, Value::Null, "the controller saw the Authority");
     let [unseen, changed, missing] = answers;
@@ -419,7 +421,7 @@ fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
     lab.write("body", "{}");
     call.wait();
     lab.kubectl(&format!("-n certwheel delete pod {replica}"));
-    lab.install("");
+    lab.restore_chart();
 
     let answer = call.log();
     assert!(
@@ -485,15 +487,8 @@ fn the_controller_notifies_once_across_leaders_and_is_missed_when_it_is_gone() {
     lab.write_foreign_secret(certwheel_core::time::DAY);
     inbox.wait_for("recovered", &hook, "source");
     wait_for("all to be well", || status().code == Some(0));
-    lab.install("");
+    lab.restore_chart();
     assert_eq!(inbox.entries("problems", &hook, "source").len(), 1);
 
-    // The next test creates pods at once, and a rollout ends before its old pods do.
-    wait_for("the old replicas to go", || {
-        let stopping = "-n certwheel get pods -o jsonpath={.items[*].metadata.deletionTimestamp}";
-        lab.kubectl(stopping).stdout.is_empty()
-    });
-    wait_for("admission through the Service", || {
-        lab.dry_run(&pod("new", json!({}), IDLE)).code == Some(0)
-    });
+    lab.wait_for_admission();
 }

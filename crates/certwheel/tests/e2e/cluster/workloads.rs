@@ -85,6 +85,14 @@ impl Lab {
         self.pods_of(app).iter().map(uid).collect()
     }
 
+    /// A pod that has been replaced is listed until the kubelet is done with it.
+    #[track_caller]
+    pub fn wait_for_replacement(&self, app: &str, uids: &BTreeSet<String>) {
+        wait_for(&format!("the old pods of {app} to go"), || {
+            self.uids_of(app).is_disjoint(uids)
+        });
+    }
+
     /// Waits until `replicas` are Ready, and notes every change from then on.
     pub fn watch_pods(&self, app: &str, replicas: usize) -> PodWatch {
         let watch = PodWatch {

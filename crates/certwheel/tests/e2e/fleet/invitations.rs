@@ -107,6 +107,9 @@ fn a_hub_with_another_key_gets_no_secret_and_no_report() {
     assert!(!impostor.log().contains("POST"));
     // The join that failed has left the earlier one as it was.
     drop(impostor);
+    wait_for("the port to be free", || {
+        std::net::TcpStream::connect(hub.address()).is_err()
+    });
     hub.start_again();
     host.certwheel(&format!("run db1 {IDLE} --once")).ok();
 }

@@ -9,7 +9,7 @@ mod site;
 mod traffic;
 mod vault;
 
-use std::net::TcpListener;
+use std::net::TcpStream;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
@@ -56,8 +56,9 @@ pub fn wait_to_hear(site: &Site, arguments: &str, text: &str) -> Ran {
 /// From below the ephemeral range, so that no client takes it before the server does.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
-    let first = 20_000 + (std::process::id() % 40) as u16 * 300;
+    let first = 20_000 + (std::process::id() % 20) as u16 * 300;
     std::iter::repeat_with(|| first + NEXT.fetch_add(1, Ordering::Relaxed))
-        .find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        // Not by listening: a fork in another thread would hold the port until its `exec`.
+        .find(|port| TcpStream::connect(("127.0.0.1", *port)).is_err())
         .unwrap()
 }

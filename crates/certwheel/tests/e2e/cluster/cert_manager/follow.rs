@@ -176,7 +176,7 @@ fn it_names_a_pod_that_does_not_reload_and_replace_then_takes_over_with_no_faile
     let left = lab.certificates("hook-tls.crt").remove(0);
     assert!(TARGETS.iter().all(|it| lab.bundles(it) == [[left.clone()]]));
 
-    lab.install("");
+    lab.restore_chart();
     lab.wait_for_one_root(|root| *root != left);
     for calls in traffic {
         calls.wait_for_more(10);

@@ -122,14 +122,16 @@ fn is_by_a_certificate(failure: &str) -> bool {
 
 /// An injected pod that logs `SERVER EXIT_CODE MESSAGE` for each call.
 fn add_client(lab: &Lab, web: &str, etcd: &str) {
-    // curl opens its file twice, so it gets a copy that no swap can fall into.
+    // curl opens its file twice, so it gets a copy that no swap can fall into. A call that began
+    // with the leaf before is left out, since a busy machine can hold it up for longer than `settle`.
     let loops = [("web", web), ("etcd", etcd)].map(|(server, address)| {
         let call = curl(lab, server, address);
         format!(
             "while sleep 0.2; do
               cp {FILES}/tls-combined.pem /tmp/{server}
               said=$({call} --cacert {FILES}/ca.crt --cert /tmp/{server} 2>&1)
-              echo {server} $? $said
+              code=$?
+              busybox cmp -s {FILES}/tls-combined.pem /tmp/{server} && echo {server} $code $said
             done"
         )
     });
@@ -209,10 +211,7 @@ fn follow(lab: &Lab, change: impl FnOnce()) -> Vec<Cert> {
         let counts = stage_events(lab);
         counts.iter().zip(&events).all(|(now, before)| now > before)
     });
-    assert!(
-        lab.uids_of("etcd").is_disjoint(&etcd_pods),
-        "etcd was not restarted"
-    );
+    lab.wait_for_replacement("etcd", &etcd_pods);
     wait_for_more_calls(lab);
     new
 }

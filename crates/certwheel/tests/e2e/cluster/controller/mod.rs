@@ -48,6 +48,16 @@ impl Lab {
         self.kubectl("-n certwheel rollout status deployment/certwheel --timeout 2m");
     }
 
+    /// Leaves the controller as the next test expects it. A rollout ends before its old pods do.
+    pub fn restore_chart(&self) {
+        self.install("");
+        wait_for("the old replicas to go", || {
+            let stopping =
+                "-n certwheel get pods -o jsonpath={.items[*].metadata.deletionTimestamp}";
+            self.kubectl(stopping).stdout.is_empty()
+        });
+    }
+
     pub fn helm(&self, arguments: &str) -> Ran {
         self.sh(&format!("HOME=$PWD helm -n certwheel {arguments}"))
     }

@@ -2,7 +2,7 @@
 //! answers CertificateRequests the way cert-manager's API describes.
 
 use std::sync::Once;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -197,7 +197,7 @@ fn a_new_root_reaches_the_trust_target_before_its_leaf_is_stored() {
 
 #[test]
 fn it_backs_an_authority_for_objects_and_pods() {
-    let (lab, is_done) = (Lab::with_injection(), AtomicBool::new(false));
+    let lab = Lab::with_injection();
     install(&lab);
     let own = || {
         requests(&lab, "certwheel")
@@ -205,23 +205,20 @@ fn it_backs_an_authority_for_objects_and_pods() {
             .filter(|request| request["spec"]["issuerRef"]["name"] == lab.name)
     };
     std::thread::scope(|scope| {
-        scope.spawn(|| {
-            wait_for("the test's end", || {
-                for request in own().filter(|request| request["status"].is_null()) {
-                    set_status(
-                        &lab,
-                        &request,
-                        issued(&lab, &request, "ca", "-copy_extensions copy -days 1"),
-                    );
-                }
-                is_done.load(Ordering::Relaxed)
-            });
+        let work = scope.spawn(|| {
+            lab.renew_an_object_and_a_pod(
+                "certManager: {issuerRef: {kind: ClusterIssuer, name: demo}}",
+                &lab.certificates("ca.crt"),
+            );
         });
-        lab.renew_an_object_and_a_pod(
-            "certManager: {issuerRef: {kind: ClusterIssuer, name: demo}}",
-            &lab.certificates("ca.crt"),
-        );
-        is_done.store(true, Ordering::Relaxed);
+        // Each step of the work has its own time limit, so this has none.
+        while !work.is_finished() {
+            for request in own().filter(|request| request["status"].is_null()) {
+                let status = issued(&lab, &request, "ca", "-copy_extensions copy -days 1");
+                set_status(&lab, &request, status);
+            }
+            std::thread::sleep(Duration::from_millis(250));
+        }
     });
     assert_eq!(own().count(), 0);
 }

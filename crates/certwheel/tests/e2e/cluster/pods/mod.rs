@@ -63,6 +63,14 @@ impl Lab {
         self.sh("kubectl create --dry-run=server -o json -f pod")
     }
 
+    /// After a rollout, the Service may still lead to a replica that is gone.
+    #[track_caller]
+    pub fn wait_for_admission(&self) {
+        wait_for("admission through the Service", || {
+            self.dry_run(&pod("new", json!({}), IDLE)).code == Some(0)
+        });
+    }
+
     #[track_caller]
     pub fn wait_for_pod(&self, name: &str) {
         self.kubectl(&format!(

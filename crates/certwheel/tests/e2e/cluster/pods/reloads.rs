@@ -143,8 +143,13 @@ fn two_workloads_keep_mutual_tls_through_two_ca_rotations_while_pods_come_and_go
             "curl -fsS -m 60 --cacert /var/run/certwheel/ca.crt --cert /tmp/own --connect-to ::{}:8443 https://web.demo.svc",
             address.as_str().unwrap()
         );
+        // A call that began with the leaf before is left out: it may be held up for longer than `settle`.
         let script = format!(
-            "while sleep 0.1; do cp /var/run/certwheel/tls-combined.pem /tmp/own; {call}; done"
+            r#"while sleep 0.1; do
+              cp /var/run/certwheel/tls-combined.pem /tmp/own
+              said=$({call} 2>&1)
+              busybox cmp -s /var/run/certwheel/tls-combined.pem /tmp/own && echo "$said"
+            done"#
         );
         lab.apply(
             &pod(

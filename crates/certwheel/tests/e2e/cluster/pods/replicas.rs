@@ -75,7 +75,7 @@ fn stale_replicas_are_evicted_one_at_a_time_within_their_budget_and_a_bare_pod_n
     lab.kubectl("delete poddisruptionbudget web");
     watch.assert_one_at_a_time(3);
     lab.wait_for_verified(3);
-    assert!(lab.uids_of("web").is_disjoint(&first));
+    lab.wait_for_replacement("web", &first);
     assert_eq!(evictions(201), 3);
 
     assert!(lab.get("pod/bare")["metadata"]["deletionTimestamp"].is_null());
@@ -101,8 +101,8 @@ fn a_pod_that_must_restart_for_a_new_root_holds_spreading_or_is_evicted() {
 
     lab.ask_authority("ca rotate").ok();
     watch.assert_one_at_a_time(2);
+    lab.wait_for_replacement("client", &first);
     let second = lab.uids_of("client");
-    assert!(second.is_disjoint(&first));
     wait_for("one pod alone to hold the gate", || {
         lab.get("authority/demo")["status"]["blockerCount"] == 1
     });
