@@ -46,8 +46,8 @@ type Content = Option<Arc<WithJson<secret::Secret>>>;
 
 #[derive(Default)]
 struct State {
-    /// `None` until it is read.
-    content: Option<Content>,
+    /// `None` until it is read. A failure stays too, so that no pass goes on from a guess.
+    content: Option<Result<Content, Problem>>,
     was_created: bool,
     last_written: u64,
 }
@@ -63,7 +63,7 @@ impl Owned {
         is_unverified: bool,
     ) -> Self {
         let state = State {
-            content: is_presumed_absent.then_some(None),
+            content: is_presumed_absent.then_some(Ok(None)),
             ..State::default()
         }
         .into();
@@ -105,13 +105,18 @@ impl Owned {
 
     async fn content(&self) -> Result<Content, Problem> {
         if let Some(content) = lock(&self.state).content.clone() {
-            return Ok(content);
+            return content;
         }
+        let found: Result<Content, Problem> = self.read().await;
+        lock(&self.state).content.insert(found).clone()
+    }
+
+    async fn read(&self) -> Result<Content, Problem> {
         let found: Content = self.cluster.read(&self.settings.object).await?;
         if let Some(content) = &found {
             self.check_owner(content).await?;
         }
-        Ok(lock(&self.state).content.insert(found).clone())
+        Ok(found)
     }
 
     async fn check_owner(&self, found: &secret::Secret) -> Result<(), Problem> {
@@ -232,7 +237,7 @@ impl Store for Arc<Owned> {
         };
         let last_written = stored.metadata.resource_version.parse().unwrap_or_default();
         *lock(&self.state) = State {
-            content: Some(Some(stored)),
+            content: Some(Ok(Some(stored))),
             was_created: is_new,
             last_written,
         };
