@@ -18,6 +18,7 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::pods::{Call, MAX_PORTS, given_port, says_tls, secret_object};
 use super::{AT_ONCE, Excuse, Group, Probe, Server, Sought, observation, round};
+use crate::cert_manager::{ALLOW_INJECTION, INJECT_FROM_SECRET};
 use crate::cluster::pod::{Pod, oldest_start};
 use crate::cluster::service::Service;
 use crate::cluster::{ClientConfig, Kind, Meta, Object, Query, WithClientConfigs};
@@ -28,7 +29,7 @@ pub struct Settings {
     pub pods: Pods,
     /// By number or name. `None` stands for those that are known to speak TLS.
     pub ports: Option<Vec<String>>,
-    /// Someone else keeps them, and the API server's calls fail if they lack the root.
+    /// They are only read. The API server's calls fail if they lack the root.
     pub ca_bundles: Vec<Object>,
 }
 
@@ -122,7 +123,10 @@ impl Discovery {
         }
         Err(Problem::new(
             "its caBundle lacks the root of the stored certificate",
-            "check that cert-manager's injector runs, and that nothing else writes the caBundle",
+            format!(
+                "check that a Secret named by {INJECT_FROM_SECRET} is annotated {ALLOW_INJECTION}=true, \
+                 that nothing else writes the caBundle, and in the mode follow that cert-manager's injector runs"
+            ),
         ))
     }
 

@@ -19,7 +19,7 @@ use super::self_signed::SelfSigned;
 use super::source::{self, ObjectSource};
 use super::targets::OptIn;
 use super::{Leader, conditions};
-use crate::cert_manager::INJECT_FROM;
+use crate::cert_manager::{INJECT_FROM, INJECT_FROM_SECRET};
 use crate::cluster::{Cluster, Object, secret};
 use crate::controller::api::certificate::{RotatingCertificate, Spec, Status, Verify};
 use crate::controller::state::{OrderSecret, owner};
@@ -46,6 +46,14 @@ pub struct ReconcileContext {
     /// With the object's resource version. `None` after a conflict.
     status: Mutex<Option<(String, Status)>>,
     last_written: Mutex<u64>,
+}
+
+/// Those that name the certificate or its Secret.
+#[derive(Default)]
+struct CaBundles {
+    kept: Vec<(Object, OptIn)>,
+    /// They are not this certificate's to write, but calls fail if they lack its root.
+    checked: Vec<Object>,
 }
 
 impl ReconcileContext {
@@ -124,16 +132,13 @@ impl ReconcileContext {
     async fn description(&self, leader: &Leader) -> Description {
         let spec: &Spec = &self.spec;
         let secret: Object = secret::object(&self.object.namespace, &spec.secret_name);
-        let targets: Vec<(Object, OptIn)> = self.trust_targets(leader, &secret).await;
+        let bundles: CaBundles = self.ca_bundles(leader, &secret).await;
         let options = &leader.cache.options.front_ends;
         let mut users: Users = match spec.discovers() {
             true => lock(&leader.front).users.of(&secret, options),
             false => Users::default(),
         };
-        let is_cert_managers =
-            |(_, (key, _)): &(Object, OptIn)| options.follows() && *key == INJECT_FROM;
-        let (theirs, targets): (Vec<_>, Vec<_>) = targets.into_iter().partition(is_cert_managers);
-        users.ca_bundles = theirs.into_iter().map(|(object, _)| object).collect();
+        users.ca_bundles = bundles.checked;
         let source: ObjectSource = self.source(leader, &secret, &users);
         let has_signers: bool = source
             .self_signed
@@ -149,7 +154,7 @@ impl ReconcileContext {
             description.min_proof = Proof::Assumed;
         }
         describe::add_targets(&mut description, &secret, spec, &users);
-        for (object, opt_in) in targets {
+        for (object, opt_in) in bundles.kept {
             description.trust.push(Arc::new(ca_bundle::Settings {
                 object,
                 is_optional: true,
@@ -183,15 +188,25 @@ impl ReconcileContext {
         description
     }
 
-    async fn trust_targets(&self, leader: &Leader, secret: &Object) -> Vec<(Object, OptIn)> {
+    async fn ca_bundles(&self, leader: &Leader, secret: &Object) -> CaBundles {
+        let follows: bool = leader.cache.options.front_ends.follows();
         let mut targets: Vec<(Object, OptIn)> = lock(&leader.index).targets_of(&self.id);
-        let direct: Vec<(Object, OptIn)> = lock(&leader.index).targets_of_secret(&secret.id());
-        if let Some(owned) = self.owned.as_ref().filter(|_| !direct.is_empty())
-            && owned.allows_injection().await
-        {
-            targets.extend(direct);
+        targets.extend(lock(&leader.index).targets_of_secret(&secret.id()));
+        let mut bundles = CaBundles::default();
+        for (object, opt_in) in targets {
+            let is_kept: bool = match (opt_in.0, &self.owned) {
+                (INJECT_FROM | INJECT_FROM_SECRET, _) if follows => false,
+                (INJECT_FROM_SECRET, Some(owned)) => owned.allows_injection().await,
+                (INJECT_FROM_SECRET, None) => false,
+                _ => true,
+            };
+            if is_kept {
+                bundles.kept.push((object, opt_in));
+            } else {
+                bundles.checked.push(object);
+            }
         }
-        targets
+        bundles
     }
 
     fn self_signed(&self, leader: &Leader, secret: &Object) -> Option<SelfSigned> {
@@ -209,7 +224,8 @@ impl ReconcileContext {
 
     fn source(&self, leader: &Leader, secret: &Object, users: &Users) -> ObjectSource {
         let is_given = |verify: &Verify| verify.discover.is_none();
-        let is_used: bool = users.is_mounted || !users.controllers.is_empty();
+        let is_used: bool =
+            users.is_mounted || !users.controllers.is_empty() || !users.ca_bundles.is_empty();
         let has_verify: bool = self.spec.verify.iter().any(|it| is_given(it) || is_used);
         ObjectSource {
             external: self.owned.is_none().then(|| secret.clone()),

@@ -204,7 +204,7 @@ fn add_discovered(description: &mut Description, pods: Pods, discover: &Discover
     for controller in &users.controllers {
         description.verify.push(Arc::new(controller.clone()));
     }
-    if !users.is_mounted {
+    if !users.is_mounted && users.ca_bundles.is_empty() {
         return;
     }
     let is_for_all: bool = discover.restart == Some(true);

@@ -131,9 +131,9 @@ impl Leader {
         self.note_extension(&kind.with_id(name), found.is_some());
         let keys: &[&str] = if self.cache.options.front_ends.replaces() {
             &[INJECT, INJECT_FROM_SECRET, INJECT_FROM, INJECT_API_SERVER]
-        } else if self.cache.options.cert_manager_annotation
-            || self.cache.options.front_ends.follows()
-        {
+        } else if self.cache.options.front_ends.follows() {
+            &[INJECT, INJECT_FROM_SECRET, INJECT_FROM]
+        } else if self.cache.options.cert_manager_annotation {
             &[INJECT, INJECT_FROM]
         } else {
             &[INJECT]

@@ -21,6 +21,10 @@ use crate::trust::ca_bundle::{CaBundle, Settings};
 impl Leader {
     /// With no `secret`, for the API server's.
     pub async fn keep_injections(&self, secret: &str) -> Result<Next, Problem> {
+        // Under `follow` they are cert-manager's to write.
+        if !self.cache.options.front_ends.replaces() {
+            return Ok(None);
+        }
         if lock(&self.front).rival.is_some() {
             return Ok(later());
         }

@@ -37,7 +37,7 @@ pub struct Users {
     pub askers: Vec<Arc<str>>,
     /// The ingress controllers that should serve it.
     pub controllers: Vec<ingress::Settings>,
-    /// Those that cert-manager's injector keeps.
+    /// Those that are checked, and not written.
     pub ca_bundles: Vec<Object>,
 }
 

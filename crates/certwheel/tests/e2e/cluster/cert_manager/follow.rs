@@ -92,6 +92,8 @@ fn follow_a_renewal(lab: &Lab) {
             && line.ends_with(" 1")
     };
     wait_for("the metric", || metrics().stdout.lines().any(is_stale));
+    let id = format!("{}/web.certificate", lab.name);
+    lab.inbox("posted").wait_for("problems", &id, "verify");
 
     lab.kubectl("annotate certificate web certwheel.dev/escalate=restart");
     wait_for("all to be well", || {
@@ -102,20 +104,25 @@ fn follow_a_renewal(lab: &Lab) {
 }
 
 fn tell_what_cert_manager_fails_at(lab: &Lab) {
-    lab.add_webhooks("Validating", "demo");
-    let target = format!("validatingwebhookconfiguration/{}", lab.name);
-    lab.kubectl(&format!(
-        "annotate {target} cert-manager.io/inject-ca-from={}/web",
-        lab.name
-    ));
-    lab.wait_for_condition(
-        "rcert/web.certificate",
-        "Served=False",
-        "its caBundle lacks the root",
-    );
-    assert_eq!(lab.bundles(&target), [[], []]);
-    lab.set_bundle(&target, 2, &lab.read("ca.crt"));
-    lab.wait_for_condition("rcert/web.certificate", "Served", "");
+    lab.kubectl("annotate secret unused-tls cert-manager.io/allow-direct-injection=true");
+    for (name, annotation, mended) in [
+        ("web", "inject-ca-from=demo/web", "Served"),
+        (
+            "unused",
+            "inject-ca-from-secret=demo/unused-tls",
+            "Served=Unknown",
+        ),
+    ] {
+        lab.add_webhooks("Validating", &format!("demo-{name}"));
+        let target = format!("validatingwebhookconfiguration/{}-{name}", lab.name);
+        let annotation = annotation.replace("demo", &lab.name);
+        lab.kubectl(&format!("annotate {target} cert-manager.io/{annotation}"));
+        let record = format!("rcert/{name}.certificate");
+        lab.wait_for_condition(&record, "Served=False", "its caBundle lacks the root");
+        assert_eq!(lab.bundles(&target), [[], []]);
+        lab.set_bundle(&target, 2, &lab.read("ca.crt"));
+        lab.wait_for_condition(&record, mended, "");
+    }
 
     let ready = json!({"type": "Ready", "status": "False", "message": "Fields on existing resource not up to date"});
     lab.patch(
@@ -144,7 +151,10 @@ fn it_names_a_pod_that_does_not_reload_and_replace_then_takes_over_with_no_faile
     lab.have_to_itself();
     // Only now, since another test's audit of the whole cluster would call the plain one.
     add_servers(&lab);
-    lab.install("--set certManager.mode=follow");
+    let (_webhook, url) = lab.webhook("10.244.0.1");
+    lab.install(&format!(
+        "--set certManager.mode=follow,notify[0].http.url={url}"
+    ));
     wait_for("the replicas of `replace` to end", || {
         !lab.kubectl("-n certwheel get pods -o json")
             .has("--cert-manager=replace")

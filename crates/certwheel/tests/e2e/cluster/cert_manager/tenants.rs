@@ -210,8 +210,19 @@ fn it_reaches_no_ca_bundle_that_did_not_ask() {
     wait_for("the one that asks", || {
         lab.bundles(&object("asks")) == vec![roots.clone(); 2]
     });
+    // No pod mounts the Secret, and yet a call through this one would fail.
+    let refused = "demo-unallowed failed: its caBundle lacks the root";
+    lab.wait_for_condition("certificate/web", "Served=False", refused);
+    wait_for("`status` to fail", || {
+        lab.ask_namespace("status").code == Some(1)
+    });
+    assert_eq!(lab.bundles(&object("unallowed")), [[], []]);
+
+    lab.kubectl("annotate secret web cert-manager.io/allow-direct-injection=true");
+    lab.wait_for_condition("certificate/web", "Served=Unknown", "");
     lab.ask_namespace("renew --wait --timeout 2m").ok();
-    for (name, _) in &targets[..3] {
+    assert_eq!(lab.bundles(&object("unallowed")), vec![roots; 2]);
+    for (name, _) in &targets[..2] {
         assert_eq!(lab.bundles(&object(name)), [[], []], "{name}");
     }
 }
