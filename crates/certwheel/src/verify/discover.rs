@@ -18,7 +18,6 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::pods::{Call, MAX_PORTS, given_port, says_tls, secret_object};
 use super::{AT_ONCE, Excuse, Group, Probe, Server, Sought, observation, round};
-use crate::cert_manager::{ALLOW_INJECTION, INJECT_FROM_SECRET};
 use crate::cluster::pod::{Pod, oldest_start};
 use crate::cluster::service::Service;
 use crate::cluster::{ClientConfig, Kind, Meta, Object, Query, WithClientConfigs};
@@ -123,10 +122,8 @@ impl Discovery {
         }
         Err(Problem::new(
             "its caBundle lacks the root of the stored certificate",
-            format!(
-                "check that a Secret named by {INJECT_FROM_SECRET} is annotated {ALLOW_INJECTION}=true, \
-                 that nothing else writes the caBundle, and in the mode follow that cert-manager's injector runs"
-            ),
+            "check that a Secret named by inject-ca-from-secret is annotated cert-manager.io/allow-direct-injection=true, \
+             that nothing else writes the caBundle, and in the mode follow that cert-manager's injector runs",
         ))
     }
 
