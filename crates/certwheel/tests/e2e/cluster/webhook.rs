@@ -21,13 +21,14 @@ fn wait_for_one_root(lab: &Lab) {
     lab.wait_until_well();
 }
 
+fn swap_to_a_foreign_ca(lab: &Lab) {
+    let written = lab.write_foreign_secret(DAY);
+    lab.set_bundle(WEBHOOK, 1, &written.bundle[0].to_pem());
+}
+
 fn under_a_foreign_ca() -> Lab {
     let lab = Lab::from_example("kubernetes");
-    lab.set_bundle(
-        WEBHOOK,
-        1,
-        &lab.write_foreign_secret(DAY).bundle[0].to_pem(),
-    );
+    swap_to_a_foreign_ca(&lab);
     lab
 }
 
@@ -85,14 +86,13 @@ fn a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
 
 #[test]
 fn control_a_plain_swap_fails_admission_calls() {
-    let lab = under_a_foreign_ca();
+    let lab = Lab::from_example("kubernetes");
+    // Else a sync by the kubelet may happen to bring the new leaf along with the caBundle.
+    hold_mounts_until_annotated(&lab);
+    swap_to_a_foreign_ca(&lab);
     let traffic = lab.admission_traffic();
     assert!(traffic.tally().failures.is_empty());
-    lab.set_bundle(
-        WEBHOOK,
-        1,
-        &lab.write_foreign_secret(DAY).bundle[0].to_pem(),
-    );
+    swap_to_a_foreign_ca(&lab);
     wait_for("a failed call", || {
         traffic
             .tally()

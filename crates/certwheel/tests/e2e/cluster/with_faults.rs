@@ -459,7 +459,7 @@ fn the_controller_notifies_once_across_leaders_and_is_missed_when_it_is_gone() {
     let (inbox, hook) = (lab.inbox("posted"), format!("{}/hook", lab.name));
     inbox.wait_for("problems", &hook, "source");
     wait_for("the ledger", || {
-        let decode = "jsonpath={.data} | cut -d'\"' -f4 | base64 -d";
+        let decode = "go-template='{{range .data}}{{base64decode .}}{{end}}'";
         lab.sh(&format!(
             "kubectl -n certwheel get secret certwheel-notified -o {decode}"
         ))
