@@ -1,6 +1,10 @@
 //! A limit on how often something is done.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
+
+/// With this many keys, those whose budget is full again are forgotten.
+const MANY_KEYS: usize = 2_048;
 
 #[derive(Clone, Copy)]
 pub struct Rate {
@@ -15,7 +19,7 @@ pub struct Budget {
 }
 
 impl Budget {
-    pub fn is_full(&self, now: Instant) -> bool {
+    fn is_full(&self, now: Instant) -> bool {
         self.full_at.is_none_or(|at| at <= now)
     }
 
@@ -26,6 +30,19 @@ impl Budget {
             self.full_at = Some(full_at);
         }
         is_allowed
+    }
+}
+
+/// A budget for each key.
+#[derive(Default)]
+pub struct Budgets(BTreeMap<String, Budget>);
+
+impl Budgets {
+    pub fn spend(&mut self, key: &str, rate: Rate, now: Instant) -> bool {
+        if self.0.len() >= MANY_KEYS {
+            self.0.retain(|_, budget| !budget.is_full(now));
+        }
+        self.0.entry(key.into()).or_default().spend(rate, now)
     }
 }
 

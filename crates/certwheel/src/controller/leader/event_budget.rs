@@ -1,9 +1,8 @@
 //! How many Events the controller sends. Those beyond it are only logged.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::enroll::budget::{Budget, Rate};
+use crate::enroll::budget::{Budget, Budgets, Rate};
 
 /// For all normal Events, and for the warnings of one namespace.
 const EVENTS: Rate = Rate {
@@ -20,7 +19,7 @@ const ALL_WARNINGS: Rate = Rate {
 pub struct EventBudget {
     normal: Budget,
     all_warnings: Budget,
-    warnings_by_namespace: BTreeMap<String, Budget>,
+    warnings_by_namespace: Budgets,
 }
 
 impl EventBudget {
@@ -29,10 +28,8 @@ impl EventBudget {
     }
 
     pub fn spend_on_warning(&mut self, namespace: &str, now: Instant) -> bool {
-        let budgets: &mut BTreeMap<String, Budget> = &mut self.warnings_by_namespace;
-        budgets.retain(|_, budget| !budget.is_full(now));
-        let own: &mut Budget = budgets.entry(namespace.into()).or_default();
-        own.spend(EVENTS, now) && self.all_warnings.spend(ALL_WARNINGS, now)
+        self.warnings_by_namespace.spend(namespace, EVENTS, now)
+            && self.all_warnings.spend(ALL_WARNINGS, now)
     }
 }
 

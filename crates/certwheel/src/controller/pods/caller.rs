@@ -12,7 +12,7 @@ use k8s_openapi::api::authentication::v1::{TokenReviewStatus, UserInfo};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{MAX_PENDING, Server};
+use super::Server;
 use crate::cluster::pod::{Pod, PodSpec};
 use crate::cluster::{Kind, Meta, Object, service_account};
 use crate::controller::authority::{ResolvedAuthority, Wish};
@@ -210,15 +210,8 @@ impl Server {
     }
 
     fn charge(&self, uid: &str) -> Result<(), Refusal> {
-        let mut budgets = lock(&self.budgets);
-        let now: Instant = Instant::now();
-        if budgets.len() >= MAX_PENDING {
-            budgets.retain(|_, budget| !budget.is_full(now));
-        }
-        budgets
-            .entry(uid.into())
-            .or_default()
-            .spend(CALLS, now)
+        lock(&self.budgets)
+            .spend(uid, CALLS, Instant::now())
             .then_some(())
             .ok_or_else(|| too_many("this pod calls too often"))
     }

@@ -7,7 +7,6 @@ mod listener;
 mod serving;
 mod signing;
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use certwheel_core::Problem;
@@ -22,7 +21,7 @@ pub use self::serving::Serving;
 use super::cache::ClusterCache;
 use crate::cluster::service::Service;
 use crate::cluster::{Cluster, Existence, Kind, Object, parse_name};
-use crate::enroll::budget::Budget;
+use crate::enroll::budget::Budgets;
 use crate::enroll::http::with_long_backlog;
 use crate::enroll::to_controller::Address;
 use crate::report::registry::StatusRegistry;
@@ -63,7 +62,7 @@ struct Server {
     address: Address,
     pending: Semaphore,
     /// By the pod's uid.
-    budgets: Mutex<BTreeMap<String, Budget>>,
+    budgets: Mutex<Budgets>,
     drain: Drain,
 }
 

@@ -26,15 +26,10 @@ fn swap_to_a_foreign_ca(lab: &Lab) {
     lab.set_bundle(WEBHOOK, 1, &written.bundle[0].to_pem());
 }
 
-fn under_a_foreign_ca() -> Lab {
-    let lab = Lab::from_example("kubernetes");
-    swap_to_a_foreign_ca(&lab);
-    lab
-}
-
 #[test]
 fn a_takeover_five_renewals_and_two_ca_rotations_with_kills_fail_no_call() {
-    let lab = under_a_foreign_ca();
+    let lab = Lab::from_example("kubernetes");
+    swap_to_a_foreign_ca(&lab);
     let (traffic, foreign) = (lab.admission_traffic(), lab.bundles(WEBHOOK));
     lab.grant();
     let mut daemon = lab.keep();
