@@ -3,7 +3,10 @@ image:
   repository: certwheel
   # The default is the chart's appVersion.
   tag: ""
+  # sha256:... It pins the image, and the tag is then only a label.
+  digest: ""
   pullPolicy: IfNotPresent
+# For the controller. Injected pods get pods.imagePullSecrets.
 imagePullSecrets: []
 
 # One leads, and the others stand by.
@@ -17,9 +20,8 @@ logFormat: text
 # The Authority `default`. It and its CA stay when the chart is uninstalled.
 defaultAuthority:
   create: true
-  spec:
-    source:
-      ca: {}
+  # Without a source, it is the built-in CA.
+  spec: {}
 
 # docs/cert-manager.md says which mode to choose.
 certManager:
@@ -46,6 +48,11 @@ pods:
   enabled: true
   # Also honour autocert's namespace label and annotations.
   autocert: false
+  # Added to injected pods. Each must be in the pod's own namespace.
+  #   - {name: registry}
+  imagePullSecrets: []
+  # For the MutatingWebhookConfiguration.
+  webhookAnnotations: {}
   sidecarResources:
     requests: {cpu: 5m, memory: 10Mi}
   # A Secret in this namespace, such as cert-manager's, with a certificate for
@@ -92,6 +99,13 @@ dashboard:
 #   - http: {url: "https://hooks.example.com/certwheel", timeout: 10s}
 #   - http: {urlSecret: {name: chat-webhook, key: url}}
 notify: []
+
+# Where the API server cannot reach pods, as on EKS with an overlay network.
+hostNetwork: false
+# The controller's own. A private GKE cluster's API server reaches only https: 10250.
+ports: {https: 8443, metrics: 9090, acme: 8089, hub: 7443}
+# The controller's variables, such as HTTPS_PROXY and NO_PROXY.
+env: []
 
 resources:
   requests: {cpu: 10m, memory: 32Mi}

@@ -124,6 +124,14 @@ spec:
                   pkcs12:
                     description: keystore.p12 and truststore.p12.
                     properties:
+                      alias:
+                        description: The name of the key's entry. The default is certificate.
+                        maxLength: 255
+                        pattern: ^[ -~]+$
+                        type: string
+                      legacy:
+                        description: 3DES and SHA-1, for Java before 8u301 and 11.0.12.
+                        type: boolean
                       passwordSecret:
                         description: A Secret in this namespace with the password. Without one it is changeit.
                         properties:

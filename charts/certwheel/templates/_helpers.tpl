@@ -18,8 +18,12 @@ namespace: {{ .Release.Namespace | quote }}
 labels: {{- include "certwheel.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* Helm reads a number in a values file as a float, and would print a dated tag as 2.0261227e+07. */}}
 {{- define "certwheel.image" -}}
-{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- $image := .Values.image | default dict }}
+{{- $tag := $image.tag | default .Chart.AppVersion }}
+{{- if kindIs "float64" $tag }}{{ $tag = int64 $tag }}{{ end }}
+{{- $image.repository | default "certwheel" }}:{{ $tag }}{{ with $image.digest }}@{{ . }}{{ end }}
 {{- end }}
 
 {{/* follow, replace, or nothing. YAML takes a bare off for false. */}}

@@ -1,13 +1,19 @@
+{{- $ports := merge (dict) (.Values.ports | default dict) (dict "https" 8443 "metrics" 9090 "acme" 8089 "hub" 7443) -}}
+{{- $replicas := hasKey .Values "replicaCount" | ternary .Values.replicaCount 2 | int -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata: {{- include "certwheel.metadata" . | nindent 2 }}
 spec:
-  replicas: {{ .Values.replicaCount }}
+  replicas: {{ $replicas }}
+  {{- if .Values.hostNetwork }}
+  # A new pod may need the node, and so the ports, of an old one.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
+  {{- end }}
   selector:
     matchLabels: {{- include "certwheel.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{- merge (include "certwheel.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      labels: {{- merge (include "certwheel.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
       {{- $annotations := dict }}
       {{- if .Values.notify }}
       {{- $_ := set $annotations "checksum/notify" (include "certwheel.notifyConfig" . | sha256sum) }}
@@ -15,11 +21,15 @@ spec:
       annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
     spec:
       serviceAccountName: certwheel
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 8 }}
       {{- with .Values.priorityClassName }}
       priorityClassName: {{ quote . }}
       {{- end }}
-      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") .Values.nodeSelector | toYaml | nindent 8 }}
+      nodeSelector: {{- merge (dict "kubernetes.io/os" "linux") (.Values.nodeSelector | default dict) | toYaml | nindent 8 }}
       tolerations: {{- toYaml .Values.tolerations | nindent 8 }}
       affinity: {{- toYaml .Values.affinity | nindent 8 }}
       topologySpreadConstraints:
@@ -34,14 +44,17 @@ spec:
       containers:
         - name: controller
           image: {{ include "certwheel.image" . | quote }}
-          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          imagePullPolicy: {{ (.Values.image).pullPolicy | default "IfNotPresent" }}
+          {{- with .Values.env }}
+          env: {{- toYaml . | nindent 12 }}
+          {{- end }}
           args:
             - controller
-            - --metrics=:9090
-            - --acme-listen=:8089
-            - --cluster-domain={{ .Values.clusterDomain }}
-            - --lease-duration={{ .Values.leaseDuration }}
-            - --log-format={{ .Values.logFormat }}
+            - --metrics=:{{ $ports.metrics }}
+            - --acme-listen=:{{ $ports.acme }}
+            - --cluster-domain={{ .Values.clusterDomain | default "cluster.local" }}
+            - --lease-duration={{ .Values.leaseDuration | default "15s" }}
+            - --log-format={{ .Values.logFormat | default "text" }}
             {{- if .Values.certManagerAnnotation }}
             - --cert-manager-annotation
             {{- end }}
@@ -59,7 +72,7 @@ spec:
             - --notify-config=/etc/certwheel/notify.yaml
             {{- end }}
             {{- if (.Values.hosts).enabled }}
-            - --hub-listen=:7443
+            - --hub-listen=:{{ $ports.hub }}
             {{- with .Values.hosts.advertise }}
             - {{ printf "--hub-advertise=%s" . | quote }}
             {{- end }}
@@ -67,8 +80,12 @@ spec:
             {{- with .Values.pods }}
             {{- if .enabled }}
             - {{ printf "--sidecar-image=%s" (include "certwheel.image" $) | quote }}
-            - {{ printf "--sidecar-resources=%s" (toJson .sidecarResources) | quote }}
-            - --serving-settle={{ .servingSettle }}
+            - {{ printf "--sidecar-resources=%s" (toJson (.sidecarResources | default dict)) | quote }}
+            {{- range .imagePullSecrets }}
+            - --sidecar-pull-secret={{ .name }}
+            {{- end }}
+            - --listen=:{{ $ports.https }}
+            - --serving-settle={{ .servingSettle | default "2m" }}
             {{- if .servingSecret }}
             - {{ printf "--serving-secret=%s" .servingSecret | quote }}
             {{- end }}
@@ -81,11 +98,11 @@ spec:
           lifecycle:
             preStop: {sleep: {seconds: 3}}
           ports:
-            - {name: https, containerPort: 8443}
-            - {name: metrics, containerPort: 9090}
-            - {name: acme, containerPort: 8089}
+            - {name: https, containerPort: {{ $ports.https }}}
+            - {name: metrics, containerPort: {{ $ports.metrics }}}
+            - {name: acme, containerPort: {{ $ports.acme }}}
             {{- if (.Values.hosts).enabled }}
-            - {name: hub, containerPort: 7443}
+            - {name: hub, containerPort: {{ $ports.hub }}}
             {{- end }}
           livenessProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -134,7 +151,7 @@ spec:
     - {name: https, port: 443, targetPort: https}
     - {name: metrics, port: 9090, targetPort: metrics}
     - {name: acme, port: 8089, targetPort: acme}
-{{- if and .Values.podDisruptionBudget.enabled (gt (int .Values.replicaCount) 1) }}
+{{- if and (.Values.podDisruptionBudget).enabled (gt $replicas 1) }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -1,24 +1,24 @@
-{{- if .Values.serviceMonitor.enabled }}
+{{- if (.Values.serviceMonitor).enabled }}
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
   name: certwheel
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- merge (include "certwheel.labels" . | fromYaml) .Values.serviceMonitor.labels | toYaml | nindent 4 }}
+  labels: {{- merge (include "certwheel.labels" . | fromYaml) (.Values.serviceMonitor.labels | default dict) | toYaml | nindent 4 }}
 spec:
   selector:
     matchLabels: {{- include "certwheel.selector" . | nindent 6 }}
   # honorLabels keeps each certificate's own namespace.
   endpoints: [{port: metrics, honorLabels: true}]
 {{- end }}
-{{- if .Values.alertRules.enabled }}
+{{- if (.Values.alertRules).enabled }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
   name: certwheel
   namespace: {{ .Release.Namespace | quote }}
-  labels: {{- merge (include "certwheel.labels" . | fromYaml) .Values.alertRules.labels | toYaml | nindent 4 }}
+  labels: {{- merge (include "certwheel.labels" . | fromYaml) (.Values.alertRules.labels | default dict) | toYaml | nindent 4 }}
 {{- /* Each link is a quoted string, of which this replaces the start. */}}
 {{- $link := printf "%s#" (.Values.alertRules.runbookBase | default "docs/alerts.md") | quote | trimSuffix `"` }}
 spec: {{- .Files.Get "alerts.yaml" | replace `"docs/alerts.md#` $link | nindent 2 }}

@@ -19,7 +19,7 @@ rules:
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [services], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
-  {{- if .Values.pods.enabled }}
+  {{- if (.Values.pods).enabled }}
   - {apiGroups: [certwheel.dev], resources: [authorities], verbs: [get]}
   - {apiGroups: [""], resources: [pods], verbs: [get, watch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}

@@ -13,13 +13,15 @@ namespaceSelector:
     - {key: kubernetes.io/metadata.name, operator: NotIn, values: [{{ .root.Release.Namespace | quote }}]}
 {{- end }}
 
-{{- if .Values.pods.enabled }}
+{{- if (.Values.pods).enabled }}
 # Only pods that ask for something are sent, so no other pod waits for the controller.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
   name: certwheel
   labels: {{- include "certwheel.labels" . | nindent 4 }}
+  # Without the first, AKS rewrites each namespaceSelector, and the next upgrade conflicts with that.
+  annotations: {{- merge (dict) (.Values.pods.webhookAnnotations | default dict) (dict "admissions.enforcer/disabled" "true") | toYaml | nindent 4 }}
 webhooks:
   - name: pods.certwheel.dev
     {{- include "certwheel.webhook" (dict "root" . "label" "certwheel.dev/inject") | nindent 4 }}

@@ -31,6 +31,10 @@ pub enum ProblemKind {
     Forbidden,
     /// A key is not the one of its certificate.
     KeyMismatch,
+    /// A file is encrypted, and no password was given.
+    NeedsPassword,
+    /// A chain has something that certwheel cannot check. It is neither valid nor faulty.
+    Unchecked,
     /// The built-in CA is missing, damaged, or not the one that its consumers know.
     CaNeedsRecovery,
     /// The target of a signal is not running.

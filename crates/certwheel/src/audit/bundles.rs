@@ -17,19 +17,25 @@ pub struct Caller {
     pub service: Option<(Object, i32)>,
     /// `None` if it has no caBundle, and so goes by the system's roots.
     roots: Option<Vec<Cert>>,
+    /// Another injector writes its caBundle.
+    pub has_injector: bool,
 }
 
 pub fn callers(kind: &'static Kind, found: &WithClientConfigs) -> Vec<Caller> {
+    let is_of_injector = |key: &String| {
+        key.starts_with("cert-manager.io/inject-") || key.ends_with("openshift.io/inject-cabundle")
+    };
+    let has_injector: bool = found.metadata.annotations.keys().any(is_of_injector);
     found
         .client_configs(kind)
         .into_iter()
-        .filter_map(|(_, config)| Caller::new(found.metadata.object(kind), &config))
+        .filter_map(|(_, config)| Caller::new(found.metadata.object(kind), &config, has_injector))
         .collect()
 }
 
 impl Caller {
     /// `None` if it makes no calls, or checks no certificate.
-    fn new(object: Object, config: &ClientConfig) -> Option<Self> {
+    fn new(object: Object, config: &ClientConfig, has_injector: bool) -> Option<Self> {
         if config.skips_verification || (config.service.is_none() && config.url.is_none()) {
             return None;
         }
@@ -45,6 +51,7 @@ impl Caller {
             object,
             service,
             roots,
+            has_injector,
         })
     }
 
@@ -88,7 +95,15 @@ impl Caller {
             .map(|(service, _)| format!("{}.{}.svc", service.name, service.namespace))
     }
 
-    /// Why the API server refuses `chain`, if it does. It takes some that webpki does not.
+    /// What certwheel cannot check of `chain`.
+    pub fn doubt(&self, chain: &[Cert], now: Timestamp) -> Option<String> {
+        match validate(chain, self.roots.as_ref().unwrap_or(&SYSTEM_ROOTS), now) {
+            Err(Rejection::Unchecked(cause)) => Some(cause),
+            _ => None,
+        }
+    }
+
+    /// Why the API server refuses `chain`, if it does. It takes some that OpenSSL does not.
     pub fn refusal(&self, chain: &[Cert], now: Timestamp) -> Option<String> {
         let leaf: &Cert = chain.first()?;
         let host: String = self.host()?;

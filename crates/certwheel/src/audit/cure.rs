@@ -53,13 +53,14 @@ fn rotating(secret: &Object, mut spec: Value, note: &str) -> String {
     yaml(&object, note)
 }
 
-fn yaml(value: &Value, note: &str) -> String {
-    let note = if note.is_empty() {
-        String::new()
-    } else {
-        format!("# {}\n", printable(note))
-    };
-    note + serde_saphyr::to_string(value)
-        .unwrap_or_default()
-        .trim_end()
+/// With each line of `notes` as a comment above it.
+pub fn yaml(value: &Value, notes: &str) -> String {
+    let comments: String = notes
+        .lines()
+        .map(|line| format!("# {}\n", printable(line)))
+        .collect();
+    comments
+        + serde_saphyr::to_string(value)
+            .unwrap_or_default()
+            .trim_end()
 }

@@ -17,9 +17,11 @@ pub enum Fault {
     Unreadable,
     BrokenChain,
     StalePod,
+    StaleProcess,
     Overdue,
     OutlivesCa,
     FrozenMount,
+    OpenKey,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -65,10 +67,11 @@ impl Fault {
             Self::KeyMismatch => "key does not match",
             Self::Unreadable => "unreadable",
             Self::BrokenChain => "broken chain",
-            Self::StalePod => "serves an old certificate",
+            Self::StalePod | Self::StaleProcess => "serves an old certificate",
             Self::Overdue => "overdue for renewal",
             Self::OutlivesCa => "outlives its CA",
             Self::FrozenMount => "mount never updates",
+            Self::OpenKey => "others can read the key",
         }
     }
 }

@@ -1,49 +1,28 @@
 //! A read-only look at a cluster's certificates: what is stored, what is trusted and what is served.
+//! [`host`] does the same for this machine.
 
 mod bundles;
 mod cure;
 mod finding;
+pub mod host;
+mod owner;
 pub mod page;
 mod pods;
 mod reach;
+mod report;
 mod secrets;
 mod served;
 
 use std::collections::BTreeMap;
 
-use certwheel_core::time::{Timestamp, TimestampExt};
 use certwheel_core::{Problem, ProblemKind};
-use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub use self::finding::{Expiry, Finding, Severity};
 pub use self::reach::Reach;
+pub use self::report::Report;
 use crate::cluster::{Cluster, Existence, Kind, Object, Query};
 use crate::trust::ca_bundle;
-
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Report {
-    pub ok: bool,
-    pub at: Timestamp,
-    /// `None` for all.
-    pub namespace: Option<String>,
-    /// Worst first.
-    pub findings: Vec<Finding>,
-    /// What could not be looked at.
-    pub unseen: Vec<Problem>,
-    pub counts: Counts,
-    /// Soonest first.
-    pub expiries: Vec<Expiry>,
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Counts {
-    pub secrets: usize,
-    pub ca_bundles: usize,
-    pub handshakes: usize,
-}
 
 /// Is told what is being read, and how many of those are done.
 pub type Progress<'a> = &'a dyn Fn(&str, usize);
@@ -61,19 +40,10 @@ pub async fn run(
     reach: Reach,
     progress: Progress<'_>,
 ) -> Result<Report, Problem> {
-    let report = Report {
-        ok: true,
-        at: Timestamp::now().whole(),
-        namespace,
-        findings: Vec::new(),
-        unseen: Vec::new(),
-        counts: Counts::default(),
-        expiries: Vec::new(),
-    };
     let mut audit = Audit {
         cluster,
         progress,
-        report,
+        report: Report::new(namespace),
     };
     if let Some(namespace) = audit
         .report
@@ -97,28 +67,7 @@ pub async fn run(
     audit.check_served(&holders, &stored, &callers, reach).await;
     match closed.filter(|_| audit.report.findings.is_empty()) {
         Some(problem) => Err(problem.at("no Secret could be checked")),
-        None => Ok(audit.finish()),
-    }
-}
-
-impl Report {
-    pub fn verdict(&self) -> String {
-        match self.findings.len() {
-            0 => "no fault found".into(),
-            1 => "1 fault".into(),
-            count => format!("{count} faults"),
-        }
-    }
-
-    pub fn extent(&self) -> String {
-        let Counts {
-            secrets,
-            ca_bundles,
-            handshakes,
-        } = self.counts;
-        format!(
-            "Checked {secrets} Secret(s), {ca_bundles} caBundle(s) and {handshakes} handshake(s)."
-        )
+        None => Ok(audit.report.finish()),
     }
 }
 
@@ -201,29 +150,5 @@ impl Audit<'_> {
             Err(problem) => return Err(problem),
         }
         Ok(())
-    }
-
-    fn finish(self) -> Report {
-        let mut report = self.report;
-        report.findings.sort_by_cached_key(|one| {
-            (
-                one.severity,
-                one.fault,
-                one.not_after,
-                one.object.clone(),
-                one.cause.clone(),
-            )
-        });
-        report.findings.dedup();
-        report
-            .expiries
-            .sort_by(|a, b| (a.not_after, &a.object).cmp(&(b.not_after, &b.object)));
-        report.expiries.dedup();
-        report.unseen.sort_by(|a, b| a.cause.cmp(&b.cause));
-        report.unseen.dedup();
-        Report {
-            ok: report.findings.is_empty(),
-            ..report
-        }
     }
 }

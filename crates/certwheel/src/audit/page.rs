@@ -4,6 +4,7 @@ use certwheel_core::schedule::last_tenth;
 use certwheel_core::text::printable;
 use certwheel_core::time::{Timestamp, relative};
 
+use super::host::{Host, Serving};
 use super::{Expiry, Finding, Report, Severity};
 
 const MAX_ROWS: usize = 200;
@@ -30,12 +31,11 @@ pub fn render(report: &Report) -> String {
     } else {
         "coming"
     };
-    let scope = report
-        .namespace
-        .as_ref()
-        .map_or("All namespaces".into(), |name| {
-            format!("Namespace {}", escape(name))
-        });
+    let scope: String = match (&report.host, &report.namespace) {
+        (Some(_), _) => "This machine".into(),
+        (None, Some(name)) => format!("Namespace {}", escape(name)),
+        (None, None) => "All namespaces".into(),
+    };
     let unseen: String = report
         .unseen
         .iter()
@@ -51,7 +51,7 @@ pub fn render(report: &Report) -> String {
         "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">\n\
          <meta http-equiv=Content-Security-Policy content=\"default-src 'none'; style-src 'unsafe-inline'\">\n\
          <title>certwheel audit</title><style>{}</style>\n<h1>certwheel audit: <span class={tone}>{}</span></h1>\n\
-         <p class=faint>{scope} at {}. {}</p>\n{}{}{}</html>\n",
+         <p class=faint>{scope} at {}. {}</p>\n{}{}{}{}</html>\n",
         include_str!("page.css"),
         report.verdict(),
         report.at,
@@ -62,7 +62,42 @@ pub fn render(report: &Report) -> String {
         ),
         section("Time left", &timeline(report)),
         section("Not seen", &unseen),
+        report.host.as_ref().map(of_host).unwrap_or_default(),
     )
+}
+
+fn of_host(host: &Host) -> String {
+    let row = |serving: &Serving| {
+        let cells: String = serving
+            .cells()
+            .iter()
+            .map(|cell| format!("<td>{}", escape(cell)))
+            .collect();
+        format!("<tr>{cells}\n")
+    };
+    let rows: String = host.listeners.iter().map(row).collect();
+    let table: Option<String> = (!rows.is_empty()).then(|| {
+        format!(
+            "<table><tr><th>Listener<th>Process<th>Serves<th>File<th>Renewed by\n{rows}</table>"
+        )
+    });
+    let unrenewed: String = host
+        .unrenewed
+        .iter()
+        .map(|path| format!("<p>{}</p>", escape(path)))
+        .collect();
+    let config: Option<String> = host.config.as_deref().map(preformatted);
+    [
+        section("Listeners", &table.unwrap_or_default()),
+        section("Nothing is known to renew", &unrenewed),
+        section("A starting config", &config.unwrap_or_default()),
+    ]
+    .concat()
+}
+
+fn preformatted(text: &str) -> String {
+    let lines: Vec<String> = text.lines().map(escape).collect();
+    format!("<pre>{}</pre>", lines.join("\n"))
 }
 
 fn section(title: &str, body: &str) -> String {
@@ -91,8 +126,8 @@ fn card(
     };
     let cure = cure.as_ref().map(|cure| {
         format!(
-            "<details><summary>With certwheel</summary><pre>{}</pre></details>",
-            cure.lines().map(escape).collect::<Vec<String>>().join("\n")
+            "<details><summary>With certwheel</summary>{}</details>",
+            preformatted(cure)
         )
     });
     let [object, cause, fix] = [object, cause, fix].map(|text| escape(text));

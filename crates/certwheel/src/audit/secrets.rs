@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::sync::{LazyLock, Mutex, mpsc};
 
-use certwheel_core::pki::{Cert, Fingerprint, Pair, Window, pem, validate};
-use certwheel_core::time::{Timestamp, relative};
+use certwheel_core::pki::{Cert, Fingerprint, Pair, Rejection, pem, validate};
+use certwheel_core::time::Timestamp;
 use certwheel_core::{Problem, ProblemKind};
 
-use super::finding::{Expiry, Fault, Finding};
-use super::{Audit, cure};
+use super::finding::{Fault, Finding};
+use super::owner::Owner;
+use super::{Audit, Report, cure};
 use crate::cluster::kubeconfig::{Document, KEY, Location};
 use crate::cluster::{Kind, Object, Query, secret};
 use crate::net;
-use crate::store::secret::STAMP;
 
 /// The two large kinds that hold neither.
 const SKIPPED: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token";
@@ -38,7 +38,7 @@ pub type Stored = BTreeMap<Object, Leaf>;
 
 struct Secret {
     object: Object,
-    is_kept: bool,
+    owner: Owner,
     content: Content,
 }
 
@@ -53,14 +53,13 @@ enum Content {
         key: String,
         bytes: Vec<u8>,
     },
+    /// Under this key is what may be a certificate, in a Secret with no `tls.crt`.
+    Unread(String),
 }
 
-#[derive(Default)]
 struct Worker {
     stored: Stored,
-    findings: Vec<Finding>,
-    expiries: Vec<Expiry>,
-    count: usize,
+    report: Report,
     /// Most Secrets share a few, and a parsed root remembers that its signature was checked.
     bundles: BTreeMap<Vec<u8>, Result<Vec<Cert>, Problem>>,
 }
@@ -74,11 +73,18 @@ impl Audit<'_> {
         let work = |_| {
             let queue = queue.clone();
             tokio::task::spawn_blocking(move || {
-                let mut worker = Worker::default();
+                let mut worker = Worker {
+                    stored: Stored::new(),
+                    report: Report {
+                        at: now,
+                        ..Report::new(None)
+                    },
+                    bundles: BTreeMap::new(),
+                };
                 // In a closure, so that the lock is released before the check.
                 let next = || queue.lock().ok()?.recv().ok();
                 while let Some(secret) = next() {
-                    worker.check(secret, now);
+                    worker.check(secret);
                 }
                 worker
             })
@@ -103,9 +109,7 @@ impl Audit<'_> {
         for worker in workers {
             let mut worker = worker.await.map_err(Problem::internal)?;
             stored.append(&mut worker.stored);
-            self.report.findings.append(&mut worker.findings);
-            self.report.expiries.append(&mut worker.expiries);
-            self.report.counts.secrets += worker.count;
+            self.report.absorb(worker.report);
         }
         Ok(stored)
     }
@@ -129,16 +133,23 @@ impl Secret {
                     key: key.into(),
                     bytes: bytes.into(),
                 });
+            } else if !is_expected("tls.crt") && may_hold_leaf(key, bytes) {
+                contents.push(Content::Unread(key.into()));
             }
         }
-        let is_kept: bool = !secret.metadata.annotation(STAMP).is_empty();
         let with_content = |content: Content| Self {
             object: secret.metadata.object(&Kind::SECRET),
-            is_kept,
+            owner: Owner::of(&secret.metadata),
             content,
         };
         contents.into_iter().map(with_content).collect()
     }
+}
+
+fn may_hold_leaf(key: &str, bytes: &[u8]) -> bool {
+    let is_keystore: bool = [".p12", ".pfx", ".jks"].iter().any(|it| key.ends_with(it));
+    let has_leaf = || pem::certificates(bytes).is_ok_and(|all| !all[0].may_sign());
+    (is_keystore && !key.contains("trust")) || has_leaf()
 }
 
 fn is_kubeconfig(key: &str, bytes: &[u8]) -> bool {
@@ -157,44 +168,53 @@ impl Worker {
         &mut self,
         Secret {
             object,
-            is_kept,
+            owner,
             content,
         }: Secret,
-        now: Timestamp,
     ) {
-        self.count += 1;
-        let first: usize = self.findings.len();
+        let first: usize = self.report.findings.len();
         let is_tls: bool = matches!(content, Content::Tls { .. });
+        let is_kept: bool = owner == Owner::Certwheel;
         let (outcome, has_usual_key) = match content {
             Content::Tls { chain, key, roots } => (
-                self.check_tls(&object, &chain, key.as_deref(), roots, is_kept, now),
+                self.check_tls(&object, &chain, key.as_deref(), roots, is_kept),
                 true,
             ),
             Content::Kubeconfig { key, bytes } => (
-                self.check_kubeconfig(&object, &bytes, now)
+                self.check_kubeconfig(&object, &bytes)
                     .map_err(|problem| problem.at(&key)),
                 key == KEY,
             ),
+            Content::Unread(key) => {
+                return self.report.unseen.push(Problem::new(
+                    format!("{object} has {key}, and only tls.crt is checked"),
+                    "save it as a file, and check that with `certwheel inspect`",
+                ));
+            }
         };
+        self.report.counts.secrets += 1;
         if let Err(Problem { cause, fix, kind }) = outcome {
             let fault = if kind == ProblemKind::KeyMismatch {
                 Fault::KeyMismatch
             } else {
                 Fault::Unreadable
             };
-            self.findings
+            self.report
+                .findings
                 .push(Finding::new(fault, &object, &cause, &fix));
         }
-        for finding in self.findings[first..]
-            .iter_mut()
-            .filter(|_| !is_kept && has_usual_key)
-        {
-            let names = self.stored.get(&object).map_or(&[][..], |leaf| &leaf.names);
-            finding.cure = Some(if is_tls {
-                cure::reissue(&object, names)
-            } else {
-                cure::kubeconfig(&object)
-            });
+        let names: &[String] = self.stored.get(&object).map_or(&[], |leaf| &leaf.names);
+        for finding in &mut self.report.findings[first..] {
+            match &owner {
+                Owner::Other(name) => {
+                    finding.fix += &format!(
+                        ". Do that through {name}, which would undo a change to the Secret"
+                    );
+                }
+                Owner::Nobody if is_tls => finding.cure = Some(cure::reissue(&object, names)),
+                Owner::Nobody if has_usual_key => finding.cure = Some(cure::kubeconfig(&object)),
+                Owner::Nobody | Owner::Certwheel => {}
+            }
         }
     }
 
@@ -205,8 +225,8 @@ impl Worker {
         key: Option<&[u8]>,
         roots: Vec<u8>,
         is_kept: bool,
-        now: Timestamp,
     ) -> Result<(), Problem> {
+        let now: Timestamp = self.report.at;
         let all = pem::certificates(chain).map_err(|problem| problem.at("tls.crt"))?;
         let first: &Cert = &all[0];
         let leaf = Leaf {
@@ -218,79 +238,70 @@ impl Worker {
         };
         self.stored.insert(object.clone(), leaf);
         let Some(key) = key else {
-            self.note_dates(object, first, now);
+            self.report.note_dates(object, first);
             return Ok(());
         };
         let pair = pem::private_key(key)
             .map_err(|problem| problem.at("tls.key"))
             .and_then(|key| Pair::assemble(key, &all));
-        self.note_dates(object, pair.as_ref().map_or(first, Pair::leaf), now);
+        self.report
+            .note_dates(object, pair.as_ref().map_or(first, Pair::leaf));
         let pair: Pair = pair?;
         let roots: Vec<Cert> = self.roots(roots).map_err(|problem| problem.at("ca.crt"))?;
         let whole = pair.with_issuers(&[pair.chain(), &roots].concat());
-        if let Some(evidence) = chain_break(&all, &pair, &whole, &roots, now) {
-            let fix =
-                "put the leaf first in tls.crt, then each issuer in order, and its root in ca.crt";
-            self.findings
-                .push(Finding::new(Fault::BrokenChain, object, &evidence, fix));
+        let anchors: &[Cert] = if whole.root(&roots).is_some() {
+            &roots
+        } else {
+            &SYSTEM_ROOTS
+        };
+        let broken =
+            |evidence: &str, fix: &str| Finding::new(Fault::BrokenChain, object, evidence, fix);
+        match (
+            chain_break(&all, &pair, &whole, &roots, now),
+            validate(&all, anchors, now),
+        ) {
+            (Some(evidence), _) => {
+                let fix = "put the leaf first in tls.crt, then each issuer in order, and its root in ca.crt";
+                self.report.findings.push(broken(&evidence, fix));
+            }
+            (None, Err(rejection @ (Rejection::Constrained | Rejection::Other(_))))
+                if !first.is_ca() =>
+            {
+                let evidence: String = format!("clients refuse it: {rejection}");
+                self.report
+                    .findings
+                    .push(broken(&evidence, "have it issued again"));
+            }
+            (None, Err(Rejection::Unchecked(cause))) => self.report.note_unchecked(object, cause),
+            (None, Err(Rejection::Untrusted))
+                if roots.is_empty() && !whole.chain().iter().any(Cert::is_self_signed) =>
+            {
+                self.report.unseen.push(Problem::new(
+                    format!("whether the chain of {object} is whole: it has no ca.crt, and this system lacks its root"),
+                    "check it with `certwheel inspect secret/NAME --ca ROOT`",
+                ));
+            }
+            (None, _) => {}
         }
-        self.check_ca_end(object, pair.leaf(), whole.window(&roots), now);
+        self.report
+            .note_ca_end(object, pair.leaf(), whole.window(anchors));
         Ok(())
     }
 
-    /// `window` is that of the whole chain, with its root.
-    fn check_ca_end(&mut self, object: &Object, leaf: &Cert, window: Window, now: Timestamp) {
-        let end = window.not_after;
-        if end < leaf.not_after() && now < leaf.not_after() {
-            let evidence = format!(
-                "the leaf lasts until {}, but the end of its CA is {} ({end})",
-                leaf.not_after(),
-                relative(end, now)
-            );
-            let fault = if end <= now {
-                Fault::Expired
-            } else {
-                Fault::OutlivesCa
-            };
-            self.findings.push(
-                Finding::new(fault, object, &evidence, "renew the CA, and then the leaf")
-                    .ending(end),
-            );
-            self.expiries
-                .push(Expiry::new(object, "its CA".into(), window));
-        }
-    }
-
-    fn check_kubeconfig(
-        &mut self,
-        object: &Object,
-        bytes: &[u8],
-        now: Timestamp,
-    ) -> Result<(), Problem> {
+    fn check_kubeconfig(&mut self, object: &Object, bytes: &[u8]) -> Result<(), Problem> {
         let Some(document) = Document::parse(&Location::Secret(object.clone()), bytes, None)?
         else {
             return Ok(());
         };
         if let Some(root) = document.roots().iter().max_by_key(|root| root.not_after()) {
-            self.note_dates(object, root, now);
+            self.report.note_dates(object, root);
         }
         if document.has_embedded_certificate()
             && let Some(pair) = document.pair()?
         {
-            self.note_dates(object, pair.leaf(), now);
+            self.report.note_dates(object, pair.leaf());
         }
         Ok(())
-    }
-
-    fn note_dates(&mut self, object: &Object, cert: &Cert, now: Timestamp) {
-        let window = Window {
-            not_before: cert.not_before(),
-            not_after: cert.not_after(),
-        };
-        let title: String = cert.title();
-        self.findings
-            .extend(Finding::of_dates(object, &title, window, now));
-        self.expiries.push(Expiry::new(object, title, window));
     }
 
     fn roots(&mut self, bytes: Vec<u8>) -> Result<Vec<Cert>, Problem> {

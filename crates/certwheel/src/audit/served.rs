@@ -82,6 +82,13 @@ impl Audit<'_> {
                 Err(error) => self.report.unseen.extend(unseen(&look, &error)),
             }
         }
+        for pod in pods.iter().filter(|pod| pod.ports.is_empty()) {
+            let place: &Object = pod.workload.as_ref().unwrap_or(&pod.object);
+            self.report.unseen.push(Problem::new(
+                format!("{place} gets a TLS Secret and declares no port, so which certificate it uses is not known"),
+                "if it serves TLS, declare the port",
+            ));
+        }
         let idle = callers
             .iter()
             .enumerate()
@@ -137,6 +144,9 @@ impl Audit<'_> {
 
     fn check_trust(&mut self, look: &Look<'_>, caller: &Caller, chain: &[Cert], stored: &Stored) {
         let Some(refusal) = caller.refusal(chain, self.report.at) else {
+            if let Some(cause) = caller.doubt(chain, self.report.at) {
+                self.report.note_unchecked(&look.pod.object, cause);
+            }
             return;
         };
         let evidence = format!(
@@ -154,7 +164,8 @@ impl Audit<'_> {
                 "Then annotate {} with certwheel.dev/inject-ca-from={}/{}",
                 caller.object, secret.namespace, secret.name
             );
-            cure::follow(secret, look.remedy(), &note)
+            let note: &str = if caller.has_injector { "" } else { &note };
+            cure::follow(secret, look.remedy(), note)
         });
         self.report.findings.push(Finding {
             cure,

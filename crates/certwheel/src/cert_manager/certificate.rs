@@ -415,16 +415,20 @@ impl Certificate {
 
 impl Keystore {
     fn format(&self) -> Result<Value, Problem> {
-        if let Some(profile) = self.profile.as_deref().filter(|it| *it != "Modern2023") {
-            return Err(refusal(
-                "keystores.pkcs12.profile",
-                profile,
-                "use Modern2023",
-            ));
-        }
+        let mut format: Value = match self.profile.as_deref() {
+            None | Some("Modern2023") => json!({}),
+            // Whatever reads RC2 reads 3DES too.
+            Some("LegacyRC2" | "LegacyDES") => json!({"legacy": true}),
+            Some(other) => {
+                return Err(refusal("keystores.pkcs12.profile", other, "use Modern2023"));
+            }
+        };
         match (&self.password_secret_ref, &self.password) {
-            (Some(secret), None) => Ok(json!({"passwordSecret": secret})),
-            (None, Some(password)) if password == "changeit" => Ok(json!({})),
+            (Some(secret), None) => {
+                format["passwordSecret"] = secret.clone();
+                Ok(format)
+            }
+            (None, Some(password)) if password == "changeit" => Ok(format),
             _ => Err(unsupported(
                 "a keystore whose password is not in a Secret",
                 "give keystores.pkcs12.passwordSecretRef alone",

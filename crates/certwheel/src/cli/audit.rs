@@ -9,6 +9,7 @@ use certwheel_core::time::relative;
 
 use super::Outcome;
 use super::output::{Tone, paint, say, say_json, say_problem, say_table};
+use crate::audit::host::{self, Host};
 use crate::audit::{self, Finding, Reach, Report, Severity, page};
 use crate::cluster::{Access, Cluster};
 use crate::failure::Failure;
@@ -20,6 +21,12 @@ const MAX_EXPLAINED: usize = 20;
 #[derive(clap::Args)]
 #[command(mut_arg("namespace", |flag| flag.help("Only this namespace, and the caBundles that call into it [default: all]")))]
 pub struct Args {
+    /// Audit this machine's listeners and files, and no cluster
+    #[arg(long, conflicts_with_all = ["reach", "kubeconfig", "context", "namespace"])]
+    host: bool,
+    /// With --host, the files and folders to search [default: /etc and /usr/local/etc]
+    #[arg(requires = "host", value_name = "PATH")]
+    paths: Vec<PathBuf>,
     /// Print JSON
     #[arg(long)]
     json: bool,
@@ -47,7 +54,11 @@ pub async fn run(args: Args) -> Outcome {
         }
         what.clone_into(&mut phase.borrow_mut());
     };
-    let outcome = audit::run(&cluster, namespace, args.reach, &progress).await;
+    let outcome = if args.host {
+        host::run(args.paths, &progress).await
+    } else {
+        audit::run(&cluster, namespace, args.reach, &progress).await
+    };
     if is_terminal {
         write!(std::io::stderr(), "\r\x1b[K").ok();
     }
@@ -109,6 +120,9 @@ fn show(report: &Report) {
     if !report.ok {
         say("");
     }
+    if let Some(host) = &report.host {
+        show_host(host);
+    }
     for problem in report.unseen.iter().take(MAX_EXPLAINED) {
         say_problem(Tone::Caution, "not seen", problem);
     }
@@ -139,4 +153,37 @@ fn show(report: &Report) {
             &format!("Result: {}.", report.verdict())
         )
     ));
+}
+
+fn show_host(host: &Host) {
+    let plain = |cells: [String; 5]| cells.map(|cell| (Tone::Plain, cell)).into();
+    let rows: Vec<Vec<(Tone, String)>> =
+        host.listeners.iter().map(|it| plain(it.cells())).collect();
+    if rows.is_empty() {
+        say("No listener here showed a certificate.");
+    } else {
+        say_table(
+            &["LISTENER", "PROCESS", "SERVES", "FILE", "RENEWED BY"],
+            &rows,
+        );
+    }
+    if !host.unrenewed.is_empty() {
+        say("\nNothing is known to renew:");
+    }
+    for path in host.unrenewed.iter().take(MAX_EXPLAINED) {
+        say(format!("  {path}"));
+    }
+    if host.unrenewed.len() > MAX_EXPLAINED {
+        say(format!(
+            "  and {} more",
+            host.unrenewed.len() - MAX_EXPLAINED
+        ));
+    }
+    if let Some(config) = &host.config {
+        say("\nA starting config, for `certwheel run --config`:\n");
+        for line in config.lines() {
+            say(format!("    {}", paint(Tone::Faint, line)));
+        }
+    }
+    say("");
 }

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use certwheel_core::Problem;
-use certwheel_core::pki::review::{Case, review};
-use certwheel_core::pki::{Cert, Fingerprint, PrivateKey, pem};
+use certwheel_core::pki::review::{Case, Review, review};
+use certwheel_core::pki::{Cert, Fingerprint, PrivateKey, pem, unlock};
 use certwheel_core::spec::{Endpoint, Hello, Starttls, Target};
 use certwheel_core::text::{decode, printable};
 use certwheel_core::time::Timestamp;
+use certwheel_core::{Problem, ProblemKind};
 use serde::Serialize;
 
 use super::Outcome;
@@ -17,7 +17,7 @@ use super::output::{Tone, moment, paint, say, say_json, say_problem};
 use crate::cluster::{Access, Cluster, parse_name, secret};
 use crate::failure::Failure;
 use crate::net;
-use crate::os::files::{problem, read_pem, read_up_to, shown};
+use crate::os::files::{problem, read_pem, read_unlocked, read_up_to, read_word, shown};
 use crate::verify::failure::Wording;
 use crate::verify::handshake::Attempt;
 use crate::verify::{Probe, Reached, Server, Sought, address};
@@ -32,6 +32,9 @@ pub struct Args {
     /// Check that this key belongs to the certificate
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
+    /// The password of a PKCS#12 file or an encrypted key
+    #[arg(long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
     /// The name to ask the server for, and to look for in the certificate [default: HOST]
     #[arg(long, value_name = "NAME")]
     server_name: Option<String>,
@@ -57,6 +60,7 @@ struct Inspection {
     has_private_key: bool,
     notes: Vec<String>,
     faults: Vec<Problem>,
+    unchecked: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -84,16 +88,22 @@ struct Found {
 }
 
 pub async fn run(args: Args) -> Outcome {
+    let password: Option<String> = args.password_file.as_deref().map(read_word).transpose()?;
+    let password: Option<&str> = password.as_deref();
+    let read_roots = |path: &Path| read_unlocked(path, password, pem::certificates);
+    let read_key = |path: &Path| read_unlocked(path, password, pem::private_key);
     let roots = args
         .ca
         .as_deref()
-        .map(|path| read_pem(path, pem::certificates))
-        .transpose()?;
+        .map(read_roots)
+        .transpose()
+        .map_err(name_the_flag)?;
     let key = args
         .key
         .as_deref()
-        .map(|path| read_pem(path, pem::private_key))
-        .transpose()?;
+        .map(read_key)
+        .transpose()
+        .map_err(name_the_flag)?;
     let is_address = !Path::new(&args.target).exists()
         && args.target.contains(':')
         && (!args.target.contains('/') || args.target.starts_with("https://"));
@@ -104,7 +114,7 @@ pub async fn run(args: Args) -> Outcome {
     {
         Some(name) => vec![fetch(&args, &parse_name(name).map_err(Failure::usage)?).await?],
         None if is_address => dial(&args).await?,
-        None => vec![read(&args)?],
+        None => vec![read(&args, password).map_err(name_the_flag)?],
     };
     let now = Timestamp::now();
     let inspect = |found: Found| {
@@ -129,19 +139,30 @@ pub async fn run(args: Args) -> Outcome {
     Ok(u8::from(!ok))
 }
 
-fn read(args: &Args) -> Result<Found, Problem> {
+fn name_the_flag(problem: Problem) -> Problem {
+    match problem.kind {
+        ProblemKind::NeedsPassword => problem.with_fix("give it with --password-file"),
+        _ => problem,
+    }
+}
+
+fn read(args: &Args, password: Option<&str>) -> Result<Found, Problem> {
     let path = Path::new(&args.target);
     let bytes = match &*args.target {
         "-" => read_up_to(std::io::stdin(), pem::MAX_BYTES),
         _ => File::open(path).and_then(|file| read_up_to(file, pem::MAX_BYTES)),
     };
     let bytes = bytes.map_err(|error| problem("read", path, &error))?;
+    let bytes = unlock(&bytes, password).map_err(|problem| problem.at(shown(path)))?;
     let (certificates, key) = match (pem::certificates(&bytes), pem::private_key(&bytes)) {
         (Ok(certificates), Ok(key)) => (certificates, Some(key)),
         (Err(_), Ok(key)) if !decode(&bytes).contains("CERTIFICATE-----") => {
             (Vec::new(), Some(key))
         }
-        (_, Err(problem)) if decode(&bytes).contains("PRIVATE KEY-----") => {
+        (_, Err(problem))
+            if problem.kind == ProblemKind::NeedsPassword
+                || decode(&bytes).contains("PRIVATE KEY-----") =>
+        {
             return Err(problem.at(shown(path)));
         }
         (certificates, _) => (
@@ -256,7 +277,11 @@ impl Inspection {
             system_roots: &system_roots,
             host: found.host.as_deref(),
         };
-        let (notes, faults) = review(&case, now);
+        let Review {
+            notes,
+            faults,
+            unchecked,
+        } = review(&case, now);
         let certificates = found.certificates.iter().map(Details::new).collect();
         Self {
             target: found.target,
@@ -265,6 +290,7 @@ impl Inspection {
             has_private_key: found.key.is_some(),
             notes,
             faults,
+            unchecked,
         }
     }
 
@@ -310,7 +336,12 @@ impl Inspection {
         for fault in &self.faults {
             say_problem(Tone::Bad, "fault", fault);
         }
-        if self.ok {
+        for cause in &self.unchecked {
+            say(paint(Tone::Caution, &format!("unchecked: {cause}")));
+        }
+        if self.ok && !self.unchecked.is_empty() {
+            say("No faults found in what could be checked. Ask `openssl verify` about the rest.");
+        } else if self.ok {
             say(paint(Tone::Good, "No faults found."));
         }
     }
@@ -320,7 +351,7 @@ impl Details {
     fn new(cert: &Cert) -> Self {
         let is_leaf = !cert.is_ca() || !cert.names().is_empty();
         let usages = [
-            ("ca", cert.is_ca()),
+            ("ca", cert.may_sign()),
             ("server", is_leaf && cert.usages().server),
             ("client", is_leaf && cert.usages().client),
         ];

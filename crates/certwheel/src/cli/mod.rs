@@ -75,7 +75,7 @@ enum Command {
     Inspect(inspect::Args),
     /// Rotate now under constant handshakes, and report any that fail
     Drill(drill::Args),
-    /// Find the coming certificate outage in any cluster. It only reads
+    /// Find the coming certificate outage in any cluster, or on this host. It only reads
     Audit(audit::Args),
     /// Drop the record of a certificate that nothing keeps any more, or shut a host out
     Forget(renew::ForgetArgs),

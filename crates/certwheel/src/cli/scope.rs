@@ -20,7 +20,7 @@ use crate::controller::state::{OfHosts, OfObjects};
 use crate::failure::Failure;
 use crate::inject::DEFAULT_AUTHORITY;
 use crate::model::CertificateBuilder;
-use crate::os::files::{read_pem, resolve};
+use crate::os::files::{read_unlocked, read_word, resolve};
 use crate::settings::Home;
 use crate::state::{Folder, StateStore};
 
@@ -332,7 +332,8 @@ impl Scope {
 
     /// The chain in a store, or the roots that it gives its clients.
     pub async fn read(&self, place: &Place, what: Content) -> Result<Vec<Cert>, Problem> {
-        let read_file = |path: &Path| read_pem(path, pem::certificates);
+        let password: Option<String> = password_of(place)?;
+        let read_file = |path: &Path| read_unlocked(path, password.as_deref(), pem::certificates);
         match (place, what) {
             (
                 Place::Files {
@@ -390,13 +391,26 @@ impl Scope {
                 ));
             }
         };
+        let password: Option<String> = password_of(place)?;
+        let password: Option<&str> = password.as_deref();
         let read = || {
-            let key: PrivateKey = read_pem(&key, pem::private_key)?;
-            Pair::assemble(key, &read_pem(&cert, pem::certificates)?)
+            let key: PrivateKey = read_unlocked(&key, password, pem::private_key)?;
+            Pair::assemble(key, &read_unlocked(&cert, password, pem::certificates)?)
         };
         // The set may be swapped between the two files.
         read().or_else(|_| read())
     }
+}
+
+fn password_of(place: &Place) -> Result<Option<String>, Problem> {
+    let Place::Supplied { password_file, .. } = place else {
+        return Ok(None);
+    };
+    password_file
+        .as_deref()
+        .map(Path::new)
+        .map(read_word)
+        .transpose()
 }
 
 #[derive(Clone, Copy, PartialEq)]

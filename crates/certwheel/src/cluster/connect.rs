@@ -4,8 +4,12 @@ use std::path::PathBuf;
 
 use certwheel_core::{Problem, ProblemKind};
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use serde_json::Value;
 
+use super::client::unusable as unusable_field;
+use crate::net::proxy::Proxy;
 use crate::os::files::shown;
+use crate::os::users;
 
 const OWN_NAMESPACE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
@@ -26,19 +30,15 @@ pub struct Access {
     pub given: Option<Box<Kubeconfig>>,
 }
 
+pub(super) struct Destination {
+    pub config: kube::Config,
+    pub proxy: Option<Proxy>,
+}
+
 impl Access {
     pub fn default_namespace(&self) -> String {
-        let from_kubeconfig = |kubeconfig: Kubeconfig| {
-            let wanted = self.context.clone().or(kubeconfig.current_context)?;
-            kubeconfig
-                .contexts
-                .into_iter()
-                .find(|context| context.name == wanted)?
-                .context?
-                .namespace
-        };
         let found = || match self.read_kubeconfig() {
-            Ok(Some(kubeconfig)) => from_kubeconfig(kubeconfig),
+            Ok(Some(kubeconfig)) => self.context_in(&kubeconfig)?.namespace.clone(),
             _ => std::fs::read_to_string(OWN_NAMESPACE)
                 .ok()
                 .map(|name| name.trim().into()),
@@ -49,29 +49,56 @@ impl Access {
             .unwrap_or_else(|| "default".into())
     }
 
-    pub(super) async fn config(&self) -> Result<kube::Config, Problem> {
+    pub(super) async fn destination(&self) -> Result<Destination, Problem> {
         let Some(kubeconfig) = self.read_kubeconfig()? else {
             return in_cluster();
         };
+        let proxy_url: Option<String> = self.proxy_url(&kubeconfig);
         let options = KubeConfigOptions {
             context: self.context.clone(),
             ..KubeConfigOptions::default()
         };
-        kube::Config::from_custom_kubeconfig(kubeconfig, &options)
-            .await
-            .map_err(|error| unusable(&error))
+        let config = kube::Config::from_custom_kubeconfig(kubeconfig, &options).await;
+        let config: kube::Config = config.map_err(|error| unusable(&error))?;
+        let server: &hyper::Uri = &config.cluster_url;
+        if !matches!(server.scheme_str(), Some("http" | "https"))
+            || server.host().is_none_or(str::is_empty)
+        {
+            return Err(unusable_field("server", "it is not an HTTP URL"));
+        }
+        let proxy: Option<Proxy> = match proxy_url {
+            Some(url) => Some(Proxy::parse(&url).map_err(|it| it.at("proxy-url"))?),
+            None => Proxy::for_url(server)?,
+        };
+        Ok(Destination { config, proxy })
+    }
+
+    fn context_in<'a>(&self, kubeconfig: &'a Kubeconfig) -> Option<&'a kube::config::Context> {
+        let wanted: &String = self
+            .context
+            .as_ref()
+            .or(kubeconfig.current_context.as_ref())?;
+        let found = kubeconfig.contexts.iter().find(|it| it.name == *wanted)?;
+        found.context.as_ref()
+    }
+
+    /// kube's own answer mixes it with the variables, and knows no `NO_PROXY`.
+    fn proxy_url(&self, kubeconfig: &Kubeconfig) -> Option<String> {
+        let wanted: &String = &self.context_in(kubeconfig)?.cluster;
+        let found = kubeconfig.clusters.iter().find(|it| it.name == *wanted)?;
+        found.cluster.as_ref()?.proxy_url.clone()
     }
 
     /// `None` if none was asked for and there is none in the usual place.
     fn read_kubeconfig(&self) -> Result<Option<Kubeconfig>, Problem> {
         if let Some(given) = &self.given {
-            return Ok(Some(Kubeconfig::clone(given)));
+            return Ok(Some(tidied(Kubeconfig::clone(given))));
         }
         let listed: Vec<PathBuf> = std::env::var_os("KUBECONFIG")
             .filter(|list| !list.is_empty())
             .map_or_else(
                 || {
-                    std::env::home_dir()
+                    users::home()
                         .map(|home| home.join(".kube/config"))
                         .into_iter()
                         .collect()
@@ -86,27 +113,83 @@ impl Access {
             .iter()
             .try_fold(None, |merged: Option<Kubeconfig>, path| {
                 let next = Kubeconfig::read_from(path)
-                    .and_then(|next| merged.unwrap_or_default().merge(next));
+                    .and_then(|next| merged.unwrap_or_default().merge(tidied(next)));
                 next.map(Some)
                     .map_err(|error| unusable(&error).at(shown(path)))
             })
     }
 }
 
-pub(super) fn in_cluster() -> Result<kube::Config, Problem> {
+/// As kubectl reads it: an empty field is not set, base64 may be wrapped, and `server` needs no scheme.
+fn tidied(kubeconfig: Kubeconfig) -> Kubeconfig {
+    let mut tree: Value = serde_json::to_value(&kubeconfig).unwrap_or_default();
+    tidy_fields(&mut tree);
+    for kind in ["cluster", "context", "user"] {
+        let entries = tree
+            .get_mut(format!("{kind}s"))
+            .and_then(Value::as_array_mut);
+        for entry in entries.into_iter().flatten() {
+            tidy_fields(&mut entry[kind]);
+        }
+    }
+    serde_json::from_value(tree).unwrap_or(kubeconfig)
+}
+
+fn tidy_fields(entry: &mut Value) {
+    let Some(fields) = entry.as_object_mut() else {
+        return;
+    };
+    // A context must name a cluster, if only an empty one.
+    fields.retain(|name, value| name == "cluster" || value != "");
+    let has_tls = |name: &String| name.starts_with("certificate-authority") || name.contains("tls");
+    let has_tls: bool = fields
+        .iter()
+        .any(|(name, value)| has_tls(name) && !value.is_null());
+    for (name, value) in fields {
+        match value.as_str() {
+            Some(data) if name.ends_with("-data") => {
+                *value = data.split_whitespace().collect::<String>().into()
+            }
+            Some(server) if name == "server" && !server.contains("://") => {
+                // kubectl takes HTTP for any host, and then leaves the login out.
+                let is_local: bool = ["localhost:", "127.0.0.1:"]
+                    .iter()
+                    .any(|it| server.starts_with(it));
+                let scheme: &str = if is_local && !has_tls {
+                    "http"
+                } else {
+                    "https"
+                };
+                *value = format!("{scheme}://{server}").into();
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A pod's own API server is never behind a proxy.
+pub(super) fn in_cluster() -> Result<Destination, Problem> {
     let none = |_| {
         Problem::new(
             "there is no kubeconfig, and this is no pod with a service account",
             "give one with --kubeconfig or $KUBECONFIG",
         )
     };
-    kube::Config::incluster().map_err(none)
+    Ok(Destination {
+        config: kube::Config::incluster().map_err(none)?,
+        proxy: None,
+    })
 }
 
 /// The parser's own message quotes the file, which holds keys.
 fn unusable(error: &KubeconfigError) -> Problem {
     let cause = match error {
         KubeconfigError::Parse(_) => "it is not valid".into(),
+        KubeconfigError::ParseClusterUrl(_) => "its `server` is not a URL".into(),
+        KubeconfigError::ParseProxyUrl(_) => {
+            "its `proxy-url`, or else HTTPS_PROXY, is not a URL".into()
+        }
+        KubeconfigError::ParseCertificates(_) => "its `certificate-authority` is not PEM".into(),
         other => certwheel_core::redact::last_words(other.to_string().as_bytes())
             .trim_start_matches(": ")
             .to_owned(),

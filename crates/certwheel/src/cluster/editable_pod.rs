@@ -43,6 +43,15 @@ pub struct Spec {
     pub host_pid: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub share_process_namespace: Option<bool>,
+    #[serde(deserialize_with = "or_default", skip_serializing_if = "Vec::is_empty")]
+    pub image_pull_secrets: Vec<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub os: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<BTreeMap<String, String>>,
+    /// Those of the pod as a whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resources: Option<Value>,
     #[serde(flatten)]
     pub other: Map<String, Value>,
 }
@@ -135,6 +144,12 @@ impl Metadata {
 }
 
 impl Spec {
+    pub fn is_for_windows(&self) -> bool {
+        let mut labels = self.node_selector.iter().flatten();
+        self.os.as_ref().is_some_and(|os| os["name"] == "windows")
+            || labels.any(|(key, value)| key.ends_with("kubernetes.io/os") && value == "windows")
+    }
+
     pub fn all_containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
         self.init_containers.iter_mut().chain(&mut self.containers)
     }

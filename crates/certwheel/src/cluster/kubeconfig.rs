@@ -7,11 +7,12 @@ use std::sync::Mutex;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use certwheel_core::pki::{Cert, Pair, PrivateKey, pem};
+use certwheel_core::pki::{Cert, Pair, pem};
 use certwheel_core::text::{decode, refuse_nul};
 use certwheel_core::{Problem, ProblemKind};
 use serde_json::{Value, json};
 
+use super::login::{identity_in, unusable_login};
 use super::secret::Secret;
 use super::{Access, Cluster, Object, Right, WithJson};
 use crate::os::files::{self, blocking, problem, shown};
@@ -244,28 +245,7 @@ impl Document {
 
     /// `None` if its user has no certificate.
     pub fn pair(&self) -> Result<Option<Pair>, Problem> {
-        let user = self.usable("user")?;
-        let bytes =
-            |field: &str| match (user[format!("{field}-data")].as_str(), user[field].as_str()) {
-                (Some(data), _) => Ok(STANDARD
-                    .decode(data.split_whitespace().collect::<String>())
-                    .unwrap_or_default()),
-                (None, Some(path)) => files::read(path.as_ref(), pem::MAX_BYTES)
-                    .map_err(|error| problem("read", path.as_ref(), &error)),
-                (None, None) => Ok(Vec::new()),
-            };
-        let chain: Vec<u8> = bytes("client-certificate").map_err(unusable_login)?;
-        let key: Vec<u8> = bytes("client-key").map_err(unusable_login)?;
-        if user["client-certificate"].is_null() && user["client-certificate-data"].is_null() {
-            return Ok(None);
-        }
-        let key: PrivateKey =
-            pem::private_key(&key).map_err(|problem| unusable_login(problem.at("client-key")))?;
-        let chain: Vec<Cert> = pem::certificates(&chain)
-            .map_err(|problem| unusable_login(problem.at("client-certificate")))?;
-        Pair::assemble(key, &chain)
-            .map(Some)
-            .map_err(unusable_login)
+        identity_in(&self.usable("user")?)
     }
 
     /// A new client, as its own user or with nothing but `pair`.
@@ -432,14 +412,6 @@ fn is_fault_of_the_kubeconfig(problem: &Problem) -> bool {
         problem.kind,
         ProblemKind::Unauthenticated | ProblemKind::KeyMismatch | ProblemKind::CertificateRefused
     )
-}
-
-/// A kind that says more is kept.
-fn unusable_login(problem: Problem) -> Problem {
-    match problem.kind {
-        ProblemKind::Other => problem.of_kind(ProblemKind::Unauthenticated),
-        _ => problem,
-    }
 }
 
 /// Empty for anything but a string.

@@ -7,6 +7,7 @@
 mod cached;
 mod call;
 mod changes;
+mod client;
 mod client_config;
 pub mod config_map;
 mod connect;
@@ -15,10 +16,13 @@ mod decode;
 pub mod editable_pod;
 mod json_text;
 pub mod kubeconfig;
+mod login;
 mod meta;
+pub mod mounters;
 mod object;
 mod outage;
 mod page;
+mod plugin;
 pub mod pod;
 mod read;
 pub mod route;
@@ -32,10 +36,11 @@ pub mod workload;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use certwheel_core::Problem;
 use certwheel_core::facts::Written;
-use certwheel_core::{Problem, ProblemKind};
+use certwheel_core::time::Timestamp;
 use hyper::body::Bytes;
-use hyper::header::{ACCEPT, CONTENT_TYPE, HeaderValue, USER_AGENT};
+use hyper::header::{ACCEPT, CONTENT_TYPE, RETRY_AFTER};
 use hyper::{Method, Request, Response, StatusCode};
 use k8s_openapi::api::authentication::v1::{SelfSubjectReview, UserInfo};
 use kube::client::Body;
@@ -62,6 +67,9 @@ pub use self::watcher::{WatchEvent, Watcher};
 use crate::net::http::escape;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
+/// How often a request is sent again that the server has put off. client-go does the same.
+const RETRIES: u32 = 10;
+const LONGEST_RETRY_AFTER: u64 = 10;
 const PAGE: u32 = 200;
 /// Watches do not count.
 const REQUESTS_AT_ONCE: usize = 24;
@@ -79,6 +87,7 @@ pub struct Cluster {
     client: Mutex<Option<kube::Client>>,
     namespace: OnceLock<String>,
     turns: Semaphore,
+    pod_lists: mounters::PodLists,
 }
 
 /// Which objects to list or watch, and how much of each.
@@ -157,6 +166,7 @@ impl Cluster {
             client: Mutex::new(None),
             namespace: OnceLock::new(),
             turns: Semaphore::new(REQUESTS_AT_ONCE),
+            pod_lists: mounters::PodLists::default(),
         }
     }
 
@@ -185,22 +195,18 @@ impl Cluster {
 
     /// As [`Self::connect`], but a pod's own account stands in for a kubeconfig that does not load.
     pub async fn connect_or_use_own_account(&self) -> Result<(), Problem> {
-        let config = self
+        let destination = self
             .access
-            .config()
+            .destination()
             .await
             .or_else(|problem| connect::in_cluster().map_err(|_| problem))?;
-        *self.client.lock().await = Some(build(config)?);
+        *self.client.lock().await = Some(client::build(destination).await?);
         Ok(())
     }
 
     pub async fn existence(&self, object: &Object) -> Existence {
-        let status = tokio::time::timeout(TIMEOUT, self.send(&Call::get(object))).await;
-        match status
-            .ok()
-            .and_then(Result::ok)
-            .map(|response| response.status())
-        {
+        let answer = self.exchange(&Call::get(object)).await;
+        match answer.ok().map(|(status, _)| status) {
             Some(StatusCode::OK) => Existence::Present,
             Some(StatusCode::NOT_FOUND) => Existence::Absent,
             Some(StatusCode::FORBIDDEN) => Existence::Forbidden,
@@ -334,9 +340,9 @@ impl Cluster {
             body: Some((WHOLE, &eviction)),
             ..Call::get(&right)
         };
-        match self.exchange(&call).await? {
-            (StatusCode::TOO_MANY_REQUESTS, _) => Ok(false),
-            (status, body) => call.answer::<IgnoredAny>(status, &body).map(|_| true),
+        match self.exchange_once(&call).await?.into_parts() {
+            (head, _) if head.status == StatusCode::TOO_MANY_REQUESTS => Ok(false),
+            (head, body) => call.answer::<IgnoredAny>(head.status, &body).map(|_| true),
         }
     }
 
@@ -417,7 +423,31 @@ impl Cluster {
         call.answer(status, &body)
     }
 
+    /// Priority and fairness puts requests off as a matter of course, and says for how long.
     async fn exchange(&self, call: &Call<'_>) -> Result<(StatusCode, Bytes), Problem> {
+        let mut retries: u32 = 0;
+        loop {
+            let (head, body) = self.exchange_once(call).await?.into_parts();
+            let seconds = head
+                .headers
+                .get(RETRY_AFTER)
+                .and_then(|it| it.to_str().ok());
+            match seconds.and_then(|it| it.parse::<u64>().ok()) {
+                Some(seconds)
+                    if head.status == StatusCode::TOO_MANY_REQUESTS && retries < RETRIES =>
+                {
+                    retries += 1;
+                    let pause = Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER));
+                    tokio::time::sleep(pause).await;
+                }
+                _ => return Ok((head.status, body)),
+            }
+        }
+    }
+
+    async fn exchange_once(&self, call: &Call<'_>) -> Result<Response<Bytes>, Problem> {
+        // A login with a browser takes longer than a request may.
+        self.connect().await?;
         let _turn = self.turns.acquire().await;
         let exchange = async {
             let mut response = self.send(call).await?;
@@ -425,14 +455,10 @@ impl Cluster {
                 self.reconnect().await;
                 response = self.send(call).await?;
             }
-            Ok((
-                response.status(),
-                response
-                    .into_body()
-                    .collect_bytes()
-                    .await
-                    .map_err(|error| unreachable(&error))?,
-            ))
+            let (head, body) = response.into_parts();
+            let body = body.collect_bytes().await;
+            let body: Bytes = body.map_err(|error| unreachable(&error))?;
+            Ok(Response::from_parts(head, body))
         };
         tokio::time::timeout(TIMEOUT, exchange)
             .await
@@ -464,30 +490,26 @@ impl Cluster {
 
     async fn client(&self) -> Result<kube::Client, Problem> {
         let mut client = self.client.lock().await;
-        match &*client {
+        let lasts = |client: &&kube::Client| {
+            client
+                .valid_until()
+                .is_none_or(|end| Timestamp::now() < end)
+        };
+        match client.as_ref().filter(lasts) {
             Some(client) => Ok(client.clone()),
-            None => Ok(client.insert(build(self.access.config().await?)?).clone()),
+            None => Ok(client.insert(self.new_client().await?).clone()),
         }
     }
 
     /// A client keeps the certificate that it was made with, though its kubeconfig may have a new one.
     async fn reconnect(&self) {
-        if let Ok(client) = self.access.config().await.and_then(build) {
+        if let Ok(client) = self.new_client().await {
             *self.client.lock().await = Some(client);
         }
     }
-}
 
-/// The engine has its own backoff, so the client's retries are off.
-fn build(mut config: kube::Config) -> Result<kube::Client, Problem> {
-    config.default_retry = false;
-    let agent = HeaderValue::from_static(concat!("certwheel/", env!("CARGO_PKG_VERSION")));
-    config.headers.push((USER_AGENT, agent));
-    config.try_into().map_err(|_| {
-        Problem::new(
-            "the kubeconfig's certificates or login cannot be used",
-            "check that kubectl works with it",
-        )
-        .of_kind(ProblemKind::Unauthenticated)
-    })
+    /// Boxed, since every request's future would else have room for it.
+    async fn new_client(&self) -> Result<kube::Client, Problem> {
+        Box::pin(async { client::build(self.access.destination().await?).await }).await
+    }
 }

@@ -230,7 +230,7 @@ impl Volume {
         projected.map(|secret| secret.name.as_str()).chain(own)
     }
 
-    fn config_maps(&self) -> impl Iterator<Item = &str> {
+    pub fn config_maps(&self) -> impl Iterator<Item = &str> {
         let own: Option<&str> = self.config_map.as_ref().map(|source| source.name.as_str());
         let projected = self
             .projected

@@ -1,10 +1,12 @@
 //! Reading objects as any type that serde can make.
 
 use certwheel_core::Problem;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+use hyper::StatusCode;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, Status};
 use serde::de::{DeserializeOwned, IgnoredAny};
 
 use super::call::{Answer, Call, not_installed};
+use super::outage::outage;
 use super::{Cluster, Kind, METADATA_LIST, NOT_ENDED, Object, Query, WHOLE, page};
 use crate::net::http::escape;
 
@@ -38,6 +40,7 @@ impl Cluster {
         };
         let limit: u32 = query.page_size();
         let mut next = String::new();
+        let mut version: Option<String> = None;
         loop {
             let call = Call {
                 verb: "list",
@@ -46,15 +49,26 @@ impl Cluster {
                 ..Call::get(&query.all)
             };
             let (status, body) = self.exchange(&call).await?;
+            if status == StatusCode::GONE {
+                next = token_after_expiry(&body, &next).ok_or_else(|| {
+                    outage(format!(
+                        "the list of {} took too long",
+                        query.all.kind.resource
+                    ))
+                })?;
+                continue;
+            }
             if !status.is_success() {
                 call.answer::<IgnoredAny>(status, &body)?;
                 return Err(not_installed(query.all.kind));
             }
             let page: ListMeta =
                 page::read(&body, &mut visit).map_err(|error| call.bad_answer(status, &error))?;
+            // Later pages may be newer, and a watch must begin before whatever the first ones lack.
+            version = version.or(page.resource_version);
             next = page.continue_.unwrap_or_default();
             if next.is_empty() {
-                return Ok(page.resource_version.unwrap_or_default());
+                return Ok(version.unwrap_or_default());
             }
         }
     }
@@ -76,4 +90,12 @@ impl Cluster {
             .await?;
         Ok(picked)
     }
+}
+
+/// A list's snapshot ends when etcd is compacted. The server then offers the rest from a newer
+/// one, which begins after the last item that was sent.
+fn token_after_expiry(answer: &[u8], expired: &str) -> Option<String> {
+    let status: Status = serde_json::from_slice(answer).ok()?;
+    let token: String = status.metadata.continue_?;
+    (!token.is_empty() && token != expired).then_some(token)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use certwheel_core::Problem;
 
@@ -9,17 +10,40 @@ use crate::cluster::Object;
 use crate::model::Description;
 use crate::os::files::{resolve, shown};
 use crate::settings::node::Place;
-use crate::settings::{Output, Supplied};
+use crate::settings::{Output, StoreSettings, Supplied};
 
 /// Who writes what, of the certificates that were checked so far.
 #[derive(Default)]
 struct Writers<'a> {
-    /// With the names of the files in it.
-    folders: BTreeMap<PathBuf, (&'a Description, Vec<String>)>,
+    /// The files of stores.
+    stored: BTreeMap<PathBuf, &'a Description>,
     files: BTreeMap<PathBuf, &'a Description>,
     objects: BTreeMap<Object, &'a Description>,
     state_folder: Option<PathBuf>,
     state_secrets: BTreeSet<Object>,
+}
+
+/// Tells the stores that share a folder so, each to keep its set apart from the others.
+pub fn separate_stores(certificates: &mut [(Place, Description)]) {
+    let folder_of = |store: &Arc<dyn StoreSettings>| match store.needs().writes.first() {
+        Some(Output::Folder(path, _)) => Some(resolve(path)),
+        Some(Output::File(_) | Output::Object(_)) | None => None,
+    };
+    let mut by_folder: BTreeMap<PathBuf, Vec<&mut Arc<dyn StoreSettings>>> = BTreeMap::new();
+    for store in certificates.iter_mut().flat_map(|(_, it)| &mut it.store) {
+        if let Some(folder) = folder_of(store) {
+            by_folder.entry(folder).or_default().push(store);
+        }
+    }
+    for store in by_folder
+        .into_values()
+        .filter(|all| all.len() > 1)
+        .flatten()
+    {
+        if let Some(apart) = store.beside_others() {
+            *store = apart;
+        }
+    }
 }
 
 pub fn find(certificates: &[(Place, Description)], state: Option<&Path>) -> Vec<(Place, Problem)> {
@@ -102,11 +126,16 @@ impl<'a> Writers<'a> {
             .reads
             .into_iter()
             .find(is_written);
-        if let Some((other, _)) = self.folders.insert(path.clone(), (description, names)) {
-            return refuse(
-                format!("{name} is also a store of {}", other.name),
-                "give each its own folder",
-            );
+        for file in &names {
+            if let Some(other) = self.stored.insert(path.join(file), description) {
+                return refuse(
+                    format!(
+                        "{name} is also a store of {}, and both write {file}",
+                        other.name
+                    ),
+                    "give each its own folder, or its own `fileNames` for every file",
+                );
+            }
         }
         let holds_state: bool = self
             .state_folder
@@ -136,9 +165,7 @@ impl<'a> Writers<'a> {
     fn add_file(&mut self, description: &'a Description, file: &Path) -> Result<(), Problem> {
         let path: PathBuf = beside_links(file);
         let name: String = shown(file);
-        if let Some((other, names)) = path.parent().and_then(|parent| self.folders.get(parent))
-            && names.iter().any(|stored| path.ends_with(stored))
-        {
+        if let Some(other) = self.stored.get(&path) {
             return refuse(
                 format!(
                     "the trust file {name} is written by the store of {}",

@@ -173,7 +173,8 @@ impl Config {
             demand => demand,
         };
         let is_joined: bool = around.state.is_some_and(is_joined);
-        let certificates = read_certificates(&fields, demand, is_joined);
+        let mut certificates = read_certificates(&fields, demand, is_joined);
+        conflicts::separate_stores(&mut certificates);
         let source = fields
             .get("source")
             .and_then(|it| source_of_hub(it, demand));

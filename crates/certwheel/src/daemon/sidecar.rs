@@ -145,6 +145,7 @@ fn describe(
         owner,
         mode,
         contents,
+        set: None,
         renewal_request: Some(given.join("renew")),
     });
     let mut description = Description {

@@ -50,6 +50,7 @@ impl Line for ToController {
             let client = Client {
                 roots: &roots,
                 address,
+                is_direct: true,
                 headers: &[("authorization", &login)],
                 ..Client::default()
             };

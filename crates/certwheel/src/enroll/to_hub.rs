@@ -108,7 +108,7 @@ impl Hub {
         let tls = pinned::client_config(membership.key.clone(), membership.pin)?;
         Ok(Self {
             address: membership.address.clone(),
-            connection: Connection::new(tls).map_err(Problem::internal)?,
+            connection: Connection::new(tls, &membership.address)?,
         })
     }
 

@@ -32,6 +32,8 @@ const USER_OF_IMAGE: i64 = 65532;
 pub struct Template<'a> {
     pub image: &'a str,
     pub resources: &'a Value,
+    /// Names of Secrets in the pod's namespace.
+    pub pull_secrets: &'a [String],
 }
 
 /// Changes nothing in a pod that it has made, but to give the files to containers added since.
@@ -53,6 +55,12 @@ fn edit(
     orders: &Orders,
     template: &Template<'_>,
 ) -> Result<(), Problem> {
+    if pod.spec.is_for_windows() {
+        return Err(Problem::new(
+            "this is a Windows pod, and certwheel's sidecar runs only on Linux",
+            "take certwheel's annotations out, and mount the Secret of a RotatingCertificate",
+        ));
+    }
     let digest =
         Fingerprint::of_parts(settings.given.iter().flat_map(|(key, value)| [key, value])).short();
     let stamp = format!(
@@ -69,6 +77,12 @@ fn edit(
         pod.spec.volumes.extend(volumes(settings, has_installer));
     }
     mount_files(&mut pod.spec, settings)?;
+    for name in template.pull_secrets {
+        let secret: Value = json!({"name": name});
+        if !pod.spec.image_pull_secrets.contains(&secret) {
+            pod.spec.image_pull_secrets.push(secret);
+        }
+    }
     pod.metadata
         .labels
         .insert(AUTHORITY_LABEL.into(), settings.authority.to_string());
@@ -149,7 +163,7 @@ fn containers(
     let own = Container {
         image: Some(template.image.into()),
         security_context: Some(confined(&pod.spec, application, user)),
-        resources: Some(template.resources.clone()),
+        resources: Some(resources(&pod.spec, template)),
         ..Container::default()
     };
     let mut sidecar: Container = own.clone();
@@ -179,6 +193,20 @@ fn containers(
         ..own
     };
     Ok(vec![installer, sidecar])
+}
+
+/// What the pod has set for itself as a whole, the sidecar shares. A request on top might not fit.
+fn resources(spec: &Spec, template: &Template<'_>) -> Value {
+    const KINDS: [&str; 2] = ["requests", "limits"];
+    let whole: &Value = spec.resources.as_ref().unwrap_or(&Value::Null);
+    let is_shared = |name: &str| KINDS.iter().any(|kind| !whole[kind][name].is_null());
+    let mut own: Value = template.resources.clone();
+    for kind in KINDS {
+        if let Some(amounts) = own.get_mut(kind).and_then(Value::as_object_mut) {
+            amounts.retain(|name, _| !is_shared(name));
+        }
+    }
+    own
 }
 
 /// Whether the sidecar runs in the application's image, and as its `user`.

@@ -27,13 +27,13 @@ use crate::reload::signal::{Signaller, Target};
 use crate::settings::common::Command;
 use crate::settings::{ReloadSettings, VerifySettings};
 use crate::store::files::parse_mode;
-use crate::store::{Contents, Password};
+use crate::store::{Contents, Password, Pkcs12, parse_alias};
 use crate::{reload, verify};
 
 pub type Annotations = BTreeMap<String, String>;
 
 const PREFIX: &str = "certwheel.dev/";
-const KEYS: [&str; 31] = [
+const KEYS: [&str; 33] = [
     "names",
     "trust-only",
     "authority",
@@ -45,6 +45,8 @@ const KEYS: [&str; 31] = [
     "mode",
     "formats",
     "keystore-password-secret",
+    "keystore-alias",
+    "keystore-legacy",
     "container",
     "preflight",
     "reload-process",
@@ -285,6 +287,8 @@ fn check_needs(given: &Annotations, is_trust_only: bool) -> Result<(), Problem> 
             &["verify-port", "verify-exec", "min-roots-proof"],
         ),
         ("keystore-password-secret", &["formats"]),
+        ("keystore-alias", &["formats"]),
+        ("keystore-legacy", &["formats"]),
     ];
     let all_need_names = KEYS.map(|key| (key, &["names"][..]));
     let all_need_names = all_need_names.into_iter().filter(|_| !is_trust_only);
@@ -403,6 +407,11 @@ impl Reader<'_> {
         } else {
             Password::Default
         };
+        let pkcs12 = Pkcs12 {
+            password,
+            alias: self.get("keystore-alias", parse_alias)?,
+            is_legacy: self.get("keystore-legacy", parse_switch)? == Some(true),
+        };
         Ok(Contents {
             is_trust_only,
             names: self
@@ -411,7 +420,7 @@ impl Reader<'_> {
                 .map(|_| autocert::file_names())
                 .unwrap_or_default(),
             combined: formats.contains(&false),
-            pkcs12: formats.contains(&true).then_some(password),
+            pkcs12: formats.contains(&true).then_some(pkcs12),
             ..Contents::default()
         })
     }

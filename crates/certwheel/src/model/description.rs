@@ -193,6 +193,7 @@ impl Description {
                 cert: text(paths.cert),
                 ca: paths.ca.map(text),
                 key: Some(text(paths.key)),
+                password_file: paths.password.map(text),
             }],
             Some(Supplied::Secret { secret, .. }) => vec![Place::Secret {
                 namespace: secret.namespace,

@@ -22,9 +22,11 @@ use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
+use super::lookup::Resolver;
+use super::proxy::Proxy;
 use crate::net;
 
-/// For the connection and its TLS handshake together.
+/// For the connection and its TLS handshake together. A name's addresses get equal shares of it.
 const TO_CONNECT: Duration = Duration::from_secs(4);
 const MAX_ANSWER: usize = 4 << 20;
 
@@ -37,6 +39,8 @@ pub struct Client<'a> {
     pub is_unverified: bool,
     /// Dialled in place of the URL's host, where that is a name.
     pub address: Option<&'a str>,
+    /// For a server beside certwheel, which no proxy variable is meant for.
+    pub is_direct: bool,
     pub headers: &'a [(&'a str, &'a str)],
 }
 
@@ -48,13 +52,18 @@ impl Client<'_> {
         url: &Uri,
         body: String,
     ) -> io::Result<Response<Body>> {
+        let proxy: Option<Proxy> = if self.is_direct {
+            None
+        } else {
+            Proxy::for_url(url).map_err(io::Error::other)?
+        };
         let url: Url = without_login(url)?;
-        let client: reqwest::Client = self.client_for(&url).await?;
+        let client: reqwest::Client = self.client_for(&url, proxy.as_ref()).await?;
         let mut request: RequestBuilder = client.request(method.clone(), url).body(body);
         for (name, value) in self.headers {
             request = request.header(*name, *value);
         }
-        request.send().await.map(Response::from).map_err(to_io)
+        send(request, proxy.as_ref()).await
     }
 
     /// The whole answer, within `limit`.
@@ -69,17 +78,17 @@ impl Client<'_> {
     }
 
     /// One for each request, since roots and identities rotate, and an idle pool holds memory.
-    async fn client_for(&self, url: &Url) -> io::Result<reqwest::Client> {
-        let host: &str = url.host_str().unwrap_or_default();
-        let dialled: &str = self.address.unwrap_or(host).trim_matches(['[', ']']);
-        let port: u16 = url.port_or_known_default().unwrap_or_default();
-        let addresses: Vec<SocketAddr> = net::resolve(dialled, port).await?;
+    async fn client_for(&self, url: &Url, proxy: Option<&Proxy>) -> io::Result<reqwest::Client> {
         let tls: ClientConfig = self.config(url).map_err(io::Error::other)?;
-        builder(tls)
-            .resolve_to_addrs(host, &addresses)
-            .pool_max_idle_per_host(0)
-            .build()
-            .map_err(to_io)
+        let mut builder: reqwest::ClientBuilder = builder(tls, proxy)?.pool_max_idle_per_host(0);
+        if proxy.is_none() {
+            let host: &str = url.host_str().unwrap_or_default();
+            let dialled: &str = self.address.unwrap_or(host).trim_matches(['[', ']']);
+            let port: u16 = url.port_or_known_default().unwrap_or_default();
+            let addresses: Vec<SocketAddr> = net::resolve(dialled, port).await?;
+            builder = builder.resolve_to_addrs(host, &addresses);
+        }
+        builder.build().map_err(to_io)
     }
 
     fn config(&self, url: &Url) -> Result<ClientConfig, Box<dyn std::error::Error + Send + Sync>> {
@@ -105,12 +114,15 @@ impl Client<'_> {
 }
 
 /// For many calls to one server, which then need no handshake each.
-pub struct Connection(reqwest::Client);
+pub struct Connection(reqwest::Client, Option<Proxy>);
 
 impl Connection {
-    pub fn new(tls: ClientConfig) -> io::Result<Self> {
-        let client = builder(tls).pool_max_idle_per_host(1).build();
-        client.map(Self).map_err(to_io)
+    /// `server` is HOST:PORT.
+    pub fn new(tls: ClientConfig, server: &str) -> Result<Self, Problem> {
+        let proxy: Option<Proxy> = Proxy::for_url(&parse_url(&format!("https://{server}"))?)?;
+        let builder = builder(tls, proxy.as_ref()).map_err(Problem::internal)?;
+        let client = builder.pool_max_idle_per_host(1).build();
+        Ok(Self(client.map_err(Problem::internal)?, proxy))
     }
 
     /// The whole answer, within `limit`.
@@ -120,23 +132,47 @@ impl Connection {
         body: String,
         limit: Duration,
     ) -> io::Result<(Parts, Bytes)> {
-        let sending = self.0.post(url).body(body).send();
-        whole(
-            async { sending.await.map(Response::from).map_err(to_io) },
-            limit,
-        )
-        .await
+        whole(send(self.0.post(url).body(body), self.1.as_ref()), limit).await
     }
 }
 
-fn builder(tls: ClientConfig) -> reqwest::ClientBuilder {
-    reqwest::Client::builder()
+pub fn verified_by(roots: &[Cert]) -> Result<ClientConfig, Error> {
+    let verifier = Verifier {
+        is_unverified: false,
+        roots: roots.into(),
+    };
+    net::client_config(net::provider(), Arc::new(verifier), None)
+}
+
+pub fn unverified() -> Result<ClientConfig, Error> {
+    let verifier = Verifier {
+        is_unverified: true,
+        roots: Vec::new(),
+    };
+    net::client_config(net::provider(), Arc::new(verifier), None)
+}
+
+fn builder(tls: ClientConfig, proxy: Option<&Proxy>) -> io::Result<reqwest::ClientBuilder> {
+    let builder: reqwest::ClientBuilder = reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
+        .dns_resolver(Resolver)
         .no_proxy()
         .redirect(redirect::Policy::none())
         .retry(retry::never())
         .connect_timeout(TO_CONNECT)
-        .user_agent("certwheel")
+        .user_agent("certwheel");
+    Ok(match proxy {
+        Some(proxy) => builder.proxy(proxy.for_reqwest().map_err(to_io)?),
+        None => builder,
+    })
+}
+
+async fn send(request: RequestBuilder, proxy: Option<&Proxy>) -> io::Result<Response<Body>> {
+    match (request.send().await, proxy) {
+        (Ok(response), _) => Ok(response.into()),
+        (Err(error), Some(proxy)) => Err(proxy.blame(to_io(error))),
+        (Err(error), None) => Err(to_io(error)),
+    }
 }
 
 async fn whole(

@@ -1,10 +1,13 @@
 //! Outgoing connections.
 
+pub mod dial;
 pub mod http;
+mod lookup;
+pub mod proxy;
 
 use std::error::Error as StdError;
 use std::io;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -22,9 +25,9 @@ use rustls::{CertificateError, ClientConfig, Error, InvalidMessage};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
+pub use self::lookup::resolve;
+use self::proxy::Through;
 use crate::lock::lock;
-
-const MAX_ADDRESSES: usize = 64;
 
 pub fn provider() -> Arc<CryptoProvider> {
     CryptoProvider::get_default()
@@ -107,25 +110,14 @@ pub async fn next_connection(socket: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-pub async fn resolve(host: &str, port: u16) -> io::Result<Vec<SocketAddr>> {
-    let mut addresses: Vec<SocketAddr> = match host.parse::<IpAddr>() {
-        Ok(address) => vec![SocketAddr::new(address, port)],
-        Err(_) => tokio::net::lookup_host((host, port))
-            .await
-            .map_err(|_| io::Error::other("its name does not resolve"))?
-            .collect(),
-    };
-    addresses.sort_unstable();
-    addresses.dedup();
-    addresses.truncate(MAX_ADDRESSES);
-    Ok(addresses)
-}
-
 /// An error in a few words that stay the same from try to try. It never shows a URL.
 pub fn describe(error: &io::Error) -> String {
     use io::ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, UnexpectedEof};
     const CLOSED: &str = "it closed the connection";
 
+    if let Some(through) = find::<Through>(error) {
+        return format!("{}, {through}", describe(&through.error));
+    }
     if let Some(problem) = find::<Problem>(error) {
         return problem.to_string();
     }
@@ -188,7 +180,7 @@ fn kind_of(error: &(dyn StdError + 'static)) -> io::ErrorKind {
         .unwrap_or(io::ErrorKind::Other)
 }
 
-fn find<T: StdError + 'static>(error: &io::Error) -> Option<&T> {
+pub fn find<'a, T: StdError + 'static>(error: &'a (dyn StdError + 'static)) -> Option<&'a T> {
     causes(error).find_map(|cause| cause.downcast_ref())
 }
 

@@ -87,6 +87,8 @@ pub struct Paths {
     pub cert: PathBuf,
     pub key: PathBuf,
     pub ca: Option<PathBuf>,
+    /// For whichever of them is encrypted.
+    pub password: Option<PathBuf>,
 }
 
 impl Context {
@@ -105,6 +107,12 @@ impl Context {
 
 impl Paths {
     pub fn all(&self) -> Vec<PathBuf> {
+        let mut all: Vec<PathBuf> = self.without_password();
+        all.extend(self.password.clone());
+        all
+    }
+
+    pub fn without_password(&self) -> Vec<PathBuf> {
         [&self.cert, &self.key]
             .into_iter()
             .chain(&self.ca)
@@ -164,7 +172,7 @@ pub async fn output(
     Ok(output)
 }
 
-fn in_memory(content: &[u8]) -> io::Result<File> {
+pub fn in_memory(content: &[u8]) -> io::Result<File> {
     let file: File = memfd_create("certwheel", MemfdFlags::CLOEXEC)?.into();
     file.write_all_at(content, 0)?;
     Ok(file)

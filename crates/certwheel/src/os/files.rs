@@ -9,11 +9,13 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
-use certwheel_core::pki::pem;
+use certwheel_core::pki::{pem, unlock};
 use certwheel_core::text::printable;
 use rustix::fs::OFlags;
 
 const PATIENCE: Duration = Duration::from_secs(30);
+/// On a folder, it gives the folder's group to whatever is made in it.
+pub const SETGID: u32 = 0o2000;
 const MAX_WORD: usize = 16 << 10;
 const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
@@ -77,8 +79,18 @@ pub fn read_up_to(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
 
 /// Reads a certificate or key file with `parse`, and names the file in any error.
 pub fn read_pem<T>(path: &Path, parse: fn(&[u8]) -> Result<T, Problem>) -> Result<T, Problem> {
+    read_unlocked(path, None, parse)
+}
+
+/// As [`read_pem`], for a file that may have a password.
+pub fn read_unlocked<T>(
+    path: &Path,
+    password: Option<&str>,
+    parse: fn(&[u8]) -> Result<T, Problem>,
+) -> Result<T, Problem> {
     let bytes = read(path, pem::MAX_BYTES).map_err(|error| problem("read", path, &error))?;
-    parse(&bytes).map_err(|problem| problem.at(shown(path)))
+    let parsed = unlock(&bytes, password).and_then(|plain| parse(&plain));
+    parsed.map_err(|problem| problem.at(shown(path)))
 }
 
 /// A password or a token, without the white space round it.
@@ -114,7 +126,11 @@ pub fn create_folder(path: &Path, mode: u32) -> io::Result<()> {
         .filter(|parent| !parent.as_os_str().is_empty());
     parent.map_or(Ok(()), |parent| create_folder(parent, 0o755))?;
     match DirBuilder::new().mode(mode).create(path) {
-        Ok(()) => fs::set_permissions(path, Permissions::from_mode(mode))?,
+        Ok(()) => {
+            // A umask may have left it unreadable, so it is not opened.
+            let mode: u32 = mode | (fs::metadata(path)?.mode() & SETGID);
+            unless_mount_decides(fs::set_permissions(path, Permissions::from_mode(mode)))?;
+        }
         Err(_) if path.is_dir() => {}
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             return Err(ErrorKind::NotADirectory.into());
@@ -127,7 +143,7 @@ pub fn create_folder(path: &Path, mode: u32) -> io::Result<()> {
 }
 
 /// In one rename. A file that is there keeps its owner and mode, and a new one gets `mode`.
-pub fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
+pub fn replace(path: &Path, content: impl AsRef<[u8]>, mode: u32) -> io::Result<()> {
     // Hidden and without the usual ending, so that nothing takes it for a bundle.
     let mut draft = tempfile::Builder::new()
         .prefix(".certwheel-")
@@ -141,7 +157,7 @@ pub fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
         draft.as_file(),
         before.map_or(mode, |before| before.mode() & 0o777),
     )?;
-    draft.as_file_mut().write_all(text.as_bytes())?;
+    draft.as_file_mut().write_all(content.as_ref())?;
     draft.as_file().sync_all()?;
     draft
         .persist(path)
@@ -151,6 +167,20 @@ pub fn replace(path: &Path, text: &str, mode: u32) -> io::Result<()> {
 
 pub fn set_mode(file: &File, mode: u32) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(mode))
+}
+
+/// For a folder that was just made. It keeps the setgid bit that it has inherited.
+pub fn set_folder_mode(folder: &File, mode: u32) -> io::Result<()> {
+    let inherited: u32 = folder.metadata()?.mode() & SETGID;
+    unless_mount_decides(set_mode(folder, mode | inherited))
+}
+
+/// To its maker, only a file system with no modes refuses to set one.
+fn unless_mount_decides(outcome: io::Result<()>) -> io::Result<()> {
+    match outcome.as_ref().map_err(io::Error::kind) {
+        Err(ErrorKind::PermissionDenied | ErrorKind::Unsupported) => Ok(()),
+        _ => outcome,
+    }
 }
 
 /// Takes an exclusive lock, which the kernel frees if this process dies.

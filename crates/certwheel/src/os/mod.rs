@@ -6,7 +6,6 @@ pub mod files;
 pub mod hooks;
 pub mod open_files;
 pub mod own_signals;
-pub mod pair;
 pub mod processes;
 pub mod signal;
 pub mod users;

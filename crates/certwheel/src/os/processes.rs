@@ -1,7 +1,8 @@
 //! What /proc says about a process.
 
 use std::fs;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use certwheel_core::time::Timestamp;
@@ -13,6 +14,7 @@ use super::signal::Signal;
 /// The kernel cuts a process's name to this many bytes.
 const NAME_LENGTH: usize = 15;
 
+#[derive(Clone)]
 pub struct Process {
     pub pid: Pid,
     pub age: Duration,
@@ -104,6 +106,65 @@ impl Process {
             .any(|mask| mask >> (signal.number() - 1) & 1 == 1)
     }
 
+    pub fn name(&self) -> String {
+        String::from_utf8_lossy(&self.name).into_owned()
+    }
+
+    /// Its master, if it is a worker, and else itself.
+    pub fn leader(&self) -> Self {
+        let parent: Option<Self> = Pid::from_raw(self.parent).and_then(Self::with_id);
+        match parent.filter(|parent| parent.name == self.name) {
+            Some(parent) => parent.leader(),
+            None => self.clone(),
+        }
+    }
+
+    pub fn has_namesake_child(&self) -> bool {
+        Self::descendants(self.pid)
+            .iter()
+            .any(|child| child.name == self.name)
+    }
+
+    pub fn command_words(&self) -> Vec<String> {
+        let line: String = String::from_utf8_lossy(&self.read("cmdline")).into_owned();
+        line.split_terminator('\0').map(String::from).collect()
+    }
+
+    /// `None` if it has another root folder, as in a container, or is another user's.
+    pub fn working_folder(&self) -> Option<PathBuf> {
+        let id = |folder: &Path| folder.metadata().ok().map(|it| (it.dev(), it.ino()));
+        if id(&self.path("root"))? != id(Path::new("/"))? {
+            return None;
+        }
+        fs::read_link(self.path("cwd")).ok()
+    }
+
+    /// The inodes of its sockets. There are none for another user's process.
+    pub fn sockets(&self) -> Vec<u64> {
+        let inode = |entry: fs::DirEntry| {
+            let target: PathBuf = fs::read_link(entry.path()).ok()?;
+            target
+                .to_str()?
+                .strip_prefix("socket:[")?
+                .strip_suffix(']')?
+                .parse()
+                .ok()
+        };
+        let entries = fs::read_dir(self.path("fd")).into_iter().flatten();
+        entries.flatten().filter_map(inode).collect()
+    }
+
+    /// The system service of systemd's that it belongs to.
+    pub fn service(&self) -> Option<String> {
+        let groups: String = String::from_utf8_lossy(&self.read("cgroup")).into_owned();
+        let line: &str = groups
+            .lines()
+            .find(|line| line.contains(":/system.slice/"))?;
+        line.split('/')
+            .find(|part| part.ends_with(".service"))
+            .map(Into::into)
+    }
+
     fn is_named(&self, name: &str) -> bool {
         let name: &[u8] = name.as_bytes();
         let command_line: Vec<u8> = self.read("cmdline");
@@ -117,6 +178,10 @@ impl Process {
     }
 
     fn read(&self, file: &str) -> Vec<u8> {
-        fs::read(format!("/proc/{}/{file}", self.pid.as_raw_nonzero())).unwrap_or_default()
+        fs::read(self.path(file)).unwrap_or_default()
+    }
+
+    fn path(&self, file: &str) -> PathBuf {
+        format!("/proc/{}/{file}", self.pid.as_raw_nonzero()).into()
     }
 }

@@ -110,6 +110,7 @@ impl Http {
             .collect();
         let client = Client {
             roots: &roots,
+            is_direct: true,
             headers: &headers,
             ..Client::default()
         };

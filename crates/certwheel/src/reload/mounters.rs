@@ -7,7 +7,6 @@ use certwheel_core::Problem;
 use certwheel_core::facts::Running;
 use certwheel_core::time::Timestamp;
 
-use crate::cluster::pod::{Pod, oldest_start};
 use crate::cluster::{Cluster, Object};
 use crate::engine::Processes;
 
@@ -19,14 +18,10 @@ pub struct Mounters {
 #[async_trait]
 impl Processes for Mounters {
     async fn running(&self) -> Result<Running, Problem> {
-        let start = |pod: &Pod| {
-            if !pod.mounts(&self.secret) {
-                return None;
-            }
-            let containers = pod.status.container_statuses.iter();
-            oldest_start(containers.chain(&pod.status.init_container_statuses))
-        };
-        let starts: Vec<Timestamp> = self.cluster.list_live_pods(&self.secret, "", start).await?;
+        let starts: Vec<Timestamp> = self
+            .cluster
+            .mounters(&self.secret, |pod| pod.started)
+            .await?;
         let oldest: Option<Timestamp> = starts.into_iter().min();
         Ok(oldest.map_or(Running::Nothing, Running::Since))
     }

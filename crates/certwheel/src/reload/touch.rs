@@ -9,11 +9,10 @@ use certwheel_core::facts::Reloaded;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use crate::cluster::pod::Pod;
+use crate::cluster::mounters::{Mounter, TOUCHED};
 use crate::cluster::{Cluster, Kind, Object};
 use crate::engine::{Change, Reload};
 
-pub const TOUCHED: &str = "internal.certwheel.dev/touched";
 const AT_ONCE: usize = 8;
 
 pub struct Touch {
@@ -41,16 +40,11 @@ impl Reload for Touch {
 
 /// Pods that have been touched with this `value` are passed over.
 pub async fn touch(cluster: &Cluster, mounted: &Object, value: &str) -> Result<(), Problem> {
-    let to_touch = |pod: &Pod| {
-        let is_due: bool =
-            pod.is_running() && pod.mounts(mounted) && pod.metadata.annotation(TOUCHED) != value;
-        is_due.then(|| pod.metadata.object(&Kind::POD))
+    let to_touch = |pod: &Mounter| {
+        let is_due: bool = pod.is_running && pod.touched != value;
+        is_due.then(|| Object::new(&Kind::POD, &mounted.namespace, &pod.name))
     };
-    let pods: Vec<Object> = cluster.list_live_pods(mounted, "", to_touch).await?;
-    touch_pods(cluster, pods, value).await
-}
-
-pub async fn touch_pods(cluster: &Cluster, pods: Vec<Object>, value: &str) -> Result<(), Problem> {
+    let pods: Vec<Object> = cluster.mounters(mounted, to_touch).await?;
     let patch = &json!({"metadata": {"annotations": {TOUCHED: value}}});
     stream::iter(pods)
         .map(|pod| async move { cluster.patch(&pod, patch).await.map(drop) })

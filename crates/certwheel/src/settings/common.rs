@@ -1,5 +1,6 @@
 //! The keys that several kinds have.
 
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use certwheel_core::Problem;
@@ -57,14 +58,27 @@ pub fn secret_key(setting: Setting<'_>, default: &str) -> Option<(Object, String
     ))
 }
 
+pub const PATH_KEYS: [&str; 4] = ["cert", "key", "ca", "passwordFile"];
+
+/// A PKCS#12 file holds its key, so it needs no `key`.
 pub fn paths(fields: &Fields<'_>) -> Option<Paths> {
-    let [cert, key] = [("cert", "cert.pem"), ("key", "key.pem")]
-        .map(|(key, example)| fields.require(key, example).and_then(Setting::path));
-    let ca = fields.get("ca").and_then(Setting::path);
+    let path = |key: &str| fields.get(key).and_then(Setting::path);
+    let cert: Option<PathBuf> = fields.require("cert", "cert.pem").and_then(Setting::path);
+    let ending: String = match cert.as_deref().and_then(Path::extension) {
+        Some(ending) => ending.to_string_lossy().to_lowercase(),
+        None => String::new(),
+    };
+    let key: Option<PathBuf> = match fields.get("key") {
+        None if ["pfx", "p12"].contains(&ending.as_str()) => cert.clone(),
+        _ => fields.require("key", "key.pem").and_then(Setting::path),
+    };
+    let ca: Option<PathBuf> = path("ca");
+    let password: Option<PathBuf> = path("passwordFile");
     Some(Paths {
         cert: cert?,
         key: key?,
         ca,
+        password,
     })
 }
 

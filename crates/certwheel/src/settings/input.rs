@@ -5,9 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::pki::{Cert, CertSet, Fingerprint, Pair, pem};
+use certwheel_core::pki::{Cert, Fingerprint, pem};
 use certwheel_core::text::decode;
-use certwheel_core::time::Timestamp;
 
 use super::common::secret_key;
 use super::{Fields, Needs, Setting};
@@ -138,24 +137,4 @@ async fn value(cached: &Cached, key: &str) -> Result<Vec<u8>, Problem> {
             "add it, or name another `key`",
         )
     })
-}
-
-/// From `tls.crt`, `tls.key` and, if it is there, `ca.crt`.
-pub fn pair_in_secret(
-    secret: &Object,
-    content: Option<&Secret>,
-    now: Timestamp,
-) -> Result<CertSet, Problem> {
-    let content: &Secret = content.ok_or_else(|| secret.missing())?;
-    let bytes = |key: &str| content.value(key).unwrap_or_default();
-    let certificates = |key: &str| pem::certificates(bytes(key)).map_err(|it| it.at(key));
-    let read = || {
-        let chain: Vec<Cert> = certificates("tls.crt")?;
-        let key = pem::private_key(bytes("tls.key")).map_err(|it| it.at("tls.key"))?;
-        // Some issuers leave the key there, but empty.
-        let has_roots: bool = !bytes("ca.crt").is_empty();
-        let bundle: Option<Vec<Cert>> = has_roots.then(|| certificates("ca.crt")).transpose()?;
-        CertSet::supplied(Pair::assemble(key, &chain)?, bundle, now)
-    };
-    read().map_err(|problem: Problem| problem.at(secret))
 }

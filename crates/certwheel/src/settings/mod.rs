@@ -5,6 +5,7 @@ pub mod common;
 mod input;
 mod needs;
 pub mod node;
+pub mod pair;
 mod reader;
 mod schema;
 
@@ -19,8 +20,9 @@ use certwheel_core::pki::{Fingerprint, Name, Request};
 use certwheel_core::spec::{Place, Repeat, Target};
 use certwheel_core::time::{MINUTE, SignedDuration};
 
-pub use self::input::{Input, pair_in_secret};
+pub use self::input::Input;
 pub use self::needs::{Home, Needs, Output};
+pub use self::pair::pair_in_secret;
 pub use self::reader::{Fields, Reader, Setting};
 pub use self::schema::{Key, Schema, Shape};
 use crate::cluster::kubeconfig::Credential;
@@ -202,6 +204,11 @@ pub trait StoreSettings: Any + Send + Sync {
     /// A label and a digest, which name the certificate's record and so must never change.
     /// `machine` is this machine's name where others share the record's place, and else empty.
     fn identity(&self, machine: &[u8]) -> (String, Fingerprint);
+
+    /// The same store, for a folder that another store of the config writes to as well.
+    fn beside_others(&self) -> Option<Arc<dyn StoreSettings>> {
+        None
+    }
 
     /// Where a command finds the files.
     fn paths(&self) -> Option<Paths> {

@@ -49,7 +49,7 @@ impl Folder {
                     .filter(|base| base.is_absolute())
                     .map(|base| base.join("certwheel"))
             })
-            .or_else(|| Some(std::env::home_dir()?.join(".local/state/certwheel")))
+            .or_else(|| Some(crate::os::users::home()?.join(".local/state/certwheel")))
             .ok_or_else(|| {
                 Problem::new(
                     "there is no home folder to keep the state in",

@@ -9,9 +9,9 @@ use std::path::PathBuf;
 use certwheel_core::Problem;
 use certwheel_core::authority::CaVersion;
 use certwheel_core::facts::{Publication, StoreState};
+use certwheel_core::pki::pkcs12::{Protection, Truststore, keystore};
 use certwheel_core::pki::{Cert, Fingerprint, Pair, PrivateKey, pem};
 use certwheel_core::time::Timestamp;
-use p12_keystore::{Certificate, KeyStore, KeyStoreEntry, PrivateKeyChain};
 use serde::{Deserialize, Serialize};
 
 use super::spares;
@@ -21,6 +21,7 @@ use crate::os::files::{self, problem, shown};
 const STAMP_VERSION: u32 = 1;
 const KEY_DER: &str = "key.der";
 const DEFAULT_PASSWORD: &str = "changeit";
+const DEFAULT_ALIAS: &str = "certificate";
 const MAX_PASSWORD: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -29,7 +30,7 @@ pub struct Contents {
     pub combined: bool,
     /// The leaf and its issuers, each in a file of its own.
     pub split: bool,
-    pub pkcs12: Option<Password>,
+    pub pkcs12: Option<Pkcs12>,
     /// The key as PKCS#1 or SEC1, in place of PKCS#8.
     pub pkcs1: bool,
     /// The key once more, in DER.
@@ -65,6 +66,15 @@ impl Default for FileNames {
             truststore: "truststore.p12".into(),
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pkcs12 {
+    pub password: Password,
+    /// Of the key's entry.
+    pub alias: Option<String>,
+    /// With the ciphers that old Java reads.
+    pub is_legacy: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -126,7 +136,7 @@ impl Contents {
     }
 
     pub async fn password(&self, cluster: &Cluster) -> Result<String, Problem> {
-        let (bytes, place) = match self.pkcs12.clone() {
+        let (bytes, place) = match self.pkcs12.clone().map(|it| it.password) {
             None | Some(Password::Default) => return Ok(DEFAULT_PASSWORD.into()),
             Some(Password::File(path)) => {
                 let place: PathBuf = path.clone();
@@ -186,7 +196,6 @@ impl Contents {
             format!("{chain}{key}")
         };
         let has_roots: bool = !set.bundle.is_empty();
-        let p12 = |store: p12_keystore::Result<KeyStore>| encode(store, password);
         let mut rendered: Rendered = [
             (
                 &names.combined,
@@ -198,25 +207,26 @@ impl Contents {
                 &names.ca,
                 has_roots.then(|| pem::bundle(&set.bundle).into_bytes()),
             ),
-            (
-                &names.keystore,
-                self.pkcs12
-                    .as_ref()
-                    .map(|_| p12(keystore(&set.pair)))
-                    .transpose()?,
-            ),
-            (
-                &names.truststore,
-                self.pkcs12
-                    .as_ref()
-                    .filter(|_| has_roots)
-                    .map(|_| p12(truststore(&set.bundle)))
-                    .transpose()?,
-            ),
         ]
         .into_iter()
         .filter_map(|(name, bytes)| Some((name.to_string(), bytes?)))
         .collect();
+        if let Some(Pkcs12 {
+            alias, is_legacy, ..
+        }) = &self.pkcs12
+        {
+            let protection = Protection {
+                password: password.into(),
+                is_legacy: *is_legacy,
+            };
+            let alias: &str = alias.as_deref().unwrap_or(DEFAULT_ALIAS);
+            let bytes: Vec<u8> = keystore(&set.pair, alias, &protection)?;
+            rendered.insert(names.keystore.to_string(), bytes);
+            if has_roots {
+                let bytes: Vec<u8> = Truststore::of(&set.bundle, &protection)?.encode()?;
+                rendered.insert(names.truststore.to_string(), bytes);
+            }
+        }
         if self.split {
             let (leaf, issuers): (&[Cert], &[Cert]) = set.pair.chain().split_at(1);
             rendered.insert(names.leaf.to_string(), pem::bundle(leaf).into());
@@ -308,7 +318,15 @@ impl Contents {
 
     /// The key is part of it, so that the stamp gives no way to test guesses at the password.
     fn rendering(&self, key: &PrivateKey, password: &str) -> Fingerprint {
-        let options = [("pkcs1", self.pkcs1), ("keyFirst", self.key_first)];
+        let pkcs12: Option<&Pkcs12> = self.pkcs12.as_ref();
+        let alias: Option<String> =
+            pkcs12.and_then(|it| Some(format!("alias {}", it.alias.as_ref()?)));
+        let options: [(&str, bool); 4] = [
+            ("pkcs1", self.pkcs1),
+            ("keyFirst", self.key_first),
+            ("legacy", pkcs12.is_some_and(|it| it.is_legacy)),
+            (alias.as_deref().unwrap_or_default(), alias.is_some()),
+        ];
         let options = options.into_iter().filter(|(_, is_set)| *is_set);
         Fingerprint::of_parts(
             [key.pkcs8(), password.as_bytes()]
@@ -345,46 +363,9 @@ impl Stamp {
 
 /// A truststore for Java, with the default password.
 pub fn java_truststore(roots: &[Cert]) -> Result<Vec<u8>, Problem> {
-    encode(truststore(roots), DEFAULT_PASSWORD)
-}
-
-fn encode(store: p12_keystore::Result<KeyStore>, password: &str) -> Result<Vec<u8>, Problem> {
-    store
-        .and_then(|store| store.writer(password).write())
-        .map_err(|error| {
-            Problem::new(
-                format!("PKCS#12 cannot hold this certificate: {error}"),
-                "leave the format out",
-            )
-        })
-}
-
-fn keystore(pair: &Pair) -> p12_keystore::Result<KeyStore> {
-    let chain: Vec<Certificate> = pair
-        .chain()
-        .iter()
-        .map(|cert| Certificate::from_der(cert.der()))
-        .collect::<Result<_, _>>()?;
-    let key = p12_keystore::PrivateKey::from_der(pair.key().pkcs8())?;
-    let mut store = KeyStore::new();
-    store.add_entry(
-        "certificate",
-        KeyStoreEntry::PrivateKeyChain(PrivateKeyChain::new(
-            &pair.leaf().fingerprint().as_ref()[..20],
-            key,
-            chain,
-        )),
-    );
-    Ok(store)
-}
-
-fn truststore(bundle: &[Cert]) -> p12_keystore::Result<KeyStore> {
-    let mut store = KeyStore::new();
-    for root in bundle {
-        store.add_entry(
-            &format!("ca-{}", root.fingerprint().short()),
-            KeyStoreEntry::Certificate(Certificate::from_der(root.der())?),
-        );
-    }
-    Ok(store)
+    let protection = Protection {
+        password: DEFAULT_PASSWORD.into(),
+        is_legacy: false,
+    };
+    Truststore::of(roots, &protection)?.encode()
 }

@@ -5,13 +5,13 @@ use std::borrow::Cow;
 use certwheel_core::Problem;
 use certwheel_core::text::quote;
 
-use super::{Contents, FileNames, Password};
+use super::{Contents, FileNames, Password, Pkcs12};
 use crate::settings::common::secret_key;
 use crate::settings::{Fields, Needs, Setting};
 
 impl Contents {
     pub(super) fn needs(&self) -> Needs {
-        match &self.pkcs12 {
+        match self.pkcs12.as_ref().map(|it| &it.password) {
             None | Some(Password::Default) => Needs::default(),
             Some(Password::File(path)) => Needs::reading(vec![path.clone()]),
             Some(Password::Secret(secret, _)) => Needs::rights(secret.rights(&["get", "watch"])),
@@ -28,7 +28,7 @@ pub fn contents(fields: &Fields<'_>) -> Contents {
         let has = |format: &str| formats.get(format).map(|it| it.fields(&[])).is_some();
         contents.combined = has("combined");
         contents.split = has("split");
-        contents.pkcs12 = formats.get("pkcs12").and_then(password);
+        contents.pkcs12 = formats.get("pkcs12").and_then(pkcs12);
     }
     let Some(given) = fields.get("fileNames").map(|names| {
         names.fields(&[
@@ -84,8 +84,26 @@ pub fn contents(fields: &Fields<'_>) -> Contents {
     contents
 }
 
-fn password(setting: Setting<'_>) -> Option<Password> {
-    let fields = setting.fields(&["passwordFile", "passwordSecret"]);
+fn pkcs12(setting: Setting<'_>) -> Option<Pkcs12> {
+    let fields: Fields<'_> = setting.fields(&["passwordFile", "passwordSecret", "alias", "legacy"]);
+    Some(Pkcs12 {
+        alias: fields.get("alias").and_then(|it| it.with(parse_alias)),
+        is_legacy: fields.get("legacy").and_then(Setting::boolean) == Some(true),
+        password: password(&fields)?,
+    })
+}
+
+pub fn parse_alias(text: &str) -> Result<String, Problem> {
+    if (1..=255).contains(&text.len()) && text.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        return Ok(text.into());
+    }
+    Err(Problem::new(
+        format!("{} is not an alias", quote(text)),
+        "write up to 255 printable ASCII characters",
+    ))
+}
+
+fn password(fields: &Fields<'_>) -> Option<Password> {
     match (fields.get("passwordFile"), fields.get("passwordSecret")) {
         (Some(_), Some(second)) => second.refuse("`passwordFile` is given too", "keep one of them"),
         (Some(file), None) => file.path().map(Password::File),

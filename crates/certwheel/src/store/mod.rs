@@ -4,11 +4,11 @@ mod contents;
 pub mod files;
 mod formats;
 pub mod kubeconfig;
-mod layout;
 pub mod secret;
 mod spares;
 
-pub use self::contents::{Contents, FileNames, Password, java_truststore};
+pub use self::contents::{Contents, FileNames, Password, Pkcs12, java_truststore};
+pub use self::formats::parse_alias;
 
 use crate::settings::{Kind, StoreSettings};
 

@@ -9,16 +9,15 @@ use certwheel_core::time::{SECOND, SignedDuration, Timestamp};
 
 use crate::engine::{Source, Supplier, Supply};
 use crate::os::command::Paths;
-use crate::os::pair;
-use crate::settings::common::paths;
-use crate::settings::{Environment, Kind, Needs, Role, Setting, SourceSettings, Supplied};
+use crate::settings::common::{PATH_KEYS, paths};
+use crate::settings::{Environment, Kind, Needs, Role, Setting, SourceSettings, Supplied, pair};
 
 pub const KIND: Kind<dyn SourceSettings> = Kind::new("files", read);
 
 struct Files(Paths);
 
 fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
-    let paths: Paths = paths(&setting.source_fields(&["cert", "key", "ca"]))?;
+    let paths: Paths = paths(&setting.source_fields(&PATH_KEYS))?;
     Some(Arc::new(Files(paths)))
 }
 

@@ -105,11 +105,12 @@ fn paths_in(folder: &Path) -> Paths {
         cert: folder.join("tls.crt"),
         key: folder.join("tls.key"),
         ca: Some(folder.join("ca.crt")),
+        password: None,
     }
 }
 
 fn read(folder: &Path, now: Timestamp) -> Result<CertSet, Problem> {
     let mut paths = paths_in(folder);
     paths.ca.take_if(|ca| !ca.exists());
-    crate::os::pair::read(&paths, now)
+    crate::settings::pair::read(&paths, now)
 }

@@ -1,4 +1,4 @@
-//! Trust `file`: a PEM bundle that clients read.
+//! Trust `file`: a bundle that clients read.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -11,67 +11,96 @@ use certwheel_core::facts::{Trusted, Written};
 use certwheel_core::pki::{Cert, Fingerprint, pem};
 
 use super::bundle::Bundle;
+use super::container::Container;
 use crate::engine::Trust;
-use crate::os::files::{self, blocking, problem, shown};
-use crate::settings::{Environment, Kind, Needs, Output, Setting, TrustSettings};
+use crate::os::files::{self, blocking, problem, read_word, shown};
+use crate::settings::{Environment, Fields, Kind, Needs, Output, Setting, TrustSettings};
 
 pub const KIND: Kind<dyn TrustSettings> = Kind::new("file", read_settings);
 
-pub struct TrustFile(pub PathBuf);
+#[derive(Clone)]
+pub struct TrustFile {
+    pub path: PathBuf,
+    /// Of a PKCS#12 truststore.
+    pub password: Option<PathBuf>,
+}
+
+enum Content {
+    Pem(Bundle),
+    Other(Container),
+}
 
 fn read_settings(setting: Setting<'_>) -> Option<Arc<dyn TrustSettings>> {
-    let path: PathBuf = setting
-        .fields(&["path"])
-        .require("path", "clients/ca.crt")?
-        .path()?;
-    Some(Arc::new(TrustFile(path)))
+    let fields: Fields<'_> = setting.fields(&["path", "passwordFile"]);
+    Some(Arc::new(TrustFile {
+        password: fields.get("passwordFile").and_then(Setting::path),
+        path: fields.require("path", "clients/ca.crt")?.path()?,
+    }))
 }
 
 impl TrustSettings for TrustFile {
     fn needs(&self) -> Needs {
         Needs {
-            writes: vec![Output::File(self.0.clone())],
-            ..Needs::default()
+            writes: vec![Output::File(self.path.clone())],
+            ..Needs::reading(self.password.iter().cloned().collect())
         }
     }
 
     fn build(self: Arc<Self>, _: Environment<'_>) -> Box<dyn Trust> {
-        Box::new(Self(self.0.clone()))
+        Box::new(Self::clone(&self))
     }
 }
 
 #[async_trait]
 impl Trust for TrustFile {
     async fn observe(&self) -> Result<Trusted, Problem> {
-        let path = self.0.clone();
-        blocking(&self.0, move || Ok(Trusted::shared(read(&path)?.roots()))).await
+        let file: Self = self.clone();
+        let observe = move || {
+            Ok(Trusted::shared(match file.read(&file.path)? {
+                Content::Pem(bundle) => bundle.roots(),
+                Content::Other(container) => container.roots(),
+            }))
+        };
+        blocking(&self.path, observe).await
     }
 
     async fn change(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {
-        let path = self.0.clone();
+        let file: Self = self.clone();
         let add: Vec<Cert> = add.to_vec();
-        let drop = drop.to_vec();
-        let change = move || {
-            let path = files::resolve(&path);
-            let cannot_write = |error: io::Error| problem("write", &path, &error);
-            let folder = path.parent().unwrap_or(&path);
-            let lock = files::create_folder(folder, 0o755)
-                .and_then(|()| File::open(folder))
-                .map_err(cannot_write)?;
-            files::lock(&lock).map_err(cannot_write)?;
-            files::replace(&path, &read(&path)?.changed(&add, &drop), 0o644)
-                .and_then(|()| lock.sync_all())
-                .map_err(cannot_write)?;
-            Ok(Written::Yes)
-        };
-        blocking(&self.0, change).await
+        let drop: Vec<Fingerprint> = drop.to_vec();
+        blocking(&self.path, move || file.write(&add, &drop)).await
     }
 }
 
-fn read(path: &Path) -> Result<Bundle, Problem> {
-    let bytes = match files::read(path, pem::MAX_BYTES) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        other => other.map_err(|error| problem("read", path, &error))?,
-    };
-    Bundle::parse(&bytes).map_err(|problem| problem.at(shown(path)))
+impl TrustFile {
+    fn read(&self, path: &Path) -> Result<Content, Problem> {
+        let bytes: Vec<u8> = match files::read(path, pem::MAX_BYTES) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
+            other => other.map_err(|error| problem("read", path, &error))?,
+        };
+        let password: Option<String> = self.password.as_deref().map(read_word).transpose()?;
+        let parse = || match Container::parse(&bytes, password.as_deref())? {
+            Some(container) => Ok(Content::Other(container)),
+            None => Bundle::parse(&bytes).map(Content::Pem),
+        };
+        parse().map_err(|problem: Problem| problem.at(shown(path)))
+    }
+
+    fn write(&self, add: &[Cert], drop: &[Fingerprint]) -> Result<Written, Problem> {
+        let path: PathBuf = files::resolve(&self.path);
+        let cannot_write = |error: io::Error| problem("write", &path, &error);
+        let folder: &Path = path.parent().unwrap_or(&path);
+        let lock: File = files::create_folder(folder, 0o755)
+            .and_then(|()| File::open(folder))
+            .map_err(cannot_write)?;
+        files::lock(&lock).map_err(cannot_write)?;
+        let changed: Vec<u8> = match self.read(&path)? {
+            Content::Pem(bundle) => bundle.changed(add, drop).into(),
+            Content::Other(container) => container.changed(add, drop)?,
+        };
+        files::replace(&path, changed, 0o644)
+            .and_then(|()| lock.sync_all())
+            .map_err(cannot_write)?;
+        Ok(Written::Yes)
+    }
 }

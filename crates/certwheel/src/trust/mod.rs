@@ -3,6 +3,7 @@
 pub mod bundle;
 pub mod ca_bundle;
 pub mod config_map;
+mod container;
 pub mod file;
 
 use crate::settings::{Kind, TrustSettings};

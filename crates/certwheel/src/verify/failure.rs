@@ -35,6 +35,8 @@ pub enum Failure {
     Unfinished,
     /// A port that was tried on a guess belongs to another certificate.
     Unrelated,
+    /// Its chain is neither valid nor faulty, as far as certwheel can tell.
+    Unchecked(Problem),
     Other(io::Error),
 }
 
@@ -216,6 +218,9 @@ impl Failure {
                 "read the server's log, and check that it is not overloaded",
             ),
             Self::Unrelated => Problem::new("it serves an unrelated certificate", check_port),
+            Self::Unchecked(problem) => problem
+                .clone()
+                .with_fix(wording.or_own_client(&problem.fix)),
             Self::Other(error) => Problem::new(net::describe(error), check_port),
         }
     }

@@ -1,10 +1,10 @@
 //! A round of handshakes with one server, judged as a strict client would.
 
-use certwheel_core::Problem;
 use certwheel_core::facts::{Served, Trusts};
 use certwheel_core::pki::{Anchors, Cert, RootName, check_served, key_family};
 use certwheel_core::record::{HANDSHAKES_TO_CONFIRM, Stored};
 use certwheel_core::time::{SECOND, Timestamp, TimestampExt};
+use certwheel_core::{Problem, ProblemKind};
 
 use super::failure::Failure;
 use super::handshake::{Answer, Attempt, Shown};
@@ -240,6 +240,12 @@ async fn judge(server: &Server, shown: &Shown, expected: Expected<'_>) -> Result
         }
         _ => None,
     };
+    if let Some(problem) = rejection
+        .clone()
+        .filter(|it| it.kind == ProblemKind::Unchecked)
+    {
+        return Err(Failure::Unchecked(problem));
+    }
     let trusts: Option<Trusts> = match (&shown.asked, expected.roots) {
         _ if server.hello.skips_roots => None,
         (None, _) | (_, Some([])) => None,

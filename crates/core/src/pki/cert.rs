@@ -2,19 +2,20 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
-use x509_cert::certificate::{CertificateInner, Raw, TbsCertificateInner};
-use x509_cert::der::asn1::{AnyRef, UintRef};
+use x509_cert::certificate::{CertificateInner, Raw, TbsCertificateInner, Version};
 use x509_cert::der::oid::AssociatedOid;
-use x509_cert::der::oid::db::{rfc5280, rfc5912, rfc8410};
-use x509_cert::der::{Decode, Encode, Reader, SliceReader};
+use x509_cert::der::oid::db::{DB, rfc5280, rfc5912, rfc6962, rfc8410};
+use x509_cert::der::{Decode, Encode};
+use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::{
     AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints,
     SubjectAltName, SubjectKeyIdentifier,
 };
-use x509_cert::spki::{AlgorithmIdentifierOwned, ObjectIdentifier, SubjectPublicKeyInfoOwned};
+use x509_cert::spki::{ObjectIdentifier, SubjectPublicKeyInfoOwned};
 use x509_cert::time::Time;
 
-use super::{Fingerprint, Name, PrivateKey, Subject, Usages, checked, pem};
+use super::signature::{self, Signed};
+use super::{Fingerprint, Name, PrivateKey, Subject, Usages, ber, checked, distinguished, pem};
 use crate::Problem;
 use crate::time::Timestamp;
 
@@ -36,7 +37,9 @@ struct Parsed {
 
 impl Cert {
     pub fn from_der(der: &[u8]) -> Result<Self, Problem> {
-        let x509 = CertificateInner::from_der(der).map_err(|_| {
+        let parse = |der: &[u8]| CertificateInner::from_der(der).ok();
+        let x509 = parse(der).or_else(|| parse(&ber::simplified(der)?));
+        let x509 = x509.ok_or_else(|| {
             Problem::new(
                 "the certificate is damaged",
                 "copy the file again from its origin",
@@ -91,6 +94,10 @@ impl Cert {
         timestamp(self.tbs().validity().not_after)
     }
 
+    pub fn is_valid_at(&self, now: Timestamp) -> bool {
+        self.not_before() <= now && now <= self.not_after()
+    }
+
     pub fn names(&self) -> Vec<Name> {
         self.extension::<SubjectAltName>()
             .map(|names| names.0.iter().filter_map(Name::from_general).collect())
@@ -120,9 +127,28 @@ impl Cert {
                 .is_none_or(|usage| usage.key_cert_sign())
     }
 
+    /// As [`Self::is_ca`], or an old root that does not say so: one of version 1 has no extensions.
+    pub fn may_sign(&self) -> bool {
+        let is_old_root = || match self.extension::<KeyUsage>() {
+            Some(usage) => usage.key_cert_sign(),
+            None => self.tbs().version() == Version::V1,
+        };
+        self.is_ca()
+            || (self.extension::<BasicConstraints>().is_none()
+                && self.names_itself_as_issuer()
+                && is_old_root())
+    }
+
     /// How many CAs may stand between it and a leaf, if it limits that.
     pub(super) fn path_length(&self) -> Option<u8> {
         self.extension::<BasicConstraints>()?.path_len_constraint
+    }
+
+    /// Whether it carries proofs of Certificate Transparency, as the leaves of public CAs do.
+    pub fn is_publicly_logged(&self) -> bool {
+        self.extensions()
+            .iter()
+            .any(|it| it.extn_id == rfc6962::CT_PRECERT_SCTS)
     }
 
     pub fn constrains_names(&self) -> bool {
@@ -132,26 +158,35 @@ impl Cert {
     /// The key's kind and size, spelled as the `keyType` setting spells it.
     pub fn key_kind(&self) -> String {
         let key = self.public_key();
-        let curve: Option<ObjectIdentifier> = key
-            .algorithm
-            .parameters
-            .as_ref()
-            .and_then(|curve| curve.decode_as().ok());
-        match (key.algorithm.oid, curve) {
+        let bits: usize = self.rsa_bits().unwrap_or_default();
+        match (key.algorithm.oid, signature::curve(key)) {
             (rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_256_R_1)) => "ecdsa-p256".into(),
             (rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_384_R_1)) => "ecdsa-p384".into(),
             (rfc5912::ID_EC_PUBLIC_KEY, Some(rfc5912::SECP_521_R_1)) => "ecdsa-p521".into(),
+            (rfc5912::ID_EC_PUBLIC_KEY, Some(curve)) => format!("ecdsa-{}", name_of(curve)),
             (rfc8410::ID_ED_25519, _) => "ed25519".into(),
-            (rfc5912::RSA_ENCRYPTION, _) => {
-                let modulus = first_field(key.subject_public_key.raw_bytes())
-                    .and_then(|der| UintRef::from_der(der).ok());
-                format!(
-                    "rsa-{}",
-                    modulus.map_or(0, |modulus| modulus.as_bytes().len() * 8)
-                )
-            }
-            (other, _) => other.to_string(),
+            (rfc5912::RSA_ENCRYPTION, _) => format!("rsa-{bits}"),
+            (rfc5912::ID_RSASSA_PSS, _) => format!("rsa-pss-{bits}"),
+            (other, _) => name_of(other).to_lowercase(),
         }
+    }
+
+    /// `None` for any other kind of key.
+    pub fn rsa_bits(&self) -> Option<usize> {
+        signature::rsa_bits(self.public_key())
+    }
+
+    pub(super) fn has_known_key(&self) -> bool {
+        let known: [&str; 4] = ["ecdsa-p256", "ecdsa-p384", "ecdsa-p521", "ed25519"];
+        self.rsa_bits().is_some() || known.contains(&self.key_kind().as_str())
+    }
+
+    pub(super) fn signature_kind(&self) -> String {
+        name_of(self.0.x509.signature_algorithm().oid)
+    }
+
+    pub(super) fn broken_hash(&self) -> Option<&'static str> {
+        signature::broken_hash(self.0.x509.signature_algorithm())
     }
 
     /// The DER of the subject public key info.
@@ -172,12 +207,16 @@ impl Cert {
         self.is_issued_by(self)
     }
 
-    /// Goes by the signature. Names and key identifiers decide only where the algorithm is one
-    /// that cannot be checked here, such as SHA-1 on an old root.
+    pub(super) fn names_itself_as_issuer(&self) -> bool {
+        distinguished::is_same(self.tbs().issuer(), self.tbs().subject())
+    }
+
+    /// Goes by the signature. Where that cannot be checked, names and key identifiers decide: that
+    /// is enough to put a chain in order, and [`validate`](super::validate) calls it unchecked.
     pub fn is_issued_by(&self, issuer: &Self) -> bool {
         if self.0.signed_by.get() == Some(&issuer.fingerprint()) {
             return true;
-        } else if !same_name(self.tbs().issuer(), issuer.tbs().subject()) {
+        } else if !distinguished::is_same(self.tbs().issuer(), issuer.tbs().subject()) {
             return false;
         }
         let ids = (
@@ -188,45 +227,53 @@ impl Cert {
         if matches!(&ids, (Some(wanted), Some(held)) if *wanted != held.0) {
             return false;
         }
-        let issued: bool = self.is_signed_with_key_of(issuer);
+        let issued: bool = self.is_signed_with_key_of(issuer) != Some(false);
         if issued {
             self.0.signed_by.get_or_init(|| issuer.fingerprint());
         }
         issued
     }
 
-    fn is_signed_with_key_of(&self, issuer: &Self) -> bool {
+    /// `None` if certwheel cannot check that kind of signature.
+    pub(super) fn is_signed_with_key_of(&self, issuer: &Self) -> Option<bool> {
         let key: Fingerprint = Fingerprint::of(&issuer.public_key_der());
         if self.0.signed_with.get() == Some(&key) {
-            return true;
+            return Some(true);
         }
-        let x509 = &self.0.x509;
-        let check = || {
-            let signature: &[u8] = x509.signature().raw_bytes();
-            check_signature(
-                self.der(),
-                x509.signature_algorithm(),
-                signature,
-                issuer.public_key(),
-            )
-            .unwrap_or(true)
-        };
+        let signed: Signed<'_> = self.signed();
+        if self.tbs().signature() != signed.algorithm || self.0.x509.signature().has_unused_bits() {
+            return Some(false);
+        }
+        let check = || signed.check(issuer.public_key());
         let is_signed: bool = if self.is_ca() {
-            checked::once(Fingerprint::of_parts([self.fingerprint(), key]), check)
+            checked::once(Fingerprint::of_parts([self.fingerprint(), key]), check)?
         } else {
-            check()
+            check()?
         };
         if is_signed {
             self.0.signed_with.get_or_init(|| key);
         }
-        is_signed
+        Some(is_signed)
+    }
+
+    /// Whether every client can check it.
+    pub(super) fn has_common_signature(&self, issuer: &Self) -> bool {
+        self.signed().check_common(issuer.public_key()).is_some()
+    }
+
+    fn signed(&self) -> Signed<'_> {
+        Signed {
+            whole: self.der(),
+            algorithm: self.0.x509.signature_algorithm(),
+            signature: self.0.x509.signature().raw_bytes(),
+        }
     }
 
     /// The subject, or failing that the first name, for messages.
     pub fn title(&self) -> String {
         let title = match self.names().first() {
             Some(name) if self.tbs().subject().is_empty() => name.to_string(),
-            _ => self.tbs().subject().to_string(),
+            _ => distinguished::show(self.tbs().subject()),
         };
         crate::text::printable(&title)
     }
@@ -248,7 +295,16 @@ impl Cert {
         self.0.x509.tbs_certificate()
     }
 
-    fn extension<'a, T: Decode<'a> + AssociatedOid>(&'a self) -> Option<T> {
+    pub(super) fn extensions(&self) -> &[Extension] {
+        self.tbs().extensions().map_or(&[], Vec::as_slice)
+    }
+
+    /// Whether it has that extension once and undamaged, or not at all.
+    pub(super) fn can_read<'a, T: Decode<'a> + AssociatedOid>(&'a self) -> bool {
+        self.tbs().get_extension::<T>().is_ok()
+    }
+
+    pub(super) fn extension<'a, T: Decode<'a> + AssociatedOid>(&'a self) -> Option<T> {
         self.tbs()
             .get_extension()
             .ok()
@@ -257,43 +313,14 @@ impl Cert {
     }
 }
 
-/// CAs sometimes change a name's string type or case between their own certificate and a leaf.
-fn same_name(a: &x509_cert::name::Name, b: &x509_cert::name::Name) -> bool {
-    a.len() == b.len()
-        && a.iter()
-            .zip(b.iter())
-            .all(|(a, b)| a.oid == b.oid && a.value.value().eq_ignore_ascii_case(b.value.value()))
-}
-
-/// Checks a signed structure (certificate or request). `None` if the algorithm is unknown.
-pub(super) fn check_signature(
-    signed: &[u8],
-    algorithm: &AlgorithmIdentifierOwned,
-    signature: &[u8],
-    key: &SubjectPublicKeyInfoOwned,
-) -> Option<bool> {
-    let (signature_id, key_id) = (algorithm.to_der().ok()?, key.algorithm.to_der().ok()?);
-    let (signature_id, key_id) = (contents(&signature_id)?, contents(&key_id)?);
-    let verifier = webpki::ALL_VERIFICATION_ALGS.iter().find(|known| {
-        *known.signature_alg_id() == *signature_id && *known.public_key_alg_id() == *key_id
-    })?;
-    Some(
-        verifier
-            .verify_signature(
-                key.subject_public_key.raw_bytes(),
-                first_field(signed)?,
-                signature,
-            )
-            .is_ok(),
-    )
-}
-
-fn contents(der: &[u8]) -> Option<&[u8]> {
-    AnyRef::from_der(der).ok().map(|any| any.value())
-}
-
-fn first_field(sequence: &[u8]) -> Option<&[u8]> {
-    SliceReader::new(contents(sequence)?).ok()?.tlv_bytes().ok()
+/// An algorithm or a curve, in a word if one is known.
+pub(super) fn name_of(id: ObjectIdentifier) -> String {
+    match (id, DB.by_oid(&id)) {
+        (rfc5912::ID_RSASSA_PSS, _) => "RSA-PSS".into(),
+        (signature::SECP_256_K_1, _) => "secp256k1".into(),
+        (_, Some(name)) => name.trim_start_matches("id-").into(),
+        (_, None) => id.to_string(),
+    }
 }
 
 fn timestamp(time: Time) -> Timestamp {

@@ -15,6 +15,7 @@ use x509_cert::spki::{
 };
 use zeroize::Zeroizing;
 
+use super::cert::name_of;
 use super::{PublicKey, pem};
 use crate::Problem;
 
@@ -132,8 +133,14 @@ impl PrivateKey {
         Algorithm::parse(der)
             .and_then(|pair| Self::new(pair).ok())
             .ok_or_else(|| {
+                let cause: String = match unusable_kind(der) {
+                    Some(kind) => {
+                        format!("the private key is of the kind {kind}, which certwheel cannot use")
+                    }
+                    None => "the private key is damaged or of an unsupported kind".into(),
+                };
                 Problem::new(
-                    "the private key is damaged or of an unsupported kind",
+                    cause,
                     "use ECDSA (P-256, P-384, P-521), Ed25519, or RSA of 2048 to 8192 bits",
                 )
             })
@@ -259,6 +266,20 @@ impl Algorithm {
             Some(Self::Ecdsa(pair, *id))
         })
     }
+}
+
+/// Where PKCS#8 names an algorithm or a curve that certwheel lacks.
+fn unusable_kind(der: &[u8]) -> Option<String> {
+    let algorithm: AlgorithmIdentifierRef<'_> = field_after_version(der)?.decode_as().ok()?;
+    let kind: ObjectIdentifier = algorithm.parameters_oid().unwrap_or(algorithm.oid);
+    let usable: [ObjectIdentifier; 5] = [
+        rfc5912::RSA_ENCRYPTION,
+        rfc5912::SECP_256_R_1,
+        rfc5912::SECP_384_R_1,
+        rfc5912::SECP_521_R_1,
+        rfc8410::ID_ED_25519,
+    ];
+    (!usable.contains(&kind)).then(|| name_of(kind))
 }
 
 /// Each format of private key is a sequence that starts with a version.

@@ -1,16 +1,24 @@
 //! Names, keys, certificates and chains: reading them as users have them, and making new ones.
 
+mod ber;
 mod cert;
 mod checked;
+mod constraints;
+mod distinguished;
 mod fingerprint;
 mod key;
+mod locked;
 mod name;
 mod pair;
+mod path;
 pub mod pem;
+pub mod pkcs12;
+pub mod pkcs7;
 mod probe;
 mod request;
 pub mod review;
 mod sign;
+mod signature;
 mod strict;
 mod subject;
 mod unsigned;
@@ -19,8 +27,10 @@ mod validate;
 pub use cert::Cert;
 pub use fingerprint::Fingerprint;
 pub use key::{KeyType, PrivateKey, key_family};
+pub use locked::unlock;
 pub use name::{MAX_NAMES, Name};
-pub use pair::{CertSet, Pair, Window, fingerprints, order_chain, root_of};
+pub use pair::{CertSet, Pair, Window, fingerprints, root_of};
+pub use path::{find_path, order_chain};
 pub use probe::RootName;
 pub use request::{Csr, Request, Usages};
 pub(crate) use sign::BACKDATE;

@@ -1,8 +1,9 @@
-use super::{Cert, Fingerprint, MAX_NAMES, PrivateKey};
+use std::sync::Arc;
+
+use super::path::MAX_CHAIN;
+use super::{Cert, Fingerprint, MAX_NAMES, PrivateKey, find_path, order_chain};
 use crate::time::Timestamp;
 use crate::{Problem, ProblemKind};
-
-const MAX_CHAIN: usize = 16;
 
 /// A key and its chain: the leaf is first and matches the key, and each issuer follows in order.
 #[derive(Clone, Debug, PartialEq)]
@@ -136,6 +137,26 @@ impl Pair {
 }
 
 impl CertSet {
+    /// As [`Self::supplied`], from certificates in any order. The longest chain is kept if it is
+    /// good. If it is not, as with a cross-signed root that has expired, a client's path will do.
+    pub fn assemble(
+        key: PrivateKey,
+        certificates: &[Cert],
+        bundle: Option<Vec<Cert>>,
+        system_roots: fn() -> Arc<[Cert]>,
+        now: Timestamp,
+    ) -> Result<Self, Problem> {
+        let pair: Pair = Pair::assemble(key, certificates)?;
+        Self::supplied(pair.clone(), bundle.clone(), now).or_else(|problem| {
+            let roots: Arc<[Cert]> = bundle.clone().map_or_else(system_roots, Arc::from);
+            let Some(mut path) = find_path(pair.leaf(), certificates, &roots, now) else {
+                return Err(problem);
+            };
+            path.retain(|cert| !roots.contains(cert));
+            Self::supplied(pair.with_issuers(&path), bundle, now)
+        })
+    }
+
     /// Checks a pair that someone else made. Without a bundle, a root at the end of the chain is one.
     pub fn supplied(
         pair: Pair,
@@ -217,26 +238,6 @@ fn anchor<'a>(chain: &[Cert], roots: &'a [Cert]) -> Option<(usize, &'a Cert)> {
         return search(false);
     }
     search(true).or_else(|| search(false))
-}
-
-/// `leaf`, then its issuer from `pool`, and so on up.
-pub fn order_chain(leaf: &Cert, pool: &[Cert]) -> Vec<Cert> {
-    let mut chain: Vec<Cert> = vec![leaf.clone()];
-    while let Some(top) = chain
-        .last()
-        .filter(|top| chain.len() < MAX_CHAIN && !top.is_self_signed())
-    {
-        let issuers = pool
-            .iter()
-            .filter(|cert| !chain.contains(cert) && top.is_issued_by(cert));
-        // A cross-signed issuer reaches more clients than its self-signed twin.
-        let Some(issuer) = issuers.max_by_key(|cert| (!cert.is_self_signed(), cert.not_after()))
-        else {
-            break;
-        };
-        chain.push(issuer.clone());
-    }
-    chain
 }
 
 /// Sorted and without repeats, so that two bundles can be compared.

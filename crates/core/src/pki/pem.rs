@@ -1,7 +1,7 @@
 //! The one reader of certificate and key files.
 //!
 //! It is lenient about everything that cannot change the meaning (encoding, line ends, indents,
-//! text between blocks, DER in place of PEM) and strict about the rest: one damaged block refuses
+//! text between blocks, DER or PKCS#7 in place of PEM) and strict about the rest: one damaged block refuses
 //! the whole file, since half a chain or half a bundle would break handshakes.
 //!
 //! The libraries tell no positions, and pass over a block that has lost its first line. So `blocks`
@@ -14,15 +14,18 @@ use rustls_pki_types::pem::{PemObject, SectionKind};
 use x509_cert::der::{Reader, SliceReader};
 use zeroize::Zeroizing;
 
-use super::{Cert, PrivateKey};
+use super::ber::SEQUENCE;
+use super::{Cert, PrivateKey, locked, pkcs7, pkcs12};
 use crate::{Problem, text};
 
 pub const MAX_BYTES: usize = 1 << 20;
 const BEGIN: &str = "-----BEGIN ";
 const END: &str = "-----END ";
 const DASHES: &str = "-----";
-/// The first byte of any certificate, key or request in DER.
-const SEQUENCE: u8 = 0x30;
+/// Names the cipher of a key in the older encrypted form.
+const CIPHER_HEADER: &str = "DEK-Info:";
+/// The first bytes of Java's own two kinds of keystore.
+const JAVA_KEYSTORES: [[u8; 4]; 2] = [[0xfe, 0xed, 0xfe, 0xed], [0xce; 4]];
 
 pub struct Block {
     pub label: String,
@@ -35,17 +38,18 @@ pub struct Block {
 /// Every certificate in a file, in its order. There is at least one.
 pub fn certificates(bytes: &[u8]) -> Result<Vec<Cert>, Problem> {
     let blocks = match load(bytes)? {
-        Content::Der(der) => {
-            return Ok(vec![
-                Cert::from_der(&der).map_err(|_| not_pem("certificate"))?,
-            ]);
-        }
+        Content::Der(der) if pkcs7::is_pkcs7(&der) => return pkcs7::certificates(&der),
+        Content::Der(der) => return certificates_in_der(&der),
         Content::Pem(blocks) => blocks,
     };
-    let found: Vec<Cert> = blocks
-        .iter()
-        .filter_map(Block::certificate)
-        .collect::<Result<_, _>>()?;
+    let mut found: Vec<Cert> = Vec::new();
+    for block in &blocks {
+        // Some CAs put PKCS#7 between the markers of a certificate.
+        match block.pkcs7() {
+            Some(der) => found.extend(pkcs7::certificates(&der)?),
+            None => found.extend(block.certificate().transpose()?),
+        }
+    }
     if found.is_empty() {
         Err(holds_no("certificate", &blocks))
     } else {
@@ -53,10 +57,32 @@ pub fn certificates(bytes: &[u8]) -> Result<Vec<Cert>, Problem> {
     }
 }
 
+/// One, or several that were joined. An editor may have added a line end.
+fn certificates_in_der(der: &[u8]) -> Result<Vec<Cert>, Problem> {
+    let refusal = || not_pem("certificate", der);
+    let mut found: Vec<Cert> = Vec::new();
+    let mut rest: &[u8] = der;
+    while !rest.trim_ascii().is_empty() {
+        let next = SliceReader::new(rest).and_then(|mut reader| reader.tlv_bytes());
+        let next: &[u8] = next.map_err(|_| refusal())?;
+        found.push(Cert::from_der(next).map_err(|_| refusal())?);
+        rest = &rest[next.len()..];
+    }
+    if found.is_empty() {
+        return Err(refusal());
+    }
+    Ok(found)
+}
+
 /// The one private key in a file, as PKCS#8, SEC1 or PKCS#1.
 pub fn private_key(bytes: &[u8]) -> Result<PrivateKey, Problem> {
     let blocks = match load(bytes)? {
-        Content::Der(der) => return PrivateKey::from_der(&der).map_err(|_| not_pem("private key")),
+        Content::Der(der) if pkcs12::is_encrypted_key(&der) => {
+            return Err(locked::refusal(locked::KEY, None));
+        }
+        Content::Der(der) => {
+            return PrivateKey::from_der(&der).map_err(|_| not_pem("private key", &der));
+        }
         Content::Pem(blocks) => blocks,
     };
     let keys: Vec<PrivateKey> = blocks
@@ -92,7 +118,7 @@ pub fn bundle(certificates: &[Cert]) -> String {
     certificates.iter().map(Cert::to_pem).collect()
 }
 
-pub(super) fn encode(label: &'static str, der: &[u8]) -> String {
+pub fn encode(label: &'static str, der: &[u8]) -> String {
     pem_rfc7468::encode_string(label, LineEnding::LF, der).expect("the label is a valid constant")
 }
 
@@ -165,20 +191,50 @@ impl Block {
         })
     }
 
+    /// Its content, if that is PKCS#7.
+    pub fn pkcs7(&self) -> Option<Zeroizing<Vec<u8>>> {
+        if !["CERTIFICATE", pkcs7::LABEL, "CMS", "PKCS #7 SIGNED DATA"].contains(&&*self.label) {
+            return None;
+        }
+        self.der().ok().filter(|der| pkcs7::is_pkcs7(der))
+    }
+
     /// `None` if this block is something else.
     pub fn private_key(&self) -> Option<Result<PrivateKey, Problem>> {
-        self.label.ends_with("PRIVATE KEY").then(|| match &*self.label {
-            label if label.starts_with("ENCRYPTED") || self.body.contains("ENCRYPTED") => Err(Problem::new(
-                "the private key is encrypted",
-                "store it without a passphrase: openssl pkey -in ENCRYPTED.key -out PLAIN.key",
+        self.is_key().then(|| match &*self.label {
+            _ if self.is_encrypted() => Err(locked::refusal(locked::KEY, None)),
+            "OPENSSH PRIVATE KEY" => Err(Problem::new(
+                "it holds an SSH key",
+                "give the certificate's own TLS key",
             )),
-            "OPENSSH PRIVATE KEY" => Err(Problem::new("it holds an SSH key", "give the certificate's own TLS key")),
             _ => PrivateKey::from_der(&self.der()?),
         })
     }
 
+    pub fn is_key(&self) -> bool {
+        self.label.ends_with("PRIVATE KEY")
+    }
+
+    pub fn is_encrypted(&self) -> bool {
+        self.is_key() && (self.label.starts_with("ENCRYPTED") || self.cipher().is_some())
+    }
+
+    /// The value of its header, in the older form of an encrypted key.
+    pub(super) fn cipher(&self) -> Option<&str> {
+        let (_, rest) = self.body.split_once(CIPHER_HEADER)?;
+        let is_end = |c: char| c.is_whitespace() || c == '\\';
+        rest.trim_start().split(is_end).next()
+    }
+
+    pub(super) fn to_text(&self) -> Zeroizing<String> {
+        let Self { label, body, .. } = self;
+        format!("{BEGIN}{label}{DASHES}{}{END}{label}{DASHES}\n", **body).into()
+    }
+
     pub(super) fn der(&self) -> Result<Zeroizing<Vec<u8>>, Problem> {
-        decode(&self.body, self.label.ends_with("PRIVATE KEY")).ok_or_else(|| {
+        let after_headers = self.cipher().and_then(|last| self.body.split_once(last));
+        let digits: &str = after_headers.map_or(&self.body, |(_, digits)| digits);
+        decode(digits, self.is_key()).ok_or_else(|| {
             Problem::new(
                 format!(
                     "the {} block is not valid base64",
@@ -190,16 +246,22 @@ impl Block {
     }
 }
 
-enum Content {
+pub(super) enum Content {
     Pem(Vec<Block>),
     Der(Zeroizing<Vec<u8>>),
 }
 
-fn load(bytes: &[u8]) -> Result<Content, Problem> {
+pub(super) fn load(bytes: &[u8]) -> Result<Content, Problem> {
     if bytes.len() > MAX_BYTES {
         return Err(Problem::new(
             "it is larger than the limit of 1 MiB",
             "give a file that holds only the certificates or the key",
+        ));
+    }
+    if JAVA_KEYSTORES.iter().any(|start| bytes.starts_with(start)) {
+        return Err(Problem::new(
+            "it is a Java keystore of the older kind, JKS or JCEKS",
+            "convert it: keytool -importkeystore -srckeystore FILE -destkeystore NEW.p12",
         ));
     }
     let text = Zeroizing::new(text::decode(bytes));
@@ -256,17 +318,22 @@ fn truncated(line: usize, lack: &str) -> Problem {
     )
 }
 
-fn not_pem(wanted: &str) -> Problem {
+fn not_pem(wanted: &str, bytes: &[u8]) -> Problem {
+    if pkcs12::is_pkcs12(bytes) {
+        return Problem::new(
+            "it is PKCS#12, which is read only from a file",
+            "unpack it: openssl pkcs12 -in FILE -nodes",
+        );
+    }
     Problem::new(
-        format!("it holds no {wanted} in PEM or plain DER"),
-        "check the path; unpack a PKCS#12 file with `openssl pkcs12 -in FILE -nodes`, and decrypt a key with `openssl pkey`",
+        format!("it holds no {wanted} in PEM, DER, PKCS#7 or PKCS#12"),
+        "check the path, or copy the file again from its origin",
     )
 }
 
 fn holds_no(wanted: &str, blocks: &[Block]) -> Problem {
     let label = blocks.first().map_or("", |block| &block.label);
     let fix = match label {
-        "PKCS7" => "unpack it: openssl pkcs7 -print_certs -in FILE",
         "CERTIFICATE REQUEST" | "NEW CERTIFICATE REQUEST" => {
             "have the request signed, and give the certificate"
         }

@@ -11,7 +11,7 @@ use x509_cert::der::{Decode, Encode};
 use x509_cert::name::Name as X509Name;
 
 use super::sign::{ROOT_PREFIX, make_probe};
-use super::{Cert, Fingerprint, KeyType, Pair, PrivateKey, key_family};
+use super::{Cert, Fingerprint, KeyType, Pair, PrivateKey, distinguished, key_family};
 use crate::Problem;
 use crate::text::printable;
 use crate::time::Timestamp;
@@ -80,7 +80,7 @@ impl RootName {
 
     pub fn title(&self) -> String {
         let name: X509Name = X509Name::from_der(&self.subject).unwrap_or_default();
-        printable(&name.to_string())
+        printable(&distinguished::show(&name))
     }
 
     /// OpenSSL passes over an issuer whose key is of another family than the leaf's signature.

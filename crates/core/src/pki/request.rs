@@ -9,8 +9,8 @@ use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::request::{CertReq, RequestBuilder};
 use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
-use super::cert::check_signature;
 use super::sign::{BuildResult, finish};
+use super::signature::Signed;
 use super::{Cert, Fingerprint, KeyType, MAX_NAMES, Name, PrivateKey, Subject};
 use crate::Problem;
 use crate::time::SignedDuration;
@@ -270,8 +270,12 @@ impl Csr {
 
     fn check_signature(&self) -> Result<(), Problem> {
         let csr = CertReq::from_der(&self.0).map_err(|_| damaged())?;
-        let signature: &[u8] = csr.signature.raw_bytes();
-        match check_signature(&self.0, &csr.algorithm, signature, &csr.info.public_key) {
+        let signed = Signed {
+            whole: &self.0,
+            algorithm: &csr.algorithm,
+            signature: csr.signature.raw_bytes(),
+        };
+        match signed.check_common(&csr.info.public_key) {
             Some(true) => Ok(()),
             Some(false) | None => Err(damaged()),
         }

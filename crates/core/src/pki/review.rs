@@ -1,6 +1,7 @@
 //! What is wrong with a chain or a bundle as it stands, for people to read.
 
-use super::{Cert, PrivateKey, Rejection, order_chain, validate};
+use super::signature::MIN_RSA_BITS;
+use super::{Cert, PrivateKey, Rejection, find_path, order_chain, validate};
 use crate::Problem;
 use crate::text::{printable, quote};
 use crate::time::{Timestamp, relative};
@@ -16,20 +17,25 @@ pub struct Case<'a> {
     pub host: Option<&'a str>,
 }
 
-/// Notes, and faults.
-pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
-    let mut notes: Vec<String> = Vec::new();
-    let mut faults: Vec<Problem> = Vec::new();
+#[derive(Default)]
+pub struct Review {
+    pub notes: Vec<String>,
+    pub faults: Vec<Problem>,
+    /// What is neither valid nor faulty.
+    pub unchecked: Vec<String>,
+}
+
+pub fn review(case: &Case<'_>, now: Timestamp) -> Review {
+    let mut review = Review::default();
+    let Review { notes, faults, .. } = &mut review;
     let all = case.certificates;
     let keyed = case
         .key
         .and_then(|key| all.iter().find(|cert| cert.matches(key)));
     match (case.key, keyed) {
         (Some(_), None) if all.is_empty() => {
-            return (
-                vec!["It holds a private key, unencrypted and usable.".into()],
-                faults,
-            );
+            notes.push("It holds a private key that can be used.".into());
+            return review;
         }
         (Some(_), None) => faults.push(Problem::new(
             "the private key does not match the certificate",
@@ -44,23 +50,47 @@ pub fn review(case: &Case<'_>, now: Timestamp) -> (Vec<String>, Vec<Problem>) {
             all.len()
         ));
         faults.extend(all.iter().filter_map(|cert| own_fault(cert, now)));
-        return (notes, faults);
+        return review;
     };
-    let chain = order_chain(leaf, all);
-    let trusted = validate(&chain, case.roots.unwrap_or(case.system_roots), now);
-    // What a trusted chain does not need, such as a bridge, may have ended.
-    faults.extend(
-        chain
-            .iter()
-            .take(if trusted.is_ok() { 1 } else { chain.len() })
-            .filter_map(|cert| own_fault(cert, now)),
-    );
-    if let Some(fault) = order_fault(leaf, &chain, all) {
-        faults.push(fault);
+    let roots: &[Cert] = case.roots.unwrap_or(case.system_roots);
+    let chain: Vec<Cert> = order_chain(leaf, all);
+    let path: Option<Vec<Cert>> = find_path(leaf, all, roots, now);
+    let trusted = validate(&[std::slice::from_ref(leaf), all].concat(), roots, now);
+    // What a client does not need, such as a bridge or a cross-signed root, may have ended.
+    let needed: &[Cert] = path.as_ref().unwrap_or(&chain);
+    faults.extend(needed.iter().filter_map(|cert| own_fault(cert, now)));
+    faults.extend(order_fault(leaf, &chain, all));
+    review_as_server(case, leaf, notes, faults);
+    if trusted.is_ok() {
+        notes.extend(path.as_deref().and_then(note_for_other_clients));
     }
-    review_as_server(case, leaf, &mut notes, &mut faults);
-    review_trust(case, &chain, trusted, &mut notes, &mut faults);
-    (notes, faults)
+    review_trust(case, &chain, trusted, &mut review);
+    review
+}
+
+/// OpenSSL and Java take these, and a client in Go or Rust may not.
+fn note_for_other_clients(path: &[Cert]) -> Option<String> {
+    let oddity = |pair: &[Cert]| {
+        let (cert, issuer) = (&pair[0], &pair[1]);
+        if cert.issuer() != issuer.subject() {
+            Some(format!(
+                "{} spells its issuer's name in another way",
+                cert.title()
+            ))
+        } else if !cert.has_common_signature(issuer) {
+            Some(format!(
+                "{} has an unusual {} signature",
+                cert.title(),
+                cert.signature_kind()
+            ))
+        } else {
+            None
+        }
+    };
+    let oddity: String = path.windows(2).find_map(oddity)?;
+    Some(format!(
+        "{oddity}. OpenSSL accepts that, and clients in Go or Rust do not."
+    ))
 }
 
 /// For when no key says which certificate is the leaf.
@@ -72,8 +102,18 @@ fn likely_leaf<'a>(case: &Case<'a>) -> Option<&'a Cert> {
         .or(served)
 }
 
+/// A second certificate for one of the CAs, as a cross-signed root is, may stand anywhere.
 fn order_fault(leaf: &Cert, chain: &[Cert], all: &[Cert]) -> Option<Problem> {
-    if let Some(stranger) = all.iter().find(|cert| !chain.contains(cert)) {
+    let mut related: Vec<&Cert> = chain.iter().collect();
+    let mut checked: usize = 0;
+    while let Some(cert) = related.get(checked).copied() {
+        let issuers = all
+            .iter()
+            .filter(|it| !related.contains(it) && cert.is_issued_by(it));
+        related.extend(issuers.collect::<Vec<&Cert>>());
+        checked += 1;
+    }
+    if let Some(stranger) = all.iter().find(|cert| !related.contains(cert)) {
         Some(Problem::new(
             format!(
                 "{} is not part of the chain of {}",
@@ -82,7 +122,7 @@ fn order_fault(leaf: &Cert, chain: &[Cert], all: &[Cert]) -> Option<Problem> {
             ),
             "take it out, or add the issuer that links them",
         ))
-    } else if chain != all {
+    } else if !all.iter().filter(|cert| chain.contains(cert)).eq(chain) {
         Some(Problem::new(
             "the chain is out of order, or repeats a certificate",
             "put the leaf first, and then each issuer once",
@@ -120,14 +160,14 @@ fn review_as_server(
     }
 }
 
-/// Comes last, because it reports bad dates only if nothing else is at fault.
+/// Comes last, so that it repeats no fault.
 fn review_trust(
     case: &Case<'_>,
     chain: &[Cert],
     trusted: Result<(), Rejection>,
-    notes: &mut Vec<String>,
-    faults: &mut Vec<Problem>,
+    review: &mut Review,
 ) {
+    let Review { notes, faults, .. } = review;
     let top_issuer = printable(&chain[chain.len() - 1].issuer().to_string());
     match trusted {
         Ok(()) if case.roots.is_some() => {
@@ -144,6 +184,8 @@ fn review_trust(
             ));
         }
         Err(Rejection::Expired | Rejection::NotYetValid) if !faults.is_empty() => {}
+        Err(Rejection::Unchecked(cause)) => review.unchecked.push(cause),
+        Err(Rejection::Other(cause)) if faults.iter().any(|fault| fault.cause == cause) => {}
         Err(rejection) => faults.push(Problem::new(
             format!("strict clients refuse it: {rejection}"),
             "have it issued again",
@@ -152,10 +194,6 @@ fn review_trust(
 }
 
 fn own_fault(cert: &Cert, now: Timestamp) -> Option<Problem> {
-    let bits: Option<u32> = cert
-        .key_kind()
-        .strip_prefix("rsa-")
-        .and_then(|bits| bits.parse().ok());
     let (cause, fix) = if now >= cert.not_after() {
         (
             format!("expired {}", relative(cert.not_after(), now)),
@@ -170,7 +208,7 @@ fn own_fault(cert: &Cert, now: Timestamp) -> Option<Problem> {
         (
             format!(
                 "has an RSA key of only {} bits",
-                bits.filter(|bits| *bits < 2048)?
+                cert.rsa_bits().filter(|bits| *bits < MIN_RSA_BITS)?
             ),
             "issue it again with a key of at least 2048 bits",
         )

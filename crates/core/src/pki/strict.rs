@@ -1,9 +1,9 @@
 //! Why a strict client refuses the chain that a server presents.
 
-use super::{Cert, Rejection, validate};
-use crate::Problem;
+use super::{Cert, Rejection, find_path, validate};
 use crate::text::{printable, quote};
 use crate::time::Timestamp;
+use crate::{Problem, ProblemKind};
 
 /// The roots that a client has.
 #[derive(Clone, Copy)]
@@ -26,11 +26,21 @@ pub fn check_served(
     check_leaf(leaf, name)?;
     let (Anchors::Stored(roots) | Anchors::System(roots)) = anchors;
     match validate(chain, roots, now) {
+        // OpenSSL takes it, and rustls does not.
+        Ok(()) if leaf.is_ca() && !roots.contains(leaf) => Err(Problem::new(
+            "its chain is not valid: its leaf is marked as a CA",
+            "have the certificate issued again",
+        )),
         Ok(()) => Ok(()),
+        Err(Rejection::Unchecked(cause)) => Err(Problem::new(
+            format!("its chain is unchecked: {cause}"),
+            "have it issued with RSA, ECDSA or Ed25519 and SHA-2",
+        )
+        .of_kind(ProblemKind::Unchecked)),
         Err(Rejection::Untrusted) => Err(untrusted(chain, anchors)),
         Err(rejection @ (Rejection::Expired | Rejection::NotYetValid)) => {
-            let is_out_of_date = |cert: &&Cert| now > cert.not_after() || now < cert.not_before();
-            let culprit: &Cert = chain.iter().find(is_out_of_date).unwrap_or(leaf);
+            let path: Vec<Cert> = find_path(leaf, chain, roots, now).unwrap_or_default();
+            let culprit: &Cert = path.iter().find(|it| !it.is_valid_at(now)).unwrap_or(leaf);
             Err(Problem::new(
                 format!("its chain has {}, and {rejection}", culprit.title()),
                 "have it serve a chain that is valid now, or correct this machine's clock",

@@ -7,7 +7,7 @@ use x509_cert::der::oid::db::rfc4519::{COMMON_NAME, COUNTRY_NAME, ORGANIZATION_N
 use x509_cert::der::{Tag, Tagged};
 use x509_cert::name::Name as X509Name;
 
-use super::Name;
+use super::{Name, distinguished};
 use crate::Problem;
 use crate::text::quote;
 
@@ -42,7 +42,7 @@ impl Subject {
 
     fn values(&self, kind: ObjectIdentifier) -> impl Iterator<Item = String> {
         let attributes = self.0.iter().filter(move |attribute| attribute.oid == kind);
-        attributes.map(|attribute| String::from_utf8_lossy(attribute.value.value()).into_owned())
+        attributes.filter_map(|attribute| distinguished::text_of(&attribute.value))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -152,6 +152,6 @@ fn fault(attribute: &AttributeTypeAndValue) -> Option<(&'static str, &'static st
 
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        f.write_str(&distinguished::show(&self.0))
     }
 }

@@ -9,8 +9,8 @@ use x509_cert::spki::{
 };
 
 use super::Cert;
-use super::cert::check_signature;
 use super::pem::{self, Block};
+use super::signature::Signed;
 use crate::Problem;
 
 /// With the kind of signature that its private key makes.
@@ -93,7 +93,12 @@ impl Unsigned {
     pub fn with_signature(&self, signature: &[u8]) -> Result<Cert, Problem> {
         let cert: Cert = self.assemble(signature)?;
         let PublicKey { info, algorithm } = &self.issuer_key;
-        if check_signature(cert.der(), algorithm, signature, info) != Some(true) {
+        let signed = Signed {
+            whole: cert.der(),
+            algorithm,
+            signature,
+        };
+        if signed.check_common(info) != Some(true) {
             return Err(Problem::new(
                 "the signer's signature does not verify under the root's key",
                 "have it sign with that key, by ECDSA with SHA-256, and give the signature in DER",

@@ -147,11 +147,14 @@ pub enum Place {
         key: Option<String>,
     },
     /// The source's own files.
+    #[serde(rename_all = "camelCase")]
     Supplied {
         cert: String,
         ca: Option<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         key: Option<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        password_file: Option<String>,
     },
     #[serde(rename_all = "camelCase")]
     Secret {
@@ -179,6 +182,7 @@ impl Place {
     /// Whether writing to one would undo the other.
     pub fn collides_with(&self, other: &Self) -> bool {
         match (self, other) {
+            // Sets share a folder only within one config, which has checked their names.
             (Self::Files { dir: a, .. }, Self::Files { dir: b, .. }) => a == b,
             _ => self == other && !self.is_supplied(),
         }

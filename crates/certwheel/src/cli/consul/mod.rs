@@ -69,7 +69,7 @@ pub async fn run(arguments: &[String]) -> Outcome {
 /// Checks in the original's order, since the first fault is the one that is reported.
 async fn prepare(flags: &Flags) -> Result<(Config, CertificateBuilder), String> {
     let kubeconfig = if flags.kubeconfig.is_empty() {
-        std::env::home_dir()
+        crate::os::users::home()
             .unwrap_or_default()
             .join(".kube/config")
     } else {

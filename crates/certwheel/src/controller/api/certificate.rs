@@ -158,6 +158,11 @@ pub struct Combined {
 pub struct Pkcs12 {
     /// A Secret in this namespace with the password. Without one it is changeit.
     pub password_secret: Option<SecretKey>,
+    /// The name of the key's entry. The default is certificate.
+    #[schemars(regex(pattern = r"^[ -~]+$"), length(max = 255))]
+    pub alias: Option<String>,
+    /// 3DES and SHA-1, for Java before 8u301 and 11.0.12.
+    pub legacy: Option<bool>,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]

@@ -81,7 +81,6 @@ impl ReconcileContext {
             let settings = describe::store(&object, &spec);
             let mut owned = Owned::new(
                 cluster.clone(),
-                leader.pod_lists.clone(),
                 settings,
                 &content.metadata,
                 is_new,

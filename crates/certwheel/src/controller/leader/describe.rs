@@ -25,7 +25,7 @@ use crate::model::Description;
 use crate::reload::restart;
 use crate::settings::ReloadSettings;
 use crate::store::secret::Secret;
-use crate::store::{Contents, Password};
+use crate::store::{Contents, Password, Pkcs12};
 use crate::verify::discover;
 use crate::verify::pods::secret_object;
 
@@ -139,7 +139,11 @@ pub fn store(object: &Object, spec: &Spec) -> Secret {
     let password = spec.password_secret().map_or(Password::Default, |given| {
         Password::Secret(secret::object(&object.namespace, &given.name), given.key())
     });
-    let pkcs12 = spec.formats.pkcs12.as_ref().map(|_| password);
+    let pkcs12: Option<Pkcs12> = spec.formats.pkcs12.as_ref().map(|given| Pkcs12 {
+        password,
+        alias: given.alias.clone(),
+        is_legacy: given.legacy == Some(true),
+    });
     Secret {
         object: secret::object(&object.namespace, &spec.secret_name),
         metadata: Metadata {

@@ -10,7 +10,6 @@ mod event_budget;
 mod front;
 mod index;
 mod owned;
-mod pod_lists;
 mod replica;
 mod request;
 mod restart_stale;
@@ -37,7 +36,6 @@ use tracing::warn;
 use self::event_budget::EventBudget;
 use self::front::Front;
 use self::index::CertificateIndex;
-use self::pod_lists::PodLists;
 use self::turns::Evictions;
 use super::cache::ClusterCache;
 use super::notifications;
@@ -56,7 +54,6 @@ struct Leader {
     registry: Arc<StatusRegistry>,
     scheduler: Handle,
     builder: CertificateBuilder,
-    pod_lists: Arc<PodLists>,
     states: Mutex<BTreeMap<Key, ReconcileState>>,
     index: Mutex<CertificateIndex>,
     /// As the consumers of each Authority were last told.
@@ -86,7 +83,6 @@ pub async fn lead(
         registry: registry.clone(),
         scheduler,
         builder,
-        pod_lists: Arc::default(),
         states: Mutex::default(),
         index: Mutex::default(),
         offers: Mutex::default(),

@@ -14,7 +14,6 @@ use certwheel_core::spec::{Place, Repeat};
 use serde_json::Value;
 
 use super::front::generated::PASSED_RENEW;
-use super::pod_lists::PodLists;
 use crate::cert_manager::{ALLOW_INJECTION, CERTIFICATE_NAME};
 use crate::cluster::secret::{self, ADOPT, RENEW};
 use crate::cluster::{Cluster, Kind, Meta, Object, WithJson};
@@ -23,13 +22,12 @@ use crate::controller::state::OWNER;
 use crate::engine::{Change, Reload, Store};
 use crate::inject::AUTHORITY_LABEL;
 use crate::lock::lock;
-use crate::reload::touch::touch_pods;
+use crate::reload::touch::touch;
 use crate::settings::{Environment, Needs, ReloadSettings, StoreSettings};
 use crate::store::secret::Secret;
 
 pub struct Owned {
     cluster: Arc<Cluster>,
-    pod_lists: Arc<PodLists>,
     settings: Secret,
     /// These three are from annotations on the RotatingCertificate.
     renewal_requests: Vec<Fingerprint>,
@@ -56,7 +54,6 @@ impl Owned {
     /// A Secret that `is_presumed_absent` is not read. If it does exist, creating it is a conflict.
     pub fn new(
         cluster: Arc<Cluster>,
-        pod_lists: Arc<PodLists>,
         settings: Secret,
         certificate: &Meta,
         is_presumed_absent: bool,
@@ -69,7 +66,6 @@ impl Owned {
         .into();
         Self {
             cluster,
-            pod_lists,
             settings,
             renewal_requests: [RENEW, PASSED_RENEW]
                 .iter()
@@ -249,12 +245,7 @@ impl Store for Arc<Owned> {
 impl Reload for Arc<Owned> {
     async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
         let value: String = change.delivery.since.to_string();
-        let secret: &Object = &self.settings.object;
-        let pods: Vec<Object> = self
-            .pod_lists
-            .untouched(&self.cluster, secret, &value)
-            .await?;
-        touch_pods(&self.cluster, pods, &value).await?;
+        touch(&self.cluster, &self.settings.object, &value).await?;
         Ok(Reloaded::Nudged)
     }
 

@@ -19,12 +19,13 @@ use crate::inject::mutation::{Template, inject};
 use crate::inject::sidecar::Orders;
 
 /// All that injection can change.
-const CHANGED: [&str; 6] = [
+const CHANGED: [&str; 7] = [
     "/metadata/labels",
     "/metadata/annotations",
     "/spec/initContainers",
     "/spec/containers",
     "/spec/volumes",
+    "/spec/imagePullSecrets",
     "/spec/shareProcessNamespace",
 ];
 
@@ -119,6 +120,7 @@ impl Server {
         let template = Template {
             image: options.sidecar_image.as_deref().unwrap_or_default(),
             resources: &options.sidecar_resources,
+            pull_secrets: &options.sidecar_pull_secret,
         };
         inject(&mut changed, &settings, &orders, &template)?;
         let change = |path: &&str| {

@@ -41,6 +41,9 @@ pub struct Options {
     /// The sidecar's `resources`
     #[arg(long, default_value = "{}", value_parser = parse_json, value_name = "JSON")]
     sidecar_resources: Value,
+    /// A Secret to add to the imagePullSecrets of injected pods. It may be given several times
+    #[arg(long, value_parser = parse_name, value_name = "NAME")]
+    sidecar_pull_secret: Vec<String>,
     /// Where admission and signing are served
     #[arg(long, default_value = ":8443", value_name = "ADDR")]
     pub listen: String,

@@ -61,7 +61,17 @@ fn read(response: &Response) -> Result<Vec<Cert>, Failure> {
     let mut chain: Vec<Cert> = pem::certificates(&response.body).map_err(unusable)?;
     let leaf: Cert = chain[0].clone();
     chain.retain(|cert| *cert == leaf || !cert.is_self_signed());
-    Ok(chain)
+    Ok(without_expired_tail(chain))
+}
+
+/// A CA may go on sending a cross-signed root that has expired, where clients need it no more.
+fn without_expired_tail(chain: Vec<Cert>) -> Vec<Cert> {
+    let now: Timestamp = Timestamp::now();
+    let valid: usize = chain.iter().take_while(|it| now <= it.not_after()).count();
+    if valid == 0 || valid == chain.len() || !is_trusted(&chain[..valid]) {
+        return chain;
+    }
+    chain[..valid].to_vec()
 }
 
 fn is_trusted(chain: &[Cert]) -> bool {

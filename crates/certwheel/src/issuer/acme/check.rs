@@ -102,6 +102,7 @@ async fn get(resolver: Resolver, url: &Url) -> Result<(IpAddr, Parts, Bytes), St
     for address in addresses(resolver, host).await? {
         let client = Client {
             is_unverified: true,
+            is_direct: true,
             address: Some(&address.to_string()),
             ..Client::default()
         };

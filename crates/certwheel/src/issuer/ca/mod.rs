@@ -11,25 +11,24 @@ use certwheel_core::time::{SECOND, SignedDuration};
 
 use self::own::OwnCa;
 use crate::cluster;
-use crate::settings::common::{named, paths};
+use crate::settings::common::{PATH_KEYS, named, paths};
 use crate::settings::{Fields, Home, Kind, Setting, SourceSettings};
 
 pub const KIND: Kind<dyn SourceSettings> = Kind::new("ca", read);
 const OF_BUILT_IN: [&str; 3] = ["lifetime", "secret", "signer"];
-const OF_OWN: [&str; 3] = ["cert", "key", "ca"];
 
 fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
     let of_own: &[&str] = if setting.is_on_authority() {
         &["secretName"]
     } else {
-        &OF_OWN
+        &PATH_KEYS
     };
     let fields: Fields<'_> = setting.source_fields(&[&OF_BUILT_IN, of_own, &["bridge"]].concat());
     if let Some(name) = fields.get("secretName") {
         let secret = cluster::secret::object(setting.cluster().default_namespace(), name.text()?);
         return Some(Arc::new(OwnCa::Secret(setting.secret(secret))));
     }
-    if OF_OWN.iter().any(|key| fields.get(key).is_some()) {
+    if PATH_KEYS.iter().any(|key| fields.get(key).is_some()) {
         fields.forbid(
             &OF_BUILT_IN,
             "it is a setting of the built-in CA, and `cert` names your own",

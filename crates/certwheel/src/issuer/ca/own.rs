@@ -15,8 +15,7 @@ use crate::cluster::Cached;
 use crate::engine::{Issuer, Order, Reply, Source};
 use crate::os::command::Paths;
 use crate::os::files::shown;
-use crate::os::pair;
-use crate::settings::{Environment, Needs, SourceSettings, pair_in_secret};
+use crate::settings::{Environment, Needs, SourceSettings, pair, pair_in_secret};
 
 #[derive(Clone)]
 pub enum OwnCa {
@@ -44,7 +43,7 @@ impl SourceSettings for OwnCa {
     fn ca(&self) -> Option<SourceId> {
         let places: Vec<String> = match self {
             Self::Files(paths) => paths
-                .all()
+                .without_password()
                 .iter()
                 .map(|it| it.to_string_lossy().into())
                 .collect(),
@@ -76,7 +75,7 @@ impl Issuer for OwnCa {
         };
         let mut chain: Vec<Cert> = vec![signer.sign(order.csr, order.request, order.now)?];
         chain.extend_from_slice(ca.pair.chain());
-        // Other rejections can be webpki's own limits, such as a SHA-1 signature further up.
+        // Other faults lie with the CA, such as a SHA-1 signature further up, and its clients may bear them.
         if let Err(rejection @ Rejection::Constrained) = validate(&chain, &ca.bundle, order.now) {
             return Ok(Reply::Refused(Problem::new(
                 format!("clients would refuse the new certificate: {rejection}"),
@@ -114,7 +113,7 @@ impl OwnCa {
                 )
             }
         };
-        if !set.pair.leaf().is_ca() {
+        if !set.pair.leaf().may_sign() {
             let cause: String = format!("{} may not sign certificates", set.pair.leaf().title());
             return Err(
                 Problem::new(cause, "give a certificate with CA:TRUE and keyCertSign").at(place),

@@ -28,6 +28,17 @@ use super::registry::StatusRegistry;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+async fn bind(address: &str) -> std::io::Result<TcpListener> {
+    let parts = address.rsplit_once(':');
+    let Some((host, Ok(port))) = parts.map(|(host, port)| (host, port.parse::<u16>())) else {
+        return Err(std::io::Error::other("it is not HOST:PORT"));
+    };
+    if let Ok(address) = address.parse::<std::net::SocketAddr>() {
+        return TcpListener::bind(address).await;
+    }
+    TcpListener::bind(&crate::net::resolve(host, port).await?[..]).await
+}
+
 /// `:9090` listens on every address, as in Go programs.
 pub async fn listen(flag: &str, address: &str) -> Result<TcpListener, Problem> {
     let bound = match address
@@ -43,7 +54,7 @@ pub async fn listen(flag: &str, address: &str) -> Result<TcpListener, Problem> {
             )
             .await
         }
-        None => TcpListener::bind(address).await,
+        None => bind(address).await,
     };
     let refuse = |error: std::io::Error| {
         format!(

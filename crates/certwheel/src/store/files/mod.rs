@@ -1,5 +1,6 @@
 //! Store `files`: a folder.
 
+mod layout;
 mod readers;
 mod settings;
 
@@ -15,9 +16,9 @@ use certwheel_core::facts::{Publication, StoreState, Written};
 use certwheel_core::pki::{Fingerprint, pem};
 use rustix::fs::{Mode, OFlags};
 
+use self::layout::{Entry, Layout};
 pub use self::settings::{KIND, parse_mode};
 use super::contents::{Contents, Rendered, Stamp};
-use super::layout::{self, DATA, Entry, LOCK};
 use super::spares;
 use crate::cluster::Cluster;
 use crate::engine::Store;
@@ -25,7 +26,7 @@ use crate::engine::Store;
 use crate::os::files::{self, blocking, problem, shown};
 use crate::os::users::Owner;
 
-const STAMP: &str = ".certwheel.json";
+pub const STAMP: &str = ".certwheel.json";
 const PUBLIC: u32 = 0o644;
 const PRIVATE: u32 = 0o600;
 
@@ -36,6 +37,8 @@ pub struct Folder {
     /// Of the files that hold the key.
     pub mode: u32,
     pub contents: Contents,
+    /// Tells it from the other sets in its folder. A folder's first set needs none.
+    pub set: Option<String>,
     /// A file in which each new value asks for one renewal.
     pub renewal_request: Option<PathBuf>,
 }
@@ -64,6 +67,13 @@ impl Store for InFolder {
 }
 
 impl Folder {
+    fn layout(&self) -> Layout<'_> {
+        Layout {
+            folder: &self.path,
+            set: self.set.as_deref(),
+        }
+    }
+
     fn look(&self, password: &str) -> Result<StoreState, Problem> {
         if self.path.exists() && !self.path.is_dir() {
             return Err(Problem::new(
@@ -87,7 +97,7 @@ impl Folder {
     }
 
     fn revision(&self) -> String {
-        layout::generation(&self.path).unwrap_or_default()
+        self.layout().generation().unwrap_or_default()
     }
 
     /// Reads through the visible names, as the application does.
@@ -99,7 +109,7 @@ impl Folder {
             .filter_map(|(name, _)| Some((name.to_owned(), read(self.path.join(name))?)))
             .collect();
         let stamp: Option<Stamp> = self.stamp()?;
-        let spares: Option<Vec<u8>> = read(self.path.join(DATA).join(spares::NAME));
+        let spares: Option<Vec<u8>> = read(self.layout().data().join(spares::NAME));
         let held = self.contents.judge(&found, stamp.as_ref(), password);
         let files = self
             .contents
@@ -126,39 +136,38 @@ impl Folder {
             damage,
             rendering,
             spares: spares::parse(&spares.unwrap_or_default()),
-            warning: stamp.and_then(|stamp| self.warning_of_readers(&stamp)),
+            warning: self
+                .warning_of_open_key()
+                .or_else(|| self.warning_of_readers(&stamp?)),
             renewal_request: request.map(|value| Fingerprint::of(&value)),
             ..held
         })
     }
 
     fn stamp(&self) -> Result<Option<Stamp>, Problem> {
-        let bytes = files::read(&self.path.join(DATA).join(STAMP), pem::MAX_BYTES);
+        let bytes = files::read(&self.layout().data().join(STAMP), pem::MAX_BYTES);
         Stamp::parse(&bytes.unwrap_or_default()).map_err(|problem| problem.at(shown(&self.path)))
     }
 
     fn misplacement(&self, name: &str, has_key: bool) -> Option<String> {
         let metadata = self.path.join(name).metadata().ok()?;
         let wanted: u32 = if has_key { self.mode } else { PUBLIC };
-        let generation = self.path.join(DATA).metadata().ok();
-        if !layout::is_linked(&self.path, name) || layout::generation(&self.path).is_none() {
+        let generation = self.layout().data().metadata().ok();
+        if !self.layout().is_in_place(name) {
             Some(format!("{name} was replaced"))
+        } else if self.layout().ignores_modes() {
+            None
         } else if metadata.mode() & 0o7777 != wanted {
             Some(format!(
                 "{name} has mode {:04o}, not {wanted:04o}",
                 metadata.mode() & 0o7777
             ))
-        } else if self.owner.user.is_some_and(|user| user != metadata.uid())
-            || self
-                .owner
-                .group
-                .is_some_and(|group| group != metadata.gid())
-        {
+        } else if !self.owner.has(&metadata) {
             Some(format!("{name} has another owner"))
         } else {
             generation
                 .filter(|folder| folder.mode() & 0o777 != 0o755)
-                .map(|_| format!("the mode of {DATA} was changed"))
+                .map(|_| "the mode of ..data was changed".into())
         }
     }
 
@@ -167,18 +176,11 @@ impl Folder {
     fn mode_to_enter(&self) -> Option<u32> {
         let folder: Metadata = self.path.metadata().ok()?;
         let us = rustix::process::geteuid();
-        let is_ours = || {
-            files::names_in(&self.path).is_ok_and(|names| {
-                names
-                    .iter()
-                    .all(|name| name.starts_with("..") || layout::is_linked(&self.path, name))
-            })
-        };
         let is_closed_to_owner =
             self.owner.user.is_some_and(|user| user != folder.uid()) && folder.mode() & 0o011 == 0;
         let mode = folder.mode()
             | 0o700
-            | if is_closed_to_owner && is_ours() {
+            | if is_closed_to_owner && self.layout().is_all_ours() {
                 0o011
             } else {
                 0
@@ -219,7 +221,8 @@ impl Folder {
                 return Ok(Written::Conflict);
             }
             let is_sound = self.read(password).is_ok_and(|held| held.damage.is_none());
-            layout::swap(&self.path, &entries, self.owner, is_sound).map(|()| Written::Yes)
+            self.layout().swap(&entries, self.owner, is_sound)?;
+            Ok(Written::Yes)
         };
         write().map_err(|error: io::Error| problem("write to", &self.path, &error))
     }
@@ -230,7 +233,7 @@ impl Folder {
         if let Some(mode) = self.mode_to_enter() {
             fs::set_permissions(&self.path, Permissions::from_mode(mode))?;
         }
-        let path = self.path.join(LOCK);
+        let path = self.layout().lock();
         let open = || {
             Ok(File::from(rustix::fs::open(
                 &path,

@@ -1,4 +1,4 @@
-//! Who loses access to the key when a folder is taken over.
+//! Who can read the key that should not, and who loses access when a folder is taken over.
 //!
 //! The old key's owner and mode are not copied: whoever can write to the folder could then put a
 //! file of their own there, and be given the next key.
@@ -43,6 +43,22 @@ impl Folder {
             "set `owner` and `mode` (--owner, --mode), as in root:ssl-cert and 0640. \
              If no one else needs the key, set `owner` to the user that certwheel runs as",
         ))
+    }
+
+    pub(super) fn warning_of_open_key(&self) -> Option<Problem> {
+        let key: Metadata = self.path.join(&*self.contents.names.key).metadata().ok()?;
+        let mode: u32 = key.mode() & 0o777;
+        let is_more_open: bool = mode & 0o066 & !self.mode != 0;
+        (is_more_open && self.layout().ignores_modes()).then(|| {
+            Problem::new(
+                format!(
+                    "the file system of {} keeps no modes, so the key has {mode:04o} and not {:04o}",
+                    shown(&self.path),
+                    self.mode
+                ),
+                "close it with the mount's options, such as file_mode or fmask, or set `mode` to what it has",
+            )
+        })
     }
 
     fn is_unset(&self) -> bool {

@@ -12,7 +12,7 @@ use certwheel_core::text::quote;
 use super::{Folder, InFolder, PRIVATE};
 use crate::engine::Store;
 use crate::os::command::Paths;
-use crate::os::files::resolve;
+use crate::os::files::{SETGID, resolve};
 use crate::os::users::Owner;
 use crate::settings::{Environment, Fields, Kind, Needs, Output, Setting, StoreSettings};
 use crate::store::{FileNames, formats};
@@ -23,13 +23,18 @@ fn read(setting: Setting<'_>) -> Option<Arc<dyn StoreSettings>> {
     let fields: Fields<'_> = setting.fields(&["dir", "owner", "mode", "fileNames", "formats"]);
     let owner: Option<Owner> = fields.get("owner").and_then(Setting::parse);
     let mode: Option<u32> = fields.get("mode").and_then(|mode| mode.with(parse_mode));
-    Some(Arc::new(Folder {
+    let folder = Folder {
         owner: owner.unwrap_or_default(),
         mode: mode.unwrap_or(PRIVATE),
         contents: formats::contents(&fields),
         path: fields.require("dir", "tls")?.path()?,
+        set: None,
         renewal_request: None,
-    }))
+    };
+    // Once a set has had neighbours, its hidden names stay as they are.
+    let apart: Folder = folder.apart();
+    let has_been_apart: bool = apart.layout().generation().is_some();
+    Some(Arc::new(if has_been_apart { apart } else { folder }))
 }
 
 impl StoreSettings for Folder {
@@ -71,7 +76,20 @@ impl StoreSettings for Folder {
             .to_string_lossy()
             .into();
         let whole: Vec<u8> = [machine, path.as_os_str().as_encoded_bytes()].concat();
-        (label, Fingerprint::of(&whole))
+        match &self.set {
+            Some(set) => (label, Fingerprint::of_parts([&whole, set.as_bytes()])),
+            None => (label, Fingerprint::of(&whole)),
+        }
+    }
+
+    /// The set that was there alone keeps its place, and with it its record.
+    fn beside_others(&self) -> Option<Arc<dyn StoreSettings>> {
+        let is_there: bool = self
+            .layout()
+            .data()
+            .join(&*self.contents.names.cert)
+            .exists();
+        (!is_there).then(|| Arc::new(self.apart()) as Arc<dyn StoreSettings>)
     }
 
     fn paths(&self) -> Option<Paths> {
@@ -80,22 +98,30 @@ impl StoreSettings for Folder {
             cert: self.path.join(&*names.cert),
             key: self.path.join(&*names.key),
             ca: Some(self.path.join(&*names.ca)),
+            password: None,
         })
     }
 }
 
 impl Folder {
+    fn apart(&self) -> Self {
+        Self {
+            set: Some(Fingerprint::of(self.contents.names.cert.as_bytes()).short()),
+            ..self.clone()
+        }
+    }
+
     /// One `sudo certwheel run` must not take the key from the user whose state and folder these are.
     fn rightful_owner(&self, state: &Path) -> Option<Owner> {
         if self.owner != Owner::default() || !rustix::process::geteuid().is_root() {
             return None;
         }
         let of_state = state.metadata().ok()?;
-        let is_theirs: bool =
-            of_state.uid() != 0 && self.path.metadata().ok()?.uid() == of_state.uid();
+        let of_folder = self.path.metadata().ok()?;
+        let is_theirs: bool = of_state.uid() != 0 && of_folder.uid() == of_state.uid();
         is_theirs.then(|| Owner {
             user: Some(of_state.uid()),
-            group: Some(of_state.gid()),
+            group: (of_folder.mode() & SETGID == 0).then_some(of_state.gid()),
         })
     }
 }

@@ -70,6 +70,7 @@ impl Client {
             roots: &roots,
             identity: identity.as_ref(),
             headers: &headers,
+            is_direct: true,
             ..http::Client::default()
         };
         for index in (0..endpoints.len()).map(|step| (first + step) % endpoints.len()) {
@@ -102,6 +103,7 @@ impl Client {
             roots: &roots,
             identity: identity.as_ref(),
             headers: &headers,
+            is_direct: true,
             ..http::Client::default()
         };
         let response = client.send(&method, &url, body).await?;

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use async_trait::async_trait;
 use certwheel_core::Problem;
 
-use certwheel_core::pki::{CertSet, Fingerprint, Pair, pem};
+use certwheel_core::pki::{CertSet, Fingerprint, pem};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 use futures_util::future::{BoxFuture, select_all};
@@ -86,8 +86,7 @@ impl Etcd {
             .and_then(pem::private_key)
             .map_err(|problem| problem.at(place(1)))?;
         let bundle = (values.len() > 2).then(|| certificates(2)).transpose()?;
-        Pair::assemble(key, &chain)
-            .and_then(|pair| CertSet::supplied(pair, bundle, now))
+        crate::settings::pair::assemble(key, &chain, bundle, now)
             .map_err(|problem| problem.at(place(0)))
     }
 

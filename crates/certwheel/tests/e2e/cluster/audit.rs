@@ -380,6 +380,81 @@ fn a_hanging_pod_is_named_a_clean_namespace_passes_and_no_namespace_means_all() 
     .ok();
 }
 
+#[test]
+fn no_cure_takes_a_secret_from_its_owner_and_what_is_not_checked_is_listed() {
+    let lab = Lab::new();
+    let ca = root(YEAR);
+    let ended = |name: &str, field: &str, marks: Value| {
+        let mut object = secret(name, &issue(&lab, &ca, name, 99));
+        object["metadata"][field] = marks;
+        object
+    };
+    lab.write("chains.py", include_str!("../fixtures/chains.py"));
+    lab.sh("python3 chains.py 1 0 ed448_root").ok();
+    let odd = [
+        ("tls.crt", "0/chain.pem"),
+        ("tls.key", "0/leaf.key"),
+        ("ca.crt", "0/roots.pem"),
+    ]
+    .map(|(key, file)| (key, lab.read(file)));
+    let script = "openssl s_server -quiet -www -accept 8443 -cert /tls/tls.crt -key /tls/tls.key -tls1_2 -cipher ECDHE-ECDSA-AES128-SHA";
+    let mut objects = vec![
+        ended("free", "labels", json!({})),
+        ended(
+            "issued",
+            "annotations",
+            json!({"cert-manager.io/certificate-name": "shop"}),
+        ),
+        ended(
+            "packed",
+            "annotations",
+            json!({"meta.helm.sh/release-name": "shop"}),
+        ),
+        secret("odd", &odd),
+        secret("java", &[("keystore.jks", "any".into())]),
+        secret("rootless", &issue(&lab, &ca, "rootless", 1)[..2]),
+        secret("cbc", &issue(&lab, &ca, "cbc", 1)),
+    ];
+    objects.extend(server("cbc", script, |_| ()));
+    apply_all(&lab, objects);
+
+    let line = format!("audit -n {} --json", lab.name);
+    let report = crate::support::wait_to_hear(&lab, &line, "only CBC suites").json();
+    let of = |name: &str| {
+        let mut findings = report["findings"].as_array().unwrap().iter();
+        findings
+            .find(|it| it["object"].as_str().unwrap().ends_with(name))
+            .unwrap()
+    };
+    assert_eq!(
+        faults(&lab, &report),
+        ["expired free", "expired issued", "expired packed"]
+    );
+    assert!(
+        of("free")["cure"]
+            .as_str()
+            .unwrap()
+            .contains("certwheel.dev/adopt")
+    );
+    for (name, owner) in [
+        ("issued", "cert-manager's Certificate shop"),
+        ("packed", "Helm"),
+    ] {
+        assert!(of(name)["cure"].is_null() && of(name)["fix"].as_str().unwrap().contains(owner));
+    }
+    for words in [
+        "odd is unchecked",
+        "java has keystore.jks",
+        "rootless is whole",
+    ] {
+        assert!(
+            report["unseen"].to_string().contains(words),
+            "{words}: {}",
+            report["unseen"]
+        );
+    }
+}
+
 /// Speaks SMTP as far as STARTTLS, and then hands the connection to port 9443.
 const MAIL_FRONT: &str = r"printf '220 mail ESMTP\r\n'; read -r line
 printf '250-mail\r\n250 STARTTLS\r\n'; read -r line

@@ -17,7 +17,7 @@ use crate::support::seats::without_seat;
 use crate::support::{CERTWHEEL, Client, Ran, Running, Site, Traffic, wait_for};
 
 pub const SCRIPTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../scripts");
-const API_SERVER: &str = "10.244.0.1:6443";
+pub const API_SERVER: &str = "10.244.0.1:6443";
 
 /// Written by the tests that stop the API server or the controller.
 static CLUSTER: RwLock<()> = RwLock::new(());

@@ -2,6 +2,7 @@
 //! certwheel has only the rights that `certwheel manifests` prints for the test's config, or
 //! those of its chart.
 
+mod access;
 mod api;
 mod audit;
 mod cert_manager;

@@ -4,6 +4,7 @@ mod openssl;
 mod pebble;
 mod pinned;
 mod process;
+mod proxies;
 pub mod seats;
 mod site;
 mod traffic;

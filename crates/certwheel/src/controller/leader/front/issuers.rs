@@ -242,7 +242,7 @@ impl Leader {
         };
         let object: Object = secret::object(&issuer.metadata.namespace, &name);
         let content: Option<Secret> = self.cache.cluster.read(&object).await?;
-        let is_ca = |set: &CertSet| set.pair.leaf().is_ca();
+        let is_ca = |set: &CertSet| set.pair.leaf().may_sign();
         Ok(
             match pair_in_secret(&object, content.as_ref(), Timestamp::now()) {
                 Ok(set) if is_ca(&set) => (

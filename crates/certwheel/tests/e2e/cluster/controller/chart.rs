@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::{CHART, QUICK};
 use crate::cluster::lab::Lab;
+use crate::cluster::pods::{IDLE, pod};
 use crate::support::{Ran, wait_for};
 
 fn render_with(lab: &Lab, chart: &str, values: Value) -> Ran {
@@ -206,4 +207,95 @@ fn any_user_may_read_the_controllers_lease_and_do_no_more() {
     for request in ["list leases", "get leases/other", "update leases/certwheel"] {
         assert_eq!(as_user(&format!("auth can-i {request}")).stdout, "no\n");
     }
+}
+
+#[test]
+fn the_chart_takes_a_dated_tag_a_digest_a_parent_and_any_value_unset() {
+    let lab = Lab::new();
+    let digest = format!("sha256:{}", "a".repeat(64));
+    let values = json!({"image": {"tag": 20_261_227, "digest": digest}, "pods": {"webhookAnnotations": {"team": "a"}}});
+    let rendered = render_with(&lab, CHART, values).ok();
+    let annotations = &find(&rendered, "MutatingWebhookConfiguration")["metadata"]["annotations"];
+    assert_eq!(
+        *annotations,
+        json!({"admissions.enforcer/disabled": "true", "team": "a"})
+    );
+    rendered.says(&format!("--sidecar-image=certwheel:20261227@{digest}"));
+
+    lab.write("parent/Chart.yaml", "apiVersion: v2\nname: parent\nversion: 1.0.0\ndependencies: [{name: certwheel, version: '*', condition: certwheel.enabled}]");
+    lab.sh(&format!(
+        "mkdir parent/charts && cp -r {CHART} parent/charts"
+    ))
+    .ok();
+    for is_on in [true, false] {
+        let rendered = render_with(&lab, "./parent", json!({"certwheel": {"enabled": is_on}})).ok();
+        assert_eq!(rendered.has("kind: Deployment"), is_on);
+    }
+
+    let text = std::fs::read_to_string(format!("{CHART}/values.yaml")).unwrap();
+    let mut unset: Value = serde_saphyr::from_str(&text).unwrap();
+    let mut inner_unset = unset.clone();
+    unset
+        .as_object_mut()
+        .unwrap()
+        .values_mut()
+        .for_each(|value| *value = Value::Null);
+    for group in inner_unset
+        .as_object_mut()
+        .unwrap()
+        .values_mut()
+        .filter_map(Value::as_object_mut)
+    {
+        for (key, value) in group {
+            *value = if ["enabled", "create"].contains(&key.as_str()) {
+                true.into()
+            } else {
+                Value::Null
+            };
+        }
+    }
+    for values in [unset, inner_unset] {
+        let rendered = render_with(&lab, CHART, values).ok().says("replicas: 2");
+        assert!(
+            !rendered.has("=\n") && !rendered.has("=:\n") && !rendered.has("<nil>"),
+            "{}",
+            rendered.stdout
+        );
+    }
+}
+
+/// The lab's kubelet has port 10250, so the next one stands for it.
+#[test]
+fn values_for_a_managed_cluster_are_set_and_unset_by_upgrades() {
+    let mut lab = Lab::with_injection();
+    lab.have_to_itself();
+    let enforce = |level: &str| {
+        lab.kubectl(&format!(
+            "label --overwrite namespace certwheel pod-security.kubernetes.io/enforce={level}"
+        ))
+    };
+    let roots = || lab.certwheel("ca roots --authority default").ok().stdout;
+    lab.wait_for_condition("authority/default", "Ready=True", "");
+    let before = roots();
+    enforce("privileged");
+    lab.install("--set 'replicaCount=1,hostNetwork=true,ports.https=10251,ports.metrics=10290,ports.acme=10289,ports.hub=10243' \
+                 --set 'pods.imagePullSecrets[0].name=registry,defaultAuthority.spec.source.ca.settle=3s,env[0].name=NO_PROXY,env[0].value=.svc'");
+    let mut asked = pod("new", json!({}), IDLE);
+    asked["spec"]["imagePullSecrets"] = json!([{"name": "own"}]);
+    wait_for("admission on the node's own address", || {
+        lab.dry_run(&asked).json()["spec"]["imagePullSecrets"]
+            == json!([{"name": "own"}, {"name": "registry"}])
+    });
+    lab.kubectl("-n certwheel get endpointslices -l kubernetes.io/service-name=certwheel")
+        .says("10251")
+        .says("10.244.0.1");
+
+    enforce("restricted");
+    lab.restore_chart();
+    lab.wait_for_admission();
+    assert_eq!(
+        lab.get("authority/default")["spec"],
+        json!({"source": {"ca": {"bridge": true}}})
+    );
+    assert_eq!(roots(), before);
 }

@@ -171,3 +171,29 @@ fn injection_is_least_idempotent_and_safe_in_a_dry_run() {
             .all(|request| request.ends_with("configmaps") || request.ends_with("namespaces"))
     );
 }
+
+#[test]
+fn a_windows_pod_is_refused_and_the_sidecar_fits_in_a_pods_own_resources() {
+    let lab = Lab::with_injection();
+    let with = |field: &str, value: Value| {
+        let mut asked = pod("web", json!({}), IDLE);
+        asked["spec"][field] = value;
+        asked
+    };
+    for asked in [
+        with("os", json!({"name": "windows"})),
+        with("nodeSelector", json!({"kubernetes.io/os": "windows"})),
+    ] {
+        lab.dry_run(&asked)
+            .exits(1)
+            .says("sidecar runs only on Linux");
+    }
+    let whole = json!({"requests": {"memory": "64Mi"}, "limits": {"memory": "64Mi"}});
+    let mut asked = with("resources", whole.clone());
+    asked["spec"]["containers"][0]["resources"] = whole;
+    let admitted = lab.dry_run(&asked).ok().json();
+    assert_eq!(
+        admitted["spec"]["initContainers"][0]["resources"],
+        json!({"requests": {"cpu": "5m"}})
+    );
+}

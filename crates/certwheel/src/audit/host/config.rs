@@ -1,0 +1,113 @@
+//! A config that follows the files that are served, reloads their servers, and proves each reload.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use certwheel_core::spec::Hello;
+use serde_json::{Value, json};
+
+use super::disk::File;
+use super::judge::Service;
+use crate::audit::cure::yaml;
+
+const ABOUT: &str = "It follows the files that are there, and reloads and checks their servers after each change.\n\
+                     Whatever writes those files goes on doing so. To have certwheel renew one, give it another source.";
+
+/// `None` if no listener serves a file whose key was found.
+pub fn render(services: &[Service<'_>]) -> Option<String> {
+    let mut by_file: BTreeMap<&Path, Vec<&Service<'_>>> = BTreeMap::new();
+    for service in services.iter().filter(|it| it.key.is_some()) {
+        by_file
+            .entry(&service.file?.path)
+            .or_default()
+            .push(service);
+    }
+    let mut notes: Vec<String> = ABOUT.lines().map(String::from).collect();
+    let mut certificates = serde_json::Map::new();
+    for users in by_file.values() {
+        let name: String = free_name(users[0], &certificates);
+        for user in users {
+            let note: Option<String> = match user.program {
+                Some(program) if program.reload.is_some() => None,
+                Some(program) => Some(format!("Add a `reload` for {} to {name}.", program.name)),
+                None => Some(format!(
+                    "Add a `reload` for the server on {} to {name}.",
+                    user.listener.address
+                )),
+            };
+            notes.extend(note.filter(|note| !notes.contains(note)));
+        }
+        if !users[0].is_anchored {
+            notes.push(format!(
+                "Give the source of {name} its root as `ca`. It was not found here."
+            ));
+        }
+        certificates.insert(name, certificate(users));
+    }
+    let whole: Value = json!({"certificates": certificates});
+    (!by_file.is_empty()).then(|| {
+        yaml(&whole, &notes.join("\n")).replacen(
+            "\ncertificates:",
+            "\nversion: 1\ncertificates:",
+            1,
+        )
+    })
+}
+
+fn certificate(users: &[&Service<'_>]) -> Value {
+    let path = |file: &File| Value::from(file.path.to_string_lossy());
+    let mut files: Value = json!({"cert": users[0].file.map(path), "key": users[0].key.map(path)});
+    if let Some(root) = users[0].root {
+        files["ca"] = path(root);
+    }
+    let reloads = users.iter().filter_map(|it| it.program?.reload.clone());
+    json!({
+        "source": {"files": files},
+        "reload": distinct(reloads),
+        "verify": distinct(users.iter().map(|it| target(it))),
+    })
+}
+
+fn target(service: &Service<'_>) -> Value {
+    let Hello {
+        server_name,
+        starttls,
+        proxy_protocol,
+        ..
+    } = &service.sight.hello;
+    let mut target: Value = json!({"address": service.listener.address});
+    if let Some(name) = server_name {
+        target["serverName"] = name.as_str().into();
+    }
+    if let Some(protocol) = starttls {
+        target["starttls"] = protocol.name().into();
+    }
+    if *proxy_protocol {
+        target["proxyProtocol"] = true.into();
+    }
+    target
+}
+
+fn distinct(values: impl Iterator<Item = Value>) -> Vec<Value> {
+    let mut all: Vec<Value> = Vec::new();
+    for value in values {
+        if !all.contains(&value) {
+            all.push(value);
+        }
+    }
+    all
+}
+
+fn free_name(service: &Service<'_>, taken: &serde_json::Map<String, Value>) -> String {
+    let own: &str = service.program.map_or("", |program| &program.name);
+    let mut stem: String = own.to_lowercase();
+    stem.retain(|c| c.is_ascii_alphanumeric());
+    if stem.is_empty() {
+        stem = format!("port-{}", service.listener.address.port());
+    }
+    let numbered = (2..).map(|number: u32| format!("{stem}-{number}"));
+    let mut names = std::iter::once(stem.clone()).chain(numbered);
+    names
+        .find(|name| !taken.contains_key(name))
+        .unwrap_or_default()
+}

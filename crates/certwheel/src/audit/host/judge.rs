@@ -1,0 +1,259 @@
+//! Matching what is served with what is on disk, and what is wrong with either.
+
+use std::collections::BTreeSet;
+
+use certwheel_core::Problem;
+use certwheel_core::pki::{Cert, Fingerprint, key_family};
+use certwheel_core::time::relative;
+
+use super::chains::Chains;
+use super::disk::{Disk, File};
+use super::program::Program;
+use super::served::{Answers, Sight};
+use super::sockets::Listener;
+use crate::audit::Report;
+use crate::audit::finding::{Fault, Finding, Severity};
+use crate::os::files::shown;
+
+/// One chain at one listener.
+pub struct Service<'a> {
+    pub listener: &'a Listener,
+    pub program: Option<&'a Program>,
+    pub sight: &'a Sight,
+    /// The one that it reads, which may hold a newer leaf by now.
+    pub file: Option<&'a File>,
+    /// The file with the key of that one.
+    pub key: Option<&'a File>,
+    /// The file with the root of that one, unless the system has it.
+    pub root: Option<&'a File>,
+    /// That one's chain ends in a root that is known.
+    pub is_anchored: bool,
+}
+
+pub struct Judge<'a, 'r> {
+    disk: &'a Disk,
+    /// The files of each leaf that is no leftover.
+    leaves: Vec<Vec<&'a File>>,
+    chains: Chains<'a>,
+    report: &'r mut Report,
+}
+
+impl<'a, 'r> Judge<'a, 'r> {
+    pub fn new(disk: &'a Disk, report: &'r mut Report) -> Self {
+        Self {
+            disk,
+            leaves: disk.present_leaves(),
+            chains: Chains::new(disk, report.at),
+            report,
+        }
+    }
+
+    pub fn judge(mut self, all: &'a [Answers<'a>]) -> Vec<Service<'a>> {
+        let mut services: Vec<Service<'a>> = Vec::new();
+        for answers in all {
+            self.report.counts.handshakes += answers.handshakes;
+            self.report.unseen.extend(answers.unseen.iter().cloned());
+            for sight in &answers.sights {
+                let service: Service<'a> = self.match_up(answers, sight);
+                // A process often has the same at several addresses.
+                let is_twin = |other: &Service<'_>| {
+                    other.sight.chain == sight.chain
+                        && other
+                            .listener
+                            .program
+                            .is_some_and(|it| Some(it) == answers.listener.program)
+                };
+                if !services.iter().any(is_twin) {
+                    self.check_service(&service, &answers.place());
+                }
+                services.push(service);
+            }
+        }
+        self.check_files(&services);
+        services
+    }
+
+    /// A server's own files come first: a copy elsewhere says nothing of what it will read next.
+    fn match_up(&self, answers: &'a Answers<'a>, sight: &'a Sight) -> Service<'a> {
+        let served: &Cert = &sight.chain[0];
+        let named: &[usize] = answers.program.map_or(&[], |it| &it.files);
+        let own: Vec<&File> = named.iter().map(|index| &self.disk.files[*index]).collect();
+        let others: Vec<&File> = self.leaves.iter().flatten().copied().collect();
+        let is_newer = |file: &&File| {
+            file.leaf()
+                .is_some_and(|it| it.not_before() >= served.not_before())
+        };
+        let leaves: Vec<&File> = own
+            .iter()
+            .copied()
+            .filter(|it| it.leaf().is_some())
+            .collect();
+        // With one certificate, a server has nothing else to serve, whatever its names are now.
+        let sole = || {
+            leaves
+                .first()
+                .copied()
+                .filter(|_| leaves.len() == 1 && answers.sights.len() == 1)
+        };
+        let file: Option<&File> = holder(&own, served)
+            .or_else(|| successor(&own, served))
+            .or_else(|| holder(&others, served))
+            .or_else(sole)
+            .or_else(|| successor(&others, served).filter(is_newer));
+        let root: Option<Cert> = file.and_then(|file| self.chains.root_of(file));
+        Service {
+            listener: answers.listener,
+            program: answers.program,
+            sight,
+            file,
+            key: file.and_then(|file| self.disk.key_of(file, named)),
+            root: file
+                .zip(root.as_ref())
+                .and_then(|(file, root)| self.chains.root_file(file, root)),
+            is_anchored: root.is_some(),
+        }
+    }
+
+    fn check_service(&mut self, service: &Service<'_>, place: &str) {
+        let served: &Cert = &service.sight.chain[0];
+        match service.file {
+            Some(file) if file.holds(served) => {}
+            Some(file) => self.note_stale(place, served, file),
+            None => {
+                self.report.note_dates(place, served);
+                self.report.unseen.push(Problem::new(
+                    format!(
+                        "{place} serves {}, which is in no file that was read",
+                        served.title()
+                    ),
+                    "give its folder as a path, and run the audit as root",
+                ));
+            }
+        }
+        if let Some(file) = service.file.filter(|_| service.key.is_none()) {
+            self.check_key(service, file);
+        }
+        self.chains
+            .check(place, &service.sight.chain, None, self.report);
+    }
+
+    fn note_stale(&mut self, place: &str, served: &Cert, file: &File) {
+        let Some(stored) = file.leaf() else { return };
+        let now = self.report.at;
+        let evidence: String = format!(
+            "it serves {}, whose end is {}, but {} holds {}, valid since {}",
+            served.fingerprint().short(),
+            relative(served.not_after(), now),
+            shown(&file.path),
+            stored.fingerprint().short(),
+            relative(stored.not_before(), now)
+        );
+        let fix: &str = if stored.not_before() < served.not_before() {
+            "check that file before you reload, since it holds the older of the two"
+        } else {
+            "reload or restart it"
+        };
+        let mut finding =
+            Finding::new(Fault::StaleProcess, place, &evidence, fix).ending(served.not_after());
+        if served.not_after() <= now {
+            finding.severity = Severity::Failing;
+        }
+        self.report.findings.push(finding);
+    }
+
+    /// Only where it is plain which key is meant: the server has one leaf, and one key.
+    fn check_key(&mut self, service: &Service<'_>, file: &File) {
+        let named = || {
+            service
+                .program
+                .iter()
+                .flat_map(|it| &it.files)
+                .map(|index| &self.disk.files[*index])
+        };
+        let keys: Vec<&File> = named().filter(|it| it.has_key).collect();
+        let has_one_leaf: bool = named().filter(|it| it.leaf().is_some()).count() == 1;
+        if let ([key], true) = (&keys[..], has_one_leaf && file.is_named)
+            && key.key().is_some()
+        {
+            let evidence: String = format!(
+                "the key in {} is not the one of its certificate",
+                shown(&key.path)
+            );
+            let fix: &str = "supply the key that it was issued for, before the server is reloaded";
+            self.report.findings.push(Finding::new(
+                Fault::KeyMismatch,
+                shown(&file.path),
+                &evidence,
+                fix,
+            ));
+        }
+    }
+
+    fn check_files(&mut self, services: &[Service<'_>]) {
+        let served: BTreeSet<Fingerprint> = services
+            .iter()
+            .map(|it| it.sight.chain[0].fingerprint())
+            .collect();
+        for copies in &self.leaves {
+            let Some(leaf) = copies[0].leaf() else {
+                continue;
+            };
+            let place: String = shown(&copies[0].path);
+            self.report.note_dates(&place, leaf);
+            if !served.contains(&leaf.fingerprint()) {
+                let chain: Vec<Cert> =
+                    [std::slice::from_ref(leaf), &copies[0].certificates].concat();
+                self.chains
+                    .check(&place, &chain, Some(copies[0]), self.report);
+            }
+        }
+        for (path, Problem { cause, fix, .. }) in &self.disk.damaged {
+            self.report
+                .findings
+                .push(Finding::new(Fault::Unreadable, shown(path), cause, fix));
+        }
+        for file in self.disk.files.iter().filter(|file| file.has_key) {
+            if let Some(mode) = file.open_mode() {
+                let evidence: String = format!(
+                    "it holds a private key, and its mode {mode:04o} lets every user read it"
+                );
+                let fix: &str =
+                    "close it with `chmod o-rwx`, and replace the key if others use this machine";
+                self.report.findings.push(Finding::new(
+                    Fault::OpenKey,
+                    shown(&file.path),
+                    &evidence,
+                    fix,
+                ));
+            }
+        }
+    }
+}
+
+fn holder<'a>(files: &[&'a File], served: &Cert) -> Option<&'a File> {
+    files.iter().copied().find(|file| file.holds(served))
+}
+
+/// The newest that shares a name or the subject with `served`, of the same family of keys if there is one.
+fn successor<'a>(files: &[&'a File], served: &Cert) -> Option<&'a File> {
+    let names = served.names();
+    let rank = |file: &&'a File| {
+        let leaf: &Cert = file.leaf()?;
+        let shared: usize = leaf
+            .names()
+            .iter()
+            .filter(|name| names.contains(name))
+            .count();
+        let has_subject: bool = leaf.title() == served.title();
+        let has_family: bool = key_family(&leaf.key_kind()) == key_family(&served.key_kind());
+        (shared > 0 || has_subject)
+            .then_some(((has_family, shared, has_subject, leaf.not_before()), *file))
+    };
+    // Of equals the first counts, which has the longest chain.
+    files
+        .iter()
+        .rev()
+        .filter_map(rank)
+        .max_by_key(|(rank, _)| *rank)
+        .map(|(_, file)| file)
+}

@@ -1,0 +1,107 @@
+//! A process that listens: its name, the files that it reads, and how it is reloaded.
+
+use std::path::PathBuf;
+
+use certwheel_core::text::printable;
+use serde_json::{Value, json};
+
+use super::disk::Disk;
+use super::named_files;
+use crate::os::files::read_word;
+use crate::os::processes::Process;
+
+struct Known {
+    name: &'static str,
+    /// The signal on which it reads its certificates again.
+    signal: &'static str,
+    /// What it reads when its command line names no config.
+    files: &'static [&'static str],
+}
+
+const KNOWN: [Known; 7] = [
+    known(
+        "nginx",
+        "HUP",
+        &["/etc/nginx/nginx.conf", "/usr/local/nginx/conf/nginx.conf"],
+    ),
+    known("haproxy", "USR2", &[]),
+    known("postgres", "HUP", &["postgresql.conf"]),
+    known("apache2", "USR1", &["/etc/apache2/apache2.conf"]),
+    known("httpd", "USR1", &["/etc/httpd/conf/httpd.conf"]),
+    known("dovecot", "HUP", &["/etc/dovecot/dovecot.conf"]),
+    known("mosquitto", "HUP", &[]),
+];
+/// PostgreSQL reads these from its working folder, whatever its config is.
+const OF_POSTGRES: [&str; 4] = [
+    "postgresql.auto.conf",
+    "server.crt",
+    "server.key",
+    "postmaster.pid",
+];
+
+const fn known(name: &'static str, signal: &'static str, files: &'static [&'static str]) -> Known {
+    Known {
+        name,
+        signal,
+        files,
+    }
+}
+
+pub struct Program {
+    pub name: String,
+    /// Of its master.
+    pub pid: i32,
+    /// Indexes of the certificates and keys that its command line and settings name.
+    pub files: Vec<usize>,
+    /// As a config has it. `None` if certwheel does not know how.
+    pub reload: Option<Value>,
+}
+
+impl Program {
+    pub fn read(leader: &Process, disk: &mut Disk) -> Self {
+        let name: String = leader.name();
+        let known: Option<&Known> = KNOWN.iter().find(|it| it.name == name);
+        let mut words: Vec<String> = leader.command_words();
+        let is_haproxy_alone: bool = name == "haproxy" && !leader.has_namesake_child();
+        if name == "postgres" {
+            words.extend(OF_POSTGRES.map(String::from));
+        }
+        // In a container its paths mean other files.
+        let named: Vec<PathBuf> = match leader.working_folder() {
+            Some(folder) => named_files::find(&words, known.map_or(&[], |it| it.files), &folder),
+            None => Vec::new(),
+        };
+        let mut files: Vec<usize> = named
+            .iter()
+            .filter_map(|path| disk.add_named(path))
+            .collect();
+        files.sort_unstable();
+        files.dedup();
+        Self {
+            // With no master, that signal would end HAProxy.
+            reload: known
+                .filter(|_| !is_haproxy_alone)
+                .map(|it| reload(it, leader, &named)),
+            name: printable(&name),
+            pid: leader.pid.as_raw_pid(),
+            files,
+        }
+    }
+}
+
+fn reload(known: &Known, leader: &Process, named: &[PathBuf]) -> Value {
+    if let Some(unit) = leader.service().filter(|unit| unit.starts_with(known.name)) {
+        return json!({"exec": {"command": ["systemctl", "reload", unit]}});
+    }
+    let pid: String = leader.pid.as_raw_pid().to_string();
+    let has_pid = |path: &&PathBuf| {
+        path.extension().is_some_and(|ending| ending == "pid")
+            && read_word(path).is_ok_and(|text| text.lines().next() == Some(&pid))
+    };
+    match named.iter().find(has_pid) {
+        Some(path) => {
+            json!({"signal": {"pidFile": path.to_string_lossy(), "signal": known.signal}})
+        }
+        None => json!({"signal": {"process": known.name, "signal": known.signal}}),
+    }
+}

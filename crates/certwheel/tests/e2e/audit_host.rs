@@ -1,0 +1,300 @@
+//! `audit --host`, in a network of the test's own, so that it finds no listener but the test's.
+
+use serde_json::Value;
+
+use crate::support::{Network, Running, Site, assert_pinned, free_port, shape, wait_for};
+
+/// A busy machine may miss the second that a handshake gets, so it waits for a run that saw all.
+#[track_caller]
+fn audit(site: &Site, paths: &str, listeners: usize) -> Value {
+    let mut report = Value::Null;
+    wait_for("an audit that has heard each listener", || {
+        report = site
+            .certwheel(&format!("audit --host {paths} --json"))
+            .json();
+        let heard = report["host"]["listeners"].as_array().unwrap().len();
+        heard >= listeners && !report["unseen"].to_string().contains("within 1s")
+    });
+    report
+}
+
+/// As `CODE OBJECT`, where the object is a process's name or a path in the site.
+fn faults(site: &Site, report: &Value) -> Vec<String> {
+    let short = |finding: &Value| {
+        let object = finding["object"]
+            .as_str()
+            .unwrap()
+            .split(' ')
+            .next()
+            .unwrap();
+        let object = object.replace(site.path("").to_str().unwrap(), "");
+        format!("{} {object}", finding["code"].as_str().unwrap())
+    };
+    report["findings"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(short)
+        .collect()
+}
+
+fn served(site: &Site, port: u16, options: &str) -> String {
+    let connect = format!(
+        "openssl s_client -connect 127.0.0.1:{port} -CAfile root.crt -verify_return_error {options}"
+    );
+    site.sh(&format!("{connect} </dev/null | openssl x509"))
+        .stdout
+}
+
+/// With the examples' settings, each in its own folder. All have the same names, and the files that
+/// a renewal replaced stay on disk.
+struct Servers<'a> {
+    site: &'a Site,
+    ports: [u16; 3],
+    _running: [Running; 3],
+}
+
+const NAMES: [&str; 3] = ["nginx", "haproxy", "postgres"];
+
+impl<'a> Servers<'a> {
+    fn start(site: &'a Site) -> Self {
+        site.openssl_ca("root", None, 90);
+        site.openssl_ca("issuing", Some("root"), 60);
+        let ports = [free_port(), free_port(), site.port];
+        for (example, file, index) in [
+            ("nginx", "nginx.conf", 0),
+            ("haproxy", "haproxy.cfg", 1),
+            ("postgresql", "tls.conf", 2),
+        ] {
+            site.add_example(example);
+            let text = site
+                .read(file)
+                .replace("tls/", &format!("{}/", NAMES[index]));
+            site.write(
+                file,
+                text.replace(&site.port.to_string(), &ports[index].to_string()),
+            );
+            Self::renew(site, NAMES[index]);
+        }
+        let postgres = site.prepare_postgres("tls.conf");
+        let servers = Self {
+            site,
+            ports,
+            _running: [
+                site.start("nginx -p . -c nginx.conf -e stderr"),
+                site.start("haproxy -W -f haproxy.cfg -p haproxy.pid"),
+                site.start(&format!("{postgres} -h 127.0.0.1 -p {}", site.port)),
+            ],
+        };
+        (0..3).for_each(|index| servers.wait_until_current(index));
+        servers
+    }
+
+    fn renew(site: &Site, name: &str) {
+        site.openssl_leaf("next", Some("issuing"));
+        site.sh(&format!(
+            "mkdir -p {name} archive && mv next.crt next && cat next issuing.crt >next.crt && cat next.crt next.key >next.pem && \
+             chmod 600 next.pem && chown postgres next.key && cp next.crt $(mktemp archive/XXXXXX.crt) && \
+             mv next.key {name}/tls.key && mv next.crt {name}/tls.crt && mv next.pem {name}/tls-combined.pem"
+        ))
+        .ok();
+    }
+
+    fn reload(&self, index: usize) {
+        let line = [
+            "kill -HUP $(cat nginx.pid)",
+            "kill -USR2 $(cat haproxy.pid)",
+            "kill -HUP $(head -1 data/postmaster.pid)",
+        ];
+        self.site.sh(line[index]).ok();
+        self.wait_until_current(index);
+    }
+
+    fn wait_until_current(&self, index: usize) {
+        let options = if index == 2 { "-starttls postgres" } else { "" };
+        wait_for(NAMES[index], || {
+            let leaf = served(self.site, self.ports[index], options);
+            !leaf.is_empty()
+                && self
+                    .site
+                    .read(&format!("{}/tls.crt", NAMES[index]))
+                    .starts_with(&leaf)
+        });
+    }
+
+    /// Old workers may answer for a moment after a reload.
+    #[track_caller]
+    fn wait_for_faults(&self, wanted: &[String]) -> Value {
+        let mut report = Value::Null;
+        wait_for(&format!("the faults {wanted:?}"), || {
+            report = audit(self.site, ".", 3);
+            faults(self.site, &report) == wanted
+        });
+        report
+    }
+}
+
+#[test]
+fn as_root_of_nginx_haproxy_and_postgres_the_one_not_reloaded_is_named_and_the_config_keeps_all() {
+    let site = Site::new();
+    let _network = Network::enter(&site);
+    let servers = Servers::start(&site);
+    servers.wait_for_faults(&[]);
+    let mut report = Value::Null;
+    for (forgotten, name) in NAMES.iter().enumerate() {
+        NAMES.iter().for_each(|name| Servers::renew(&site, name));
+        (0..3)
+            .filter(|index| *index != forgotten)
+            .for_each(|index| servers.reload(index));
+        report = servers.wait_for_faults(&[format!("staleProcess {name}")]);
+    }
+    assert_pinned("audit-host", shape("audit ", &report));
+    assert_eq!(
+        report["host"]["unrenewed"]
+            .as_array()
+            .map(|all| all.len() >= 3),
+        Some(true)
+    );
+
+    site.write("printed.yaml", report["host"]["config"].as_str().unwrap());
+    site.certwheel("check printed.yaml")
+        .ok()
+        .says("3 certificates");
+    let _daemon = site.start("certwheel run --config printed.yaml");
+    for _ in 0..2 {
+        (0..3).for_each(|index| servers.wait_until_current(index));
+        wait_for("three proofs", || {
+            let status = site.certwheel("status --json");
+            status.code == Some(0) && status.stdout.matches(r#""proof": "verified""#).count() == 3
+        });
+        servers.wait_for_faults(&[]);
+        NAMES.iter().for_each(|name| Servers::renew(&site, name));
+    }
+}
+
+#[test]
+fn as_root_each_virtual_host_of_nginx_is_asked_and_a_user_is_told_what_needs_root() {
+    let site = Site::from_example("nginx");
+    let _network = Network::enter(&site);
+    site.openssl_ca("root", None, 90);
+    site.openssl_ca("issuing", Some("root"), 60);
+    let issue = |name: &str| {
+        site.sh(&format!(
+            "mkdir -p tls && openssl req -x509 -newkey ed25519 -nodes -subj /CN={name} -keyout tls/{name}.key -CA issuing.crt -CAkey issuing.key -days 9 \
+             -addext subjectAltName=DNS:{name}.test -addext basicConstraints=CA:FALSE | cat - issuing.crt >tls/{name}.crt"
+        ))
+        .ok();
+        let server = format!(
+            "listen {} ssl; server_name {name}.test; ssl_certificate tls/{name}.crt; ssl_certificate_key tls/{name}.key;",
+            site.address()
+        );
+        site.write(
+            &format!("sites/{name}"),
+            format!("server {{ {server} }}\n# ssl_certificate old.crt;"),
+        );
+    };
+    ["shop", "blog", "short"].into_iter().for_each(issue);
+    site.sh("openssl x509 -in tls/short.crt -out next && mv next tls/short.crt && cp tls/blog.crt old.crt").ok();
+    site.edit(
+        "nginx.conf",
+        "ssl_certificate tls/tls.crt;",
+        "ssl_reject_handshake on;",
+    );
+    site.edit(
+        "nginx.conf",
+        "ssl_certificate_key tls/tls.key;",
+        "} include sites/*; server { listen unix:unused;",
+    );
+    let _nginx = site.nginx();
+    issue("blog");
+
+    let report = audit(&site, "root.crt issuing.crt old.crt", 3);
+    assert_eq!(
+        faults(&site, &report),
+        ["brokenChain nginx", "staleProcess nginx"]
+    );
+    let causes = report["findings"].to_string();
+    assert!(
+        causes.contains("lacks the intermediate CN=issuing")
+            && causes.contains("tls/blog.crt holds"),
+        "{causes}"
+    );
+    assert!(
+        report["host"]["config"]
+            .as_str()
+            .unwrap()
+            .contains("serverName: shop.test")
+    );
+
+    let as_user = "cp $(command -v certwheel) program && setpriv --reuid 4000 --regid 4000 --clear-groups ./program audit --host tls issuing.crt";
+    wait_for("the user's audit", || {
+        site.sh(as_user).has("serves an old certificate")
+    });
+    site.sh(as_user)
+        .says(&format!("which process listens on {}", site.address()))
+        .says("that this user may not read")
+        .says("as root");
+}
+
+#[test]
+fn as_root_files_are_judged_nothing_is_written_and_no_other_machine_is_dialled() {
+    let site = Site::new();
+    let _network = Network::enter(&site);
+    site.write("chains.py", include_str!("fixtures/chains.py"));
+    site.sh("mkdir made && cd made && python3 ../chains.py 1 0 expired_leaf")
+        .ok();
+    site.openssl_ca("root", None, 1);
+    site.openssl_leaf("outlives", Some("root"));
+    site.openssl_leaf("open", None);
+    site.sh("mkdir -p etc/closed && cp made/0/chain.pem etc/ended.pem && cp root.crt outlives.crt open.crt etc && \
+             install -m 644 open.key 'etc/<b>.key' && install -m 644 open.key etc/closed && chmod 700 etc/closed && \
+             openssl pkcs12 -export -in open.crt -inkey open.key -passout pass:secret -out etc/locked.pfx && \
+             openssl pkey -in open.key -pubout -out etc/public.pem && mkfifo etc/pipe.pem && ln -s nowhere etc/dangling.crt && ln -s .. etc/loop").ok();
+    site.certwheel("run kept.test --out etc/kept --once").ok();
+    // A standby listens on an address that it does not have.
+    site.sh("ip link add near type veth peer name far && ip address add 10.9.0.9/24 dev near && ip link set near up && ip link set far up").ok();
+    site.write("standby.py", "import socket, time\ns = socket.socket()\ns.setsockopt(socket.SOL_IP, 15, 1)\ns.bind(('10.9.0.2', 443))\ns.listen()\nprint('listening', flush=True)\ntime.sleep(600)");
+    let standby = site.start("python3 standby.py");
+    standby.wait_for_log("listening");
+
+    let listing = || site.sh("find etc state -printf '%p %T@ %C@\n'").stdout;
+    let before = listing();
+    let report = audit(&site, "etc", 0);
+    assert_eq!(
+        faults(&site, &report),
+        [
+            "expired etc/ended.pem",
+            "outlivesCa etc/outlives.crt",
+            "openKey etc/<b>.key"
+        ]
+    );
+    let unseen = report["unseen"].to_string();
+    assert!(
+        unseen.contains("locked.pfx")
+            && unseen.contains("10.9.0.2:443 is listened on")
+            && !unseen.contains("public.pem"),
+        "{unseen}"
+    );
+    assert_eq!(site.sh("ip -4 neighbour").stdout, "");
+    let unrenewed = report["host"]["unrenewed"].to_string();
+    assert!(
+        unrenewed.contains("open.crt") && !unrenewed.contains("kept"),
+        "{unrenewed}"
+    );
+
+    site.certwheel("audit --host etc --html page.html")
+        .exits(1)
+        .says("others can read the key")
+        .says("Nothing is known to renew");
+    let page = site.read("page.html");
+    assert!(
+        page.contains("&lt;b&gt;.key")
+            && !page.contains("PRIVATE KEY")
+            && page.contains("This machine")
+    );
+    assert_eq!(listing(), before);
+    site.certwheel("audit --host missing")
+        .exits(2)
+        .says("does not exist");
+    site.certwheel("audit --host -n shop").exits(2);
+}
