@@ -206,7 +206,10 @@ fn read_field<T>(
             .map_err(|error| in_field(field, problem("read", path.as_ref(), &error)))?,
         (None, None) => Vec::new(),
     };
-    parse(&bytes).map_err(|problem| in_field(field, problem))
+    parse(&bytes).map_err(|problem| {
+        in_field(field, problem)
+            .with_fix("give it in PEM and with no password, as kubectl needs it")
+    })
 }
 
 fn in_field(field: &str, problem: Problem) -> Problem {

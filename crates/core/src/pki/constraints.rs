@@ -37,7 +37,9 @@ fn names_of(cert: &Cert, is_leaf: bool) -> Vec<GeneralName> {
     let has_dns_name: bool = names.iter().any(|it| matches!(it, GeneralName::DnsName(_)));
     let subject = cert.subject().0;
     for attribute in subject.iter() {
-        let text: String = distinguished::text_of(&attribute.value).unwrap_or_default();
+        let text: String = distinguished::text_of(&attribute.value)
+            .unwrap_or_default()
+            .into();
         let Ok(value) = Ia5String::new(&text) else {
             continue;
         };

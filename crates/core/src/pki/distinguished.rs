@@ -1,5 +1,7 @@
 //! Showing and comparing distinguished names, whatever types of string they use.
 
+use std::borrow::Cow;
+
 use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::der::oid::ObjectIdentifier;
 use x509_cert::der::{Any, Tag, Tagged};
@@ -18,9 +20,9 @@ const fn oid(text: &str) -> ObjectIdentifier {
 }
 
 /// `None` if it is no string.
-pub(super) fn text_of(value: &Any) -> Option<String> {
+pub(super) fn text_of(value: &Any) -> Option<Cow<'_, str>> {
     let bytes: &[u8] = value.value();
-    let text = match value.tag() {
+    Some(match value.tag() {
         Tag::Utf8String => String::from_utf8_lossy(bytes),
         Tag::BmpString => encoding_rs::UTF_16BE.decode_without_bom_handling(bytes).0,
         // As OpenSSL reads a TeletexString. The others are ASCII.
@@ -30,8 +32,7 @@ pub(super) fn text_of(value: &Any) -> Option<String> {
         | Tag::VisibleString
         | Tag::NumericString => encoding_rs::mem::decode_latin1(bytes),
         _ => return None,
-    };
-    Some(text.into_owned())
+    })
 }
 
 /// As RFC 4514 has it, the last part first.
@@ -46,7 +47,7 @@ pub(super) fn show(name: &Name) -> String {
 }
 
 fn show_attribute(attribute: &AttributeTypeAndValue) -> String {
-    let as_utf8 = |text: String| Any::new(Tag::Utf8String, text.into_bytes()).ok();
+    let as_utf8 = |text: Cow<'_, str>| Any::new(Tag::Utf8String, text.as_bytes()).ok();
     let Some(value) = text_of(&attribute.value).and_then(as_utf8) else {
         return attribute.to_string();
     };
@@ -73,27 +74,27 @@ pub(super) fn is_same(one: &Name, other: &Name) -> bool {
 /// Whether `name` starts with all parts of `base`.
 pub(super) fn is_within(name: &Name, base: &Name) -> bool {
     let mut parts = name.iter_rdn();
-    base.iter_rdn().all(|wanted| {
-        parts
-            .next()
-            .is_some_and(|it| canonical(it) == canonical(wanted))
-    })
+    base.iter_rdn()
+        .all(|wanted| parts.next().is_some_and(|it| is_same_part(it, wanted)))
 }
 
-fn canonical(part: &RelativeDistinguishedName) -> Vec<(ObjectIdentifier, Vec<u8>)> {
-    let fold = |text: String| {
-        let words: Vec<&str> = text.split_ascii_whitespace().collect();
-        words.join(" ").to_ascii_lowercase().into_bytes()
+fn is_same_part(one: &RelativeDistinguishedName, other: &RelativeDistinguishedName) -> bool {
+    let is_in = |part: &RelativeDistinguishedName, own: &AttributeTypeAndValue| {
+        part.iter()
+            .any(|it| it.oid == own.oid && is_same_value(&it.value, &own.value))
     };
-    let mut attributes: Vec<(ObjectIdentifier, Vec<u8>)> = part
-        .iter()
-        .map(|it| {
-            (
-                it.oid,
-                text_of(&it.value).map_or(it.value.value().into(), fold),
-            )
-        })
-        .collect();
-    attributes.sort();
-    attributes
+    one.iter().all(|own| is_in(other, own)) && other.iter().all(|own| is_in(one, own))
+}
+
+fn is_same_value(one: &Any, other: &Any) -> bool {
+    let (Some(one), Some(other)) = (text_of(one), text_of(other)) else {
+        return one == other;
+    };
+    let mut others = other.split_ascii_whitespace();
+    let mut words = one.split_ascii_whitespace();
+    words.all(|word| {
+        others
+            .next()
+            .is_some_and(|it| it.eq_ignore_ascii_case(word))
+    }) && others.next().is_none()
 }

@@ -44,10 +44,13 @@ pub fn certificates(bytes: &[u8]) -> Result<Vec<Cert>, Problem> {
     };
     let mut found: Vec<Cert> = Vec::new();
     for block in &blocks {
-        // Some CAs put PKCS#7 between the markers of a certificate.
-        match block.pkcs7() {
-            Some(der) => found.extend(pkcs7::certificates(&der)?),
-            None => found.extend(block.certificate().transpose()?),
+        match block.certificate() {
+            Some(Ok(cert)) => found.push(cert),
+            // Some CAs put PKCS#7 between the markers of a certificate.
+            other => match block.pkcs7() {
+                Some(der) => found.extend(pkcs7::certificates(&der)?),
+                None => found.extend(other.transpose()?),
+            },
         }
     }
     if found.is_empty() {
@@ -221,6 +224,9 @@ impl Block {
 
     /// The value of its header, in the older form of an encrypted key.
     pub(super) fn cipher(&self) -> Option<&str> {
+        if !self.is_key() {
+            return None;
+        }
         let (_, rest) = self.body.split_once(CIPHER_HEADER)?;
         let is_end = |c: char| c.is_whitespace() || c == '\\';
         rest.trim_start().split(is_end).next()
@@ -321,7 +327,7 @@ fn truncated(line: usize, lack: &str) -> Problem {
 fn not_pem(wanted: &str, bytes: &[u8]) -> Problem {
     if pkcs12::is_pkcs12(bytes) {
         return Problem::new(
-            "it is PKCS#12, which is read only from a file",
+            "it is PKCS#12, which is not read here",
             "unpack it: openssl pkcs12 -in FILE -nodes",
         );
     }

@@ -96,10 +96,13 @@ fn note_for_other_clients(path: &[Cert]) -> Option<String> {
 /// For when no key says which certificate is the leaf.
 fn likely_leaf<'a>(case: &Case<'a>) -> Option<&'a Cert> {
     let all: &[Cert] = case.certificates;
+    // `openssl req -x509` marks whatever it makes as a CA.
+    let is_marked_by_mistake = |cert: &&Cert| !cert.is_self_signed() && !cert.names().is_empty();
     let served: Option<&Cert> = all.first().filter(|_| case.host.is_some());
     all.iter()
         .find(|cert| !cert.is_ca() && (all.len() == 1 || !cert.is_self_signed()))
         .or(served)
+        .or_else(|| all.iter().find(is_marked_by_mistake))
 }
 
 /// A second certificate for one of the CAs, as a cross-signed root is, may stand anywhere.

@@ -42,7 +42,8 @@ impl Subject {
 
     fn values(&self, kind: ObjectIdentifier) -> impl Iterator<Item = String> {
         let attributes = self.0.iter().filter(move |attribute| attribute.oid == kind);
-        attributes.filter_map(|attribute| distinguished::text_of(&attribute.value))
+        attributes
+            .filter_map(|attribute| distinguished::text_of(&attribute.value).map(String::from))
     }
 
     pub fn is_empty(&self) -> bool {

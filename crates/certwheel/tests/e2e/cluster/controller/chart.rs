@@ -274,7 +274,7 @@ fn values_for_a_managed_cluster_are_set_and_unset_by_upgrades() {
             "label --overwrite namespace certwheel pod-security.kubernetes.io/enforce={level}"
         ))
     };
-    let roots = || lab.certwheel("ca roots --authority default").ok().stdout;
+    let roots = || lab.get("authority/default")["status"]["roots"][0]["fingerprint"].clone();
     lab.wait_for_condition("authority/default", "Ready=True", "");
     let before = roots();
     enforce("privileged");
@@ -297,5 +297,5 @@ fn values_for_a_managed_cluster_are_set_and_unset_by_upgrades() {
         lab.get("authority/default")["spec"],
         json!({"source": {"ca": {"bridge": true}}})
     );
-    assert_eq!(roots(), before);
+    assert!(before.is_string() && roots() == before, "{before}");
 }
