@@ -55,7 +55,8 @@ pub async fn run(
         return Err(namespace.missing());
     }
     let stored = audit.read_secrets().await?;
-    let closed = audit.report.unseen.first().cloned();
+    let is_refusal = |problem: &&Problem| problem.kind == ProblemKind::Forbidden;
+    let closed: Option<Problem> = audit.report.unseen.iter().find(is_refusal).cloned();
     let callers: Vec<bundles::Caller> = audit.read_callers().await?;
     for caller in &callers {
         caller.check(&mut audit.report);
@@ -142,10 +143,8 @@ impl Audit<'_> {
                 } else {
                     ""
                 };
-                self.report.unseen.push(Problem::new(
-                    problem.cause,
-                    format!("grant `list` on `{what}`{fix}"),
-                ));
+                let fix: String = format!("grant `list` on `{what}`{fix}");
+                self.report.unseen.push(problem.with_fix(fix));
             }
             Err(problem) => return Err(problem),
         }

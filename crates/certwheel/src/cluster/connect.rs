@@ -7,6 +7,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use serde_json::Value;
 
 use super::client::unusable as unusable_field;
+use super::kubeconfig::PATHS;
 use crate::net::proxy::Proxy;
 use crate::os::files::shown;
 use crate::os::users;
@@ -141,6 +142,9 @@ fn tidy_fields(entry: &mut Value) {
     };
     // A context must name a cluster, if only an empty one.
     fields.retain(|name, value| name == "cluster" || value != "");
+    // kube has made an empty path the kubeconfig's own folder.
+    let is_folder = |value: &Value| value.as_str().is_some_and(|path| path.ends_with('/'));
+    fields.retain(|name, value| !(PATHS.contains(&name.as_str()) && is_folder(value)));
     let has_tls = |name: &String| name.starts_with("certificate-authority") || name.contains("tls");
     let has_tls: bool = fields
         .iter()

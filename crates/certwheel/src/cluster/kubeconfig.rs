@@ -20,7 +20,7 @@ use crate::os::files::{self, blocking, problem, shown};
 /// In a Secret.
 pub const KEY: &str = "kubeconfig";
 const MAX_BYTES: usize = 4 << 20;
-const PATHS: [&str; 4] = [
+pub(super) const PATHS: [&str; 4] = [
     "certificate-authority",
     "client-certificate",
     "client-key",

@@ -35,7 +35,8 @@ enum Source {
     Fixed(Arc<Grant>),
     /// With what was last read.
     TokenFile(PathBuf, Mutex<Arc<Grant>>),
-    Plugin(Arc<Plugin>),
+    /// With the end of its first token. A watch that outlasts that gets the next.
+    Plugin(Arc<Plugin>, Option<Timestamp>),
     /// A connection keeps its certificate, so the client lasts only as long as this one.
     CertificateOfPlugin(Arc<Plugin>, Arc<Grant>),
 }
@@ -69,7 +70,7 @@ impl Login {
             let plugin: Arc<Plugin> = Plugin::shared(exec);
             match plugin.grant().await? {
                 grant if grant.identity.is_some() => Source::CertificateOfPlugin(plugin, grant),
-                _ => Source::Plugin(plugin),
+                grant => Source::Plugin(plugin, grant.ends),
             }
         } else {
             Source::Fixed(Arc::default())
@@ -80,22 +81,23 @@ impl Login {
     pub fn identity(&self) -> Option<&Pair> {
         match &self.source {
             Source::CertificateOfPlugin(_, grant) => grant.identity.as_ref(),
-            Source::Fixed(_) | Source::TokenFile(..) | Source::Plugin(_) => self.identity.as_ref(),
+            Source::Fixed(_) | Source::TokenFile(..) | Source::Plugin(..) => self.identity.as_ref(),
         }
     }
 
-    /// When it is of no more use, if it cannot renew itself.
+    /// When to log in anew, which may take longer than a request has.
     pub fn ends(&self) -> Option<Timestamp> {
         match &self.source {
             Source::Fixed(grant) | Source::CertificateOfPlugin(_, grant) => grant.ends,
-            Source::TokenFile(..) | Source::Plugin(_) => None,
+            Source::Plugin(_, end) => *end,
+            Source::TokenFile(..) => None,
         }
     }
 
     pub async fn grant(&self) -> Result<Arc<Grant>, Problem> {
         match &self.source {
             Source::Fixed(grant) | Source::CertificateOfPlugin(_, grant) => Ok(grant.clone()),
-            Source::Plugin(plugin) => plugin.grant().await,
+            Source::Plugin(plugin, _) => plugin.grant().await,
             Source::TokenFile(path, last) => {
                 let mut last = last.lock().await;
                 // A file that is being replaced is no reason to fail a request.
@@ -110,7 +112,7 @@ impl Login {
     }
 
     pub async fn note_refusal(&self, grant: &Arc<Grant>) {
-        if let Source::Plugin(plugin) | Source::CertificateOfPlugin(plugin, _) = &self.source {
+        if let Source::Plugin(plugin, _) | Source::CertificateOfPlugin(plugin, _) = &self.source {
             plugin.forget(grant).await;
         }
     }

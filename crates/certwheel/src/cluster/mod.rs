@@ -67,7 +67,7 @@ pub use self::watcher::{WatchEvent, Watcher};
 use crate::net::http::escape;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
-/// How often a request is sent again that the server has put off. client-go does the same.
+/// As many as client-go makes.
 const RETRIES: u32 = 10;
 const LONGEST_RETRY_AFTER: u64 = 10;
 const PAGE: u32 = 200;
@@ -87,6 +87,8 @@ pub struct Cluster {
     client: Mutex<Option<kube::Client>>,
     namespace: OnceLock<String>,
     turns: Semaphore,
+    /// How often a request is sent again that the server has put off.
+    retries: u32,
     pod_lists: mounters::PodLists,
 }
 
@@ -166,6 +168,7 @@ impl Cluster {
             client: Mutex::new(None),
             namespace: OnceLock::new(),
             turns: Semaphore::new(REQUESTS_AT_ONCE),
+            retries: RETRIES,
             pod_lists: mounters::PodLists::default(),
         }
     }
@@ -181,6 +184,11 @@ impl Cluster {
             ),
             ..Self::new(self.access.clone())
         }
+    }
+
+    /// For a caller that tries again by itself, and has a deadline to keep.
+    pub fn without_retries(self) -> Self {
+        Self { retries: 0, ..self }
     }
 
     pub fn default_namespace(&self) -> &str {
@@ -434,7 +442,7 @@ impl Cluster {
                 .and_then(|it| it.to_str().ok());
             match seconds.and_then(|it| it.parse::<u64>().ok()) {
                 Some(seconds)
-                    if head.status == StatusCode::TOO_MANY_REQUESTS && retries < RETRIES =>
+                    if head.status == StatusCode::TOO_MANY_REQUESTS && retries < self.retries =>
                 {
                     retries += 1;
                     let pause = Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER));
@@ -446,16 +454,20 @@ impl Cluster {
     }
 
     async fn exchange_once(&self, call: &Call<'_>) -> Result<Response<Bytes>, Problem> {
-        // A login with a browser takes longer than a request may.
+        // A login with a browser takes longer than a request may, so it is outside the limit.
         self.connect().await?;
+        let response: Response<Bytes> = self.send_in_turn(call).await?;
+        if response.status() != StatusCode::UNAUTHORIZED {
+            return Ok(response);
+        }
+        self.reconnect().await;
+        self.send_in_turn(call).await
+    }
+
+    async fn send_in_turn(&self, call: &Call<'_>) -> Result<Response<Bytes>, Problem> {
         let _turn = self.turns.acquire().await;
         let exchange = async {
-            let mut response = self.send(call).await?;
-            if response.status() == StatusCode::UNAUTHORIZED {
-                self.reconnect().await;
-                response = self.send(call).await?;
-            }
-            let (head, body) = response.into_parts();
+            let (head, body) = self.send(call).await?.into_parts();
             let body = body.collect_bytes().await;
             let body: Bytes = body.map_err(|error| unreachable(&error))?;
             Ok(Response::from_parts(head, body))

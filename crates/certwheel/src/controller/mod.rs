@@ -111,7 +111,10 @@ pub async fn run(
         ),
         None => None,
     };
-    let mut lease = Lease::new(cluster.with_own_queue(), options.lease_duration);
+    let mut lease = Lease::new(
+        cluster.with_own_queue().without_retries(),
+        options.lease_duration,
+    );
     let cache = Arc::new(ClusterCache::new(cluster, options));
     challenges::start(&cache).await.map_err(Failure::usage)?;
     let start = async {

@@ -6,8 +6,9 @@ use std::net::IpAddr;
 use certwheel_core::Problem;
 use hyper::Uri;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::http::authority;
+use super::http::{authority, parse_url};
 
 /// It holds a login, and so has no `Debug`.
 #[derive(Clone)]
@@ -37,7 +38,9 @@ impl Proxy {
 
     /// The text is never quoted back, since it may hold a password.
     pub fn parse(text: &str) -> Result<Self, Problem> {
-        let matcher: Matcher = Matcher::builder().all(text.trim()).build();
+        let matcher: Matcher = Matcher::builder()
+            .all(with_login_escaped(text.trim()))
+            .build();
         let found: Option<Intercept> = matcher.intercept(&Uri::from_static("https://any.test"));
         let is_known = |proxy: &Intercept| {
             matches!(
@@ -45,12 +48,19 @@ impl Proxy {
                 Some("http" | "https" | "socks5" | "socks5h")
             )
         };
-        found.filter(is_known).map(Self).ok_or_else(|| {
-            Problem::new(
-                "it is not the URL of an HTTP or SOCKS5 proxy",
-                "write http://HOST:PORT or socks5://HOST:PORT, and percent-encode a login",
-            )
-        })
+        // What is left of a login with no host must not be shown as one.
+        let is_whole =
+            |proxy: &Intercept| parse_url(&format!("http://{}", authority(proxy.uri()))).is_ok();
+        found
+            .filter(is_known)
+            .filter(is_whole)
+            .map(Self)
+            .ok_or_else(|| {
+                Problem::new(
+                    "it is not the URL of an HTTP or SOCKS5 proxy",
+                    "write http://HOST:PORT or socks5://HOST:PORT",
+                )
+            })
     }
 
     pub(super) fn is_socks(&self) -> bool {
@@ -88,6 +98,18 @@ impl std::fmt::Display for Through {
 impl std::error::Error for Through {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         Some(&self.error)
+    }
+}
+
+/// A login ends at the last `@`. Else a part of it might be taken for the host, and be shown.
+fn with_login_escaped(url: &str) -> String {
+    const IN_LOGIN: &AsciiSet = &NON_ALPHANUMERIC.remove(b'%').remove(b':');
+    let (scheme, rest) = url.split_once("://").unwrap_or(("http", url));
+    match rest.rsplit_once('@') {
+        Some((login, host)) => {
+            format!("{scheme}://{}@{host}", utf8_percent_encode(login, IN_LOGIN))
+        }
+        None => format!("{scheme}://{rest}"),
     }
 }
 
@@ -143,4 +165,18 @@ fn no_proxy_is_read_as_go_reads_it() {
         let url: Uri = url.parse().unwrap();
         assert_eq!(is_exempt(&url, list), is_direct, "{url} with {list}");
     }
+}
+
+#[test]
+fn a_login_is_sent_whole_and_no_part_of_it_is_taken_for_the_host() {
+    for (login, user, password) in [
+        ("me@corp.test:s3cret", "me@corp.test", "s3cret"),
+        ("me:s3@c:r#e/t", "me", "s3@c:r#e/t"),
+        ("me:s3%40cret", "me", "s3@cret"),
+    ] {
+        let proxy = Proxy::parse(&format!("socks5://{login}@proxy.test:1080/")).unwrap();
+        assert_eq!(proxy.0.raw_auth(), Some((user, password)));
+        assert_eq!(authority(proxy.0.uri()), "proxy.test:1080");
+    }
+    assert!(Proxy::parse("http://me:s3cret").is_err());
 }

@@ -192,6 +192,8 @@ impl Signaller {
             other => decode(&other.map_err(|error| problem("read", path, &error))?),
         };
         // PostgreSQL puts more lines after the id.
+        certwheel_core::text::refuse_nul(text.lines().next().unwrap_or_default())
+            .map_err(|problem| problem.at(shown(path)))?;
         let Some(word) = text.split_whitespace().next() else {
             return Ok(Err(absent(format!(
                 "the pid file {} is missing or empty",

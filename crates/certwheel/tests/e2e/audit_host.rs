@@ -228,12 +228,106 @@ fn as_root_each_virtual_host_of_nginx_is_asked_and_a_user_is_told_what_needs_roo
 
     let as_user = "cp $(command -v certwheel) program && setpriv --reuid 4000 --regid 4000 --clear-groups ./program audit --host tls issuing.crt";
     wait_for("the user's audit", || {
-        site.sh(as_user).has("serves an old certificate")
+        let ran = site.sh(as_user);
+        let stranger = format!("which process listens on {}", site.address());
+        [
+            "serves an old certificate",
+            &stranger,
+            "that this user may not read",
+            "as root",
+        ]
+        .iter()
+        .all(|words| ran.has(words))
     });
-    site.sh(as_user)
-        .says(&format!("which process listens on {}", site.address()))
-        .says("that this user may not read")
-        .says("as root");
+}
+
+#[test]
+fn as_root_what_would_break_at_the_next_reload_of_nginx_is_found_and_left_out_of_the_config() {
+    let site = Site::from_example("nginx");
+    let _network = Network::enter(&site);
+    site.openssl_ca("root", None, 90);
+    site.openssl_ca("issuing", Some("root"), 60);
+    let issue = |name: &str, options: &str| {
+        let request = format!(
+            "openssl req -x509 -newkey ed25519 -nodes -days 1 -subj /CN={name} -keyout tls/{name}.key {options}"
+        );
+        let issuers = if options.is_empty() {
+            ""
+        } else {
+            "issuing.crt"
+        };
+        site.sh(&format!(
+            "mkdir -p tls && {request} | cat - {issuers} >tls/{name}.crt"
+        ))
+        .ok();
+    };
+    let for_names = |names: &str| {
+        format!(
+            "-CA issuing.crt -CAkey issuing.key -addext basicConstraints=CA:FALSE -addext subjectAltName={names}"
+        )
+    };
+    let mut servers = String::new();
+    for name in [
+        "tls", "wild", "second", "cut", "turned", "rekeyed", "emptied", "hidden",
+    ] {
+        let names = match name {
+            "wild" => "DNS:*.wild.test".into(),
+            "second" => "DNS:first.test,DNS:www.second.test".into(),
+            "hidden" => "DNS:other.test".into(),
+            _ => format!("DNS:www.{name}.test"),
+        };
+        issue(
+            name,
+            &if name == "tls" {
+                String::new()
+            } else {
+                for_names(&names)
+            },
+        );
+        let files = format!("ssl_certificate tls/{name}.crt; ssl_certificate_key tls/{name}.key;");
+        servers += &format!(
+            "}} server {{ listen {} ssl; server_name www.{name}.test; {files}\n",
+            site.address()
+        );
+    }
+    site.edit("nginx.conf", "return 200", &format!("{servers} return 200"));
+    let _nginx = site.nginx();
+    issue("tls", "");
+    issue("wild", &for_names("DNS:*.wild.test"));
+    issue("second", &for_names("DNS:first.test,DNS:www.second.test"));
+    site.sh("cd tls && openssl x509 -in cut.crt -out next && mv next cut.crt && openssl x509 -in turned.crt | cat ../issuing.crt - >next && \
+             mv next turned.crt && cp ../root.key rekeyed.key && : >emptied.crt").ok();
+
+    let report = audit(&site, "root.crt", 7);
+    let mut found = faults(&site, &report);
+    found.sort();
+    let stale = "staleProcess nginx";
+    assert_eq!(
+        found,
+        [
+            "brokenChain tls/cut.crt",
+            "brokenChain tls/turned.crt",
+            "keyMismatch tls/rekeyed.crt",
+            stale,
+            stale,
+            stale,
+            "unreadable tls/emptied.crt"
+        ]
+    );
+    assert!(
+        report["unseen"]
+            .to_string()
+            .contains("hidden.crt is served")
+    );
+    let config = report["host"]["config"].as_str().unwrap();
+    assert_eq!(
+        (
+            config.matches("is left out").count(),
+            config.matches("source:").count()
+        ),
+        (3, 3),
+        "{config}"
+    );
 }
 
 #[test]
@@ -250,6 +344,9 @@ fn as_root_files_are_judged_nothing_is_written_and_no_other_machine_is_dialled()
              install -m 644 open.key 'etc/<b>.key' && install -m 644 open.key etc/closed && chmod 700 etc/closed && \
              openssl pkcs12 -export -in open.crt -inkey open.key -passout pass:secret -out etc/locked.pfx && \
              openssl pkey -in open.key -pubout -out etc/public.pem && mkfifo etc/pipe.pem && ln -s nowhere etc/dangling.crt && ln -s .. etc/loop").ok();
+    // What a renewal with other names left behind is no fault.
+    site.sh("mkdir etc/archive && cp made/0/chain.pem etc/archive/1.pem && mv etc/ended.pem etc/closed && \
+             openssl req -x509 -key open.key -subj /O=shop/CN=leaf -addext subjectAltName=DNS:more.test -out etc/archive/2.pem").ok();
     site.certwheel("run kept.test --out etc/kept --once").ok();
     // A standby listens on an address that it does not have.
     site.sh("ip link add near type veth peer name far && ip address add 10.9.0.9/24 dev near && ip link set near up && ip link set far up").ok();
@@ -263,7 +360,7 @@ fn as_root_files_are_judged_nothing_is_written_and_no_other_machine_is_dialled()
     assert_eq!(
         faults(&site, &report),
         [
-            "expired etc/ended.pem",
+            "expired etc/closed/ended.pem",
             "outlivesCa etc/outlives.crt",
             "openKey etc/<b>.key"
         ]

@@ -103,6 +103,26 @@ fn as_root_addresses_that_drop_packets_hide_no_live_one() {
     notify(&site, &hook, with_hosts).ok();
 }
 
+/// The first server is silent, the second is a company's own, and the third knows no such name.
+#[test]
+fn as_root_name_servers_are_asked_in_their_order() {
+    let site = Site::new();
+    let _network = enter_network(&site);
+    let (_inbox, hook) = site.webhook(OWN);
+    site.write("dns.py", include_str!("fixtures/servers/dns.py"));
+    let servers = site.start(&format!("python3 dns.py my_hooks.corp.test {OWN}"));
+    servers.wait_for_log("listening");
+    let config = "search other.test corp.test\nnameserver 127.0.0.11\nnameserver 127.0.0.12\nnameserver 127.0.0.13\n";
+    site.write("resolv.conf", config);
+    let with_config =
+        "unshare --mount sh -c 'mount --bind resolv.conf /etc/resolv.conf && exec \"$@\"' -";
+    notify(&site, &hook.replace(OWN, "my_hooks"), with_config).ok();
+    notify(&site, &hook.replace(OWN, "unknown"), with_config)
+        .exits(1)
+        .says("does not resolve");
+    assert_eq!(servers.count("127.0.0.13"), 0);
+}
+
 /// The root folder has Debian unstable's glibc, and first in nsswitch.conf a module that ends
 /// whoever loads it. So the test does not depend on which versions happen to crash.
 #[test]

@@ -81,6 +81,8 @@ fn as_root_files_get_the_group_of_a_setgid_folder_unless_one_is_set() {
     let first = site.read("home/tls/tls.crt");
     site.sh(&format!("rm home/tls/tls.key && {run}")).ok();
     assert!(groups() == "4242\n" && site.read("home/tls/tls.crt") != first);
+    site.sh(&format!("chgrp 0 home/tls/tls.key && {run}")).ok();
+    assert_eq!(groups(), "4242\n");
     site.certwheel(
         "run localhost --out home/tls --state home/state --mode 0640 --owner 4000:4343 --once",
     )

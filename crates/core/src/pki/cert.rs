@@ -104,6 +104,19 @@ impl Cert {
             .unwrap_or_default()
     }
 
+    /// Whether a client that asked for `host` takes it. OpenSSL takes no wildcard such as `*.test`.
+    pub fn is_for(&self, host: &str) -> bool {
+        let is_too_wide = |name: &Name| match name {
+            Name::Dns(name) => name
+                .strip_prefix("*.")
+                .is_some_and(|parent| !parent.contains('.')),
+            Name::Ip(_) | Name::Uri(_) | Name::Email(_) => false,
+        };
+        self.names()
+            .iter()
+            .any(|name| name.covers(host) && !is_too_wide(name))
+    }
+
     /// A certificate that states no usage is good for both.
     pub fn usages(&self) -> Usages {
         let stated: Option<ExtendedKeyUsage> = self.extension();

@@ -16,7 +16,7 @@ use x509_cert::spki::{
 use zeroize::Zeroizing;
 
 use super::cert::name_of;
-use super::{PublicKey, pem};
+use super::{Fingerprint, PublicKey, pem};
 use crate::Problem;
 
 /// The kinds of key that certwheel makes.
@@ -198,6 +198,11 @@ impl PrivateKey {
             Algorithm::Ecdsa(..) => "EC PRIVATE KEY",
         };
         Ok(pem::encode(label, &self.traditional_der()?))
+    }
+
+    /// The same as the [`key_fingerprint`](super::Cert::key_fingerprint) of its certificates.
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(self.public().subject_public_key.raw_bytes())
     }
 
     pub(super) fn public(&self) -> &SubjectPublicKeyInfoOwned {

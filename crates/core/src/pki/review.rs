@@ -148,7 +148,7 @@ fn review_as_server(
         ));
     }
     match case.host {
-        Some(host) if !leaf.names().iter().any(|name| name.covers(host)) => {
+        Some(host) if !leaf.is_for(host) => {
             faults.push(Problem::new(
                 format!("its names do not cover {}", quote(host)),
                 "add that name, or give the one that clients use with --server-name",
@@ -206,6 +206,14 @@ fn own_fault(cert: &Cert, now: Timestamp) -> Option<Problem> {
         (
             format!("becomes valid only {}", relative(cert.not_before(), now)),
             "wait, or correct the clock",
+        )
+    } else if let Some(hash) = cert
+        .broken_hash()
+        .filter(|_| !cert.names_itself_as_issuer())
+    {
+        (
+            format!("is signed with {hash}"),
+            "issue it again with SHA-256",
         )
     } else {
         (

@@ -67,7 +67,7 @@ fn check_leaf(leaf: &Cert, name: Option<&str>) -> Result<(), Problem> {
         ));
     }
     match name {
-        Some(name) if !leaf.names().iter().any(|own| own.covers(name)) => Err(Problem::new(
+        Some(name) if !leaf.is_for(name) => Err(Problem::new(
             format!("its certificate lacks the name {}", quote(name)),
             "add that name to the certificate, or correct `serverName`",
         )),

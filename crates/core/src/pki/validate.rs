@@ -3,7 +3,7 @@
 //! webpki is no judge of that: it refuses much that OpenSSL takes, and does not look at roots.
 
 use x509_cert::der::oid::ObjectIdentifier;
-use x509_cert::der::oid::db::rfc5280;
+use x509_cert::der::oid::db::{rfc5280, rfc6960};
 use x509_cert::ext::pkix::{
     BasicConstraints, ExtendedKeyUsage, KeyUsage, NameConstraints, SubjectAltName,
 };
@@ -14,7 +14,7 @@ use crate::time::Timestamp;
 
 const NETSCAPE_TYPE: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.16.840.1.113730.1.1");
 /// A client may meet these as critical. It looks at policies only when it is told to.
-const UNDERSTOOD: [ObjectIdentifier; 11] = [
+const UNDERSTOOD: [ObjectIdentifier; 12] = [
     rfc5280::ID_CE_BASIC_CONSTRAINTS,
     rfc5280::ID_CE_CERTIFICATE_POLICIES,
     rfc5280::ID_CE_CRL_DISTRIBUTION_POINTS,
@@ -25,7 +25,14 @@ const UNDERSTOOD: [ObjectIdentifier; 11] = [
     rfc5280::ID_CE_POLICY_CONSTRAINTS,
     rfc5280::ID_CE_POLICY_MAPPINGS,
     rfc5280::ID_CE_SUBJECT_ALT_NAME,
+    rfc6960::ID_PKIX_OCSP_NOCHECK,
     NETSCAPE_TYPE,
+];
+/// OpenSSL has rules for these, critical or not: address blocks, AS numbers and proxy certificates.
+const NOT_APPLIED: [ObjectIdentifier; 3] = [
+    ObjectIdentifier::new_unwrap("1.3.6.1.5.5.7.1.7"),
+    ObjectIdentifier::new_unwrap("1.3.6.1.5.5.7.1.8"),
+    ObjectIdentifier::new_unwrap("1.3.6.1.5.5.7.1.14"),
 ];
 /// OpenSSL takes these for `serverAuth`.
 const SERVER_GATED: [ObjectIdentifier; 2] = [
@@ -56,10 +63,11 @@ pub enum Rejection {
 pub fn validate(chain: &[Cert], roots: &[Cert], now: Timestamp) -> Result<(), Rejection> {
     let (leaf, sent) = chain.split_first().ok_or(Rejection::Untrusted)?;
     check_dates(leaf, now)?;
-    if roots.contains(leaf) {
-        return Ok(());
-    }
-    let path: Vec<Cert> = find_path(leaf, sent, roots, now).ok_or(Rejection::Untrusted)?;
+    let path: Vec<Cert> = if roots.contains(leaf) {
+        vec![leaf.clone()]
+    } else {
+        find_path(leaf, sent, roots, now).ok_or(Rejection::Untrusted)?
+    };
     let mut unchecked: Option<Rejection> = None;
     for (depth, cert) in path.iter().enumerate() {
         let (below, above) = (&path[..depth], path.get(depth + 1));
@@ -93,6 +101,14 @@ fn check_dates(cert: &Cert, now: Timestamp) -> Result<(), Rejection> {
 }
 
 fn check_extensions(cert: &Cert) -> Result<(), Rejection> {
+    let mut ids = cert.extensions().iter().map(|it| it.extn_id);
+    if let Some(id) = ids.find(|id| NOT_APPLIED.contains(id)) {
+        let cause: String = format!(
+            "certwheel cannot apply the extension {id} of {}",
+            cert.title()
+        );
+        return Err(Rejection::Unchecked(cause));
+    }
     let mut extensions = cert.extensions().iter();
     if let Some(unknown) = extensions.find(|it| it.critical && !UNDERSTOOD.contains(&it.extn_id)) {
         let id: ObjectIdentifier = unknown.extn_id;

@@ -4,7 +4,8 @@ use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Rejection, Window, find_path, order_chain, validate};
 use certwheel_core::time::Timestamp;
 
-use super::disk::{Disk, File};
+use super::disk::Disk;
+use super::file::{File, Key};
 use crate::audit::Report;
 use crate::audit::finding::{Fault, Finding};
 use crate::audit::secrets::SYSTEM_ROOTS;
@@ -22,7 +23,7 @@ impl<'a> Chains<'a> {
         let cas_in = |file: &'a File| {
             file.certificates
                 .iter()
-                .filter(|it| it.may_sign() && file.leaf() != Some(it))
+                .filter(|it| it.may_sign() && file.leaf.as_ref() != Some(it))
         };
         let mut cas: Vec<Cert> = disk.files.iter().flat_map(cas_in).cloned().collect();
         cas.sort_by_key(Cert::fingerprint);
@@ -40,7 +41,7 @@ impl<'a> Chains<'a> {
     }
 
     pub fn root_of(&self, file: &File) -> Option<Cert> {
-        let leaf: &Cert = file.leaf().or(file.certificates.first())?;
+        let leaf: &Cert = file.leaf.as_ref().or(file.certificates.first())?;
         if leaf.is_self_signed() {
             return Some(leaf.clone());
         }
@@ -57,11 +58,16 @@ impl<'a> Chains<'a> {
     /// `chain` is what a listener sends, or else what `file` holds.
     pub fn check(&self, place: &str, chain: &[Cert], file: Option<&File>, report: &mut Report) {
         let leaf: &Cert = &chain[0];
-        if leaf.is_self_signed() || !leaf.is_valid_at(self.now) {
+        if !leaf.is_valid_at(self.now) {
             return;
         }
-        let verdict: Result<(), Rejection> = validate(chain, &self.roots, self.now);
-        if let Some(path) = find_path(leaf, chain, &self.roots, self.now) {
+        let roots: &[Cert] = if leaf.is_self_signed() {
+            &chain[..1]
+        } else {
+            &self.roots
+        };
+        let verdict: Result<(), Rejection> = validate(chain, roots, self.now);
+        if let Some(path) = find_path(leaf, chain, roots, self.now) {
             let window = Window {
                 not_before: leaf.not_before(),
                 not_after: path
@@ -88,6 +94,28 @@ impl<'a> Chains<'a> {
                 ));
             }
         }
+    }
+
+    /// Why a server that sends `served` would send something worse after a reload of `file`.
+    pub fn setback(&self, served: &[Cert], file: &File, named: &[&File]) -> Option<&'static str> {
+        let leaf: &Cert = file.leaf.as_ref()?;
+        if file.certificates[0] != *leaf {
+            return Some("it does not start with the leaf");
+        }
+        // Apache may take the chain from a second file.
+        let of_cas = named
+            .iter()
+            .filter(|it| it.leaf.is_none())
+            .flat_map(|it| &it.certificates);
+        let sent: Vec<Cert> = file.certificates.iter().chain(of_cas).cloned().collect();
+        let issuer = |pool: &[Cert]| {
+            pool.iter()
+                .any(|it| leaf.is_issued_by(it) && !it.is_self_signed())
+        };
+        let needs_one: bool =
+            issuer(served) || issuer(&self.intermediates) || leaf.is_publicly_logged();
+        let is_no_worse: bool = served == file.certificates;
+        (!is_no_worse && needs_one && !issuer(&sent)).then_some("it lacks the leaf's intermediate")
     }
 
     fn note_untrusted(
@@ -135,6 +163,6 @@ impl<'a> Chains<'a> {
             .files
             .iter()
             .filter(|file| file.certificates.contains(ca));
-        holders.min_by_key(|file| (file.leaf().is_some(), file.has_key))
+        holders.min_by_key(|file| (file.leaf.is_some(), file.key != Key::None))
     }
 }

@@ -6,9 +6,10 @@ use std::path::Path;
 use certwheel_core::spec::Hello;
 use serde_json::{Value, json};
 
-use super::disk::File;
+use super::file::File;
 use super::judge::Service;
 use crate::audit::cure::yaml;
+use crate::os::files::shown;
 
 const ABOUT: &str = "It follows the files that are there, and reloads and checks their servers after each change.\n\
                      Whatever writes those files goes on doing so. To have certwheel renew one, give it another source.";
@@ -16,13 +17,19 @@ const ABOUT: &str = "It follows the files that are there, and reloads and checks
 /// `None` if no listener serves a file whose key was found.
 pub fn render(services: &[Service<'_>]) -> Option<String> {
     let mut by_file: BTreeMap<&Path, Vec<&Service<'_>>> = BTreeMap::new();
-    for service in services.iter().filter(|it| it.key.is_some()) {
-        by_file
-            .entry(&service.file?.path)
-            .or_default()
-            .push(service);
-    }
     let mut notes: Vec<String> = ABOUT.lines().map(String::from).collect();
+    for service in services {
+        let Some(file) = service.file else { continue };
+        // certwheel begins with a reload.
+        let obstacle: Option<&str> = service
+            .setback
+            .or(service.key.is_none().then_some("its key was not found"));
+        match obstacle.map(|cause| format!("{} is left out: {cause}.", shown(&file.path))) {
+            Some(note) if notes.contains(&note) => {}
+            Some(note) => notes.push(note),
+            None => by_file.entry(&file.path).or_default().push(service),
+        }
+    }
     let mut certificates = serde_json::Map::new();
     for users in by_file.values() {
         let name: String = free_name(users[0], &certificates);

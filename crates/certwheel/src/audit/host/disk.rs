@@ -1,4 +1,4 @@
-//! The certificates and keys on this machine's disks. No key is kept.
+//! The certificates and keys on this machine's disks.
 
 use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
@@ -6,17 +6,20 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use certwheel_core::pki::{Cert, Fingerprint, PrivateKey, key_family, pem, unlock};
-use certwheel_core::text::decode;
+use certwheel_core::pki::{Cert, Fingerprint, key_family, pem};
+use certwheel_core::schedule::last_tenth;
+use certwheel_core::text::{decode, printable};
 use certwheel_core::time::Timestamp;
 use certwheel_core::{Problem, ProblemKind};
 
-use crate::os::files::{self, problem, read_pem, shown};
+use super::file::{File, Key};
+use crate::os::files::{self, problem, shown};
 
 const ENDINGS: [&str; 8] = ["pem", "crt", "cer", "cert", "der", "key", "p7b", "p7c"];
 const KEYSTORE_ENDINGS: [&str; 3] = ["p12", "pfx", "jks"];
 const KERNEL_FOLDERS: [&str; 3] = ["/proc", "/sys", "/dev"];
 const MAX_ENTRIES: usize = 2_000_000;
+const MAX_KEYS_TRIED: usize = 20;
 const SHOWN_DENIALS: usize = 5;
 
 #[derive(Default)]
@@ -29,16 +32,6 @@ pub struct Disk {
     denied: Vec<PathBuf>,
     unseen: Vec<Problem>,
     entries: usize,
-}
-
-pub struct File {
-    pub path: PathBuf,
-    pub certificates: Vec<Cert>,
-    /// One with no password.
-    pub has_key: bool,
-    /// A server's settings name it.
-    pub is_named: bool,
-    mode: u32,
 }
 
 impl Disk {
@@ -78,9 +71,40 @@ impl Disk {
         }
     }
 
-    /// Gives its index, if it holds a certificate or a key.
-    pub fn add_named(&mut self, path: &Path) -> Option<usize> {
-        self.add(path, true)
+    /// Gives the indexes of those that hold a certificate or a key.
+    pub fn add_named(&mut self, paths: &[PathBuf]) -> Vec<usize> {
+        let mut named: Vec<usize> = paths
+            .iter()
+            .filter_map(|path| self.add(path, true))
+            .collect();
+        named.sort_unstable();
+        named.dedup();
+        // A CA's certificate is the server's own if the server has its key.
+        for index in &named {
+            let file: &File = &self.files[*index];
+            let (None, [only]) = (&file.leaf, &file.certificates[..]) else {
+                continue;
+            };
+            let own: Option<Fingerprint> = Some(only.key_fingerprint());
+            if named
+                .iter()
+                .any(|other| self.files[*other].key_fingerprint() == own)
+            {
+                self.files[*index].leaf = Some(only.clone());
+            }
+        }
+        named
+    }
+
+    /// For a file that settings name as a certificate or a key.
+    pub fn note_missing(&mut self, word: &str, program: &str) {
+        self.unseen.push(Problem::new(
+            format!(
+                "the settings of {program} name {}, which was not found",
+                printable(word)
+            ),
+            "if that setting is in use, put the file back before the server is restarted",
+        ));
     }
 
     fn add(&mut self, path: &Path, is_named: bool) -> Option<usize> {
@@ -92,46 +116,35 @@ impl Disk {
         if let Some(index) = self.known.get(&id) {
             return *index;
         }
-        let file: Option<File> = self.read(path, is_named, &metadata);
+        let file: Option<File> = self.read(path, is_named);
         let index: Option<usize> = file.is_some().then_some(self.files.len());
         self.files.extend(file);
         self.known.insert(id, index);
         index
     }
 
-    fn read(&mut self, path: &Path, is_named: bool, metadata: &Metadata) -> Option<File> {
+    fn read(&mut self, path: &Path, is_named: bool) -> Option<File> {
         let bytes =
             files::read(path, pem::MAX_BYTES).map_err(|error| self.note_failure(path, &error));
         let bytes: Vec<u8> = bytes.ok()?;
-        match parse(&bytes) {
-            Ok((certificates, has_key)) => Some(File {
-                path: path.into(),
-                certificates,
-                has_key,
-                is_named,
-                mode: metadata.mode(),
-            }),
-            Err(problem) if problem.kind == ProblemKind::NeedsPassword => {
-                let fix: &str = "check it with `certwheel inspect --password-file`";
-                self.unseen.push(problem.with_fix(fix).at(shown(path)));
-                None
-            }
-            // Many a .pem or .key is something else, such as DH parameters.
-            Err(_)
-                if !has_ending(path, &KEYSTORE_ENDINGS)
-                    && !decode(&bytes).contains("CERTIFICATE--") =>
-            {
-                None
-            }
-            Err(problem) if is_named && !has_ending(path, &KEYSTORE_ENDINGS) => {
-                self.damaged.push((path.into(), problem));
-                None
-            }
-            Err(problem) => {
-                self.unseen.push(problem.at(shown(path)));
-                None
-            }
+        let problem: Problem = match File::parse(path, &bytes, is_named) {
+            Ok(file) => return Some(file),
+            Err(problem) => problem,
+        };
+        // Many a .pem or .key is something else, such as DH parameters.
+        let text: String = decode(&bytes);
+        let is_damaged: bool = text.contains("CERTIFICATE--")
+            || text.contains("PRIVATE KEY--")
+            || (is_named && bytes.is_empty() && has_usual_ending(path));
+        if problem.kind == ProblemKind::NeedsPassword {
+            let fix: &str = "check it with `certwheel inspect --password-file`";
+            self.unseen.push(problem.with_fix(fix).at(shown(path)));
+        } else if is_damaged && is_named {
+            self.damaged.push((path.into(), problem));
+        } else if is_damaged || has_ending(path, &KEYSTORE_ENDINGS) {
+            self.unseen.push(problem.at(shown(path)));
         }
+        None
     }
 
     fn note_failure(&mut self, path: &Path, error: &io::Error) {
@@ -169,20 +182,26 @@ impl Disk {
 
     /// The files of each leaf, the one with the longest chain first. A leaf that no server names
     /// and that has a successor is a leftover, as in certbot's archive, and is left out.
-    pub fn present_leaves(&self) -> Vec<Vec<&File>> {
+    pub fn present_leaves(&self, now: Timestamp) -> Vec<Vec<&File>> {
         let leaves = || {
             self.files
                 .iter()
-                .filter_map(|file| Some((file, file.leaf()?)))
+                .filter_map(|file| Some((file, file.leaf.as_ref()?)))
         };
-        let mut newest: BTreeMap<Lineage, Timestamp> = BTreeMap::new();
-        for (_, leaf) in leaves() {
-            let start: &mut Timestamp = newest.entry(lineage(leaf)).or_insert(Timestamp::MIN);
-            *start = leaf.not_before().max(*start);
+        let mut newest: BTreeMap<Kinship, Timestamp> = BTreeMap::new();
+        for (file, leaf) in leaves() {
+            for kinship in [Kinship::by_names(leaf), Kinship::by_folder(file, leaf)] {
+                let start: &mut Timestamp = newest.entry(kinship).or_insert(Timestamp::MIN);
+                *start = leaf.not_before().max(*start);
+            }
         }
         let mut by_leaf: BTreeMap<Fingerprint, Vec<&File>> = BTreeMap::new();
         for (file, leaf) in leaves() {
-            if file.is_named || newest[&lineage(leaf)] == leaf.not_before() {
+            let has_newer = |kinship: Kinship| newest.get(&kinship) > Some(&leaf.not_before());
+            let is_spent: bool = now >= last_tenth(leaf.not_before(), leaf.not_after());
+            let is_leftover: bool = has_newer(Kinship::by_names(leaf))
+                || (is_spent && has_newer(Kinship::by_folder(file, leaf)));
+            if file.is_named || !is_leftover {
                 by_leaf.entry(leaf.fingerprint()).or_default().push(file);
             }
         }
@@ -194,84 +213,50 @@ impl Disk {
         all
     }
 
-    /// The file with the key of `file`'s leaf: itself, one of `named`, or one in a folder close by.
-    pub fn key_of<'a>(&'a self, file: &'a File, named: &[usize]) -> Option<&'a File> {
-        let leaf: &Cert = file.leaf()?;
-        let above: &Path = file.path.ancestors().nth(2).unwrap_or(Path::new("/"));
-        let mut close: Vec<&File> = self
-            .files
-            .iter()
-            .filter(|it| it.has_key && it.path.starts_with(above))
-            .collect();
-        close.sort_by_key(|it| {
-            (
-                it.path.file_stem() != file.path.file_stem(),
-                it.path.parent() != file.path.parent(),
-            )
-        });
-        let mut named: Vec<&File> = named.iter().map(|index| &self.files[*index]).collect();
-        named.sort_by_key(|it| it.path.file_stem() != file.path.file_stem());
-        // Reading an RSA key is slow, so a large folder is not tried whole.
-        let mut candidates = [file]
-            .into_iter()
-            .chain(named)
-            .chain(close.into_iter().take(20));
-        candidates.find(|it| it.key().is_some_and(|key| leaf.matches(&key)))
-    }
-}
-
-impl File {
-    /// A self-signed one that has names is a server's own, even if it is marked as a CA.
-    pub fn leaf(&self) -> Option<&Cert> {
-        let is_alone: bool = self.certificates.len() == 1;
-        let is_own = |cert: &Cert| is_alone && (self.has_key || !cert.names().is_empty());
-        self.certificates
-            .iter()
-            .find(|cert| !cert.may_sign() || is_own(cert))
-    }
-
-    pub fn holds(&self, cert: &Cert) -> bool {
-        self.certificates.first() == Some(cert) || self.leaf() == Some(cert)
-    }
-
-    pub fn key(&self) -> Option<PrivateKey> {
-        self.has_key
-            .then(|| read_pem(&self.path, pem::private_key).ok())?
-    }
-
-    /// Its mode, if that and every folder on the way let any user read it.
-    pub fn open_mode(&self) -> Option<u32> {
-        let lets_in = |folder: &Path| folder.metadata().is_ok_and(|it| it.mode() & 0o001 != 0);
-        let is_reached = || {
-            self.path
-                .canonicalize()
-                .is_ok_and(|real| real.ancestors().skip(1).all(lets_in))
-        };
-        (self.mode & 0o004 != 0 && is_reached()).then_some(self.mode & 0o777)
-    }
-}
-
-/// The same for a leaf and its renewals.
-type Lineage = (String, Vec<String>, String);
-
-fn lineage(leaf: &Cert) -> Lineage {
-    let mut names: Vec<String> = leaf.names().iter().map(ToString::to_string).collect();
-    names.sort();
-    (leaf.title(), names, key_family(&leaf.key_kind()).into())
-}
-
-/// Its certificates, and whether it holds a key with no password. It is an error to hold neither.
-fn parse(bytes: &[u8]) -> Result<(Vec<Cert>, bool), Problem> {
-    let plain = unlock(bytes, None)?;
-    let blocks: Vec<pem::Block> = pem::blocks(&decode(&plain)).unwrap_or_default();
-    let has_key: bool = blocks.iter().any(|it| it.is_key() && !it.is_encrypted());
-    match pem::certificates(&plain) {
-        Ok(certificates) => Ok((certificates, has_key)),
-        Err(_) if has_key && blocks.iter().all(|it| it.certificate().is_none()) => {
-            Ok((Vec::new(), true))
+    /// The file with the key of `file`'s leaf: itself, one of `named`, or else one close by.
+    pub fn key_of<'a>(&'a self, file: &'a File, named: &[&'a File]) -> Option<&'a File> {
+        let wanted: Option<Fingerprint> = Some(file.leaf.as_ref()?.key_fingerprint());
+        let fits = |other: &&File| other.key_fingerprint() == wanted;
+        let has_stem = |other: &&File| other.path.file_stem() == file.path.file_stem();
+        let own = || [file].into_iter().chain(named.iter().copied());
+        if let Some(found) = own()
+            .filter(has_stem)
+            .find(fits)
+            .or_else(|| own().find(fits))
+        {
+            return Some(found);
         }
-        Err(_) if blocks.is_empty() && pem::private_key(&plain).is_ok() => Ok((Vec::new(), true)),
-        Err(problem) => Err(problem),
+        if file.is_named && named.iter().any(|other| other.key != Key::None) {
+            return None;
+        }
+        let above: &Path = file.path.ancestors().nth(2).unwrap_or(Path::new("/"));
+        let is_close = |other: &&File| other.key == Key::Plain && other.path.starts_with(above);
+        let mut close: Vec<&File> = self.files.iter().filter(is_close).collect();
+        close.sort_by_cached_key(|it| (!has_stem(it), it.path.parent() != file.path.parent()));
+        close.into_iter().take(MAX_KEYS_TRIED).find(fits)
+    }
+}
+
+/// The same for a leaf and its renewals. Each begins with the subject.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Kinship {
+    /// With the family of its key, since a server may have one of each.
+    Names(String, Vec<String>, String),
+    /// For a renewal that changed the names or the family.
+    Folder(String, PathBuf),
+}
+
+impl Kinship {
+    fn by_names(leaf: &Cert) -> Self {
+        let mut names: Vec<String> = leaf.names().iter().map(ToString::to_string).collect();
+        names.sort();
+        Self::Names(leaf.title(), names, key_family(&leaf.key_kind()).into())
+    }
+
+    fn by_folder(file: &File, leaf: &Cert) -> Self {
+        let mut real: PathBuf = file.path.canonicalize().unwrap_or_default();
+        real.pop();
+        Self::Folder(leaf.title(), real)
     }
 }
 

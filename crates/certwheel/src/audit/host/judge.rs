@@ -7,7 +7,8 @@ use certwheel_core::pki::{Cert, Fingerprint, key_family};
 use certwheel_core::time::relative;
 
 use super::chains::Chains;
-use super::disk::{Disk, File};
+use super::disk::Disk;
+use super::file::{File, Key};
 use super::program::Program;
 use super::served::{Answers, Sight};
 use super::sockets::Listener;
@@ -28,6 +29,8 @@ pub struct Service<'a> {
     pub root: Option<&'a File>,
     /// That one's chain ends in a root that is known.
     pub is_anchored: bool,
+    /// Why a reload of that one would make things worse.
+    pub setback: Option<&'static str>,
 }
 
 pub struct Judge<'a, 'r> {
@@ -42,7 +45,7 @@ impl<'a, 'r> Judge<'a, 'r> {
     pub fn new(disk: &'a Disk, report: &'r mut Report) -> Self {
         Self {
             disk,
-            leaves: disk.present_leaves(),
+            leaves: disk.present_leaves(report.at),
             chains: Chains::new(disk, report.at),
             report,
         }
@@ -53,8 +56,12 @@ impl<'a, 'r> Judge<'a, 'r> {
         for answers in all {
             self.report.counts.handshakes += answers.handshakes;
             self.report.unseen.extend(answers.unseen.iter().cloned());
+            let own: Vec<&File> = answers
+                .program
+                .map(|it| it.files(self.disk))
+                .unwrap_or_default();
             for sight in &answers.sights {
-                let service: Service<'a> = self.match_up(answers, sight);
+                let service: Service<'a> = self.match_up(answers, sight, &own);
                 // A process often has the same at several addresses.
                 let is_twin = |other: &Service<'_>| {
                     other.sight.chain == sight.chain
@@ -64,30 +71,31 @@ impl<'a, 'r> Judge<'a, 'r> {
                             .is_some_and(|it| Some(it) == answers.listener.program)
                 };
                 if !services.iter().any(is_twin) {
-                    self.check_service(&service, &answers.place());
+                    self.check_service(&service, &answers.place(), &own);
                 }
                 services.push(service);
             }
         }
         self.check_files(&services);
+        self.note_unserved(&services);
         services
     }
 
     /// A server's own files come first: a copy elsewhere says nothing of what it will read next.
-    fn match_up(&self, answers: &'a Answers<'a>, sight: &'a Sight) -> Service<'a> {
+    fn match_up(
+        &self,
+        answers: &'a Answers<'a>,
+        sight: &'a Sight,
+        own: &[&'a File],
+    ) -> Service<'a> {
         let served: &Cert = &sight.chain[0];
-        let named: &[usize] = answers.program.map_or(&[], |it| &it.files);
-        let own: Vec<&File> = named.iter().map(|index| &self.disk.files[*index]).collect();
         let others: Vec<&File> = self.leaves.iter().flatten().copied().collect();
         let is_newer = |file: &&File| {
-            file.leaf()
+            file.leaf
+                .as_ref()
                 .is_some_and(|it| it.not_before() >= served.not_before())
         };
-        let leaves: Vec<&File> = own
-            .iter()
-            .copied()
-            .filter(|it| it.leaf().is_some())
-            .collect();
+        let leaves: Vec<&File> = own.iter().copied().filter(|it| it.leaf.is_some()).collect();
         // With one certificate, a server has nothing else to serve, whatever its names are now.
         let sole = || {
             leaves
@@ -95,8 +103,8 @@ impl<'a, 'r> Judge<'a, 'r> {
                 .copied()
                 .filter(|_| leaves.len() == 1 && answers.sights.len() == 1)
         };
-        let file: Option<&File> = holder(&own, served)
-            .or_else(|| successor(&own, served))
+        let file: Option<&File> = holder(own, served)
+            .or_else(|| successor(own, served))
             .or_else(|| holder(&others, served))
             .or_else(sole)
             .or_else(|| successor(&others, served).filter(is_newer));
@@ -106,17 +114,23 @@ impl<'a, 'r> Judge<'a, 'r> {
             program: answers.program,
             sight,
             file,
-            key: file.and_then(|file| self.disk.key_of(file, named)),
+            key: file.and_then(|file| self.disk.key_of(file, own)),
             root: file
                 .zip(root.as_ref())
                 .and_then(|(file, root)| self.chains.root_file(file, root)),
             is_anchored: root.is_some(),
+            setback: file
+                .filter(|it| it.is_named)
+                .and_then(|it| self.chains.setback(&sight.chain, it, own)),
         }
     }
 
-    fn check_service(&mut self, service: &Service<'_>, place: &str) {
+    fn check_service(&mut self, service: &Service<'_>, place: &str, own: &[&File]) {
         let served: &Cert = &service.sight.chain[0];
         match service.file {
+            Some(file) if file.holds(served) && file.leaf.is_none() => {
+                self.report.note_dates(shown(&file.path), served);
+            }
             Some(file) if file.holds(served) => {}
             Some(file) => self.note_stale(place, served, file),
             None => {
@@ -131,14 +145,26 @@ impl<'a, 'r> Judge<'a, 'r> {
             }
         }
         if let Some(file) = service.file.filter(|_| service.key.is_none()) {
-            self.check_key(service, file);
+            self.check_key(file, own);
+        }
+        if let Some((file, cause)) = service.file.zip(service.setback) {
+            let evidence: String = format!("{cause}, which will show when its server is reloaded");
+            let fix: &str = "put the leaf first, and then each issuer";
+            self.report.findings.push(Finding::new(
+                Fault::BrokenChain,
+                shown(&file.path),
+                &evidence,
+                fix,
+            ));
         }
         self.chains
             .check(place, &service.sight.chain, None, self.report);
     }
 
     fn note_stale(&mut self, place: &str, served: &Cert, file: &File) {
-        let Some(stored) = file.leaf() else { return };
+        let Some(stored) = file.leaf.as_ref() else {
+            return;
+        };
         let now = self.report.at;
         let evidence: String = format!(
             "it serves {}, whose end is {}, but {} holds {}, valid since {}",
@@ -161,31 +187,58 @@ impl<'a, 'r> Judge<'a, 'r> {
         self.report.findings.push(finding);
     }
 
-    /// Only where it is plain which key is meant: the server has one leaf, and one key.
-    fn check_key(&mut self, service: &Service<'_>, file: &File) {
-        let named = || {
-            service
-                .program
-                .iter()
-                .flat_map(|it| &it.files)
-                .map(|index| &self.disk.files[*index])
-        };
-        let keys: Vec<&File> = named().filter(|it| it.has_key).collect();
-        let has_one_leaf: bool = named().filter(|it| it.leaf().is_some()).count() == 1;
-        if let ([key], true) = (&keys[..], has_one_leaf && file.is_named)
-            && key.key().is_some()
-        {
-            let evidence: String = format!(
-                "the key in {} is not the one of its certificate",
-                shown(&key.path)
-            );
+    /// For a file whose key was not found. It is a fault only if every key of its server was read.
+    fn check_key(&mut self, file: &File, own: &[&File]) {
+        let keys: Vec<&File> = own
+            .iter()
+            .copied()
+            .filter(|it| it.key != Key::None)
+            .collect();
+        let leaves: usize = own.iter().filter(|it| it.leaf.is_some()).count();
+        let has_all: bool =
+            keys.len() >= leaves && keys.iter().all(|it| it.key_fingerprint().is_some());
+        let place: String = shown(&file.path);
+        if file.is_named && file.leaf.is_some() && has_all {
+            let evidence: &str = "none of the keys that its server's settings name is its own";
             let fix: &str = "supply the key that it was issued for, before the server is reloaded";
-            self.report.findings.push(Finding::new(
-                Fault::KeyMismatch,
-                shown(&file.path),
-                &evidence,
-                fix,
+            self.report
+                .findings
+                .push(Finding::new(Fault::KeyMismatch, place, evidence, fix));
+        } else if keys.iter().any(|it| it.key == Key::Encrypted) {
+            self.report.unseen.push(Problem::new(
+                format!("whether the key of {place} matches, since it may be one that is encrypted"),
+                "check it with `certwheel inspect --key --password-file`, and in a config give `passwordFile`",
             ));
+        } else {
+            self.report.unseen.push(Problem::new(
+                format!("the key of {place}"),
+                "give its folder as a path, and run the audit as root",
+            ));
+        }
+    }
+
+    /// A name that only the server knows may lead to such a one.
+    fn note_unserved(&mut self, services: &[Service<'_>]) {
+        let read: BTreeSet<Fingerprint> = services
+            .iter()
+            .filter_map(|it| Some(it.file?.leaf.as_ref()?.fingerprint()))
+            .collect();
+        for file in self
+            .leaves
+            .iter()
+            .map(|copies| copies[0])
+            .filter(|it| it.is_named)
+        {
+            if file
+                .leaf
+                .iter()
+                .any(|leaf| leaf.usages().server && !read.contains(&leaf.fingerprint()))
+            {
+                self.report.unseen.push(Problem::new(
+                    format!("whether {} is served: a server's settings name it, and no handshake showed it", shown(&file.path)),
+                    "ask for its name with `certwheel inspect HOST:PORT --server-name NAME`",
+                ));
+            }
         }
     }
 
@@ -195,7 +248,7 @@ impl<'a, 'r> Judge<'a, 'r> {
             .map(|it| it.sight.chain[0].fingerprint())
             .collect();
         for copies in &self.leaves {
-            let Some(leaf) = copies[0].leaf() else {
+            let Some(leaf) = copies[0].leaf.as_ref() else {
                 continue;
             };
             let place: String = shown(&copies[0].path);
@@ -212,7 +265,7 @@ impl<'a, 'r> Judge<'a, 'r> {
                 .findings
                 .push(Finding::new(Fault::Unreadable, shown(path), cause, fix));
         }
-        for file in self.disk.files.iter().filter(|file| file.has_key) {
+        for file in self.disk.files.iter().filter(|file| file.key == Key::Plain) {
             if let Some(mode) = file.open_mode() {
                 let evidence: String = format!(
                     "it holds a private key, and its mode {mode:04o} lets every user read it"
@@ -238,7 +291,7 @@ fn holder<'a>(files: &[&'a File], served: &Cert) -> Option<&'a File> {
 fn successor<'a>(files: &[&'a File], served: &Cert) -> Option<&'a File> {
     let names = served.names();
     let rank = |file: &&'a File| {
-        let leaf: &Cert = file.leaf()?;
+        let leaf: &Cert = file.leaf.as_ref()?;
         let shared: usize = leaf
             .names()
             .iter()

@@ -3,6 +3,7 @@
 mod chains;
 mod config;
 mod disk;
+mod file;
 mod judge;
 mod named_files;
 mod program;
@@ -15,6 +16,7 @@ use std::path::PathBuf;
 
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
+use certwheel_core::time::Timestamp;
 use futures_util::future::join_all;
 use serde::Serialize;
 
@@ -88,7 +90,7 @@ pub async fn run(paths: Vec<PathBuf>, progress: Progress<'_>) -> Result<Report, 
     });
     let answers: Vec<served::Answers<'_>> = join_all(looks).await;
     let services: Vec<Service<'_>> = Judge::new(&disk, &mut report).judge(&answers);
-    report.host = Some(Host::new(&services, &disk));
+    report.host = Some(Host::new(&services, &disk, report.at));
     Ok(report.finish())
 }
 
@@ -107,7 +109,7 @@ impl Serving {
 }
 
 impl Host {
-    fn new(services: &[Service<'_>], disk: &Disk) -> Self {
+    fn new(services: &[Service<'_>], disk: &Disk, now: Timestamp) -> Self {
         let renewers = renewers::Renewers::read();
         let serving = |service: &Service<'_>| Serving {
             address: service.listener.address,
@@ -119,8 +121,8 @@ impl Host {
             renewed_by: service.file.and_then(|file| renewers.of(&file.path)),
         };
         let is_unrenewed =
-            |copies: &Vec<&disk::File>| copies.iter().all(|file| renewers.of(&file.path).is_none());
-        let unrenewed = disk.present_leaves().into_iter().filter(is_unrenewed);
+            |copies: &Vec<&file::File>| copies.iter().all(|file| renewers.of(&file.path).is_none());
+        let unrenewed = disk.present_leaves(now).into_iter().filter(is_unrenewed);
         Self {
             files: disk.files.len(),
             listeners: services.iter().map(serving).collect(),

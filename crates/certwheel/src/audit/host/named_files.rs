@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use certwheel_core::text::decode;
 
+use super::disk::has_usual_ending;
 use crate::os::files::{self, names_in};
 
 const SETTINGS_ENDINGS: [&str; 8] = ["conf", "cfg", "cnf", "cf", "ini", "yaml", "yml", "toml"];
@@ -21,17 +22,26 @@ struct Search<'a> {
     /// HAProxy's `crt-base`, and Apache's `ServerRoot`.
     bases: Vec<PathBuf>,
     read: BTreeSet<PathBuf>,
-    found: Vec<PathBuf>,
+    named: Named,
+}
+
+#[derive(Default)]
+pub struct Named {
+    pub files: Vec<PathBuf>,
+    /// Words that should be the paths of certificates or keys, and are not.
+    pub missing: Vec<String>,
+    /// Words that may be the names of hosts.
+    pub hosts: BTreeSet<String>,
 }
 
 /// `usual` are the settings that it reads if `command` names none.
-pub fn find(command: &[String], usual: &[&str], working_folder: &Path) -> Vec<PathBuf> {
+pub fn find(command: &[String], usual: &[&str], working_folder: &Path) -> Named {
     let mut search = Search {
         working_folder,
         main_folder: None,
         bases: Vec::new(),
         read: BTreeSet::new(),
-        found: Vec::new(),
+        named: Named::default(),
     };
     let line: String = command.join(" ");
     let mut flag: &str = "";
@@ -44,7 +54,7 @@ pub fn find(command: &[String], usual: &[&str], working_folder: &Path) -> Vec<Pa
                 has_settings |= !word.ends_with(".auto.conf");
                 search.read_settings(&path);
             } else if path.is_file() {
-                search.found.push(path);
+                search.named.files.push(path);
             }
         }
         flag = word;
@@ -52,7 +62,7 @@ pub fn find(command: &[String], usual: &[&str], working_folder: &Path) -> Vec<Pa
     for path in usual.iter().filter(|_| !has_settings) {
         search.read_settings(&working_folder.join(path));
     }
-    search.found
+    search.named
 }
 
 impl Search<'_> {
@@ -80,19 +90,38 @@ impl Search<'_> {
     fn read_line(&mut self, line: &str, folder: &Path) {
         let mut keyword: String = String::new();
         for word in words(line) {
-            let may_be_path: bool = word.contains(['/', '.']) || keyword.contains("crt");
-            for path in self.paths(word, folder).into_iter().filter(|_| may_be_path) {
-                if keyword.contains("include") || keyword == "crt-list" {
-                    self.read_settings(&path);
-                } else if ["crt-base", "serverroot"].contains(&keyword.as_str()) {
-                    self.bases.push(path);
-                } else if keyword == "crt" && path.is_dir() {
-                    self.found.extend(matching(&path, "*"));
-                } else if path.is_file() && could_matter(&keyword, &path) {
-                    self.found.push(path);
-                }
+            if word.contains(['/', '.']) || keyword.contains("crt") {
+                self.read_word(&keyword, word, folder);
             }
             keyword = word.to_lowercase();
+        }
+    }
+
+    /// `keyword` is the word before it, in lower case.
+    fn read_word(&mut self, keyword: &str, word: &str, folder: &Path) {
+        let paths: Vec<PathBuf> = self.paths(word, folder);
+        let is_expected: bool = has_hint(keyword) && has_usual_ending(Path::new(word));
+        if paths.is_empty() && is_expected && !word.contains(['$', '*']) {
+            self.named.missing.push(word.into());
+        } else if paths.is_empty() && !word.contains('/') {
+            self.named.hosts.insert(word.to_lowercase());
+        }
+        for path in paths {
+            if keyword.contains("include") || keyword == "crt-list" {
+                self.read_settings(&path);
+            } else if ["crt-base", "serverroot"].contains(&keyword) {
+                self.bases.push(path);
+            } else if keyword == "crt" && path.is_dir() {
+                self.named.files.extend(matching(&path, "*"));
+            } else if has_hint(keyword) || has_usual_ending(&path) {
+                // HAProxy looks for the key under these names.
+                if keyword == "crt" {
+                    self.named
+                        .files
+                        .extend([path.with_added_extension("key"), path.with_extension("key")]);
+                }
+                self.named.files.push(path);
+            }
         }
     }
 
@@ -130,10 +159,10 @@ fn is_settings(path: &Path) -> bool {
         .is_some_and(|own| SETTINGS_ENDINGS.iter().any(|ending| own == *ending))
 }
 
-/// So that no log or database is read.
-fn could_matter(keyword: &str, path: &Path) -> bool {
+/// Other files are not read, so that no log or database is.
+fn has_hint(keyword: &str) -> bool {
     let hints: [&str; 6] = ["cert", "crt", "key", "ssl", "tls", "pid"];
-    hints.iter().any(|hint| keyword.contains(hint)) || super::disk::has_usual_ending(path)
+    hints.iter().any(|hint| keyword.contains(hint))
 }
 
 /// The files in `folder` that fit a pattern with one `*`.

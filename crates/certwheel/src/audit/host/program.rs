@@ -1,12 +1,14 @@
 //! A process that listens: its name, the files that it reads, and how it is reloaded.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use certwheel_core::text::printable;
 use serde_json::{Value, json};
 
 use super::disk::Disk;
-use super::named_files;
+use super::file::File;
+use super::named_files::{self, Named};
 use crate::os::files::read_word;
 use crate::os::processes::Process;
 
@@ -52,7 +54,9 @@ pub struct Program {
     /// Of its master.
     pub pid: i32,
     /// Indexes of the certificates and keys that its command line and settings name.
-    pub files: Vec<usize>,
+    files: Vec<usize>,
+    /// Words in its settings that may be the names of hosts.
+    pub hosts: BTreeSet<String>,
     /// As a config has it. `None` if certwheel does not know how.
     pub reload: Option<Value>,
 }
@@ -67,25 +71,27 @@ impl Program {
             words.extend(OF_POSTGRES.map(String::from));
         }
         // In a container its paths mean other files.
-        let named: Vec<PathBuf> = match leader.working_folder() {
+        let named: Named = match leader.working_folder() {
             Some(folder) => named_files::find(&words, known.map_or(&[], |it| it.files), &folder),
-            None => Vec::new(),
+            None => Named::default(),
         };
-        let mut files: Vec<usize> = named
-            .iter()
-            .filter_map(|path| disk.add_named(path))
-            .collect();
-        files.sort_unstable();
-        files.dedup();
+        for word in &named.missing {
+            disk.note_missing(word, &printable(&name));
+        }
         Self {
             // With no master, that signal would end HAProxy.
             reload: known
                 .filter(|_| !is_haproxy_alone)
-                .map(|it| reload(it, leader, &named)),
+                .map(|it| reload(it, leader, &named.files)),
             name: printable(&name),
             pid: leader.pid.as_raw_pid(),
-            files,
+            files: disk.add_named(&named.files),
+            hosts: named.hosts,
         }
+    }
+
+    pub fn files<'a>(&self, disk: &'a Disk) -> Vec<&'a File> {
+        self.files.iter().map(|index| &disk.files[*index]).collect()
     }
 }
 

@@ -8,7 +8,8 @@ use certwheel_core::pki::{Cert, Name, key_family};
 use certwheel_core::spec::Hello;
 use rustls::AlertDescription::UnrecognisedName;
 
-use super::disk::{Disk, File};
+use super::disk::Disk;
+use super::file::File;
 use super::program::Program;
 use super::sockets::Listener;
 use crate::verify::door::Tcp;
@@ -21,6 +22,10 @@ const PATIENCE: Duration = Duration::from_secs(1);
 const HANDSHAKES_IF_SHARED: usize = 32;
 /// For a server whose settings name no certificate, and which so may have any.
 const MAX_GUESSED_NAMES: usize = 100;
+const MAX_NAMES_OF_LEAF: usize = 20;
+
+/// A server picks its certificate by the name that is asked for, and the family of keys.
+type Question = (Option<String>, String);
 
 pub struct Sight {
     /// What it took to be shown this.
@@ -119,19 +124,21 @@ impl Answers<'_> {
         }
     }
 
-    /// A name and a family of keys for each leaf that it may serve, since it picks by both.
-    fn questions(&mut self, disk: &Disk) -> BTreeSet<(Option<String>, String)> {
-        let named = self
-            .program
-            .iter()
-            .flat_map(|it| &it.files)
-            .map(|index| &disk.files[*index]);
-        let own: BTreeSet<(Option<String>, String)> = named.filter_map(question).collect();
-        if !own.is_empty() {
-            return own;
+    /// For each leaf that it may serve.
+    fn questions(&mut self, disk: &Disk) -> BTreeSet<Question> {
+        if let Some(program) = self.program {
+            let ask = |file: &File| questions(file, &program.hosts);
+            let own: BTreeSet<Question> = program.files(disk).into_iter().flat_map(ask).collect();
+            if !own.is_empty() {
+                return own;
+            }
         }
-        let all: BTreeSet<(Option<String>, String)> =
-            disk.files.iter().filter_map(question).collect();
+        let no_hosts: BTreeSet<String> = BTreeSet::new();
+        let all: BTreeSet<Question> = disk
+            .files
+            .iter()
+            .flat_map(|it| questions(it, &no_hosts))
+            .collect();
         if all.len() > MAX_GUESSED_NAMES {
             self.unseen.push(Problem::new(
                 format!(
@@ -173,13 +180,27 @@ impl Answers<'_> {
     }
 }
 
-fn question(file: &File) -> Option<(Option<String>, String)> {
-    let leaf: &Cert = file.leaf().filter(|leaf| leaf.usages().server)?;
-    let host = leaf.names().into_iter().find_map(|name| match name {
-        Name::Dns(name) => Some(name.replace('*', "audit")),
-        Name::Ip(_) | Name::Uri(_) | Name::Email(_) => None,
-    });
-    Some((host, key_family(&leaf.key_kind()).into()))
+/// `hosts` are words in the server's settings, which tell what a wildcard stands for.
+fn questions(file: &File, hosts: &BTreeSet<String>) -> Vec<Question> {
+    let Some(leaf) = file.leaf.as_ref().filter(|leaf| leaf.usages().server) else {
+        return Vec::new();
+    };
+    let mut names: Vec<Option<String>> = Vec::new();
+    for name in leaf.names() {
+        let Name::Dns(text) = &name else { continue };
+        if text.starts_with('*') {
+            let is_covered = |host: &&String| !host.contains('*') && name.covers(host);
+            names.extend(hosts.iter().filter(is_covered).cloned().map(Some));
+        }
+        names.push(Some(text.replace('*', "audit")));
+    }
+    if names.is_empty() {
+        names.push(None);
+    }
+    names.sort_by_key(|name| !name.as_ref().is_some_and(|name| hosts.contains(name)));
+    let family: String = key_family(&leaf.key_kind()).into();
+    let names = names.into_iter().take(MAX_NAMES_OF_LEAF);
+    names.map(|name| (name, family.clone())).collect()
 }
 
 async fn shake(

@@ -23,7 +23,7 @@ use super::spares;
 use crate::cluster::Cluster;
 use crate::engine::Store;
 
-use crate::os::files::{self, blocking, problem, shown};
+use crate::os::files::{self, SETGID, blocking, problem, shown};
 use crate::os::users::Owner;
 
 pub const STAMP: &str = ".certwheel.json";
@@ -162,12 +162,23 @@ impl Folder {
                 "{name} has mode {:04o}, not {wanted:04o}",
                 metadata.mode() & 0o7777
             ))
-        } else if !self.owner.has(&metadata) {
+        } else if !self.expected_owner().has(&metadata) {
             Some(format!("{name} has another owner"))
         } else {
             generation
                 .filter(|folder| folder.mode() & 0o777 != 0o755)
                 .map(|_| "the mode of ..data was changed".into())
+        }
+    }
+
+    /// In a setgid folder, the files have the group that their generation was given.
+    fn expected_owner(&self) -> Owner {
+        let is_setgid: bool = self.path.metadata().is_ok_and(|it| it.mode() & SETGID != 0);
+        let generation: Option<Metadata> =
+            self.layout().data().metadata().ok().filter(|_| is_setgid);
+        Owner {
+            group: self.owner.group.or(generation.map(|it| it.gid())),
+            ..self.owner
         }
     }
 

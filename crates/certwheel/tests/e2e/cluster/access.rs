@@ -44,7 +44,7 @@ fn write(lab: &Lab, cluster: Value, user: Value) {
 
 fn read(lab: &Lab, variables: &str) -> Ran {
     lab.sh(&format!(
-        "{variables} certwheel inspect secret/web --kubeconfig own"
+        "{variables} certwheel inspect secret/web --kubeconfig $PWD/own"
     ))
 }
 
@@ -82,7 +82,7 @@ fn what_kubectl_logs_in_with_works() {
         ),
         (
             json!({}),
-            json!({"token": token, "client-certificate-data": "", "client-key-data": ""}),
+            json!({"token": token, "client-certificate-data": "", "client-key-data": "", "client-certificate": "", "tokenFile": ""}),
         ),
         (
             json!({}),
@@ -237,6 +237,7 @@ fn calls_watches_and_port_forwards_go_through_proxies() {
         json!({"proxy-url": http_url}),
         json!({"client-certificate": pki.join("admin.crt"), "client-key": pki.join("admin.key")}),
     );
+    let tunnels = http.count("CONNECT 10");
     wait_for("a forwarded handshake", || {
         let audit = format!(
             "audit --kubeconfig own -n {} --reach forward --json",
@@ -244,6 +245,8 @@ fn calls_watches_and_port_forwards_go_through_proxies() {
         );
         lab.certwheel(&audit).json()["counts"]["handshakes"] == 1
     });
+    // The port forward takes over a connection of the one client.
+    assert!(http.count("CONNECT 10") > tunnels);
 }
 
 /// Writes `own` for it. The lab's own API server cannot be made busy without harm to other tests.

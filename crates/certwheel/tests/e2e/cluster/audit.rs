@@ -442,6 +442,8 @@ fn no_cure_takes_a_secret_from_its_owner_and_what_is_not_checked_is_listed() {
     ] {
         assert!(of(name)["cure"].is_null() && of(name)["fix"].as_str().unwrap().contains(owner));
     }
+    lab.kubectl("delete secret free issued packed");
+    lab.certwheel(&line).ok();
     for words in [
         "odd is unchecked",
         "java has keystore.jks",
