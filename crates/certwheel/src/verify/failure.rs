@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::time::Duration;
 
+use certwheel_core::pki::review::MAX_CHAIN_BYTES;
 use certwheel_core::spec::{Hello, Starttls};
 use certwheel_core::{Problem, ProblemKind};
 use rustls::{AlertDescription, InvalidMessage};
@@ -15,8 +16,6 @@ use crate::net;
 
 /// The server has just answered, so another way in gets less time.
 const TO_GUESS: Duration = Duration::from_secs(1);
-/// rustls takes no larger handshake message.
-const MAX_CHAIN_BYTES: usize = 64 * 1024;
 
 #[derive(Debug)]
 pub enum Failure {

@@ -298,7 +298,7 @@ fn as_root_what_would_break_at_the_next_reload_of_nginx_is_found_and_left_out_of
     site.sh("cd tls && openssl x509 -in cut.crt -out next && mv next cut.crt && openssl x509 -in turned.crt | cat ../issuing.crt - >next && \
              mv next turned.crt && cp ../root.key rekeyed.key && : >emptied.crt").ok();
 
-    let report = audit(&site, "root.crt", 7);
+    let report = audit(&site, "root.crt", 6);
     let mut found = faults(&site, &report);
     found.sort();
     let stale = "staleProcess nginx";

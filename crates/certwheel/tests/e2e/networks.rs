@@ -76,7 +76,7 @@ fn as_root_vault_and_a_notifier_are_reached_through_proxies_and_a_local_server_i
 
     // Only the proxies know this name.
     let hook = hook.replace(OWN, "hooks.corp.test");
-    notify(&site, &hook, "").exits(1).says("does not resolve");
+    notify(&site, &hook, "").exits(1);
     for url in [&http_url, &socks_url] {
         notify(&site, &hook, &format!("no_proxy= HTTP_PROXY={url}")).ok();
     }

@@ -6,6 +6,9 @@ use crate::Problem;
 use crate::text::{printable, quote};
 use crate::time::{Timestamp, relative};
 
+/// rustls takes no larger handshake message.
+pub const MAX_CHAIN_BYTES: usize = 64 * 1024;
+
 pub struct Case<'a> {
     /// In the order found.
     pub certificates: &'a [Cert],
@@ -60,6 +63,12 @@ pub fn review(case: &Case<'_>, now: Timestamp) -> Review {
     let needed: &[Cert] = path.as_ref().unwrap_or(&chain);
     faults.extend(needed.iter().filter_map(|cert| own_fault(cert, now)));
     faults.extend(order_fault(leaf, &chain, all));
+    if chain.iter().map(|cert| cert.der().len()).sum::<usize>() > MAX_CHAIN_BYTES {
+        faults.push(Problem::new(
+            "the chain is larger than the 64 KiB that many clients take",
+            "split its names over several certificates",
+        ));
+    }
     review_as_server(case, leaf, notes, faults);
     if trusted.is_ok() {
         notes.extend(path.as_deref().and_then(note_for_other_clients));
