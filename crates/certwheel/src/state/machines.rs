@@ -75,6 +75,6 @@ impl Machines {
         self.names.retain(|name| *name != self.own);
         self.names.push(self.own);
         let recent: &[String] = &self.names[self.names.len().saturating_sub(REMEMBERED)..];
-        files::replace(&self.path, &recent.join("\n"), 0o644).ok();
+        files::replace(&self.path, recent.join("\n"), 0o644).ok();
     }
 }

@@ -1,5 +1,7 @@
 //! `audit --host`, in a network of the test's own, so that it finds no listener but the test's.
 
+use std::time::{Duration, Instant};
+
 use serde_json::Value;
 
 use crate::support::{Network, Running, Site, assert_pinned, free_port, shape, wait_for};
@@ -106,20 +108,26 @@ impl<'a> Servers<'a> {
             "kill -USR2 $(cat haproxy.pid)",
             "kill -HUP $(head -1 data/postmaster.pid)",
         ];
-        self.site.sh(line[index]).ok();
-        self.wait_until_current(index);
+        let mut sent: Option<Instant> = None;
+        wait_for(NAMES[index], || {
+            // HAProxy drops a signal that comes while its last reload is still under way.
+            if sent.is_none_or(|at| at.elapsed() > Duration::from_secs(10)) {
+                self.site.sh(line[index]).ok();
+                sent = Some(Instant::now());
+            }
+            self.is_current(index)
+        });
     }
 
     fn wait_until_current(&self, index: usize) {
+        wait_for(NAMES[index], || self.is_current(index));
+    }
+
+    fn is_current(&self, index: usize) -> bool {
         let options = if index == 2 { "-starttls postgres" } else { "" };
-        wait_for(NAMES[index], || {
-            let leaf = served(self.site, self.ports[index], options);
-            !leaf.is_empty()
-                && self
-                    .site
-                    .read(&format!("{}/tls.crt", NAMES[index]))
-                    .starts_with(&leaf)
-        });
+        let leaf = served(self.site, self.ports[index], options);
+        let stored = self.site.read(&format!("{}/tls.crt", NAMES[index]));
+        !leaf.is_empty() && stored.starts_with(&leaf)
     }
 
     /// Old workers may answer for a moment after a reload.

@@ -76,7 +76,7 @@ fn an_expired_cross_signed_root_counts_neither_in_the_proof_nor_in_the_end() {
         status["notAfter"],
         site.certificates("chain.pem")[0].not_after().to_string()
     );
-    site.certwheel("status").ok();
+    site.wait_until_well();
     site.certwheel("inspect chain.pem")
         .ok()
         .says("this system trusts");

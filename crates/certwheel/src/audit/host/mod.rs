@@ -13,6 +13,7 @@ mod sockets;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
@@ -80,10 +81,17 @@ pub async fn run(paths: Vec<PathBuf>, progress: Progress<'_>) -> Result<Report, 
     // A port that stays silent takes its whole time, so the first handshakes run beside the search.
     let first = join_all(listeners.iter().map(served::first_look));
     let (disk, first) = tokio::join!(search, first);
-    let disk: Disk = disk.map_err(Problem::internal)?;
+    let disk: Arc<Disk> = Arc::new(disk.map_err(Problem::internal)?);
     report.unseen.extend(disk.unseen());
 
     progress("handshakes", 0);
+    // An RSA key takes as long to read as a handshake, so they too run side by side.
+    let shared: Arc<Disk> = disk.clone();
+    tokio::task::spawn_blocking(move || {
+        for file in shared.files.iter().filter(|file| file.is_named) {
+            file.key_fingerprint();
+        }
+    });
     let looks = listeners.iter().zip(first).map(|(listener, first)| {
         let program: Option<&Program> = listener.program.map(|index| &programs[index]);
         served::look_further(listener, program, first, &disk)

@@ -199,6 +199,6 @@ fn prepare(folder: &Path) -> Result<(), Problem> {
 }
 
 fn write(path: &Path, certificates: &[Cert]) -> Result<(), Problem> {
-    files::replace(path, &pem::bundle(certificates), 0o644)
+    files::replace(path, pem::bundle(certificates), 0o644)
         .map_err(|error| problem("write", path, &error))
 }

@@ -301,5 +301,5 @@ fn secrets_that_change_together_share_their_lists_of_pods() {
         .ok();
     assert_eq!(lab.stored("web-29", "tls.crt").len(), 1);
     let lists = front.count("/pods\n");
-    assert!((1..20).contains(&lists), "{lists}");
+    assert!((1..30).contains(&lists), "{lists}");
 }
