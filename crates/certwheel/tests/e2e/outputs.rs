@@ -104,7 +104,7 @@ fn as_root_a_folder_on_exfat_has_no_links_or_modes_and_is_kept_all_the_same() {
         mount.exfat-fuse -d $device disk >/dev/null 2>&1 &
         until mountpoint -q disk; do kill -0 $!; sleep 0.05; done
         mkdir disk/tls; echo theirs >disk/tls/tls.crt; ln -s a disk/link || echo 'no links'; wait");
-    let holder = site.start("unshare --mount sh script");
+    let mut holder = site.start("unshare --mount sh script");
     holder.wait_for_log("no links");
     let inside = format!(
         "nsenter --mount --wd --target {}",
@@ -140,6 +140,9 @@ fn as_root_a_folder_on_exfat_has_no_links_or_modes_and_is_kept_all_the_same() {
     sh("certwheel renew --wait").ok();
     assert_ne!(leaf(), before);
     drop(daemon);
+    // A driver that is killed as the last in its namespace waits for ever on its own unmount.
+    sh("umount --lazy disk").ok();
+    holder.wait();
 }
 
 #[test]
