@@ -1,7 +1,9 @@
 //! Judging a chain by the system's roots, and by the private CAs that are on this machine.
 
+use std::collections::BTreeMap;
+
 use certwheel_core::Problem;
-use certwheel_core::pki::{Cert, Rejection, Window, find_path, order_chain, validate};
+use certwheel_core::pki::{Cert, Fingerprint, Rejection, Window, find_path, order_chain, validate};
 use certwheel_core::time::Timestamp;
 
 use super::disk::Disk;
@@ -12,7 +14,8 @@ use crate::audit::secrets::SYSTEM_ROOTS;
 use crate::os::files::shown;
 
 pub struct Chains<'a> {
-    disk: &'a Disk,
+    /// For each certificate, a file of CAs alone if there is one.
+    files: BTreeMap<Fingerprint, &'a File>,
     roots: Vec<Cert>,
     intermediates: Vec<Cert>,
     now: Timestamp,
@@ -33,7 +36,7 @@ impl<'a> Chains<'a> {
             cas.into_iter().partition(Cert::is_self_signed);
         roots.extend(SYSTEM_ROOTS.iter().cloned());
         Self {
-            disk,
+            files: files_by_certificate(disk),
             roots,
             intermediates,
             now,
@@ -156,13 +159,19 @@ impl<'a> Chains<'a> {
             .push(Finding::new(Fault::BrokenChain, place, &evidence, fix));
     }
 
-    /// One of CAs alone, if there is one.
     fn file_with(&self, ca: &Cert) -> Option<&'a File> {
-        let holders = self
-            .disk
-            .files
-            .iter()
-            .filter(|file| file.certificates.contains(ca));
-        holders.min_by_key(|file| (file.leaf.is_some(), file.key != Key::None))
+        self.files.get(&ca.fingerprint()).copied()
     }
+}
+
+fn files_by_certificate(disk: &Disk) -> BTreeMap<Fingerprint, &File> {
+    let mut ranked: Vec<&File> = disk.files.iter().collect();
+    ranked.sort_by_key(|file| (file.leaf.is_some(), file.key != Key::None));
+    let mut files: BTreeMap<Fingerprint, &File> = BTreeMap::new();
+    for file in ranked {
+        for cert in &file.certificates {
+            files.entry(cert.fingerprint()).or_insert(file);
+        }
+    }
+    files
 }

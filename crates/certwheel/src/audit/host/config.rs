@@ -31,8 +31,9 @@ pub fn render(services: &[Service<'_>]) -> Option<String> {
         }
     }
     let mut certificates = serde_json::Map::new();
+    let mut uses: BTreeMap<String, usize> = BTreeMap::new();
     for users in by_file.values() {
-        let name: String = free_name(users[0], &certificates);
+        let name: String = next_name(users[0], &mut uses);
         for user in users {
             let note: Option<String> = match user.program {
                 Some(program) if program.reload.is_some() => None,
@@ -105,16 +106,19 @@ fn distinct(values: impl Iterator<Item = Value>) -> Vec<Value> {
     all
 }
 
-fn free_name(service: &Service<'_>, taken: &serde_json::Map<String, Value>) -> String {
+/// `uses` counts the names that were made from each stem.
+fn next_name(service: &Service<'_>, uses: &mut BTreeMap<String, usize>) -> String {
     let own: &str = service.program.map_or("", |program| &program.name);
     let mut stem: String = own.to_lowercase();
     stem.retain(|c| c.is_ascii_alphanumeric());
-    if stem.is_empty() {
+    // Else a numbered name could be that of a port.
+    if stem.is_empty() || stem == "port" {
         stem = format!("port-{}", service.listener.address.port());
     }
-    let numbered = (2..).map(|number: u32| format!("{stem}-{number}"));
-    let mut names = std::iter::once(stem.clone()).chain(numbered);
-    names
-        .find(|name| !taken.contains_key(name))
-        .unwrap_or_default()
+    let count: &mut usize = uses.entry(stem.clone()).or_default();
+    *count += 1;
+    match *count {
+        1 => stem,
+        number => format!("{stem}-{number}"),
+    }
 }

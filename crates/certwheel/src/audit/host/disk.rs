@@ -1,6 +1,7 @@
 //! The certificates and keys on this machine's disks.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::{self, Metadata};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
@@ -217,8 +218,10 @@ impl Disk {
     pub fn key_of<'a>(&'a self, file: &'a File, named: &[&'a File]) -> Option<&'a File> {
         let wanted: Option<Fingerprint> = Some(file.leaf.as_ref()?.key_fingerprint());
         let fits = |other: &&File| other.key_fingerprint() == wanted;
-        let has_stem = |other: &&File| other.path.file_stem() == file.path.file_stem();
-        let own = || [file].into_iter().chain(named.iter().copied());
+        let stem: Option<&OsStr> = file.path.file_stem();
+        let has_stem = |other: &&File| other.path.file_stem() == stem;
+        let keys = || named.iter().copied().filter(|it| it.key == Key::Plain);
+        let own = || [file].into_iter().chain(keys());
         if let Some(found) = own()
             .filter(has_stem)
             .find(fits)

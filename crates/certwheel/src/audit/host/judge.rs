@@ -89,15 +89,15 @@ impl<'a, 'r> Judge<'a, 'r> {
         own: &[&'a File],
     ) -> Service<'a> {
         let served: &Cert = &sight.chain[0];
-        let others: Vec<&File> = self.leaves.iter().flatten().copied().collect();
+        let others = || -> Vec<&File> { self.leaves.concat() };
         let is_newer = |file: &&File| {
             file.leaf
                 .as_ref()
                 .is_some_and(|it| it.not_before() >= served.not_before())
         };
-        let leaves: Vec<&File> = own.iter().copied().filter(|it| it.leaf.is_some()).collect();
         // With one certificate, a server has nothing else to serve, whatever its names are now.
         let sole = || {
+            let leaves: Vec<&File> = own.iter().copied().filter(|it| it.leaf.is_some()).collect();
             leaves
                 .first()
                 .copied()
@@ -105,9 +105,9 @@ impl<'a, 'r> Judge<'a, 'r> {
         };
         let file: Option<&File> = holder(own, served)
             .or_else(|| successor(own, served))
-            .or_else(|| holder(&others, served))
+            .or_else(|| holder(&others(), served))
             .or_else(sole)
-            .or_else(|| successor(&others, served).filter(is_newer));
+            .or_else(|| successor(&others(), served).filter(is_newer));
         let root: Option<Cert> = file.and_then(|file| self.chains.root_of(file));
         Service {
             listener: answers.listener,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Name, key_family};
 use certwheel_core::spec::Hello;
+use futures_util::{StreamExt, stream};
 use rustls::AlertDescription::UnrecognisedName;
 
 use super::disk::Disk;
@@ -20,6 +21,8 @@ use crate::verify::handshake::Attempt;
 const PATIENCE: Duration = Duration::from_secs(1);
 /// Where several sockets share an address, the kernel picks one by chance.
 const HANDSHAKES_IF_SHARED: usize = 32;
+/// Enough that neither side waits for the other's part, and no burden on a server.
+const HANDSHAKES_AT_ONCE: usize = 2;
 /// For a server whose settings name no certificate, and which so may have any.
 const MAX_GUESSED_NAMES: usize = 100;
 const MAX_NAMES_OF_LEAF: usize = 20;
@@ -110,12 +113,18 @@ impl Answers<'_> {
             .questions(disk)
             .into_iter()
             .map(|(name, family)| (name, Some(family)));
-        for (server_name, family) in nameless.chain(named) {
+        let listener: &Listener = self.listener;
+        let ask = |(server_name, family): (Option<String>, Option<String>)| async move {
             let hello = Hello {
                 server_name,
                 ..opening.clone()
             };
-            match shake(self.listener, &hello, family.as_deref()).await {
+            shake(listener, &hello, family.as_deref()).await
+        };
+        let mut outcomes =
+            stream::iter(nameless.chain(named).map(ask)).buffered(HANDSHAKES_AT_ONCE);
+        while let Some(outcome) = outcomes.next().await {
+            match outcome {
                 Ok(sight) => self.note(sight),
                 // It has no such name, or no key of that family.
                 Err(Failure::Alert(_)) => {}
