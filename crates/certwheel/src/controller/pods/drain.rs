@@ -1,61 +1,81 @@
-//! Stopping with no admission call cut off. The API server keeps its connections to a pod that has
-//! left the Service, and refuses the object if one of them breaks during a call.
+//! Stopping with no admission call cut off. The API server refuses the object if a call breaks,
+//! and calls go on arriving until the Service has lost the pod on every node.
 
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-/// For a busy API server to use each connection once more, and be told to close it.
-const NOTICE: Duration = Duration::from_secs(1);
-/// The API server waits no longer for a webhook.
-const LONGEST_CALL: Duration = Duration::from_secs(10);
+/// A replica that has had no call for this long is taken to have left the Service.
+const QUIET: Duration = Duration::from_secs(1);
+/// With the chart's `preStop`, it stays within a pod's usual 30 seconds of grace.
+const LONGEST: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Drain {
-    has_begun: watch::Sender<bool>,
+    calls_in_hand: watch::Sender<usize>,
 }
 
 /// The replica stays while one exists.
-pub struct Call(watch::Receiver<bool>);
+pub struct Call(watch::Sender<usize>);
 
 impl Drain {
     pub fn begin_call(&self) -> Call {
-        Call(self.has_begun.subscribe())
+        self.calls_in_hand.send_modify(|count| *count += 1);
+        Call(self.calls_in_hand.clone())
     }
 
     pub async fn finish(&self) {
-        self.has_begun.send_replace(true);
-        sleep(NOTICE).await;
-        timeout(LONGEST_CALL, self.has_begun.closed()).await.ok();
+        timeout(LONGEST, self.wait_for_quiet()).await.ok();
+    }
+
+    async fn wait_for_quiet(&self) {
+        let mut calls: watch::Receiver<usize> = self.calls_in_hand.subscribe();
+        loop {
+            calls.wait_for(|count| *count == 0).await.ok();
+            if timeout(QUIET, calls.changed()).await.is_err() {
+                return;
+            }
+        }
     }
 }
 
-impl Call {
-    pub fn is_last_on_its_connection(&self) -> bool {
-        *self.0.borrow()
+impl Drop for Call {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::time::Instant;
+    use std::sync::Arc;
+
+    use tokio::time::{Instant, sleep};
 
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn it_waits_for_the_calls_in_hand_up_to_its_limit() {
-        for (call_seconds, drain_seconds) in [(0, 1), (5, 5), (60, 11)] {
-            let (drain, began) = (Drain::default(), Instant::now());
-            let call = drain.begin_call();
-            assert!(!call.is_last_on_its_connection());
+    async fn it_waits_for_a_second_with_no_call_up_to_its_limit() {
+        // Each call is followed by a gap of 500 ms.
+        for (calls, each_ms, drain_ms) in [
+            (0, 0, 1_000),
+            (1, 5_000, 6_000),
+            (1, 60_000, 20_000),
+            (10, 100, 6_500),
+            (100, 100, 20_000),
+        ] {
+            let (drain, began) = (Arc::new(Drain::default()), Instant::now());
+            let called = drain.clone();
             tokio::spawn(async move {
-                sleep(Duration::from_secs(call_seconds)).await;
-                drop(call);
+                for _ in 0..calls {
+                    let call = called.begin_call();
+                    sleep(Duration::from_millis(each_ms)).await;
+                    drop(call);
+                    sleep(Duration::from_millis(500)).await;
+                }
             });
             drain.finish().await;
-            assert_eq!(began.elapsed().as_secs(), drain_seconds);
-            assert!(drain.begin_call().is_last_on_its_connection());
+            assert_eq!(began.elapsed().as_millis(), drain_ms);
         }
     }
 }

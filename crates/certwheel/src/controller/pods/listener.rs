@@ -10,6 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
+use super::drain::Call;
 use super::{Server, Serving};
 use crate::enroll::http::{self, MAX_QUESTION, Refusal, no_route, read, read_question, to_json};
 use crate::enroll::protocol::{REPORT, SIGN, WAIT};
@@ -34,7 +35,11 @@ impl Server {
         let connection = move |stream: TcpStream| {
             let (server, acceptor) = (self.clone(), acceptor.clone());
             async move {
-                if let Some(stream) = http::shake_hands(&acceptor, stream).await {
+                // It may be an admission call.
+                let call: Call = server.drain.begin_call();
+                let stream: Option<http::Stream> = http::shake_hands(&acceptor, stream).await;
+                drop(call);
+                if let Some(stream) = stream {
                     http::serve(
                         stream,
                         |request| server.handle(request),
@@ -48,11 +53,11 @@ impl Server {
     }
 
     async fn handle(&self, request: Request<Incoming>) -> Response<String> {
-        // A sidecar calls again by itself, so its calls hold up no stop. The runtime has one thread,
-        // so the answer is written before a drain sees that the call has ended.
+        // A sidecar calls again by itself, so its calls hold up no stop.
         let admission = (request.uri().path() == ADMIT).then(|| self.drain.begin_call());
         let mut response = http::respond(self.route(request).await);
-        if admission.is_some_and(|call| call.is_last_on_its_connection()) {
+        // The API server could use a kept connection just as this replica exits, and repeats no call.
+        if admission.is_some() {
             http::close_after(&mut response);
         }
         response

@@ -250,7 +250,8 @@ impl Traffic {
             failures.is_empty(),
             "{} of {made} handshakes failed, first: {}",
             failures.len(),
-            failures[0]
+            // An HTTP answer has its cause at the end, and a CI may keep only the first lines.
+            failures[0].replace(['\r', '\n'], " ")
         );
         assert!(made >= at_least, "only {made} handshakes were made");
         println!(
