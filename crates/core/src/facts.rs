@@ -40,6 +40,8 @@ pub struct Facts {
     pub hub_check: Option<Fingerprint>,
     /// The controller or the hub has told of one. It is for a consumer whose offer has no stages.
     pub is_in_emergency: bool,
+    /// The process ends once nothing is under way.
+    pub is_one_shot: bool,
 }
 
 impl Facts {
@@ -62,6 +64,7 @@ impl Facts {
             hub_renewals: None,
             hub_check: None,
             is_in_emergency: false,
+            is_one_shot: false,
         }
     }
 

@@ -210,6 +210,9 @@ impl Daemon {
                     .spawn(remote::follow_devices(self.registry.clone(), state_store));
             }
         } else {
+            for certificate in &mut plan.certificates {
+                certificate.is_one_shot = true;
+            }
             // A host stays in touch with its hub for as long as it runs.
             let is_host = |it: &Certificate| it.source.coordinator.iter().any(|it| it.run_once());
             let hosts = plan

@@ -33,6 +33,10 @@ pub struct Certificate {
     pub verify: Vec<Box<dyn Verify>>,
     /// The ways to see when the application started.
     pub processes: Vec<Box<dyn Processes>>,
+    /// Replicas with different descriptions may run side by side, and the older ones then pause.
+    pub gives_way: bool,
+    /// It is kept by a `--once`.
+    pub is_one_shot: bool,
 }
 
 impl Certificate {

@@ -18,10 +18,12 @@ mod platform;
 mod queue;
 mod report;
 mod scheduler;
+mod setback;
 mod siblings;
 mod slots;
 mod source;
 mod state;
+mod tenure;
 #[cfg(test)]
 mod tests;
 

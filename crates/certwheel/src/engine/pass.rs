@@ -18,6 +18,7 @@ use super::kinds::{Certificate, Occasion, Trial};
 use super::report::{Event, Report, differences};
 use super::siblings::Siblings;
 use super::slots::{Parked, Party, Slot};
+use super::tenure::Tenure;
 use super::{Platform, ReconcileState, Requeue, Urgency};
 use crate::state::{Revision, owner};
 
@@ -93,6 +94,7 @@ pub async fn run(
         siblings: state.siblings.take(),
     };
     pass.facts.hook_ran = state.has_run_hook;
+    pass.facts.is_one_shot = certificate.is_one_shot;
     let outcome: Result<Wait, Halt> = pass.work(state).await;
     state.has_run_hook =
         matches!(outcome, Err(Halt::Parked)) && pass.facts.hook_ran && !pass.facts.asked;
@@ -102,6 +104,9 @@ pub async fn run(
         .order
         .take()
         .filter(|order| outcome.is_err() || order.is_open(&pass.saved));
+    if pass.has_saved {
+        state.tenure = Tenure::Kept;
+    }
     pass.saved.about = certificate.spec.about.clone();
     let wait: Wait = pass.conclude(outcome, state);
     // A record that could not even be read says nothing against the certificate that is in use.
@@ -181,6 +186,9 @@ impl Pass<'_> {
         owner::refuse_rival(state_store, &self.saved, &spec.about).map_err(Halt::State)?;
         self.is_member &= self.revision.is_some();
         self.record = self.saved.clone();
+        if let Some(wait) = self.give_way(state).await {
+            return Ok(wait);
+        }
         self.observe().await?;
         if let Some(coordinator) = &self.certificate.source.coordinator {
             coordinator.add_directions(&mut self.facts).await;
@@ -219,15 +227,15 @@ impl Pass<'_> {
         })
     }
 
+    pub(super) async fn observe_stores(&mut self) {
+        let stores = self.certificate.stores.iter();
+        self.facts.stores = join_all(stores.map(|store| store.observe())).await;
+    }
+
     /// In the order that [`Facts`] demands.
     async fn observe(&mut self) -> Result<(), Halt> {
-        let Certificate {
-            stores,
-            trust,
-            source,
-            ..
-        } = self.certificate;
-        self.facts.stores = join_all(stores.iter().map(|store| store.observe())).await;
+        let Certificate { trust, source, .. } = self.certificate;
+        self.observe_stores().await;
         self.facts.trust = join_all(trust.iter().map(|target| target.observe())).await;
         let record: Cow<'_, Record> = self.record_for_source();
         let looking = source.observe(&record, self.platform.now());
@@ -240,6 +248,7 @@ impl Pass<'_> {
             Ok(_) => {
                 self.adopt_stored_leaf();
                 self.take_offer();
+                self.refuse_setback();
             }
             Err(problem) => {
                 self.facts.issuer = None;

@@ -8,6 +8,7 @@ use certwheel_core::record::{Fault, Part, Record};
 use certwheel_core::time::{MINUTE, Timestamp, TimestampExt};
 
 use super::siblings::Siblings;
+use super::tenure::Tenure;
 
 #[derive(Clone)]
 pub struct ReconcileState {
@@ -20,6 +21,7 @@ pub struct ReconcileState {
     pub(super) order: Option<Box<OpenOrder>>,
     /// The state store is known to have it among the CA's members.
     pub(super) is_member: bool,
+    pub(super) tenure: Tenure,
     /// Only for the length of a pass.
     pub(super) siblings: Option<Arc<Siblings>>,
 }
@@ -33,6 +35,7 @@ impl ReconcileState {
             state_fault: None,
             order: None,
             is_member: false,
+            tenure: Tenure::New,
             siblings: None,
         }
     }

@@ -224,6 +224,8 @@ impl CertificateBuilder {
             escalations: kinds.escalations(),
             verify: verify.map(|it| it.build(for_application)).collect(),
             processes: self.processes(description, child),
+            gives_way: false,
+            is_one_shot: false,
             state_store: identity.state_store,
             id: identity.id,
         })

@@ -235,6 +235,69 @@ fn with_no_root_given_the_chain_must_lead_to_one_of_the_systems() {
     }
 }
 
+/// `s_server` stands for a worker that has not been replaced yet.
+#[test]
+fn a_file_that_loses_its_intermediate_is_not_proven_by_a_server_that_still_has_it() {
+    let site = site_with_leaf(&[LOCALHOST]);
+    site.write("system-roots.pem", site.read("root.crt"));
+    site.config(&[
+        "source: {files: {cert: chain.crt, key: leaf.key}}",
+        "reload: [{exec: {command: 'cp chain.crt reloaded.crt'}}]",
+        &format!("verify: [{{address: '{}'}}]", site.address()),
+    ]);
+    let server = s_server(&site, WHOLE_CHAIN);
+    site.once().ok();
+
+    let whole = site.read("chain.crt");
+    site.write("chain.crt", site.read("leaf.crt"));
+    site.once()
+        .exits(1)
+        .says("its chain ends at CN=middle")
+        .says("put its earlier issuers back");
+    drop(server);
+    site.once().exits(1);
+    let _server = s_server(&site, WHOLE_CHAIN);
+    site.once().exits(1).says("put its earlier issuers back");
+    site.certwheel("status").exits(1);
+    assert_eq!(site.read("reloaded.crt"), whole);
+
+    // Another chain that is as good is taken.
+    site.write("chain.crt", whole + &site.read("root.crt"));
+    site.once().ok();
+    assert_eq!(site.read("reloaded.crt"), site.read("chain.crt"));
+    site.certwheel("status").ok();
+}
+
+#[test]
+fn a_command_that_once_gives_the_leaf_with_no_intermediate_changes_nothing_and_is_asked_again() {
+    let site = site_with_leaf(&[LOCALHOST]);
+    site.write("system-roots.pem", site.read("root.crt"));
+    site.config(&[
+        "source: {exec: {command: 'cp chain.crt $CERTWHEEL_CERT && cp leaf.key $CERTWHEEL_KEY'}}",
+        "store: [{files: {dir: tls}}]",
+        &format!("verify: [{{address: '{}'}}]", site.address()),
+    ]);
+    let server = s_server(&site, WHOLE_CHAIN);
+    site.once().ok();
+
+    let whole = site.certificates("chain.crt");
+    site.write("chain.crt", site.read("leaf.crt"));
+    site.certwheel("renew").ok();
+    site.once().ok();
+    assert_eq!(site.certificates("tls/tls.crt"), whole);
+
+    drop(server);
+    issue(&site, &[LOCALHOST]);
+    let _server = s_server(&site, WHOLE_CHAIN);
+    site.certwheel("renew").ok();
+    site.once().ok();
+    assert_ne!(site.certificates("chain.crt"), whole);
+    assert_eq!(
+        site.certificates("tls/tls.crt"),
+        site.certificates("chain.crt")
+    );
+}
+
 #[test]
 fn a_chain_that_is_too_large_has_its_size_as_the_cause() {
     for (name_count, is_too_large) in [(800, false), (900, true)] {

@@ -49,7 +49,7 @@ pub struct Withheld {
 }
 
 impl PairId {
-    pub(crate) fn of(pair: &Pair) -> Self {
+    pub fn of(pair: &Pair) -> Self {
         let chain = pair.chain().iter().map(Cert::fingerprint);
         Self {
             leaf: pair.leaf().fingerprint(),

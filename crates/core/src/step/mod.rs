@@ -226,6 +226,12 @@ impl<'a> Pass<'a> {
             None => fault.last >= self.facts.started.min(self.now),
         };
         let fault: Option<&Fault> = self.record.fault(part).filter(stands);
+        // A slow run can outlast the first pauses, and would then wait for another order's approval.
+        let is_own_order =
+            |fault: &Fault| fault.circumstances.is_some() && fault.last >= self.facts.started;
+        if self.facts.is_one_shot && fault.is_some_and(is_own_order) {
+            return false;
+        }
         match fault.and_then(|fault| fault.retry_at) {
             Some(retry_at) if retry_at > self.now => {
                 self.wake(retry_at, Reason::Retry);

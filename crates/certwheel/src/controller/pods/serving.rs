@@ -54,13 +54,21 @@ impl Serving {
         let description: Description = self.description(cache, &cluster, host);
         let origin = Origin::of(OWNER, Fingerprint::of(b""));
         let mut builder = CertificateBuilder::without_state_folder(cluster.clone());
+        // The record must tell the replicas of one Secret from those of another.
+        let owner: String = match &cache.options.pods.serving_secret {
+            Some(name) => format!("{OWNER} with Secret {name}"),
+            None => OWNER.into(),
+        };
         let identity = Identity {
             id: STORE.into(),
-            owner: OWNER.into(),
+            owner,
             state_store: builder.state_store(description.home())?,
             generation: None,
         };
-        let certificate: Certificate = builder.build(&origin, &description, identity, None)?;
+        let certificate = Certificate {
+            gives_way: true,
+            ..builder.build(&origin, &description, identity, None)?
+        };
         registry.admit(STORE, cache.cluster.default_namespace(), STORE);
         let (handle, inbox) = engine::channel();
         let mut work: JoinSet<()> = watches::start(

@@ -70,6 +70,7 @@ impl StateBackend for InMemory {
                 .extend(bytes.map(|bytes| (name.to_owned(), bytes)));
             state.changed.extend(state.yields.then(|| name.to_owned()));
             state.writes += 1;
+            state.elapsed += state.write_takes;
             true
         });
         Some(swap.await).filter(|_| !is_lost).ok_or_else(broken)

@@ -3,6 +3,7 @@
 mod hub_calls;
 mod memory;
 mod orders;
+mod replicas;
 mod scale;
 mod scenarios;
 mod scheduler;

@@ -98,6 +98,21 @@ fn refusals_back_off_to_hours_and_no_restart_shortens_that() {
 }
 
 #[test]
+fn a_one_shot_run_places_one_order_however_slowly_its_refusal_is_saved() {
+    for write_takes in [SignedDuration::ZERO, SECOND, SECOND * 10] {
+        let (world, root) = world_with(OnOrder::Refuse);
+        world.state().write_takes = write_takes;
+        world.run_once(certificate(&world, &root));
+        assert_eq!(orders(&world), 1, "{write_takes:?}");
+        assert!(world.record(0).fault(Part::Issuance).is_some());
+
+        world.state().elapsed += MINUTE;
+        world.run_once(certificate(&world, &root));
+        assert_eq!(orders(&world), 2, "{write_takes:?}");
+    }
+}
+
+#[test]
 fn answers_under_a_root_that_the_stage_does_not_take_back_off_until_it_does() {
     let (world, root) = world_with(OnOrder::Issue);
     let (_, other) = world_with(OnOrder::Issue);

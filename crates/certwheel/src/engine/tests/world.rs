@@ -41,6 +41,8 @@ pub struct State {
     /// Written since the test last looked.
     pub changed: Vec<String>,
     pub writes: usize,
+    /// How far each write moves the clock.
+    pub write_takes: SignedDuration,
     /// The next write with this in it is made, but its answer is lost.
     pub loses_answer_to: Option<&'static str>,
     pub sites: Vec<Site>,
@@ -255,6 +257,8 @@ impl World {
             escalations: Vec::new(),
             verify: Vec::new(),
             processes: Vec::new(),
+            gives_way: false,
+            is_one_shot: false,
         };
         self.name_source(&mut certificate, Named::BuiltIn);
         certificate
@@ -337,6 +341,25 @@ impl World {
         }
     }
 
+    /// As `run --once` does.
+    pub fn run_once(&self, mut certificate: Certificate) {
+        certificate.is_one_shot = true;
+        let (clock, (handle, inbox)) = (self.platform(), channel());
+        let all = Certificates::new(clock.clone(), Arc::new(Deaf), handle);
+        all.replace(vec![certificate]);
+        let scheduler = Scheduler::new(clock.clone(), Arc::new(all), Limits::for_host(65_536));
+        let mut process = Process {
+            engine: scheduler.run(inbox, Until::AtRest).boxed(),
+            clock,
+            handle: channel().0,
+        };
+        while process.advance().is_pending() {
+            if !process.is_ready() {
+                self.state().elapsed = process.alarm().unwrap();
+            }
+        }
+    }
+
     /// Lets `process` run alone.
     pub fn run(&self, process: &mut Process, duration: SignedDuration) {
         let end = self.state().elapsed + duration;
@@ -373,6 +396,10 @@ impl Process {
     }
 
     pub fn poll(&mut self) {
+        assert!(self.advance().is_pending());
+    }
+
+    fn advance(&mut self) -> Poll<()> {
         let elapsed = self.clock.world.state().elapsed;
         let due: Vec<_> = self
             .clock
@@ -385,12 +412,8 @@ impl Process {
             waker.wake();
         }
         self.clock.is_woken.store(false, Ordering::Relaxed);
-        assert!(
-            self.engine
-                .as_mut()
-                .poll(&mut Context::from_waker(&Waker::from(self.clock.clone())))
-                .is_pending()
-        );
+        let waker = Waker::from(self.clock.clone());
+        self.engine.as_mut().poll(&mut Context::from_waker(&waker))
     }
 }
 

@@ -337,6 +337,11 @@ fn pods_outlast_the_controller_and_follow_its_own_certificate() {
             "-n certwheel create secret generic given {files} --dry-run=client -o yaml | kubectl apply -f -"
         ));
     };
+    let bundle_changes = || {
+        let webhooks = lab.get("mutatingwebhookconfiguration/certwheel");
+        webhooks["metadata"]["generation"].as_u64().unwrap()
+    };
+    let earlier_changes = bundle_changes();
     supply();
     lab.install("--set pods.servingSecret=given");
     wait_for("the given root alone", || {
@@ -351,6 +356,8 @@ fn pods_outlast_the_controller_and_follow_its_own_certificate() {
         roots().len() == 1 && roots() != lab.certificates("crt")
     });
     admissions.assert_none_failed(200);
+    // Three roots came and three went, and the old replicas of neither rollout undid any of that.
+    assert_eq!(bundle_changes() - earlier_changes, 6);
 }
 
 #[test]
@@ -390,7 +397,7 @@ fn a_replica_whose_watch_is_behind_refuses_no_pod_for_it() {
     missing.exits(1).says("there is no Authority");
 }
 
-/// The API server keeps its connections to a pod that has left the Service, and repeats no admission call.
+/// The API server repeats no admission call.
 #[test]
 fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
     let mut lab = Lab::with_injection();
@@ -401,12 +408,13 @@ fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
         "head",
         "POST /admit HTTP/1.1\r\nhost: a\r\nexpect: 100-continue\r\ncontent-length: 2\r\n\r\n",
     );
+    let address = format!("{}:8443", address.as_str().unwrap());
+    // A connection that is kept could be used just as the replica exits.
+    lab.sh(&format!("curl -ski -d '{{}}' https://{address}/admit"))
+        .says("connection: close");
     lab.write(
         "call",
-        format!(
-            "cat head body | openssl s_client -quiet -connect {}:8443",
-            address.as_str().unwrap()
-        ),
+        format!("cat head body | openssl s_client -quiet -connect {address}"),
     );
     lab.sh("mkfifo body").ok();
     let mut call = lab.start("sh call");
@@ -424,10 +432,7 @@ fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
     lab.restore_chart();
 
     let answer = call.log();
-    assert!(
-        answer.contains("400 Bad Request") && answer.contains("connection: close"),
-        "{answer}"
-    );
+    assert!(answer.contains("400 Bad Request"), "{answer}");
 }
 
 #[test]
