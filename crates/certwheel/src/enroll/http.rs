@@ -31,7 +31,7 @@ pub const PATIENCE: Duration = Duration::from_secs(10);
 /// Connections that wait to be accepted. The kernel may allow fewer.
 const BACKLOG: u32 = 4_096;
 const MAX_HEAD: usize = 32 << 10;
-/// Longer than a caller keeps an idle connection, so that it is the one to close it.
+/// Longer than the API server keeps an idle connection, so that it is the one to close it.
 const IDLE: Duration = Duration::from_secs(120);
 
 pub type Stream = Box<TlsStream<TcpStream>>;

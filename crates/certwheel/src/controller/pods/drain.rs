@@ -1,18 +1,23 @@
-//! Stopping with no admission call cut off. The API server refuses the object if a call breaks,
-//! and calls go on arriving until the Service has lost the pod on every node.
+//! Stopping with no admission call cut off. The API server keeps its connections to a pod that has
+//! left the Service, and refuses the object if one of them breaks during a call.
+//!
+//! Closing each connection after its call is no cure: new ones through a Service also fail at times
+//! during a rollout.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-/// A replica that has had no call for this long is taken to have left the Service.
-const QUIET: Duration = Duration::from_secs(1);
+/// For a busy API server to use each connection once more, and be told to close it.
+const QUIET: Duration = Duration::from_secs(2);
 /// With the chart's `preStop`, it stays within a pod's usual 30 seconds of grace.
 const LONGEST: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct Drain {
+    has_begun: AtomicBool,
     calls_in_hand: watch::Sender<usize>,
 }
 
@@ -25,7 +30,12 @@ impl Drain {
         Call(self.calls_in_hand.clone())
     }
 
+    pub fn has_begun(&self) -> bool {
+        self.has_begun.load(Ordering::Relaxed)
+    }
+
     pub async fn finish(&self) {
+        self.has_begun.store(true, Ordering::Relaxed);
         timeout(LONGEST, self.wait_for_quiet()).await.ok();
     }
 
@@ -55,13 +65,13 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn it_waits_for_a_second_with_no_call_up_to_its_limit() {
+    async fn it_waits_for_two_seconds_with_no_call_up_to_its_limit() {
         // Each call is followed by a gap of 500 ms.
         for (calls, each_ms, drain_ms) in [
-            (0, 0, 1_000),
-            (1, 5_000, 6_000),
+            (0, 0, 2_000),
+            (1, 5_000, 7_000),
             (1, 60_000, 20_000),
-            (10, 100, 6_500),
+            (10, 100, 7_500),
             (100, 100, 20_000),
         ] {
             let (drain, began) = (Arc::new(Drain::default()), Instant::now());
@@ -74,7 +84,9 @@ mod tests {
                     sleep(Duration::from_millis(500)).await;
                 }
             });
+            assert!(!drain.has_begun());
             drain.finish().await;
+            assert!(drain.has_begun());
             assert_eq!(began.elapsed().as_millis(), drain_ms);
         }
     }

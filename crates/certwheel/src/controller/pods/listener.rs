@@ -56,8 +56,7 @@ impl Server {
         // A sidecar calls again by itself, so its calls hold up no stop.
         let admission = (request.uri().path() == ADMIT).then(|| self.drain.begin_call());
         let mut response = http::respond(self.route(request).await);
-        // The API server could use a kept connection just as this replica exits, and repeats no call.
-        if admission.is_some() {
+        if admission.is_some() && self.drain.has_begun() {
             http::close_after(&mut response);
         }
         response

@@ -397,7 +397,7 @@ fn a_replica_whose_watch_is_behind_refuses_no_pod_for_it() {
     missing.exits(1).says("there is no Authority");
 }
 
-/// The API server repeats no admission call.
+/// The API server keeps its connections to a pod that has left the Service, and repeats no admission call.
 #[test]
 fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
     let mut lab = Lab::with_injection();
@@ -408,13 +408,12 @@ fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
         "head",
         "POST /admit HTTP/1.1\r\nhost: a\r\nexpect: 100-continue\r\ncontent-length: 2\r\n\r\n",
     );
-    let address = format!("{}:8443", address.as_str().unwrap());
-    // A connection that is kept could be used just as the replica exits.
-    lab.sh(&format!("curl -ski -d '{{}}' https://{address}/admit"))
-        .says("connection: close");
     lab.write(
         "call",
-        format!("cat head body | openssl s_client -quiet -connect {address}"),
+        format!(
+            "cat head body | openssl s_client -quiet -connect {}:8443",
+            address.as_str().unwrap()
+        ),
     );
     lab.sh("mkfifo body").ok();
     let mut call = lab.start("sh call");
@@ -432,7 +431,10 @@ fn a_replica_that_is_told_to_stop_answers_the_admission_call_in_hand() {
     lab.restore_chart();
 
     let answer = call.log();
-    assert!(answer.contains("400 Bad Request"), "{answer}");
+    assert!(
+        answer.contains("400 Bad Request") && answer.contains("connection: close"),
+        "{answer}"
+    );
 }
 
 #[test]
