@@ -6,6 +6,7 @@
 use std::fs;
 
 use certwheel_core::pki::{Cert, Fingerprint};
+use certwheel_core::time::{DAY, Timestamp};
 use serde_json::Value;
 
 use crate::support::Site;
@@ -139,6 +140,29 @@ fn an_earlier_spreading_ca_finishes_under_the_root_that_it_was_spreading() {
     let site = restore("spreading");
     assert_opens(&site, "Spreading");
     let (old_root, new_root) = roots_of_server(&site);
+
+    site.set_start_of_stage(Timestamp::now() - DAY * 6);
+    site.certwheel("run --config server.yaml --once").ok();
+    let ca = ca_status(&site);
+    assert_eq!(ca["stage"], "Spreading", "{ca}");
+    assert_eq!(ca["blockers"][0]["name"], "client", "{ca}");
+    assert_finishes(&site, &old_root, &new_root);
+}
+
+#[test]
+fn an_earlier_spreading_ca_that_is_overdue_moves_on_and_the_bridge_serves_who_lags() {
+    let site = restore("spreading");
+    let (old_root, new_root) = roots_of_server(&site);
+    let old_leaf = site.whole_set("server").pair.leaf().clone();
+
+    site.set_start_of_stage(Timestamp::now() - DAY * 8);
+    site.certwheel("run --config server.yaml --once")
+        .ok()
+        .says("client: the CA moved on, by force or because time ran out");
+    assert_ne!(site.whole_set("server").pair.leaf(), &old_leaf);
+    assert_eq!(site.whole_set("client").bundle.len(), 1);
+    site.sh("openssl verify -CAfile client/ca.crt -untrusted server/tls.crt server/tls.crt")
+        .ok();
     assert_finishes(&site, &old_root, &new_root);
 }
 

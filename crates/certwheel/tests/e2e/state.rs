@@ -1,5 +1,7 @@
 //! The stored formats, and state that is damaged, missing, restored or shared.
 
+use certwheel_core::time::Timestamp;
+
 use crate::support::{Site, wait_for};
 
 fn site_with_a_certificate() -> Site {
@@ -158,6 +160,7 @@ fn format_1_opens_whole_and_its_rotation_goes_on() {
         (&"Spreading".into(), &"web".into())
     );
 
+    site.set_start_of_stage(Timestamp::now());
     site.certwheel("forget old").ok();
     let run = site
         .once()

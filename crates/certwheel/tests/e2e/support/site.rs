@@ -8,6 +8,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use certwheel_core::pki::{Cert, CertSet, Pair, pem};
+use certwheel_core::time::Timestamp;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -93,6 +94,17 @@ impl Site {
     pub fn edit(&self, name: &str, from: &str, to: &str) {
         assert!(self.read(name).contains(from), "{from:?} is not in {name}");
         self.write(name, self.read(name).replace(from, to));
+    }
+
+    /// A gate's patience counts from this time, which in a fixture is the day that it was made.
+    pub fn set_start_of_stage(&self, start: Timestamp) {
+        let ca: Value = serde_json::from_str(&self.read("state/ca.json")).unwrap();
+        let since = ca["since"].as_str().unwrap();
+        self.edit(
+            "state/ca.json",
+            &format!(r#""since":"{since}""#),
+            &format!(r#""since":"{start}""#),
+        );
     }
 
     /// Writes `certwheel.yaml` with one certificate, `web`, from one line for each key.
