@@ -11,7 +11,7 @@ use certwheel_core::Problem;
 use certwheel_core::authority::Consumer;
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
-use certwheel_core::spec::About;
+use certwheel_core::spec::{About, Place};
 use certwheel_core::time::Timestamp;
 
 use super::StateStore;
@@ -131,6 +131,29 @@ fn written_by(owner: &str) -> Problem {
     )
 }
 
+/// A config that has moved takes over its folder. Another config would remove the files there.
+fn refuse_foreign_set(theirs: &About, mine: &[(&str, &About)]) -> Result<(), Problem> {
+    for place in &theirs.stores {
+        let Place::Files { dir, cert, .. } = place else {
+            continue;
+        };
+        let own_places = mine.iter().flat_map(|(_, own)| &own.stores);
+        let in_folder: Vec<&Place> = own_places.filter(|it| it.collides_with(place)).collect();
+        let is_same_set =
+            |own: &&Place| matches!(own, Place::Files { cert: name, .. } if name == cert);
+        if !in_folder.is_empty() && !in_folder.iter().any(is_same_set) {
+            return Err(Problem::new(
+                format!("{dir} holds {cert}, which {} keeps", theirs.owner),
+                format!(
+                    "put both certificates in one config, or give that one up with `certwheel forget {}`",
+                    theirs.name
+                ),
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// The records that `mine` replace or that this owner no longer describes. Refuses a store that
 /// a running owner writes, since the two would undo each other for ever.
 pub async fn superseded(
@@ -161,6 +184,9 @@ pub async fn superseded(
         };
         if let Some((_, own)) = rival.filter(|_| state_store.is_alive(&about.owner) == Some(true)) {
             return Err(written_by(&about.owner).at(&own.name));
+        }
+        if let Some((_, own)) = rival {
+            refuse_foreign_set(about, mine).map_err(|problem| problem.at(&own.name))?;
         }
         if !ids.contains(consumer.id.as_str()) && (is_same_owner || *retired || rival.is_some()) {
             found.push(consumer.id);

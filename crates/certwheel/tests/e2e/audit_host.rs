@@ -338,6 +338,144 @@ fn as_root_what_would_break_at_the_next_reload_of_nginx_is_found_and_left_out_of
     );
 }
 
+/// One nginx with a virtual host `NAME.test` for each of `tls/NAME.crt`. The first is its default.
+fn start_virtual_hosts(site: &Site, names: &[&str]) -> Running {
+    let server = |name: &&str| {
+        format!(
+            "server {{ listen {} ssl; server_name {name}.test; ssl_certificate tls/{name}.crt; ssl_certificate_key tls/{name}.key; }}\n",
+            site.address()
+        )
+    };
+    let servers: String = names.iter().map(server).collect();
+    let example = site.read("nginx.conf");
+    let (start, _) = example.split_once("server {").unwrap();
+    // Unlike Apache, nginx sends nothing from a second file.
+    let trusted = "ssl_trusted_certificate issuing.crt;";
+    // Else it would refuse SHA-1 itself.
+    let lenient = "ssl_ciphers DEFAULT:@SECLEVEL=0;";
+    site.write(
+        "nginx.conf",
+        format!("{start}{trusted}{lenient}\n{servers}}}"),
+    );
+    site.nginx()
+}
+
+/// `tls/NAME.leaf` is the leaf alone.
+fn issue_virtual_host(site: &Site, name: &str, extension: &str) {
+    site.sh(&format!(
+        "mkdir -p tls && openssl req -x509 -newkey ed25519 -nodes -days 1 -subj /CN={name} -CA issuing.crt -CAkey issuing.key \
+         -addext subjectAltName=DNS:{name}.test -addext {extension} -keyout tls/{name}.key -out tls/{name}.leaf && \
+         cat tls/{name}.leaf issuing.crt >tls/{name}.crt"
+    ))
+    .ok();
+}
+
+const NO_CA: &str = "basicConstraints=CA:FALSE";
+const ISSUING_AGAIN: &str = "openssl x509 -in issuing.crt -CA root.crt -CAkey root.key";
+
+#[test]
+fn as_root_each_file_that_the_audit_faults_fails_a_client_once_nginx_has_read_it() {
+    let site = Site::from_example("nginx");
+    let _network = Network::enter(&site);
+    site.openssl_ca("root", None, 90);
+    site.openssl_ca("issuing", Some("root"), 60);
+    let names = ["good", "marked", "cut", "ended", "weak", "client", "der"];
+    for name in names {
+        issue_virtual_host(&site, name, NO_CA);
+    }
+    issue_virtual_host(&site, "marked", "basicConstraints=CA:TRUE");
+    let nginx = start_virtual_hosts(&site, &names);
+    issue_virtual_host(&site, "marked", "basicConstraints=CA:TRUE");
+    issue_virtual_host(
+        &site,
+        "client",
+        &format!("{NO_CA} -addext extendedKeyUsage=clientAuth"),
+    );
+    site.sh(&format!(
+        "cp tls/cut.leaf tls/cut.crt && {ISSUING_AGAIN} -days -1 | cat tls/ended.leaf - >tls/ended.crt && \
+         {ISSUING_AGAIN} -sha1 | cat tls/weak.leaf - >tls/weak.crt && \
+         openssl crl2pkcs7 -nocrl -certfile tls/der.crt -outform DER -out next && mv next tls/der.crt"
+    ))
+    .ok();
+
+    let sorted = |paths: &str, listeners: usize| {
+        let mut found = faults(&site, &audit(&site, paths, listeners));
+        found.sort();
+        found
+    };
+    assert_eq!(
+        sorted("root.crt", 7),
+        [
+            "brokenChain tls/client.crt",
+            "brokenChain tls/cut.crt",
+            "brokenChain tls/der.crt",
+            "brokenChain tls/ended.crt",
+            "brokenChain tls/weak.crt",
+            "staleProcess nginx",
+            "staleProcess nginx",
+        ]
+    );
+
+    site.sh("nginx -t -p . -c nginx.conf -e stderr")
+        .exits(1)
+        .says("der.crt");
+    drop(nginx);
+    wait_for("the end of nginx", || {
+        std::net::TcpStream::connect(site.address()).is_err()
+    });
+    site.sh("sed -i /der.test/d nginx.conf").ok();
+    let _nginx = site.nginx();
+    for name in &names[..6] {
+        let options = format!("-servername {name}.test -auth_level 2");
+        let connects = !served(&site, site.port, &options).is_empty();
+        assert_eq!(connects, ["good", "marked"].contains(name), "{name}");
+    }
+    // With no root on the machine, what no root could mend is still found.
+    let found = sorted("tls/good.crt", 6);
+    assert_eq!(
+        found
+            .iter()
+            .filter(|it| it.ends_with(" nginx"))
+            .collect::<Vec<_>>(),
+        ["brokenChain nginx", "brokenChain nginx", "expired nginx"]
+    );
+}
+
+#[test]
+fn as_root_the_printed_config_fails_when_nginx_loses_the_intermediate_or_the_name() {
+    let site = Site::from_example("nginx");
+    let _network = Network::enter(&site);
+    site.openssl_ca("root", None, 90);
+    site.openssl_ca("issuing", Some("root"), 60);
+    issue_virtual_host(&site, "shop", NO_CA);
+    site.sh("cat issuing.crt root.crt >ca-chain.pem").ok();
+    let _nginx = start_virtual_hosts(&site, &["shop"]);
+    let config = |paths: &str| {
+        let report = audit(&site, paths, 1);
+        report["host"]["config"].as_str().unwrap().to_owned()
+    };
+    let without_root = config("ca-chain.pem");
+    assert!(
+        !without_root.contains("ca-chain.pem") && without_root.contains("roots alone"),
+        "{without_root}"
+    );
+
+    site.write("certwheel.yaml", config("ca-chain.pem root.crt"));
+    site.edit(
+        "certwheel.yaml",
+        "    verify:",
+        "    verifyTimeout: 5s\n    verify:",
+    );
+    site.once().ok();
+    issue_virtual_host(&site, "shop", NO_CA);
+    site.sh("cp tls/shop.leaf tls/shop.crt").ok();
+    site.once().exits(1);
+    issue_virtual_host(&site, "blog", NO_CA);
+    site.sh("cp tls/blog.crt tls/shop.crt && cp tls/blog.key tls/shop.key")
+        .ok();
+    site.once().exits(1).says("shop.test");
+}
+
 #[test]
 fn as_root_files_are_judged_nothing_is_written_and_no_other_machine_is_dialled() {
     let site = Site::new();

@@ -67,6 +67,27 @@ fn sets_come_and_go_in_one_folder_and_none_disturbs_another() {
 }
 
 #[test]
+fn a_second_config_does_not_take_away_the_files_of_the_first() {
+    let site = Site::new();
+    configure(&site, &["shop"]);
+    site.once().ok();
+    let shop = checked_leaf(&site, "shop");
+    site.sh("sed s/shop/blog/g certwheel.yaml >blog.yaml && cp certwheel.yaml moved.yaml")
+        .ok();
+    let run = |config: &str| site.certwheel(&format!("run --config {config}.yaml --once"));
+    run("blog")
+        .exits(2)
+        .says("holds shop.crt")
+        .says("certwheel forget shop");
+    run("moved").ok();
+    assert_eq!(checked_leaf(&site, "shop"), shop);
+
+    site.certwheel("forget shop").ok();
+    run("blog").ok();
+    checked_leaf(&site, "blog");
+}
+
+#[test]
 fn as_root_files_get_the_group_of_a_setgid_folder_unless_one_is_set() {
     let site = Site::new();
     // The user is not in that group, so a chmod would take the bit from what it makes.

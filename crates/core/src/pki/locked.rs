@@ -43,7 +43,7 @@ pub(super) fn refusal(what: &str, password: Option<&str>) -> Problem {
     match password {
         Some(_) => Problem::new(
             format!("the password does not open {what}"),
-            "put only its password in the password file. White space at either end is dropped",
+            "put only its password in the password file, as one line of UTF-8. White space at either end is dropped",
         ),
         None => Problem::new(
             format!("{what} is encrypted, and no password was given"),

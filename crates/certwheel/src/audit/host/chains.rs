@@ -8,13 +8,24 @@ use certwheel_core::time::Timestamp;
 
 use super::disk::Disk;
 use super::file::{File, Key};
+use super::program::Program;
 use crate::audit::Report;
 use crate::audit::finding::{Fault, Finding};
 use crate::audit::secrets::SYSTEM_ROOTS;
 use crate::os::files::shown;
 
+/// Where the root of a file's chain is.
+#[derive(Clone, Copy)]
+pub enum Anchor<'a> {
+    /// The system or the file itself has it.
+    Implied,
+    /// This holds roots alone: an intermediate that is trusted would hide a server that omits it.
+    In(&'a File),
+    Missing,
+}
+
 pub struct Chains<'a> {
-    /// For each certificate, a file of CAs alone if there is one.
+    /// For each certificate, a file of roots alone, or else of CAs alone, if there is one.
     files: BTreeMap<Fingerprint, &'a File>,
     roots: Vec<Cert>,
     intermediates: Vec<Cert>,
@@ -43,7 +54,7 @@ impl<'a> Chains<'a> {
         }
     }
 
-    pub fn root_of(&self, file: &File) -> Option<Cert> {
+    fn root_of(&self, file: &File) -> Option<Cert> {
         let leaf: &Cert = file.leaf.as_ref().or(file.certificates.first())?;
         if leaf.is_self_signed() {
             return Some(leaf.clone());
@@ -52,10 +63,17 @@ impl<'a> Chains<'a> {
         find_path(leaf, &sent, &self.roots, self.now)?.pop()
     }
 
-    /// Where the `root` of `file` is. `None` if the system or the file itself has it.
-    pub fn root_file(&self, file: &File, root: &Cert) -> Option<&'a File> {
-        let is_known: bool = SYSTEM_ROOTS.contains(root) || file.certificates.contains(root);
-        self.file_with(root).filter(|_| !is_known)
+    pub fn anchor_of(&self, file: &File) -> Anchor<'a> {
+        let Some(root) = self.root_of(file) else {
+            return Anchor::Missing;
+        };
+        if SYSTEM_ROOTS.contains(&root) || file.certificates.contains(&root) {
+            return Anchor::Implied;
+        }
+        match self.file_with(&root) {
+            Some(found) if found.has_only_roots() => Anchor::In(found),
+            _ => Anchor::Missing,
+        }
     }
 
     /// `chain` is what a listener sends, or else what `file` holds.
@@ -64,13 +82,13 @@ impl<'a> Chains<'a> {
         if !leaf.is_valid_at(self.now) {
             return;
         }
-        let roots: &[Cert] = if leaf.is_self_signed() {
-            &chain[..1]
-        } else {
-            &self.roots
+        let verdict: Result<(), Rejection> = match file {
+            Some(_) => self.verdict(chain),
+            None => self.verdict_on_server(chain),
         };
-        let verdict: Result<(), Rejection> = validate(chain, roots, self.now);
-        if let Some(path) = find_path(leaf, chain, roots, self.now) {
+        let path: Option<Vec<Cert>> = find_path(leaf, chain, self.roots_for(chain), self.now)
+            .or_else(|| find_path(leaf, &[], &direct_issuers(chain), self.now));
+        if let Some(path) = path {
             let window = Window {
                 not_before: leaf.not_before(),
                 not_after: path
@@ -99,26 +117,77 @@ impl<'a> Chains<'a> {
         }
     }
 
-    /// Why a server that sends `served` would send something worse after a reload of `file`.
-    pub fn setback(&self, served: &[Cert], file: &File, named: &[&File]) -> Option<&'static str> {
+    /// Why a server that sends `served` would do worse after a reload of `file`.
+    pub fn setback(
+        &self,
+        program: &Program,
+        served: &[Cert],
+        file: &File,
+        named: &[&File],
+    ) -> Option<String> {
         let leaf: &Cert = file.leaf.as_ref()?;
-        if file.certificates[0] != *leaf {
-            return Some("it does not start with the leaf");
+        if program.habits.needs_pem && !file.is_pem {
+            return Some("it is not PEM".into());
         }
-        // Apache may take the chain from a second file.
-        let of_cas = named
-            .iter()
-            .filter(|it| it.leaf.is_none())
-            .flat_map(|it| &it.certificates);
-        let sent: Vec<Cert> = file.certificates.iter().chain(of_cas).cloned().collect();
-        let issuer = |pool: &[Cert]| {
+        if file.certificates[0] != *leaf {
+            return Some("it does not start with the leaf".into());
+        }
+        if served == file.certificates {
+            return None;
+        }
+        let mut next: Vec<Cert> = file.certificates.clone();
+        if program.habits.may_add_issuers {
+            let of_cas = named.iter().filter(|it| it.leaf.is_none());
+            next.extend(of_cas.flat_map(|it| &it.certificates).cloned());
+        }
+        let has_issuer = |pool: &[Cert]| {
             pool.iter()
                 .any(|it| leaf.is_issued_by(it) && !it.is_self_signed())
         };
-        let needs_one: bool =
-            issuer(served) || issuer(&self.intermediates) || leaf.is_publicly_logged();
-        let is_no_worse: bool = served == file.certificates;
-        (!is_no_worse && needs_one && !issuer(&sent)).then_some("it lacks the leaf's intermediate")
+        let needs_issuer: bool =
+            has_issuer(served) || has_issuer(&self.intermediates) || leaf.is_publicly_logged();
+        if needs_issuer && !has_issuer(&next) {
+            return Some("it lacks the leaf's intermediate".into());
+        }
+        let rejection: Rejection = self.verdict_on_server(&next).err()?;
+        let before: Result<(), Rejection> = self.verdict_on_server(served);
+        let is_worse: bool = match rejection {
+            Rejection::Unchecked(_) => false,
+            // Another leaf may be from a CA that only the clients have.
+            Rejection::Untrusted => before.is_ok() && served[0] == *leaf,
+            _ => matches!(
+                before,
+                Ok(()) | Err(Rejection::Untrusted | Rejection::Unchecked(_))
+            ),
+        };
+        is_worse.then(|| format!("clients refuse its chain ({rejection})"))
+    }
+
+    fn roots_for<'c>(&'c self, chain: &'c [Cert]) -> &'c [Cert] {
+        if chain[0].is_self_signed() {
+            &chain[..1]
+        } else {
+            &self.roots
+        }
+    }
+
+    /// Where the root is not on this machine, it still finds what no root could mend.
+    fn verdict(&self, chain: &[Cert]) -> Result<(), Rejection> {
+        let whole: Result<(), Rejection> = validate(chain, self.roots_for(chain), self.now);
+        if whole != Err(Rejection::Untrusted) {
+            return whole;
+        }
+        match validate(chain, &direct_issuers(chain), self.now) {
+            Ok(()) | Err(Rejection::Unchecked(_)) => whole,
+            fault => fault,
+        }
+    }
+
+    fn verdict_on_server(&self, chain: &[Cert]) -> Result<(), Rejection> {
+        if !chain[0].usages().server {
+            return Err(Rejection::Other("the leaf is not for servers".into()));
+        }
+        self.verdict(chain)
     }
 
     fn note_untrusted(
@@ -164,9 +233,22 @@ impl<'a> Chains<'a> {
     }
 }
 
+/// Clients pass over what is sent above these, if they have a root of their own for it.
+fn direct_issuers(chain: &[Cert]) -> Vec<Cert> {
+    let leaf: &Cert = &chain[0];
+    let is_issuer = |cert: &&Cert| *cert != leaf && leaf.is_issued_by(cert);
+    chain.iter().filter(is_issuer).cloned().collect()
+}
+
 fn files_by_certificate(disk: &Disk) -> BTreeMap<Fingerprint, &File> {
     let mut ranked: Vec<&File> = disk.files.iter().collect();
-    ranked.sort_by_key(|file| (file.leaf.is_some(), file.key != Key::None));
+    ranked.sort_by_cached_key(|file| {
+        (
+            file.leaf.is_some(),
+            file.key != Key::None,
+            !file.has_only_roots(),
+        )
+    });
     let mut files: BTreeMap<Fingerprint, &File> = BTreeMap::new();
     for file in ranked {
         for cert in &file.certificates {

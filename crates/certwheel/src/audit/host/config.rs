@@ -6,13 +6,15 @@ use std::path::Path;
 use certwheel_core::spec::Hello;
 use serde_json::{Value, json};
 
+use super::chains::Anchor;
 use super::file::File;
 use super::judge::Service;
 use crate::audit::cure::yaml;
 use crate::os::files::shown;
 
 const ABOUT: &str = "It follows the files that are there, and reloads and checks their servers after each change.\n\
-                     Whatever writes those files goes on doing so. To have certwheel renew one, give it another source.";
+                     Whatever writes those files goes on doing so. To have certwheel renew one, give it another source.\n\
+                     Add a `preflight`, such as `nginx -t`, so that no server is reloaded with files that it would refuse.";
 
 /// `None` if no listener serves a file whose key was found.
 pub fn render(services: &[Service<'_>]) -> Option<String> {
@@ -23,6 +25,7 @@ pub fn render(services: &[Service<'_>]) -> Option<String> {
         // certwheel begins with a reload.
         let obstacle: Option<&str> = service
             .setback
+            .as_deref()
             .or(service.key.is_none().then_some("its key was not found"));
         match obstacle.map(|cause| format!("{} is left out: {cause}.", shown(&file.path))) {
             Some(note) if notes.contains(&note) => {}
@@ -45,9 +48,9 @@ pub fn render(services: &[Service<'_>]) -> Option<String> {
             };
             notes.extend(note.filter(|note| !notes.contains(note)));
         }
-        if !users[0].is_anchored {
+        if matches!(users[0].anchor, Anchor::Missing) {
             notes.push(format!(
-                "Give the source of {name} its root as `ca`. It was not found here."
+                "Give the source of {name} its root as `ca`, in a file of roots alone. None was found here."
             ));
         }
         certificates.insert(name, certificate(users));
@@ -65,7 +68,7 @@ pub fn render(services: &[Service<'_>]) -> Option<String> {
 fn certificate(users: &[&Service<'_>]) -> Value {
     let path = |file: &File| Value::from(file.path.to_string_lossy());
     let mut files: Value = json!({"cert": users[0].file.map(path), "key": users[0].key.map(path)});
-    if let Some(root) = users[0].root {
+    if let Anchor::In(root) = users[0].anchor {
         files["ca"] = path(root);
     }
     let reloads = users.iter().filter_map(|it| it.program?.reload.clone());

@@ -10,12 +10,16 @@ use certwheel_core::{Problem, ProblemKind};
 
 use crate::os::files::read_pem;
 
+const END_OF_LABEL: &[u8] = b"CERTIFICATE-----";
+
 pub struct File {
     pub path: PathBuf,
     pub certificates: Vec<Cert>,
     /// The certificate that is no CA's.
     pub leaf: Option<Cert>,
     pub key: Key,
+    /// Its certificates are in the one form that most servers read.
+    pub is_pem: bool,
     /// A server's settings name it.
     pub is_named: bool,
     /// An RSA key is slow to read, so each is read only when it is asked for.
@@ -52,8 +56,11 @@ impl File {
         };
         // `openssl req -x509` marks a server's own certificate as a CA.
         let is_host = |name: &Name| matches!(name, Name::Dns(_) | Name::Ip(_));
-        let is_own = |cert: &Cert| {
-            certificates.len() == 1 && (key != Key::None || cert.names().iter().any(is_host))
+        let has_host = |cert: &Cert| cert.names().iter().any(is_host);
+        let is_own = |cert: &Cert| match certificates.as_slice() {
+            [_] => key != Key::None || has_host(cert),
+            [first, ..] => cert == first && has_host(cert) && !cert.is_self_signed(),
+            [] => false,
         };
         let mut all = certificates.iter();
         Ok(Self {
@@ -61,6 +68,9 @@ impl File {
             leaf: all.find(|cert| !cert.may_sign() || is_own(cert)).cloned(),
             certificates,
             key,
+            is_pem: bytes
+                .windows(END_OF_LABEL.len())
+                .any(|it| it == END_OF_LABEL),
             is_named,
             key_fingerprint: OnceLock::new(),
         })
@@ -68,6 +78,10 @@ impl File {
 
     pub fn holds(&self, cert: &Cert) -> bool {
         self.certificates.first() == Some(cert) || self.leaf.as_ref() == Some(cert)
+    }
+
+    pub fn has_only_roots(&self) -> bool {
+        self.leaf.is_none() && self.certificates.iter().all(Cert::is_self_signed)
     }
 
     /// `None` unless it holds a key that certwheel can use.

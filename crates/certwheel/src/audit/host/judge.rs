@@ -6,7 +6,7 @@ use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Fingerprint, key_family};
 use certwheel_core::time::relative;
 
-use super::chains::Chains;
+use super::chains::{Anchor, Chains};
 use super::disk::Disk;
 use super::file::{File, Key};
 use super::program::Program;
@@ -25,12 +25,10 @@ pub struct Service<'a> {
     pub file: Option<&'a File>,
     /// The file with the key of that one.
     pub key: Option<&'a File>,
-    /// The file with the root of that one, unless the system has it.
-    pub root: Option<&'a File>,
-    /// That one's chain ends in a root that is known.
-    pub is_anchored: bool,
+    /// The root of that one.
+    pub anchor: Anchor<'a>,
     /// Why a reload of that one would make things worse.
-    pub setback: Option<&'static str>,
+    pub setback: Option<String>,
 }
 
 pub struct Judge<'a, 'r> {
@@ -108,20 +106,20 @@ impl<'a, 'r> Judge<'a, 'r> {
             .or_else(|| holder(&others(), served))
             .or_else(sole)
             .or_else(|| successor(&others(), served).filter(is_newer));
-        let root: Option<Cert> = file.and_then(|file| self.chains.root_of(file));
+        let setback: Option<String> = match (answers.program, file) {
+            (Some(program), Some(file)) if file.is_named => {
+                self.chains.setback(program, &sight.chain, file, own)
+            }
+            _ => None,
+        };
         Service {
             listener: answers.listener,
             program: answers.program,
             sight,
             file,
             key: file.and_then(|file| self.disk.key_of(file, own)),
-            root: file
-                .zip(root.as_ref())
-                .and_then(|(file, root)| self.chains.root_file(file, root)),
-            is_anchored: root.is_some(),
-            setback: file
-                .filter(|it| it.is_named)
-                .and_then(|it| self.chains.setback(&sight.chain, it, own)),
+            anchor: file.map_or(Anchor::Missing, |it| self.chains.anchor_of(it)),
+            setback,
         }
     }
 
@@ -147,9 +145,9 @@ impl<'a, 'r> Judge<'a, 'r> {
         if let Some(file) = service.file.filter(|_| service.key.is_none()) {
             self.check_key(file, own);
         }
-        if let Some((file, cause)) = service.file.zip(service.setback) {
+        if let Some((file, cause)) = service.file.zip(service.setback.as_ref()) {
             let evidence: String = format!("{cause}, which will show when its server is reloaded");
-            let fix: &str = "put the leaf first, and then each issuer";
+            let fix: &str = "make it PEM, with a valid leaf first and then each issuer";
             self.report.findings.push(Finding::new(
                 Fault::BrokenChain,
                 shown(&file.path),
@@ -243,17 +241,25 @@ impl<'a, 'r> Judge<'a, 'r> {
     }
 
     fn check_files(&mut self, services: &[Service<'_>]) {
-        let served: BTreeSet<Fingerprint> = services
-            .iter()
-            .map(|it| it.sight.chain[0].fingerprint())
-            .collect();
+        let mut judged: BTreeSet<Fingerprint> = BTreeSet::new();
+        for service in services {
+            judged.insert(service.sight.chain[0].fingerprint());
+            if service.setback.is_some() {
+                judged.extend(
+                    service
+                        .file
+                        .and_then(|it| it.leaf.as_ref())
+                        .map(Cert::fingerprint),
+                );
+            }
+        }
         for copies in &self.leaves {
             let Some(leaf) = copies[0].leaf.as_ref() else {
                 continue;
             };
             let place: String = shown(&copies[0].path);
             self.report.note_dates(&place, leaf);
-            if !served.contains(&leaf.fingerprint()) {
+            if !judged.contains(&leaf.fingerprint()) {
                 let chain: Vec<Cert> =
                     [std::slice::from_ref(leaf), &copies[0].certificates].concat();
                 self.chains

@@ -49,6 +49,13 @@ const fn known(name: &'static str, signal: &'static str, files: &'static [&'stat
     }
 }
 
+/// How it reads a certificate's file.
+pub struct Habits {
+    pub needs_pem: bool,
+    /// From a second file, as Apache does.
+    pub may_add_issuers: bool,
+}
+
 pub struct Program {
     pub name: String,
     /// Of its master.
@@ -59,6 +66,7 @@ pub struct Program {
     pub hosts: BTreeSet<String>,
     /// As a config has it. `None` if certwheel does not know how.
     pub reload: Option<Value>,
+    pub habits: Habits,
 }
 
 impl Program {
@@ -83,6 +91,10 @@ impl Program {
             reload: known
                 .filter(|_| !is_haproxy_alone)
                 .map(|it| reload(it, leader, &named.files)),
+            habits: Habits {
+                needs_pem: known.is_some(),
+                may_add_issuers: name != "nginx",
+            },
             name: printable(&name),
             pid: leader.pid.as_raw_pid(),
             files: disk.add_named(&named.files),

@@ -146,6 +146,7 @@ impl Answers<'_> {
         let all: BTreeSet<Question> = disk
             .files
             .iter()
+            .filter(|it| it.leaf.as_ref().is_some_and(|leaf| leaf.usages().server))
             .flat_map(|it| questions(it, &no_hosts))
             .collect();
         if all.len() > MAX_GUESSED_NAMES {
@@ -163,13 +164,24 @@ impl Answers<'_> {
 
     fn note(&mut self, sight: Sight) {
         self.handshakes += 1;
-        if self
-            .sights
-            .iter()
-            .all(|earlier| earlier.chain != sight.chain)
-        {
-            self.sights.push(sight);
+        let is_same = |earlier: &Sight| earlier.chain == sight.chain;
+        match self.sights.iter().position(is_same) {
+            None => self.sights.push(sight),
+            // The printed config asks for this name, and so notices a leaf that has lost it.
+            Some(index) if self.is_for_host(&sight) && !self.is_for_host(&self.sights[index]) => {
+                self.sights[index] = sight;
+            }
+            Some(_) => {}
         }
+    }
+
+    /// Whether it was shown for a name that the server's settings and the leaf both have.
+    fn is_for_host(&self, sight: &Sight) -> bool {
+        let (Some(program), Some(host)) = (self.program, &sight.hello.server_name) else {
+            return false;
+        };
+        let names: Vec<Name> = sight.chain[0].names();
+        program.hosts.contains(host) && names.iter().any(|name| name.covers(host))
     }
 
     fn note_failure(&mut self, failure: &Failure) {
@@ -191,7 +203,7 @@ impl Answers<'_> {
 
 /// `hosts` are words in the server's settings, which tell what a wildcard stands for.
 fn questions(file: &File, hosts: &BTreeSet<String>) -> Vec<Question> {
-    let Some(leaf) = file.leaf.as_ref().filter(|leaf| leaf.usages().server) else {
+    let Some(leaf) = file.leaf.as_ref() else {
         return Vec::new();
     };
     let mut names: Vec<Option<String>> = Vec::new();
