@@ -68,7 +68,8 @@ impl Report {
             return;
         }
         let evidence: String = format!(
-            "the leaf lasts until {}, but the end of its CA is {} ({end})",
+            "{} lasts until {}, but the end of its CA is {} ({end})",
+            leaf.title(),
             leaf.not_after(),
             relative(end, now)
         );

@@ -371,7 +371,8 @@ fn issue_virtual_host(site: &Site, name: &str, extension: &str) {
 }
 
 const NO_CA: &str = "basicConstraints=CA:FALSE";
-const ISSUING_AGAIN: &str = "openssl x509 -in issuing.crt -CA root.crt -CAkey root.key";
+const ISSUING_AGAIN: &str =
+    "openssl x509 -req -in issuing.csr -copy_extensions copy -CA root.crt -CAkey root.key";
 
 #[test]
 fn as_root_each_file_that_the_audit_faults_fails_a_client_once_nginx_has_read_it() {
@@ -392,8 +393,9 @@ fn as_root_each_file_that_the_audit_faults_fails_a_client_once_nginx_has_read_it
         &format!("{NO_CA} -addext extendedKeyUsage=clientAuth"),
     );
     site.sh(&format!(
-        "cp tls/cut.leaf tls/cut.crt && {ISSUING_AGAIN} -days -1 | cat tls/ended.leaf - >tls/ended.crt && \
-         {ISSUING_AGAIN} -sha1 | cat tls/weak.leaf - >tls/weak.crt && \
+        "for name in cut ended weak; do cp tls/$name.leaf tls/$name.crt; done && \
+         openssl req -new -key issuing.key -subj /CN=issuing -addext basicConstraints=critical,CA:TRUE -out issuing.csr && \
+         {ISSUING_AGAIN} -days -1 >>tls/ended.crt && {ISSUING_AGAIN} -sha1 >>tls/weak.crt && \
          openssl crl2pkcs7 -nocrl -certfile tls/der.crt -outform DER -out next && mv next tls/der.crt"
     ))
     .ok();
@@ -430,15 +432,15 @@ fn as_root_each_file_that_the_audit_faults_fails_a_client_once_nginx_has_read_it
         let connects = !served(&site, site.port, &options).is_empty();
         assert_eq!(connects, ["good", "marked"].contains(name), "{name}");
     }
-    // With no root on the machine, what no root could mend is still found.
-    let found = sorted("tls/good.crt", 6);
-    assert_eq!(
-        found
-            .iter()
-            .filter(|it| it.ends_with(" nginx"))
-            .collect::<Vec<_>>(),
-        ["brokenChain nginx", "brokenChain nginx", "expired nginx"]
-    );
+    let faulted = |paths: &str| {
+        let report = audit(&site, paths, 6);
+        let findings = report["findings"].to_string();
+        let is_named = |name: &&str| findings.contains(&format!("CN={name}"));
+        names.into_iter().filter(is_named).collect::<Vec<_>>()
+    };
+    assert_eq!(faulted("root.crt"), ["cut", "ended", "weak", "client"]);
+    // With no root on the machine, the intermediate may be one that clients trust as it is.
+    assert_eq!(faulted("tls/good.crt"), ["cut", "ended", "client"]);
 }
 
 #[test]
@@ -470,10 +472,13 @@ fn as_root_the_printed_config_fails_when_nginx_loses_the_intermediate_or_the_nam
     issue_virtual_host(&site, "shop", NO_CA);
     site.sh("cp tls/shop.leaf tls/shop.crt").ok();
     site.once().exits(1);
+    issue_virtual_host(&site, "shop", NO_CA);
+    site.once().ok();
     issue_virtual_host(&site, "blog", NO_CA);
     site.sh("cp tls/blog.crt tls/shop.crt && cp tls/blog.key tls/shop.key")
         .ok();
-    site.once().exits(1).says("shop.test");
+    site.once().exits(1);
+    site.certwheel("status").exits(1).says("shop.test");
 }
 
 #[test]

@@ -106,7 +106,7 @@ impl<'a> Chains<'a> {
             // A file that nothing serves may be for something else than TLS.
             Err(_) if file.is_some_and(|file| !file.is_named) => {}
             Err(rejection) => {
-                let evidence: String = format!("clients refuse it: {rejection}");
+                let evidence: String = format!("clients refuse {}: {rejection}", leaf.title());
                 report.findings.push(Finding::new(
                     Fault::BrokenChain,
                     place,
@@ -197,6 +197,8 @@ impl<'a> Chains<'a> {
         file: Option<&File>,
         report: &mut Report,
     ) {
+        // One listener may serve many leaves.
+        let title: String = chain[0].title();
         let own: Vec<Cert> = order_chain(&chain[0], chain);
         let top: &Cert = &own[own.len() - 1];
         let missing: Option<&Cert> = self.intermediates.iter().find(|it| top.is_issued_by(it));
@@ -207,13 +209,16 @@ impl<'a> Chains<'a> {
         let evidence: String = match found {
             Some(found) if is_beside(found) => return,
             Some(found) => format!(
-                "its chain lacks the intermediate {}, which is in {}",
+                "the chain of {title} lacks the intermediate {}, which is in {}",
                 top.issuer(),
                 shown(&found.path)
             ),
             // No public root signs a leaf itself.
             None if own.len() == 1 && top.is_publicly_logged() => {
-                format!("its chain lacks the intermediate {}", top.issuer())
+                format!(
+                    "the chain of {title} lacks the intermediate {}",
+                    top.issuer()
+                )
             }
             None => {
                 return report.unseen.push(Problem::new(
