@@ -115,6 +115,23 @@ fn a_chain_that_only_some_clients_take_is_verified_and_inspect_names_the_others(
 }
 
 #[test]
+fn a_chain_of_cas_alone_is_unchecked_until_a_key_names_its_leaf() {
+    let site = Site::new();
+    site.openssl_ca("root", None, 90);
+    site.openssl_ca("other", None, 90);
+    site.openssl_ca("issuing", Some("root"), 60);
+    let unchecked = |line: &str| {
+        let inspected = site.certwheel(&format!("inspect {line} --json")).ok();
+        inspected.json()["chains"][0]["unchecked"].to_string()
+    };
+    assert!(unchecked("issuing.crt --ca other.crt").contains("--key"));
+    assert_eq!(unchecked("root.crt --ca other.crt"), "[]");
+    site.certwheel("inspect issuing.crt --ca other.crt --key issuing.key")
+        .exits(1)
+        .says("does not lead to");
+}
+
+#[test]
 fn a_name_is_shown_as_text_whatever_its_string_type() {
     let site = Site::new();
     for mask in ["utf8only", "MASK:0x800", "MASK:0x4", "MASK:0x100"] {

@@ -53,6 +53,13 @@ pub fn review(case: &Case<'_>, now: Timestamp) -> Review {
             all.len()
         ));
         faults.extend(all.iter().filter_map(|cert| own_fault(cert, now)));
+        let needs_path = |cert: &Cert| {
+            !cert.is_self_signed() && case.roots.is_some_and(|roots| !roots.contains(cert))
+        };
+        if all.iter().any(needs_path) {
+            let cause: &str = "whether these CAs lead to the roots; if one is a leaf, give --key";
+            review.unchecked.push(cause.into());
+        }
         return review;
     };
     let roots: &[Cert] = case.roots.unwrap_or(case.system_roots);
