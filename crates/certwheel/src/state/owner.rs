@@ -182,10 +182,10 @@ pub async fn superseded(
         } else {
             mine.iter().find(overlaps)
         };
-        if let Some((_, own)) = rival.filter(|_| state_store.is_alive(&about.owner) == Some(true)) {
-            return Err(written_by(&about.owner).at(&own.name));
-        }
         if let Some((_, own)) = rival {
+            if state_store.is_alive(&about.owner) == Some(true) {
+                return Err(written_by(&about.owner).at(&own.name));
+            }
             refuse_foreign_set(about, mine).map_err(|problem| problem.at(&own.name))?;
         }
         if !ids.contains(consumer.id.as_str()) && (is_same_owner || *retired || rival.is_some()) {

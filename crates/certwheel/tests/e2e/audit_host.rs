@@ -180,25 +180,58 @@ fn as_root_of_nginx_haproxy_and_postgres_the_one_not_reloaded_is_named_and_the_c
     }
 }
 
-#[test]
-fn as_root_each_virtual_host_of_nginx_is_asked_and_a_user_is_told_what_needs_root() {
+/// The nginx example in a network of its own, with the CAs `root` and `issuing`.
+fn nginx_site() -> (Site, Network) {
     let site = Site::from_example("nginx");
-    let _network = Network::enter(&site);
+    let network = Network::enter(&site);
     site.openssl_ca("root", None, 90);
     site.openssl_ca("issuing", Some("root"), 60);
+    (site, network)
+}
+
+fn virtual_host(site: &Site, name: &str) -> String {
+    format!(
+        "server {{ listen {} ssl; server_name {name}.test; ssl_certificate tls/{name}.crt; ssl_certificate_key tls/{name}.key; }}\n",
+        site.address()
+    )
+}
+
+/// One nginx with a virtual host `NAME.test` for each of `tls/NAME.crt`. The first is its default.
+fn start_virtual_hosts(site: &Site, names: &[&str]) -> Running {
+    let servers: String = names.iter().map(|name| virtual_host(site, name)).collect();
+    let example = site.read("nginx.conf");
+    let (start, _) = example.split_once("server {").unwrap();
+    // Unlike Apache, nginx sends nothing from a second file.
+    let trusted = "ssl_trusted_certificate issuing.crt;";
+    // Else it would refuse SHA-1 itself.
+    let lenient = "ssl_ciphers DEFAULT:@SECLEVEL=0;";
+    site.write(
+        "nginx.conf",
+        format!("{start}{trusted}{lenient}\n{servers}}}"),
+    );
+    site.nginx()
+}
+
+/// `tls/NAME.leaf` is the leaf alone.
+fn issue_virtual_host(site: &Site, name: &str, extension: &str) {
+    site.sh(&format!(
+        "mkdir -p tls && openssl req -x509 -newkey ed25519 -nodes -days 1 -subj /CN={name} -CA issuing.crt -CAkey issuing.key \
+         -addext subjectAltName=DNS:{name}.test -addext {extension} -keyout tls/{name}.key -out tls/{name}.leaf && \
+         cat tls/{name}.leaf issuing.crt >tls/{name}.crt"
+    ))
+    .ok();
+}
+
+const NO_CA: &str = "basicConstraints=CA:FALSE";
+
+#[test]
+fn as_root_each_virtual_host_of_nginx_is_asked_and_a_user_is_told_what_needs_root() {
+    let (site, _network) = nginx_site();
     let issue = |name: &str| {
-        site.sh(&format!(
-            "mkdir -p tls && openssl req -x509 -newkey ed25519 -nodes -subj /CN={name} -keyout tls/{name}.key -CA issuing.crt -CAkey issuing.key -days 9 \
-             -addext subjectAltName=DNS:{name}.test -addext basicConstraints=CA:FALSE | cat - issuing.crt >tls/{name}.crt"
-        ))
-        .ok();
-        let server = format!(
-            "listen {} ssl; server_name {name}.test; ssl_certificate tls/{name}.crt; ssl_certificate_key tls/{name}.key;",
-            site.address()
-        );
+        issue_virtual_host(&site, name, NO_CA);
         site.write(
             &format!("sites/{name}"),
-            format!("server {{ {server} }}\n# ssl_certificate old.crt;"),
+            virtual_host(&site, name) + "# ssl_certificate old.crt;",
         );
     };
     ["shop", "blog", "short"].into_iter().for_each(issue);
@@ -251,10 +284,7 @@ fn as_root_each_virtual_host_of_nginx_is_asked_and_a_user_is_told_what_needs_roo
 
 #[test]
 fn as_root_what_would_break_at_the_next_reload_of_nginx_is_found_and_left_out_of_the_config() {
-    let site = Site::from_example("nginx");
-    let _network = Network::enter(&site);
-    site.openssl_ca("root", None, 90);
-    site.openssl_ca("issuing", Some("root"), 60);
+    let (site, _network) = nginx_site();
     let issue = |name: &str, options: &str| {
         let request = format!(
             "openssl req -x509 -newkey ed25519 -nodes -days 1 -subj /CN={name} -keyout tls/{name}.key {options}"
@@ -338,48 +368,12 @@ fn as_root_what_would_break_at_the_next_reload_of_nginx_is_found_and_left_out_of
     );
 }
 
-/// One nginx with a virtual host `NAME.test` for each of `tls/NAME.crt`. The first is its default.
-fn start_virtual_hosts(site: &Site, names: &[&str]) -> Running {
-    let server = |name: &&str| {
-        format!(
-            "server {{ listen {} ssl; server_name {name}.test; ssl_certificate tls/{name}.crt; ssl_certificate_key tls/{name}.key; }}\n",
-            site.address()
-        )
-    };
-    let servers: String = names.iter().map(server).collect();
-    let example = site.read("nginx.conf");
-    let (start, _) = example.split_once("server {").unwrap();
-    // Unlike Apache, nginx sends nothing from a second file.
-    let trusted = "ssl_trusted_certificate issuing.crt;";
-    // Else it would refuse SHA-1 itself.
-    let lenient = "ssl_ciphers DEFAULT:@SECLEVEL=0;";
-    site.write(
-        "nginx.conf",
-        format!("{start}{trusted}{lenient}\n{servers}}}"),
-    );
-    site.nginx()
-}
-
-/// `tls/NAME.leaf` is the leaf alone.
-fn issue_virtual_host(site: &Site, name: &str, extension: &str) {
-    site.sh(&format!(
-        "mkdir -p tls && openssl req -x509 -newkey ed25519 -nodes -days 1 -subj /CN={name} -CA issuing.crt -CAkey issuing.key \
-         -addext subjectAltName=DNS:{name}.test -addext {extension} -keyout tls/{name}.key -out tls/{name}.leaf && \
-         cat tls/{name}.leaf issuing.crt >tls/{name}.crt"
-    ))
-    .ok();
-}
-
-const NO_CA: &str = "basicConstraints=CA:FALSE";
 const ISSUING_AGAIN: &str =
     "openssl x509 -req -in issuing.csr -copy_extensions copy -CA root.crt -CAkey root.key";
 
 #[test]
 fn as_root_each_file_that_the_audit_faults_fails_a_client_once_nginx_has_read_it() {
-    let site = Site::from_example("nginx");
-    let _network = Network::enter(&site);
-    site.openssl_ca("root", None, 90);
-    site.openssl_ca("issuing", Some("root"), 60);
+    let (site, _network) = nginx_site();
     let names = ["good", "marked", "cut", "ended", "weak", "client", "der"];
     for name in names {
         issue_virtual_host(&site, name, NO_CA);
@@ -400,13 +394,10 @@ fn as_root_each_file_that_the_audit_faults_fails_a_client_once_nginx_has_read_it
     ))
     .ok();
 
-    let sorted = |paths: &str, listeners: usize| {
-        let mut found = faults(&site, &audit(&site, paths, listeners));
-        found.sort();
-        found
-    };
+    let mut found = faults(&site, &audit(&site, "root.crt", 7));
+    found.sort();
     assert_eq!(
-        sorted("root.crt", 7),
+        found,
         [
             "brokenChain tls/client.crt",
             "brokenChain tls/cut.crt",
@@ -445,10 +436,7 @@ fn as_root_each_file_that_the_audit_faults_fails_a_client_once_nginx_has_read_it
 
 #[test]
 fn as_root_the_printed_config_fails_when_nginx_loses_the_intermediate_or_the_name() {
-    let site = Site::from_example("nginx");
-    let _network = Network::enter(&site);
-    site.openssl_ca("root", None, 90);
-    site.openssl_ca("issuing", Some("root"), 60);
+    let (site, _network) = nginx_site();
     issue_virtual_host(&site, "shop", NO_CA);
     site.sh("cat issuing.crt root.crt >ca-chain.pem").ok();
     let _nginx = start_virtual_hosts(&site, &["shop"]);
