@@ -183,6 +183,10 @@ fn a_stale_leader_an_upgrade_and_a_reinstallation_change_nothing() {
     let mut lab = Lab::with_controller(QUICK);
     lab.have_to_itself();
     lab.kubectl("create deployment app --image lab.local/pause:1 --replicas 0");
+    // Rollouts may lag after a restart of the API server, and the kubelet ends a leader that is stopped for long.
+    wait_for("the Deployment's controller", || {
+        lab.get("deployment/app")["status"]["observedGeneration"] == 1
+    });
     lab.certificate(
         "web",
         "names: [web.demo.svc], minProof: assumed, reload: [{restart: {kind: Deployment, name: app, interval: 0s}}]",

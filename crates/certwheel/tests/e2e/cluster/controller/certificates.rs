@@ -12,11 +12,12 @@ fn a_short_object_gets_a_secret_in_few_requests_and_follows_its_spec() {
     let lab = Lab::with_controller(QUICK);
     lab.certificate("web", "names: [web.demo.svc], source: {}");
     lab.kubectl("wait rcert/web --for condition=Ready --timeout 2m");
-    wait_for("an Event", || {
-        lab.kubectl("describe rcert/web").has("CertificateIssued")
+    let mut requests = Vec::new();
+    wait_for("its requests in the audit log", || {
+        requests = lab.controller_requests();
+        requests.retain(|request| !request.ends_with("events"));
+        requests.len() >= 3
     });
-    let mut requests = lab.controller_requests();
-    requests.retain(|request| !request.ends_with("events"));
     assert_eq!(
         requests,
         [
@@ -70,6 +71,15 @@ fn a_short_object_gets_a_secret_in_few_requests_and_follows_its_spec() {
     });
     lab.kubectl("delete rcert web --timeout 1m");
     lab.certwheel("inspect secret/web-tls").ok();
+
+    // All tests share one budget of normal Events, so any one of them may be dropped.
+    let mut count = 0;
+    wait_for("an Event", || {
+        count += 1;
+        lab.certificate(&format!("told-{count}"), "names: [web.demo.svc]");
+        lab.wait_for_condition(&format!("rcert/told-{count}"), "Ready", "");
+        lab.kubectl("describe rcert").has("CertificateIssued")
+    });
 }
 
 #[test]
