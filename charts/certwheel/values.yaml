@@ -23,7 +23,7 @@ defaultAuthority:
   # Without a source, it is the built-in CA.
   spec: {}
 
-# docs/cert-manager.md says which mode to choose.
+# docs/reference/cert-manager.md says which mode to choose.
 certManager:
   # follow: cert-manager issues, and certwheel delivers and proves.
   # replace: certwheel fulfils its Certificates, and there is no cert-manager.
@@ -89,7 +89,7 @@ alertRules:
   enabled: false
   labels: {}
   # Each alert links to its entry on this page. Give the URL of your copy.
-  runbookBase: docs/alerts.md
+  runbookBase: docs/reference/alerts.md
 # A ConfigMap with the label grafana_dashboard: "1", for Grafana's sidecar.
 dashboard:
   enabled: false

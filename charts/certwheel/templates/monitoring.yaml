@@ -20,8 +20,8 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- merge (include "certwheel.labels" . | fromYaml) (.Values.alertRules.labels | default dict) | toYaml | nindent 4 }}
 {{- /* Each link is a quoted string, of which this replaces the start. */}}
-{{- $link := printf "%s#" (.Values.alertRules.runbookBase | default "docs/alerts.md") | quote | trimSuffix `"` }}
-spec: {{- .Files.Get "alerts.yaml" | replace `"docs/alerts.md#` $link | nindent 2 }}
+{{- $link := printf "%s#" (.Values.alertRules.runbookBase | default "docs/reference/alerts.md") | quote | trimSuffix `"` }}
+spec: {{- .Files.Get "alerts.yaml" | replace `"docs/reference/alerts.md#` $link | nindent 2 }}
 {{- end }}
 {{- /* After `helm upgrade --reuse-values`, a value that the last release lacked is nil. */}}
 {{- if (.Values.dashboard).enabled }}

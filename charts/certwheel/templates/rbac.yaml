@@ -2,7 +2,7 @@ apiVersion: v1
 kind: ServiceAccount
 metadata: {{- include "certwheel.metadata" . | nindent 2 }}
 ---
-# docs/security.md says what each right is for. Outside its own namespace, none lets it delete
+# docs/reference/security.md says what each right is for. Outside its own namespace, none lets it delete
 # anything but a pod, by eviction, a Host that is spent, and the kinds that the front ends make.
 {{- $mode := include "certwheel.certManagerMode" . }}
 {{- $hasRoutes := include "certwheel.hasRoutes" . }}

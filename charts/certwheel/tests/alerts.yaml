@@ -16,7 +16,7 @@ tests:
           - exp_labels: {severity: critical}
             exp_annotations:
               summary: "No certwheel replica leads, so no Secret is renewed."
-              runbook_url: "docs/alerts.md#certwheelnoleader"
+              runbook_url: "docs/reference/alerts.md#certwheelnoleader"
       - {alertname: CertwheelNoLeader, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelRenewalOverdue
@@ -32,7 +32,7 @@ tests:
           - exp_labels: {severity: warning, namespace: demo, name: web}
             exp_annotations:
               summary: "demo/web should have been renewed."
-              runbook_url: "docs/alerts.md#certwheelrenewaloverdue"
+              runbook_url: "docs/reference/alerts.md#certwheelrenewaloverdue"
       - {alertname: CertwheelRenewalOverdue, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelExpired
@@ -48,7 +48,7 @@ tests:
           - exp_labels: {severity: critical, namespace: demo, name: web}
             exp_annotations:
               summary: "demo/web has expired."
-              runbook_url: "docs/alerts.md#certwheelexpired"
+              runbook_url: "docs/reference/alerts.md#certwheelexpired"
       - {alertname: CertwheelExpired, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelNotIssued
@@ -66,7 +66,7 @@ tests:
           - exp_labels: {severity: warning, namespace: demo, name: web}
             exp_annotations:
               summary: "demo/web has no certificate."
-              runbook_url: "docs/alerts.md#certwheelnotissued"
+              runbook_url: "docs/reference/alerts.md#certwheelnotissued"
       - {alertname: CertwheelNotIssued, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelOldCertificateServed
@@ -84,7 +84,7 @@ tests:
           - exp_labels: {severity: warning, namespace: demo, name: web}
             exp_annotations:
               summary: "A pod still serves an old certificate of demo/web."
-              runbook_url: "docs/alerts.md#certwheeloldcertificateserved"
+              runbook_url: "docs/reference/alerts.md#certwheeloldcertificateserved"
       - {alertname: CertwheelOldCertificateServed, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelRootRefused
@@ -101,7 +101,7 @@ tests:
           - exp_labels: {severity: warning, namespace: demo, name: web, proof: refused}
             exp_annotations:
               summary: "A pod of demo/web does not trust a stored root."
-              runbook_url: "docs/alerts.md#certwheelrootrefused"
+              runbook_url: "docs/reference/alerts.md#certwheelrootrefused"
       - {alertname: CertwheelRootRefused, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelCertificateFault
@@ -117,7 +117,7 @@ tests:
           - exp_labels: {severity: warning, namespace: demo, name: web, stage: reload}
             exp_annotations:
               summary: "demo/web fails at the stage reload."
-              runbook_url: "docs/alerts.md#certwheelcertificatefault"
+              runbook_url: "docs/reference/alerts.md#certwheelcertificatefault"
       - {alertname: CertwheelCertificateFault, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelChainExpiring
@@ -143,7 +143,7 @@ tests:
           - exp_labels: {severity: warning, namespace: demo, name: web, role: intermediate, subject: CN=issuing}
             exp_annotations:
               summary: "The intermediate CN=issuing of demo/web ends at 1970-01-02 00:00:00 +0000 UTC."
-              runbook_url: "docs/alerts.md#certwheelchainexpiring"
+              runbook_url: "docs/reference/alerts.md#certwheelchainexpiring"
       - {alertname: CertwheelChainExpiring, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelRotationBlocked
@@ -159,7 +159,7 @@ tests:
           - exp_labels: {severity: warning, name: company}
             exp_annotations:
               summary: "A consumer has held up the rotation of Authority company for a day."
-              runbook_url: "docs/alerts.md#certwheelrotationblocked"
+              runbook_url: "docs/reference/alerts.md#certwheelrotationblocked"
       - {alertname: CertwheelRotationBlocked, eval_time: 1d1h, exp_alerts: []}
 
   - name: CertwheelCAFault
@@ -175,7 +175,7 @@ tests:
           - exp_labels: {severity: critical, name: company}
             exp_annotations:
               summary: "The CA company cannot sign or move."
-              runbook_url: "docs/alerts.md#certwheelcafault"
+              runbook_url: "docs/reference/alerts.md#certwheelcafault"
       - {alertname: CertwheelCAFault, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelCAExpiring
@@ -193,7 +193,7 @@ tests:
           - exp_labels: {severity: warning, name: company, role: intermediate, subject: CN=issuing}
             exp_annotations:
               summary: "The intermediate CN=issuing of Authority company ends at 1970-01-02 00:00:00 +0000 UTC."
-              runbook_url: "docs/alerts.md#certwheelcaexpiring"
+              runbook_url: "docs/reference/alerts.md#certwheelcaexpiring"
       - {alertname: CertwheelCAExpiring, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelWorkloadFault
@@ -209,7 +209,7 @@ tests:
           - exp_labels: {severity: warning, namespace: demo, kind: Deployment, name: web, stage: reload}
             exp_annotations:
               summary: "2 pod(s) of Deployment demo/web fail at the stage reload."
-              runbook_url: "docs/alerts.md#certwheelworkloadfault"
+              runbook_url: "docs/reference/alerts.md#certwheelworkloadfault"
       - {alertname: CertwheelWorkloadFault, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelWorkloadBehind
@@ -229,7 +229,7 @@ tests:
           - exp_labels: {severity: warning, namespace: demo, kind: Deployment, name: web}
             exp_annotations:
               summary: "2 pod(s) of Deployment demo/web have an overdue, stale or missing certificate."
-              runbook_url: "docs/alerts.md#certwheelworkloadbehind"
+              runbook_url: "docs/reference/alerts.md#certwheelworkloadbehind"
       - {alertname: CertwheelWorkloadBehind, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelWorkloadExpired
@@ -245,7 +245,7 @@ tests:
           - exp_labels: {severity: critical, namespace: demo, kind: Deployment, name: web}
             exp_annotations:
               summary: "A pod of Deployment demo/web has an expired certificate."
-              runbook_url: "docs/alerts.md#certwheelworkloadexpired"
+              runbook_url: "docs/reference/alerts.md#certwheelworkloadexpired"
       - {alertname: CertwheelWorkloadExpired, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelWorkloadExpiring
@@ -261,7 +261,7 @@ tests:
           - exp_labels: {severity: warning, namespace: demo, kind: Deployment, name: web, state: expiring}
             exp_annotations:
               summary: "2 pod(s) of Deployment demo/web rely on a certificate that ends soon, and that certwheel cannot renew."
-              runbook_url: "docs/alerts.md#certwheelworkloadexpiring"
+              runbook_url: "docs/reference/alerts.md#certwheelworkloadexpiring"
       - {alertname: CertwheelWorkloadExpiring, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelWorkloadRootRefused
@@ -277,7 +277,7 @@ tests:
           - exp_labels: {severity: warning, namespace: demo, kind: Deployment, name: web, proof: refused}
             exp_annotations:
               summary: "2 pod(s) of Deployment demo/web do not trust a stored root."
-              runbook_url: "docs/alerts.md#certwheelworkloadrootrefused"
+              runbook_url: "docs/reference/alerts.md#certwheelworkloadrootrefused"
       - {alertname: CertwheelWorkloadRootRefused, eval_time: 40m, exp_alerts: []}
 
   - name: CertwheelNotificationsFailing
@@ -293,5 +293,5 @@ tests:
           - exp_labels: {severity: warning, pod: a}
             exp_annotations:
               summary: "The last attempt of 1 notifier(s) failed."
-              runbook_url: "docs/alerts.md#certwheelnotificationsfailing"
+              runbook_url: "docs/reference/alerts.md#certwheelnotificationsfailing"
       - {alertname: CertwheelNotificationsFailing, eval_time: 40m, exp_alerts: []}

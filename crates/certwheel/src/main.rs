@@ -1,7 +1,7 @@
 //! certwheel rotates TLS certificates and their CA, reloads the application, and proves that the
 //! new certificate is served.
 //!
-//! The modules are in layers, and imports point down only: see `docs/architecture.md`.
+//! The modules are in layers, and imports point down only: see `docs/development/architecture.md`.
 
 mod audit;
 mod cert_manager;

@@ -127,7 +127,7 @@ impl Settings {
                     .iter()
                     .min_by_key(|known| strsim::damerau_levenshtein(known, &key.to_lowercase()));
                 let fix = format!(
-                    "use {PREFIX}{}, or see docs/pods.md for all",
+                    "use {PREFIX}{}, or see docs/reference/pods.md for all",
                     nearest.unwrap_or(&KEYS[0])
                 );
                 return Err(Problem::new(

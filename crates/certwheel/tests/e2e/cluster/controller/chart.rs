@@ -96,7 +96,7 @@ fn alerts_link_to_the_users_page_and_the_dashboard_is_shipped_whole() {
     });
     let rendered = render_with(&lab, CHART, values).ok();
     let read = |name: &str| std::fs::read_to_string(format!("{CHART}/{name}")).unwrap();
-    let rules = read("alerts.yaml").replace("docs/alerts.md", page);
+    let rules = read("alerts.yaml").replace("docs/reference/alerts.md", page);
     assert_eq!(
         find(&rendered, "PrometheusRule")["spec"],
         serde_saphyr::from_str::<Value>(&rules).unwrap()
@@ -191,7 +191,7 @@ fn the_chart_renders_with_the_defaults_of_a_release_that_lacked_some_values() {
     lab.write("chart/values.yaml", defaults.to_string());
     render_with(&lab, "./chart", json!({}))
         .ok()
-        .says("\"docs/alerts.md#certwheelnoleader\"");
+        .says("\"docs/reference/alerts.md#certwheelnoleader\"");
     render_with(&lab, "./chart", json!({"dashboard": {"enabled": true}}))
         .ok()
         .says("grafana_dashboard");

@@ -167,7 +167,7 @@ fn each_alert_passes_its_unit_test_and_links_to_its_entry() {
         .ok();
 
     let (rules, tests) = (read("alerts.yaml"), read("tests/alerts.yaml"));
-    let page = std::fs::read_to_string(format!("{CHART}/../../docs/alerts.md")).unwrap();
+    let page = std::fs::read_to_string(format!("{CHART}/../../docs/reference/alerts.md")).unwrap();
     let mut names: Vec<&str> = Vec::new();
     for rule in items(&rules["groups"]).flat_map(|group| items(&group["rules"])) {
         let name = rule["alert"].as_str().unwrap();
@@ -182,7 +182,7 @@ fn each_alert_passes_its_unit_test_and_links_to_its_entry() {
         );
         assert_eq!(
             rule["annotations"]["runbook_url"],
-            format!("docs/alerts.md#{}", name.to_lowercase())
+            format!("docs/reference/alerts.md#{}", name.to_lowercase())
         );
         names.push(name);
     }
