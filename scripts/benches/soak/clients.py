@@ -1,13 +1,14 @@
 """One verifying call of each kind. Each makes a new handshake, and raises `Failed` with the cause."""
 
 import base64
+import errno
 import http.client
 import json
 import re
 import socket
 import ssl
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -43,8 +44,20 @@ def causes() -> Iterator[None]:
         raise Failed(CONNECTION, repr(error)) from error
     except ssl.SSLError as error:
         raise Failed(CERTIFICATE, repr(error)) from error
-    except (OSError, http.client.HTTPException) as error:
+    except (ConnectionError, TimeoutError, http.client.IncompleteRead) as error:
         raise Failed(CONNECTION, repr(error)) from error
+    except (OSError, http.client.HTTPException) as error:
+        # Such as a file of roots that is missing.
+        is_lost = isinstance(error, OSError) and error.errno == errno.EHOSTUNREACH
+        raise Failed(CONNECTION if is_lost else CERTIFICATE, repr(error)) from error
+
+
+def failure_of(call: Callable[[], object]) -> Failed | None:
+    try:
+        call()
+    except Failed as failed:
+        return failed
+    return None
 
 
 def shake_hands(address: str, name: str, roots: Path | None) -> str:
@@ -70,7 +83,8 @@ def call_peer(name: str, address: str, peer: str) -> str:
     mark, lines = f"*{response.headers['Log-Id']} ", []
     for _ in range(20 if response.status >= 500 else 0):
         time.sleep(0.05)
-        if lines := [line for log in LAB.glob(f"log/pods/peers_{name}_*/app/*") for line in log.open() if mark in line]:
+        logs = LAB.glob(f"log/pods/peers_{name}_*/app/*")
+        if lines := [line for log in logs for line in log.open() if mark in line]:
             break
     raise failure(lines[0].partition(mark)[2] if lines else body)
 
@@ -91,7 +105,8 @@ def call_api_server(kubeconfig: Path) -> str:
     """Logs in with what the kubeconfig holds now, and gives that leaf."""
     data = dict(re.findall(r"client-(certificate|key)-data: *\"?([\w+/=]+)", kubeconfig.read_text()))
     with causes(), NamedTemporaryFile(dir=LAB) as login:
-        Path(login.name).write_bytes(b"".join(base64.b64decode(data.get(part, "")) for part in ("certificate", "key")))
+        parts = [base64.b64decode(data.get(part, "")) for part in ("certificate", "key")]
+        Path(login.name).write_bytes(b"".join(parts))
         api = Api(login=Path(login.name), timeout=TIMEOUT)
     with causes(), closing(api.connection) as connection:
         connection.request("GET", "/api")

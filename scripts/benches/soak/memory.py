@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import defaultdict
+from dataclasses import astuple
 
 from . import processes
 from .processes import Process, Usage
@@ -30,14 +31,15 @@ class Memory:
                 role = process.name if process.mode == "host" else process.mode
                 cells[role][int(COLUMNS * (moment - began) / (ended - began))].append(used)
         return {
-            role: [Usage(max(u.resident for u in cell), max(u.anonymous for u in cell), max(u.files for u in cell)) for cell in row]
+            role: [Usage(*map(max, zip(*map(astuple, cell)))) for cell in row]
             for role, row in sorted(cells.items())
         }
 
     def show(self, began: float, ended: float) -> None:
         print("  peak MiB resident / MiB anonymous / open files, in each fifth:")
         for role, row in self.peaks(began, ended).items():
-            print(f"  {role:<12}" + "".join(f"{f'{one.resident:.1f} / {one.anonymous:.2f} / {one.files}':>20}" for one in row))
+            cells = [f"{one.resident:.1f} / {one.anonymous:.2f} / {one.files}" for one in row]
+            print(f"  {role:<14}" + "".join(f"{cell:>20}" for cell in cells))
 
     def growing(self, began: float, ended: float) -> list[str]:
         return [

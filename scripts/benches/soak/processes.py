@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import CERTWHEEL
+from common import CERTWHEEL, wait_for
 
 ROLE: str = "SOAK_ROLE"
 
@@ -28,21 +28,48 @@ class Usage:
 
 
 class Supervised:
-    """Starts a command again whenever it ends, as a service manager would."""
+    """Starts certwheel again whenever it ends, as a service manager would."""
 
-    def __init__(self, name: str, *arguments: str) -> None:
+    def __init__(self, name: str, *arguments: str, variables: dict[str, str] | None = None) -> None:
         self.name: str = name
-        self.wanted: bool = True
         self.own_exits: list[int] = []
-        threading.Thread(target=self._keep, args=(arguments,), daemon=True).start()
+        # From each end to the next start.
+        self.absences: list[tuple[float, float]] = []
+        self._pid: int = 0
+        environment = {**os.environ, **(variables or {}), ROLE: name}
+        threading.Thread(target=self._keep, args=([CERTWHEEL, *arguments], environment), daemon=True).start()
 
-    def _keep(self, arguments: tuple[str, ...]) -> None:
+    def _keep(self, command: list[str], environment: dict[str, str]) -> None:
         with open(f"log/{self.name}.log", "a") as log:
-            while self.wanted:
-                code = subprocess.call([CERTWHEEL, *arguments], stdout=log, stderr=log, env={**os.environ, ROLE: self.name})
+            while True:
+                process = subprocess.Popen(command, stdout=log, stderr=log, env=environment, process_group=0)
+                self._pid = process.pid
+                code, ended = process.wait(), time.time()
+                # What it started goes with it, as under systemd.
+                kill(-process.pid)
                 if code != -signal.SIGKILL:
                     self.own_exits.append(code)
                 time.sleep(1)
+                self.absences.append((ended, time.time()))
+
+    def send(self, number: signal.Signals) -> None:
+        """Waits for a process that handles HUP, since that signal would end one that is still starting."""
+
+        def is_sent() -> bool:
+            pid = self._pid
+            try:
+                handled = int(Path(f"/proc/{pid}/status").read_text().split("SigCgt:")[1].split()[0], 16)
+            except OSError:
+                return False
+            return bool(handled >> (signal.SIGHUP - 1) & 1) and kill(pid, number)
+
+        wait_for(is_sent, 0.1)
+
+
+def start_server(name: str, line: str, folder: Path) -> None:
+    """For what is not certwheel. It ends with the lab."""
+    with open(f"log/{name}.log", "a") as log:
+        subprocess.Popen(line, shell=True, cwd=folder, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
 
 
 def running() -> list[Process]:
@@ -73,9 +100,9 @@ def usage(pid: int) -> Usage | None:
         return None
 
 
-def kill(pid: int) -> bool:
+def kill(pid: int, number: signal.Signals = signal.SIGKILL) -> bool:
     try:
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, number)
     except ProcessLookupError:
         return False
     return True

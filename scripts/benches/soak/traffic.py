@@ -1,19 +1,33 @@
 """Constant calls and renewals for one certificate, and their tally."""
 
-import http.client
 import itertools
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
 
 from .clients import CERTIFICATE, Failed
-from .workloads import Subject
+from .world import REFUSALS, Subject
 
 PAUSE: float = 0.1
 # certwheel pauses a certificate that is issued 60 times in a minute.
 BETWEEN_RENEWALS: float = 1.5
 ASK_AGAIN: float = 90
+
+
+@dataclass(frozen=True)
+class Renewal:
+    """Three moments, by the wall clock. The store is read only once a second."""
+
+    asked: float
+    stored: float
+    served: float
+
+    @property
+    def seconds(self) -> float:
+        return self.served - self.asked
 
 
 class Traffic:
@@ -23,32 +37,43 @@ class Traffic:
         self.succeeded: int = 0
         self.failed: Counter[str] = Counter()
         self.leaves: set[str] = set()
-        self.longest_wait: float = 0
+        self.renewals: list[Renewal] = []
         self.changed: threading.Event = threading.Event()
+        self._last_cause: str = ""
+        # The oracle makes calls too.
+        self._tally: threading.Lock = threading.Lock()
 
     @property
     def rotations(self) -> int:
         """Only a leaf that was seen in a handshake counts."""
         return max(len(self.leaves) - 1, 0)
 
+    @property
+    def longest_wait(self) -> float:
+        return max((renewal.seconds for renewal in self.renewals), default=0)
+
     def call(self, over: threading.Event) -> None:
-        last = ""
         for round_, call in enumerate(itertools.cycle(self.subject.calls)):
             if over.wait(PAUSE):
                 return
-            try:
-                self._saw(call())
-                self.succeeded, last = self.succeeded + 1, ""
-            except Failed as failure:
-                self.failed[failure.cause] += 1
-                if failure.cause != last or failure.cause == CERTIFICATE:
-                    self.note(f"{self.subject.name}: failed by {failure.cause}: {str(failure).strip()[:300]}")
-                last = failure.cause
+            self.count(call)
             if self.subject.look and round_ % 3 == 0:
-                try:
+                with suppress(Failed):
                     self._saw(self.subject.look())
-                except Failed:
-                    continue
+
+    def count(self, call: Callable[[], str | None]) -> Failed | None:
+        try:
+            self._saw(call())
+        except Failed as failure:
+            with self._tally:
+                self.failed[failure.cause] += 1
+                if failure.cause != self._last_cause or failure.cause == CERTIFICATE:
+                    self.note(f"{self.subject.name}: failed by {failure.cause}: {str(failure).strip()[:300]}")
+                self._last_cause = failure.cause
+            return failure
+        with self._tally:
+            self.succeeded, self._last_cause = self.succeeded + 1, ""
+        return None
 
     def _saw(self, leaf: str | None) -> None:
         if leaf and leaf not in self.leaves:
@@ -56,15 +81,26 @@ class Traffic:
             self.changed.set()
 
     def renew(self, over: threading.Event) -> None:
-        for number in itertools.count(1):
-            if over.wait(BETWEEN_RENEWALS):
-                return
+        numbers = itertools.count(1)
+        while not over.wait(BETWEEN_RENEWALS):
             self.changed.clear()
-            began = time.monotonic()
             try:
-                self.subject.renew(number)
-            except (OSError, http.client.HTTPException, AssertionError):
+                before = self.subject.stored()
+                self.subject.renew(next(numbers))
+            except REFUSALS:
                 continue
-            if not self.changed.wait(ASK_AGAIN):
-                self.note(f"{self.subject.name}: no new leaf within {ASK_AGAIN:.0f} s")
-            self.longest_wait = max(self.longest_wait, time.monotonic() - began)
+            asked = last_asked = time.time()
+            stored: float | None = None
+            while not self.changed.wait(1):
+                with suppress(*REFUSALS):
+                    if stored is None and self.subject.stored() != before:
+                        stored = time.time()
+                    if time.time() - last_asked > ASK_AGAIN:
+                        self.subject.renew(next(numbers))
+                        self.note(f"{self.subject.name}: no new leaf within {ASK_AGAIN:.0f} s, so it is asked again")
+                        last_asked = time.time()
+                # One that never comes must not keep the soak from ending.
+                if over.is_set() and time.time() - asked > 3 * ASK_AGAIN:
+                    raise TimeoutError(f"{self.subject.name}: the last renewal did not come")
+            served = time.time()
+            self.renewals.append(Renewal(asked, stored or served, served))
