@@ -7,7 +7,9 @@ mod consul;
 mod controller;
 mod drill;
 mod fleet;
+mod help;
 mod import;
+mod init;
 mod inspect;
 mod manifests;
 mod notify;
@@ -20,10 +22,12 @@ mod scope;
 mod status;
 
 use std::io::Write;
+use std::path::PathBuf;
 
 use certwheel_core::Problem;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
+use crate::config;
 use crate::daemon::sidecar;
 use crate::failure::Failure;
 
@@ -46,6 +50,8 @@ enum AnyCommand {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Write a commented config for a server
+    Init(init::Args),
     /// Keep certificates fresh
     Run(Box<run::Args>),
     /// Report every fault of a config, with its line and fix
@@ -91,13 +97,20 @@ enum Command {
     },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of a config, for editors
+    Schema,
+    /// Write a man page for each command
+    Man {
+        /// Where to write them
+        folder: PathBuf,
+    },
 }
 
 /// The exit code.
 type Outcome = Result<u8, Failure>;
 
 pub fn main() -> u8 {
-    let command: AnyCommand = match Cli::try_parse() {
+    let command: AnyCommand = match parse() {
         Ok(cli) => cli.command,
         // A monitor would take clap's exit code for CRITICAL.
         Err(error) if error.use_stderr() && std::env::args_os().any(|word| word == "--nagios") => {
@@ -122,12 +135,19 @@ pub fn main() -> u8 {
     })
 }
 
+fn parse() -> Result<Cli, clap::Error> {
+    let mut definition: clap::Command = help::by_job(help::with_examples(Cli::command()));
+    let matches: clap::ArgMatches = definition.try_get_matches_from_mut(std::env::args_os())?;
+    Cli::from_arg_matches(&matches).map_err(|error| error.format(&mut definition))
+}
+
 async fn dispatch(command: AnyCommand) -> Outcome {
     let command = match command {
         AnyCommand::Public(command) => *command,
         AnyCommand::Sidecar(command) => return sidecar::run(command).await,
     };
     match command {
+        Command::Init(args) => init::run(&args),
         Command::Run(args) => run::run(*args).await,
         Command::Check(args) => check::run(&args).await,
         Command::Import(args) => import::run(*args).await,
@@ -155,6 +175,14 @@ async fn dispatch(command: AnyCommand) -> Outcome {
             let mut public = Command::augment_subcommands(clap::Command::new("certwheel"));
             clap_complete::generate(shell, &mut public, "certwheel", &mut script);
             output::say(String::from_utf8_lossy(&script).trim_end());
+            Ok(0)
+        }
+        Command::Schema => {
+            output::say(config::json_schema()?);
+            Ok(0)
+        }
+        Command::Man { folder } => {
+            help::write_man_pages(help::with_examples(Cli::command()), &folder)?;
             Ok(0)
         }
     }

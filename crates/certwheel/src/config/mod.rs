@@ -2,6 +2,7 @@
 
 mod certificate;
 mod conflicts;
+mod schema;
 
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 use certwheel_core::pki::Fingerprint;
 
+pub use self::schema::json_schema;
 use crate::cluster::Cluster;
 use crate::issuer::{self, ca::built_in};
 use crate::model::{CertificateBuilder, Description, Origin};

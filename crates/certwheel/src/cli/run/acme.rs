@@ -2,6 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
+use serde_json::{Value, json};
+
+use crate::os::files::resolve;
 use crate::settings::node::Node;
 
 #[derive(clap::Args)]
@@ -42,6 +45,23 @@ impl Flags {
             "--acme",
             [("acme", Some(Node::map("--acme", keys)))],
         ))
+    }
+
+    /// The same, for a config that may lie elsewhere than the working folder.
+    pub fn source_as_json(&self) -> Option<Value> {
+        let mut acme: Value = json!({
+            "directory": self.directory.as_deref()?,
+            "agreeToTerms": self.agree_to_terms,
+            "solver": {"http": {}},
+        });
+        if let Some(webroot) = &self.webroot {
+            acme["solver"]["http"]["webroot"] =
+                resolve(Path::new(webroot)).to_string_lossy().into();
+        }
+        if self.no_self_check {
+            acme["selfCheck"] = false.into();
+        }
+        Some(json!({"acme": acme}))
     }
 
     /// Its part of the owner's name, which is a stored format.

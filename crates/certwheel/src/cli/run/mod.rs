@@ -1,6 +1,6 @@
 //! `certwheel run`.
 
-mod acme;
+pub mod acme;
 mod owner;
 
 use std::path::PathBuf;

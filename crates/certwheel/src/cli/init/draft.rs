@@ -1,0 +1,89 @@
+//! The text of a new config.
+
+use std::path::Path;
+
+use certwheel_core::pki::Name;
+use certwheel_core::text::printable;
+use serde_json::Value;
+
+use super::recipe::Recipe;
+
+/// It is written beside the config.
+pub const SCHEMA_FILE: &str = "certwheel.schema.json";
+
+pub struct Draft<'a> {
+    pub recipe: &'a Recipe,
+    pub names: &'a [Name],
+    /// Of the files, and absolute, since the server's own settings name it.
+    pub dir: &'a Path,
+    /// An ACME CA, which gives no roots and takes no lifetime.
+    pub public_source: Option<Value>,
+    pub address: &'a str,
+}
+
+impl Draft<'_> {
+    /// What to change in the server, line by line.
+    pub fn server_settings(&self) -> Vec<String> {
+        let dir: String = printable(&self.dir.to_string_lossy());
+        let indented = |line: &&str| format!("  {}", line.replace("{dir}", &dir));
+        let mut lines: Vec<String> = vec![format!("{}:", self.recipe.instruction)];
+        lines.extend(self.recipe.serve.iter().map(indented));
+        if self.public_source.is_none() {
+            lines.push("To demand client certificates too, add:".into());
+            lines.extend(self.recipe.mutual.iter().map(indented));
+        }
+        lines
+    }
+
+    pub fn render(&self) -> String {
+        let mut text: String = format!("# yaml-language-server: $schema={SCHEMA_FILE}\n#\n");
+        text += "# The paths and services below are those of Debian's packages.\n";
+        for line in self.server_settings() {
+            text += &format!("# {line}\n");
+        }
+        text += &format!("version: 1\ncertificates:\n  {}:\n", self.recipe.name);
+        for line in self.keys() {
+            text += &format!("    {line}\n");
+        }
+        text
+    }
+
+    fn keys(&self) -> Vec<String> {
+        let names: Vec<String> = self.names.iter().map(|it| quoted(it.to_string())).collect();
+        let mut lines: Vec<String> = vec![format!("names: [{}]", names.join(", "))];
+        lines.extend(self.source());
+        lines.push("store:".into());
+        lines.push("  - files:".into());
+        lines.push(format!("      dir: {}", quoted(self.dir.to_string_lossy())));
+        lines.extend(self.recipe.store.iter().map(|it| format!("      {it}")));
+        let cert: String = quoted(self.dir.join("tls.crt").to_string_lossy());
+        let keys = self.recipe.keys.iter();
+        lines.extend(keys.map(|line| line.replace("{cert}", &cert)));
+        lines.push("# The proof: a handshake here must show the stored certificate.".into());
+        lines.push("verify:".into());
+        lines.push(format!("  - address: {}", quoted(self.address)));
+        if let Some(protocol) = self.recipe.starttls {
+            lines.push(format!("    starttls: {protocol}"));
+        }
+        lines
+    }
+
+    fn source(&self) -> Vec<String> {
+        let Some(source) = &self.public_source else {
+            return vec![
+                "# With no `source`, the built-in CA signs, or the hub that this machine has joined."
+                    .into(),
+                format!("lifetime: {}", self.recipe.lifetime),
+            ];
+        };
+        let yaml: String = serde_saphyr::to_string(source).unwrap_or_default();
+        let mut lines: Vec<String> = vec!["source:".into()];
+        lines.extend(yaml.lines().map(|line| format!("  {line}")));
+        lines
+    }
+}
+
+/// A JSON string is a YAML one too.
+fn quoted(text: impl Into<Value>) -> String {
+    text.into().to_string()
+}
