@@ -71,20 +71,18 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      # The Dockerfile links with scripts/static-rustc, and refuses a binary that is not static.
-      - name: Build and start the images
+      - name: Build the packages, and start the images
         run: |
-          docker build -t "certwheel:$ARCH" .
-          docker build -t "certwheel:consul-$ARCH" --build-arg VARIANT=consul .
+          version=${GITHUB_REF_NAME#v}
+          rustup toolchain install 1.95 --profile minimal
+          RUSTUP_TOOLCHAIN=1.95 scripts/package -o .
+          docker load -i "certwheel-$version-image.tar"
+          docker load -i "certwheel-$version-consul-image.tar"
+          docker tag "localhost/certwheel:$version" "certwheel:$ARCH"
+          docker tag "localhost/certwheel:$version-consul" "certwheel:consul-$ARCH"
           docker run --rm "certwheel:$ARCH" --version
           docker run --rm --entrypoint /bin/sh "certwheel:consul-$ARCH" -c 'command -v consul-k8s-control-plane'
           docker save -o "$RUNNER_TEMP/images-$ARCH.tar" "certwheel:$ARCH" "certwheel:consul-$ARCH"
-      - name: Pack the image's binary
-        run: |
-          name=certwheel-${GITHUB_REF_NAME#v}-$ARCH-linux
-          install -D -m 644 -t "$RUNNER_TEMP/$name" LICENSE crates/certwheel/README.md
-          docker cp "$(docker create "certwheel:$ARCH"):/usr/local/bin/certwheel" "$RUNNER_TEMP/$name/"
-          tar -C "$RUNNER_TEMP" --owner 0 --group 0 -czf "$name.tar.gz" "$name"
       - uses: actions/upload-artifact@v5
         with:
           name: images-${{ matrix.arch }}
@@ -94,7 +92,9 @@ jobs:
       - uses: actions/upload-artifact@v5
         with:
           name: asset-${{ matrix.arch }}
-          path: certwheel-*.tar.gz
+          path: |
+            certwheel-*.tar.gz
+            certwheel_*.deb
           if-no-files-found: error
           retention-days: 7
 
@@ -174,7 +174,7 @@ jobs:
           GH_REPO: ${{ github.repository }}
         run: |
           version=${GITHUB_REF_NAME#v}
-          sha256sum certwheel-* >SHA256SUMS
+          sha256sum certwheel[-_]* >SHA256SUMS
           cat >notes.md <<END
           - Image: \`$REGISTRY/certwheel:$version\`
           - Image for Consul's chart: \`$REGISTRY/certwheel:$version-consul\`
@@ -182,4 +182,4 @@ jobs:
           END
           flags=(--verify-tag --title "certwheel $version" --notes-file notes.md --generate-notes)
           [[ $version != *-* ]] || flags+=(--prerelease)
-          gh release create "$GITHUB_REF_NAME" "${flags[@]}" certwheel-* SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" "${flags[@]}" certwheel[-_]* SHA256SUMS

@@ -1,6 +1,6 @@
 # A fail-closed admission webhook for the ConfigMaps of namespace demo-guarded. Its two nginx pods
 # serve Secret hook-tls, reload when the files change, and close each connection after one call.
-# The image needs nginx and a shell. The caBundle is left out, since certwheel writes it.
+# The caBundle is left out, since certwheel writes it.
 apiVersion: v1
 kind: Namespace
 metadata: {name: demo}
@@ -52,7 +52,7 @@ spec:
     spec:
       containers:
         - name: nginx
-          image: lab.local/tools:1
+          image: nginx:stable
           command: [sh, /conf/start.sh]
           securityContext: {runAsUser: 65534}
           readinessProbe: {tcpSocket: {port: 8443}, periodSeconds: 1}

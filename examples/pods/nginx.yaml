@@ -1,5 +1,5 @@
 # A stock nginx with a certificate that rotates. Its namespace needs the label
-# certwheel.dev/inject=enabled, and the image needs nginx.
+# certwheel.dev/inject=enabled.
 apiVersion: v1
 kind: ConfigMap
 metadata: {name: nginx, namespace: demo}
@@ -32,7 +32,7 @@ metadata:
 spec:
   containers:
     - name: app
-      image: lab.local/tools:1
+      image: nginx:stable
       command: [nginx, -e, stderr, -c, /conf/nginx.conf]
       volumeMounts: [{name: conf, mountPath: /conf}]
   volumes: [{name: conf, configMap: {name: nginx}}]

@@ -14,8 +14,7 @@ new_lab() {
     scripts/lab down
     scripts/lab up "$@"
     [ $# = 0 ] || return 0
-    local root; root=$(mktemp -d)
-    scripts/image-root "$CERTWHEEL" "$root"
-    scripts/lab image lab.local/certwheel:1 "$root" /usr/local/bin/certwheel 65532:65532
-    rm -r "$root"
+    local folder; folder=$(mktemp -d)
+    scripts/lab load lab.local/certwheel:1 "$(scripts/package -o "$folder" image | sed -n 1p)"
+    rm -r "$folder"
 }
