@@ -8,7 +8,8 @@ const CRATE: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Each module with its row, counted from the top. A row's names stand before its description.
 fn rows() -> BTreeMap<String, usize> {
-    let page = fs::read_to_string(format!("{CRATE}/../../docs/development/architecture.md")).unwrap();
+    let page =
+        fs::read_to_string(format!("{CRATE}/../../docs/development/architecture.md")).unwrap();
     let picture = page.split("```").nth(1).unwrap();
     let mut rows = BTreeMap::new();
     for (row, line) in picture.lines().enumerate().skip(1) {

@@ -1,17 +1,11 @@
 //! What programs may be written against. The audit's JSON is pinned in `cluster/audit.rs`.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde_json::{Value, json};
 
-use crate::support::{Site, assert_pinned, free_port, shape, wait_for};
-
-fn project(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join("../..")
-        .join(path)
-}
+use crate::support::{Site, assert_pinned, free_port, project, shape, wait_for};
 
 /// Without the tests that are in them.
 fn sources(path: &Path) -> Vec<String> {
@@ -55,12 +49,18 @@ fn flags(site: &Site, command: &str) -> Vec<String> {
         let term = line.trim().split("  ").next().unwrap();
         match section {
             _ if line.ends_with(':') && !line.starts_with(' ') => {
-                section = if line == "Commands:" {
+                // The commands of `certwheel` itself stand under a heading for each job.
+                let is_job = command == "certwheel" && line != "Options:";
+                section = if line == "Commands:" || is_job {
                     "commands"
                 } else {
                     "flags"
                 }
             }
+            // An example, or the closing remark.
+            _ if ["$ ", "certwheel ", "`"]
+                .iter()
+                .any(|it| term.starts_with(it)) => {}
             "commands" if !["", "help", "webhook-cert-manager"].contains(&term) => {
                 found.extend(flags(site, &format!("{command} {term}")))
             }

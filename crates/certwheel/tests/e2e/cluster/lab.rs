@@ -105,21 +105,17 @@ impl Lab {
     fn load_images(&self) {
         static ONCE: Once = Once::new();
         let webhook = Path::new(CERTWHEEL).with_file_name("webhook");
-        let load = |variant: &str| {
-            format!(
-                "{SCRIPTS}/image-root {CERTWHEEL} {variant} {variant} && {SCRIPTS}/lab image lab.local/certwheel:{variant} {variant} /usr/local/bin/certwheel 65532:65532"
-            )
-        };
         ONCE.call_once(|| {
-            drop(
-                self.sh(&format!(
-                    "{} && {} && {SCRIPTS}/lab pack lab.local/webhook:1 {}",
-                    load("plain"),
-                    load("consul"),
-                    webhook.display()
-                ))
-                .ok(),
-            )
+            let version = env!("CARGO_PKG_VERSION");
+            self.sh(&format!(
+                "set -e
+                 CERTWHEEL={CERTWHEEL} {SCRIPTS}/package -o images image
+                 {SCRIPTS}/lab load lab.local/certwheel:plain images/certwheel-{version}-image.tar
+                 {SCRIPTS}/lab load lab.local/certwheel:consul images/certwheel-{version}-consul-image.tar
+                 {SCRIPTS}/lab pack lab.local/webhook:1 {}",
+                webhook.display()
+            ))
+            .ok();
         });
     }
 

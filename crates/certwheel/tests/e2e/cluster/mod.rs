@@ -10,6 +10,7 @@ mod consul;
 mod controller;
 mod etcd;
 mod format_1;
+mod guides;
 mod hosts;
 mod ingress;
 mod issuers;

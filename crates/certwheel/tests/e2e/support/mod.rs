@@ -1,3 +1,5 @@
+mod booted;
+mod guide;
 mod inbox;
 mod network;
 mod openssl;
@@ -11,18 +13,28 @@ mod traffic;
 mod vault;
 
 use std::net::TcpStream;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
+pub use self::booted::Booted;
+pub use self::guide::Guide;
 pub use self::network::{Machine, Network};
 pub use self::pebble::{Bind, Pebble};
-pub use self::pinned::{assert_pinned, shape};
+pub use self::pinned::{assert_pinned, pinned, shape};
 pub use self::process::{Ran, Running};
 pub use self::site::Site;
 pub use self::traffic::{Client, Traffic};
 pub use self::vault::Vault;
 
 pub const CERTWHEEL: &str = env!("CARGO_BIN_EXE_certwheel");
+
+/// A path in the checkout.
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
+}
 
 #[track_caller]
 pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {

@@ -1,21 +1,27 @@
 //! Snapshots of the public surface. `UPDATE_SURFACE=1` adds what is new, and never removes a line.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use serde_json::Value;
 
+use super::project;
+
+fn path_of(name: &str) -> PathBuf {
+    project(&format!(
+        "crates/certwheel/tests/e2e/fixtures/surface/{name}.txt"
+    ))
+}
+
+pub fn pinned(name: &str) -> BTreeSet<String> {
+    let text = std::fs::read_to_string(path_of(name)).unwrap_or_default();
+    text.lines().map(Into::into).collect()
+}
+
 #[track_caller]
 pub fn assert_pinned(name: &str, present: impl IntoIterator<Item = String>) {
-    let path = format!(
-        "{}/tests/e2e/fixtures/surface/{name}.txt",
-        env!("CARGO_MANIFEST_DIR")
-    );
     let present: BTreeSet<String> = present.into_iter().collect();
-    let pinned: BTreeSet<String> = std::fs::read_to_string(&path)
-        .unwrap_or_default()
-        .lines()
-        .map(Into::into)
-        .collect();
+    let pinned = pinned(name);
     let (gone, new): (Vec<_>, Vec<_>) = (
         pinned
             .iter()
@@ -29,7 +35,7 @@ pub fn assert_pinned(name: &str, present: impl IntoIterator<Item = String>) {
     );
     if std::env::var_os("UPDATE_SURFACE").is_some() {
         return std::fs::write(
-            path,
+            path_of(name),
             present
                 .union(&pinned)
                 .map(|line| format!("{line}\n"))

@@ -12,7 +12,7 @@ use certwheel_core::time::Timestamp;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{CERTWHEEL, Ran, Running, free_port, wait_for};
+use super::{CERTWHEEL, Ran, Running, free_port, project, wait_for};
 
 pub struct Site {
     folder: TempDir,
@@ -42,10 +42,15 @@ impl Site {
         site
     }
 
+    /// Makes it stand for a checkout, with a `target` of its own.
+    pub fn link_checkout(&self, names: &[&str]) {
+        for name in names {
+            std::os::unix::fs::symlink(project(name), self.path(name)).unwrap();
+        }
+    }
+
     pub fn add_example(&self, name: &str) {
-        let example = Path::new(env!("CARGO_MANIFEST_DIR"))
-            .join("../../examples")
-            .join(name);
+        let example = project("examples").join(name);
         let mut folders = vec![example.clone()];
         while let Some(folder) = folders.pop() {
             for path in fs::read_dir(folder)

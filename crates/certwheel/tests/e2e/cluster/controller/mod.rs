@@ -48,9 +48,14 @@ impl Lab {
         self.kubectl("-n certwheel rollout status deployment/certwheel --timeout 2m");
     }
 
-    /// Leaves the controller as the next test expects it. A rollout ends before its old pods do.
+    /// Leaves the controller as the next test expects it.
     pub fn restore_chart(&self) {
         self.install("");
+        self.wait_for_old_replicas();
+    }
+
+    /// A rollout ends before its old pods do.
+    pub fn wait_for_old_replicas(&self) {
         wait_for("the old replicas to go", || {
             let stopping =
                 "-n certwheel get pods -o jsonpath={.items[*].metadata.deletionTimestamp}";
