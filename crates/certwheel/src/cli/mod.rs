@@ -1,5 +1,6 @@
 //! The command line. Exit codes: 0 good, 1 a certificate or rotation is not good, 2 usage or config.
 
+mod absence;
 mod audit;
 mod ca;
 mod check;

@@ -10,8 +10,8 @@ use certwheel_core::text::printable;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, relative};
 use serde::Serialize;
 
+use crate::cli::absence;
 use crate::cli::output::{Tone, moment, paint, say, say_problem, say_table};
-use crate::cli::status::absence;
 use crate::cluster::Cluster;
 use crate::controller::api::authority::{
     AuthorityObject, Blocker, REFUSED, RootStatus, Spec, Status,

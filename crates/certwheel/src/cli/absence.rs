@@ -1,4 +1,4 @@
-//! What `status` says when the keeper of a certificate is gone.
+//! What `status` and `ca status` say when the keeper of a certificate or a CA is gone.
 
 use certwheel_core::Problem;
 use certwheel_core::spec::About;
