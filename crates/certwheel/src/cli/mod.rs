@@ -21,6 +21,7 @@ mod rollback;
 mod run;
 mod scope;
 mod status;
+mod stores;
 
 use std::io::Write;
 use std::path::PathBuf;

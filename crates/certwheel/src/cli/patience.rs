@@ -1,4 +1,4 @@
-//! Letting a command that waits outlast an outage of the API server.
+//! How a command waits: how often it looks, and how it outlasts an outage of the API server.
 
 use std::io::Write;
 use std::time::Duration;
@@ -8,6 +8,8 @@ use certwheel_core::time::{SECOND, Timestamp, TimestampExt};
 
 use crate::cluster::is_outage;
 
+/// How often a command that waits looks again.
+pub const LOOK_EVERY: Duration = Duration::from_millis(50);
 const PAUSE: Duration = Duration::from_millis(500);
 
 /// Tries `look` until it succeeds, fails for another reason, or `deadline` has passed.

@@ -9,8 +9,8 @@ use certwheel_core::text::{printable, quote};
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
 
 use super::output::{Tone, say, say_problem};
-use super::patience::through_outages;
-use super::scope::{Found, LOOK_EVERY, ScopeFlags};
+use super::patience::{LOOK_EVERY, through_outages};
+use super::scope::{Found, ScopeFlags};
 use super::{Outcome, fleet};
 use crate::failure::Failure;
 use crate::issuer::hub;

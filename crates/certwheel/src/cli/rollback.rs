@@ -10,8 +10,8 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse
 
 use super::Outcome;
 use super::output::say;
-use super::patience::through_outages;
-use super::scope::{Found, LOOK_EVERY, ScopeFlags};
+use super::patience::{LOOK_EVERY, through_outages};
+use super::scope::{Found, ScopeFlags};
 use crate::config::Faults;
 
 #[derive(clap::Args)]

@@ -2,30 +2,25 @@
 //! config names, or the controller's objects.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::{Consumer, SourceId};
-use certwheel_core::pki::{Cert, Pair, PrivateKey, pem};
 use certwheel_core::record::Record;
-use certwheel_core::spec::{About, Place};
+use certwheel_core::spec::About;
 use certwheel_core::text::quote;
 
-use crate::cluster::secret::{self, Secret};
-use crate::cluster::{Access, Cluster, Object, parse_name};
+use crate::cluster::secret;
+use crate::cluster::{Access, Cluster, parse_name};
 use crate::config::{Config, Demand, Surroundings};
 use crate::controller::state::{OfHosts, OfObjects};
 use crate::failure::Failure;
 use crate::inject::DEFAULT_AUTHORITY;
 use crate::model::CertificateBuilder;
-use crate::os::files::{read_unlocked, read_word, resolve};
+use crate::os::files::resolve;
 use crate::settings::Home;
 use crate::state::{Folder, StateStore};
-
-/// How often a command that waits looks again.
-pub const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
 pub struct PlaceFlags {
@@ -329,94 +324,6 @@ impl Scope {
             .find_map(|found| found.unreadable.clone())
             .map_or(Ok(chosen), |problem| Err(problem.into()))
     }
-
-    /// The chain in a store, or the roots that it gives its clients.
-    pub async fn read(&self, place: &Place, what: Content) -> Result<Vec<Cert>, Problem> {
-        let password: Option<String> = password_of(place)?;
-        let read_file = |path: &Path| read_unlocked(path, password.as_deref(), pem::certificates);
-        match (place, what) {
-            (
-                Place::Files {
-                    dir, cert: name, ..
-                },
-                Content::Chain,
-            )
-            | (Place::Files { dir, ca: name, .. }, Content::Roots) => {
-                read_file(&Path::new(dir).join(name))
-            }
-            (Place::Supplied { cert, .. }, Content::Chain) => read_file(Path::new(cert)),
-            (Place::Supplied { ca, .. }, Content::Roots) => ca
-                .as_ref()
-                .map_or(Ok(Vec::new()), |ca| read_file(Path::new(ca))),
-            (Place::Kubeconfig(_), _) => Ok(Vec::new()),
-            (
-                Place::Secret {
-                    namespace, name, ..
-                },
-                _,
-            ) => {
-                let object: Object = secret::object(namespace, name);
-                let key: &str = match what {
-                    Content::Chain => "tls.crt",
-                    Content::Roots => "ca.crt",
-                };
-                let content: Secret = self.builder.cluster.read_existing(&object).await?;
-                pem::certificates(content.value(key).unwrap_or_default())
-                    .map_err(|problem| problem.at(format!("{object}: {key}")))
-            }
-        }
-    }
-
-    /// The key in a store, with its chain.
-    pub async fn read_pair(&self, place: &Place) -> Result<Pair, Problem> {
-        let (cert, key): (PathBuf, PathBuf) = match place {
-            Place::Files { dir, cert, key, .. } => {
-                let key: &str = key.as_deref().unwrap_or("tls.key");
-                (Path::new(dir).join(cert), Path::new(dir).join(key))
-            }
-            Place::Supplied { cert, key, .. } => (cert.into(), key.as_ref().unwrap_or(cert).into()),
-            Place::Secret {
-                namespace, name, ..
-            } => {
-                let object = secret::object(namespace, name);
-                let content: Secret = self.builder.cluster.read_existing(&object).await?;
-                let bytes = |key: &str| content.value(key).unwrap_or_default();
-                let key: PrivateKey = pem::private_key(bytes("tls.key"))?;
-                return Pair::assemble(key, &pem::certificates(bytes("tls.crt"))?);
-            }
-            Place::Kubeconfig(place) => {
-                return Err(Problem::new(
-                    format!("{place} is a kubeconfig"),
-                    "use it as one",
-                ));
-            }
-        };
-        let password: Option<String> = password_of(place)?;
-        let password: Option<&str> = password.as_deref();
-        let read = || {
-            let key: PrivateKey = read_unlocked(&key, password, pem::private_key)?;
-            Pair::assemble(key, &read_unlocked(&cert, password, pem::certificates)?)
-        };
-        // The set may be swapped between the two files.
-        read().or_else(|_| read())
-    }
-}
-
-fn password_of(place: &Place) -> Result<Option<String>, Problem> {
-    let Place::Supplied { password_file, .. } = place else {
-        return Ok(None);
-    };
-    password_file
-        .as_deref()
-        .map(Path::new)
-        .map(read_word)
-        .transpose()
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Content {
-    Chain,
-    Roots,
 }
 
 impl Found {

@@ -8,8 +8,8 @@ use certwheel_core::record::Record;
 use certwheel_core::time::{MINUTE, SignedDuration, Timestamp, TimestampExt};
 
 use super::CaStatus;
-use crate::cli::patience::through_outages;
-use crate::cli::scope::{LOOK_EVERY, not_here};
+use crate::cli::patience::{LOOK_EVERY, through_outages};
+use crate::cli::scope::not_here;
 use crate::cluster::secret::{self, RENEW};
 use crate::cluster::{Cached, Cluster, Kind, Object};
 use crate::controller::api::authority::{

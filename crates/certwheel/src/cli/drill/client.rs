@@ -9,16 +9,17 @@ use certwheel_core::pki::{Cert, Fingerprint, Pair, RootName};
 use certwheel_core::record::{Record, Stored};
 use certwheel_core::spec::Place;
 use certwheel_core::time::Timestamp;
+use tokio::sync::OnceCell;
 
 use crate::cli::ca::Ca;
 use crate::cli::patience::through_outages;
-use crate::cli::scope::{Content, Found, Scope};
+use crate::cli::scope::{Found, Scope};
+use crate::cli::stores::{self, Content};
 use crate::state::StateStore;
 use crate::verify::failure::Failure;
 use crate::verify::handshake::{Answer, Attempt, Shown};
 use crate::verify::round::{self, First};
 use crate::verify::{Probe, Reached, Server, Sought, trusts};
-use tokio::sync::OnceCell;
 
 /// For one target.
 pub struct Client<'a> {
@@ -113,12 +114,12 @@ impl<'a> Client<'a> {
         let roots: Vec<Cert> = match self.record.about.stores.first() {
             _ if self.record.about.remote.is_some() => self.roots_of_host().await?,
             Some(place) if stored.is_none_or(|stored| !stored.bundle.is_empty()) => {
-                self.scope.read(place, Content::Roots).await?
+                stores::read(&self.scope.builder.cluster, place, Content::Roots).await?
             }
             _ => Vec::new(),
         };
         let identity: Option<Pair> = match &self.identity {
-            Some(place) => Some(self.scope.read_pair(place).await?),
+            Some(place) => Some(stores::read_pair(&self.scope.builder.cluster, place).await?),
             None => None,
         };
         let identity: Option<Pair> = match identity {
@@ -181,7 +182,7 @@ async fn choose_identity(
         .filter(is_related)
         .filter_map(|record| record.about.stores.first());
     for place in places {
-        let pair: Result<Pair, Problem> = scope.read_pair(place).await;
+        let pair: Result<Pair, Problem> = stores::read_pair(&scope.builder.cluster, place).await;
         if pair.is_ok_and(|pair| pair.leaf().usages().client) {
             return Some(place.clone());
         }

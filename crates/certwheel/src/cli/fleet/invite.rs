@@ -8,7 +8,8 @@ use certwheel_core::time::{SECOND, SignedDuration, Timestamp, TimestampExt, pars
 
 use crate::cli::Outcome;
 use crate::cli::output::say;
-use crate::cli::scope::{LOOK_EVERY, PlaceFlags};
+use crate::cli::patience::LOOK_EVERY;
+use crate::cli::scope::PlaceFlags;
 use crate::cluster::parse_name;
 use crate::controller::state::OfHosts;
 use crate::failure::Failure;

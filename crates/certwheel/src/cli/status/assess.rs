@@ -9,7 +9,8 @@ use certwheel_core::time::Timestamp;
 use super::stranded;
 use crate::cli::absence;
 use crate::cli::ca::CaStatus;
-use crate::cli::scope::{Content, Found, Scope};
+use crate::cli::scope::{Found, Scope};
+use crate::cli::stores::{self, Content};
 use crate::state::{Keeper, Word};
 
 pub async fn assess(
@@ -85,7 +86,7 @@ async fn store_mismatch(scope: &Scope, found: &Found) -> Option<Problem> {
             && (found.is_kept().is_some() || matches!(place, Place::Secret { .. }))
     };
     for place in record.about.stores.iter().filter(is_in_reach) {
-        let cause = match scope.read(place, Content::Chain).await {
+        let cause = match stores::read(&scope.builder.cluster, place, Content::Chain).await {
             Ok(chain)
                 if chain
                     .first()
