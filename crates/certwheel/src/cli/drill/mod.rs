@@ -1,10 +1,11 @@
 //! `certwheel drill`: a real rotation, watched by a client that checks every handshake.
 
 mod client;
+mod report;
+mod targets;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
@@ -16,17 +17,17 @@ use certwheel_core::time::{
     MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt, human, parse_duration,
 };
 use futures_util::future::join_all;
-use serde::Serialize;
 
 use self::client::{Call, Client};
+use self::report::{Moment, Report};
+use self::targets::{clients_for, handshake_targets};
 use super::ca::{Ca, Prefer};
-use super::output::{Tone, paint, say, say_json, say_problem};
+use super::output::{say, say_json};
 use super::patience::{LOOK_EVERY, through_outages};
 use super::scope::{Found, Scope, ScopeFlags};
 use super::{Outcome, renew};
 use crate::engine::{Event, Push, differences};
 use crate::failure::Failure;
-use crate::verify::Probe;
 
 /// Between two handshakes with one target, so that a drill is no load test.
 const PAUSE: Duration = Duration::from_millis(5);
@@ -46,27 +47,6 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     scope: ScopeFlags,
-}
-
-#[derive(Default, Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Report {
-    ok: bool,
-    handshakes: u64,
-    failures: u64,
-    /// How often each thing went wrong.
-    causes: BTreeMap<String, u64>,
-    /// From the request until the last target showed the certificate that it ended with.
-    seconds_until_served: Option<f64>,
-    timeline: Vec<Moment>,
-    /// Why the rotation did not finish.
-    faults: Vec<Problem>,
-}
-
-#[derive(Serialize)]
-struct Moment {
-    seconds: f64,
-    event: String,
 }
 
 struct Drill<'a> {
@@ -163,40 +143,6 @@ fn nothing_to_watch(certificate: Option<&str>, rotates_ca: bool) -> Failure {
         format!("{which} {needs}"),
         "add `verify` (or --verify) with an address or pods, so that there is something to watch",
     ))
-}
-
-/// One for each target of `records`.
-async fn clients_for<'a>(
-    scope: &'a Scope,
-    records: &'a [Found],
-    all: &'a [Found],
-    deadline: Timestamp,
-) -> Vec<Client<'a>> {
-    let mut clients: Vec<Client<'_>> = Vec::new();
-    for found in records {
-        let record: &Record = &found.record;
-        for target in handshake_targets(record) {
-            let address = record.about.remote.as_ref().and_then(|it| it.address);
-            let probe = Probe::new(from_here(address, target), scope.builder.cluster.clone());
-            clients.push(Client::new(scope, found, probe, all, deadline).await);
-        }
-    }
-    clients
-}
-
-/// A host's loopback is reached at the address that its reports come from.
-fn from_here(address: Option<IpAddr>, target: &Target) -> Target {
-    let mut target: Target = target.clone();
-    if let (Target::Address(endpoint), Some(address)) = (&mut target, address) {
-        let is_loopback: bool = endpoint
-            .host
-            .parse::<IpAddr>()
-            .is_ok_and(|it| it.is_loopback());
-        if (is_loopback || endpoint.host == "localhost") && !address.is_loopback() {
-            endpoint.host = address.to_string();
-        }
-    }
-    target
 }
 
 fn timed_out(timeout: SignedDuration) -> Problem {
@@ -398,12 +344,6 @@ impl Drill<'_> {
     }
 }
 
-/// A record does not hold the user's commands, so a drill cannot run them.
-fn handshake_targets(record: &Record) -> impl Iterator<Item = &Target> {
-    let targets = record.about.verify.iter();
-    targets.filter(|target| target.hello().is_some())
-}
-
 /// A server is still stale after its `verifyTimeout`, and an escalation has had two minutes to show.
 fn is_hopeless(record: &Record) -> bool {
     let has_escalated = record
@@ -414,61 +354,4 @@ fn is_hopeless(record: &Record) -> bool {
     record
         .fault(Part::Verify)
         .is_some_and(|fault| Timestamp::now().duration_since(fault.since) > patience)
-}
-
-impl Report {
-    fn show(&self) {
-        say("");
-        say(paint(
-            if self.failures == 0 {
-                Tone::Good
-            } else {
-                Tone::Bad
-            },
-            &format!("{} handshakes, {} failed", self.handshakes, self.failures),
-        ));
-        for (cause, count) in &self.causes {
-            say(format!("  {count} x {}", printable(cause)));
-        }
-        match self.seconds_until_served {
-            Some(seconds) => say(format!(
-                "the new certificate was served after {seconds:.3}s"
-            )),
-            None => say(paint(Tone::Bad, "no new certificate was served")),
-        }
-        for fault in &self.faults {
-            say_problem(Tone::Bad, "unfinished", fault);
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use certwheel_core::spec::{Endpoint, Hello};
-
-    use super::*;
-
-    #[test]
-    fn only_the_loopback_of_another_machine_is_dialled_elsewhere() {
-        let target = |host: &str| {
-            Target::Address(Endpoint {
-                host: host.into(),
-                port: 443,
-                hello: Hello::default(),
-            })
-        };
-        for (host, caller, dialled) in [
-            ("127.0.0.1", "192.0.2.11", "192.0.2.11"),
-            ("::1", "2001:db8::1", "2001:db8::1"),
-            ("localhost", "192.0.2.11", "192.0.2.11"),
-            ("db1.example.test", "192.0.2.11", "db1.example.test"),
-            ("127.0.0.2", "127.0.0.1", "127.0.0.2"),
-            ("localhost", "", "localhost"),
-        ] {
-            assert_eq!(
-                from_here(caller.parse().ok(), &target(host)),
-                target(dialled)
-            );
-        }
-    }
 }
