@@ -69,8 +69,9 @@ impl Scope {
         if let (Some(name), None) = (of, &self.objects) {
             return self.ca_of(name).await;
         }
-        let Ca::Kept(state_store, _) = self.built_in_ca()? else {
-            return self.built_in_ca();
+        let state_store: Arc<StateStore> = match self.built_in_ca()? {
+            Ca::Kept(state_store, _) => state_store,
+            authority @ Ca::Authority(..) => return Ok(authority),
         };
         let ids: Option<BTreeSet<&str>> = self
             .described

@@ -7,7 +7,7 @@ use certwheel_core::text::printable;
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp, human};
 
 use super::consumers::consumers;
-use super::rotate::Watcher;
+use super::watcher::Watcher;
 use super::{Ca, CaStatus};
 use crate::cli::Outcome;
 use crate::cli::output::{Tone, paint, say};
