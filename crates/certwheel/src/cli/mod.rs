@@ -9,6 +9,7 @@ mod controller;
 mod drill;
 mod fleet;
 mod help;
+mod forget;
 mod import;
 mod init;
 mod inspect;

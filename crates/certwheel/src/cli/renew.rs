@@ -1,21 +1,17 @@
-//! `certwheel renew` and `certwheel forget`: the commands that write to a record.
+//! `certwheel renew`, and the flags of `certwheel forget`.
 
 use certwheel_core::Problem;
-use certwheel_core::fleet::Title;
 use certwheel_core::health::{Condition, health};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
 use certwheel_core::text::{printable, quote};
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
 
-use super::output::{Tone, say, say_problem};
+use super::Outcome;
+use super::output::say;
 use super::patience::{LOOK_EVERY, through_outages};
 use super::scope::{Found, ScopeFlags};
-use super::{Outcome, fleet};
 use crate::failure::Failure;
-use crate::issuer::hub;
-use crate::state::owner;
-use crate::supplier::Staging;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -207,77 +203,5 @@ impl Asked {
 }
 
 pub async fn forget(args: ForgetArgs) -> Outcome {
-    let scope = args.scope.open()?;
-    if let Some(title) = Title::split(&args.certificate, '/')
-        && fleet::forget::host(&scope, &title).await?
-    {
-        return Ok(0);
-    }
-    let (kept, idle): (Vec<Found>, Vec<Found>) = scope
-        .select(Some(&args.certificate))
-        .await?
-        .into_iter()
-        .partition(|found| found.is_kept() == Some(true));
-    match (&idle[..], kept.first()) {
-        (
-            [
-                Found {
-                    state_store,
-                    id,
-                    record,
-                    ..
-                },
-            ],
-            _,
-        ) => {
-            if let Some((title, id)) = Title::of_consumer(id) {
-                return Ok(fleet::forget::certificate(&idle[0], &title, id)
-                    .await
-                    .map(|()| 0)?);
-            }
-            owner::retire(state_store, id, Timestamp::now()).await?;
-            if let Ok(state) = &scope.builder.state {
-                Staging::remove_all(state, id);
-                if let Err(problem) = hub::retire(state, id, record.clone()).await {
-                    say_problem(Tone::Caution, "warning", &problem);
-                }
-            }
-            let wait = if record.ca().is_some() || record.lost {
-                ", and a CA rotation waits until its last leaf has expired"
-            } else {
-                ""
-            };
-            say(format!(
-                "{}: forgotten. What it stored stays{wait}.",
-                printable(&args.certificate)
-            ));
-            Ok(0)
-        }
-        ([], Some(found)) => Err(Problem::new(
-            format!(
-                "it is kept by a running certwheel ({})",
-                found.record.about.owner
-            ),
-            "stop that, or take it out of its config",
-        )
-        .into()),
-        _ => {
-            let ids: Vec<String> = idle
-                .iter()
-                .map(|found| {
-                    found
-                        .record
-                        .about
-                        .stores
-                        .iter()
-                        .take(1)
-                        .fold(found.id.clone(), |id, place| format!("{id} (in {place})"))
-                })
-                .collect();
-            Err(Failure::usage(Problem::new(
-                "several certificates have that name",
-                format!("give one of their ids: {}", ids.join(", ")),
-            )))
-        }
-    }
+    super::forget::run(&args.scope.open()?, &args.certificate).await
 }
