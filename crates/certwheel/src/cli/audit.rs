@@ -8,7 +8,7 @@ use certwheel_core::text::printable;
 use certwheel_core::time::relative;
 
 use super::Outcome;
-use super::output::{Tone, paint, say, say_json, say_problem, say_table};
+use super::output::{Tone, paint, plain_row, say, say_json, say_problem, say_table};
 use crate::audit::host::{self, Host};
 use crate::audit::{self, Finding, Reach, Report, Severity, page};
 use crate::cluster::{Access, Cluster};
@@ -156,9 +156,11 @@ fn show(report: &Report) {
 }
 
 fn show_host(host: &Host) {
-    let plain = |cells: [String; 5]| cells.map(|cell| (Tone::Plain, cell)).into();
-    let rows: Vec<Vec<(Tone, String)>> =
-        host.listeners.iter().map(|it| plain(it.cells())).collect();
+    let rows: Vec<Vec<(Tone, String)>> = host
+        .listeners
+        .iter()
+        .map(|it| plain_row(it.cells()))
+        .collect();
     if rows.is_empty() {
         say("No listener here showed a certificate.");
     } else {

@@ -1,6 +1,5 @@
 //! `certwheel notify --test`.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,9 +7,9 @@ use certwheel_core::Problem;
 use futures_util::future::join_all;
 
 use super::Outcome;
-use super::output::say;
+use super::output::{say, tell_faults};
 use super::scope::PlaceFlags;
-use crate::config::{Config, Demand, Faults, Surroundings};
+use crate::config::{Config, Demand, Surroundings};
 use crate::failure::Failure;
 use crate::os::files::shown;
 use crate::os::this_machine;
@@ -52,7 +51,5 @@ pub async fn run(args: Args) -> Outcome {
             Err(problem) => problems.push(problem),
         }
     }
-    let code: u8 = u8::from(!problems.is_empty());
-    write!(std::io::stderr(), "{}", Faults(problems)).ok();
-    Ok(code)
+    Ok(tell_faults(problems))
 }

@@ -8,6 +8,8 @@ use certwheel_core::text::printable;
 use certwheel_core::time::{Timestamp, TimestampExt, relative};
 use unicode_width::UnicodeWidthStr;
 
+use crate::config::Faults;
+
 const BAR_WIDTH: usize = 10;
 
 #[derive(Clone, Copy)]
@@ -23,6 +25,18 @@ pub enum Tone {
 /// A closed pipe, as under `| head`, is no error.
 pub fn say(line: impl Display) {
     writeln!(std::io::stdout(), "{line}").ok();
+}
+
+/// To standard error, and disarmed.
+pub fn tell(line: &str) {
+    writeln!(std::io::stderr(), "{}", printable(line)).ok();
+}
+
+/// For a command that goes on after a fault. Returns its exit code.
+pub fn tell_faults(problems: Vec<Problem>) -> u8 {
+    let code: u8 = u8::from(!problems.is_empty());
+    write!(std::io::stderr(), "{}", Faults(problems)).ok();
+    code
 }
 
 pub fn say_json(value: &impl serde::Serialize) {
@@ -73,6 +87,10 @@ pub fn say_table(header: &[&str], rows: &[Vec<(Tone, String)>]) {
             .map(|((tone, text), full)| paint(*tone, text) + &" ".repeat(full - width(text) + 2));
         say(cells.collect::<String>().trim_end());
     }
+}
+
+pub fn plain_row(cells: impl IntoIterator<Item = String>) -> Vec<(Tone, String)> {
+    cells.into_iter().map(|text| (Tone::Plain, text)).collect()
 }
 
 pub fn say_problem(tone: Tone, title: &str, problem: &Problem) {

@@ -55,11 +55,7 @@ pub async fn run(args: Args) -> Outcome {
     for one in &asked {
         let name = printable(one.0.name());
         if !args.wait {
-            let when = if one.0.is_kept() == Some(false) {
-                "; no `certwheel run` is running for it, so the next one will do it"
-            } else {
-                ""
-            };
+            let when: &str = one.0.note_on_delay();
             let what: &str = if args.revoke {
                 "renewal and revocation"
             } else {

@@ -1,7 +1,5 @@
 //! `certwheel rollback`.
 
-use std::io::Write;
-
 use certwheel_core::Problem;
 use certwheel_core::health::{Health, health};
 use certwheel_core::record::{Fallback, Record};
@@ -9,10 +7,9 @@ use certwheel_core::text::printable;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
 
 use super::Outcome;
-use super::output::say;
+use super::output::{say, tell_faults};
 use super::patience::{LOOK_EVERY, through_outages};
 use super::scope::{Found, ScopeFlags};
-use crate::config::Faults;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,10 +45,7 @@ pub async fn run(args: Args) -> Outcome {
         let leaf: String = fallback.pair.leaf.short();
         let end: Timestamp = fallback.not_after;
         if !args.wait {
-            let when: &str = match found.is_kept() {
-                Some(false) => "; no `certwheel run` is running for it, so the next one will do it",
-                Some(true) | None => "",
-            };
+            let when: &str = found.note_on_delay();
             say(format!("{name}: rollback to {leaf} requested{when}"));
         } else if let Err(problem) = wait(found, fallback, deadline).await {
             let limit: String = human(args.timeout);
@@ -62,9 +56,7 @@ pub async fn run(args: Args) -> Outcome {
             ));
         }
     }
-    let code: u8 = u8::from(!problems.is_empty());
-    write!(std::io::stderr(), "{}", Faults(problems)).ok();
-    Ok(code)
+    Ok(tell_faults(problems))
 }
 
 async fn ask(found: &Found) -> Result<Fallback, Problem> {

@@ -345,6 +345,14 @@ impl Found {
         self.state_store.is_alive(&self.record.about.owner)
     }
 
+    /// The end of a line which says that something was asked for.
+    pub fn note_on_delay(&self) -> &'static str {
+        match self.is_kept() {
+            Some(false) => "; no `certwheel run` is running for it, so the next one will do it",
+            Some(true) | None => "",
+        }
+    }
+
     pub fn not_running(&self) -> Problem {
         if self.record.about.generation.is_some() {
             return Problem::new(

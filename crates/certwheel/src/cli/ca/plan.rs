@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::consumers::{consumers, is_moving, refusal};
 use super::{Ca, CaStatus};
 use crate::cli::Outcome;
-use crate::cli::output::{Tone, paint, say, say_json, say_problem, say_table};
+use crate::cli::output::{Tone, paint, plain_row, say, say_json, say_problem, say_table};
 use crate::cli::scope::{Found, Scope};
 use crate::state::Keeper;
 
@@ -152,8 +152,7 @@ impl Plan {
 }
 
 fn section(title: &str, header: &[&str], rows: impl Iterator<Item = Vec<String>>) {
-    let plain = |row: Vec<String>| row.into_iter().map(|text| (Tone::Plain, text)).collect();
-    let rows: Vec<Vec<(Tone, String)>> = rows.map(plain).collect();
+    let rows: Vec<Vec<(Tone, String)>> = rows.map(plain_row).collect();
     if !rows.is_empty() {
         say(format!("\n{title}"));
         say_table(header, &rows);

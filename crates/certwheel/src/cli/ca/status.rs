@@ -11,7 +11,7 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, relative};
 use serde::Serialize;
 
 use crate::cli::absence;
-use crate::cli::output::{Tone, moment, paint, say, say_problem, say_table};
+use crate::cli::output::{Tone, moment, paint, plain_row, say, say_problem, say_table};
 use crate::cluster::Cluster;
 use crate::controller::api::authority::{
     AuthorityObject, Blocker, REFUSED, RootStatus, Spec, Status,
@@ -333,15 +333,13 @@ impl CaStatus {
             let bridge = root
                 .bridged_until
                 .map_or("-".into(), |end| format!("ends {}", relative(end, now)));
-            [
+            plain_row([
                 root.subject.clone(),
                 if root.signs { "signs" } else { "trusted" }.into(),
                 moment(root.not_after, now),
                 bridge,
                 self.holders(root),
-            ]
-            .map(|text| (Tone::Plain, text))
-            .to_vec()
+            ])
         };
         say_table(
             &["ROOT", "ROLE", "ENDS", "BRIDGE", "CONSUMERS"],

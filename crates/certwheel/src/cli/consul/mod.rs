@@ -3,18 +3,16 @@
 mod entries;
 mod flags;
 
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use certwheel_core::pki::Fingerprint;
-use certwheel_core::text::printable;
 use tracing::level_filters::LevelFilter;
 
 use self::flags::Flags;
 use super::Outcome;
-use super::output::say;
+use super::output::{say, tell};
 use crate::cluster::{Access, Cluster, Kind, Object};
 use crate::config::Config;
 use crate::daemon::{self, Options};
@@ -60,7 +58,7 @@ pub async fn run(arguments: &[String]) -> Outcome {
             .await
         }
         Err(message) => {
-            writeln!(std::io::stderr(), "{}", printable(&message)).ok();
+            tell(&message);
             Ok(1)
         }
     }

@@ -1,6 +1,5 @@
 //! `certwheel sign`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,12 +10,11 @@ use certwheel_core::fleet::{DEVICE_CERTIFICATE, Host, Title, parse_host_name};
 use certwheel_core::order::Checked;
 use certwheel_core::pki::{Cert, Csr, Name, Request, Subject, pem};
 use certwheel_core::record::Record;
-use certwheel_core::text::printable;
 use certwheel_core::time::{SECOND, SignedDuration, Timestamp, parse_at_least};
 
 use crate::cli::Outcome;
 use crate::cli::ca::{Ca, Prefer};
-use crate::cli::output::say;
+use crate::cli::output::{say, tell};
 use crate::cli::scope::{PlaceFlags, Scope};
 use crate::engine::{Issuer, Order, Staged, System};
 use crate::enroll::hub::{Signature, sign_and_hold};
@@ -77,7 +75,7 @@ pub async fn run(args: Args) -> Outcome {
         request.subject,
         leaf.not_after
     );
-    writeln!(std::io::stderr(), "{}", printable(&note)).ok();
+    tell(&note);
     Ok(0)
 }
 

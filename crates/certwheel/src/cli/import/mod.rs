@@ -4,13 +4,12 @@ mod cert_manager;
 mod certbot;
 
 use std::fmt::Display;
-use std::io::Write;
 use std::path::PathBuf;
 
 use certwheel_core::Problem;
-use certwheel_core::text::printable;
 
 use super::Outcome;
+use super::output::tell;
 use crate::cluster::{Access, Cluster};
 
 #[derive(clap::Args)]
@@ -30,10 +29,6 @@ pub async fn run(Args { files, access }: Args) -> Outcome {
         [] => cert_manager::of_cluster(&Cluster::new(access), namespace.as_deref()).await,
         _ => cert_manager::of_files(&files, namespace.as_deref()),
     }
-}
-
-fn tell(line: &str) {
-    writeln!(std::io::stderr(), "{}", printable(line)).ok();
 }
 
 fn tell_left_out(subject: impl Display, Problem { cause, fix, .. }: &Problem) {

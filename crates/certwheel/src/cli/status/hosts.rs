@@ -8,7 +8,7 @@ use certwheel_core::fleet::{Host, HubState, Title};
 use certwheel_core::time::{Timestamp, TimestampExt, relative};
 use serde::Serialize;
 
-use crate::cli::output::{Tone, say, say_table};
+use crate::cli::output::{Tone, plain_row, say, say_table};
 use crate::state::StateStore;
 use crate::state::attendance::Attendance;
 
@@ -93,7 +93,7 @@ pub fn show(hosts: &[HostStatus], now: Timestamp) {
             host.certificate_count.to_string(),
             host.allowed_names.join(", "),
         ];
-        cells.map(|text| (Tone::Plain, text)).into()
+        plain_row(cells)
     };
     let rows: Vec<Vec<(Tone, String)>> = hosts.iter().map(row).collect();
     if !rows.is_empty() {

@@ -8,10 +8,8 @@ mod pods;
 mod stranded;
 
 use std::cmp::Reverse;
-use std::io::Write;
 
 use certwheel_core::Problem;
-use certwheel_core::text::printable;
 use certwheel_core::time::Timestamp;
 use serde::Serialize;
 
@@ -20,7 +18,7 @@ use self::hosts::{Fleet, HostStatus};
 use self::nagios::Level;
 use super::Outcome;
 use super::ca::CaStatus;
-use super::output::{Tone, say, say_json, say_problem, say_table};
+use super::output::{Tone, say, say_json, say_problem, say_table, tell};
 use super::scope::{Found, Scope, ScopeFlags};
 use crate::failure::Failure;
 
@@ -69,7 +67,7 @@ pub async fn run(args: Args) -> Outcome {
         say_json(&status);
     } else if args.quiet {
         for (_, line) in status.complaints() {
-            writeln!(std::io::stderr(), "{}", printable(&line)).ok();
+            tell(&line);
         }
     } else {
         status.show(now);

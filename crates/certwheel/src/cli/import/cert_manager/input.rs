@@ -6,6 +6,7 @@ use certwheel_core::{Problem, ProblemKind, text};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::cli::output::tell;
 use crate::cluster::{Cluster, Kind, Meta, Object, Query};
 use crate::os::files::{self, problem, shown};
 use crate::trust::ca_bundle;
@@ -123,7 +124,7 @@ pub async fn read_cluster(cluster: &Cluster, namespace: &str) -> Result<Vec<Mani
                     && !namespace.is_empty()
                     && *kind != Kind::CERT_MANAGER_CERTIFICATE =>
             {
-                crate::cli::import::tell(&format!("{} are not read: {}", query.all, problem.cause));
+                tell(&format!("{} are not read: {}", query.all, problem.cause));
             }
             Err(problem) => return Err(problem),
         }

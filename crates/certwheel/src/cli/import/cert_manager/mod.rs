@@ -14,9 +14,9 @@ use serde_json::{Value, json};
 
 use self::input::Manifest;
 use self::plan::Plan;
-use super::{tell, tell_left_out};
+use super::tell_left_out;
 use crate::cli::Outcome;
-use crate::cli::output::say;
+use crate::cli::output::{say, tell};
 use crate::cluster::Cluster;
 use crate::failure::Failure;
 

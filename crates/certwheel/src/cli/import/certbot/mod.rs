@@ -10,9 +10,9 @@ use certwheel_core::Problem;
 use serde_json::{Value, json};
 
 use self::lineage::Entry;
-use super::{tell, tell_left_out};
+use super::tell_left_out;
 use crate::cli::Outcome;
-use crate::cli::output::say;
+use crate::cli::output::{say, tell};
 use crate::failure::Failure;
 use crate::os::files::{self, names_in, problem, shown};
 
