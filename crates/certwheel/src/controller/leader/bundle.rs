@@ -16,29 +16,20 @@ use super::{Leader, Next, after};
 use crate::cluster::config_map::ConfigMap;
 use crate::cluster::{Cluster, Kind, MetadataOnly, Object, WatchEvent, WithJson, is_outage};
 use crate::controller::authority::ResolvedAuthority;
+use crate::controller::state::of_bundle::{DELIVERED, KEY, delivered_roots, digest};
 use crate::engine::{Issuer, Key, Urgency};
-use crate::inject::AUTHORITY_LABEL;
-use crate::inject::CONTROLLER_ROOTS;
+use crate::inject::{AUTHORITY_LABEL, CONTROLLER_ROOTS};
 use crate::lock::lock;
 use crate::net;
 use crate::reload::touch::touch;
 use crate::store::java_truststore;
 
-/// A digest of the roots for which the pods that mount it have been touched.
-const DELIVERED: &str = "internal.certwheel.dev/delivered";
 /// A truststore is salted, so only this digest tells that it is the one for the roots beside it.
 const SEAL: &str = "internal.certwheel.dev/truststore";
-const KEY: &str = "ca.crt";
 const TRUSTSTORE: &str = "truststore.p12";
 /// In place of an Authority's name, which has no underscore.
 const SERVING: &str = "certwheel_serving";
 const POLL: SignedDuration = SignedDuration::from_hours(1);
-
-/// The roots in it, once the pods that mount it have been touched for them.
-pub fn delivered_roots(config_map: &ConfigMap) -> Option<&str> {
-    let roots: &str = config_map.text(KEY);
-    (config_map.metadata.annotation(DELIVERED) == digest(roots)).then_some(roots)
-}
 
 impl Leader {
     pub(super) fn note_bundle(&self, news: WatchEvent<'_, MetadataOnly>) {
@@ -230,10 +221,6 @@ fn set_truststore(content: &mut Value, roots: Option<&str>) -> Result<(), Proble
 
 fn seal(roots: &str, truststore: &[u8]) -> String {
     Fingerprint::of_parts([roots.as_bytes(), truststore]).short()
-}
-
-fn digest(roots: &str) -> String {
-    Fingerprint::of(roots.as_bytes()).short()
 }
 
 fn routine(pause: SignedDuration) -> Next {

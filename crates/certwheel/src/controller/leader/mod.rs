@@ -1,7 +1,7 @@
 //! The work of the replica that leads: one reconciler for every kind of key.
 
 mod authority;
-pub mod bundle;
+mod bundle;
 mod certificate;
 mod conditions;
 mod context;

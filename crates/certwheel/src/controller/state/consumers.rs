@@ -11,12 +11,12 @@ use certwheel_core::record::Record;
 use certwheel_core::spec::About;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 
+use super::of_bundle::delivered_roots;
 use super::orphans::{self, Claims, Orphan, pairing};
 use super::{of_pod, owner, record_of};
 use crate::cluster::config_map::ConfigMap;
 use crate::cluster::{Cluster, Kind, Meta, MetadataOnly, Object, Query};
 use crate::controller::api::certificate::{Outline, RotatingCertificate};
-use crate::controller::leader::bundle::delivered_roots;
 use crate::inject::AUTHORITY_LABEL;
 use crate::state::ConsumerVisitor;
 use crate::trust::bundle::salvage;

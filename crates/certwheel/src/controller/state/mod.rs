@@ -2,6 +2,7 @@
 
 mod consumers;
 mod of_authority;
+pub mod of_bundle;
 mod of_hosts;
 mod of_objects;
 mod of_pod;
