@@ -1,5 +1,6 @@
 //! Where the controller's records are: in an object's status, a pod's annotation, or an Authority's Secret.
 
+mod cached_secret;
 mod consumers;
 mod of_authority;
 pub mod of_bundle;

@@ -8,19 +8,17 @@ use certwheel_core::authority::{Authority, Policy};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::time::SignedDuration;
 
+use super::cached_secret::CachedSecret;
 use super::consumers::ConsumerList;
-use crate::cluster::secret::Metadata;
 use crate::cluster::{Cached, Cluster};
 use crate::state::{
-    ConsumerVisitor, DocumentVisitor, InSecret, Revision, StateBackend, StateStore, Wanted,
-    is_ca_document,
+    ConsumerVisitor, DocumentVisitor, Revision, StateBackend, StateStore, Wanted, is_ca_document,
 };
 
 pub struct OfAuthority {
     pub cluster: Arc<Cluster>,
     pub name: Arc<str>,
-    pub cached: Arc<Cached>,
-    pub direct: InSecret,
+    pub secret: CachedSecret,
     pub request: Option<Fingerprint>,
     pub policy: Policy,
     /// No leaf has lasted longer.
@@ -31,13 +29,10 @@ pub struct OfAuthority {
 
 impl OfAuthority {
     pub fn new(cluster: Arc<Cluster>, name: &str, cached: Arc<Cached>) -> Self {
-        let direct = InSecret::new(cluster.clone(), cached.object.clone(), Metadata::default());
-
         Self {
+            secret: CachedSecret::new(&cluster, cached),
             cluster,
             name: name.into(),
-            cached,
-            direct,
             request: None,
             policy: Policy::default(),
             longest: SignedDuration::MAX,
@@ -49,16 +44,11 @@ impl OfAuthority {
 #[async_trait]
 impl StateBackend for OfAuthority {
     fn place(&self, name: &str) -> String {
-        self.direct.place(name)
+        self.secret.direct.place(name)
     }
 
     async fn read(&self, name: &str) -> Result<Option<Vec<u8>>, Problem> {
-        let content = if is_ca_document(name) {
-            self.cached.get().await?
-        } else {
-            self.cached.afresh().await?
-        };
-        Ok(content.and_then(|content| content.value(name).map(Vec::from)))
+        self.secret.read(name, is_ca_document(name)).await
     }
 
     async fn swap(
@@ -67,9 +57,7 @@ impl StateBackend for OfAuthority {
         expected: Option<&Revision>,
         bytes: Option<Vec<u8>>,
     ) -> Result<bool, Problem> {
-        let swapped = self.direct.swap(name, expected, bytes).await;
-        self.cached.invalidate();
-        swapped
+        self.secret.swap(name, expected, bytes).await
     }
 
     async fn each_document(
@@ -77,7 +65,7 @@ impl StateBackend for OfAuthority {
         is_wanted: Wanted,
         visit: DocumentVisitor<'_>,
     ) -> Result<(), Problem> {
-        self.direct.each_document(is_wanted, visit).await
+        self.secret.direct.each_document(is_wanted, visit).await
     }
 
     async fn rotation_request(&self) -> Result<Option<Fingerprint>, Problem> {
@@ -85,7 +73,7 @@ impl StateBackend for OfAuthority {
     }
 
     async fn refresh(&self) -> Result<(), Problem> {
-        self.cached.afresh().await.map(drop)
+        self.secret.refresh().await
     }
 
     fn policy(&self) -> Policy {

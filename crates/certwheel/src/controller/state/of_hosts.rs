@@ -9,7 +9,8 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use certwheel_core::{Problem, ProblemKind};
 use serde_json::{Value, json};
 
-use crate::cluster::secret::{self, Metadata};
+use super::cached_secret::CachedSecret;
+use crate::cluster::secret;
 use crate::cluster::{Cached, Cluster, Kind, Meta, Object, Query};
 use crate::controller::api::authority::AuthorityObject;
 use crate::controller::api::host::{FINALIZER, HostObject, Spec, Status};
@@ -18,8 +19,8 @@ use crate::lock::lock;
 use crate::settings::OwnSecrets;
 use crate::state::attendance::Attendance;
 use crate::state::{
-    DocumentVisitor, HUB_DOCUMENT, HUB_KEY_DOCUMENT, InSecret, Revision, StateBackend, StateStore,
-    Wanted, decode_host, encode_host, host_document, host_title,
+    DocumentVisitor, HUB_DOCUMENT, HUB_KEY_DOCUMENT, Revision, StateBackend, StateStore, Wanted,
+    decode_host, encode_host, host_document, host_title,
 };
 
 const STATE: &str = "certwheel-hub";
@@ -40,10 +41,9 @@ pub struct OfHosts {
 }
 
 struct Secrets {
-    cached: Arc<Cached>,
-    direct: InSecret,
+    state: CachedSecret,
     /// Only the controller reads the key.
-    key: Option<(Arc<Cached>, InSecret)>,
+    key: Option<CachedSecret>,
 }
 
 pub fn attendance() -> Attendance {
@@ -61,23 +61,11 @@ impl OfHosts {
         own_secrets: &OwnSecrets,
         authority: Option<&str>,
     ) -> StateStore {
-        let open = |name: &str| {
-            let cached: Arc<Cached> = own_secrets(name);
-            let direct = InSecret::new(cluster.clone(), cached.object.clone(), Metadata::default());
-            (cached, direct)
+        let secrets = Secrets {
+            state: CachedSecret::new(cluster, own_secrets(STATE)),
+            key: Some(CachedSecret::new(cluster, own_secrets(KEY))),
         };
-        let (cached, direct) = open(STATE);
-        let key = Some(open(KEY));
-        Self::store(
-            cluster,
-            authority,
-            Some(Secrets {
-                cached,
-                direct,
-                key,
-            }),
-            false,
-        )
+        Self::store(cluster, authority, Some(secrets), false)
     }
 
     /// For a command that shows hosts, or changes one.
@@ -98,8 +86,7 @@ impl OfHosts {
         };
         let secret: Object = secret::object(&namespace, STATE);
         let secrets = Secrets {
-            cached: Arc::new(Cached::new(cluster.clone(), secret.clone())),
-            direct: InSecret::new(cluster.clone(), secret, Metadata::default()),
+            state: CachedSecret::new(cluster, Arc::new(Cached::new(cluster.clone(), secret))),
             key: None,
         };
         Ok(Self::store(cluster, Some(authority), Some(secrets), true))
@@ -121,15 +108,12 @@ impl OfHosts {
         StateStore::new("the cluster", Box::new(backend))
     }
 
-    fn secret_of(&self, name: &str) -> Option<(&Arc<Cached>, &InSecret)> {
+    fn secret_of(&self, name: &str) -> Option<&CachedSecret> {
         let secrets: &Secrets = self.secrets.as_ref()?;
         if name == HUB_KEY_DOCUMENT {
-            return secrets
-                .key
-                .as_ref()
-                .map(|(cached, direct)| (cached, direct));
+            return secrets.key.as_ref();
         }
-        Some((&secrets.cached, &secrets.direct))
+        Some(&secrets.state)
     }
 
     async fn swap_host(
@@ -185,7 +169,7 @@ impl StateBackend for OfHosts {
     fn place(&self, name: &str) -> String {
         match (host_title(name), self.secret_of(name)) {
             (Some(title), _) => Kind::HOST.with_id(&title.name).to_string(),
-            (None, Some((_, direct))) => direct.place(name),
+            (None, Some(secret)) => secret.direct.place(name),
             (None, None) => name.into(),
         }
     }
@@ -198,12 +182,10 @@ impl StateBackend for OfHosts {
             };
             return found.as_ref().map(document).transpose();
         }
-        let content = match self.secret_of(name) {
-            Some((cached, _)) if name == HUB_DOCUMENT => cached.get().await?,
-            Some((cached, _)) => cached.afresh().await?,
-            None => None,
-        };
-        Ok(content.and_then(|content| content.value(name).map(Vec::from)))
+        match self.secret_of(name) {
+            Some(secret) => secret.read(name, name == HUB_DOCUMENT).await,
+            None => Ok(None),
+        }
     }
 
     async fn swap(
@@ -216,10 +198,8 @@ impl StateBackend for OfHosts {
             return self.swap_host(&title, expected, bytes).await;
         }
         let unreachable = || Problem::internal(format!("{name} cannot be written from here"));
-        let (cached, direct) = self.secret_of(name).ok_or_else(unreachable)?;
-        let swapped: Result<bool, Problem> = direct.swap(name, expected, bytes).await;
-        cached.invalidate();
-        swapped
+        let secret: &CachedSecret = self.secret_of(name).ok_or_else(unreachable)?;
+        secret.swap(name, expected, bytes).await
     }
 
     async fn each_document(
@@ -229,7 +209,7 @@ impl StateBackend for OfHosts {
     ) -> Result<(), Problem> {
         if !is_wanted(&host_document(&Title::host("any"))) {
             return match &self.secrets {
-                Some(secrets) => secrets.direct.each_document(is_wanted, visit).await,
+                Some(secrets) => secrets.state.direct.each_document(is_wanted, visit).await,
                 None => Ok(()),
             };
         }
@@ -272,17 +252,21 @@ impl StateBackend for OfHosts {
 
     async fn refresh(&self) -> Result<(), Problem> {
         match &self.secrets {
-            Some(secrets) => secrets.cached.afresh().await.map(drop),
+            Some(secrets) => secrets.state.refresh().await,
             None => Ok(()),
         }
     }
 
     /// An object that is restored has another uid.
     async fn make_mark(&self) -> Result<Option<String>, Problem> {
-        let Some((key, _)) = self.secret_of(HUB_KEY_DOCUMENT) else {
+        let Some(key) = self.secret_of(HUB_KEY_DOCUMENT) else {
             return Ok(None);
         };
-        Ok(key.get().await?.map(|secret| secret.metadata.uid.clone()))
+        Ok(key
+            .cached
+            .get()
+            .await?
+            .map(|secret| secret.metadata.uid.clone()))
     }
 
     async fn has_mark(&self, mark: &str) -> Result<bool, Problem> {
