@@ -109,6 +109,10 @@ impl ClusterCache {
         lock(&self.authorities).values().cloned().collect()
     }
 
+    pub fn authority_names(&self) -> Vec<Arc<str>> {
+        lock(&self.authorities).keys().cloned().collect()
+    }
+
     /// `None` if it does not exist, or is being deleted.
     pub async fn labels(&self, namespace: &str) -> Result<Option<Labels>, Problem> {
         if let Some(labels) = lock(&self.namespaces).get(namespace) {

@@ -75,11 +75,7 @@ pub async fn serve(hub: Arc<Hub>, cache: Arc<ClusterCache>, socket: TcpListener)
         let names: Vec<Arc<str>> = match changes.recv().await {
             Ok(Change::Authority(name)) => vec![name],
             Ok(Change::Namespace(_) | Change::ServingRoots) => continue,
-            Err(_) => cache
-                .authorities()
-                .iter()
-                .map(|it| it.name.clone())
-                .collect(),
+            Err(_) => cache.authority_names(),
         };
         while tasks.try_join_next().is_some() {}
         for name in names {

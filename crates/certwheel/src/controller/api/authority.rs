@@ -28,6 +28,7 @@ pub const EMERGENCY: &str = "certwheel.dev/emergency";
 pub const FOR_ISSUER: &str = "internal.certwheel.dev/issuer";
 /// The type of a condition.
 pub const REFUSED: &str = "Refused";
+pub const DEFAULT_MAX_LIFETIME: SignedDuration = SignedDuration::from_hours(90 * 24);
 
 pub type AuthorityObject = Resource<Spec, Status>;
 

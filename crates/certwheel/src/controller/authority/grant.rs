@@ -51,7 +51,7 @@ impl ResolvedAuthority {
     }
 
     pub fn check_name(&self, holder: &Holder<'_>, name: &Name) -> Result<(), Problem> {
-        let rules: &Rules = self.rules.as_ref().map_err(|problem| self.about(problem))?;
+        let rules: &Rules = self.valid_rules()?;
         if self.spec.namespace.is_some() {
             return self.check_privacy(holder.namespace);
         }
@@ -97,7 +97,7 @@ impl ResolvedAuthority {
     pub fn grant(&self, holder: &Holder<'_>, wish: Wish) -> Result<Request, Problem> {
         let Rules {
             shortest, longest, ..
-        } = self.rules.as_ref().map_err(|problem| self.about(problem))?;
+        } = self.valid_rules()?;
         for name in wish.names.iter().chain(&wish.common_name) {
             self.check_name(holder, name)?;
         }
@@ -170,7 +170,7 @@ impl ResolvedAuthority {
     }
 
     fn check_lifetime(&self, lifetime: SignedDuration) -> Result<(), Problem> {
-        let rules: &Rules = self.rules.as_ref().map_err(|problem| self.about(problem))?;
+        let rules: &Rules = self.valid_rules()?;
         if (rules.shortest..=rules.longest).contains(&lifetime) {
             return Ok(());
         }

@@ -131,6 +131,11 @@ impl ResolvedAuthority {
         self.spec.source.is_built_in()
     }
 
+    /// The error names the Authority.
+    pub fn valid_rules(&self) -> Result<&Rules, Problem> {
+        self.rules.as_ref().map_err(|problem| self.about(problem))
+    }
+
     pub fn warn_before(&self) -> Option<SignedDuration> {
         self.rules.as_ref().ok()?.warn_before
     }

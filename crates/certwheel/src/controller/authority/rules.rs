@@ -4,9 +4,9 @@ use certwheel_core::Problem;
 use certwheel_core::authority::Policy;
 use certwheel_core::grant::check_pattern;
 use certwheel_core::pki::{Cert, pem};
-use certwheel_core::time::{DAY, MINUTE, SECOND, SignedDuration};
+use certwheel_core::time::{MINUTE, SECOND, SignedDuration};
 
-use crate::controller::api::authority::Spec;
+use crate::controller::api::authority::{DEFAULT_MAX_LIFETIME, Spec};
 use crate::controller::api::{duration, field};
 use crate::inject::CONTROLLER_ROOTS;
 
@@ -57,8 +57,8 @@ impl Rules {
         }
         let parse = |text: &str| pem::certificates(text.as_bytes());
         let extra_roots: Option<Vec<Cert>> = field("configMap.extraRoots", extra, parse)?;
-        let longest =
-            duration("maxLifetime", spec.max_lifetime.as_ref(), SECOND * 5)?.unwrap_or(DAY * 90);
+        let longest = duration("maxLifetime", spec.max_lifetime.as_ref(), SECOND * 5)?
+            .unwrap_or(DEFAULT_MAX_LIFETIME);
         let shortest = duration("minLifetime", spec.min_lifetime.as_ref(), SECOND * 5)?;
         if shortest.is_some_and(|shortest| shortest > longest) {
             return Err(Problem::new(

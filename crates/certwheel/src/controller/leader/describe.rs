@@ -74,12 +74,9 @@ pub async fn wanted(cache: &ClusterCache, namespace: &str, spec: &Spec) -> Resul
     let authority = cache
         .authority(name)
         .map_err(|problem| ("NoAuthority", problem))?;
-    authority.rules.as_ref().map_err(|problem| {
-        (
-            "NoAuthority",
-            problem.clone().at(format!("Authority {name}")),
-        )
-    })?;
+    authority
+        .valid_rules()
+        .map_err(|problem| ("NoAuthority", problem))?;
     let labels = cache
         .labels(namespace)
         .await

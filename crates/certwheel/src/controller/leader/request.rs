@@ -54,9 +54,7 @@ impl Leader {
             return Ok(None);
         };
         // A fault of the Authority may pass, and so must not fail the request for good.
-        if let Err(problem) = &authority.rules {
-            return Err(authority.about(problem));
-        }
+        authority.valid_rules()?;
         let account = service_account(&found.spec.username);
         let labels = if let Some((namespace, _)) = account {
             self.cache.labels(namespace).await?

@@ -15,6 +15,7 @@ use super::replica::{self, Move, Replica};
 use super::{Leader, Next, after};
 use crate::cluster::pod::Pod;
 use crate::cluster::{Kind, MetadataOnly, Object, WatchEvent};
+use crate::controller::state::pod_id;
 use crate::engine::{Key, Urgency};
 use crate::enroll::protocol::Grant;
 use crate::inject::{AUTHORITY_LABEL, TURN};
@@ -102,7 +103,7 @@ impl Leader {
                 .last
                 .insert(workload.into(), (count, Timestamp::now()));
             let message: String = format!("evicted {pod}, so that it loads its certificate anew");
-            let name: String = format!("{}/pod/{}", pod.namespace, pod.name);
+            let name: String = pod_id(&pod.namespace, &pod.name);
             let reason: &str = Reason::Stale.code();
             info!(name, event = "escalated", reason, "{message}");
             ("CertificateEscalated", message)

@@ -21,7 +21,7 @@ impl Leader {
     /// Returns once everything has been listed. The watches end when the result is dropped.
     pub(super) async fn watch(self: &Arc<Self>) -> JoinSet<()> {
         let mut watches = JoinSet::new();
-        watches.spawn(self.clone().follow_directory());
+        watches.spawn(self.clone().follow_cache());
         let everywhere = |kind: &'static Kind| Query::metadata(kind.everywhere());
         let mut watchers: Vec<Watcher> = Vec::new();
         for kind in ca_bundle::KINDS {
@@ -68,7 +68,7 @@ impl Leader {
         Watcher::new(&self.cache.cluster, query, move |news| note(&leader, news))
     }
 
-    async fn follow_directory(self: Arc<Self>) {
+    async fn follow_cache(self: Arc<Self>) {
         let mut changes = self.cache.changes.subscribe();
         let mut change: Result<Change, RecvError> = Err(RecvError::Lagged(0));
         loop {
@@ -89,12 +89,7 @@ impl Leader {
                     let mut names: Vec<Arc<str>> = std::mem::take(&mut *lock(&self.offers))
                         .into_keys()
                         .collect();
-                    names.extend(
-                        self.cache
-                            .authorities()
-                            .iter()
-                            .map(|authority| authority.name.clone()),
-                    );
+                    names.extend(self.cache.authority_names());
                     for name in names {
                         self.scheduler.wake(Key::Authority(name));
                     }

@@ -8,12 +8,11 @@ use certwheel_core::Problem;
 use certwheel_core::authority::{Authority, Consumer, Policy, Stage};
 use certwheel_core::pki::fingerprints;
 use certwheel_core::record::Record;
-use certwheel_core::spec::About;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 
 use super::of_bundle::delivered_roots;
 use super::orphans::{self, Claims, Orphan, pairing};
-use super::{of_pod, owner, record_of};
+use super::{named, of_pod, owner, record_of};
 use crate::cluster::config_map::ConfigMap;
 use crate::cluster::{Cluster, Kind, Meta, MetadataOnly, Object, Query};
 use crate::controller::api::certificate::{Outline, RotatingCertificate};
@@ -39,17 +38,15 @@ impl ConsumerList<'_> {
                 self.certificate(&object, &mut claims)
             })
             .await?;
-        if let Some(gate) = self.gate.filter(|gate| !gate.is_at_rest()) {
-            cluster
-                .list(
-                    &of_pod::injected("", Some(self.authority)),
-                    |pod: MetadataOnly| self.pod(&pod.metadata, gate),
-                )
-                .await?;
-        }
         let Some(gate) = self.gate.filter(|gate| !gate.is_at_rest()) else {
             return Ok(());
         };
+        cluster
+            .list(
+                &of_pod::injected("", Some(self.authority)),
+                |pod: MetadataOnly| self.pod(&pod.metadata, gate),
+            )
+            .await?;
         let mut orphans: Vec<Orphan> = orphans::list(cluster, &label, &claims).await?;
         if gate.stage != Stage::Reissuing {
             let bundles = Query::whole(Kind::CONFIG_MAP.everywhere()).labelled(&label);
@@ -126,7 +123,7 @@ impl ConsumerList<'_> {
         let record = Record {
             authority: self.gate.map(Authority::ca_version),
             in_effect: fingerprints(&salvage(roots.as_bytes())),
-            ..named("ConfigMap", &config_map.metadata)
+            ..named(format!("ConfigMap {}", config_map.metadata.id()))
         };
         self.add(record.about.name.clone(), record);
     }
@@ -158,14 +155,4 @@ fn is_stillborn(record: &Record) -> bool {
         .as_ref()
         .map_or(Timestamp::MIN, |issued| issued.at);
     record.stored.is_none() && record.faults.iter().any(|fault| fault.last >= tried)
-}
-
-fn named(kind: &str, object: &Meta) -> Record {
-    Record {
-        about: About {
-            name: format!("{kind} {}", object.id()),
-            ..About::default()
-        },
-        ..Record::default()
-    }
 }

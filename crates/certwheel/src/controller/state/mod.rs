@@ -12,11 +12,12 @@ mod orphans;
 
 use certwheel_core::Problem;
 use certwheel_core::record::Record;
+use certwheel_core::spec::About;
 
 pub use self::of_authority::OfAuthority;
 pub use self::of_hosts::{OfHosts, attendance};
 pub use self::of_objects::OfObjects;
-pub use self::of_pod::{injected as injected_pods, record_of as record_of_pod};
+pub use self::of_pod::{injected as injected_pods, pod_id, record_of as record_of_pod};
 pub use self::order::OrderSecret;
 use super::api::certificate::RotatingCertificate;
 use crate::state::decode_record;
@@ -27,6 +28,17 @@ pub const OWNER: &str = "certwheel.dev/certificate";
 /// What a record calls its owner. `None` stands for an external Secret.
 pub fn owner(authority: Option<&str>) -> String {
     authority.map_or("external".into(), |name| format!("Authority {name}"))
+}
+
+/// For a consumer that keeps no record of its own.
+fn named(name: String) -> Record {
+    Record {
+        about: About {
+            name,
+            ..About::default()
+        },
+        ..Record::default()
+    }
 }
 
 /// `None` if the controller has not got to it yet.

@@ -124,9 +124,8 @@ impl StateBackend for OfObjects {
         };
         let injected: Query = of_pod::injected(&self.namespace, self.authority.as_deref());
         let whole = Query {
-            labels: injected.labels,
-            fields: injected.fields,
-            ..Query::whole(Object::new(&Kind::POD, &self.namespace, ""))
+            is_metadata_only: false,
+            ..injected
         };
         self.cluster.list(&whole, add).await?;
         self.seen.lock().await.unattended = unattended;

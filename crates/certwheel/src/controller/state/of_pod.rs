@@ -6,8 +6,7 @@ use certwheel_core::spec::{About, RootsProof};
 
 use super::owner;
 use crate::cluster::{Kind, Meta, NOT_ENDED, Object, Query};
-use crate::inject::AUTHORITY_LABEL;
-use crate::inject::{INJECTED, MIN_ROOTS_PROOF, RECORD};
+use crate::inject::{AUTHORITY_LABEL, INJECTED, MIN_ROOTS_PROOF, RECORD};
 use crate::state::decode_record;
 
 /// The injected pods that have not ended, in one namespace or with "" in all.
@@ -23,7 +22,11 @@ pub fn injected(namespace: &str, authority: Option<&str>) -> Query {
     }
 }
 
-/// From the id `NAMESPACE/pod/NAME`.
+pub fn pod_id(namespace: &str, name: &str) -> String {
+    format!("{namespace}/pod/{name}")
+}
+
+/// The reverse of [`pod_id`].
 pub fn pod_with_id(id: &str) -> Option<Object> {
     id.split_once("/pod/")
         .map(|(namespace, name)| Object::new(&Kind::POD, namespace, name))
@@ -44,7 +47,7 @@ pub fn record_of(pod: &Meta) -> (Record, bool) {
         RootsProof::parse_minimum(pod.annotation(MIN_ROOTS_PROOF).trim()).unwrap_or_default();
     let about = About {
         min_roots_proof: annotated.max(record.about.min_roots_proof),
-        name: format!("{}/pod/{}", pod.namespace, pod.name),
+        name: pod_id(&pod.namespace, &pod.name),
         owner: owner(pod.label(AUTHORITY_LABEL)),
         source: "sidecar".into(),
         ca: Policy::default(),

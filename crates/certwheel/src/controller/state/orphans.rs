@@ -8,10 +8,9 @@ use certwheel_core::Problem;
 use certwheel_core::authority::{Authority, Stage};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::record::Record;
-use certwheel_core::spec::About;
 use certwheel_core::time::{SECOND, Timestamp, TimestampExt};
 
-use super::OWNER;
+use super::{OWNER, named};
 use crate::cluster::pod::Pod;
 use crate::cluster::{Cluster, Kind, Meta, MetadataOnly, Object, Query};
 use crate::store::secret::stamped_leaf;
@@ -42,16 +41,7 @@ impl Orphan {
     }
 
     pub fn record(&self, gate: &Authority) -> Record {
-        let Object {
-            namespace, name, ..
-        } = &self.secret;
-        let mut record = Record {
-            about: About {
-                name: format!("Secret {namespace}/{name}"),
-                ..About::default()
-            },
-            ..Record::default()
-        };
+        let mut record: Record = named(format!("Secret {}", self.secret.id()));
         if gate.stage == Stage::Spreading {
             record.lost = true;
         } else {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use certwheel_core::Problem;
-use certwheel_core::time::{DAY, SignedDuration, parse_duration};
+use certwheel_core::time::{SignedDuration, parse_duration};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -16,6 +16,7 @@ use crate::cert_manager::{
 };
 use crate::cluster::route::{Route, RouteObject};
 use crate::cluster::{Kind, Object, parse_name};
+use crate::controller::api::authority::DEFAULT_MAX_LIFETIME;
 use crate::inject::DEFAULT_AUTHORITY;
 
 #[derive(Default)]
@@ -263,7 +264,7 @@ fn allow(authority: &mut Value, namespace: &str, certificate: &Value) {
     let longest: SignedDuration = authority
         .get("maxLifetime")
         .and_then(read)
-        .unwrap_or(DAY * 90);
+        .unwrap_or(DEFAULT_MAX_LIFETIME);
     if let Some(lifetime) = read(&certificate["lifetime"]).filter(|it| *it > longest) {
         authority["maxLifetime"] = written(lifetime).into();
     }
