@@ -1,6 +1,7 @@
 //! The work of the replica that leads: one reconciler for every kind of key.
 
 mod authority;
+mod authority_status;
 mod bundle;
 mod certificate;
 mod conditions;
