@@ -13,11 +13,14 @@ use certwheel_core::record::Delivery;
 use certwheel_core::spec::{Place, Repeat};
 use serde_json::Value;
 
-use super::front::generated::PASSED_RENEW;
+use super::describe;
+use super::front::generated::{Origin, PASSED_RENEW};
 use crate::cert_manager::{ALLOW_INJECTION, CERTIFICATE_NAME};
 use crate::cluster::secret::{self, ADOPT, RENEW};
 use crate::cluster::{Cluster, Kind, Meta, Object, WithJson};
-use crate::controller::api::certificate::{REVOKE, ROLLBACK, RotatingCertificate, named_leaf};
+use crate::controller::api::certificate::{
+    REVOKE, ROLLBACK, RotatingCertificate, Spec, named_leaf,
+};
 use crate::controller::state::OWNER;
 use crate::engine::{Change, Reload, Store};
 use crate::inject::AUTHORITY_LABEL;
@@ -35,7 +38,7 @@ pub struct Owned {
     revocation_request: Option<Fingerprint>,
     is_unverified: bool,
     /// In cert-manager's place: the name of the Certificate that it fulfils.
-    pub fulfils: Option<String>,
+    fulfils: Option<String>,
     state: Mutex<State>,
 }
 
@@ -51,32 +54,41 @@ struct State {
 }
 
 impl Owned {
-    /// A Secret that `is_presumed_absent` is not read. If it does exist, creating it is a conflict.
+    /// `object` is the RotatingCertificate.
     pub fn new(
         cluster: Arc<Cluster>,
-        settings: Secret,
-        certificate: &Meta,
-        is_presumed_absent: bool,
-        is_unverified: bool,
+        object: &Object,
+        certificate: &RotatingCertificate,
+        spec: &Spec,
+        is_acted_on: bool,
     ) -> Self {
+        let metadata: &Meta = &certificate.metadata;
+        let origin: Option<Origin> = Origin::of(metadata);
+        // A new one most likely has no Secret, so none is read; if it has, creating it is a conflict.
+        // A CA that is there must not be passed over.
+        let is_presumed_absent: bool =
+            !certificate.has_status() && origin.is_none() && spec.authority().is_some();
         let state = State {
             content: is_presumed_absent.then_some(Ok(None)),
             ..State::default()
-        }
-        .into();
+        };
+        let fulfils: Option<&str> = match origin {
+            Some(Origin::Certificate) if is_acted_on => Origin::Certificate.stem(&object.name),
+            _ => None,
+        };
         Self {
             cluster,
-            settings,
+            settings: describe::store(object, spec),
             renewal_requests: [RENEW, PASSED_RENEW]
                 .iter()
-                .filter_map(|key| certificate.annotations.get(*key))
+                .filter_map(|key| metadata.annotations.get(*key))
                 .map(|value| Fingerprint::of(value.as_bytes()))
                 .collect(),
-            rollback_request: named_leaf(certificate, ROLLBACK),
-            revocation_request: named_leaf(certificate, REVOKE),
-            is_unverified,
-            fulfils: None,
-            state,
+            rollback_request: named_leaf(metadata, ROLLBACK),
+            revocation_request: named_leaf(metadata, REVOKE),
+            is_unverified: spec.verify.is_empty(),
+            fulfils: fulfils.map(Into::into),
+            state: state.into(),
         }
     }
 

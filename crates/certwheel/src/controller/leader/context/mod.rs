@@ -11,7 +11,6 @@ use certwheel_core::spec::Proof;
 use self::status::status_of;
 use super::Leader;
 use super::describe::{self, Refusal, Wanted};
-use super::front::generated;
 use super::front::users::Users;
 use super::owned::Owned;
 use super::self_signed::SelfSigned;
@@ -72,24 +71,14 @@ impl ReconcileContext {
             }
             Err(problem) => (Spec::default(), Err(("Invalid", problem))),
         };
-        let origin: Option<generated::Origin> = generated::Origin::of(&content.metadata);
-        // It most likely has no Secret either. A CA that is there must not be passed over.
-        let is_new: bool = !content.has_status() && origin.is_none() && spec.authority().is_some();
         let owned = || {
-            let settings = describe::store(&object, &spec);
-            let mut owned = Owned::new(
+            Arc::new(Owned::new(
                 cluster.clone(),
-                settings,
-                &content.metadata,
-                is_new,
-                spec.verify.is_empty(),
-            );
-            if origin == Some(generated::Origin::Certificate) && wanted.is_ok() {
-                owned.fulfils = generated::Origin::Certificate
-                    .stem(&object.name)
-                    .map(Into::into);
-            }
-            Arc::new(owned)
+                &object,
+                content,
+                &spec,
+                wanted.is_ok(),
+            ))
         };
         Arc::new(Self {
             uid: content.metadata.uid.clone(),
