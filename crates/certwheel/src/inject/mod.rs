@@ -1,6 +1,7 @@
 //! Giving a pod a certificate by annotation: what the controller and the sidecar both must know.
 
 mod autocert;
+mod combinations;
 pub mod mutation;
 mod parse;
 mod settings;
@@ -20,7 +21,7 @@ pub const CONTROLLER_ROOTS: &str = "certwheel-ca";
 pub const INJECTED: &str = "internal.certwheel.dev/injected";
 /// On a pod: its sidecar's last report.
 pub const RECORD: &str = "internal.certwheel.dev/record";
-/// On a pod: the turn to reload that it has been given, as a [`protocol::Grant`].
+/// On a pod: the turn to reload that it has been given, as a [`crate::enroll::protocol::Grant`].
 pub const TURN: &str = "internal.certwheel.dev/turn";
 
 /// Where the sidecar finds its volumes.

@@ -7,10 +7,9 @@ use certwheel_core::pki::Fingerprint;
 use certwheel_core::text::quote;
 use serde_json::{Value, json};
 
-use super::AUTHORITY_LABEL;
 use super::settings::{LAYOUT, Settings, refusal};
 use super::sidecar::Orders;
-use super::{CONTROLLER_ROOTS, INJECTED, RECORD, TURN, autocert, folders};
+use super::{AUTHORITY_LABEL, CONTROLLER_ROOTS, INJECTED, RECORD, TURN, autocert, folders};
 use crate::cluster::editable_pod::{Container, Pod, SecurityContext, Spec, Volume, VolumeMount};
 use crate::cluster::secret::RENEW;
 use crate::cluster::{Kind, decode};
@@ -19,13 +18,11 @@ use crate::enroll::protocol::AUDIENCE;
 pub const SIDECAR: &str = "certwheel";
 const INSTALLER: &str = "certwheel-install";
 const FILES: &str = "certwheel";
-const VOLUMES: [&str; 5] = [
-    FILES,
-    "certwheel-state",
-    "certwheel-given",
-    "certwheel-bin",
-    "certwheel-hooks",
-];
+const STATE: &str = "certwheel-state";
+const GIVEN: &str = "certwheel-given";
+const PROGRAM: &str = "certwheel-bin";
+const HOOKS: &str = "certwheel-hooks";
+const VOLUMES: [&str; 5] = [FILES, STATE, GIVEN, PROGRAM, HOOKS];
 const PROGRAM_IN_IMAGE: &str = "/usr/local/bin/certwheel";
 const USER_OF_IMAGE: i64 = 65532;
 
@@ -189,7 +186,7 @@ fn containers(
     let installer = Container {
         name: INSTALLER.into(),
         command: vec![PROGRAM_IN_IMAGE.into(), "sidecar".into(), "install".into()],
-        volume_mounts: vec![VolumeMount::new(VOLUMES[3], folders::PROGRAM, false)],
+        volume_mounts: vec![VolumeMount::new(PROGRAM, folders::PROGRAM, false)],
         ..own
     };
     Ok(vec![installer, sidecar])
@@ -340,14 +337,14 @@ fn mounts(spec: &Spec, settings: &Settings, is_twin: bool) -> Result<Vec<VolumeM
     }
     let mut all: Vec<VolumeMount> = vec![
         VolumeMount::new(FILES, &settings.mount_path.to_string_lossy(), false),
-        VolumeMount::new(VOLUMES[1], folders::STATE, false),
-        VolumeMount::new(VOLUMES[2], folders::GIVEN, true),
+        VolumeMount::new(STATE, folders::STATE, false),
+        VolumeMount::new(GIVEN, folders::GIVEN, true),
     ];
     if is_twin {
-        all.push(VolumeMount::new(VOLUMES[3], folders::PROGRAM, true));
+        all.push(VolumeMount::new(PROGRAM, folders::PROGRAM, true));
     }
     if settings.has_hooks() {
-        let name: &str = theirs.map_or(VOLUMES[4], String::as_str);
+        let name: &str = theirs.map_or(HOOKS, String::as_str);
         all.push(VolumeMount::new(name, folders::HOOKS, true));
     }
     Ok(all)
@@ -368,14 +365,14 @@ fn volumes(settings: &Settings, has_installer: bool) -> Vec<Volume> {
     );
     let mut all: Vec<Volume> = vec![
         Volume::new(FILES, "emptyDir", json!({"medium": "Memory"})),
-        Volume::new(VOLUMES[1], "emptyDir", json!({"medium": "Memory"})),
-        Volume::new(VOLUMES[2], "projected", json!({"sources": given})),
+        Volume::new(STATE, "emptyDir", json!({"medium": "Memory"})),
+        Volume::new(GIVEN, "projected", json!({"sources": given})),
     ];
     if has_installer {
-        all.push(Volume::new(VOLUMES[3], "emptyDir", json!({})));
+        all.push(Volume::new(PROGRAM, "emptyDir", json!({})));
     }
     if let Some(name) = settings.given.get("hooks-configmap") {
-        all.push(Volume::new(VOLUMES[4], "configMap", json!({"name": name})));
+        all.push(Volume::new(HOOKS, "configMap", json!({"name": name})));
     }
     all
 }
