@@ -18,27 +18,39 @@ struct Known {
     signal: &'static str,
     /// What it reads when its command line names no config.
     files: &'static [&'static str],
+    /// What it reads from its working folder, whatever its config is.
+    fixed_files: &'static [&'static str],
+    /// With no master, the signal would end it.
+    needs_master: bool,
+    may_add_issuers: bool,
 }
 
 const KNOWN: [Known; 7] = [
-    known(
-        "nginx",
-        "HUP",
-        &["/etc/nginx/nginx.conf", "/usr/local/nginx/conf/nginx.conf"],
-    ),
-    known("haproxy", "USR2", &[]),
-    known("postgres", "HUP", &["postgresql.conf"]),
+    Known {
+        may_add_issuers: false,
+        ..known(
+            "nginx",
+            "HUP",
+            &["/etc/nginx/nginx.conf", "/usr/local/nginx/conf/nginx.conf"],
+        )
+    },
+    Known {
+        needs_master: true,
+        ..known("haproxy", "USR2", &[])
+    },
+    Known {
+        fixed_files: &[
+            "postgresql.auto.conf",
+            "server.crt",
+            "server.key",
+            "postmaster.pid",
+        ],
+        ..known("postgres", "HUP", &["postgresql.conf"])
+    },
     known("apache2", "USR1", &["/etc/apache2/apache2.conf"]),
     known("httpd", "USR1", &["/etc/httpd/conf/httpd.conf"]),
     known("dovecot", "HUP", &["/etc/dovecot/dovecot.conf"]),
     known("mosquitto", "HUP", &[]),
-];
-/// PostgreSQL reads these from its working folder, whatever its config is.
-const OF_POSTGRES: [&str; 4] = [
-    "postgresql.auto.conf",
-    "server.crt",
-    "server.key",
-    "postmaster.pid",
 ];
 
 const fn known(name: &'static str, signal: &'static str, files: &'static [&'static str]) -> Known {
@@ -46,6 +58,9 @@ const fn known(name: &'static str, signal: &'static str, files: &'static [&'stat
         name,
         signal,
         files,
+        fixed_files: &[],
+        needs_master: false,
+        may_add_issuers: true,
     }
 }
 
@@ -74,9 +89,10 @@ impl Program {
         let name: String = leader.name();
         let known: Option<&Known> = KNOWN.iter().find(|it| it.name == name);
         let mut words: Vec<String> = leader.command_words();
-        let is_haproxy_alone: bool = name == "haproxy" && !leader.has_namesake_child();
-        if name == "postgres" {
-            words.extend(OF_POSTGRES.map(String::from));
+        let lacks_master: bool =
+            known.is_some_and(|it| it.needs_master) && !leader.has_namesake_child();
+        if let Some(known) = known {
+            words.extend(known.fixed_files.iter().map(ToString::to_string));
         }
         // In a container its paths mean other files.
         let named: Named = match leader.working_folder() {
@@ -87,13 +103,12 @@ impl Program {
             disk.note_missing(word, &printable(&name));
         }
         Self {
-            // With no master, that signal would end HAProxy.
             reload: known
-                .filter(|_| !is_haproxy_alone)
+                .filter(|_| !lacks_master)
                 .map(|it| reload(it, leader, &named.files)),
             habits: Habits {
                 needs_pem: known.is_some(),
-                may_add_issuers: name != "nginx",
+                may_add_issuers: known.is_none_or(|it| it.may_add_issuers),
             },
             name: printable(&name),
             pid: leader.pid.as_raw_pid(),
