@@ -4,9 +4,8 @@ use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Rejection, Window, order_chain, validate};
 use certwheel_core::time::Timestamp;
 
-use super::Report;
-use super::finding::{Expiry, Fault, Finding};
-use super::secrets::SYSTEM_ROOTS;
+use super::finding::{Expiry, Fault, Finding, window_of};
+use super::{Report, SYSTEM_ROOTS};
 use crate::cluster::{ClientConfig, Kind, Object, WithClientConfigs};
 use crate::trust::bundle::salvage;
 
@@ -74,10 +73,7 @@ impl Caller {
             );
             return report.findings.push(finding);
         };
-        let window = Window {
-            not_before: last.not_before(),
-            not_after: last.not_after(),
-        };
+        let window: Window = window_of(last);
         report.findings.extend(Finding::of_dates(
             &self.object,
             &format!("the root {} in its caBundle", last.title()),

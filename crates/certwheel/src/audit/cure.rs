@@ -1,5 +1,6 @@
 //! The object or config that would keep a fault from coming back.
 
+use certwheel_core::spec::Hello;
 use certwheel_core::text::printable;
 use serde_json::{Value, json};
 
@@ -51,6 +52,16 @@ fn rotating(secret: &Object, mut spec: Value, note: &str) -> String {
     }
     object["spec"] = spec;
     yaml(&object, note)
+}
+
+/// Gives a `verify` target what its server wants before the handshake.
+pub fn add_opening(target: &mut Value, hello: &Hello) {
+    if let Some(protocol) = hello.starttls {
+        target["starttls"] = protocol.name().into();
+    }
+    if hello.proxy_protocol {
+        target["proxyProtocol"] = true.into();
+    }
 }
 
 /// With each line of `notes` as a comment above it.

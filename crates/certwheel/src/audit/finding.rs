@@ -1,6 +1,6 @@
 //! What an audit can find.
 
-use certwheel_core::pki::Window;
+use certwheel_core::pki::{Cert, Fingerprint, Window};
 use certwheel_core::schedule::last_tenth;
 use certwheel_core::text::printable;
 use certwheel_core::time::{Timestamp, relative};
@@ -56,6 +56,42 @@ pub struct Expiry {
     pub subject: String,
     pub not_before: Timestamp,
     pub not_after: Timestamp,
+}
+
+/// A server that serves another leaf than its store holds.
+pub struct Staleness<'a> {
+    /// What the evidence calls it.
+    pub server: &'a str,
+    pub served: &'a Cert,
+    pub store: &'a str,
+    pub stored: Fingerprint,
+    pub stored_since: Timestamp,
+}
+
+impl Staleness<'_> {
+    pub fn finding(
+        &self,
+        fault: Fault,
+        object: impl ToString,
+        fix: &str,
+        now: Timestamp,
+    ) -> Finding {
+        let end: Timestamp = self.served.not_after();
+        let evidence: String = format!(
+            "{} serves {}, whose end is {}, but {} holds {}, valid since {}",
+            self.server,
+            self.served.fingerprint().short(),
+            relative(end, now),
+            self.store,
+            self.stored.short(),
+            relative(self.stored_since, now)
+        );
+        let mut finding: Finding = Finding::new(fault, object, &evidence, fix).ending(end);
+        if end <= now {
+            finding.severity = Severity::Failing;
+        }
+        finding
+    }
 }
 
 impl Fault {
@@ -149,5 +185,12 @@ impl Expiry {
             not_before,
             not_after,
         }
+    }
+}
+
+pub fn window_of(cert: &Cert) -> Window {
+    Window {
+        not_before: cert.not_before(),
+        not_after: cert.not_after(),
     }
 }

@@ -14,7 +14,9 @@ mod secrets;
 mod served;
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 
+use certwheel_core::pki::Cert;
 use certwheel_core::{Problem, ProblemKind};
 use serde::de::DeserializeOwned;
 
@@ -22,7 +24,10 @@ pub use self::finding::{Expiry, Finding, Severity};
 pub use self::reach::Reach;
 pub use self::report::Report;
 use crate::cluster::{Cluster, Existence, Kind, Object, Query};
+use crate::net;
 use crate::trust::ca_bundle;
+
+static SYSTEM_ROOTS: LazyLock<Vec<Cert>> = LazyLock::new(|| net::system_roots().to_vec());
 
 /// Is told what is being read, and how many of those are done.
 pub type Progress<'a> = &'a dyn Fn(&str, usize);

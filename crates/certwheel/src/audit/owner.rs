@@ -1,5 +1,6 @@
 //! Who writes a Secret. A cure must not have certwheel write one that another will write back.
 
+use crate::cert_manager::CERTIFICATE_NAME;
 use crate::cluster::Meta;
 use crate::store::secret::STAMP;
 
@@ -33,7 +34,7 @@ impl Owner {
         if !secret.annotation(STAMP).is_empty() {
             return Self::Certwheel;
         }
-        let certificate: &str = secret.annotation("cert-manager.io/certificate-name");
+        let certificate: &str = secret.annotation(CERTIFICATE_NAME);
         let marked = MARKS
             .iter()
             .find(|(mark, _)| !secret.annotation(mark).is_empty());

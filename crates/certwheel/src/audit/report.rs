@@ -7,7 +7,7 @@ use certwheel_core::pki::{Cert, Window};
 use certwheel_core::time::{Timestamp, TimestampExt, relative};
 use serde::Serialize;
 
-use super::finding::{Expiry, Fault, Finding};
+use super::finding::{Expiry, Fault, Finding, window_of};
 use super::host::Host;
 
 #[derive(Serialize)]
@@ -51,10 +51,7 @@ impl Report {
     }
 
     pub(super) fn note_dates(&mut self, object: impl Display, cert: &Cert) {
-        let window = Window {
-            not_before: cert.not_before(),
-            not_after: cert.not_after(),
-        };
+        let window: Window = window_of(cert);
         let title: String = cert.title();
         self.findings
             .extend(Finding::of_dates(&object, &title, window, self.at));

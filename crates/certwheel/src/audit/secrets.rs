@@ -1,7 +1,7 @@
 //! What is stored: TLS Secrets and kubeconfig Secrets. No key outlives the look at its own Secret.
 
 use std::collections::BTreeMap;
-use std::sync::{LazyLock, Mutex, mpsc};
+use std::sync::{Mutex, mpsc};
 
 use certwheel_core::pki::{Cert, Fingerprint, Pair, Rejection, pem, validate};
 use certwheel_core::time::Timestamp;
@@ -9,10 +9,9 @@ use certwheel_core::{Problem, ProblemKind};
 
 use super::finding::{Fault, Finding};
 use super::owner::Owner;
-use super::{Audit, Report, cure};
+use super::{Audit, Report, SYSTEM_ROOTS, cure};
 use crate::cluster::kubeconfig::{Document, KEY, Location};
 use crate::cluster::{Kind, Object, Query, secret};
-use crate::net;
 
 /// The two large kinds that hold neither.
 const SKIPPED: &str = "type!=helm.sh/release.v1,type!=kubernetes.io/service-account-token";
@@ -21,8 +20,6 @@ const MAX_WORKERS: usize = 4;
 /// More than a page, so that the next is fetched while this one is checked.
 const QUEUE: usize = 256;
 const MAX_KNOWN_BUNDLES: usize = 64;
-
-pub static SYSTEM_ROOTS: LazyLock<Vec<Cert>> = LazyLock::new(|| net::system_roots().to_vec());
 
 /// What is kept of a TLS Secret's leaf.
 pub struct Leaf {

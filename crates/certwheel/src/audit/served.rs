@@ -7,12 +7,11 @@ use std::sync::Mutex;
 use certwheel_core::Problem;
 use certwheel_core::pki::Cert;
 use certwheel_core::spec::Hello;
-use certwheel_core::time::relative;
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::bundles::Caller;
-use super::finding::{Fault, Finding, Severity};
+use super::finding::{Fault, Finding, Staleness};
 use super::pods::{Pod, Port};
 use super::reach::{Reach, served_chain};
 use super::secrets::{Leaf, Stored};
@@ -120,24 +119,16 @@ impl Audit<'_> {
         else {
             return;
         };
-        let now = self.report.at;
-        let end = served.not_after();
-        let evidence = format!(
-            "port {} serves {}, whose end is {}, but {secret} holds {}, valid since {}",
-            look.number,
-            served.fingerprint().short(),
-            relative(end, now),
-            leaf.fingerprint.short(),
-            relative(leaf.not_before, now)
-        );
-        let fix = "reload or restart it. If the Secret changed in the last two minutes, the kubelet may still be delivering it";
-        let mut finding =
-            Finding::new(Fault::StalePod, &look.pod.object, &evidence, fix).ending(end);
-        finding.severity = if end <= now {
-            Severity::Failing
-        } else {
-            Severity::Coming
+        let staleness = Staleness {
+            server: &format!("port {}", look.number),
+            served,
+            store: &secret.to_string(),
+            stored: leaf.fingerprint,
+            stored_since: leaf.not_before,
         };
+        let fix = "reload or restart it. If the Secret changed in the last two minutes, the kubelet may still be delivering it";
+        let mut finding: Finding =
+            staleness.finding(Fault::StalePod, &look.pod.object, fix, self.report.at);
         finding.cure = (!leaf.is_kept).then(|| cure::follow(secret, look.remedy(), ""));
         self.report.findings.push(finding);
     }
@@ -180,12 +171,7 @@ impl Look<'_> {
         match &self.port.service {
             Some((name, port)) => {
                 let mut target: Value = json!({"service": {"name": name, "port": port}});
-                if let Some(protocol) = self.opening.starttls {
-                    target["starttls"] = protocol.name().into();
-                }
-                if self.opening.proxy_protocol {
-                    target["proxyProtocol"] = true.into();
-                }
+                cure::add_opening(&mut target, &self.opening);
                 json!({"verify": [target], "escalate": self.pod.restart()})
             }
             None => json!({"reload": self.pod.restart()}),

@@ -9,9 +9,8 @@ use certwheel_core::time::Timestamp;
 use super::disk::Disk;
 use super::file::{File, Key};
 use super::program::Program;
-use crate::audit::Report;
 use crate::audit::finding::{Fault, Finding};
-use crate::audit::secrets::SYSTEM_ROOTS;
+use crate::audit::{Report, SYSTEM_ROOTS};
 use crate::os::files::shown;
 
 /// Where the root of a file's chain is.

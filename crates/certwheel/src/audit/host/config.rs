@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::chains::Anchor;
 use super::file::File;
 use super::judge::Service;
-use crate::audit::cure::yaml;
+use crate::audit::cure::{add_opening, yaml};
 use crate::os::files::shown;
 
 const ABOUT: &str = "It follows the files that are there, and reloads and checks their servers after each change.\n\
@@ -80,22 +80,12 @@ fn certificate(users: &[&Service<'_>]) -> Value {
 }
 
 fn target(service: &Service<'_>) -> Value {
-    let Hello {
-        server_name,
-        starttls,
-        proxy_protocol,
-        ..
-    } = &service.sight.hello;
+    let hello: &Hello = &service.sight.hello;
     let mut target: Value = json!({"address": service.listener.address});
-    if let Some(name) = server_name {
+    if let Some(name) = &hello.server_name {
         target["serverName"] = name.as_str().into();
     }
-    if let Some(protocol) = starttls {
-        target["starttls"] = protocol.name().into();
-    }
-    if *proxy_protocol {
-        target["proxyProtocol"] = true.into();
-    }
+    add_opening(&mut target, hello);
     target
 }
 

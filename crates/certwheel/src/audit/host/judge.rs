@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Fingerprint, key_family};
-use certwheel_core::time::relative;
 
 use super::chains::{Anchor, Chains};
 use super::disk::Disk;
@@ -13,7 +12,7 @@ use super::program::Program;
 use super::served::{Answers, Sight};
 use super::sockets::Listener;
 use crate::audit::Report;
-use crate::audit::finding::{Fault, Finding, Severity};
+use crate::audit::finding::{Fault, Finding, Staleness};
 use crate::os::files::shown;
 
 /// One chain at one listener.
@@ -163,25 +162,19 @@ impl<'a, 'r> Judge<'a, 'r> {
         let Some(stored) = file.leaf.as_ref() else {
             return;
         };
-        let now = self.report.at;
-        let evidence: String = format!(
-            "it serves {}, whose end is {}, but {} holds {}, valid since {}",
-            served.fingerprint().short(),
-            relative(served.not_after(), now),
-            shown(&file.path),
-            stored.fingerprint().short(),
-            relative(stored.not_before(), now)
-        );
+        let staleness = Staleness {
+            server: "it",
+            served,
+            store: &shown(&file.path),
+            stored: stored.fingerprint(),
+            stored_since: stored.not_before(),
+        };
         let fix: &str = if stored.not_before() < served.not_before() {
             "check that file before you reload, since it holds the older of the two"
         } else {
             "reload or restart it"
         };
-        let mut finding =
-            Finding::new(Fault::StaleProcess, place, &evidence, fix).ending(served.not_after());
-        if served.not_after() <= now {
-            finding.severity = Severity::Failing;
-        }
+        let finding: Finding = staleness.finding(Fault::StaleProcess, place, fix, self.report.at);
         self.report.findings.push(finding);
     }
 
