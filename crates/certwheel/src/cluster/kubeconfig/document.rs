@@ -1,171 +1,23 @@
-//! A kubeconfig that certwheel rotates: reading it, connecting with it, and giving it a new certificate.
-
-use std::fmt;
-use std::io::ErrorKind;
-use std::path::PathBuf;
-use std::sync::Mutex;
+//! The text of one kubeconfig: connecting with it, and giving it a new certificate.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Pair, pem};
 use certwheel_core::text::{decode, refuse_nul};
-use certwheel_core::{Problem, ProblemKind};
 use serde_json::{Value, json};
 
-use super::login::{identity_in, unusable_login};
-use super::secret::Secret;
-use super::{Access, Cluster, Object, Right, WithJson};
-use crate::os::files::{self, blocking, problem, shown};
-
-/// In a Secret.
-pub const KEY: &str = "kubeconfig";
-const MAX_BYTES: usize = 4 << 20;
-pub(super) const PATHS: [&str; 4] = [
-    "certificate-authority",
-    "client-certificate",
-    "client-key",
-    "tokenFile",
-];
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Location {
-    File(PathBuf),
-    Secret(Object),
-}
-
-/// What the store, the source and the clean-up of one kubeconfig share.
-#[derive(Debug)]
-pub struct Credential {
-    pub location: Location,
-    pub context: Option<String>,
-    /// Used while nothing is stored.
-    pub fallback: Option<Location>,
-    /// Used when no other credential works.
-    pub bootstrap: Option<Location>,
-    pub is_gardeners: bool,
-    /// Whom the bootstrap kubeconfig stood for, from its use until its clean-up.
-    pub bootstrapped_as: Mutex<Option<String>>,
-}
+use super::{Location, MAX_BYTES, PATHS};
+use crate::cluster::login::{identity_in, unusable_login};
+use crate::cluster::{Access, Cluster};
 
 /// It holds keys, and so has no `Debug`.
 #[derive(Clone)]
 pub struct Document {
-    location: Location,
+    pub(super) location: Location,
     pub text: String,
     tree: Value,
     context: String,
-}
-
-impl Location {
-    /// With the Secret, if it is in one. `None` if it is missing or empty.
-    pub async fn read(
-        &self,
-        cluster: &Cluster,
-        context: Option<&str>,
-    ) -> Result<(Option<Document>, Option<WithJson<Secret>>), Problem> {
-        let (bytes, content) = match self {
-            Self::Secret(object) => {
-                let secret: Option<WithJson<Secret>> = cluster.read(object).await?;
-                match secret {
-                    Some(secret) => (secret.value(KEY).unwrap_or_default().to_vec(), Some(secret)),
-                    None => (Vec::new(), None),
-                }
-            }
-            Self::File(path) => {
-                let owned = path.clone();
-                let read = move || match files::read(&owned, MAX_BYTES) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-                    other => other.map_err(|error| problem("read", &owned, &error)),
-                };
-                (blocking(path, read).await?, None)
-            }
-        };
-        Ok((
-            Document::parse(self, &bytes, context).map_err(|problem| problem.at(self))?,
-            content,
-        ))
-    }
-}
-
-impl Credential {
-    /// In the cluster where its Secrets are. Those in the cluster that it leads to are its own user's.
-    pub fn rights(&self) -> Vec<Right> {
-        let of = |location: Option<&Location>, verbs: &[&'static str]| {
-            if let Some(Location::Secret(object)) = location {
-                object.rights(verbs)
-            } else {
-                Vec::new()
-            }
-        };
-        [
-            of(Some(&self.location), &["get", "watch", "create", "update"]),
-            of(self.fallback.as_ref(), &["get", "watch"]),
-            of(self.bootstrap.as_ref(), &["get", "watch", "delete"]),
-        ]
-        .concat()
-    }
-
-    /// The kubeconfigs that may lead to its cluster, best first, each with whether it is the bootstrap one.
-    pub async fn candidates(&self, cluster: &Cluster) -> Result<Vec<(Document, bool)>, Problem> {
-        let stored = self
-            .location
-            .read(cluster, self.context.as_deref())
-            .await?
-            .0
-            .filter(Document::has_cluster);
-        let mut all: Vec<(Document, bool)> = stored
-            .into_iter()
-            .map(|document| (document, false))
-            .collect();
-        for (location, is_bootstrap) in [
-            (self.fallback.as_ref().filter(|_| all.is_empty()), false),
-            (self.bootstrap.as_ref(), true),
-        ] {
-            let Some(location) = location else { continue };
-            match location.read(cluster, None).await {
-                Ok((document, _)) => all.extend(document.map(|document| (document, is_bootstrap))),
-                Err(problem) if all.is_empty() => return Err(problem),
-                Err(_) => {}
-            }
-        }
-        Ok(all)
-    }
-
-    /// Connects with the first that the API server accepts. An expired certificate is never presented.
-    pub async fn connect(&self, cluster: &Cluster) -> Result<(Cluster, Option<String>), Problem> {
-        let mut first: Option<Problem> = None;
-        let mut away: Option<Value> = None;
-        for (document, is_bootstrap) in self.candidates(cluster).await? {
-            // A server that merely failed to answer is no reason to spend the bootstrap token on it.
-            let server = Some(document.entry("cluster")["server"].clone());
-            if away == server {
-                break;
-            }
-            let attempt = async {
-                if let Some(pair) = document.pair()? {
-                    pair.check_valid(&[], certwheel_core::time::Timestamp::now())
-                        .map_err(unusable_login)?;
-                }
-                let remote = document.connect(None)?;
-                Ok::<_, Problem>((remote.user().await?, remote))
-            };
-            match attempt.await {
-                Ok((user, remote)) => return Ok((remote, is_bootstrap.then_some(user))),
-                Err(problem) => {
-                    away = server.filter(|_| !is_fault_of_the_kubeconfig(&problem));
-                    first = first.or(Some(problem.at(&document.location)));
-                }
-            }
-        }
-        let cause = first.map_or_else(
-            || format!("{} holds no kubeconfig yet", self.location),
-            |problem| problem.cause,
-        );
-        Err(Problem::new(
-            cause,
-            "check the cluster; if no credential works, give a `bootstrap` kubeconfig with a fresh token",
-        ))
-    }
 }
 
 impl Document {
@@ -239,8 +91,12 @@ impl Document {
         self.entry("user")["client-certificate-data"].is_string()
     }
 
-    pub fn has_cluster(&self) -> bool {
-        self.entry("cluster")["server"].is_string()
+    pub(super) fn has_cluster(&self) -> bool {
+        self.server().is_string()
+    }
+
+    pub(super) fn server(&self) -> &Value {
+        &self.entry("cluster")["server"]
     }
 
     /// `None` if its user has no certificate.
@@ -406,14 +262,6 @@ impl Document {
     }
 }
 
-/// Whether another kubeconfig for the same server may do better.
-fn is_fault_of_the_kubeconfig(problem: &Problem) -> bool {
-    matches!(
-        problem.kind,
-        ProblemKind::Unauthenticated | ProblemKind::KeyMismatch | ProblemKind::CertificateRefused
-    )
-}
-
 /// Empty for anything but a string.
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -425,13 +273,4 @@ fn items(list: &Value) -> impl Iterator<Item = &Value> {
 
 fn fields_of(pair: &Pair) -> Value {
     json!({"client-certificate-data": STANDARD.encode(pem::bundle(pair.chain())), "client-key-data": STANDARD.encode(pair.key().to_pem())})
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::File(path) => f.write_str(&shown(path)),
-            Self::Secret(object) => object.fmt(f),
-        }
-    }
 }
