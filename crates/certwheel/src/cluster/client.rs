@@ -89,12 +89,12 @@ fn tls(config: &kube::Config, identity: Option<&Pair>) -> Result<ClientConfig, P
             if roots.is_empty() {
                 return Err(unusable(FIELD, "it holds no certificate in PEM"));
             }
-            net::http::verified_by(&roots).map_err(Problem::internal)?
+            net::verified_by(&roots).map_err(Problem::internal)?
         }
         None if !is_left_to_kube => {
-            net::http::verified_by(&net::system_roots()).map_err(Problem::internal)?
+            net::verified_by(&net::system_roots()).map_err(Problem::internal)?
         }
-        _ if config.accept_invalid_certs => net::http::unverified().map_err(Problem::internal)?,
+        _ if config.accept_invalid_certs => net::unverified().map_err(Problem::internal)?,
         _ => {
             // kube asks for the process's provider.
             Arc::unwrap_or_clone(net::provider()).install_default().ok();

@@ -7,13 +7,13 @@ use tokio::net::TcpListener;
 
 use super::cache::ClusterCache;
 use crate::issuer::acme::{answer_in, serve_http};
-use crate::report::metrics;
+use crate::net;
 
 pub async fn start(cache: &Arc<ClusterCache>) -> Result<(), Problem> {
     let Some(address) = &cache.options.acme_listen else {
         return Ok(());
     };
-    let socket: TcpListener = metrics::listen("--acme-listen", address).await?;
+    let socket: TcpListener = net::listen("--acme-listen", address).await?;
     let cache: Arc<ClusterCache> = cache.clone();
     tokio::spawn(serve_http(socket, move |token| {
         answer(cache.clone(), token)

@@ -36,6 +36,7 @@ use self::pods::Serving;
 use crate::cluster::{Cluster, parse_name};
 use crate::enroll::hub::Hub;
 use crate::failure::Failure;
+use crate::net;
 use crate::os::own_signals::Signals;
 use crate::report::metrics::{self, Unready};
 use crate::report::notify::Notifier;
@@ -90,7 +91,7 @@ pub async fn run(
     let is_informed: Arc<AtomicBool> = Arc::default();
     let (listener, serving) = match options.pods.sidecar_image {
         Some(_) => {
-            let listener = metrics::listen("--listen", &options.pods.listen)
+            let listener = net::listen("--listen", &options.pods.listen)
                 .await
                 .map_err(Failure::usage)?;
             (Some(listener), Some(Arc::<Serving>::default()))
@@ -105,7 +106,7 @@ pub async fn run(
     }
     let hub_socket = match &options.hub.hub_listen {
         Some(address) => Some(
-            metrics::listen("--hub-listen", address)
+            net::listen("--hub-listen", address)
                 .await
                 .map_err(Failure::usage)?,
         ),

@@ -22,6 +22,7 @@ use crate::engine::{Staged, System};
 use crate::enroll::hub::Hub;
 use crate::failure::Failure;
 use crate::model::CertificateBuilder;
+use crate::net;
 use crate::os::files::shown;
 use crate::os::open_files;
 use crate::os::own_signals::Signals;
@@ -66,7 +67,7 @@ pub async fn run(
     Folder::prepare(&state).map_err(Failure::usage)?;
     let _only_hub = owner::claim_hub(&state).map_err(Failure::usage)?;
     open_files::raise();
-    let socket = metrics::listen("--listen", &options.listen).await;
+    let socket = net::listen("--listen", &options.listen).await;
     let socket: TcpListener = socket.map_err(Failure::usage)?;
     let state_store: Arc<StateStore> = builder.state_store(Home::StateFolder)?;
     let staged = source::build(&config, &builder, &state_store).await;

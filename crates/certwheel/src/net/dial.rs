@@ -12,9 +12,9 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, service_fn};
 
-use super::http::verified_by;
+use super::error::kind_of;
 use super::proxy::Proxy;
-use super::{resolve, system_roots};
+use super::{resolve, system_roots, verified_by};
 
 /// The addresses of one family share it, so that a dead one hides no live one.
 const TO_CONNECT: Duration = Duration::from_secs(8);
@@ -24,7 +24,7 @@ pub type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
 
 pub async fn dial(url: Uri, proxy: Option<Proxy>) -> io::Result<Stream> {
     let outcome: Result<Stream, BoxError> = connect(url, proxy.as_ref()).await;
-    let error = |error: BoxError| io::Error::new(super::kind_of(&*error), error);
+    let error = |error: BoxError| io::Error::new(kind_of(&*error), error);
     outcome.map_err(error).map_err(|error| match &proxy {
         Some(proxy) => proxy.blame(error),
         None => error,

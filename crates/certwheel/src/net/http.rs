@@ -9,21 +9,19 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use certwheel_core::Problem;
 use certwheel_core::pki::{Cert, Pair};
-use certwheel_core::time::Timestamp;
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Bytes;
 use hyper::http::response::Parts;
 use hyper::{Method, Response, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use reqwest::{Body, RequestBuilder, Url, redirect, retry};
-use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::client::{VerifierBuilderError, WebPkiServerVerifier};
-use rustls::crypto::{verify_tls12_signature, verify_tls13_signature};
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::client::VerifierBuilderError;
+use rustls::{ClientConfig, RootCertStore};
 
+use super::error::kind_of;
 use super::lookup::Resolver;
 use super::proxy::Proxy;
+use super::tls::Verifier;
 use crate::net;
 
 /// For the connection and its TLS handshake together. A name's addresses get equal shares of it.
@@ -136,22 +134,6 @@ impl Connection {
     }
 }
 
-pub fn verified_by(roots: &[Cert]) -> Result<ClientConfig, Error> {
-    let verifier = Verifier {
-        is_unverified: false,
-        roots: roots.into(),
-    };
-    net::client_config(net::provider(), Arc::new(verifier), None)
-}
-
-pub fn unverified() -> Result<ClientConfig, Error> {
-    let verifier = Verifier {
-        is_unverified: true,
-        roots: Vec::new(),
-    };
-    net::client_config(net::provider(), Arc::new(verifier), None)
-}
-
 fn builder(tls: ClientConfig, proxy: Option<&Proxy>) -> io::Result<reqwest::ClientBuilder> {
     let builder: reqwest::ClientBuilder = reqwest::Client::builder()
         .tls_backend_preconfigured(tls)
@@ -243,75 +225,7 @@ fn to_io(error: reqwest::Error) -> io::Error {
     let kind: io::ErrorKind = if error.is_timeout() {
         io::ErrorKind::TimedOut
     } else {
-        net::kind_of(&error)
+        kind_of(&error)
     };
     io::Error::new(kind, error.without_url())
-}
-
-/// webpki, and beside it a leaf that is itself among the roots: webpki refuses one with CA:TRUE.
-#[derive(Debug)]
-struct Verifier {
-    is_unverified: bool,
-    roots: Vec<Cert>,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        leaf: &CertificateDer<'_>,
-        issuers: &[CertificateDer<'_>],
-        name: &ServerName<'_>,
-        ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, Error> {
-        let is_pinned = |root: &Cert| {
-            root.der() == &**leaf
-                && (root.not_before()..root.not_after()).contains(&Timestamp::now())
-                && root.names().iter().any(|own| own.covers(&name.to_str()))
-        };
-        if self.is_unverified || self.roots.iter().any(is_pinned) {
-            return Ok(ServerCertVerified::assertion());
-        }
-        // Made only now: the system's roots take 100 KiB, which each open connection would hold.
-        let mut store = RootCertStore::empty();
-        store.add_parsable_certificates(self.roots.iter().map(|root| root.der().into()));
-        WebPkiServerVerifier::builder_with_provider(Arc::new(store), net::provider())
-            .build()
-            .map_err(|error| Error::General(error.to_string()))?
-            .verify_server_cert(leaf, issuers, name, ocsp, now)
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(
-            message,
-            leaf,
-            signed,
-            &net::provider().signature_verification_algorithms,
-        )
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        leaf: &CertificateDer<'_>,
-        signed: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(
-            message,
-            leaf,
-            signed,
-            &net::provider().signature_verification_algorithms,
-        )
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        net::provider()
-            .signature_verification_algorithms
-            .supported_schemes()
-    }
 }

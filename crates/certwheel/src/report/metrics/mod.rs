@@ -15,61 +15,17 @@ use axum::response::IntoResponse;
 use axum::routing::get;
 use certwheel_core::Problem;
 use certwheel_core::expiry::End;
-use certwheel_core::text::quote;
 use certwheel_core::time::Timestamp;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::DescriptorEncoder;
 use prometheus_client::metrics::MetricType::{Counter, Gauge};
 use prometheus_client::registry::Registry;
-use tokio::net::TcpListener;
 use tracing::info;
 
 use super::registry::StatusRegistry;
+use crate::net;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-async fn bind(address: &str) -> std::io::Result<TcpListener> {
-    let parts = address.rsplit_once(':');
-    let Some((host, Ok(port))) = parts.map(|(host, port)| (host, port.parse::<u16>())) else {
-        return Err(std::io::Error::other("it is not HOST:PORT"));
-    };
-    if let Ok(address) = address.parse::<std::net::SocketAddr>() {
-        return TcpListener::bind(address).await;
-    }
-    TcpListener::bind(&crate::net::resolve(host, port).await?[..]).await
-}
-
-/// `:9090` listens on every address, as in Go programs.
-pub async fn listen(flag: &str, address: &str) -> Result<TcpListener, Problem> {
-    let bound = match address
-        .strip_prefix(':')
-        .and_then(|port| port.parse::<u16>().ok())
-    {
-        Some(port) => {
-            TcpListener::bind(
-                &[
-                    (std::net::Ipv6Addr::UNSPECIFIED, port).into(),
-                    std::net::SocketAddr::from(([0; 4], port)),
-                ][..],
-            )
-            .await
-        }
-        None => bind(address).await,
-    };
-    let refuse = |error: std::io::Error| {
-        format!(
-            "{flag}: cannot listen on {}: {}",
-            quote(address),
-            crate::net::describe(&error)
-        )
-    };
-    bound.map_err(|error| {
-        Problem::new(
-            refuse(error),
-            "give a free HOST:PORT of this machine, such as 127.0.0.1:9090",
-        )
-    })
-}
 
 /// Says why the process is not ready, if it is not.
 pub type Unready = Arc<dyn Fn() -> Option<String> + Send + Sync>;
@@ -79,7 +35,7 @@ pub async fn start(
     registry: Arc<StatusRegistry>,
     unready: Unready,
 ) -> Result<(), Problem> {
-    let listener = listen("--metrics", address).await?;
+    let listener = net::listen("--metrics", address).await?;
     if let Ok(address) = listener.local_addr() {
         info!(event = "listening", "serving metrics on {address}");
     }
