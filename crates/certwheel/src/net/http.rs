@@ -166,9 +166,7 @@ async fn whole(
         let collected = Limited::new(body, MAX_ANSWER).collect().await;
         Ok((head, collected.map_err(io::Error::other)?.to_bytes()))
     };
-    tokio::time::timeout(limit, exchange)
-        .await
-        .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()))
+    net::within(limit, exchange).await
 }
 
 /// For one part of a URL's path or query.

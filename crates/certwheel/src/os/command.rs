@@ -131,25 +131,32 @@ impl Paths {
 /// Ends a command with everything that it started, if it is dropped while it runs.
 struct Group(Child);
 
+impl Group {
+    fn kill(&self) {
+        if let Some(leader) = self.0.pid() {
+            kill_process_group(leader, Signal::KILL).ok();
+        }
+    }
+}
+
 impl Drop for Group {
     fn drop(&mut self) {
-        self.0
-            .pid()
-            .map(|leader| kill_process_group(leader, Signal::KILL));
+        self.kill();
     }
 }
 
 pub async fn run(command: Command, name: &str, timeout: Duration) -> Result<(), Problem> {
-    run_with_input(command, Stdio::null(), name, timeout).await
+    run_redirected(command, Stdio::null(), None, name, timeout).await
 }
 
 pub async fn run_with_input(
     command: Command,
-    input: Stdio,
+    input: &[u8],
     name: &str,
     timeout: Duration,
 ) -> Result<(), Problem> {
-    run_redirected(command, input, None, name, timeout).await
+    let input: File = in_memory(input).map_err(|error| cannot_run(name, &error))?;
+    run_redirected(command, input.into(), None, name, timeout).await
 }
 
 /// Gives what it wrote to its standard output, up to a limit. Only its standard error is ever quoted.
@@ -172,6 +179,7 @@ pub async fn output(
     Ok(output)
 }
 
+/// A pipe would block if the command did not read it, and the disk may be what is full.
 pub fn in_memory(content: &[u8]) -> io::Result<File> {
     let file: File = memfd_create("certwheel", MemfdFlags::CLOEXEC)?.into();
     file.write_all_at(content, 0)?;
@@ -207,10 +215,7 @@ async fn run_redirected(
         }
     });
     let Ok(status) = ended.await else {
-        group
-            .0
-            .pid()
-            .map(|leader| kill_process_group(leader, Signal::KILL));
+        group.kill();
         tokio::time::timeout(Duration::from_secs(1), group.0.wait())
             .await
             .ok();

@@ -71,6 +71,14 @@ pub fn read(path: &Path, limit: usize) -> io::Result<Vec<u8>> {
     }
 }
 
+/// As [`read`], where a file that is not there counts as empty.
+pub fn read_or_empty(path: &Path, limit: usize) -> Result<Vec<u8>, Problem> {
+    match read(path, limit) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        other => other.map_err(|error| problem("read", path, &error)),
+    }
+}
+
 pub fn read_up_to(source: impl Read, limit: usize) -> io::Result<Vec<u8>> {
     let mut bytes: Vec<u8> = Vec::with_capacity(4096);
     source.take(limit as u64 + 1).read_to_end(&mut bytes)?;

@@ -1,7 +1,6 @@
 //! Reload `signal`.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -16,7 +15,7 @@ use rustix::process::Pid;
 
 use crate::engine::{Change, Processes, Reload};
 use crate::lock::lock;
-use crate::os::files::{self, blocking, problem, shown};
+use crate::os::files::{self, blocking, shown};
 use crate::os::processes::Process;
 use crate::os::signal::Signal;
 use crate::settings::{Environment, Fields, Kind, Needs, ReloadSettings, Setting, Sharing};
@@ -187,10 +186,7 @@ impl Signaller {
     }
 
     fn read_pid_file(&self, path: &Path) -> Result<Result<Process, Problem>, Problem> {
-        let text = match files::read(path, 4096) {
-            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
-            other => decode(&other.map_err(|error| problem("read", path, &error))?),
-        };
+        let text: String = decode(&files::read_or_empty(path, 4096)?);
         // PostgreSQL puts more lines after the id.
         certwheel_core::text::refuse_nul(text.lines().next().unwrap_or_default())
             .map_err(|problem| problem.at(shown(path)))?;

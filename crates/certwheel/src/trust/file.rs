@@ -1,7 +1,7 @@
 //! Trust `file`: a bundle that clients read.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -74,10 +74,7 @@ impl Trust for TrustFile {
 
 impl TrustFile {
     fn read(&self, path: &Path) -> Result<Content, Problem> {
-        let bytes: Vec<u8> = match files::read(path, pem::MAX_BYTES) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-            other => other.map_err(|error| problem("read", path, &error))?,
-        };
+        let bytes: Vec<u8> = files::read_or_empty(path, pem::MAX_BYTES)?;
         let password: Option<String> = self.password.as_deref().map(read_word).transpose()?;
         let parse = || match Container::parse(&bytes, password.as_deref())? {
             Some(container) => Ok(Content::Other(container)),

@@ -4,8 +4,7 @@ mod credential;
 mod document;
 
 use std::fmt;
-use std::io::ErrorKind;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use certwheel_core::Problem;
 
@@ -13,7 +12,7 @@ pub use self::credential::Credential;
 pub use self::document::Document;
 use super::secret::Secret;
 use super::{Cluster, Object, WithJson};
-use crate::os::files::{self, blocking, problem, shown};
+use crate::os::files::{read_apart, read_or_empty, shown};
 
 /// In a Secret.
 pub const KEY: &str = "kubeconfig";
@@ -47,12 +46,8 @@ impl Location {
                 }
             }
             Self::File(path) => {
-                let owned = path.clone();
-                let read = move || match files::read(&owned, MAX_BYTES) {
-                    Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
-                    other => other.map_err(|error| problem("read", &owned, &error)),
-                };
-                (blocking(path, read).await?, None)
+                let read = |path: &Path| read_or_empty(path, MAX_BYTES);
+                (read_apart(path, read).await?, None)
             }
         };
         Ok((

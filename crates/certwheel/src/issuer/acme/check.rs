@@ -126,15 +126,13 @@ async fn over_tls(resolver: Resolver, challenge: &Challenge) -> Result<(), Strin
     let mut failures: Vec<String> = Vec::new();
     for address in addresses(resolver, name).await? {
         let address = SocketAddr::new(address, 443);
-        let outcome = tokio::time::timeout(TIMEOUT, leaf_at(address, challenge)).await;
-        let leaf: Vec<u8> =
-            match outcome.unwrap_or_else(|_| Err(std::io::ErrorKind::TimedOut.into())) {
-                Ok(leaf) => leaf,
-                Err(error) => {
-                    failures.push(format!("at {address}: {}", net::describe(&error)));
-                    continue;
-                }
-            };
+        let leaf: Vec<u8> = match net::within(TIMEOUT, leaf_at(address, challenge)).await {
+            Ok(leaf) => leaf,
+            Err(error) => {
+                failures.push(format!("at {address}: {}", net::describe(&error)));
+                continue;
+            }
+        };
         let digest = Fingerprint::of(challenge.key_authorization.as_bytes());
         if leaf
             .windows(digest.as_ref().len())

@@ -202,9 +202,7 @@ pub async fn exchange(server: SocketAddr, message: &Message) -> Result<Message, 
         stream.read_exact(&mut answer).await?;
         Ok(answer)
     };
-    let outcome: io::Result<Vec<u8>> = tokio::time::timeout(TIMEOUT, exchange)
-        .await
-        .unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
+    let outcome: io::Result<Vec<u8>> = net::within(TIMEOUT, exchange).await;
     let answer: Vec<u8> =
         outcome.map_err(|it| format!("cannot be reached by TCP: {}", net::describe(&it)))?;
     Message::from_vec(&answer).map_err(|_| "sent an answer that is not DNS".into())

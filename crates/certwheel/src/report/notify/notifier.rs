@@ -1,7 +1,5 @@
 //! The two kinds of notifier.
 
-use std::fs::File;
-use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,7 +7,6 @@ use std::time::Duration;
 use certwheel_core::Problem;
 use certwheel_core::pki::Cert;
 use hyper::{Method, Uri};
-use rustix::fs::{MemfdFlags, memfd_create};
 
 use super::Message;
 use crate::net;
@@ -109,21 +106,13 @@ async fn run(
     body: &str,
 ) -> Result<(), Problem> {
     let name: String = settings.program.name();
-    let input: File = in_memory(body).map_err(|error| command::cannot_run(&name, &error))?;
+    let line: String = format!("{body}\n");
     let mut command = settings.program.command();
     command
         .current_dir(folder)
         .env("CERTWHEEL_EVENT", message.event)
         .env("CERTWHEEL_MESSAGE", &message.text);
-    command::run_with_input(command, input.into(), &name, settings.timeout).await
-}
-
-/// A pipe would block if the command did not read it, and the disk may be what is full.
-fn in_memory(line: &str) -> io::Result<File> {
-    let mut file = File::from(memfd_create("notification", MemfdFlags::CLOEXEC)?);
-    writeln!(file, "{line}")?;
-    file.rewind()?;
-    Ok(file)
+    command::run_with_input(command, line.as_bytes(), &name, settings.timeout).await
 }
 
 async fn post(url: &Uri, body: String, timeout: Duration) -> Result<(), Problem> {
