@@ -22,6 +22,7 @@ mod lock;
 mod model;
 mod net;
 mod os;
+mod pool;
 mod reload;
 mod report;
 mod settings;

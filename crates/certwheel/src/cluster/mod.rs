@@ -91,7 +91,7 @@ impl Cluster {
             namespace: OnceLock::new(),
             turns: Semaphore::new(REQUESTS_AT_ONCE),
             retries: RETRIES,
-            pod_lists: mounters::PodLists::default(),
+            pod_lists: mounters::PodLists::new(),
         }
     }
 

@@ -1,8 +1,7 @@
 //! Which pods mount a Secret or a ConfigMap. When many change together, as in a CA rotation,
 //! those of one namespace that ask at one time share a list.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::Arc;
 use std::time::Instant;
 
 use certwheel_core::Problem;
@@ -10,17 +9,16 @@ use certwheel_core::time::Timestamp;
 
 use super::pod::{Pod, oldest_start};
 use super::{Cluster, Kind, Object};
-use crate::lock::lock;
+use crate::pool::Pool;
 
 pub const TOUCHED: &str = "internal.certwheel.dev/touched";
 
 /// By namespace. A list lasts only as long as someone waits for it.
-#[derive(Default)]
-pub(super) struct PodLists(Mutex<BTreeMap<String, Weak<Shared>>>);
+pub(super) type PodLists = Pool<String, Shared>;
 
 type Shared = tokio::sync::Mutex<Option<List>>;
 
-struct List {
+pub(super) struct List {
     began: Instant,
     pods: Result<Vec<Mounter>, Problem>,
 }
@@ -45,7 +43,9 @@ impl Cluster {
         pick: impl Fn(&Mounter) -> Option<T>,
     ) -> Result<Vec<T>, Problem> {
         let asked = Instant::now();
-        let shared: Arc<Shared> = self.pod_lists.of(&mounted.namespace);
+        let shared: Arc<Shared> = self
+            .pod_lists
+            .get(mounted.namespace.clone(), Shared::default);
         let mut last = shared.lock().await;
         let list: &List = match &mut *last {
             Some(list) if list.began >= asked => list,
@@ -58,19 +58,6 @@ impl Cluster {
         let pods: &[Mounter] = list.pods.as_ref().map_err(Clone::clone)?;
         let mounters = pods.iter().filter(|pod| pod.mounts(mounted));
         Ok(mounters.filter_map(pick).collect())
-    }
-}
-
-impl PodLists {
-    fn of(&self, namespace: &str) -> Arc<Shared> {
-        let mut all = lock(&self.0);
-        all.retain(|_, shared| shared.strong_count() > 0);
-        if let Some(shared) = all.get(namespace).and_then(Weak::upgrade) {
-            return shared;
-        }
-        let shared: Arc<Shared> = Arc::default();
-        all.insert(namespace.into(), Arc::downgrade(&shared));
-        shared
     }
 }
 

@@ -11,10 +11,11 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use tokio::sync::RwLock;
 use tokio::time::timeout;
 
-use super::shared::{Pool, Purpose, Runner};
+use super::shared::{Purpose, Runner};
 use crate::engine::{Change, Preflight, Reload, Trial};
 use crate::lock::lock;
 use crate::os::command::{self, Context};
+use crate::pool::Pool;
 use crate::settings::common::{self, Command};
 use crate::settings::{Kind, Setting};
 
@@ -49,7 +50,7 @@ struct Writes {
 
 impl Server {
     pub fn of(commands: &[Command]) -> Option<Arc<Self>> {
-        static ALL: Pool<Server> = Pool::new();
+        static ALL: Pool<String, Server> = Pool::new();
         let identity: String = commands.first()?.program.identity();
         Some(ALL.get(identity, Self::default))
     }

@@ -1,8 +1,7 @@
 //! One run of a reload or a check for all the certificates that have it and change together.
 
-use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -16,6 +15,7 @@ use crate::engine::{Change, Reload};
 use crate::lock::lock;
 use crate::os::command::Program;
 use crate::os::files::blocking;
+use crate::pool::Pool;
 
 /// A run begins once no other certificate has joined it for this long.
 const QUIET: Duration = Duration::from_millis(200);
@@ -29,23 +29,6 @@ const LONGEST_QUEUING: Duration = Duration::from_secs(4);
 const BEFORE_QUEUING_AGAIN: SignedDuration = SignedDuration::from_secs(1);
 
 type Outcome = Result<Reloaded, Problem>;
-
-/// Values by name, each for as long as anything holds it. So they outlast a reread of the config.
-pub(super) struct Pool<T>(Mutex<BTreeMap<String, Weak<T>>>);
-
-impl<T> Pool<T> {
-    pub const fn new() -> Self {
-        Self(Mutex::new(BTreeMap::new()))
-    }
-
-    pub fn get(&self, name: String, make: impl FnOnce() -> T) -> Arc<T> {
-        let mut all = lock(&self.0);
-        let known: &mut Weak<T> = all.entry(name).or_default();
-        let value: Arc<T> = known.upgrade().unwrap_or_else(|| Arc::new(make()));
-        *known = Arc::downgrade(&value);
-        value
-    }
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Purpose {
@@ -73,7 +56,7 @@ struct Run {
 
 impl Runner {
     pub fn of(identity: String, command: Option<(Program, Arc<Path>)>) -> Arc<Self> {
-        static ALL: Pool<Runner> = Pool::new();
+        static ALL: Pool<String, Runner> = Pool::new();
         ALL.get(identity, || Self {
             command,
             is_personal: tokio::sync::Mutex::default(),

@@ -1,7 +1,6 @@
 //! A document in the state that many certificates change at once.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use certwheel_core::Problem;
@@ -11,6 +10,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use crate::lock::lock;
+use crate::pool::Pool;
 use crate::state::StateStore;
 
 const READ_LASTS: Duration = Duration::from_secs(50);
@@ -40,11 +40,11 @@ pub struct Journal<T> {
 }
 
 /// The one owner of each journal in this process, for as long as a certificate uses it.
-pub struct Owners<O>(Mutex<BTreeMap<Name, Weak<O>>>);
+pub struct Owners<O>(Pool<Name, O>);
 
 impl<O> Owners<O> {
     pub const fn new() -> Self {
-        Self(Mutex::new(BTreeMap::new()))
+        Self(Pool::new())
     }
 
     pub fn get<T: Content>(
@@ -54,21 +54,16 @@ impl<O> Owners<O> {
         make: impl FnOnce(Journal<T>) -> O,
     ) -> Arc<O> {
         let name: Name = (state_store.map(|it| it.name().clone()), id.into());
-        let mut all = lock(&self.0);
-        if let Some(known) = all.get(&name).and_then(Weak::upgrade) {
-            return known;
-        }
-        let owner: Arc<O> = Arc::new(make(Journal {
-            state_store: state_store.cloned(),
-            id: id.into(),
-            known: Mutex::default(),
-            last_refresh: Mutex::default(),
-            queue: Mutex::default(),
-            writing: tokio::sync::Mutex::default(),
-        }));
-        all.retain(|_, other| other.strong_count() > 0);
-        all.insert(name, Arc::downgrade(&owner));
-        owner
+        self.0.get(name, || {
+            make(Journal {
+                state_store: state_store.cloned(),
+                id: id.into(),
+                known: Mutex::default(),
+                last_refresh: Mutex::default(),
+                queue: Mutex::default(),
+                writing: tokio::sync::Mutex::default(),
+            })
+        })
     }
 }
 
