@@ -1,28 +1,17 @@
-//! The files that a set is stored as, and the stamp that says what was written.
-//!
-//! The stamp is a stored format. Add fields with defaults; anything else needs a new version.
+//! The files that a set is stored as, and whether they are still as they were written.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::CaVersion;
 use certwheel_core::facts::{Publication, StoreState};
-use certwheel_core::pki::pkcs12::{Protection, Truststore, keystore};
 use certwheel_core::pki::{Cert, Fingerprint, Pair, PrivateKey, pem};
-use certwheel_core::time::Timestamp;
-use serde::{Deserialize, Serialize};
 
-use super::spares;
-use crate::cluster::{Cluster, Object, secret};
-use crate::os::files::{self, problem, shown};
+use super::stamp::{STAMP_VERSION, Stamp};
+use super::{Password, Pkcs12, spares};
+use crate::cluster::Cluster;
 
-const STAMP_VERSION: u32 = 1;
 const KEY_DER: &str = "key.der";
-const DEFAULT_PASSWORD: &str = "changeit";
-const DEFAULT_ALIAS: &str = "certificate";
-const MAX_PASSWORD: usize = 1024;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Contents {
@@ -68,40 +57,6 @@ impl Default for FileNames {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Pkcs12 {
-    pub password: Password,
-    /// Of the key's entry.
-    pub alias: Option<String>,
-    /// With the ciphers that old Java reads.
-    pub is_legacy: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Password {
-    Default,
-    File(PathBuf),
-    /// With the key in it.
-    Secret(Object, String),
-}
-
-/// Keystores are salted, so only this can tell whether one is still what was written.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(super) struct Stamp {
-    version: u32,
-    #[serde(rename = "mark")]
-    ca_version: Option<CaVersion>,
-    files: BTreeMap<String, Fingerprint>,
-    rendering: Fingerprint,
-    /// The leaf's root and end, for a gate that finds the Secret with no owner.
-    #[serde(default)]
-    pub leaf: Option<(Fingerprint, Timestamp)>,
-    /// Who else could read the key that a folder had when it was taken over.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub former_readers: Option<String>,
-}
-
 /// Files by name.
 pub(super) type Rendered = BTreeMap<String, Vec<u8>>;
 
@@ -136,43 +91,10 @@ impl Contents {
     }
 
     pub async fn password(&self, cluster: &Cluster) -> Result<String, Problem> {
-        let (bytes, place) = match self.pkcs12.clone().map(|it| it.password) {
-            None | Some(Password::Default) => return Ok(DEFAULT_PASSWORD.into()),
-            Some(Password::File(path)) => {
-                let place: PathBuf = path.clone();
-                let name: String = shown(&path);
-                (
-                    files::blocking(&place, move || {
-                        files::read(&path, MAX_PASSWORD)
-                            .map_err(|error| problem("read", &path, &error))
-                    })
-                    .await?,
-                    name,
-                )
-            }
-            Some(Password::Secret(object, key)) => {
-                let content: secret::Secret = cluster.read_existing(&object).await?;
-                (
-                    content.value(&key).unwrap_or_default().to_vec(),
-                    format!("key {key} of {object}"),
-                )
-            }
-        };
-        let text = certwheel_core::text::decode(&bytes);
-        certwheel_core::text::refuse_nul(&text).map_err(|problem| problem.at(&place))?;
-        match text.trim() {
-            password
-                if !password.is_empty()
-                    && bytes.len() <= MAX_PASSWORD
-                    && password.bytes().all(|byte| matches!(byte, b' '..=b'~')) =>
-            {
-                Ok(password.into())
-            }
-            _ => Err(Problem::new(
-                "it holds no password that Java can use",
-                "write one line of up to 1,024 printable ASCII characters",
-            )
-            .at(place)),
+        match &self.pkcs12 {
+            Some(pkcs12) => pkcs12.password.read(cluster).await,
+            // It is part of each stamp's `rendering`, even with no keystore.
+            None => Password::Default.read(cluster).await,
         }
     }
 
@@ -211,19 +133,11 @@ impl Contents {
         .into_iter()
         .filter_map(|(name, bytes)| Some((name.to_string(), bytes?)))
         .collect();
-        if let Some(Pkcs12 {
-            alias, is_legacy, ..
-        }) = &self.pkcs12
-        {
-            let protection = Protection {
-                password: password.into(),
-                is_legacy: *is_legacy,
-            };
-            let alias: &str = alias.as_deref().unwrap_or(DEFAULT_ALIAS);
-            let bytes: Vec<u8> = keystore(&set.pair, alias, &protection)?;
+        if let Some(pkcs12) = &self.pkcs12 {
+            let bytes: Vec<u8> = pkcs12.keystore(&set.pair, password)?;
             rendered.insert(names.keystore.to_string(), bytes);
             if has_roots {
-                let bytes: Vec<u8> = Truststore::of(&set.bundle, &protection)?.encode()?;
+                let bytes: Vec<u8> = pkcs12.truststore(&set.bundle, password)?;
                 rendered.insert(names.truststore.to_string(), bytes);
             }
         }
@@ -334,38 +248,4 @@ impl Contents {
                 .chain(self.files().chain(options).map(|(name, _)| name.as_bytes())),
         )
     }
-}
-
-impl Stamp {
-    /// `None` if it is damaged. A newer certwheel's stamp must not be written over.
-    pub fn parse(bytes: &[u8]) -> Result<Option<Self>, Problem> {
-        let value: serde_json::Value = serde_json::from_slice(bytes).unwrap_or_default();
-        if value["version"]
-            .as_u64()
-            .is_some_and(|version| version > STAMP_VERSION.into())
-        {
-            return Err(Problem::new(
-                "a newer certwheel wrote it",
-                "upgrade certwheel",
-            ));
-        }
-        Ok(serde_json::from_value(value).ok())
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.files.keys().map(String::as_str)
-    }
-
-    pub fn to_json(&self) -> Result<String, Problem> {
-        serde_json::to_string(self).map_err(Problem::internal)
-    }
-}
-
-/// A truststore for Java, with the default password.
-pub fn java_truststore(roots: &[Cert]) -> Result<Vec<u8>, Problem> {
-    let protection = Protection {
-        password: DEFAULT_PASSWORD.into(),
-        is_legacy: false,
-    };
-    Truststore::of(roots, &protection)?.encode()
 }

@@ -18,8 +18,9 @@ use rustix::fs::{Mode, OFlags};
 
 use self::layout::{Entry, Layout};
 pub use self::settings::{KIND, parse_mode};
-use super::contents::{Contents, Rendered, Stamp};
+use super::contents::{Contents, Rendered};
 use super::spares;
+use super::stamp::Stamp;
 use crate::cluster::Cluster;
 use crate::engine::Store;
 

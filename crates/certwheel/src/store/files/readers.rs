@@ -11,7 +11,7 @@ use certwheel_core::Problem;
 use super::{Folder, PRIVATE};
 use crate::os::files::shown;
 use crate::os::users::Owner;
-use crate::store::contents::Stamp;
+use crate::store::stamp::Stamp;
 
 impl Folder {
     /// For the next stamp, where `stamp` is the present one. `None` once the settings have spoken.

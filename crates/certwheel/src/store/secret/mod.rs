@@ -12,8 +12,9 @@ use certwheel_core::time::Timestamp;
 use serde_json::Value;
 
 pub use self::settings::KIND;
-use super::contents::{Contents, Rendered, Stamp};
+use super::contents::{Contents, Rendered};
 use super::spares;
+use super::stamp::Stamp;
 use crate::cluster::secret::{self, Metadata};
 use crate::cluster::{Cluster, Meta, Object, WithJson};
 use crate::engine::Store;
