@@ -15,7 +15,8 @@ pub use self::error::{describe, find, is_certificate_refused};
 pub use self::incoming::{accept, listen, next_connection};
 pub use self::lookup::resolve;
 pub use self::tls::{
-    certified, client_config, is_trusted, provider, system_roots, unverified, verified_by,
+    certified, check_chain, client_config, is_trusted, provider, system_roots, unverified,
+    verified_by,
 };
 
 /// Running out of time is an error like any other of `work`.

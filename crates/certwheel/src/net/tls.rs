@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use certwheel_core::pki::{Cert, Pair, validate};
+use certwheel_core::Problem;
+use certwheel_core::pki::{Anchors, Cert, Pair, check_served, validate};
 use certwheel_core::time::Timestamp;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::client::{Resumption, WebPkiServerVerifier};
@@ -87,6 +88,19 @@ pub fn system_roots() -> Arc<[Cert]> {
 pub fn is_trusted(chain: &[Cert], now: Timestamp) -> bool {
     let at: Timestamp = now.max(chain[0].not_before());
     validate(chain, &system_roots(), at).is_ok()
+}
+
+/// Why a strict client with these `roots`, or with none the system's, refuses the chain.
+pub fn check_chain(
+    chain: &[Cert],
+    roots: &[Cert],
+    name: Option<&str>,
+    at: Timestamp,
+) -> Result<(), Problem> {
+    if roots.is_empty() {
+        return check_served(chain, Anchors::System(&system_roots()), name, at);
+    }
+    check_served(chain, Anchors::Stored(roots), name, at)
 }
 
 /// webpki, and beside it a leaf that is itself among the roots: webpki refuses one with CA:TRUE.

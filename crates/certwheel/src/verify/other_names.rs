@@ -7,7 +7,7 @@ use certwheel_core::pki::{Cert, Name};
 use super::Server;
 use super::failure::Failure;
 use super::handshake::Attempt;
-use super::round::{check, first_handshake};
+use super::judge::{check, first_handshake};
 use crate::engine::Expected;
 
 /// What the first name that lags brings. `usual` is what the server's usual name brought.

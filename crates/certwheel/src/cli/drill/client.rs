@@ -18,7 +18,7 @@ use crate::cli::stores::{self, Content};
 use crate::state::StateStore;
 use crate::verify::failure::Failure;
 use crate::verify::handshake::{Answer, Attempt, Shown};
-use crate::verify::round::{self, First};
+use crate::verify::judge::{self, First};
 use crate::verify::{Probe, Reached, Server, Sought, trusts};
 
 /// For one target.
@@ -197,7 +197,7 @@ async fn call(server: Server, holdings: Holdings<'_>) -> Result<Call, Failure> {
     };
     let (shown, other_check): (Shown, Result<(), Problem>) = match holdings.stored {
         Some(stored) => {
-            let first: First<'_> = round::first_handshake(&server, attempt, stored).await?;
+            let first: First<'_> = judge::first_handshake(&server, attempt, stored).await?;
             let other_check: Result<(), Problem> = first.check_preferred(&server, holdings.roots);
             (first.shown, other_check)
         }
@@ -208,7 +208,7 @@ async fn call(server: Server, holdings: Holdings<'_>) -> Result<Call, Failure> {
     } else {
         &shown.chain
     };
-    let check: Result<(), Problem> = round::check(&server, chain, holdings.roots);
+    let check: Result<(), Problem> = judge::check(&server, chain, holdings.roots);
     let failure: Option<String> = match check.and(other_check) {
         Err(problem) => Some(format!("its certificate was refused: {}", problem.cause)),
         Ok(()) => client_refusal(&server, &shown, holdings.identity).await?,
