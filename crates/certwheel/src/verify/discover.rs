@@ -9,18 +9,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::{Observation, Seen};
-use certwheel_core::pki::{Cert, pem, root_of};
 use certwheel_core::spec::{Pods, Target};
 use certwheel_core::time::Timestamp;
 use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::pods::{Call, MAX_PORTS, given_port, says_tls, secret_object};
-use super::{AT_ONCE, Excuse, Group, Probe, Server, Sought, observation, round};
+use super::pods::{Call, MAX_PORTS, given_ports, says_tls, secret_object};
+use super::{AT_ONCE, Excuse, Group, Probe, Server, Sought, ca_bundle, observation, round};
 use crate::cluster::pod::{Pod, oldest_start};
 use crate::cluster::service::Service;
-use crate::cluster::{ClientConfig, Kind, Meta, Object, Query, WithClientConfigs};
+use crate::cluster::{Kind, Meta, Object, Query};
 use crate::engine::{Expected, Verify};
 use crate::settings::{Environment, Needs, VerifySettings};
 
@@ -81,12 +80,7 @@ impl Verify for Discovery {
             .collect();
         let mut all: Vec<Observation> = stream::iter(looks).buffered(AT_ONCE).concat().await;
         for object in &self.settings.ca_bundles {
-            if let Err(problem) = self.check_bundles(object, expected.chain).await {
-                all.push(Observation {
-                    target: format!("a call through {object}"),
-                    seen: Seen::Command(Err(problem)),
-                });
-            }
+            all.extend(ca_bundle::find_fault(&self.probe.cluster, object, expected.chain).await);
         }
         all
     }
@@ -111,22 +105,6 @@ impl Discovery {
         }
     }
 
-    async fn check_bundles(&self, object: &Object, chain: &[Cert]) -> Result<(), Problem> {
-        let found: Option<WithClientConfigs> = self.probe.cluster.read(object).await?;
-        let lacks_root = |(_, config): &(String, ClientConfig)| {
-            let roots: Vec<Cert> = pem::certificates(config.ca_bundle()).unwrap_or_default();
-            !chain.is_empty() && root_of(chain, &roots).is_none()
-        };
-        if !found.is_some_and(|it| it.client_configs(object.kind).iter().any(lacks_root)) {
-            return Ok(());
-        }
-        Err(Problem::new(
-            "its caBundle lacks the root of the stored certificate",
-            "check that a Secret named by inject-ca-from-secret is annotated cert-manager.io/allow-direct-injection=true, \
-             that nothing else writes the caBundle, and in the mode follow that cert-manager's injector runs",
-        ))
-    }
-
     async fn mounters(&self, expected: Expected<'_>) -> Result<Vec<Mounter>, Problem> {
         let cluster = &self.probe.cluster;
         let secret: Object = secret_object(&self.settings.pods);
@@ -144,7 +122,7 @@ impl Discovery {
                 return None;
             }
             let ports: Vec<(u16, Excuse)> = match &self.settings.ports {
-                Some(ports) => named_ports(pod, ports),
+                Some(ports) => given_ports(pod, ports),
                 None => known_ports(pod, &services, &expected.stored.names),
             };
             let started: Option<Timestamp> = oldest_start(&pod.status.container_statuses);
@@ -159,11 +137,6 @@ impl Discovery {
         };
         cluster.list_live_pods(&secret, "", mounter).await
     }
-}
-
-fn named_ports(pod: &Pod, ports: &[String]) -> Vec<(u16, Excuse)> {
-    let numbers = ports.iter().filter_map(|port| given_port(pod, port));
-    numbers.map(|number| (number, Excuse::None)).collect()
 }
 
 fn known_ports(pod: &Pod, services: &[Service], names: &[String]) -> Vec<(u16, Excuse)> {

@@ -1,6 +1,7 @@
 //! Finding out what is really served, and which roots the server trusts.
 
 pub mod address;
+mod ca_bundle;
 pub mod discover;
 pub mod door;
 pub mod exec;

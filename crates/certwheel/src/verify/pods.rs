@@ -107,10 +107,7 @@ pub(super) async fn mounting(
             return None;
         }
         let ports: Vec<(u16, Excuse)> = match &pods.port {
-            Some(port) => match given_port(pod, port) {
-                Some(number) => vec![(number, Excuse::None)],
-                None => Vec::new(),
-            },
+            Some(port) => given_ports(pod, std::slice::from_ref(port)),
             None => declared_ports(pod),
         };
         Some(call.group(pod, &ports, true))
@@ -118,12 +115,14 @@ pub(super) async fn mounting(
     probe.cluster.list_live_pods(&secret, "", group).await
 }
 
-/// `port` is a number, or the name of a container's port.
-pub(super) fn given_port(pod: &Pod, port: &str) -> Option<u16> {
-    match port.parse() {
+/// Each is a number, or the name of a container's port, and must serve the certificate.
+pub(super) fn given_ports(pod: &Pod, ports: &[String]) -> Vec<(u16, Excuse)> {
+    let number = |port: &String| match port.parse::<u16>() {
         Ok(number) => Some(number),
-        Err(_) => pod.port(&IntOrString::String(port.into())),
-    }
+        Err(_) => pod.port(&IntOrString::String(port.clone())),
+    };
+    let numbers = ports.iter().filter_map(number);
+    numbers.map(|number| (number, Excuse::None)).collect()
 }
 
 /// One whose name or number says TLS must serve the certificate. The others are tried.
