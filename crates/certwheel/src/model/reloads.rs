@@ -12,7 +12,7 @@ use crate::reload::child::{Application, OnceStarted, ReloadChild};
 use crate::reload::preflight::{BetweenTrials, Server};
 use crate::reload::shared::{Purpose, Runner, Shared};
 use crate::reload::touch::Touch;
-use crate::reload::{NotAtFirst, bootstrap, exec};
+use crate::reload::{NotAtFirst, bootstrap, hook};
 use crate::settings::{Environment, Mode, ReloadSettings, Sharing};
 
 /// The application of `run -- COMMAND`.
@@ -62,7 +62,7 @@ impl Reloads<'_> {
         }
         all.extend(self.of_child());
         if let Some(hooks) = description.hooks.clone() {
-            let after = exec::After {
+            let after = hook::After {
                 hooks,
                 context: environment.commands.clone(),
             };

@@ -1,15 +1,13 @@
-//! Reload `exec`, and the hooks that run after a change.
+//! Reload `exec`.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::Reloaded;
-use certwheel_core::reason::Reason;
 
 use crate::engine::{Change, Reload};
-use crate::os::command::{self, Context, DEFAULT_TIMEOUT};
-use crate::os::hooks::{Hooks, Moment};
+use crate::os::command::{self, Context};
 use crate::settings::common::{self, Command};
 use crate::settings::{Environment, Kind, Needs, ReloadSettings, Setting, Sharing};
 
@@ -56,31 +54,6 @@ impl Reload for Exec {
             self.context.command(program, change.reason),
             &program.name(),
             *timeout,
-        )
-        .await?;
-        Ok(Reloaded::Done)
-    }
-}
-
-pub struct After {
-    pub hooks: Hooks,
-    pub context: Arc<Context>,
-}
-
-#[async_trait]
-impl Reload for After {
-    async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        let Some(script) = self
-            .hooks
-            .script(Moment::After, change.delivery.reason == Reason::Bootstrap)
-            .await?
-        else {
-            return Ok(Reloaded::Skipped);
-        };
-        command::run(
-            self.context.command(&script.program, change.reason),
-            &script.name,
-            DEFAULT_TIMEOUT,
         )
         .await?;
         Ok(Reloaded::Done)

@@ -4,6 +4,7 @@ pub mod bootstrap;
 pub mod child;
 pub mod evict;
 pub mod exec;
+pub mod hook;
 pub mod http;
 pub mod mounters;
 mod not_at_first;
@@ -12,6 +13,7 @@ pub mod preflight;
 pub mod restart;
 pub mod shared;
 pub mod signal;
+mod signalling;
 pub mod touch;
 
 pub use self::not_at_first::NotAtFirst;

@@ -1,4 +1,4 @@
-//! The application of `run -- COMMAND`: certwheel starts it, and signals or restarts it.
+//! The application of `run -- COMMAND`: starting it, restarting it, and seeing it end.
 
 use std::io::IsTerminal;
 use std::os::unix::process::CommandExt;
@@ -15,7 +15,7 @@ use futures_util::future::join_all;
 use rustix::process::Pid;
 use tokio::sync::Notify;
 
-use crate::engine::{Change, Processes, Reload};
+use crate::engine::Processes;
 use crate::lock::lock;
 use crate::os::children::{self, Child};
 use crate::os::command::{Context, Program, cannot_run};
@@ -114,7 +114,7 @@ impl Application {
         }
     }
 
-    async fn restart(&self, since: Timestamp) -> Result<Reloaded, Problem> {
+    pub(super) async fn restart(&self, since: Timestamp) -> Result<Reloaded, Problem> {
         let _restarting = self.restarting.lock().await;
         let (running, context) = {
             let state = self.state();
@@ -142,7 +142,7 @@ impl Application {
     }
 
     /// Before each signal, since any may end a start script, and then nothing shows whose they were.
-    fn note_descendants(&self, pid: Pid) {
+    pub(super) fn note_descendants(&self, pid: Pid) {
         let present: Vec<Process> = Process::descendants(pid);
         let descendants: &mut Vec<Process> = &mut self.state().descendants;
         descendants
@@ -171,7 +171,7 @@ impl Application {
         }
     }
 
-    fn child(&self) -> Option<Arc<Child>> {
+    pub(super) fn child(&self) -> Option<Arc<Child>> {
         self.state()
             .running
             .as_ref()
@@ -188,50 +188,5 @@ impl Processes for Arc<Application> {
     async fn running(&self) -> Result<Running, Problem> {
         let began: Option<Timestamp> = self.state().running.as_ref().map(|(_, began)| *began);
         Ok(began.map_or(Running::Nothing, Running::Since))
-    }
-}
-
-/// Until the application starts there is nothing to do: it will read the files as they are then.
-pub struct ReloadChild {
-    pub application: Arc<Application>,
-    /// `None` restarts it.
-    pub signal: Option<Signal>,
-}
-
-#[async_trait]
-impl Reload for ReloadChild {
-    async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        let Some(process) = self
-            .application
-            .child()
-            .and_then(|child| child.pid())
-            .and_then(Process::with_id)
-        else {
-            return Ok(Reloaded::Skipped);
-        };
-        match self.signal {
-            Some(signal) => {
-                self.application.note_descendants(process.pid);
-                super::signal::send(signal, &process, change).await
-            }
-            None => self.application.restart(change.delivery.since).await,
-        }
-    }
-}
-
-/// Holds another reload back until the application has started. `nginx -s reload` would only fail.
-pub struct OnceStarted {
-    pub application: Arc<Application>,
-    pub reload: Box<dyn Reload>,
-}
-
-#[async_trait]
-impl Reload for OnceStarted {
-    async fn reload(&self, change: Change<'_>) -> Result<Reloaded, Problem> {
-        if self.application.has_started() {
-            self.reload.reload(change).await
-        } else {
-            Ok(Reloaded::Skipped)
-        }
     }
 }
