@@ -2,6 +2,7 @@
 
 pub mod acme;
 pub mod ca;
+mod catalog;
 mod cert_manager;
 pub mod controller;
 mod csr;

@@ -1,27 +1,16 @@
-//! Giving a source its stages, and building one again from the settings that a CA has stored.
+//! Giving a source its stages.
 
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use certwheel_core::Problem;
 use certwheel_core::authority::{Policy, SourceId, SourceRef};
 use certwheel_core::pki::{Name, Request};
 use certwheel_core::time::{SECOND, SignedDuration};
-use serde::{Deserialize, Serialize};
 
-use super::KINDS;
-use super::ca::signer;
+use super::catalog::{Kinds, Stored};
 use crate::cluster::Cluster;
-use crate::engine::{
-    Catalog, Given, Issuer, KeySigner, Keys, NamedSigner, Serves, Source, Staged, System,
-};
-use crate::lock::lock;
-use crate::os::command::Context;
-use crate::settings::node::Node;
-use crate::settings::{
-    Environment, ForAuthority, Key, Kind, Mode, Needs, OwnSecrets, Reader, Rehearsal, Setting,
-    Shape, SourceSettings,
-};
+use crate::engine::{Given, Issuer, Serves, Source, Staged, System};
+use crate::settings::{Environment, Key, Kind, Needs, Rehearsal, Setting, Shape, SourceSettings};
 use crate::state::StateStore;
 
 /// The keys that every source with stages has.
@@ -42,15 +31,6 @@ struct Settings {
     source: SourceRef,
     settle: SignedDuration,
     wants_bridge: bool,
-}
-
-/// This is a stored format: the text of [`SourceRef::settings`].
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    /// Where relative paths start.
-    folder: PathBuf,
-    /// One kind with its keys, as a config has them.
-    kind: serde_json::Value,
 }
 
 /// Reads `{kind: settings}`, and gives it stages if it can have them.
@@ -175,113 +155,5 @@ impl SourceSettings for Settings {
 
     fn rehearsal(&self) -> Option<Rehearsal> {
         self.inner.rehearsal()
-    }
-}
-
-struct Kinds {
-    cluster: Arc<Cluster>,
-    state_store: Arc<StateStore>,
-    authority: Option<Arc<ForAuthority>>,
-    /// It keeps its login between signatures.
-    last_signer: Mutex<Option<Arc<NamedSigner>>>,
-}
-
-impl Kinds {
-    fn keys(
-        cluster: &Arc<Cluster>,
-        state_store: &Arc<StateStore>,
-        authority: Option<&Arc<ForAuthority>>,
-    ) -> Keys {
-        let kinds = Self {
-            cluster: cluster.clone(),
-            state_store: state_store.clone(),
-            authority: authority.cloned(),
-            last_signer: Mutex::default(),
-        };
-        Keys {
-            signer: None,
-            catalog: Some(Arc::new(kinds)),
-        }
-    }
-
-    fn own_secrets(&self) -> Option<&OwnSecrets> {
-        self.authority.as_ref()?.own_secrets.as_deref()
-    }
-
-    /// With the folder that its paths start in.
-    fn read<S: ?Sized>(
-        &self,
-        reference: &SourceRef,
-        kinds: &[&Kind<S>],
-    ) -> Result<(Arc<S>, PathBuf), Problem> {
-        let unknown = || {
-            Problem::new(
-                "its earlier settings are not known",
-                "name it in the config again",
-            )
-        };
-        let stored: Stored = serde_json::from_str(&reference.settings).map_err(|_| unknown())?;
-        let node = Node::from_json(&stored.kind);
-        let reader: Reader<'_> = match self.own_secrets() {
-            Some(own_secrets) => Reader::for_authority(&self.cluster, own_secrets),
-            None => Reader::new(&stored.folder, &self.cluster),
-        };
-        let settings: Option<Arc<S>> = reader.root(&node).read_kind(kinds);
-        match reader.into_faults().into_iter().next() {
-            Some((_, problem)) => Err(problem),
-            None => Ok((settings.ok_or_else(unknown)?, stored.folder)),
-        }
-    }
-
-    /// Whoever can write the state must not come to read this machine's files or run its commands.
-    fn check(&self, needs: &Needs) -> Result<(), Problem> {
-        let reaches_out: bool =
-            self.own_secrets().is_none() && !needs.rights.is_empty() && needs.server.is_some();
-        if self.state_store.is_own() || !(needs.uses_this_machine() || reaches_out) {
-            return Ok(());
-        }
-        Err(Problem::new(
-            format!(
-                "its earlier settings name a file, a command or a credential, and others than this user can write {}",
-                self.state_store.name()
-            ),
-            "name it in the config again until its root is retired",
-        ))
-    }
-}
-
-impl Catalog for Kinds {
-    fn issuer(&self, source: &SourceRef) -> Result<Arc<dyn Issuer>, Problem> {
-        let (settings, folder) = self.read(source, KINDS)?;
-        self.check(&settings.needs())?;
-        let name: &str = self.state_store.name();
-        let built: Source = settings.build(Environment {
-            id: name,
-            mode: Mode::Tenant,
-            cluster: &self.cluster,
-            commands: &Arc::new(Context {
-                name: name.into(),
-                folder: Path::new(&folder).into(),
-                paths: None,
-            }),
-            state_store: &self.state_store,
-            state_folder: &Err(Problem::internal("an earlier source has no state folder")),
-            request: None,
-            authority: self.authority.as_ref(),
-        })?;
-        built.require_issuer().cloned()
-    }
-
-    fn signer(&self, reference: &SourceRef) -> Result<Arc<dyn KeySigner>, Problem> {
-        let mut last = lock(&self.last_signer);
-        if let Some((_, signer)) = last.as_deref().filter(|(known, _)| known == reference) {
-            return Ok(signer.clone());
-        }
-        let at = |problem: Problem| problem.at("the signer of the CA's key");
-        let (settings, _) = self.read(reference, signer::KINDS).map_err(at)?;
-        self.check(&settings.needs()).map_err(at)?;
-        let signer: Arc<dyn KeySigner> = settings.build();
-        *last = Some(Arc::new((reference.clone(), signer.clone())));
-        Ok(signer)
     }
 }

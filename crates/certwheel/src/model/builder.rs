@@ -1,40 +1,28 @@
 //! Building a `Certificate` from a description: its kinds, and what certwheel adds to them.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::pki::Fingerprint;
 use certwheel_core::spec::{About, Reload, ReloadId, RootsProof, Spec};
 use certwheel_core::time::SECOND;
 
-use super::Description;
 use super::reloads::{Child, Reloads};
+use super::{Description, Origin};
 use crate::cluster::{Cluster, Object};
 use crate::engine::{Certificate, Hook, Preflight, Processes, Source};
 use crate::os::command::Context;
 use crate::os::hooks::Moment;
 use crate::reload::mounters::Mounters;
 use crate::reload::preflight::Checks;
-use crate::settings::{Environment, Home, Mode, Needs, Role, Supplied};
+use crate::settings::{Environment, Home, Mode, Needs, Role};
 use crate::state::{InSecret, StateStore};
 use crate::supplier::Staging;
 use crate::supplier::hooks::{Before, Instead};
 
 /// The owner of every record in a Secret. A config's path would differ between its replicas.
 const IN_CLUSTER: &str = "cluster";
-
-/// Where descriptions come from: a config, a command line or an object.
-#[derive(Clone)]
-pub struct Origin {
-    /// Tells it apart from others that share a state folder.
-    pub owner: String,
-    /// Differs when it has changed.
-    pub version: Fingerprint,
-    /// Where relative paths start, and commands run.
-    pub folder: Arc<Path>,
-}
 
 /// Which record is a certificate's.
 pub struct Identity {
@@ -55,56 +43,6 @@ pub struct CertificateBuilder {
     pub cluster_for_applications: Arc<Cluster>,
     /// By their Secret. The state folder has none.
     pub state_stores: BTreeMap<Option<Object>, Arc<StateStore>>,
-}
-
-impl Origin {
-    /// For a mode that has no config and runs no command.
-    pub fn of(owner: &str, version: Fingerprint) -> Self {
-        Self {
-            owner: owner.into(),
-            version,
-            folder: Path::new("/").into(),
-        }
-    }
-
-    /// A certificate is known by where it is stored, so it keeps its record when it is renamed.
-    pub fn record_id(&self, description: &Description) -> String {
-        let name: &str = &description.name;
-        let is_shared: bool = description.home() != Home::StateFolder;
-        // Machines that share a CA's Secret may well use the same paths.
-        let system = rustix::system::uname();
-        let machine: &[u8] = if is_shared {
-            system.nodename().to_bytes()
-        } else {
-            b""
-        };
-        let (label, digest) = match (description.store.first(), description.source.supplied()) {
-            (Some(store), _) => store.identity(machine),
-            (None, Some(Supplied::Secret { secret, .. })) if is_shared => {
-                let digest = Fingerprint::of_parts([&secret.to_string(), name]);
-                (secret.name, digest)
-            }
-            (None, _) => (name.into(), Fingerprint::of_parts([&self.owner, name])),
-        };
-        let plain = |c: char| {
-            if c.is_ascii_alphanumeric() || c == '.' {
-                c
-            } else {
-                '-'
-            }
-        };
-        let label: String = label.chars().take(40).map(plain).collect();
-        format!("{label}-{}", digest.short())
-    }
-
-    /// What the commands of this certificate are told.
-    pub fn commands(&self, description: &Description) -> Arc<Context> {
-        Arc::new(Context {
-            name: description.name.clone(),
-            folder: self.folder.clone(),
-            paths: description.paths(),
-        })
-    }
 }
 
 impl CertificateBuilder {

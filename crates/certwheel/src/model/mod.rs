@@ -2,9 +2,11 @@
 
 mod builder;
 mod description;
+mod origin;
 mod reloads;
 pub mod watches;
 
-pub use self::builder::{CertificateBuilder, Identity, Origin};
+pub use self::builder::{CertificateBuilder, Identity};
 pub use self::description::Description;
+pub use self::origin::Origin;
 pub use self::reloads::Child;

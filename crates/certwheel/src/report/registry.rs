@@ -5,23 +5,22 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use certwheel_core::Problem;
-use certwheel_core::authority::Stage;
 use certwheel_core::expiry::End;
 use certwheel_core::health::Condition;
 use certwheel_core::record::{Part, Record};
 use certwheel_core::spec::Place;
-use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
+use certwheel_core::time::Timestamp;
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
-use tracing::{info, warn};
+use tracing::warn;
 
+use super::ca_progress;
 use super::events::{Events, Notice};
-use super::summary::{CaSummary, Entries, IssuerSummary, Summary};
+use super::summary::{Entries, IssuerSummary, Summary};
 use crate::cluster::Cluster;
 use crate::engine::{CaProgress, Certificate, Event, Report};
 use crate::lock::lock;
 
-const LOGGED_BLOCKERS: usize = 20;
 /// Events beyond this are only logged, so that a silent API server builds no backlog.
 const MAX_UNSENT: usize = 1_000;
 
@@ -217,23 +216,7 @@ impl Report for StatusRegistry {
             return;
         };
         let before = entries.authorities.get(name);
-        let summary = progress.map_err(Clone::clone).map(|progress| CaSummary {
-            stage: progress.authority.stage,
-            not_after: progress.authority.signing_root().certificate.not_after(),
-            blockers: progress.blockers.len(),
-            blockage: blockage(progress),
-            warning: progress.warning.clone(),
-            logged_blockers: progress
-                .blockers
-                .iter()
-                .take(if has_lasted(progress) {
-                    LOGGED_BLOCKERS
-                } else {
-                    0
-                })
-                .map(|blocker| blocker.id.clone())
-                .collect(),
-        });
+        let summary = progress.map_err(Clone::clone).map(ca_progress::summary);
         let ca: &str = name;
         let title: String = if self.is_large {
             format!("the CA {name}")
@@ -241,7 +224,7 @@ impl Report for StatusRegistry {
             "the CA".into()
         };
         match progress {
-            Ok(progress) => log_progress(
+            Ok(progress) => ca_progress::log(
                 ca,
                 &title,
                 progress,
@@ -253,63 +236,5 @@ impl Report for StatusRegistry {
             }
         }
         entries.authorities.insert(name.clone(), summary);
-    }
-}
-
-/// A stage takes its `settle` in any case, so a blocker is news only after that.
-fn blockage(progress: &CaProgress) -> Option<(Timestamp, Problem)> {
-    let first = progress.blockers.first()?;
-    let problem = Problem::new(
-        format!(
-            "{} consumer(s) hold its rotation in {}: {} lacks {}",
-            progress.blockers.len(),
-            progress.authority.stage.name(),
-            first.name,
-            first.lacks
-        ),
-        "see to each that `certwheel ca status` lists",
-    );
-    Some((progress.authority.since.plus(progress.settle), problem))
-}
-
-/// Every consumer blocks a stage for a moment, and that is no news. Very many take longer.
-fn has_lasted(progress: &CaProgress) -> bool {
-    let is_crowd: bool = progress.blockers.len() > LOGGED_BLOCKERS;
-    let usual: SignedDuration = if is_crowd { MINUTE } else { SECOND * 3 };
-    Timestamp::now() > progress.authority.since.plus(usual)
-}
-
-fn log_progress(ca: &str, title: &str, progress: &CaProgress, before: Option<&CaSummary>) {
-    let stage = progress.authority.stage;
-    for blocker in &progress.overruled {
-        warn!(name = %blocker.name, event = "ca-overruled", ca, "{title} moved on, by force or because time ran out, although this lacks {}", blocker.lacks);
-    }
-    if before.map_or(Stage::Steady, |before| before.stage) != stage {
-        info!(
-            event = "ca-stage",
-            ca,
-            stage = stage.name(),
-            "{title} is {}: {}",
-            stage.name(),
-            stage.meaning()
-        );
-    }
-    if let Some(Problem { cause, fix, .. }) = &progress.warning
-        && before.is_none_or(|before| before.warning != progress.warning)
-    {
-        warn!(event = "warning", ca, fix, "{cause}");
-    }
-    let is_news = |id: &String| {
-        has_lasted(progress)
-            && before
-                .is_none_or(|before| before.stage != stage || !before.logged_blockers.contains(id))
-    };
-    for blocker in progress
-        .blockers
-        .iter()
-        .take(LOGGED_BLOCKERS)
-        .filter(|blocker| is_news(&blocker.id))
-    {
-        warn!(name = %blocker.name, event = "ca-blocked", ca, "holds {title} in {} until {} at most: it lacks {}", stage.name(), blocker.until.whole(), blocker.lacks);
     }
 }
