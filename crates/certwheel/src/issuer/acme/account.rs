@@ -87,6 +87,15 @@ impl Account {
         })
     }
 
+    /// For a step of an order, which goes on once the state can be written again.
+    pub async fn update(
+        &self,
+        change: impl Fn(&mut AccountState) + Send + Sync + 'static,
+    ) -> Result<(), Failure> {
+        let written = self.journal.update(change).await;
+        written.map(drop).map_err(Failure::outage)
+    }
+
     pub fn take_nonce(&self) -> Option<String> {
         lock(&self.nonces).pop()
     }

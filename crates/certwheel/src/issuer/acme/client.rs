@@ -162,11 +162,7 @@ impl Acme {
         };
         let problem: Problem = noted.problem.clone();
         let note = move |content: &mut AccountState| content.pauses.push(noted.clone());
-        self.account
-            .journal
-            .update(note)
-            .await
-            .map_err(Failure::outage)?;
+        self.account.update(note).await?;
         Err(Failure::Outage(problem, Some(pause)))
     }
 
@@ -223,8 +219,8 @@ impl Login<'_> {
 
     async fn forget_registration(&self) -> Failure {
         let forget = |content: &mut AccountState| content.registration = None;
-        if let Err(problem) = self.acme.account.journal.update(forget).await {
-            return Failure::outage(problem);
+        if let Err(failure) = self.acme.account.update(forget).await {
+            return failure;
         }
         let fix: &str = "wait for the next try, which registers its key again";
         Failure::outage(
@@ -285,11 +281,7 @@ impl Login<'_> {
         let url: String = registration.url.clone();
         let note =
             move |content: &mut AccountState| content.registration = Some(registration.clone());
-        acme.account
-            .journal
-            .update(note)
-            .await
-            .map_err(Failure::outage)?;
+        acme.account.update(note).await?;
         Ok(url)
     }
 

@@ -184,7 +184,7 @@ impl Work<'_> {
             content.orders.retain(|it| it.ticket != placed.ticket);
             content.orders.push(placed.clone());
         };
-        self.update(note).await?;
+        self.acme.account.update(note).await?;
         self.found(response)
     }
 
@@ -298,21 +298,15 @@ impl Work<'_> {
                     .extend(ration.clone().map(|it| (it, now.plus(counts))));
             }
         };
-        self.update(note).await
+        self.acme.account.update(note).await
     }
 
     /// So that the next try does not take it over.
     pub async fn forget_order(&self) -> Result<(), Failure> {
         let ticket: String = self.order.ticket.into();
-        self.update(move |content| content.orders.retain(|it| !it.has(&ticket)))
+        self.acme
+            .account
+            .update(move |content| content.orders.retain(|it| !it.has(&ticket)))
             .await
-    }
-
-    async fn update(
-        &self,
-        change: impl Fn(&mut AccountState) + Send + Sync + 'static,
-    ) -> Result<(), Failure> {
-        let written = self.acme.account.journal.update(change).await;
-        written.map(drop).map_err(Failure::outage)
     }
 }

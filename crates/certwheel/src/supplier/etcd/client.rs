@@ -18,8 +18,7 @@ use tokio::sync::Mutex;
 
 use super::Settings;
 use crate::net::{self, http};
-use crate::os::files::read_apart;
-use crate::os::files::{read_pem, read_word};
+use crate::os::files::{read_apart, read_pem, read_word};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -66,13 +65,7 @@ impl Client {
         let headers = call.headers();
         let first: usize = self.current.load(Ordering::Relaxed);
         let mut causes: Vec<String> = Vec::new();
-        let client = http::Client {
-            roots: &roots,
-            identity: identity.as_ref(),
-            headers: &headers,
-            is_direct: true,
-            ..http::Client::default()
-        };
+        let client: http::Client<'_> = direct(&roots, identity.as_ref(), &headers);
         for index in (0..endpoints.len()).map(|step| (first + step) % endpoints.len()) {
             let (method, url, body) = call.to(&endpoints[index])?;
             let cause = match client.fetch(&method, &url, body, TIMEOUT).await {
@@ -99,13 +92,7 @@ impl Client {
         let (method, url, body) = call
             .to(&self.settings.endpoints[self.current.load(Ordering::Relaxed)])
             .map_err(io::Error::other)?;
-        let client = http::Client {
-            roots: &roots,
-            identity: identity.as_ref(),
-            headers: &headers,
-            is_direct: true,
-            ..http::Client::default()
-        };
+        let client: http::Client<'_> = direct(&roots, identity.as_ref(), &headers);
         let response = client.send(&method, &url, body).await?;
         if response.status().is_success() {
             Ok(response.into_body())
@@ -184,5 +171,19 @@ impl Answer {
         };
         let words: String = first_words(failure.message.as_bytes());
         Problem::new(format!("etcd answered {}{words}", self.head.status), fix)
+    }
+}
+
+fn direct<'a>(
+    roots: &'a [Cert],
+    identity: Option<&'a Pair>,
+    headers: &'a [(&'a str, &'a str)],
+) -> http::Client<'a> {
+    http::Client {
+        roots,
+        identity,
+        headers,
+        is_direct: true,
+        ..http::Client::default()
     }
 }
