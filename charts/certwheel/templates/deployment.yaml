@@ -63,7 +63,9 @@ spec:
             {{- fail "certManagerAnnotation would fight the injector of the cert-manager that is followed: set it to false" }}
             {{- end }}
             - --cert-manager={{ . }}
-            - --issuer-settle={{ $.Values.certManager.settle | default "2m" }}
+            {{- end }}
+            {{- with (.Values.certManager).settle }}
+            - --issuer-settle={{ . }}
             {{- end }}
             {{- if include "certwheel.hasRoutes" . }}
             - {{ printf "--ingress=%s" ((.Values.ingress).controllers | default list | toJson) | quote }}

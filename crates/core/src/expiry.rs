@@ -52,10 +52,14 @@ impl Role {
     }
 }
 
+pub fn default_warn_before(life: SignedDuration) -> SignedDuration {
+    (life / 6).min(DAY * 30)
+}
+
 impl End {
     fn new(role: Role, cert: &Cert, warn_before: Option<SignedDuration>) -> Self {
         let life: SignedDuration = cert.not_after().duration_since(cert.not_before());
-        let margin: SignedDuration = warn_before.unwrap_or((life / 6).min(DAY * 30));
+        let margin: SignedDuration = warn_before.unwrap_or(default_warn_before(life));
         Self {
             role,
             subject: cert.title().chars().take(MAX_SUBJECT).collect(),

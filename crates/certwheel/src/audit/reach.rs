@@ -71,8 +71,7 @@ impl Door for PodDoor<'_> {
         let mut has_no_route: bool = false;
         if let Some(address) = self.pod.address.filter(|_| reach != Reach::Forward) {
             let direct = Connection::to(SocketAddr::new(address, self.port));
-            let direct = tokio::time::timeout(TO_CONNECT, direct).await;
-            match direct.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())) {
+            match crate::net::within(TO_CONNECT, direct).await {
                 Ok(connection) => return Ok(connection),
                 Err(error) if reach == Reach::Direct => return Err(error),
                 Err(error) => has_no_route = error.kind() != io::ErrorKind::ConnectionRefused,

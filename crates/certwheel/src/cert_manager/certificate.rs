@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use certwheel_core::Problem;
+use certwheel_core::expiry::default_warn_before;
 use certwheel_core::pki::{KeyType, Name, Subject};
 use certwheel_core::text::{one_of, quote};
-use certwheel_core::time::{DAY, SECOND, SignedDuration, human, parse_at_least};
+use certwheel_core::time::{SECOND, SignedDuration, human, parse_at_least};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -168,7 +169,7 @@ impl Certificate {
             Some(share) => life / 100 * share.into(),
             None => duration("renewBefore", self.renew_before.as_deref()).ok()??,
         };
-        (margin / 2 < (life / 6).min(DAY * 30)).then(|| written(margin / 2))
+        (margin / 2 < default_warn_before(life)).then(|| written(margin / 2))
     }
 
     pub fn translate(&self, signer: &Signer) -> Result<Translation, Problem> {

@@ -53,10 +53,7 @@ fn set(spec: &mut Value, key: &str, text: &str) -> Result<(), Problem> {
             let timeout = parse_at_least(text, SECOND / 10)?;
             spec["verifyTimeout"] = format!("{}s", timeout.as_secs_f64()).into();
         }
-        "min-proof" => {
-            let choices = Proof::ALL.map(|proof| (proof.name(), proof.name()));
-            spec["minProof"] = one_of(text, &choices)?.into();
-        }
+        "min-proof" => spec["minProof"] = Proof::parse(text)?.name().into(),
         _ => {
             return Err(Problem::new(
                 "this annotation is not known here",

@@ -6,14 +6,24 @@ use certwheel_core::text::printable;
 use certwheel_core::time::Timestamp;
 
 use super::output::{Tone, say, say_problem};
-use super::scope::{Found, Scope};
+use super::scope::{Found, Scope, ScopeFlags};
 use super::{Outcome, fleet};
 use crate::failure::Failure;
 use crate::issuer::hub;
 use crate::state::owner;
 use crate::supplier::Staging;
 
-pub async fn run(scope: &Scope, wanted: &str) -> Outcome {
+#[derive(clap::Args)]
+pub struct Args {
+    /// Its name, as `status` shows it, or its id from `status --json`. On a hub, also host/NAME or device/NAME
+    certificate: String,
+    #[command(flatten)]
+    scope: ScopeFlags,
+}
+
+pub async fn run(args: Args) -> Outcome {
+    let scope: &Scope = &args.scope.open()?;
+    let wanted: &str = &args.certificate;
     if let Some(title) = Title::split(wanted, '/')
         && fleet::forget::host(scope, &title).await?
     {

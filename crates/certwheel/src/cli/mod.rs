@@ -8,8 +8,8 @@ mod consul;
 mod controller;
 mod drill;
 mod fleet;
-mod help;
 mod forget;
+mod help;
 mod import;
 mod init;
 mod inspect;
@@ -87,7 +87,7 @@ enum Command {
     /// Find the coming certificate outage in any cluster, or on this host. It only reads
     Audit(audit::Args),
     /// Drop the record of a certificate that nothing keeps any more, or shut a host out
-    Forget(renew::ForgetArgs),
+    Forget(forget::Args),
     /// Print a Deployment that runs a config, with the least RBAC for it
     Manifests(manifests::Args),
     /// Keep the cluster's RotatingCertificates and Authorities; the chart runs this
@@ -166,7 +166,7 @@ async fn dispatch(command: AnyCommand) -> Outcome {
         Command::Inspect(args) => inspect::run(args).await,
         Command::Drill(args) => drill::run(args).await,
         Command::Audit(args) => audit::run(args).await,
-        Command::Forget(args) => renew::forget(args).await,
+        Command::Forget(args) => forget::run(args).await,
         Command::Manifests(args) => manifests::run(&args),
         Command::Controller(args) => controller::run(*args).await,
         // As they were typed: clap drops a leading `--`, which means something to Go.

@@ -30,14 +30,6 @@ pub struct Args {
     scope: ScopeFlags,
 }
 
-#[derive(clap::Args)]
-pub struct ForgetArgs {
-    /// Its name, as `status` shows it, or its id from `status --json`. On a hub, also host/NAME or device/NAME
-    certificate: String,
-    #[command(flatten)]
-    scope: ScopeFlags,
-}
-
 /// A renewal that has been asked for, with the record as it was at that moment.
 pub struct Asked(pub Found);
 
@@ -196,8 +188,4 @@ impl Asked {
                 .at(printable(self.0.name())),
         ))
     }
-}
-
-pub async fn forget(args: ForgetArgs) -> Outcome {
-    super::forget::run(&args.scope.open()?, &args.certificate).await
 }

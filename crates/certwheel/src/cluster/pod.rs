@@ -134,6 +134,11 @@ impl Pod {
         matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
     }
 
+    pub fn restarts(&self) -> u64 {
+        let statuses = self.status.container_statuses.iter();
+        statuses.map(|status| status.restart_count).sum()
+    }
+
     pub fn is_ready(&self) -> bool {
         self.status.conditions.holding("Ready").is_some()
     }

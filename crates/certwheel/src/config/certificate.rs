@@ -164,10 +164,9 @@ fn read_proofs(fields: &Fields<'_>, description: &mut Description) {
     {
         description.verify_timeout = timeout;
     }
-    let proofs = Proof::ALL.map(|proof| (proof.name(), proof));
     description.min_proof = fields
         .get("minProof")
-        .and_then(|proof| proof.one_of(&proofs))
+        .and_then(|proof| proof.with(Proof::parse))
         .unwrap_or_default();
     description.min_roots_proof = fields
         .get("minRootsProof")

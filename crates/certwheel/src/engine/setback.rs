@@ -3,7 +3,7 @@
 
 use certwheel_core::Problem;
 use certwheel_core::facts::Offer;
-use certwheel_core::pki::{Anchors, CertSet, check_served};
+use certwheel_core::pki::CertSet;
 use certwheel_core::record::{PairId, Record, Stored};
 use certwheel_core::spec::Target;
 use certwheel_core::time::Timestamp;
@@ -29,14 +29,7 @@ impl Pass<'_> {
 }
 
 fn check(set: &CertSet, now: Timestamp) -> Result<(), Problem> {
-    let system;
-    let anchors: Anchors<'_> = if set.bundle.is_empty() {
-        system = net::system_roots();
-        Anchors::System(&system)
-    } else {
-        Anchors::Stored(&set.bundle)
-    };
-    check_served(set.pair.chain(), anchors, None, now).map_err(|problem| {
+    net::check_chain(set.pair.chain(), &set.bundle, None, now).map_err(|problem| {
         Problem::new(
             format!(
                 "the leaf in use now comes with issuers that a strict client refuses: {}",

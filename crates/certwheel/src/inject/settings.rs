@@ -197,11 +197,7 @@ impl Settings {
                 .unwrap_or(DEFAULT_VERIFY_TIMEOUT),
             escalates,
             min_roots_proof,
-            min_proof: read
-                .get("min-proof", |text| {
-                    one_of(text, &Proof::ALL.map(|proof| (proof.name(), proof)))
-                })?
-                .unwrap_or_default(),
+            min_proof: read.get("min-proof", Proof::parse)?.unwrap_or_default(),
             password,
             is_once,
             given,

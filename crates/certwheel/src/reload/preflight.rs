@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use certwheel_core::Problem;
 use certwheel_core::facts::Reloaded;
 use certwheel_core::reason::Reason;
+use certwheel_core::record::Delivery;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use tokio::sync::RwLock;
 use tokio::time::timeout;
@@ -144,5 +145,9 @@ impl Reload for BetweenTrials {
             return Ok(Reloaded::Later(next_pass));
         }
         reload.reload(change).await
+    }
+
+    fn is_needless(&self, delivery: &Delivery) -> bool {
+        self.1.is_needless(delivery)
     }
 }

@@ -15,7 +15,7 @@ use futures_util::{StreamExt, stream};
 use k8s_openapi::api::core::v1::ServicePort;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
-use super::pods::{Call, MAX_PORTS, given_ports, says_tls, secret_object};
+use super::pods::{Call, given_ports, says_tls, secret_object, within_limit};
 use super::{AT_ONCE, Excuse, Group, Probe, Server, Sought, ca_bundle, observation, round};
 use crate::cluster::pod::{Pod, oldest_start};
 use crate::cluster::service::Service;
@@ -161,7 +161,7 @@ fn known_ports(pod: &Pod, services: &[Service], names: &[String]) -> Vec<(u16, E
             }
         }
     }
-    ports.into_iter().take(MAX_PORTS).collect()
+    within_limit(ports)
 }
 
 /// Other ports than a Service's main one are mostly for metrics, which may be off or have a

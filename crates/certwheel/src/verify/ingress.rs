@@ -84,17 +84,20 @@ impl ByName {
     /// The first host gets a whole round, which finds an old process. Each other gets one handshake.
     async fn ask(&self, mut server: Server, expected: Expected<'_>) -> Result<Answer<'_>, Failure> {
         let mut hosts = self.settings.hosts.iter();
-        let mut host: Option<&String> = hosts.next();
-        let mut served: Served = round(server.clone(), expected).await?;
-        server.most_handshakes = 1;
-        while is_good(&served, expected) {
-            host = hosts.next();
-            if host.is_none() {
-                break;
-            }
-            server.hello.server_name = host.cloned();
-            served = round(server.clone(), expected).await?;
+        let first_host: Option<&String> = hosts.next();
+        let first: Served = round(server.clone(), expected).await?;
+        if !is_good(&first, expected) {
+            return Ok((first, first_host));
         }
-        Ok((served, host))
+        server.most_handshakes = 1;
+        for host in hosts {
+            server.hello.server_name = Some(host.clone());
+            let served: Served = round(server.clone(), expected).await?;
+            if !is_good(&served, expected) {
+                return Ok((served, Some(host)));
+            }
+        }
+        // Only the whole round tells what the proof is worth.
+        Ok((first, None))
     }
 }

@@ -13,7 +13,7 @@ use crate::cluster::{self, Kind, Meta, Object, label_selector, secret};
 
 /// A pod has its ports to itself, so no stray process hides there. And there may be very many pods.
 const MOST_HANDSHAKES: usize = 8;
-pub(super) const MAX_PORTS: usize = 16;
+const MAX_PORTS: usize = 16;
 
 pub fn service_object(service: &Service) -> Object {
     Object::new(&Kind::SERVICE, &service.namespace, &service.name)
@@ -138,11 +138,17 @@ fn declared_ports(pod: &Pod) -> Vec<(u16, Excuse)> {
             },
         ))
     };
-    pod.ports()
-        .filter(|port| port.is_tcp())
-        .filter_map(read)
-        .take(MAX_PORTS)
-        .collect()
+    within_limit(pod.ports().filter(|port| port.is_tcp()).filter_map(read))
+}
+
+/// Past the limit, the ports that must serve the certificate are the last to be left out.
+pub(super) fn within_limit(ports: impl IntoIterator<Item = (u16, Excuse)>) -> Vec<(u16, Excuse)> {
+    let mut ports: Vec<(u16, Excuse)> = ports.into_iter().collect();
+    if ports.len() > MAX_PORTS {
+        ports.sort_by_key(|(_, excuse)| *excuse);
+        ports.truncate(MAX_PORTS);
+    }
+    ports
 }
 
 pub(super) fn says_tls(number: u16, name: &str) -> bool {
@@ -208,5 +214,24 @@ impl Call<'_> {
             }
         };
         Ok(ports.iter().map(server).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_tls_port_is_checked_however_many_come_before_it() {
+        let mut ports: Vec<Value> = (9000..9020)
+            .map(|it| json!({"containerPort": it}))
+            .collect();
+        ports.push(json!({"containerPort": 8443}));
+        let pod = json!({"metadata": {}, "spec": {"containers": [{"name": "a", "ports": ports}]}});
+        let checked = declared_ports(&serde_json::from_value(pod).unwrap());
+        assert_eq!(checked.len(), MAX_PORTS);
+        assert!(checked.contains(&(8443, Excuse::None)));
     }
 }

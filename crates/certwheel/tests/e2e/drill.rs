@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use crate::support::{Ran, Running, Site, wait_for, wait_to_hear};
+use crate::support::{Network, Ran, Running, Site, wait_for, wait_to_hear};
 
 /// A server's certificate with no `verify` yet, and a client's, both kept by one process.
 fn server_and_client() -> (Site, Running) {
@@ -160,4 +160,20 @@ fn it_catches_nginx_on_the_bridge_although_nginx_sends_no_alert() {
         site.edit("nginx.conf", "127.0.0.1:8443", &site.address());
         site.nginx()
     });
+}
+
+#[test]
+fn it_fails_where_the_address_means_another_server_as_root() {
+    let (site, daemon) = server_and_client();
+    let _own = python_server(&site, "");
+    add_target(&site, &daemon, "");
+    site.wait_until_well();
+
+    let _elsewhere = Network::enter(&site);
+    site.write("copy.pem", site.read("server-tls/tls-combined.pem"));
+    let _other = site.python_server("copy.pem");
+    site.certwheel("drill server")
+        .exits(1)
+        .says(" 0 failed")
+        .says("still show their old certificates");
 }

@@ -28,6 +28,10 @@ impl Proof {
             Self::Verified => "verified",
         }
     }
+
+    pub fn parse(text: &str) -> Result<Self, Problem> {
+        one_of(text, &Self::ALL.map(|proof| (proof.name(), proof)))
+    }
 }
 
 /// The evidence that the application trusts every stored root, weakest first.

@@ -4,7 +4,7 @@ mod client;
 mod report;
 mod targets;
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
@@ -57,6 +57,8 @@ struct Drill<'a> {
     report: RefCell<Report>,
     /// The leaf that each target showed last.
     served: RefCell<BTreeMap<String, Fingerprint>>,
+    /// Those from before the rotation, once they are known.
+    old_leaves: OnceCell<BTreeSet<Fingerprint>>,
     /// The servers that asked for a client certificate in vain.
     unserved: RefCell<BTreeSet<String>>,
 }
@@ -86,6 +88,7 @@ pub async fn run(args: Args) -> Outcome {
         deadline: Timestamp::now().plus(args.timeout),
         report: RefCell::default(),
         served: RefCell::default(),
+        old_leaves: OnceCell::new(),
         unserved: RefCell::default(),
     };
     let all: Vec<Found> = scope.certificates().await?;
@@ -106,6 +109,8 @@ pub async fn run(args: Args) -> Outcome {
         )
         .into());
     }
+    let served = || drill.served.borrow().values().copied().collect();
+    drill.old_leaves.get_or_init(served);
     let rotation = tokio::time::timeout(
         args.timeout.unsigned_abs(),
         drill.rotate(&records, authority.as_ref()),
@@ -117,6 +122,10 @@ pub async fn run(args: Args) -> Outcome {
     drill.shake_all(&clients).await;
     let mut report = drill.report.take();
     match outcome {
+        Ok(Ok(())) if report.seconds_until_served.is_none() => report.faults.push(Problem::new(
+            "the rotation ended, and the servers that this drill reached still show their old certificates",
+            "run it on the machine that keeps the certificate; from here its `verify` address may mean another server",
+        )),
         Ok(Ok(())) => {}
         Ok(Err(problem)) => report.faults.push(problem),
         Err(_) => report.faults.push(timed_out(args.timeout)),
@@ -322,7 +331,15 @@ impl Drill<'_> {
         let Some(leaf) = call.leaf else { return };
         let key: String = format!("{certificate} {server}");
         let earlier: Option<Fingerprint> = self.served.borrow_mut().insert(key, leaf);
-        if earlier.is_some_and(|earlier| earlier != leaf) {
+        let is_change: bool = match earlier {
+            Some(earlier) => earlier != leaf,
+            // A pod that has replaced another.
+            None => self
+                .old_leaves
+                .get()
+                .is_some_and(|old| !old.contains(&leaf)),
+        };
+        if is_change {
             self.note(format!("{server} serves {}", leaf.short()));
             self.report.borrow_mut().seconds_until_served = Some(self.seconds());
         }

@@ -229,9 +229,8 @@ pub fn min_roots_proof(spec: &Spec) -> RootsProof {
 }
 
 pub fn min_proof(spec: &Spec) -> Proof {
-    Proof::ALL
-        .into_iter()
-        .find(|proof| Some(proof.name()) == spec.min_proof.as_deref())
+    let text: Option<&str> = spec.min_proof.as_deref();
+    text.and_then(|it| Proof::parse(it).ok())
         .unwrap_or_default()
 }
 

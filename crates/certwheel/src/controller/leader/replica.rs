@@ -71,17 +71,12 @@ impl Replica {
         let settings: Option<Settings> = Settings::of_pod(metadata, true).ok().flatten();
         let may_be_evicted: bool =
             metadata.controller().is_some() && settings.as_ref().is_some_and(|it| it.escalates);
-        let restarts = pod
-            .status
-            .container_statuses
-            .iter()
-            .map(|container| container.restart_count);
         Self {
             pod: metadata.object(&Kind::POD),
             uid: metadata.uid.clone(),
             is_ready: pod.is_ready(),
             is_leaving: metadata.is_being_deleted(),
-            restarts: restarts.sum(),
+            restarts: pod.restarts(),
             stops_to_reload: settings.is_some_and(|it| it.stops_to_reload()),
             is_unverified: !record.about.verify.is_empty()
                 && record.verdict() != Some(Verdict::Verified),

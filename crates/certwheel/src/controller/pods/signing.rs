@@ -119,7 +119,9 @@ impl Server {
                 .read(&caller.object)
                 .await
                 .map_err(unavailable)?;
-            caller.pod.status = found.unwrap_or_default().status;
+            // Another pod may have taken its name meanwhile.
+            let same: Option<Pod> = found.filter(|it| it.metadata.uid == caller.pod.metadata.uid);
+            caller.pod.status = same.unwrap_or_default().status;
         }
         let Caller {
             object,

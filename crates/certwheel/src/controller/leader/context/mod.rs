@@ -69,7 +69,15 @@ impl ReconcileContext {
                 };
                 (spec, wanted)
             }
-            Err(problem) => (Spec::default(), Err(("Invalid", problem))),
+            Err(problem) => {
+                // Its own Authority's gates must go on waiting for it.
+                let source = content.outline().map(|it| it.source).unwrap_or_default();
+                let spec = Spec {
+                    source,
+                    ..Spec::default()
+                };
+                (spec, Err(("Invalid", problem)))
+            }
         };
         let owned = || {
             Arc::new(Owned::new(

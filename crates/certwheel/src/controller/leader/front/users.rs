@@ -45,11 +45,10 @@ impl Mounter {
     fn of(pod: &Pod) -> Option<Self> {
         let names = pod.spec.volumes.iter().flat_map(|volume| volume.secrets());
         let secrets: Box<[Box<str>]> = names.map(Into::into).collect();
-        let statuses = pod.status.container_statuses.iter();
         (pod.is_running() && !secrets.is_empty()).then(|| Self {
             secrets,
             is_ready: pod.is_ready(),
-            restarts: statuses.map(|status| status.restart_count).sum(),
+            restarts: pod.restarts(),
             asks_for_restart: asks_for_restart(&pod.metadata.annotations),
         })
     }
