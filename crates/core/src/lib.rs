@@ -2,7 +2,7 @@
 //!
 //! [`pki`] reads and makes keys and certificates. [`step`] decides the next thing to do for one
 //! certificate from its [`spec`], its [`record`] and the [`facts`] just observed. [`authority`]
-//! does the same for the built-in CA, from the records of all its consumers.
+//! does the same for a CA, from the records of all its consumers.
 //!
 //! This crate is internal to `certwheel` and `certwheel-rustls`. Its API may change in any release.
 

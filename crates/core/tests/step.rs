@@ -1,7 +1,7 @@
 //! What `step` decides next, from a record and facts that are written out.
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Policy, Root};
+use certwheel_core::authority::{Authority, Policy, Root, View};
 use certwheel_core::facts::{Facts, Offer, StoreState, Trusted};
 use certwheel_core::pki::{
     Csr, Draft, Fingerprint, KeyType, Pair, PrivateKey, Request, fingerprints,
@@ -26,6 +26,17 @@ fn key() -> PrivateKey {
     PrivateKey::generate(KeyType::default()).unwrap()
 }
 
+/// Of the built-in CA with nothing else in play.
+fn offer_of(ca: &Authority, now: Timestamp) -> Offer {
+    let view = View {
+        sees_guests: true,
+        wants_bridge: true,
+        ..View::default()
+    };
+    let root = ca.signing_root();
+    ca.stage_offer(Offer::Signer(Box::new(root.signing())), root, view, now)
+}
+
 fn broken() -> Problem {
     Problem::new("it is broken", "mend it")
 }
@@ -44,7 +55,7 @@ impl Case {
             .sign(&Csr::new(&request, &own).unwrap(), &request, START)
             .unwrap();
         let mut facts = Facts::new(START);
-        facts.offer = Ok(Offer::Signer(Box::new(ca.offer(true, START))));
+        facts.offer = Ok(offer_of(&ca, START));
         facts.stores = vec![Ok(StoreState {
             pair: Some(Pair::assemble(own, &[leaf]).unwrap()),
             bundle: Some(vec![ca.current.certificate.clone()]),
@@ -98,7 +109,7 @@ impl Case {
     }
 
     fn offer(&mut self, ca: &Authority) {
-        self.facts.offer = Ok(Offer::Signer(Box::new(ca.offer(true, self.now))));
+        self.facts.offer = Ok(offer_of(ca, self.now));
     }
 
     fn spreading(&self) -> Authority {

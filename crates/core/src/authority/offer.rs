@@ -79,17 +79,6 @@ impl Authority {
         !has_residents || self.is_guest(record)
     }
 
-    /// Of the built-in CA with nothing else in play. `bridge` is that consumer's setting.
-    pub fn offer(&self, wants_bridge: bool, now: Timestamp) -> Signing {
-        let view = View {
-            sees_guests: true,
-            wants_bridge,
-            ..View::default()
-        };
-        let root: &Root = self.signing_root();
-        self.stage_signing(root.signing(), root, view, now)
-    }
-
     /// `offer` is what the source of `root`, which is one of this CA's, offers by itself.
     pub fn stage_offer(&self, offer: Offer, root: &Root, view: View, now: Timestamp) -> Offer {
         match offer {
