@@ -52,6 +52,11 @@ impl Listing {
         root.note_issuers(&self.issuers);
         root
     }
+
+    /// How many intermediates stand between its leaves and its root.
+    pub fn depth(&self) -> u8 {
+        self.issuers.len().try_into().unwrap_or(u8::MAX)
+    }
 }
 
 impl Authority {

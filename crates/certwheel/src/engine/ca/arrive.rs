@@ -4,14 +4,15 @@
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::{Authority, Root, Seat, SourceId, SourceRef, Stage, missing};
+use certwheel_core::authority::{
+    Authority, Listing, Root, Seat, SourceId, SourceRef, Stage, missing,
+};
 use certwheel_core::pki::{Cert, Fingerprint};
 use certwheel_core::record::Record;
 use certwheel_core::time::Timestamp;
 
 use super::follow::refused;
 use super::staged::{Look, Place, Staged};
-use super::trial::Examined;
 use super::{MAX_MOVES, keeps_changing};
 use crate::state::Revision;
 
@@ -150,20 +151,20 @@ impl Staged {
 
     /// An error is why the new source is refused.
     async fn leave(&self, former: &Arc<Authority>, look: &Look<'_>) -> Result<Departure, Problem> {
-        let examined: Option<Examined> = match &self.given {
+        let examined: Option<Listing> = match &self.given {
             Some(given) => match self.examine(given, look).await? {
                 Some(examined) => Some(examined),
                 None => return Ok(Departure::Plain),
             },
             None => None,
         };
-        if let Some(problem) = former.refusal_of(examined.as_ref().map(|it| &it.listing)) {
+        if let Some(problem) = former.refusal_of(examined.as_ref()) {
             return Err(problem);
         }
         let own = self.state_store.ca(self.home()).await?;
         let is_under_way: bool = own.is_some_and(|(own, _)| own.covers(former));
         if let Some(examined) = examined.as_ref().filter(|_| !is_under_way) {
-            self.refuse_leaked(&examined.listing).await?;
+            self.refuse_leaked(examined).await?;
         }
         // One that cannot sign would never get out of its stage.
         if !former.can_be_left() && self.choose(former, true, look).await.is_ok() {
@@ -184,7 +185,7 @@ impl Staged {
             let is_ready = |own: &Authority| {
                 let signs = examined
                     .iter()
-                    .all(|it| it.listing.signs == own.current.certificate);
+                    .all(|it| it.signs == own.current.certificate);
                 signs && (own.next.is_none() || own.is_announced)
             };
             let expected: Option<&Revision> = found.as_ref().map(|(_, revision)| revision);
@@ -205,10 +206,10 @@ impl Staged {
                 Some(own) if own.newest().is_own() && !own.is_leaked() => {
                     Some(own.newest().clone())
                 }
-                _ => examined.as_ref().map(|it| it.listing.root()),
+                _ => examined.as_ref().map(Listing::root),
             };
             let receive = async |root: Root| {
-                let depth: u8 = examined.as_ref().map_or(0, Examined::depth);
+                let depth: u8 = examined.as_ref().map_or(0, Listing::depth);
                 let is_old: bool = former.roots().any(|it| it.certificate == root.certificate);
                 let next: Root = match has_residents || is_old {
                     true => root,
@@ -224,7 +225,7 @@ impl Staged {
                     None => Authority::with_root(self.home(), next.clone(), now),
                 };
                 let mut after: Authority = before.receive(former, next, has_residents, now);
-                after.examined = examined.as_ref().and_then(|it| it.listing.digest);
+                after.examined = examined.as_ref().and_then(|it| it.digest);
                 after.answered = self.state_store.rotation_request().await?;
                 Ok(after)
             };

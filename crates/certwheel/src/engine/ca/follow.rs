@@ -11,7 +11,6 @@ use certwheel_core::record::Record;
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 
 use super::staged::{Given, Look, Serves, Staged};
-use super::trial::Examined;
 use super::{CaProgress, MAX_MOVES, Push, advance, keeps_changing};
 use crate::state::{ConsumerVisitor, Revision};
 
@@ -171,12 +170,7 @@ impl Staged {
             Some(listing) => Some(listing),
             // A certificate is about to ask anyway, and an Authority's next one may be weeks off.
             None if self.serves == Serves::Certificate || offer.roots().is_empty() => None,
-            None => self
-                .examine(given, look)
-                .await
-                .ok()
-                .flatten()
-                .map(|it| it.listing),
+            None => self.examine(given, look).await.ok().flatten(),
         };
         let Some(listing) = listing else {
             return Ok(Followed::Done(None));
@@ -233,7 +227,7 @@ impl Staged {
         }
         let (Offer::Issuer(issuing), Some(root)) = (offer, authority.root_of(given.source.id))
         else {
-            return Ok(self.examine(given, look).await?.map(|it| it.listing));
+            return self.examine(given, look).await;
         };
         let believed = Listing {
             source: given.source.clone(),
@@ -249,7 +243,7 @@ impl Staged {
             // An emergency cannot wait for a renewal to show the new root.
             self.forget_verdict_before(look.now.plus(-URGENT_TRIALS_APART));
             let examined = self.examine(given, look).await.ok().flatten();
-            return Ok(Some(examined.map_or(believed, |it| it.listing)));
+            return Ok(Some(examined.unwrap_or(believed)));
         }
         if believed.digest.is_none() || believed.digest == authority.examined {
             return Ok(Some(believed));
@@ -259,7 +253,7 @@ impl Staged {
             return Ok(Some(believed));
         }
         match self.examine(given, look).await {
-            Ok(Some(examined)) => Ok(Some(examined.listing)),
+            Ok(Some(examined)) => Ok(Some(examined)),
             // The next renewal shows the same, or its failure.
             Ok(None) | Err(_) if is_still_listed => Ok(Some(believed)),
             outcome => outcome.map(|_| Some(believed)),
@@ -280,14 +274,14 @@ impl Staged {
             (Course::Refuse(problem), _) => return Err(problem),
             (Course::Announce(root), Some((_, listing))) => authority.announce(root, &listing, now),
             (Course::Begin, Some((given, listing))) => {
-                let examined: Option<Examined> = self.examine(given, look).await?;
-                let tried: Option<&Listing> = examined.as_ref().map(|it| &it.listing);
+                let examined: Option<Listing> = self.examine(given, look).await?;
                 // Only a trial shows an outside issuer's intermediates.
-                if let Some(problem) = authority.refusal_of(tried.or(Some(&listing))) {
+                let known: &Listing = examined.as_ref().unwrap_or(&listing);
+                if let Some(problem) = authority.refusal_of(Some(known)) {
                     return Err(problem);
                 }
-                self.refuse_leaked(tried.unwrap_or(&listing)).await?;
-                let depth: u8 = examined.map_or(0, |it| it.depth());
+                self.refuse_leaked(known).await?;
+                let depth: u8 = examined.as_ref().map_or(0, Listing::depth);
                 if self.is_unused(authority).await? {
                     authority.replace(listing.root(), now)
                 } else {

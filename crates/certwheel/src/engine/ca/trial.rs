@@ -19,19 +19,7 @@ use crate::lock::lock;
 /// A pending trial is waited for this long, and then looked at again by each later pass.
 const STAY: SignedDuration = SignedDuration::from_secs(5);
 
-#[derive(Clone)]
-pub(super) struct Examined {
-    pub listing: Listing,
-}
-
-impl Examined {
-    /// How many intermediates stand between its leaves and its root.
-    pub fn depth(&self) -> u8 {
-        self.listing.issuers.len().try_into().unwrap_or(u8::MAX)
-    }
-}
-
-type Verdict = Result<Option<Examined>, Problem>;
+type Verdict = Result<Option<Listing>, Problem>;
 
 #[derive(Default)]
 pub(super) struct Trials {
@@ -210,7 +198,7 @@ impl Staged {
 }
 
 /// With no leaf from a source that lists several roots, its pinned root is taken to sign.
-fn conclude(given: &Given, offer: &Offer, tried: Option<Checked>) -> Option<Examined> {
+fn conclude(given: &Given, offer: &Offer, tried: Option<Checked>) -> Option<Listing> {
     let chain: &[Cert] = match (offer, &tried) {
         (Offer::Signer(signing), _) => &signing.chain,
         (_, Some(leaf)) => &leaf.chain[1..],
@@ -235,7 +223,7 @@ fn conclude(given: &Given, offer: &Offer, tried: Option<Checked>) -> Option<Exam
         }
         (None, _) => return None,
     };
-    Some(Examined { listing })
+    Some(listing)
 }
 
 fn digest_of(offer: &Offer) -> Fingerprint {
