@@ -2,7 +2,9 @@
 //!
 //! This is a stored format. Add fields with defaults; anything else needs a new [`VERSION`].
 
+mod delivery;
 mod fallback;
+mod faults;
 mod renewal_info;
 mod revocations;
 mod roots;
@@ -11,7 +13,9 @@ mod sightings;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::delivery::{Delivery, Progress};
 pub use self::fallback::{Fallback, PairId, Withheld};
+pub use self::faults::{Fault, Part, Repairs};
 pub use self::renewal_info::{RenewalInfo, Suggestion};
 pub use self::revocations::Revocations;
 pub use self::roots::{Refusal, Roots};
@@ -21,11 +25,9 @@ pub use self::sightings::{Shows, Sighting};
 use crate::Problem;
 use crate::authority::{CaVersion, Seat, SourceId};
 use crate::expiry::End;
-use crate::facts::Reloaded;
 use crate::pki::{Cert, CertSet, Fingerprint, fingerprints};
 use crate::reason::Reason;
-use crate::schedule::{acme_backoff, backoff, order_backoff};
-use crate::spec::{About, Proof, ReloadId, Target};
+use crate::spec::{About, Proof, Target};
 use crate::time::{MINUTE, SignedDuration, Timestamp};
 
 /// The highest that is known. Later versions only add variants; see [`Record::version`].
@@ -185,133 +187,8 @@ pub struct Placed {
     pub everywhere_since: Option<Timestamp>,
 }
 
-/// How often in quick succession a trust target or a store had to be put right.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Repairs {
-    pub part: Part,
-    pub count: u32,
-    pub last: Timestamp,
-}
-
-/// The reloads that follow one change of the stored content.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Delivery {
-    /// A digest of the content of each store that has it.
-    pub contents: Vec<Fingerprint>,
-    pub reason: Reason,
-    /// When the present round of reloads became necessary.
-    pub since: Timestamp,
-    pub reloads: Vec<Progress>,
-    pub acknowledged: bool,
-    /// A rollout has ended, or an escalation has run.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub restarted: bool,
-    pub last_reload: Option<Timestamp>,
-    /// How often signals were repeated because the server stayed stale.
-    pub repeats: u32,
-    /// Empty until escalation begins.
-    pub escalations: Vec<Progress>,
-    /// What each of `reloads` and `escalations` is. An earlier release knew them by their place.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub reload_ids: Vec<ReloadId>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub escalation_ids: Vec<ReloadId>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Progress {
-    Pending,
-    /// The application has never been seen, for this reason.
-    Waiting(String),
-    Done,
-}
-
-/// A thing that can fail, and is retried, on its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Part {
-    State,
-    Source,
-    Hook,
-    Issuance,
-    Trust(usize),
-    Store(usize),
-    /// Only in a record of version 2.
-    Preflight,
-    Reload(usize),
-    Verify,
-    Escalate(usize),
-    /// Only in a record of version 3.
-    Revocation,
-}
-
-impl Part {
-    pub const STAGES: [&'static str; 8] = [
-        "state",
-        "source",
-        "trust",
-        "store",
-        "reload",
-        "verify",
-        "escalate",
-        "preflight",
-    ];
-
-    pub fn stage(self) -> &'static str {
-        Self::STAGES[match self {
-            Self::State => 0,
-            Self::Source | Self::Hook | Self::Issuance | Self::Revocation => 1,
-            Self::Trust(_) => 2,
-            Self::Store(_) => 3,
-            Self::Reload(_) => 4,
-            Self::Verify => 5,
-            Self::Escalate(_) => 6,
-            Self::Preflight => 7,
-        }]
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Fault {
-    pub part: Part,
-    #[serde(serialize_with = "Problem::with_its_kind")]
-    pub problem: Problem,
-    pub count: u32,
-    pub since: Timestamp,
-    pub last: Timestamp,
-    /// `None` for a condition that is observed anew on every pass.
-    pub retry_at: Option<Timestamp>,
-    /// Set for a request that an outside issuer failed. Its pause outlasts a restart, and ends
-    /// early only when this digest of the circumstances no longer holds.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub circumstances: Option<Fingerprint>,
-}
-
 fn is_zero(count: &u64) -> bool {
     *count == 0
-}
-
-impl Delivery {
-    /// Before any reload.
-    pub(crate) fn new(contents: Vec<Fingerprint>, reason: Reason, now: Timestamp) -> Self {
-        Self {
-            contents,
-            reason,
-            since: now,
-            reloads: Vec::new(),
-            acknowledged: false,
-            restarted: false,
-            last_reload: None,
-            repeats: 0,
-            escalations: Vec::new(),
-            reload_ids: Vec::new(),
-            escalation_ids: Vec::new(),
-        }
-    }
 }
 
 impl Record {
@@ -420,22 +297,6 @@ impl Record {
         self.verdict() == Some(Verdict::Stale) || !self.roots.refusals.is_empty()
     }
 
-    pub fn reloads_done(&self) -> bool {
-        self.delivery.as_ref().is_some_and(|delivery| {
-            delivery
-                .reloads
-                .iter()
-                .all(|progress| *progress == Progress::Done)
-        })
-    }
-
-    /// Whether the application, which has been seen, is still to be told of the last change.
-    pub fn is_reload_due(&self) -> bool {
-        self.delivery
-            .as_ref()
-            .is_some_and(|delivery| delivery.reloads.contains(&Progress::Pending))
-    }
-
     /// The warnings that stand.
     pub fn warnings(&self) -> Vec<Problem> {
         let mut all: Vec<Problem> = Vec::new();
@@ -451,98 +312,6 @@ impl Record {
 
     pub fn ends(&self) -> &[End] {
         self.stored.as_ref().map_or(&[], |stored| &stored.ends)
-    }
-
-    /// Why a reload waits for the application's first start, if one does.
-    pub fn waiting_for(&self) -> Option<&str> {
-        self.delivery
-            .iter()
-            .flat_map(|delivery| &delivery.reloads)
-            .find_map(|progress| match progress {
-                Progress::Waiting(cause) => Some(cause.as_str()),
-                _ => None,
-            })
-    }
-
-    pub fn fault(&self, part: Part) -> Option<&Fault> {
-        self.faults.iter().find(|fault| fault.part == part)
-    }
-
-    pub fn clear(&mut self, part: Part) {
-        self.faults.retain(|fault| fault.part != part);
-    }
-
-    /// Notes a failed attempt, and when the next may be made.
-    pub fn fail(&mut self, part: Part, problem: Problem, now: Timestamp) {
-        let problem: Problem = self.about.reword(problem);
-        let (count, since) = self.fault(part).map_or((1, now), |fault| {
-            (fault.count.saturating_add(1), fault.since)
-        });
-        let pause = backoff(count, &self.about.name, self.not_after(), now);
-        self.clear(part);
-        self.faults.push(Fault {
-            part,
-            problem,
-            count,
-            since,
-            last: now,
-            retry_at: now.checked_add(pause).ok(),
-            circumstances: None,
-        });
-    }
-
-    /// As [`Self::fail`], for a request that reached an outside issuer, which may count or bill it.
-    pub fn fail_order(&mut self, problem: Problem, circumstances: Fingerprint, now: Timestamp) {
-        let has_changed = |fault: &Fault| fault.circumstances.is_some_and(|it| it != circumstances);
-        if self.fault(Part::Issuance).is_some_and(has_changed) {
-            self.clear(Part::Issuance);
-        }
-        self.fail(Part::Issuance, problem, now);
-        let not_after: Option<Timestamp> = self.not_after();
-        if let Some(fault) = self.faults.last_mut() {
-            let pause: SignedDuration =
-                order_backoff(fault.count, &self.about.name, not_after, now);
-            fault.retry_at = now.checked_add(pause).ok();
-            fault.circumstances = Some(circumstances);
-        }
-    }
-
-    /// As [`Self::fail_order`], with the longer pauses of an ACME CA.
-    pub fn fail_acme_order(
-        &mut self,
-        problem: Problem,
-        circumstances: Fingerprint,
-        now: Timestamp,
-    ) {
-        let before = self
-            .failed_orders
-            .filter(|(then, _)| *then == circumstances);
-        let count: u32 = before.map_or(1, |(_, count)| count.saturating_add(1));
-        self.failed_orders = Some((circumstances, count));
-        let pause: SignedDuration = acme_backoff(count, &self.about.name, self.not_after(), now);
-        self.fail_order(problem, circumstances, now);
-        if let Some(fault) = self.faults.last_mut() {
-            fault.retry_at = now.checked_add(pause).ok();
-        }
-    }
-
-    /// Notes a bad condition. Seeing the same one again changes nothing, so it causes no write.
-    pub(crate) fn stand(&mut self, part: Part, problem: Problem, now: Timestamp) {
-        let problem: Problem = self.about.reword(problem);
-        let known = self.fault(part);
-        if known.is_none_or(|fault| fault.problem != problem) {
-            let since = known.map_or(now, |fault| fault.since);
-            self.clear(part);
-            self.faults.push(Fault {
-                part,
-                problem,
-                count: 1,
-                since,
-                last: now,
-                retry_at: None,
-                circumstances: None,
-            });
-        }
     }
 
     pub fn hold_root(&mut self, root: Fingerprint, until: Timestamp) {
@@ -567,93 +336,6 @@ impl Record {
         self.issued = Some(issued);
         self.failed_orders = None;
         self.clear(Part::Issuance);
-    }
-
-    /// Notes that `roots` were added to a trust target, which is a repair if they had been there.
-    pub fn note_trusted(&mut self, target: usize, roots: &[Cert], now: Timestamp) {
-        let was_there = |root: &Cert| {
-            self.stored
-                .as_ref()
-                .is_some_and(|stored| stored.bundle.contains(&root.fingerprint()))
-        };
-        if roots.iter().any(was_there) {
-            self.note_repair(Part::Trust(target), now);
-        }
-    }
-
-    pub fn note_repair(&mut self, part: Part, now: Timestamp) {
-        let count = self
-            .repairs
-            .iter()
-            .find(|repairs| repairs.part == part)
-            .map_or(0, |repairs| repairs.count);
-        self.repairs.retain(|repairs| repairs.part != part);
-        self.repairs.push(Repairs {
-            part,
-            count: count.saturating_add(1),
-            last: now,
-        });
-    }
-
-    /// Notes how a reload or an escalation for the delivery with these `contents` went.
-    pub fn reloaded(
-        &mut self,
-        part: Part,
-        contents: &[Fingerprint],
-        outcome: Result<Reloaded, Problem>,
-        now: Timestamp,
-    ) {
-        let Some(delivery) = self
-            .delivery
-            .as_mut()
-            .filter(|delivery| delivery.contents == contents)
-        else {
-            return;
-        };
-        let progress = match part {
-            Part::Reload(index) => delivery.reloads.get_mut(index),
-            Part::Escalate(index) => delivery.escalations.get_mut(index),
-            _ => None,
-        };
-        let Some(progress) = progress else { return };
-        match outcome {
-            Ok(outcome @ (Reloaded::Done | Reloaded::Restarted)) => {
-                if let (Progress::Pending, Some(serving)) = (&progress, &mut self.serving) {
-                    serving.doubt(now);
-                }
-                *progress = Progress::Done;
-                delivery.acknowledged = true;
-                delivery.restarted |=
-                    outcome == Reloaded::Restarted || matches!(part, Part::Escalate(_));
-                delivery.last_reload = Some(now);
-                self.application_seen = true;
-            }
-            Ok(Reloaded::Begun(_)) => {
-                *progress = Progress::Pending;
-                delivery.last_reload = Some(now);
-                self.application_seen = true;
-            }
-            Ok(Reloaded::Held(problem)) => {
-                *progress = Progress::Pending;
-                return self.stand(part, problem, now);
-            }
-            Ok(Reloaded::Nudged) => (*progress, delivery.last_reload) = (Progress::Done, Some(now)),
-            Ok(Reloaded::Requested | Reloaded::Skipped) => *progress = Progress::Done,
-            // What held a rollout is gone. A failure stands until the reload succeeds.
-            Ok(Reloaded::Later(_)) => {
-                return self
-                    .faults
-                    .retain(|fault| fault.part != part || fault.retry_at.is_some());
-            }
-            Ok(Reloaded::Absent(problem)) if !self.application_seen => {
-                *progress = Progress::Waiting(problem.cause)
-            }
-            Ok(Reloaded::Absent(problem)) | Err(problem) => {
-                *progress = Progress::Pending;
-                return self.fail(part, problem, now);
-            }
-        }
-        self.clear(part);
     }
 
     /// After the clock is set back, nothing that has already happened may lie in the future.
