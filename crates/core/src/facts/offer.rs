@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::authority::{Lineage, Staging};
+use crate::authority::{CaVersion, Lineage, Staging};
 use crate::pki::{Cert, CertSet, Fingerprint, Request};
 use crate::time::Timestamp;
 
@@ -58,6 +58,14 @@ impl Offer {
             Self::Signer(signing) => signing.staging.as_deref(),
             Self::Issuer(issuing) => issuing.staging.as_deref(),
             Self::Supplied { .. } | Self::OnRequest | Self::NoAuthority => None,
+        }
+    }
+
+    /// Only the built-in CA has one.
+    pub(crate) fn ca_version(&self) -> Option<&CaVersion> {
+        match self {
+            Self::Signer(signing) => signing.lineage.as_ref().map(|lineage| &lineage.ca_version),
+            _ => None,
         }
     }
 }

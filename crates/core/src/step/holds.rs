@@ -1,7 +1,6 @@
 //! Which roots must stay trusted, because a leaf under them may still be presented.
 
 use super::Pass;
-use super::source::ca_version_of;
 use crate::Problem;
 use crate::authority::CaVersion;
 use crate::facts::{Offer, StoreState, Trusted};
@@ -94,7 +93,7 @@ impl Pass<'_> {
 
     /// Whether a store holds a leaf of this CA that the record has never heard of.
     fn has_forgotten_leaves(&self, offer: &Offer) -> bool {
-        let Some(own) = ca_version_of(offer) else {
+        let Some(own) = offer.ca_version() else {
             return false;
         };
         let issued: Option<Fingerprint> = self.record.issued.as_ref().map(|issued| issued.leaf);
@@ -267,5 +266,10 @@ impl Pass<'_> {
             });
             self.wait.busy |= settle <= super::LONGEST_STAY;
         }
+    }
+
+    /// Whether only a handshake is evidence enough for this consumer.
+    pub(super) fn needs_handshake(&self) -> bool {
+        self.spec.about.min_proof == Proof::Verified && self.record.has_targets()
     }
 }

@@ -3,10 +3,12 @@
 //! The stages are asked in order (source, trust, store, reload, verify), and the first that has
 //! something to do wins. One that is failing only adds a time to wake, so later ones go on.
 
+mod admit;
 mod aftercare;
 mod holds;
 mod preflight;
 mod reload;
+mod renew;
 mod repairs;
 mod roots;
 mod source;

@@ -3,7 +3,7 @@
 use super::Pass;
 use crate::Problem;
 use crate::authority::Staging;
-use crate::facts::{Offer, StoreState};
+use crate::facts::StoreState;
 use crate::pki::{Cert, CertSet, Pair, RootName};
 use crate::record::Part;
 
@@ -41,7 +41,10 @@ impl Pass<'_> {
     }
 
     fn has_built_in_signer(&self) -> bool {
-        matches!(&self.facts.offer, Ok(Offer::Signer(signing)) if signing.lineage.is_some())
+        self.facts
+            .offer
+            .as_ref()
+            .is_ok_and(|offer| offer.ca_version().is_some())
     }
 
     pub(super) fn is_emergency(&self) -> bool {

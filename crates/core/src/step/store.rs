@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::source::{Target, ca_version_of};
+use super::source::Target;
 use super::{Action, Decision, Pass};
 use crate::Problem;
 use crate::expiry::{End, ends_of_set};
@@ -31,7 +31,7 @@ impl Pass<'_> {
                     continue;
                 }
             };
-            let ca_version = offer.map_or(held.ca_version.as_ref(), ca_version_of);
+            let ca_version = offer.map_or(held.ca_version.as_ref(), Offer::ca_version);
             let same_ca = held
                 .ca_version
                 .as_ref()
@@ -239,7 +239,7 @@ impl Pass<'_> {
     /// It also wakes the pass when the next of them is worth a warning.
     fn ends(&mut self, set: &CertSet, offer: Option<&Offer>, renewable: bool) -> Vec<End> {
         let is_built_in: bool = match offer {
-            Some(offer) => ca_version_of(offer).is_some(),
+            Some(offer) => offer.ca_version().is_some(),
             None => self.record.authority.is_some(),
         };
         if is_built_in {
