@@ -6,16 +6,19 @@
 //! test can step all of it by hand.
 
 mod acme;
-mod application;
 mod ca;
 mod certificates;
 mod issue;
 mod key;
 mod kinds;
+mod observe;
 mod order;
 mod pass;
 mod platform;
+mod prepare;
+mod publish;
 mod queue;
+mod reload;
 mod report;
 mod scheduler;
 mod setback;
@@ -26,6 +29,7 @@ mod state;
 mod tenure;
 #[cfg(test)]
 mod tests;
+mod verify;
 
 pub use self::ca::{
     CaProgress, Catalog, Given, KeySigner, Keys, Moved, NamedSigner, Push, Serves, Staged, abort,

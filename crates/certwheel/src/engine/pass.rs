@@ -1,23 +1,20 @@
 //! One pass over one certificate: observe, let the core decide, act, until it says to wait.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
-use certwheel_core::authority::missing;
-use certwheel_core::facts::{Facts, Offer, Preflight, Publication, StoreState, Written};
+use certwheel_core::facts::{Facts, Offer, StoreState, Written};
 use certwheel_core::order::OpenOrder;
-use certwheel_core::pki::{Cert, CertSet, Fingerprint};
+use certwheel_core::pki::Fingerprint;
 use certwheel_core::reason::Reason;
 use certwheel_core::record::{Fault, Issued, Part, Record, RootHold};
 use certwheel_core::step::{Action, Step, Wait, step};
 use certwheel_core::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
-use futures_util::future::join_all;
 
-use super::kinds::{Certificate, Occasion, Trial};
+use super::kinds::{Certificate, Trial};
 use super::report::{Event, Report, differences};
 use super::siblings::Siblings;
-use super::slots::{Parked, Party, Slot};
+use super::slots::{Parked, Slot};
 use super::tenure::Tenure;
 use super::{Platform, ReconcileState, Requeue, Urgency};
 use crate::state::{Revision, owner};
@@ -65,7 +62,7 @@ pub(super) struct Pass<'a> {
     pub has_passed_preflight: bool,
     pub trial: Option<Trial>,
     is_member: bool,
-    siblings: Option<Arc<Siblings>>,
+    pub siblings: Option<Arc<Siblings>>,
 }
 
 pub async fn run(
@@ -227,76 +224,6 @@ impl Pass<'_> {
         })
     }
 
-    pub(super) async fn observe_stores(&mut self) {
-        let stores = self.certificate.stores.iter();
-        self.facts.stores = join_all(stores.map(|store| store.observe())).await;
-    }
-
-    /// In the order that [`Facts`] demands.
-    async fn observe(&mut self) -> Result<(), Halt> {
-        let Certificate { trust, source, .. } = self.certificate;
-        self.observe_stores().await;
-        self.facts.trust = join_all(trust.iter().map(|target| target.observe())).await;
-        let record: Cow<'_, Record> = self.record_for_source();
-        let looking = source.observe(&record, self.platform.now());
-        let offer: Result<Offer, Problem> = self.wait_for_source(looking).await?;
-        if offer.as_ref().ok() != self.offer.as_ref() {
-            self.confirmed = None;
-        }
-        self.offer = offer.as_ref().ok().cloned();
-        match offer {
-            Ok(_) => {
-                self.adopt_stored_leaf();
-                self.take_offer();
-                self.refuse_setback();
-            }
-            Err(problem) => {
-                self.facts.issuer = None;
-                self.facts.offer = Err(problem);
-            }
-        }
-        Ok(())
-    }
-
-    /// A record that was lost does not tell under which root the stored leaf is, so the store does.
-    pub(super) fn record_for_source(&self) -> Cow<'_, Record> {
-        let is_blank: bool = self.record.stored.is_none() && self.record.seat.is_some();
-        let Some(root) = is_blank.then(|| self.facts.root_in_stores()).flatten() else {
-            return Cow::Borrowed(&self.record);
-        };
-        let mut record: Record = self.record.clone();
-        let others = self.stores().flat_map(|held| held.bundle.iter().flatten());
-        let roots = std::iter::once(root).chain(others.map(Cert::fingerprint));
-        let hold = |root: Fingerprint| RootHold {
-            root,
-            until: Timestamp::MAX,
-            certificate: None,
-        };
-        record.holds = roots.map(hold).collect();
-        Cow::Owned(record)
-    }
-
-    pub(super) fn take_offer(&mut self) {
-        let Some(offer) = self.offer.clone() else {
-            return;
-        };
-        let order: Option<&OpenOrder> = self.order.as_deref();
-        let issued: Option<&CertSet> = order.and_then(|order| order.unstored(&self.record));
-        self.facts
-            .take_offer(offer, &self.record, issued, self.platform.now());
-    }
-
-    /// A source on this machine is no reason to give the slot up.
-    pub(super) async fn wait_for_source<T>(
-        &self,
-        work: impl Future<Output = T>,
-    ) -> Result<T, Parked> {
-        match &self.certificate.source.server {
-            Some(server) => self.slot.wait_for(Party::Server(server), work).await,
-            None => Ok(work.await),
-        }
-    }
-
     async fn act(&mut self, action: Action, reason: &Reason) -> Result<(), Halt> {
         if !matches!(action, Action::Publish { .. } | Action::Preflight) {
             self.trial = None;
@@ -345,169 +272,6 @@ impl Pass<'_> {
                 self.revoke(&leaf).await
             }
         }
-    }
-
-    async fn create_authority(&mut self) -> Result<(), Halt> {
-        let Certificate { source, spec, .. } = self.certificate;
-        let create = async {
-            if let Some(siblings) = &self.siblings
-                && let Some(name) = siblings.with_leaf_of_a_ca(self.certificate).await
-            {
-                return Err(missing().at(format!("by the store of {name}")));
-            }
-            source
-                .require_issuer()?
-                .create_authority(spec.about.ca)
-                .await
-        };
-        match create.await {
-            Ok(Written::Yes) => self.tell(Event::AuthorityCreated),
-            Ok(Written::Conflict) => {}
-            Err(problem) => self.fail(Part::Source, problem),
-        }
-        self.observe().await
-    }
-
-    async fn ask(&mut self, reason: &Reason) -> Result<(), Halt> {
-        self.facts.asked = true;
-        let Some(supplier) = &self.certificate.source.supplier else {
-            return Ok(());
-        };
-        let asking = supplier.ask(self.occasion(reason));
-        if let Err(problem) = self.slot.wait_for(Party::Command, asking).await? {
-            self.fail(Part::Issuance, problem);
-            return Ok(());
-        }
-        self.observe().await?;
-        match &self.offer {
-            Some(Offer::Supplied { set, .. }) => {
-                self.note_supplied(set.pair.leaf().fingerprint(), reason)
-            }
-            // A hook has handed the certificate back to its issuer.
-            Some(Offer::Signer(_) | Offer::Issuer(_) | Offer::NoAuthority) => {
-                self.facts.asked = false
-            }
-            Some(Offer::OnRequest) | None => {}
-        }
-        Ok(())
-    }
-
-    fn note_supplied(&mut self, leaf: Fingerprint, reason: &Reason) {
-        let stored: Option<Fingerprint> = self.record.stored.as_ref().map(|stored| stored.leaf);
-        if stored != Some(leaf) {
-            self.note_issued(leaf, None, reason);
-        } else if *reason == Reason::Requested {
-            self.record.renewals_done = self.record.renewals_asked;
-        } else {
-            let problem = Problem::new(
-                "the source gave the same certificate again",
-                "have it make a new one when it is asked, or renew it later in its life",
-            );
-            self.fail(Part::Issuance, problem);
-        }
-    }
-
-    async fn run_hook(&mut self, reason: &Reason) -> Result<(), Halt> {
-        self.facts.hook_ran = true;
-        let Some(hook) = &self.certificate.hook else {
-            return Ok(());
-        };
-        let running = hook.before_issuance(self.occasion(reason));
-        match self.slot.wait_for(Party::Command, running).await? {
-            Ok(()) => self.record.clear(Part::Hook),
-            Err(problem) => self.fail(Part::Hook, problem),
-        }
-        Ok(())
-    }
-
-    async fn change_trust(
-        &mut self,
-        target: usize,
-        add: &[Cert],
-        drop: &[Fingerprint],
-    ) -> Result<(), Halt> {
-        self.confirm_source().await?;
-        match self.certificate.trust[target].change(add, drop).await {
-            Ok(Written::Yes) => {
-                self.record.note_trusted(target, add, self.platform.now());
-                self.tell(Event::TrustChanged {
-                    target,
-                    added: add.len(),
-                    dropped: drop.len(),
-                });
-            }
-            Ok(Written::Conflict) => return Err(Halt::Conflict),
-            Err(problem) => self.fail(Part::Trust(target), problem),
-        }
-        self.observe().await
-    }
-
-    async fn publish(
-        &mut self,
-        store: usize,
-        publication: &Publication,
-        reason: &Reason,
-    ) -> Result<(), Halt> {
-        let set: &CertSet = &publication.set;
-        self.begin_trial().await?;
-        self.confirm_source().await?;
-        let revision = self.facts.stores[store]
-            .as_ref()
-            .map_or("", |held| &held.revision);
-        match self.certificate.stores[store]
-            .publish(publication, revision)
-            .await
-        {
-            Ok(Written::Conflict) => return Err(Halt::Conflict),
-            Ok(Written::Yes) => {
-                if self.record.has_stored(set) {
-                    self.record
-                        .note_repair(Part::Store(store), self.platform.now());
-                }
-                self.facts.checked = false;
-                self.facts.preflight = Preflight::NotRun;
-                if let Some(preflight) = &self.certificate.preflight {
-                    preflight.note_stored();
-                }
-                self.tell(Event::Stored { store, set, reason });
-            }
-            Err(problem) => {
-                self.fail(Part::Store(store), problem);
-                return Ok(());
-            }
-        }
-        self.observe().await?;
-        match &self.facts.stores[store] {
-            Ok(StoreState {
-                damage: Some(damage),
-                ..
-            }) => {
-                let problem = Problem::new(
-                    format!("it does not keep what was written: {damage}"),
-                    "check what else writes to it, and for a folder its file system",
-                );
-                self.fail(Part::Store(store), problem);
-            }
-            Ok(held) if held.pair.as_ref() != Some(&set.pair) => return Err(Halt::Conflict),
-            _ => {}
-        }
-        Ok(())
-    }
-
-    /// With the record saved, an unchanged source means that every later gate will see its holds.
-    pub(super) async fn confirm_source(&mut self) -> Result<(), Halt> {
-        if self.confirmed.take().as_ref() == Some(&self.record.holds) {
-            return Ok(());
-        }
-        let record: Cow<'_, Record> = self.record_for_source();
-        let confirming = self
-            .certificate
-            .source
-            .confirm(&record, self.platform.now());
-        if self.wait_for_source(confirming).await?.ok() != self.offer {
-            return Err(Halt::Conflict);
-        }
-        Ok(())
     }
 
     pub(super) async fn save(&mut self) -> Result<(), Halt> {
@@ -560,14 +324,6 @@ impl Pass<'_> {
             pin: self.facts.issuer.as_ref().and_then(|issuer| issuer.pin),
         });
         self.facts.checked = false;
-    }
-
-    fn occasion<'r>(&self, reason: &'r Reason) -> Occasion<'r> {
-        Occasion {
-            reason,
-            is_first: self.record.stored.is_none(),
-            now: self.platform.now(),
-        }
     }
 
     pub(super) fn stores(&self) -> impl Iterator<Item = &StoreState> {
