@@ -1,7 +1,7 @@
-//! A hub's own documents: its key, its state, its invitations, and the log of what it signed.
+//! A hub's own documents: its key, its state, and the log of what it signed.
 
 use certwheel_core::Problem;
-use certwheel_core::fleet::{HubState, Invitation, Place, Title, VERSION};
+use certwheel_core::fleet::{HubState, Title, VERSION};
 use certwheel_core::pki::{Cert, Fingerprint, KeyType, PrivateKey};
 use certwheel_core::time::{Timestamp, TimestampExt};
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,6 @@ pub const HUB_DOCUMENT: &str = "hub.json";
 pub const HUB_KEY_DOCUMENT: &str = "hub-key.json";
 /// `serve`, among the owners of a state folder.
 pub const HUB_OWNER: &str = "hub";
-const INVITATION: &str = "invitation.";
 
 /// This is a stored format.
 #[derive(Serialize, Deserialize)]
@@ -57,10 +56,6 @@ impl SignedLeaf {
             not_after: leaf.not_after(),
         }
     }
-}
-
-fn invitation_document(digest: Fingerprint) -> String {
-    format!("{INVITATION}{digest}.json")
 }
 
 impl StateStore {
@@ -156,54 +151,6 @@ impl StateStore {
             }
             return Ok((state, Some(revision)));
         }
-    }
-
-    pub async fn add_invitation(&self, invitation: &Invitation) -> Result<(), Problem> {
-        let add = |bytes: &mut Option<Vec<u8>>| {
-            *bytes = Some(encode(invitation, VERSION)?);
-            Ok(())
-        };
-        let name: String = invitation_document(invitation.digest);
-        self.update_document(&name, add).await
-    }
-
-    /// The inner error is a refusal. `None` if there is no such invitation.
-    pub async fn take_invitation(
-        &self,
-        digest: Fingerprint,
-        take: impl Fn(&mut Invitation) -> Result<Place, Problem>,
-    ) -> Result<Option<Result<(Invitation, Place), Problem>>, Problem> {
-        let change = |bytes: &mut Option<Vec<u8>>| {
-            let found: Option<Invitation> = bytes.as_ref().and_then(|it| decode(it, VERSION).ok());
-            let Some(mut invitation) = found else {
-                return Ok(None);
-            };
-            let taken: Result<Place, Problem> = take(&mut invitation);
-            *bytes = Some(encode(&invitation, VERSION)?);
-            Ok(Some(taken.map(|place| (invitation, place))))
-        };
-        self.update_document(&invitation_document(digest), change)
-            .await
-    }
-
-    /// Returns those that it removed. One that cannot be understood stays.
-    pub async fn remove_invitations(
-        &self,
-        is_meant: impl Fn(&Invitation) -> bool + Sync,
-    ) -> Result<Vec<Invitation>, Problem> {
-        let mut meant: Vec<Invitation> = Vec::new();
-        let mut note = |_: &str, bytes: Result<Vec<u8>, Problem>| {
-            let found: Option<Invitation> = bytes.ok().and_then(|it| decode(&it, VERSION).ok());
-            meant.extend(found.filter(&is_meant));
-        };
-        let is_wanted = |name: &str| name.starts_with(INVITATION);
-        self.backend.each_document(is_wanted, &mut note).await?;
-        for invitation in &meant {
-            let remove = |bytes: &mut Option<Vec<u8>>| Ok(bytes.take());
-            let name: String = invitation_document(invitation.digest);
-            self.update_document(&name, remove).await?;
-        }
-        Ok(meant)
     }
 
     /// Comes before anybody gets the leaf.
