@@ -11,7 +11,7 @@ use tracing::warn;
 use crate::engine::Certificate;
 use crate::lock::lock;
 use crate::report::registry::StatusRegistry;
-use crate::state::owner::Presence;
+use crate::state::presence::Presence;
 use crate::state::{Pulse, StateStore};
 
 /// How soon a new fault is passed on, and a replaced state folder is noticed.

@@ -17,8 +17,8 @@ use crate::model::{Description, Origin};
 use crate::os::files::read_apart;
 use crate::settings::Home;
 use crate::state::machines::Machines;
-use crate::state::owner::{self, Presence};
-use crate::state::{Folder, StateStore};
+use crate::state::presence::{self, Presence};
+use crate::state::{Folder, StateStore, owner};
 use crate::supplier::Staging;
 
 /// A record, by its state store and id.
@@ -64,9 +64,9 @@ impl Records {
             None => {
                 refuse_second_machine(&state, &state_store, origin, &local).await?;
                 if is_once {
-                    owner::take_over_by_once(&state, &origin.owner);
+                    presence::take_over_by_once(&state, &origin.owner);
                 }
-                Arc::new(owner::announce(&state, &origin.owner, origin.version)?.into())
+                Arc::new(presence::announce(&state, &origin.owner, origin.version)?.into())
             }
         };
         let ids: Vec<String> = owner::superseded(&state_store, &origin.owner, &local).await?;

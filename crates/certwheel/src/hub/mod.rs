@@ -33,7 +33,7 @@ use crate::report::notify::{Notifications, Notifier, Subjects, Subscription};
 use crate::report::registry::StatusRegistry;
 use crate::settings::Home;
 use crate::state::attendance::{self, Attendance};
-use crate::state::{Folder, HUB_OWNER, StateStore, is_joined, owner};
+use crate::state::{Folder, HUB_OWNER, StateStore, is_joined, presence};
 
 pub struct Options {
     pub listen: String,
@@ -65,7 +65,7 @@ pub async fn run(
         return Err(Failure::usage(Problem::new(cause, "give another --state")));
     }
     Folder::prepare(&state).map_err(Failure::usage)?;
-    let _only_hub = owner::claim_hub(&state).map_err(Failure::usage)?;
+    let _only_hub = presence::claim_hub(&state).map_err(Failure::usage)?;
     open_files::raise();
     let socket = net::listen("--listen", &options.listen).await;
     let socket: TcpListener = socket.map_err(Failure::usage)?;
@@ -81,7 +81,7 @@ pub async fn run(
         state_store,
     };
     let _tasks: JoinSet<()> = serve.start(&config, socket, state.clone()).await?;
-    let _presence = owner::announce(&state, HUB_OWNER, Fingerprint::of(b""))?;
+    let _presence = presence::announce(&state, HUB_OWNER, Fingerprint::of(b""))?;
     while let Some(signal) = signals.next().await {
         if signals.is_stop(signal) {
             break;

@@ -76,7 +76,7 @@ impl StateBackend for Folder {
     }
 
     fn is_alive(&self, owner: &str) -> Option<bool> {
-        Some(super::owner::is_alive(&self.path, owner))
+        Some(super::presence::is_alive(&self.path, owner))
     }
 
     fn is_own(&self) -> bool {

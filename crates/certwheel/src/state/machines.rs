@@ -11,7 +11,7 @@ use certwheel_core::record::Record;
 use certwheel_core::spec::Place;
 use certwheel_core::text::{decode, quote};
 
-use super::owner::{file_of, is_alive};
+use super::presence::{file_of, is_alive};
 use crate::os::files;
 use crate::os::this_machine;
 

@@ -20,6 +20,7 @@ mod members;
 mod membership;
 mod orders;
 pub mod owner;
+pub mod presence;
 mod pulse_file;
 mod records;
 mod remote_keys;

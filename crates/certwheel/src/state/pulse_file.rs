@@ -13,7 +13,7 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use serde::{Deserialize, Serialize};
 
 use super::life::{Keeper, Pulse, Word};
-use super::owner::{file_of, is_alive};
+use super::presence::{file_of, is_alive};
 use crate::os::files;
 
 const SIZE: usize = 4096;
