@@ -86,7 +86,7 @@ pub fn next_step(
 }
 
 fn has_issued(record: &Record, set: &CertSet) -> bool {
-    record.issued.as_ref().map(|issued| issued.leaf) == Some(set.pair.leaf().fingerprint())
+    record.issued_leaf() == Some(set.pair.leaf().fingerprint())
 }
 
 impl OpenOrder {
@@ -101,7 +101,7 @@ impl OpenOrder {
             return None;
         };
         let leaf: Option<Fingerprint> = Some(set.pair.leaf().fingerprint());
-        let is_stored: bool = record.stored.as_ref().map(|stored| stored.leaf) == leaf;
+        let is_stored: bool = record.stored_leaf() == leaf;
         (has_issued(record, set) && !is_stored).then_some(set)
     }
 

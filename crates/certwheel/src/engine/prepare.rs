@@ -72,7 +72,7 @@ impl Pass<'_> {
     }
 
     fn note_supplied(&mut self, leaf: Fingerprint, reason: &Reason) {
-        let stored: Option<Fingerprint> = self.record.stored.as_ref().map(|stored| stored.leaf);
+        let stored: Option<Fingerprint> = self.record.stored_leaf();
         if stored != Some(leaf) {
             self.note_issued(leaf, None, reason);
         } else if *reason == Reason::Requested {

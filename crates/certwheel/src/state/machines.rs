@@ -46,8 +46,8 @@ impl Machines {
 
     /// A rival is none if it writes to the same disk.
     pub fn check(&self, record: &Record) -> Result<(), Problem> {
-        let issued: Option<Fingerprint> = record.issued.as_ref().map(|issued| issued.leaf);
-        let stored: Option<Fingerprint> = record.stored.as_ref().map(|stored| stored.leaf);
+        let issued: Option<Fingerprint> = record.issued_leaf();
+        let stored: Option<Fingerprint> = record.stored_leaf();
         let Some(Place::Files { dir, cert, .. }) = record.about.stores.first() else {
             return Ok(());
         };

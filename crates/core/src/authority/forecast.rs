@@ -104,7 +104,7 @@ impl Forecast {
                 return hold(Stage::Spreading, obstacle, patience);
             }
         };
-        let last_leaf: Option<Timestamp> = record.holds.iter().map(|hold| hold.until).max();
+        let last_leaf: Option<Timestamp> = record.last_hold();
         if let Some(doubt) = record.doubt() {
             let obstacle: Obstacle = (doubt.lacks.clone(), doubt.cure.clone());
             let longest: SignedDuration = doubt.until.duration_since(now).min(patience);

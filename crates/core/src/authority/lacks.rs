@@ -1,7 +1,6 @@
 //! What one consumer lacks to pass a gate.
 
 use crate::pki::{Cert, Fingerprint, RootName};
-use crate::reason::Reason;
 use crate::record::{Part, Record, Verdict};
 use crate::spec::{Advice, Proof};
 use crate::time::Timestamp;
@@ -29,7 +28,7 @@ pub(super) fn device_lacks_root(
     root: Fingerprint,
     last_call: Timestamp,
 ) -> Option<Lack> {
-    let end: Timestamp = record.holds.iter().map(|hold| hold.until).max()?;
+    let end: Timestamp = record.last_hold()?;
     let lacks: &str = "the new root: give it the new ca.crt, and once it alone holds the stage, run `certwheel ca rotate --force`";
     (!record.in_effect.contains(&root)).then(|| (lacks.into(), end.min(last_call)))
 }
@@ -174,7 +173,7 @@ pub(super) fn last_leaf_under(
 
 /// A server that has not taken the record's very first leaf has one from before the record.
 fn serves_forgotten_leaf(record: &Record, now: Timestamp) -> Option<Lack> {
-    let is_first: bool = record.delivery.as_ref()?.reason == Reason::Bootstrap;
+    let is_first: bool = record.is_first_delivery();
     let is_stale: bool = record.verdict() == Some(Verdict::Stale);
     let until: Timestamp = record.serving.as_ref()?.not_after?.min(record.not_after()?);
     let may_be_ours: bool = record.ca().is_some() && !record.retired;

@@ -142,18 +142,8 @@ impl Facts {
         let must_stay = |pair: &Pair| {
             issuing.staging.iter().any(|it| it.is_early) && pair.root(roots).is_some()
         };
-        let issued = |pair: &Pair| {
-            record
-                .issued
-                .as_ref()
-                .filter(|issued| issued.leaf == pair.leaf().fingerprint())
-        };
-        let is_recorded = |pair: &Pair| {
-            record
-                .stored
-                .as_ref()
-                .is_some_and(|stored| stored.leaf == pair.leaf().fingerprint())
-        };
+        let issued = |pair: &Pair| record.issuance_of(pair.leaf());
+        let is_recorded = |pair: &Pair| record.stored_leaf() == Some(pair.leaf().fingerprint());
         let held = self
             .stores
             .iter()
@@ -272,8 +262,8 @@ impl StoreState {
         &'a self,
         record: &Record,
     ) -> impl Iterator<Item = &'a Pair> + use<'a> {
-        let issued: Option<Fingerprint> = record.issued.as_ref().map(|issued| issued.leaf);
-        let stored: Option<Fingerprint> = record.stored.as_ref().map(|stored| stored.leaf);
+        let issued: Option<Fingerprint> = record.issued_leaf();
+        let stored: Option<Fingerprint> = record.stored_leaf();
         let roots: &[Cert] = self.bundle.as_deref().unwrap_or_default();
         let is_waiting = move |pair: &&Pair| {
             let is_trusted = || roots.is_empty() || pair.root(roots).is_some();

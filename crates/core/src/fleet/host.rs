@@ -208,7 +208,7 @@ impl Host {
             hold.until = hold.until.min(last_end);
             hold.certificate = None;
         }
-        let stored: Option<Fingerprint> = record.stored.as_ref().map(|stored| stored.leaf);
+        let stored: Option<Fingerprint> = record.stored_leaf();
         let is_up_to_date: bool = stored.is_some() && stored == entry.last_signed;
         if is_up_to_date && !is_cloned && !record.lost && !record.retired {
             let is_held = |root: &Fingerprint| record.holds.iter().any(|it| it.root == *root);
@@ -252,8 +252,8 @@ impl Host {
 
 impl Entry {
     fn last_hold(&self) -> Option<Timestamp> {
-        let reported = self.record.holds.iter().map(|hold| hold.until);
-        self.holds.values().copied().chain(reported).max()
+        let noted: Option<Timestamp> = self.holds.values().copied().max();
+        noted.max(self.record.last_hold())
     }
 }
 

@@ -89,8 +89,7 @@ impl Entry {
 
     /// It may have begun by a grant that a restored hub does not know of.
     fn has_turn(&self) -> bool {
-        let delivery = self.record.delivery.as_ref();
-        let has_begun: bool = delivery.is_some_and(|it| !it.escalations.is_empty());
+        let has_begun: bool = self.record.has_begun_to_escalate();
         self.record.turn_asked.is_some() && (self.turn == self.record.turn_asked || has_begun)
     }
 }

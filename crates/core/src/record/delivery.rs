@@ -81,6 +81,21 @@ impl Record {
             .is_some_and(|delivery| delivery.reloads.contains(&Progress::Pending))
     }
 
+    pub(crate) fn last_reload(&self) -> Option<Timestamp> {
+        self.delivery.as_ref()?.last_reload
+    }
+
+    /// Whether the application has been given nothing but its first certificate.
+    pub(crate) fn is_first_delivery(&self) -> bool {
+        let is_first = |delivery: &Delivery| delivery.reason == Reason::Bootstrap;
+        self.delivery.as_ref().is_some_and(is_first)
+    }
+
+    pub(crate) fn has_begun_to_escalate(&self) -> bool {
+        let has_begun = |delivery: &Delivery| !delivery.escalations.is_empty();
+        self.delivery.as_ref().is_some_and(has_begun)
+    }
+
     /// Why a reload waits for the application's first start, if one does.
     pub fn waiting_for(&self) -> Option<&str> {
         self.delivery

@@ -263,6 +263,26 @@ impl Record {
         self.stored.as_ref().map(|stored| stored.not_after)
     }
 
+    pub fn stored_leaf(&self) -> Option<Fingerprint> {
+        self.stored.as_ref().map(|stored| stored.leaf)
+    }
+
+    pub fn issued_leaf(&self) -> Option<Fingerprint> {
+        self.issued.as_ref().map(|issued| issued.leaf)
+    }
+
+    /// The latest issuance, if it gave this leaf.
+    pub(crate) fn issuance_of(&self, leaf: &Cert) -> Option<&Issued> {
+        self.issued
+            .as_ref()
+            .filter(|issued| issued.leaf == leaf.fingerprint())
+    }
+
+    /// Until when any of its leaves may be presented.
+    pub(crate) fn last_hold(&self) -> Option<Timestamp> {
+        self.holds.iter().map(|hold| hold.until).max()
+    }
+
     /// Whether it differs from `saved` only in having seen a later state of the same CA. No gate
     /// opens for want of that, so new roots can be stored with no save before.
     pub fn is_only_ahead_of(&self, saved: &Self) -> bool {

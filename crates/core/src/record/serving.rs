@@ -303,9 +303,7 @@ impl Record {
         let known: &[String] = self.serving.as_ref().map_or(&[], |serving| &serving.mixed);
         let was_served: bool = matches!(self.verdict(), Some(Verdict::Seen | Verdict::Verified));
         let is_overlap: bool = self
-            .delivery
-            .as_ref()
-            .and_then(|delivery| delivery.last_reload)
+            .last_reload()
             .is_some_and(|reload| now.duration_since(reload) < OVERLAP);
         let went_back = |served: &Served| {
             let is_another: bool = served.leaf != leaf && served.other_name.is_none();

@@ -47,7 +47,7 @@ impl Pass<'_> {
         if self.facts.stores.iter().any(Result::is_err) {
             return;
         }
-        let stored: Option<Fingerprint> = self.record.stored.as_ref().map(|it| it.leaf);
+        let stored: Option<Fingerprint> = self.record.stored_leaf();
         let mut annotated = self.stores().filter_map(|held| held.revocation_request);
         let annotated: Option<Fingerprint> = annotated
             .find(|leaf| Some(*leaf) == stored)

@@ -96,7 +96,7 @@ impl Pass<'_> {
         let Some(own) = offer.ca_version() else {
             return false;
         };
-        let issued: Option<Fingerprint> = self.record.issued.as_ref().map(|issued| issued.leaf);
+        let issued: Option<Fingerprint> = self.record.issued_leaf();
         let is_unknown = |held: &StoreState| {
             let leaf: Option<Fingerprint> = held.pair.as_ref().map(|it| it.leaf().fingerprint());
             held.ca_version.iter().any(|it| it.lineage == own.lineage) && leaf != issued

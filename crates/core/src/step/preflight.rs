@@ -35,10 +35,8 @@ impl Pass<'_> {
 
     /// Whether the application may be reloaded or restarted now.
     pub(super) fn is_cleared(&mut self, reason: &Reason) -> Decision<bool> {
-        let delivery = self.record.delivery.as_ref();
         // A pod's containers are held back until then, so there is nothing to disturb.
-        let is_first_of_pod: bool = self.spec.about.is_sidecar()
-            && delivery.is_some_and(|delivery| delivery.reason == Reason::Bootstrap);
+        let is_first_of_pod: bool = self.spec.about.is_sidecar() && self.record.is_first_delivery();
         if !self.spec.has_preflight || is_first_of_pod {
             return Continue(true);
         }

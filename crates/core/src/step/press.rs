@@ -5,7 +5,7 @@ use std::ops::ControlFlow::Continue;
 use super::{Decision, Pass};
 use crate::Problem;
 use crate::reason::Reason;
-use crate::record::{Delivery, Part, Progress, Serving, Verdict};
+use crate::record::{Part, Progress, Serving, Verdict};
 use crate::spec::{Repeat, RootsProof};
 use crate::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 
@@ -113,11 +113,7 @@ impl Pass<'_> {
         if is_held_up || (is_reload_failing && self.spec.escalations.is_empty()) {
             return false;
         }
-        let last_reload: Option<Timestamp> = self
-            .record
-            .delivery
-            .as_ref()
-            .and_then(|delivery| delivery.last_reload);
+        let last_reload: Option<Timestamp> = self.record.last_reload();
         match remedy {
             Remedy::Reload | Remedy::Restart => true,
             Remedy::Time => last_reload.is_some_and(|reload| reload >= self.facts.started),
@@ -127,9 +123,8 @@ impl Pass<'_> {
 
     /// Once for each stored content, so that a restart that does not help is not repeated.
     fn escalate(&mut self, is_due: bool) -> Decision {
-        let has_begun = |delivery: &Delivery| !delivery.escalations.is_empty();
         let count: usize = self.spec.escalations.len();
-        let begins: bool = is_due && count > 0 && !self.record.delivery.iter().any(has_begun);
+        let begins: bool = is_due && count > 0 && !self.record.has_begun_to_escalate();
         // The controller evicts a pod as soon as its record shows that escalation has begun.
         if begins && !self.is_cleared(&Reason::Stale)? {
             // The turn would only be kept from the others.

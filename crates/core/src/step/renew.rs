@@ -35,9 +35,7 @@ impl Pass<'_> {
         let request = self.spec.request.as_ref().filter(|_| signing.is_some());
         let answered = self
             .record
-            .issued
-            .as_ref()
-            .filter(|issued| issued.leaf == leaf.fingerprint())
+            .issuance_of(leaf)
             .map_or(0, |issued| issued.answers);
         if self.now >= window.not_after {
             return Some(Reason::Expired);
@@ -81,12 +79,7 @@ impl Pass<'_> {
                 .iter()
                 .any(|staging| Some(staging.root) != root)
         };
-        let has_changed = match self
-            .record
-            .issued
-            .as_ref()
-            .filter(|issued| issued.leaf == leaf.fingerprint())
-        {
+        let has_changed = match self.record.issuance_of(leaf) {
             Some(issued) => issued.order != Some(issuer.order(request)),
             // The engine has noted it as issued if it is fit to be taken over.
             None if issuer.is_acme => true,

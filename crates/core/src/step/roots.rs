@@ -45,7 +45,7 @@ impl Pass<'_> {
         let Some(delivery) = &self.record.delivery else {
             return false;
         };
-        let is_first: bool = delivery.reason == Reason::Bootstrap;
+        let is_first: bool = self.record.is_first_delivery();
         let is_newly_issued: bool = self
             .record
             .issued

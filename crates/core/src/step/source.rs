@@ -114,11 +114,7 @@ impl<'a> Pass<'a> {
         bundle: &[Cert],
     ) -> Decision<Option<Target>> {
         let leaf = set.pair.leaf().fingerprint();
-        let is_stored = self
-            .record
-            .stored
-            .as_ref()
-            .is_some_and(|stored| stored.leaf == leaf);
+        let is_stored = self.record.stored_leaf() == Some(leaf);
         let mut bundle = self.spread_part(bundle, held);
         // A pass was cut short after it stored this leaf, which must not pass for a later root's witness.
         if let Some((pair, store)) = held
@@ -183,22 +179,8 @@ impl<'a> Pass<'a> {
         let rank = |pair: &Pair| {
             let leaf = pair.leaf().fingerprint();
             match offer {
-                _ if self
-                    .record
-                    .issued
-                    .as_ref()
-                    .is_some_and(|issued| issued.leaf == leaf) =>
-                {
-                    Some(3)
-                }
-                _ if self
-                    .record
-                    .stored
-                    .as_ref()
-                    .is_some_and(|stored| stored.leaf == leaf) =>
-                {
-                    Some(2)
-                }
+                _ if self.record.issued_leaf() == Some(leaf) => Some(3),
+                _ if self.record.stored_leaf() == Some(leaf) => Some(2),
                 Some(Offer::Signer(signing)) => pair.root(&signing.bundle).map(|_| 1),
                 Some(Offer::OnRequest) => self.record.stored.is_none().then_some(1),
                 _ => None,

@@ -105,11 +105,7 @@ impl Pass<'_> {
 
     /// A swap in the middle of a reload would hand the server a certificate and key that differ.
     pub(super) fn may_swap(&mut self) -> bool {
-        let last_reload = self
-            .record
-            .delivery
-            .as_ref()
-            .and_then(|delivery| delivery.last_reload);
+        let last_reload = self.record.last_reload();
         let seen_since = |reload: &Timestamp| {
             self.record.serving.as_ref().is_some_and(|serving| {
                 serving.verdict == Verdict::Verified && serving.since >= *reload

@@ -33,12 +33,7 @@ impl Pass<'_> {
     pub(super) fn note_stored(&mut self, set: &CertSet, offer: Option<&Offer>) {
         let leaf = set.pair.leaf();
         let id: PairId = self.id_of(&set.pair);
-        if let Some(issued) = self
-            .record
-            .issued
-            .as_ref()
-            .filter(|issued| issued.leaf == leaf.fingerprint())
-        {
+        if let Some(issued) = self.record.issuance_of(leaf) {
             self.record.renewals_done = self.record.renewals_done.max(issued.answers);
         }
         if offer.is_none()
@@ -92,11 +87,7 @@ impl Pass<'_> {
             has_worked,
             ends,
             is_tried: self.stores().any(|held| held.is_credential)
-                && self
-                    .record
-                    .issued
-                    .as_ref()
-                    .is_some_and(|issued| issued.leaf == leaf.fingerprint()),
+                && self.record.issuance_of(leaf).is_some(),
         });
     }
 

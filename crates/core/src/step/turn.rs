@@ -30,11 +30,7 @@ impl Pass<'_> {
                 .and_then(|fault| fault.retry_at);
             *progress == Progress::Pending && retry_at.is_none_or(|at| at <= self.now)
         };
-        let is_first: bool = self
-            .record
-            .delivery
-            .as_ref()
-            .is_some_and(|delivery| delivery.reason == Reason::Bootstrap);
+        let is_first: bool = self.record.is_first_delivery();
         if is_first || !reloads.iter().enumerate().any(is_due) {
             self.record.turn_asked = None;
             return true;
