@@ -51,6 +51,11 @@ impl Reason {
             Self::AtRest => "rest",
         }
     }
+
+    /// Whether an issuance for it counts towards the limit that stops a loop.
+    pub(crate) fn is_unscheduled(&self) -> bool {
+        !matches!(self, Self::Due | Self::Requested)
+    }
 }
 
 impl fmt::Display for Reason {

@@ -111,6 +111,14 @@ impl Facts {
         self.issuer.as_ref().is_some_and(|issuing| issuing.is_acme)
     }
 
+    /// Whether every trust target could be read, and none lacks this root.
+    pub(crate) fn is_trusted_everywhere(&self, root: &Fingerprint) -> bool {
+        let has_it = |target: &Trusted| !target.lacks(root);
+        self.trust
+            .iter()
+            .all(|target| target.as_ref().is_ok_and(has_it))
+    }
+
     /// What the stages of its CA add to the offer.
     pub fn staging(&self) -> Option<&Staging> {
         match &self.issuer {

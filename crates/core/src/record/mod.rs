@@ -347,7 +347,7 @@ impl Record {
 
     /// Notes a new leaf before anything stores it.
     pub fn note_issued(&mut self, issued: Issued) {
-        if !matches!(issued.reason, Reason::Due | Reason::Requested) {
+        if issued.reason.is_unscheduled() {
             let recent = self
                 .burst
                 .filter(|(since, _)| issued.at.duration_since(*since) < MINUTE);

@@ -40,6 +40,15 @@ pub struct Spec {
     pub revision: Fingerprint,
 }
 
+impl Spec {
+    /// Zero where someone else decides it.
+    pub(crate) fn lifetime(&self) -> SignedDuration {
+        self.request
+            .as_ref()
+            .map_or(SignedDuration::ZERO, |request| request.lifetime)
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Reload {
     pub id: ReloadId,

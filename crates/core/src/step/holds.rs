@@ -142,11 +142,7 @@ impl Pass<'_> {
 
     /// The holds of a lost record are unknown, so any offered root may have a leaf in use.
     fn hold_for_lost_leaves(&mut self, offered: &[Cert]) {
-        let lifetime = self
-            .spec
-            .request
-            .as_ref()
-            .map_or(SignedDuration::ZERO, |request| request.lifetime);
+        let lifetime: SignedDuration = self.spec.lifetime();
         // The spec may have asked for a longer lifetime before.
         let pairs = self.stores().filter_map(|held| held.pair.as_ref());
         let ends = pairs.map(|pair| pair.leaf().not_after());
@@ -225,12 +221,9 @@ impl Pass<'_> {
             is_idle || !(self.record.lacks_roots_proof() || self.record.roots.is_undecided);
         if has_roots && (proven || !self.needs_handshake()) {
             self.record.in_effect = fingerprints(&set.bundle);
-            let trust = &self.facts.trust;
-            self.record.in_effect.retain(|root| {
-                trust
-                    .iter()
-                    .all(|target| target.as_ref().is_ok_and(|target| !target.lacks(root)))
-            });
+            self.record
+                .in_effect
+                .retain(|root| self.facts.is_trusted_everywhere(root));
         }
         let has_unseen_holder: bool =
             self.spec.about.min_proof == Proof::Verified && self.record.unseen_holder().is_some();

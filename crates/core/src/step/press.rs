@@ -5,7 +5,7 @@ use std::ops::ControlFlow::Continue;
 use super::{Decision, Pass};
 use crate::Problem;
 use crate::reason::Reason;
-use crate::record::{Part, Progress, Serving, Verdict};
+use crate::record::{Fault, Part, Progress, Serving, Verdict};
 use crate::spec::{Repeat, RootsProof};
 use crate::time::{MINUTE, SECOND, SignedDuration, Timestamp, TimestampExt};
 
@@ -107,10 +107,10 @@ impl Pass<'_> {
 
     /// A server that is simply down, as at boot, is not waited for. One that was just reloaded is.
     fn is_worth_waiting(&self, remedy: Remedy) -> bool {
-        let mut faults = self.record.faults.iter();
-        let is_reload_failing: bool = faults.any(|fault| matches!(fault.part, Part::Reload(_)));
-        let is_held_up: bool = self.record.fault(Part::Preflight).is_some();
-        if is_held_up || (is_reload_failing && self.spec.escalations.is_empty()) {
+        // An escalation can stand in for a reload that fails, but not for a preflight.
+        let blocks =
+            |fault: &Fault| fault.part == Part::Preflight || self.spec.escalations.is_empty();
+        if self.record.loading_fault().is_some_and(blocks) {
             return false;
         }
         let last_reload: Option<Timestamp> = self.record.last_reload();

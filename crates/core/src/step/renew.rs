@@ -149,7 +149,7 @@ impl Pass<'_> {
         if let Some((since, count)) = self.record.burst
             && count >= MAX_BURST
             && self.now < since.plus(MINUTE)
-            && !matches!(reason, Reason::Due | Reason::Requested)
+            && reason.is_unscheduled()
         {
             let problem = Problem::new(
                 format!("it was reissued {MAX_BURST} times within a minute, and issuing is paused"),

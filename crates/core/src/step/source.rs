@@ -5,7 +5,7 @@ use std::ops::ControlFlow::Continue;
 use super::{Decision, Pass};
 use crate::Problem;
 use crate::facts::{Offer, Signing, StoreState};
-use crate::pki::{Cert, CertSet, Pair};
+use crate::pki::{Cert, CertSet, Fingerprint, Pair};
 use crate::reason::Reason;
 use crate::record::Part;
 use crate::spec::Advice;
@@ -153,12 +153,7 @@ impl<'a> Pass<'a> {
                 })
             }));
         }
-        let reason = match &self.record.issued {
-            Some(issued) if issued.leaf == leaf && !is_stored => issued.reason.clone(),
-            _ if is_stored => Reason::Bundle,
-            _ if self.record.stored.is_none() => Reason::Bootstrap,
-            _ => Reason::Supplied,
-        };
+        let reason: Reason = self.why_store(leaf);
         // With no store the application reads the supplier's own files, and so its bundle.
         let bundle = if self.facts.stores.is_empty() {
             set.bundle.clone()
@@ -206,16 +201,19 @@ impl<'a> Pass<'a> {
     }
 
     fn keep(&self, set: CertSet) -> Option<Target> {
-        let leaf = set.pair.leaf().fingerprint();
-        let reason = match (&self.record.stored, &self.record.issued) {
+        let reason: Reason = self.why_store(set.pair.leaf().fingerprint());
+        set.window()
+            .contains(self.now)
+            .then_some(Target { set, reason })
+    }
+
+    fn why_store(&self, leaf: Fingerprint) -> Reason {
+        match (&self.record.stored, &self.record.issued) {
             (Some(stored), _) if stored.leaf == leaf => Reason::Bundle,
             (_, Some(issued)) if issued.leaf == leaf => issued.reason.clone(),
             (Some(_), _) => Reason::Supplied,
             (None, _) => Reason::Bootstrap,
-        };
-        set.window()
-            .contains(self.now)
-            .then_some(Target { set, reason })
+        }
     }
 }
 

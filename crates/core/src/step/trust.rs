@@ -29,12 +29,6 @@ impl Pass<'_> {
             .map(|placed| placed.root)
             .filter(|root| !wanted.contains(root))
             .collect();
-        let everywhere = |root: &Fingerprint| {
-            facts
-                .trust
-                .iter()
-                .all(|target| target.as_ref().is_ok_and(|target| !target.lacks(root)))
-        };
         let nowhere = |root: &Fingerprint| {
             facts
                 .trust
@@ -52,8 +46,9 @@ impl Pass<'_> {
             .iter_mut()
             .filter(|placed| Some(placed.root) != in_use)
         {
-            placed.everywhere_since =
-                everywhere(&placed.root).then(|| placed.everywhere_since.unwrap_or(self.now));
+            placed.everywhere_since = facts
+                .is_trusted_everywhere(&placed.root)
+                .then(|| placed.everywhere_since.unwrap_or(self.now));
         }
         for (index, target) in facts.trust.iter().enumerate() {
             match target {

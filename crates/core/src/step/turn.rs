@@ -87,11 +87,7 @@ impl Pass<'_> {
     /// The leaf in use has at least three tenths of its life left, and must not expire in the
     /// queue. Replicas give up at different times.
     fn longest_wait(&self) -> SignedDuration {
-        let life: SignedDuration = self
-            .spec
-            .request
-            .as_ref()
-            .map_or(SignedDuration::ZERO, |request| request.lifetime);
+        let life: SignedDuration = self.spec.lifetime();
         let granted: SignedDuration = self.record.stored.as_ref().map_or(life, |stored| {
             stored.not_after.duration_since(stored.issued_at)
         });
