@@ -129,11 +129,7 @@ impl Authority {
 
     /// The root that this source was last seen to sign with, if the CA is with it or going to it.
     pub fn root_of(&self, source: SourceId) -> Option<&Root> {
-        let root: &Root = if self.is_announced {
-            &self.current
-        } else {
-            self.newest()
-        };
+        let root: &Root = self.newest_that_signs();
         (root.source_id() == source).then_some(root)
     }
 
@@ -212,17 +208,14 @@ impl Authority {
 
     /// Whether a consumer of `former` can come over with no rotation of its own.
     pub fn covers(&self, former: &Self) -> bool {
-        let is_trusted = |root: &Root| self.roots().any(|it| it.certificate == root.certificate);
-        let signs: &Cert = &self.signing_root().certificate;
-        former.roots_with_leaves().all(is_trusted)
-            && former.roots().any(|it| it.certificate == *signs)
+        former.roots_with_leaves().all(|root| self.has_root(root))
+            && former.has_root(self.signing_root())
     }
 
     /// Whether the CA that its guests came from has begun a rotation of its own since. Each would
     /// wait for the other.
     pub fn is_crossed_by(&self, former: &Self) -> bool {
-        let is_trusted = |root: &Root| self.roots().any(|it| it.certificate == root.certificate);
-        self.open_arrival().is_some() && !former.roots_in_play().all(is_trusted)
+        self.open_arrival().is_some() && !former.roots_in_play().all(|root| self.has_root(root))
     }
 
     /// Whether a consumer may leave now. In `Spreading` a gate may be counting on its trust.
@@ -237,13 +230,13 @@ impl Authority {
 
     fn roots_in_play(&self) -> impl Iterator<Item = &Root> {
         let next = self.next.iter().filter(|_| !self.is_announced);
-        self.earlier.iter().chain([&self.current]).chain(next)
+        self.old_roots().chain(next)
     }
 
     fn roots_with_leaves(&self) -> impl Iterator<Item = &Root> {
         let has_signed: bool = self.stage == Stage::Reissuing || self.is_returning;
         let next = self.next.iter().filter(move |_| has_signed);
-        self.earlier.iter().chain([&self.current]).chain(next)
+        self.old_roots().chain(next)
     }
 
     fn is_listed(&self, listing: &Listing) -> bool {

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::gate::PATIENCE;
+use super::gate::patience;
 use super::{Consumer, Stage};
 use crate::record::{Part, Record, Verdict};
 use crate::spec::{Advice, Proof, RootsProof};
@@ -86,7 +86,7 @@ impl Forecast {
         let id: &String = &consumer.id;
         let name: &String = consumer.record.as_ref().map_or(id, |it| &it.about.name);
         let left: SignedDuration = end.duration_since(now).max(SignedDuration::ZERO);
-        let patience: SignedDuration = PATIENCE.min(left / 2);
+        let patience: SignedDuration = patience(left);
         let mut hold = |stage: Stage, (lacks, cure): Obstacle, longest: SignedDuration| {
             self.blockers.push(Hold {
                 id: id.clone(),

@@ -15,7 +15,7 @@ use crate::spec::RootsProof;
 use crate::time::{SECOND, SignedDuration, Timestamp, TimestampExt};
 
 /// How long `Spreading` waits for a consumer that lags.
-pub(super) const PATIENCE: SignedDuration = SignedDuration::from_hours(7 * 24);
+const PATIENCE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// The id of the blocker that is no consumer.
 pub const SOURCE_BLOCKER: &str = "source";
@@ -368,11 +368,7 @@ impl<'a> Gate<'a> {
 
     fn deadline(&self, next: &Root) -> Timestamp {
         match self.authority.stage {
-            // Half of the time that is left stays for reissuing.
-            Stage::Spreading => {
-                let patience: SignedDuration = PATIENCE.min(self.time_left(next) / 2);
-                self.authority.since.plus(patience)
-            }
+            Stage::Spreading => self.authority.since.plus(patience(self.time_left(next))),
             Stage::Steady | Stage::Reissuing => self.authority.current.certificate.not_after(),
         }
     }
@@ -380,7 +376,7 @@ impl<'a> Gate<'a> {
     /// The latest end of `Spreading` that leaves time to reissue before the old root ends.
     fn last_call(&self, next: &Root) -> Timestamp {
         let left: SignedDuration = self.time_left(next);
-        self.authority.since.plus(left - PATIENCE.min(left / 2))
+        self.authority.since.plus(left - patience(left))
     }
 
     /// From the start of the stage until the old root ends, or the new one is itself due.
@@ -389,6 +385,11 @@ impl<'a> Gate<'a> {
         end.min(next.rotates_at())
             .duration_since(self.authority.since)
     }
+}
+
+/// Of `Spreading`. Half of the time that is `left` stays for reissuing.
+pub(super) fn patience(left: SignedDuration) -> SignedDuration {
+    PATIENCE.min(left / 2)
 }
 
 /// What the CA waits for beside its consumers.

@@ -242,7 +242,17 @@ impl Authority {
 
     /// Oldest first.
     pub fn roots(&self) -> impl Iterator<Item = &Root> {
-        self.earlier.iter().chain([&self.current]).chain(&self.next)
+        self.old_roots().chain(&self.next)
+    }
+
+    /// Without `next`. In a rotation they are on their way out.
+    fn old_roots(&self) -> impl Iterator<Item = &Root> {
+        self.earlier.iter().chain([&self.current])
+    }
+
+    /// Whether this very certificate is among [`Self::roots`].
+    pub fn has_root(&self, root: &Root) -> bool {
+        self.roots().any(|it| it.certificate == root.certificate)
     }
 
     pub fn newest(&self) -> &Root {
@@ -256,13 +266,32 @@ impl Authority {
             .unwrap_or(&self.current)
     }
 
+    /// A consumer that does not see the guests stays under the newest.
+    pub fn signing_root_for(&self, sees_guests: bool) -> &Root {
+        if sees_guests {
+            self.signing_root()
+        } else {
+            self.newest()
+        }
+    }
+
+    /// The newest, unless its source only lists that.
+    fn newest_that_signs(&self) -> &Root {
+        if self.is_announced {
+            &self.current
+        } else {
+            self.newest()
+        }
+    }
+
     /// The roots that this rotation retires, or else those that have leaked.
     pub fn leaving(&self) -> Vec<Fingerprint> {
         if self.next.is_none() {
             return self.leaked.roots.clone();
         }
-        let old = self.earlier.iter().chain([&self.current]);
-        old.map(|root| root.certificate.fingerprint()).collect()
+        self.old_roots()
+            .map(|root| root.certificate.fingerprint())
+            .collect()
     }
 
     pub fn has_retired(&self, root: Fingerprint) -> bool {

@@ -42,10 +42,7 @@ impl Authority {
 
     /// Whether an emergency waits for someone else's CA to sign under a sound root.
     pub fn needs_new_root(&self) -> bool {
-        let last: &Root = match self.is_announced {
-            true => &self.current,
-            false => self.newest(),
-        };
+        let last: &Root = self.newest_that_signs();
         !last.is_own() && self.leaked.reach(last)
     }
 
@@ -63,7 +60,7 @@ impl Authority {
             declined: None,
             ..self.enter(self.stage, now)
         };
-        for root in self.earlier.iter().chain([&self.current]) {
+        for root in self.old_roots() {
             after.leaked.add(root, now);
         }
         if let Some(next) = &self.next {

@@ -210,7 +210,7 @@ impl Staged {
             };
             let receive = async |root: Root| {
                 let depth: u8 = examined.as_ref().map_or(0, Listing::depth);
-                let is_old: bool = former.roots().any(|it| it.certificate == root.certificate);
+                let is_old: bool = former.has_root(&root);
                 let next: Root = match has_residents || is_old {
                     true => root,
                     false => {

@@ -254,11 +254,7 @@ impl Staged {
         look: &Look<'_>,
     ) -> Result<(&'a Root, Signer, Offer), Problem> {
         let newest: &Root = authority.newest();
-        let root: &Root = if sees_guests {
-            authority.signing_root()
-        } else {
-            newest
-        };
+        let root: &Root = authority.signing_root_for(sees_guests);
         let has_other: bool = root.certificate != newest.certificate && !authority.is_announced;
         match self.signer_of(authority, root, look).await {
             Ok((signer, offer)) => Ok((root, signer, offer)),
@@ -278,11 +274,7 @@ impl Staged {
         record: &Record,
         is_leaving: bool,
     ) -> Option<Box<Seat>> {
-        let root: &Root = if sees_guests {
-            authority.signing_root()
-        } else {
-            authority.newest()
-        };
+        let root: &Root = authority.signing_root_for(sees_guests);
         let is_guest: bool = sees_guests && authority.arrival.is_some() && authority.next.is_some();
         if self.serves != Serves::Certificate
             || (root.is_own() && self.given.is_none() && !is_guest)
