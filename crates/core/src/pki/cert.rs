@@ -80,10 +80,7 @@ impl Cert {
     }
 
     pub fn serial(&self) -> String {
-        self.serial_bytes()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect()
+        hex::encode(self.serial_bytes())
     }
 
     pub fn not_before(&self) -> Timestamp {
@@ -209,7 +206,7 @@ impl Cert {
 
     /// The same for every certificate of one key.
     pub fn key_fingerprint(&self) -> Fingerprint {
-        Fingerprint::of(self.public_key().subject_public_key.raw_bytes())
+        Fingerprint::of_key(self.public_key())
     }
 
     pub fn matches(&self, key: &PrivateKey) -> bool {

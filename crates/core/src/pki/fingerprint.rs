@@ -2,6 +2,7 @@ use std::fmt;
 
 use aws_lc_rs::digest::{Context, SHA256, digest};
 use serde::{Deserialize, Serialize};
+use x509_cert::spki::SubjectPublicKeyInfoOwned;
 
 /// A SHA-256 digest. For a certificate it is what `openssl x509 -fingerprint -sha256` prints.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -21,6 +22,11 @@ impl Fingerprint {
             context.update(part.as_ref());
         }
         Self::from_digest(context.finish().as_ref())
+    }
+
+    /// Of the key's bits alone, so that it is the same however its algorithm is spelled.
+    pub(super) fn of_key(key: &SubjectPublicKeyInfoOwned) -> Self {
+        Self::of(key.subject_public_key.raw_bytes())
     }
 
     fn from_digest(digest: &[u8]) -> Self {

@@ -202,7 +202,7 @@ impl PrivateKey {
 
     /// The same as the [`key_fingerprint`](super::Cert::key_fingerprint) of its certificates.
     pub fn fingerprint(&self) -> Fingerprint {
-        Fingerprint::of(self.public().subject_public_key.raw_bytes())
+        Fingerprint::of_key(self.public())
     }
 
     pub(super) fn public(&self) -> &SubjectPublicKeyInfoOwned {

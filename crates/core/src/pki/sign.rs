@@ -99,7 +99,7 @@ impl<'a> Draft<'a> {
         lifetime: SignedDuration,
         now: Timestamp,
     ) -> Result<Self, Problem> {
-        let id = Fingerprint::of(key.info.subject_public_key.raw_bytes()).short();
+        let id = Fingerprint::of_key(&key.info).short();
         let subject: Subject = format!("{ROOT_PREFIX}{id}").parse()?;
         let key_id: SubjectKeyIdentifier = key_id(&key.info)?;
         Ok(Self {
@@ -317,7 +317,7 @@ fn own_key_id(cert: &Cert) -> Result<SubjectKeyIdentifier, Problem> {
 
 /// RFC 7093, method 1.
 fn key_id(key: &SubjectPublicKeyInfoOwned) -> Result<SubjectKeyIdentifier, Problem> {
-    let digest = Fingerprint::of(key.subject_public_key.raw_bytes());
+    let digest = Fingerprint::of_key(key);
     let id = OctetString::new(&digest.as_ref()[..20]).map_err(Problem::internal)?;
     Ok(SubjectKeyIdentifier(id))
 }
