@@ -92,8 +92,7 @@ impl StateStore {
             return Ok(());
         }
         if self.backend.has_members() {
-            let unmark = |bytes: &mut Option<Vec<u8>>| Ok(bytes.take());
-            self.update_document(&marker(title), unmark).await?;
+            self.remove_document(&marker(title)).await?;
         }
         let remove = |host: &mut Option<Host>| Ok(host.take_if(|it| it.sweep(now)));
         self.update_host(title, remove).await.map(drop)

@@ -54,9 +54,8 @@ impl StateStore {
         let is_wanted = |name: &str| name.starts_with(INVITATION);
         self.backend.each_document(is_wanted, &mut note).await?;
         for invitation in &meant {
-            let remove = |bytes: &mut Option<Vec<u8>>| Ok(bytes.take());
             let name: String = invitation_document(invitation.digest);
-            self.update_document(&name, remove).await?;
+            self.remove_document(&name).await?;
         }
         Ok(meant)
     }

@@ -4,7 +4,7 @@ use certwheel_core::Problem;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{StateStore, Unreadable, decode, encode};
+use super::StateStore;
 
 const JOURNAL_VERSION: u32 = 1;
 
@@ -19,30 +19,17 @@ impl StateStore {
     where
         T: Clone + Default + PartialEq + Serialize + DeserializeOwned,
     {
-        let name: String = journal_document(id);
-        let update = |bytes: &mut Option<Vec<u8>>| {
-            let before: T = match bytes {
-                Some(bytes) => read(bytes).map_err(|it| it.at(self.backend.place(&name)))?,
-                None => T::default(),
-            };
-            let mut after: T = before.clone();
-            change(&mut after);
-            if after != before {
-                *bytes = Some(encode(&after, JOURNAL_VERSION)?);
-            }
-            Ok(after)
+        let update = |journal: &mut T| {
+            change(journal);
+            journal.clone()
         };
-        self.update_document(&name, update).await
+        self.update_decoded(&journal_document(id), JOURNAL_VERSION, damaged, update)
+            .await
     }
 }
 
 /// It may hold an account's key, so a damaged one is never written over.
-fn read<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Problem> {
-    decode(bytes, JOURNAL_VERSION).map_err(|unreadable| match unreadable {
-        Unreadable::Newer(problem) => problem,
-        Unreadable::Damaged => Problem::new(
-            "it is damaged",
-            "restore it from a backup, or remove it, which loses any ACME account in it",
-        ),
-    })
+fn damaged(place: &str) -> Problem {
+    let fix: &str = "restore it from a backup, or remove it, which loses any ACME account in it";
+    Problem::new("it is damaged", fix).at(place)
 }

@@ -10,7 +10,7 @@ use certwheel_core::spec::{About, Spec};
 use certwheel_core::time::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{Revision, StateStore, decode, encode};
+use super::{StateStore, decode, encode};
 
 /// Hidden, so that it is not removed along with the records.
 const PREFIX: &str = ".member.";
@@ -91,12 +91,8 @@ impl StateStore {
 
     /// Comes before the record is removed.
     pub(super) async fn disenrol(&self, id: &str) -> Result<(), Problem> {
-        let name: String = document(id);
-        if self.backend.has_members()
-            && let Some(bytes) = self.backend.read(&name).await?
-        {
-            let revision = Revision::of(&bytes);
-            self.backend.swap(&name, Some(&revision), None).await?;
+        if self.backend.has_members() {
+            self.overwrite(&document(id), None).await?;
         }
         Ok(())
     }

@@ -72,7 +72,6 @@ impl StateStore {
     pub async fn finish_join(&self, membership: &Membership) -> Result<(), Problem> {
         let keep = |bytes: &mut Option<Vec<u8>>| Ok(bytes.replace(encode(membership, VERSION)?));
         self.update_document(JOINED, keep).await?;
-        let remove = |bytes: &mut Option<Vec<u8>>| Ok(bytes.take());
-        self.update_document(JOINING, remove).await.map(drop)
+        self.remove_document(JOINING).await
     }
 }

@@ -32,6 +32,8 @@ use certwheel_core::Problem;
 use certwheel_core::authority::{Policy, SourceId};
 use certwheel_core::pki::Fingerprint;
 use certwheel_core::spec::About;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 pub use self::backend::{ConsumerVisitor, DocumentVisitor, Revision, StateBackend, Wanted};
 pub use self::cas::is_ca_document;
@@ -145,6 +147,51 @@ impl StateStore {
             }
         }
         Err(self.keeps_changing(name))
+    }
+
+    /// As [`Self::update_document`], for one that starts as its default, and is never written over
+    /// if it is `damaged`. That is given its place.
+    async fn update_decoded<T, R>(
+        &self,
+        name: &str,
+        version: u32,
+        damaged: fn(&str) -> Problem,
+        change: impl Fn(&mut T) -> R,
+    ) -> Result<R, Problem>
+    where
+        T: Clone + Default + PartialEq + Serialize + DeserializeOwned,
+    {
+        let place: String = self.backend.place(name);
+        let update = |bytes: &mut Option<Vec<u8>>| {
+            let before: T = match bytes.as_deref().map(|bytes| decode(bytes, version)) {
+                None => T::default(),
+                Some(Ok(content)) => content,
+                Some(Err(Unreadable::Newer(problem))) => return Err(problem.at(&place)),
+                Some(Err(Unreadable::Damaged)) => return Err(damaged(&place)),
+            };
+            let mut after: T = before.clone();
+            let outcome: R = change(&mut after);
+            if after != before {
+                *bytes = Some(encode(&after, version)?);
+            }
+            Ok(outcome)
+        };
+        self.update_document(name, update).await
+    }
+
+    /// One try, for a document in which a rival's write may stand. `None` removes it.
+    async fn overwrite(&self, name: &str, after: Option<Vec<u8>>) -> Result<(), Problem> {
+        let before: Option<Vec<u8>> = self.backend.read(name).await?;
+        if before != after {
+            let expected: Option<Revision> = before.as_deref().map(Revision::of);
+            self.backend.swap(name, expected.as_ref(), after).await?;
+        }
+        Ok(())
+    }
+
+    async fn remove_document(&self, name: &str) -> Result<(), Problem> {
+        let remove = |bytes: &mut Option<Vec<u8>>| Ok(bytes.take());
+        self.update_document(name, remove).await.map(drop)
     }
 
     fn keeps_changing(&self, name: &str) -> Problem {

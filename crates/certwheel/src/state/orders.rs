@@ -3,7 +3,7 @@
 use certwheel_core::Problem;
 use certwheel_core::order::{SavedOrder, VERSION};
 
-use super::{Revision, StateStore, decode, encode};
+use super::{StateStore, decode, encode};
 
 const PREFIX: &str = "order.";
 
@@ -24,13 +24,7 @@ impl StateStore {
 
     /// `None` removes it. The record says which order counts, so a rival's write may stand.
     pub async fn save_order(&self, id: &str, order: Option<&SavedOrder>) -> Result<(), Problem> {
-        let name: String = document(id);
-        let before: Option<Vec<u8>> = self.backend.read(&name).await?;
-        let after: Option<Vec<u8>> = order.map(|order| encode(order, VERSION)).transpose()?;
-        if before != after {
-            let expected: Option<Revision> = before.as_deref().map(Revision::of);
-            self.backend.swap(&name, expected.as_ref(), after).await?;
-        }
-        Ok(())
+        let bytes: Option<Vec<u8>> = order.map(|order| encode(order, VERSION)).transpose()?;
+        self.overwrite(&document(id), bytes).await
     }
 }

@@ -8,7 +8,7 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use serde::{Deserialize, Serialize};
 use tokio::sync::MutexGuard;
 
-use super::{StateStore, Unreadable, decode, encode};
+use super::StateStore;
 
 const DOCUMENT: &str = "ca.keys.json";
 const VERSION: u32 = 1;
@@ -126,25 +126,13 @@ impl StateStore {
         &self,
         change: impl Fn(&mut Vec<Reservation>) -> T,
     ) -> Result<T, Problem> {
-        let place: String = self.backend.place(DOCUMENT);
-        let update = |bytes: &mut Option<Vec<u8>>| {
-            let before: RemoteKeys = match bytes.as_deref().map(|bytes| decode(bytes, VERSION)) {
-                None => RemoteKeys::default(),
-                Some(Ok(keys)) => keys,
-                Some(Err(Unreadable::Newer(problem))) => return Err(problem.at(&place)),
-                Some(Err(Unreadable::Damaged)) => {
-                    let fix: &str =
-                        "delete it, and then destroy the signer's retired keys yourself";
-                    return Err(Problem::new(format!("{place} is damaged"), fix));
-                }
-            };
-            let mut after: RemoteKeys = before.clone();
-            let outcome: T = change(&mut after.keys);
-            if after != before {
-                *bytes = Some(encode(&after, VERSION)?);
-            }
-            Ok(outcome)
-        };
-        self.update_document(DOCUMENT, update).await
+        let update = |list: &mut RemoteKeys| change(&mut list.keys);
+        self.update_decoded(DOCUMENT, VERSION, damaged, update)
+            .await
     }
+}
+
+fn damaged(place: &str) -> Problem {
+    let fix: &str = "delete it, and then destroy the signer's retired keys yourself";
+    Problem::new(format!("{place} is damaged"), fix)
 }
