@@ -92,6 +92,13 @@ impl Hub {
         }
     }
 
+    /// The caller's, as it is stored now.
+    pub(super) async fn present_host(&self, call: &Call) -> Result<Host, Refusal> {
+        let reading = self.state_store.host(&call.title);
+        let mut found: Option<Host> = reading.await.map_err(unavailable)?;
+        call.own(&mut found).map(std::mem::take).map_err(refusal)
+    }
+
     pub(super) async fn identify(
         &self,
         peer: Peer,

@@ -128,14 +128,9 @@ impl Hub {
         let relayed = self.order(&*issuer, &call, (&csr, &request), question.is_pending);
         let relayed: Relayed = relayed.await.map_err(refusal)?;
         self.note_change(call.title.clone());
-        let mut found: Option<Host> = self
-            .state_store
-            .host(&call.title)
-            .await
-            .map_err(unavailable)?;
-        let host: &Host = call.own(&mut found).map_err(refusal)?;
+        let host: Host = self.present_host(&call).await?;
         match relayed {
-            Relayed::Issued(leaf, offer) => Ok(self.answer(&call, host, *offer)?.with_leaf(leaf)),
+            Relayed::Issued(leaf, offer) => Ok(self.answer(&call, &host, *offer)?.with_leaf(leaf)),
             Relayed::Refused(problem) => Err(forbidden(problem.at("the hub's source"))),
             Relayed::Failed(problem) => Err(of_source(problem)),
             Relayed::Pending(state) => {
@@ -144,7 +139,7 @@ impl Hub {
                 let offer: Offer = describing.await.map_err(of_source)?;
                 Ok(Answer {
                     pending: Some(state),
-                    ..self.answer(&call, host, offer)?
+                    ..self.answer(&call, &host, offer)?
                 })
             }
         }

@@ -10,7 +10,7 @@ use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::answer::{BETWEEN_CALLS, Call, of_source, refusal};
+use super::answer::{BETWEEN_CALLS, Call, of_source};
 use super::lanes::{Lanes, Push};
 use super::{Hub, Peer};
 use crate::enroll::http::{Refusal, unavailable};
@@ -108,13 +108,8 @@ impl Hub {
     }
 
     async fn present_answer(&self, call: &Call) -> Result<Answer, Refusal> {
-        let mut found: Option<Host> = self
-            .state_store
-            .host(&call.title)
-            .await
-            .map_err(unavailable)?;
-        let host: &Host = call.own(&mut found).map_err(refusal)?;
-        self.answer(call, host, self.offer_of(&call.authority).await?)
+        let host: Host = self.present_host(call).await?;
+        self.answer(call, &host, self.offer_of(&call.authority).await?)
     }
 
     pub(super) async fn offer_of(&self, authority: &str) -> Result<Offer, Refusal> {
