@@ -156,6 +156,8 @@ impl Shared {
         progress: &mut Progress,
     ) -> Result<bool, Problem> {
         if progress.chain == pair.chain() {
+            // Other roots can give the same chain another end.
+            progress.status.not_after = Some(end.into());
             return Ok(false);
         }
         let unusable = |error| {

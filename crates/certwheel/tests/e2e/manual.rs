@@ -201,7 +201,8 @@ fn anchors(path: &Path) -> Vec<String> {
 
 #[test]
 fn each_link_leads_somewhere_and_the_index_has_each_page() {
-    let pages = files_in(&project("docs"));
+    let mut pages = files_in(&project("docs"));
+    pages.retain(|path| path.extension().unwrap() == "md");
     let others = ["README.md", "CONTRIBUTING.md"].map(project);
     let mut broken = Vec::new();
     for page in pages.iter().chain(&others) {

@@ -32,10 +32,14 @@ fn keys_and_words(whole: &Value, schema: &Value, path: &str) -> BTreeSet<String>
 fn it_has_each_key_and_word_that_check_takes_and_no_other_key() {
     let whole = Site::new().certwheel("schema").ok().json();
     let ours = keys_and_words(&whole, &whole["$defs"]["certificate"], "");
-    let taken = pinned("config");
+    let mut taken = pinned("config");
+    // The probes that made that file do not reach into this map.
+    let secret = "source.stepCa.passwordSecret";
+    taken.remove(secret);
+    taken.extend(["key", "name", "namespace"].map(|key| format!("{secret}.{key}")));
     let missing: Vec<_> = taken.difference(&ours).collect();
     assert!(missing.is_empty(), "{missing:#?}");
-    // The probes that made that file do not reach the words of every key.
+    // Nor do they reach the words of every key.
     let mut surplus = ours.difference(&taken);
     assert_eq!(surplus.find(|line| !line.contains(": ")), None);
 }

@@ -24,7 +24,7 @@ for name in etc usr var; do
     mount -t overlay none -o "lowerdir=/$name,upperdir=$PWD/layers/$name,workdir=$PWD/layers/$name-work" /$name
 done
 mount -t tmpfs -o mode=755 none /run
-install -d -o postgres /run/postgresql 2>/dev/null || :
+mkdir /run/haproxy
 rm -rf /etc/systemd/system /etc/certwheel /var/lib/certwheel /usr/local/bin/certwheel
 mkdir -p /etc/systemd/system/service.d /etc/systemd/system/haproxy.service.d
 cd /usr/lib/systemd/system
