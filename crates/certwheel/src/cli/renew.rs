@@ -157,7 +157,6 @@ impl Asked {
         let health = health(record, Timestamp::now());
         if self.is_stored(record) && matches!(health.condition, Condition::Ok | Condition::Waiting)
         {
-            let leaf = |record: &Record| record.stored.as_ref().map(|stored| stored.leaf);
             let same = || {
                 Problem::new(
                     "the source gave the same certificate again",
@@ -165,7 +164,7 @@ impl Asked {
                 )
                 .at(printable(self.0.name()))
             };
-            return if leaf(record) == leaf(&self.0.record) {
+            return if record.stored_leaf() == self.0.record.stored_leaf() {
                 Err(same())
             } else {
                 Ok(None)

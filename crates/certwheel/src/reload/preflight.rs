@@ -151,3 +151,24 @@ impl Reload for BetweenTrials {
         self.1.is_needless(delivery)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::reload::evict::Evict;
+
+    #[test]
+    fn a_pod_with_a_preflight_is_not_evicted_over_its_first_certificate() {
+        let evict = BetweenTrials(Arc::default(), Box::new(Evict { has_owner: true }));
+        for (reason, is_needless) in [(Reason::Bootstrap, true), (Reason::Stale, false)] {
+            let delivery = json!({
+                "contents": [], "reason": reason, "since": Timestamp::now(), "reloads": [],
+                "acknowledged": false, "repeats": 0, "escalations": [],
+            });
+            let delivery: Delivery = serde_json::from_value(delivery).unwrap();
+            assert_eq!(evict.is_needless(&delivery), is_needless);
+        }
+    }
+}

@@ -12,6 +12,7 @@ use super::common::secret_key;
 use super::{Fields, Needs, Setting};
 use crate::cluster::secret::Secret;
 use crate::cluster::{Cached, Object};
+use crate::net;
 use crate::os::files::{problem, read_apart, read_pem, read_word};
 
 #[derive(Clone)]
@@ -69,6 +70,14 @@ impl Input {
             Self::File(path) => read_apart(path, |path| read_pem(path, pem::certificates)).await,
             Self::Secret(secret, key) => pem::certificates(&value(secret, key).await?),
             Self::Text(text) => pem::certificates(text.as_bytes()),
+        }
+    }
+
+    /// The roots for a server's own address.
+    pub async fn roots_or_system(given: Option<&Self>) -> Result<Arc<[Cert]>, Problem> {
+        match given {
+            Some(roots) => Ok(roots.certificates().await?.into()),
+            None => Ok(net::system_roots()),
         }
     }
 

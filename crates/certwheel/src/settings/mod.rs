@@ -27,7 +27,7 @@ pub use self::reader::{Fields, Reader, Setting};
 pub use self::schema::{Key, Schema, Shape};
 use crate::cluster::kubeconfig::Credential;
 use crate::cluster::{Cached, Cluster, Object};
-use crate::engine::{Issuer, Processes, Reload, Source, Store, Trust, Verify};
+use crate::engine::{Issuer, KeySigner, Processes, Reload, Source, Store, Trust, Verify};
 use crate::os::command::{Context, Paths, Program};
 use crate::state::StateStore;
 
@@ -188,6 +188,13 @@ pub trait SourceSettings: Send + Sync {
 pub enum Supplied {
     Files(Paths),
     Secret { secret: Object, touch_pods: bool },
+}
+
+pub trait SignerSettings: Send + Sync {
+    /// The same for all settings that reach the same keys.
+    fn id(&self) -> Fingerprint;
+    fn needs(&self) -> Needs;
+    fn build(self: Arc<Self>) -> Arc<dyn KeySigner>;
 }
 
 pub trait TrustSettings: Send + Sync {

@@ -81,7 +81,7 @@ impl Record {
             .is_some_and(|delivery| delivery.reloads.contains(&Progress::Pending))
     }
 
-    pub(crate) fn last_reload(&self) -> Option<Timestamp> {
+    pub fn last_reload(&self) -> Option<Timestamp> {
         self.delivery.as_ref()?.last_reload
     }
 

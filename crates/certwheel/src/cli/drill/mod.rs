@@ -277,13 +277,7 @@ impl Drill<'_> {
             };
             self.note(format!("{}: {text}", after.about.name));
         });
-        let last_reload = |record: &Record| {
-            record
-                .delivery
-                .as_ref()
-                .and_then(|delivery| delivery.last_reload)
-        };
-        if last_reload(before) != last_reload(after) {
+        if before.last_reload() != after.last_reload() {
             self.note(format!("{}: reloaded", after.about.name));
         }
     }

@@ -74,10 +74,7 @@ pub async fn assess(
 /// With no `run` running, the record alone would vouch for files that are long gone.
 async fn store_mismatch(scope: &Scope, found: &Found) -> Option<Problem> {
     let record = &found.record;
-    let known = [
-        record.stored.as_ref().map(|stored| stored.leaf),
-        record.issued.as_ref().map(|issued| issued.leaf),
-    ];
+    let known = [record.stored_leaf(), record.issued_leaf()];
     // The folder of a record in a cluster may be on any machine.
     let is_in_reach = |place: &&Place| {
         !place.is_supplied()

@@ -57,10 +57,9 @@ impl Failure {
 impl Server {
     pub async fn send(&self, method: Method, url: &str, body: String) -> Result<Response, Failure> {
         let url: Uri = self.parse(url).map_err(Failure::Counted)?;
-        let roots: Arc<[Cert]> = match &self.ca {
-            Some(ca) => ca.certificates().await.map_err(Failure::outage)?.into(),
-            None => net::system_roots(),
-        };
+        let roots: Arc<[Cert]> = Input::roots_or_system(self.ca.as_ref())
+            .await
+            .map_err(Failure::outage)?;
         let client = Client {
             roots: &roots,
             headers: if body.is_empty() {

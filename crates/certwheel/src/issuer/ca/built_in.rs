@@ -5,10 +5,9 @@ use std::sync::Arc;
 use certwheel_core::Problem;
 use certwheel_core::authority::{Policy, SourceId, SourceRef};
 
-use super::signer::SignerSettings;
 use crate::engine::{Source, Staged};
 use crate::issuer::staged::staged;
-use crate::settings::{Environment, Home, Needs, SourceSettings};
+use crate::settings::{Environment, Home, Needs, SignerSettings, SourceSettings};
 
 pub struct Settings {
     pub policy: Policy,

@@ -1,6 +1,7 @@
 //! Source `ca`: certwheel's own CA, or with `cert` and `key` the user's.
 
 pub mod built_in;
+mod exec_signer;
 pub mod own;
 pub mod signer;
 

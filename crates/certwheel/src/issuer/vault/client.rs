@@ -147,10 +147,7 @@ impl Server {
         token: Option<&str>,
         body: Option<&Value>,
     ) -> Result<(Parts, Bytes), Problem> {
-        let roots: Arc<[Cert]> = match &self.ca {
-            Some(ca) => ca.certificates().await?.into(),
-            None => net::system_roots(),
-        };
+        let roots: Arc<[Cert]> = Input::roots_or_system(self.ca.as_ref()).await?;
         let mut headers: Vec<(&str, &str)> = Vec::new();
         if let Some(token) = token {
             headers.push(("x-vault-token", token));

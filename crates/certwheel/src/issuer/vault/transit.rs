@@ -19,9 +19,8 @@ use super::login::Login;
 use super::session::Session;
 use super::settings::{CA, LOGIN, NAMESPACE, URL, access, mount, needs};
 use crate::engine::KeySigner;
-use crate::issuer::ca::signer::SignerSettings;
 use crate::net::http::escape;
-use crate::settings::{Fields, Key, Kind, Needs, Schema, Setting, Shape};
+use crate::settings::{Fields, Key, Kind, Needs, Schema, Setting, Shape, SignerSettings};
 
 pub const KIND: Kind<dyn SignerSettings> = Kind::new("transit", read).with_schema(Schema {
     about: "The Transit engine of a Vault.",

@@ -9,7 +9,7 @@ use crate::support::{CERTWHEEL, Guide, Ran, Running, free_port, wait_for};
 fn run(lab: &Lab, script: &str) -> Ran {
     lab.write("script", script);
     lab.sh(&format!(
-        "HOME=$PWD CERTWHEEL={CERTWHEEL} CONTAINERS_REGISTRIES_CONF=registries.conf bash -eo pipefail script"
+        "HOME=$PWD CERTWHEEL={CERTWHEEL} bash -eo pipefail script"
     ))
     .ok()
 }
@@ -24,7 +24,7 @@ fn start_registry(lab: &Lab) -> (Running, String) {
         ),
     );
     lab.write(
-        "registries.conf",
+        ".config/containers/registries.conf",
         format!("[[registry]]\nlocation = '{address}'\ninsecure = true\n"),
     );
     let registry = lab.start("docker-registry serve registry.yaml");
