@@ -15,8 +15,8 @@ from .run import Soak
 
 LOGS: Path = PROJECT / "target/soak"
 # In each half.
-LEAVES: int = 1500
-CAS: int = 4
+LEAVES: int = 2500
+CAS: int = 6
 # In all, for a run that is not shortened.
 LEAST_LEAVES: int = 2000
 LEAST_CAS: int = 50

@@ -1,6 +1,6 @@
 """Says where the time of each slow renewal went."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import groupby, pairwise
@@ -43,15 +43,15 @@ def show(traffic: list[Traffic], gaps: dict[str, list[Span]]) -> None:
     print(f"\nOf {len(every)} renewals, {slow} took over {SLOW:.0f} s, and {very_slow} over {ASK_AGAIN:.0f} s.")
     with open("log/slow.log", "w") as log:
         for one in traffic:
-            sums: Counter[str] = Counter()
+            sums: dict[str, float] = defaultdict(float)
             renewals = [renewal for renewal in one.renewals if renewal.seconds > SLOW]
             for renewal in renewals:
                 print(f"{one.subject.name}: asked at {clock(renewal.asked)}, {renewal.seconds:.0f} s", file=log)
                 for piece in pieces(renewal, one.subject.route, gaps):
-                    sums[f"{piece.leg}: {piece.cause}"] += round(piece.seconds * 1000)
+                    sums[f"{piece.leg}: {piece.cause}"] += piece.seconds
                     print(f"{piece.seconds:8.1f} s {piece.leg}: {piece.cause}", file=log)
             if renewals:
                 print(f"  {one.subject.name}: {len(renewals)}")
-            for cause, milliseconds in sums.most_common():
-                if milliseconds >= 1000:
-                    print(f"{milliseconds / 1000:10.0f} s {cause}")
+            for cause, seconds in sorted(sums.items(), key=lambda pair: -pair[1]):
+                if seconds >= 1:
+                    print(f"{seconds:10.0f} s {cause}")

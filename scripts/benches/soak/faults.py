@@ -8,6 +8,7 @@ from collections import Counter
 from common import LAB
 
 from . import processes
+from .evidence import Evidence
 from .journal import note
 from .processes import Process
 from .workloads.fleet import HUB, JOINED
@@ -33,12 +34,11 @@ def kind_of(process: Process) -> str:
 
 
 class Faults:
-    def __init__(self, world: World, seed: int) -> None:
+    def __init__(self, world: World, evidence: Evidence, seed: int) -> None:
         self.world: World = world
+        self.evidence: Evidence = evidence
         self.chance: random.Random = random.Random(seed)
         self.done: Counter[str] = Counter()
-        # They end its watches, and its audit log cannot say so.
-        self.kills_of_api_server: list[float] = []
 
     def inflict(self, kinds: list[str], round_seconds: float, over: threading.Event) -> None:
         while True:
@@ -59,6 +59,7 @@ class Faults:
             records[name] = lose = records.pop(name)
             if is_lost := lose():
                 note(f"lost {name}")
+                self.evidence.losses[name].append(time.time())
             return is_lost
         if kind == "leader":
             holder = attempt("kubectl -n certwheel get lease certwheel -o jsonpath={.spec.holderIdentity}") or ""
@@ -79,7 +80,7 @@ class Faults:
         if is_killed := processes.kill(int((LAB / f"run/{name}.pid").read_text())):
             note(f"killed {name}, for {seconds:.1f} s")
             if name == "kube-apiserver":
-                self.kills_of_api_server.append(time.time())
+                self.evidence.kills_of_api_server.append(time.time())
         time.sleep(seconds)
         hold.unlink()
         return is_killed

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,15 +43,21 @@ class Supervised:
     def _keep(self, command: list[str], environment: dict[str, str]) -> None:
         with open(f"log/{self.name}.log", "a") as log:
             while True:
-                process = subprocess.Popen(command, stdout=log, stderr=log, env=environment, process_group=0)
+                process = subprocess.Popen(command, stdout=log, stderr=log, env=environment)
                 self._pid = process.pid
                 code, ended = process.wait(), time.time()
-                # What it started goes with it, as under systemd.
-                kill(-process.pid)
+                self._end_orphans()
                 if code != -signal.SIGKILL:
                     self.own_exits.append(code)
                 time.sleep(1)
                 self.absences.append((ended, time.time()))
+
+    def _end_orphans(self) -> None:
+        """As systemd would. They may have left its process group, but they have its variables."""
+        for folder in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if f"{ROLE}={self.name}".encode() in (folder / "environ").read_bytes().split(b"\0"):
+                    kill(int(folder.name))
 
     def send(self, number: signal.Signals) -> None:
         """Waits for a process that handles HUP, since that signal would end one that is still starting."""

@@ -7,6 +7,7 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from common import CERTWHEEL, wait_for
 
@@ -19,7 +20,7 @@ from .journal import note
 from .memory import Memory
 from .oracle import Verdict, Watch
 from .traffic import Traffic
-from .world import PATIENCE, REFUSALS, World, attempt
+from .world import PATIENCE, REFUSALS, Subject, World, attempt
 
 # Each kind of fault comes about once in this many seconds. Kubernetes' own clients back off for
 # up to a minute after an outage, so much less would mostly measure them.
@@ -32,10 +33,10 @@ class Soak:
         self.options: argparse.Namespace = options
         self.traffic: list[Traffic] = [Traffic(subject, note) for subject in world.subjects]
         self.ca_rotations: Counter[str] = Counter(dict.fromkeys(world.cas, 0))
-        self.faults: Faults = Faults(world, options.seed)
+        self.evidence: Evidence = Evidence()
+        self.faults: Faults = Faults(world, self.evidence, options.seed)
         self.floods: list[Flood] = []
         self.memory: Memory = Memory()
-        self.evidence: Evidence = Evidence()
         self.missed: list[str] = []
 
     def start(self, job: Callable[..., None], *arguments: object) -> threading.Thread:
@@ -100,7 +101,8 @@ class Soak:
         calm, over = threading.Event(), threading.Event()
         watches: list[Watch] = [Watch(one) for one in self.traffic]
         watchers = [self.start(one.call, over) for one in self.traffic]
-        watchers += [self.start(self.memory.sample, over), self.start(self.evidence.probe, over)]
+        for job in (self.memory.sample, self.evidence.probe, self.evidence.read_sidecars):
+            watchers.append(self.start(job, over))
         askers = [self.start(one.renew, calm) for one in self.traffic]
         askers += [self.start(self.rotate, name, calm) for name in self.world.cas]
         self.half("Every fault", EVERYTHING, has_floods=True)
@@ -120,7 +122,7 @@ class Soak:
         report.show_traffic(self.traffic, verdicts)
         print()
         report.show_floods(self.floods, [one for one in self.traffic if LEADER in one.subject.route.to_store])
-        delays.show(self.traffic, self.evidence.gaps(self.faults.kills_of_api_server, self.world.daemons))
+        delays.show(self.traffic, self.evidence.gaps(self.world.daemons))
         self.judge(verdicts, spared)
         if is_well:
             unnoticed, count = control.unnoticed(self.world), len(self.traffic)
@@ -137,19 +139,25 @@ class Soak:
             }
             self.missed += [f"{one.subject.name}: {rule}" for rule, is_broken in rules.items() if is_broken]
         ended = [daemon for daemon in self.world.daemons if daemon.own_exits]
-        self.missed += [f"{daemon.name} ended by itself, with {daemon.own_exits}" for daemon in ended]
+        self.missed += [f"{daemon.name} ended by itself, with {set(daemon.own_exits)}" for daemon in ended]
         self.missed += [f"the memory or the open files of {role} grew" for role in self.memory.growing(*spared)]
 
     def wait_until_well(self) -> None:
-        checks: dict[str, Callable[[], bool]] = {}
-        for scope in self.world.scopes:
-            checks[f"`status {scope}`"] = lambda scope=scope: attempt(f"{CERTWHEEL} status {scope}") is not None
-        checks["a Deployment"] = lambda: bool(attempt("kubectl wait deployment -A --all --for condition=Available"))
-        for subject in self.world.subjects:
-            checks[subject.name] = lambda subject=subject: not any(map(failure_of, subject.calls))
-        for name, check in checks.items():
+        lines = [f"{CERTWHEEL} status {scope}" for scope in self.world.scopes]
+        lines.append("kubectl wait deployment -A --all --for condition=Available")
+        checks = [(f"`{line}`", partial(succeeds, line)) for line in lines]
+        checks += [(subject.name, partial(connects, subject)) for subject in self.world.subjects]
+        for name, check in checks:
             try:
                 wait_for(check, 1, 300)
             except AssertionError:
                 self.missed.append(f"{name} did not become well")
                 return
+
+
+def succeeds(line: str) -> bool:
+    return attempt(line) is not None
+
+
+def connects(subject: Subject) -> bool:
+    return not any(map(failure_of, subject.calls))

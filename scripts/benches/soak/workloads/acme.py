@@ -54,5 +54,5 @@ def add(world: World) -> None:
     # As with a public CA, the root is the system's and is not stored.
     site.keep("acme", {"server": entry}, SSL_CERT_FILE=str(root))
     site.start_nginx("acme")
-    site.add_subject("ACME", HostClient(site.port, root.parent, "example.test", is_mutual=False), "tls")
     site.add_record("tls")
+    site.add_subject("ACME", HostClient(site.port, root.parent, "example.test", is_mutual=False), "tls")

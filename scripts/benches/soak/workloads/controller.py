@@ -8,7 +8,7 @@ from pathlib import Path
 from common import LAB, Api, install_chart, shell
 
 from ..clients import call_peer
-from ..evidence import API, LEADER, unwatched
+from ..evidence import API, LEADER, turnless, unwatched
 from ..world import Route, Subject, World
 from .cluster import annotate
 
@@ -60,6 +60,5 @@ def add_peers(world: World) -> None:
     for name, pod in pods.items():
         calls: list[Callable[[], str | None]] = [partial(call, name, peer) for peer in pods if peer != name]
         renew, stored = partial(annotate, f"{PODS}/{name}"), partial(stored_chain, pod["metadata"]["uid"])
-        world.subjects.append(
-            Subject(f"mutual TLS, from {name}", "-n peers", calls, renew, spoil, None, stored, Route(NEEDS, NEEDS))
-        )
+        route = Route(NEEDS, (*NEEDS, turnless(name)))
+        world.subjects.append(Subject(f"mutual TLS, from {name}", "-n peers", calls, renew, spoil, None, stored, route))

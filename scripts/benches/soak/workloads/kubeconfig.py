@@ -32,8 +32,8 @@ def add(world: World) -> None:
     Api().call("POST", "/apis/rbac.authorization.k8s.io/v1/clusterroles", role)
     shell(f"kubectl create clusterrolebinding robot --clusterrole robot --user robot && cp $KUBECONFIG {KUBECONFIG}")
     log_in_as_robot("-CA pki/ca.crt -CAkey pki/ca.key")
-    entry = {"source": {"csr": {"approve": True}}, "store": [{"kubeconfig": {"path": str(KUBECONFIG)}}]}
-    scope = keep(world, "robot", {}, entry)
+    store = [{"kubeconfig": {"path": str(KUBECONFIG)}}]
+    scope = keep(world, "robot", {}, {"source": {"csr": {"approve": True}}, "store": store})
     signer = unwatched("kube-controller-manager", "certificatesigningrequests")
     world.subjects.append(
         Subject(

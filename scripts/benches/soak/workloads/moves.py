@@ -1,6 +1,7 @@
 """nginx and its client in mutual TLS, each with a certwheel of its own, whose source changes again and again."""
 
 import itertools
+import signal
 import time
 from collections.abc import Callable
 
@@ -35,12 +36,13 @@ def add(world: World) -> None:
         source = sources[name]()
         site.configure("moves-server", {"server": site.nginx(source=source)})
         site.configure("moves-client", {"client": site.client(source=source)})
-        site.hang_up()
+        for daemon in site.daemons:
+            daemon.send(signal.SIGHUP)
         wait_for(lambda: site.roots().isdisjoint(before) and site.ca_status().get("stage") == "Steady", 1, PATIENCE)
 
     site.keep("moves-server", {"server": site.nginx(source=sources["built-in"]())})
     site.keep("moves-client", {"client": site.client(source=sources["built-in"]())})
     site.start_nginx()
-    site.add_subject("a changing source")
     site.add_record("client-tls")
+    site.add_subject("a changing source")
     world.cas["the changing source"] = move

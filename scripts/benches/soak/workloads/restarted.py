@@ -27,8 +27,8 @@ def add_etcd(world: World) -> None:
     start_server("etcd-server-etcd", "sh serve", site.folder)
     request = b"GET /version HTTP/1.0\r\n\r\n"
     client = HostClient(site.port, site.folder / "client-tls", request=request, answer=b"HTTP/1.0 200 ")
-    site.add_subject("etcd, restarted for roots", client, "tls")
     site.add_record("tls")
+    site.add_subject("etcd, restarted for roots", client, "tls")
     world.add_ca("the CA of etcd", site.scope)
 
 
@@ -41,6 +41,6 @@ def add_socat(world: World) -> None:
     site.keep("socat", {"server": site.server(source=source)}, "--", *command)
     site.keep("socat-client", {"client": site.client(source=source)})
     client = HostClient(site.port, site.folder / "client-tls", request=b"hello\n", answer=b"hello\n")
-    site.add_subject("socat, restarted for all", client)
     site.add_record("server-tls")
+    site.add_subject("socat, restarted for all", client)
     world.add_ca("the CA of socat", site.scope)

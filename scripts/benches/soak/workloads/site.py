@@ -1,13 +1,12 @@
 """What the workloads on the host share: a folder with a server, its client and their certwheel."""
 
 import json
-import signal
 from pathlib import Path
 from typing import Any
 
 from common import CERTWHEEL, LAB, PROJECT, shell, wait_for
 
-from ..evidence import down
+from ..evidence import down, lost
 from ..host_client import HostClient
 from ..processes import Supervised, start_server
 from ..world import NEW_KEY, Route, Subject, World, certwheel
@@ -24,6 +23,7 @@ class Site:
         self.folder.mkdir(parents=True)
         self.scope: str = f"--state {self.folder}/state"
         self.daemons: list[Supervised] = []
+        self.records: list[str] = []
 
     def add_example(self, path: str) -> None:
         """With this site's ports."""
@@ -77,7 +77,8 @@ class Site:
                 record.unlink(missing_ok=True)
             return bool(records)
 
-        self.world.host_records[f"the record of {self.name}/{store} in {state}"] = lose
+        self.records.append(f"the record of {self.name}/{store}")
+        self.world.host_records[self.records[-1]] = lose
 
     def add_subject(self, title: str, client: HostClient | None = None, store: str = "server-tls") -> None:
         """Both sides are renewed together, and the server's leaves are counted."""
@@ -91,16 +92,12 @@ class Site:
                 self.renew,
                 lambda: spoil(client),
                 stored=(self.folder / store / "tls.crt").read_text,
-                route=Route(needs, needs),
+                route=Route((*needs, *map(lost, self.records)), needs),
             )
         )
 
     def renew(self, _: int) -> None:
         certwheel(f"renew {self.scope}")
-
-    def hang_up(self) -> None:
-        for daemon in self.daemons:
-            daemon.send(signal.SIGHUP)
 
     def roots(self) -> set[str]:
         """All that either side has stored."""

@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from common import LAB, shell, wait_for
+from common import CERTWHEEL, LAB, shell, wait_for
 
 from ..processes import start_server
 from ..world import PATIENCE, World, attempt
@@ -51,24 +51,28 @@ def add(world: World) -> None:
     site, source = Site(world, "vault", 9040), add_mount(world, "pki")
     site.keep("vault", {"server": site.nginx(source=source), "client": site.client(source=source)})
     site.start_nginx()
-    site.add_subject("Vault")
     site.add_record("server-tls")
+    site.add_subject("Vault")
 
     def is_spread() -> bool:
         status = site.ca_status()
         return status.get("stage") == "Spreading" and not status["blockers"]
 
+    def look() -> None:
+        """A renewal has certwheel look at Vault now, and not within a minute and a half."""
+        attempt(f"{CERTWHEEL} renew {site.scope}")
+
     def rotate() -> None:
-        """As the manual says to. A HUP has certwheel look at Vault now, and not within a minute and a half."""
+        """The new root is listed first, and signs once every consumer has it."""
         before, former = site.roots(), call("GET", "pki/issuer/default/json")["data"]["issuer_id"]
         following = new_root("pki")
-        site.hang_up()
+        look()
         wait_for(is_spread, 1, PATIENCE)
         call("POST", "pki/root/replace", default=following)
-        site.hang_up()
+        look()
         wait_for(lambda: site.ca_status().get("stage") == "Steady", 1, PATIENCE)
         call("DELETE", f"pki/issuer/{former}")
-        site.hang_up()
+        look()
         wait_for(lambda: site.roots().isdisjoint(before), 1, PATIENCE)
 
     world.cas["Vault's root"] = rotate
