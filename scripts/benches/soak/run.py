@@ -19,7 +19,7 @@ from .flood import Flood, keep_flooding
 from .journal import note
 from .memory import Memory
 from .oracle import Verdict, Watch
-from .traffic import Traffic
+from .traffic import Stalled, Traffic
 from .world import PATIENCE, REFUSALS, Subject, World, attempt
 
 # Each kind of fault comes about once in this many seconds. Kubernetes' own clients back off for
@@ -43,6 +43,8 @@ class Soak:
         def guarded() -> None:
             try:
                 job(*arguments)
+            except Stalled as stall:
+                self.missed.append(str(stall))
             except Exception:
                 self.missed.append(f"the soak itself failed: {traceback.format_exc()}")
 

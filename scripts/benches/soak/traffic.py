@@ -9,12 +9,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from .clients import CERTIFICATE, Failed
-from .world import REFUSALS, Subject
+from .world import PATIENCE, REFUSALS, Subject
 
 PAUSE: float = 0.1
 # certwheel pauses a certificate that is issued 60 times in a minute.
 BETWEEN_RENEWALS: float = 1.5
 ASK_AGAIN: float = 90
+
+
+class Stalled(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -99,8 +103,7 @@ class Traffic:
                         self.subject.renew(next(numbers))
                         self.note(f"{self.subject.name}: no new leaf within {ASK_AGAIN:.0f} s, so it is asked again")
                         last_asked = time.time()
-                # One that never comes must not keep the soak from ending.
-                if over.is_set() and time.time() - asked > 3 * ASK_AGAIN:
-                    raise TimeoutError(f"{self.subject.name}: the last renewal did not come")
+                if time.time() - asked > PATIENCE:
+                    raise Stalled(f"{self.subject.name}: a renewal did not come within {PATIENCE} s")
             served = time.time()
             self.renewals.append(Renewal(asked, stored or served, served))

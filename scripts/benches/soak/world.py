@@ -10,7 +10,7 @@ from common import CERTWHEEL
 from .processes import Supervised
 
 NEW_KEY: str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
-# The longest that one CA rotation, or one flood, may take.
+# The longest that a renewal, a CA rotation or a step of a flood may take.
 PATIENCE: int = 600
 
 
