@@ -1,9 +1,7 @@
 """What runs in the soak: for each certificate, who uses it and how to ask for the next one."""
 
-from ..world import Subject, World
+from ..world import World
 from . import acme, controller, fleet, kubeconfig, moves, restarted, supplied, vault, webhooks
-
-__all__: list[str] = ["Subject", "build"]
 
 
 def build(has_bridge: bool) -> World:
