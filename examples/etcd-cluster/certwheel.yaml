@@ -5,6 +5,8 @@ certificates:
   etcd:
     source: {hub: {}}
     names: [db1, 10.0.0.11]
+    # Else a handshake during a renewal could meet the old leaf with the new key.
+    reuseKey: true
     store: [{files: {dir: tls}}]
     verify:
       - address: "10.0.0.11:2379"

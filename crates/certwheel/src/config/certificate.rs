@@ -25,7 +25,8 @@ const MAX_PER_STAGE: usize = 64;
 /// With more, the leaf's file could be too large to read back.
 const MAX_BYTES_OF_NAMES: usize = 512 << 10;
 const REQUEST_KEYS: [&str; 5] = ["names", "subject", "usages", "keyType", "lifetime"];
-const OTHER_KEYS: [&str; 17] = [
+const OTHER_KEYS: [&str; 18] = [
+    "reuseKey",
     "renewAt",
     "renewBefore",
     "source",
@@ -86,6 +87,7 @@ pub fn read(setting: Setting<'_>, is_joined: bool) -> Option<Description> {
     description.turns = fields
         .get("turns")
         .and_then(|it| turns(it, &fields, &*source));
+    description.reuses_key = reuses_key(&fields, &*source).unwrap_or_default();
     if source.role() == Role::IsFollowed {
         fields.forbid(
             &["renewAt", "renewBefore"],
@@ -187,6 +189,16 @@ fn turns(setting: Setting<'_>, fields: &Fields<'_>, source: &dyn SourceSettings)
         return setting.refuse("only `verify` shows that a member is back", "add `verify`");
     }
     setting.with(parse_host_name)
+}
+
+fn reuses_key(fields: &Fields<'_>, source: &dyn SourceSettings) -> Option<bool> {
+    let setting: Setting<'_> = fields.get("reuseKey")?;
+    let is_wanted: bool = setting.boolean()?;
+    if is_wanted && !source.may_reuse_key() {
+        let cause: String = format!("source `{}` cannot keep a key", source.name());
+        return setting.refuse(cause, "leave it out");
+    }
+    Some(is_wanted)
 }
 
 /// Every source has this key.

@@ -67,6 +67,7 @@ $defs:
         type: string
         description: The default is ecdsa-p256.
         examples: [ecdsa-p256, ecdsa-p384, ed25519, rsa-2048, rsa-3072, rsa-4096]
+      reuseKey: {$ref: "#/$defs/flag", description: Keep the key at a renewal. The default is false.}
       lifetime: {$ref: "#/$defs/duration", description: Of each leaf. The default is 24h.}
       renewAt: {type: string, description: The share of the life after which to renew. The default is 60%-70%.}
       renewBefore: {$ref: "#/$defs/duration", description: "In place of renewAt: renew this long before the end."}

@@ -4,6 +4,7 @@
 mod launch;
 mod plan;
 mod pulse;
+mod readiness;
 mod records;
 mod scan;
 pub mod sidecar;
@@ -36,7 +37,7 @@ use crate::failure::Failure;
 use crate::model::{CertificateBuilder, Child, Description, watches};
 use crate::os::own_signals::Signals;
 use crate::os::signal::Signal;
-use crate::os::{children, open_files};
+use crate::os::{children, open_files, systemd};
 use crate::reload::child::Application;
 use crate::reload::preflight;
 use crate::report::metrics;
@@ -139,6 +140,10 @@ pub async fn run(
     daemon.take_on(plan);
     if let Some((watch, wanted)) = daemon.file_watch.as_mut().zip(daemon.to_follow.take()) {
         watch.follow(wanted);
+    }
+    // With a command, that is the one to say when it is ready.
+    if let Some(socket) = systemd::notify_socket().filter(|_| daemon.options.child.is_none()) {
+        tokio::spawn(readiness::tell_systemd(socket, registry.clone()));
     }
     let limits = Limits::for_host(open_files::reachable());
     let mut engine = pin!(Scheduler::new(Arc::new(System), certificates, limits).run(inbox, until));

@@ -37,6 +37,8 @@ pub struct Certificate {
     pub gives_way: bool,
     /// It is kept by a `--once`.
     pub is_one_shot: bool,
+    /// For a server that reads its leaf and then its key for each handshake, and could meet a swap.
+    pub reuses_key: bool,
 }
 
 impl Certificate {

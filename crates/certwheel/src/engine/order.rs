@@ -46,7 +46,7 @@ impl<'a> Pass<'a> {
     /// From a CA that signs at once.
     pub(super) async fn sign(&mut self, reason: &Reason) -> Result<(), Halt> {
         let (issuer, offer, request) = self.issuing()?;
-        let key: Result<PrivateKey, Problem> = self.generate_key(request.key_type).await?;
+        let key: Result<PrivateKey, Problem> = self.key_for_leaf(request.key_type).await?;
         self.facts.asked = true;
         let (csr, key) = match key.and_then(|key| Ok((Csr::new(request, &key)?, key))) {
             Ok(prepared) => prepared,
@@ -156,12 +156,26 @@ impl<'a> Pass<'a> {
         }
     }
 
-    async fn generate_key(&self, key_type: KeyType) -> Result<Result<PrivateKey, Problem>, Halt> {
+    async fn key_for_leaf(&self, key_type: KeyType) -> Result<Result<PrivateKey, Problem>, Halt> {
+        if let Some(key) = self.key_to_reuse(key_type) {
+            return Ok(Ok(key.clone()));
+        }
         let key = self.platform.generate_key(key_type);
         if is_slow_to_generate(key_type) {
             return Ok(self.slot.wait_for(Party::KeyGenerator, key).await?);
         }
         Ok(key.await)
+    }
+
+    fn key_to_reuse(&self, key_type: KeyType) -> Option<&PrivateKey> {
+        let issued_at: Option<Timestamp> = self.record.issued.as_ref().map(|issued| issued.at);
+        // After an emergency, the leaf's key may have leaked with the CA's.
+        let is_suspect: bool = self.forced_at().is_some_and(|at| issued_at < Some(at));
+        if !self.certificate.reuses_key || is_suspect {
+            return None;
+        }
+        let stored: &Pair = self.stores().find_map(|held| held.pair.as_ref())?;
+        (stored.leaf().key_kind() == key_type.name()).then(|| stored.key())
     }
 
     /// Returns whether the order of an earlier process can go on.
@@ -213,7 +227,7 @@ impl<'a> Pass<'a> {
         request: &Request,
         digest: Fingerprint,
     ) -> Result<Result<(), Problem>, Halt> {
-        let key: Result<PrivateKey, Problem> = self.generate_key(request.key_type).await?;
+        let key: Result<PrivateKey, Problem> = self.key_for_leaf(request.key_type).await?;
         self.cancel_order().await;
         let open = async {
             let key: PrivateKey = key?;

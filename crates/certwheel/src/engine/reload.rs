@@ -148,7 +148,7 @@ impl Pass<'_> {
         }
     }
 
-    fn forced_at(&self) -> Option<Timestamp> {
+    pub(super) fn forced_at(&self) -> Option<Timestamp> {
         match &self.facts.offer {
             Ok(Offer::Signer(signing)) => signing.forced_at,
             _ => self.facts.staging()?.forced_at,

@@ -45,6 +45,10 @@ impl SourceSettings for Settings {
     fn home(&self) -> Option<Home> {
         Some(Home::StateFolder)
     }
+
+    fn may_reuse_key(&self) -> bool {
+        true
+    }
 }
 
 /// Tells the hub that nothing keeps this certificate any more, or else it would wait for it.

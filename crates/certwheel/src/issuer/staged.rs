@@ -149,6 +149,10 @@ impl SourceSettings for Settings {
         self.inner.signs_only_names()
     }
 
+    fn may_reuse_key(&self) -> bool {
+        self.inner.may_reuse_key()
+    }
+
     fn check_names(&self, names: &[Name]) -> Result<(), Problem> {
         self.inner.check_names(names)
     }

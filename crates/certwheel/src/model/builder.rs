@@ -164,6 +164,7 @@ impl CertificateBuilder {
             processes: self.processes(description, child),
             gives_way: false,
             is_one_shot: false,
+            reuses_key: description.reuses_key,
             state_store: identity.state_store,
             id: identity.id,
         })

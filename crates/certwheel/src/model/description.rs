@@ -46,6 +46,8 @@ pub struct Description {
     pub verify_timeout: SignedDuration,
     pub min_proof: Proof,
     pub min_roots_proof: RootsProof,
+    /// A renewal keeps the stored key.
+    pub reuses_key: bool,
     /// The group of hosts whose escalations take turns.
     pub turns: Option<String>,
     /// `None` lets it follow from the kinds.
@@ -78,6 +80,7 @@ impl Description {
             verify_timeout: DEFAULT_VERIFY_TIMEOUT,
             min_proof: Proof::default(),
             min_roots_proof: RootsProof::default(),
+            reuses_key: false,
             turns: None,
             home: None,
         }

@@ -8,6 +8,7 @@ pub mod open_files;
 pub mod own_signals;
 pub mod processes;
 pub mod signal;
+pub mod systemd;
 pub mod users;
 
 /// Its host name.

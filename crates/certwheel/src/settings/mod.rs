@@ -164,6 +164,11 @@ pub trait SourceSettings: Send + Sync {
         false
     }
 
+    /// Whether it answers at once. A request that waits is known by its key, so needs a new one.
+    fn may_reuse_key(&self) -> bool {
+        false
+    }
+
     /// Refuses those that it could never get a leaf for.
     fn check_names(&self, _names: &[Name]) -> Result<(), Problem> {
         Ok(())

@@ -17,6 +17,7 @@ use super::{
     CA_DOCUMENT, DocumentVisitor, Keeper, Pulse, Revision, StateBackend, Wanted, mark, pulse_file,
 };
 use crate::os::files::{self, blocking, problem};
+use crate::os::{systemd, users};
 
 const DRAFT_PREFIX: &str = ".draft-";
 const SIGNED_LOG: &str = "signed.log";
@@ -38,7 +39,7 @@ impl Folder {
         }
     }
 
-    /// `$STATE_DIRECTORY` as systemd sets it, or else the XDG state folder.
+    /// `$STATE_DIRECTORY` as systemd sets it, or else the XDG state folder or the package's.
     pub fn default_path() -> Result<PathBuf, Problem> {
         let variable = |name: &str| std::env::var_os(name).filter(|value| !value.is_empty());
         variable("STATE_DIRECTORY")
@@ -49,7 +50,15 @@ impl Folder {
                     .filter(|base| base.is_absolute())
                     .map(|base| base.join("certwheel"))
             })
-            .or_else(|| Some(crate::os::users::home()?.join(".local/state/certwheel")))
+            .or_else(|| {
+                let own: Option<PathBuf> =
+                    users::home().map(|it| it.join(".local/state/certwheel"));
+                match own {
+                    // It may hold a CA from before the package came.
+                    Some(own) if own.exists() => Some(own),
+                    own => systemd::packaged_state().or(own),
+                }
+            })
             .ok_or_else(|| {
                 Problem::new(
                     "there is no home folder to keep the state in",

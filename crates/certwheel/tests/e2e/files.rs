@@ -208,3 +208,42 @@ fn a_rivals_files_are_set_aside_but_do_not_pile_up() {
         "0 4 5 6 7 8 9 10 11 12\n"
     );
 }
+
+#[test]
+fn reuse_key_keeps_the_key_until_its_type_changes_or_an_emergency_comes() {
+    let site = Site::new();
+    site.config(&[
+        "names: [a.test]",
+        "reuseKey: true",
+        "keyType: ecdsa-p256",
+        "source: {ca: {settle: 0s}}",
+        "store: [{files: {dir: tls}}]",
+        "minProof: assumed",
+    ]);
+    let daemon = site.daemon("--config certwheel.yaml");
+    let keeps_key = |command: &str| {
+        let before = site.whole_set("tls").pair;
+        site.certwheel(command).ok();
+        let after = site.whole_set("tls").pair;
+        assert_ne!(after.leaf(), before.leaf());
+        after.key() == before.key()
+    };
+    assert!(keeps_key("renew --wait"));
+    assert!(keeps_key("ca rotate --wait"));
+    assert!(!keeps_key("ca rotate --emergency"));
+    assert!(keeps_key("renew --wait"));
+
+    site.edit("certwheel.yaml", "p256", "p384");
+    daemon.signal(rustix::process::Signal::HUP);
+    wait_for("the other type", || {
+        site.leaf().unwrap().key_kind() == "ecdsa-p384"
+    });
+    site.edit(
+        "certwheel.yaml",
+        "{ca: {settle: 0s}}",
+        "{csr: {signerName: a.test/b}}",
+    );
+    site.certwheel("check certwheel.yaml")
+        .exits(2)
+        .says("source `csr` cannot keep a key");
+}

@@ -16,6 +16,8 @@ fn one_host_with_nginx_under_systemd_as_root() {
     for heading in ["Install", "Start certwheel"] {
         host.sh(&guide.next(heading)).ok();
     }
+    // The start does not wait for a proof that only the next step makes possible.
+    assert!(!host.journal().contains("verify failed"));
     host.sh("certwheel status").exits(1);
     host.sh(&guide.next("Point nginx at the files")).ok();
     host.sh(&guide.next("Rotate, and see the proof"))

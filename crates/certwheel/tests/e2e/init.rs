@@ -1,7 +1,7 @@
 //! `certwheel init`. Each server is Debian's own service, with the settings that `init` printed.
 
 use crate::guides::NO_SETTLE;
-use crate::support::{Booted, Network, Site};
+use crate::support::{Booted, Network, Site, wait_for};
 
 const CONFIG: &str = "/etc/certwheel/certwheel.yaml";
 
@@ -45,6 +45,44 @@ fn nginx_under_systemd_as_root() {
         "nginx",
         "echo \"server { $(cat settings) }\" >/etc/nginx/conf.d/tls.conf; systemctl start nginx",
     );
+}
+
+#[test]
+fn a_name_or_address_that_nginx_answers_with_another_certificate_is_caught_under_systemd_as_root() {
+    let _network = Network::enter(&Site::new());
+    let host = Booted::with_package();
+    let own = "ssl_certificate /etc/certwheel/nginx-tls/tls.crt; ssl_certificate_key /etc/certwheel/nginx-tls/tls.key;";
+    let serve = |settings: &str| {
+        let config = format!(
+            "server {{ listen 443 ssl default_server; listen [::]:443 ssl default_server;
+                       ssl_certificate /etc/other.crt; ssl_certificate_key /etc/other.key; }}
+             server {{ {own} {settings} }}"
+        );
+        host.sh(&format!(
+            "echo '{config}' >/etc/nginx/conf.d/tls.conf; systemctl restart nginx; certwheel renew"
+        ))
+        .ok();
+    };
+    host.sh(&format!(
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=other -keyout /etc/other.key -out /etc/other.crt
+         printf '127.0.0.1 localhost\\n::1 localhost\\n' >/etc/hosts
+         certwheel init nginx a.test b.test --config {CONFIG}
+         echo '    verifyTimeout: 1s' >>{CONFIG}
+         systemctl start certwheel"
+    ))
+    .ok();
+    let other = "openssl x509 -in /etc/other.crt -outform der | sha256sum | cut -c 1-12";
+    let other = format!("serves {}", host.sh(other).ok().stdout.trim());
+    let both = "listen 443 ssl; listen [::]:443 ssl;";
+    for faulty in [
+        format!("{both} server_name a.test;"),
+        "listen 443 ssl; server_name a.test b.test;".into(),
+    ] {
+        serve(&faulty);
+        wait_for("the fault", || host.sh("certwheel status").has(&other));
+        serve(&format!("{both} server_name a.test b.test;"));
+        host.wait_until_well();
+    }
 }
 
 #[test]
@@ -94,7 +132,7 @@ fn java_under_systemd_as_root() {
     host.sh(&format!(
         "systemctl stop certwheel
          javac -d . examples/java-mutual/Server.java
-         systemd-run --same-dir -E STATE_DIRECTORY certwheel run --config {CONFIG} -- java @settings Server 8443"
+         systemd-run --same-dir certwheel run --config {CONFIG} -- java @settings Server 8443"
     ))
     .ok();
     follows_a_ca_rotation(&host);
@@ -122,6 +160,7 @@ fn bad_flags_write_nothing_and_a_faulty_config_names_its_line() {
     for (flags, cause) in [
         ("apache a.test", "possible values: nginx"),
         ("nginx 'a b'", "a b"),
+        ("nginx https://a.test", "this is a URL"),
         ("nginx a.test --acme letsencrypt", "--agree-to-terms"),
     ] {
         site.certwheel(&format!("init {flags}"))

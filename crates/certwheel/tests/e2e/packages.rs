@@ -26,9 +26,13 @@ fn the_deb_restarts_its_service_and_leaves_the_ca_under_systemd_as_root() {
     let _network = Network::enter(&Site::new());
     let host = Booted::with_package();
     host.sh("systemctl is-active certwheel").exits(3);
+    host.sh("systemctl start certwheel").exits(1);
     host.sh(CONFIG).ok();
     host.sh("systemctl enable --now certwheel").ok();
     host.sh(VERIFY).ok();
+    host.sh("mkdir -p old/.local/state/certwheel; HOME=$PWD/old certwheel status")
+        .exits(1)
+        .says("old/.local/state/certwheel");
 
     let pid = || {
         let shown = host.sh("systemctl show --value --property MainPID certwheel");

@@ -226,8 +226,8 @@ fn doubt(record: &Record) -> Option<String> {
     if record.roots.own.is_empty() && !record.roots.is_shown {
         let setting: &str = about.min_roots_proof_setting();
         let cure: String = format!(
-            "if it reads its roots only as it starts, set {setting} to restarted; else {}",
-            about.advice(Advice::ShowRoots)
+            "nothing, if it checks no peer's certificate. If it reads its roots only as it starts, \
+             set {setting} to restarted"
         );
         return (about.min_roots_proof < RootsProof::Restarted).then_some(cure);
     }

@@ -59,22 +59,49 @@ impl Draft<'_> {
         let cert: String = quoted(self.dir.join("tls.crt").to_string_lossy());
         let keys = self.recipe.keys.iter();
         lines.extend(keys.map(|line| line.replace("{cert}", &cert)));
-        lines.push("# The proof: a handshake here must show the stored certificate.".into());
+        lines.push("# The proof: a handshake with each address of this host must show the stored certificate.".into());
         lines.push("verify:".into());
-        lines.push(format!("  - address: {}", quoted(self.address)));
-        if let Some(protocol) = self.recipe.starttls {
-            lines.push(format!("    starttls: {protocol}"));
-        }
+        lines.extend(self.targets());
         lines
+    }
+
+    /// One for each name, since a server may answer some of them with another certificate.
+    fn targets(&self) -> Vec<String> {
+        let mut keys: String = format!("address: {}", quoted(self.address));
+        if let Some(protocol) = self.recipe.starttls {
+            keys += &format!(", starttls: {protocol}");
+        }
+        let mut targets: Vec<String> = Vec::new();
+        for name in self.names {
+            if let Name::Dns(name) = name
+                && !name.starts_with('*')
+            {
+                let name: String = quoted(name.as_str());
+                targets.push(format!("  - {{{keys}, serverName: {name}}}"));
+            }
+        }
+        // With an ACME CA, one target asks for each name by itself.
+        if targets.is_empty() || self.public_source.is_some() {
+            return vec![format!("  - {{{keys}}}")];
+        }
+        targets
     }
 
     fn source(&self) -> Vec<String> {
         let Some(source) = &self.public_source else {
-            return vec![
+            let mut lines: Vec<String> = vec![
                 "# With no `source`, the built-in CA signs, or the hub that this machine has joined."
                     .into(),
                 format!("lifetime: {}", self.recipe.lifetime),
             ];
+            if self.recipe.needs_same_key {
+                lines.push(
+                    "# Else a handshake during a renewal could meet the old leaf with the new key."
+                        .into(),
+                );
+                lines.push("reuseKey: true".into());
+            }
+            return lines;
         };
         let yaml: String = serde_saphyr::to_string(source).unwrap_or_default();
         let mut lines: Vec<String> = vec!["source:".into()];

@@ -20,6 +20,9 @@ use crate::config::{self, Config, Demand, Surroundings};
 use crate::failure::Failure;
 use crate::os::files::{self, problem, shown};
 
+/// The config that `certwheel.service` reads.
+const OF_SERVICE: &str = "/etc/certwheel/certwheel.yaml";
+
 #[derive(clap::Args)]
 #[command(mut_arg("directory", |flag| flag.requires("agree_to_terms")))]
 pub struct Args {
@@ -27,12 +30,12 @@ pub struct Args {
     #[arg(ignore_case = true)]
     server: Server,
     /// DNS names or IP addresses
-    #[arg(value_name = "NAME", required = true)]
+    #[arg(value_name = "NAME", required = true, value_parser = parse_name)]
     names: Vec<Name>,
     /// The file to write, which must not exist. The certificate's folder is beside it
     #[arg(long, value_name = "FILE", default_value = "certwheel.yaml")]
     config: PathBuf,
-    /// Where the server listens [default: its usual port on 127.0.0.1]
+    /// Where the server listens [default: its usual port on localhost]
     #[arg(long, value_name = "HOST:PORT")]
     verify: Option<String>,
     #[command(flatten)]
@@ -58,17 +61,30 @@ pub fn run(args: &Args) -> Outcome {
 
     // It is written even with a fault, such as a user that only the server's machine has.
     let file: String = shown(&args.config);
-    say(format!("Wrote {file}."));
+    say(format!(
+        "Wrote {file}, and for editors {SCHEMA_FILE} beside it."
+    ));
     let around = Surroundings {
         cluster: &Cluster::new(Access::default()).into(),
         state: None,
     };
     Config::load(&args.config, around, Demand::Certificates)?;
-    say(format!(
-        "Start `certwheel run --config {file}`, which writes the files.\n"
-    ));
+    let start: String = if path == Path::new(OF_SERVICE) {
+        "systemctl enable certwheel && systemctl restart certwheel".into()
+    } else {
+        format!("certwheel run --config {file}")
+    };
+    say(format!("Run `{start}`, which writes the files.\n"));
     say(draft.server_settings().join("\n"));
     Ok(0)
+}
+
+/// A pasted URL would pass for a name of the kind URI.
+fn parse_name(text: &str) -> Result<Name, Problem> {
+    if text.starts_with("http://") || text.starts_with("https://") {
+        return Err(Problem::new("this is a URL", "give only the host in it"));
+    }
+    text.parse()
 }
 
 fn write_new(path: &Path, text: &str) -> Result<(), Failure> {

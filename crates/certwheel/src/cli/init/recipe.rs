@@ -28,6 +28,8 @@ pub struct Recipe {
     pub keys: &'static [&'static str],
     /// For a CA that takes a wish.
     pub lifetime: &'static str,
+    /// It reads its leaf and then its key for each handshake.
+    pub needs_same_key: bool,
     pub address: &'static str,
     pub starttls: Option<&'static str>,
 }
@@ -40,7 +42,8 @@ const PLAIN: Recipe = Recipe {
     store: &[],
     keys: &[],
     lifetime: "24h",
-    address: "127.0.0.1:443",
+    needs_same_key: false,
+    address: "localhost:443",
     starttls: None,
 };
 
@@ -49,6 +52,7 @@ const NGINX: Recipe = Recipe {
     instruction: "Put these in nginx's server block, and reload it",
     serve: &[
         "listen 443 ssl;",
+        "listen [::]:443 ssl;",
         "ssl_certificate {dir}/tls.crt;",
         "ssl_certificate_key {dir}/tls.key;",
     ],
@@ -100,7 +104,7 @@ const POSTGRESQL: Recipe = Recipe {
         "# With several clusters on this machine, give `pidFile` in place of `process`.",
         "reload: [{signal: {process: postgres, signal: HUP}}]",
     ],
-    address: "127.0.0.1:5432",
+    address: "localhost:5432",
     starttls: Some("postgres"),
     ..PLAIN
 };
@@ -126,7 +130,7 @@ const REDIS: Recipe = Recipe {
         "  - exec:",
         "      command: [redis-cli, -e, -s, /run/redis/redis-server.sock, config, set, tls-cert-file, {cert}]",
     ],
-    address: "127.0.0.1:6379",
+    address: "localhost:6379",
     ..PLAIN
 };
 
@@ -152,7 +156,8 @@ const ETCD: Recipe = Recipe {
         "# Under a hub, members with the same word restart one at a time:",
         "# turns: etcd",
     ],
-    address: "127.0.0.1:2379",
+    needs_same_key: true,
+    address: "localhost:2379",
     ..PLAIN
 };
 
@@ -176,7 +181,7 @@ const MOSQUITTO: Recipe = Recipe {
         "verifyTimeout: 5s",
         "escalate: [{exec: {command: systemctl restart mosquitto}}]",
     ],
-    address: "127.0.0.1:8883",
+    address: "localhost:8883",
     ..PLAIN
 };
 
@@ -197,7 +202,7 @@ const JAVA: Recipe = Recipe {
     ],
     // Each renewal is a restart.
     lifetime: "30d",
-    address: "127.0.0.1:8443",
+    address: "localhost:8443",
     ..PLAIN
 };
 

@@ -259,6 +259,7 @@ impl World {
             processes: Vec::new(),
             gives_way: false,
             is_one_shot: false,
+            reuses_key: false,
         };
         self.name_source(&mut certificate, Named::BuiltIn);
         certificate

@@ -54,4 +54,8 @@ impl SourceSettings for Settings {
     fn built_in(&self) -> Option<Home> {
         Some(self.home.clone())
     }
+
+    fn may_reuse_key(&self) -> bool {
+        true
+    }
 }

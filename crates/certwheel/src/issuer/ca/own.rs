@@ -51,6 +51,10 @@ impl SourceSettings for OwnCa {
         };
         Some(SourceId::Given(Fingerprint::of_parts(places)))
     }
+
+    fn may_reuse_key(&self) -> bool {
+        true
+    }
 }
 
 #[async_trait]

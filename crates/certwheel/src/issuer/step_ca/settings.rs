@@ -84,6 +84,10 @@ impl SourceSettings for Settings {
             authority(&self.url).as_bytes(),
         )))
     }
+
+    fn may_reuse_key(&self) -> bool {
+        true
+    }
 }
 
 fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {

@@ -125,6 +125,10 @@ impl SourceSettings for Settings {
         }
         Some(SourceId::Given(Fingerprint::of_parts(parts)))
     }
+
+    fn may_reuse_key(&self) -> bool {
+        true
+    }
 }
 
 fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {

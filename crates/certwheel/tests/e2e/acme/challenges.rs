@@ -57,7 +57,7 @@ fn the_command_of_the_readme_gets_a_first_certificate_and_renews_by_the_webroot(
     // Other tests run an nginx too.
     let name = format!("nginx-{}", world.path("").file_name().unwrap().display());
     let command = command
-        .replace("/var/www", "www")
+        .replace("/var/www/html", "www")
         .replace("/etc/tls", "tls")
         .replace("nginx", &name);
     world

@@ -7,7 +7,8 @@ use super::lab::Lab;
 use crate::support::{CERTWHEEL, Guide, Ran, Running, free_port, wait_for};
 
 fn run(lab: &Lab, script: &str) -> Ran {
-    lab.write("script", script);
+    let once_well = r#"once_well() { until "$@"; do [ $SECONDS -lt 400 ]; sleep 0.5; done; }"#;
+    lab.write("script", format!("{once_well}\n{script}"));
     lab.sh(&format!(
         "HOME=$PWD CERTWHEEL={CERTWHEEL} bash -eo pipefail script"
     ))
@@ -35,6 +36,8 @@ fn start_registry(lab: &Lab) -> (Running, String) {
 fn open(lab: &Lab, name: &str) -> Guide {
     let mut guide = Guide::open(name);
     guide.replace("demo", &lab.name);
+    // A script is quicker than a reader, and may come while a rotation is under way.
+    guide.replace("certwheel status", "once_well certwheel status");
     guide
 }
 

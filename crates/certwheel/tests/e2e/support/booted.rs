@@ -78,7 +78,6 @@ impl Booted {
         machine
             .sh("scripts/package deb && dpkg -i target/package/*.deb")
             .ok();
-        machine.sh("export STATE_DIRECTORY=/var/lib/certwheel").ok();
         machine
     }
 
