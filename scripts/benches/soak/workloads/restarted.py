@@ -19,8 +19,8 @@ def add_etcd(world: World) -> None:
     site, source = Site(world, "etcd-server", 9010), {"ca": world.staging}
     restart = [{"signal": {"pidFile": "etcd.pid", "signal": "TERM"}}]
     server = site.server(source=source, store=[{"files": {"dir": "tls"}}], verifyTimeout="5s", escalate=restart)
-    # Its gateway calls it by its address.
-    server["names"] = ["localhost", "127.0.0.1"]
+    # It opens its leaf and then its key for each handshake, and a swap may fall between the two.
+    server |= {"names": ["localhost", "127.0.0.1"], "reuseKey": True}
     site.keep("etcd-server", {"server": server, "client": site.client(source=source)})
     for file in ("etcd.yaml", "serve"):
         site.add_example(f"etcd-server/{file}")
