@@ -12,6 +12,8 @@ from pathlib import Path
 from common import CERTWHEEL, wait_for
 
 ROLE: str = "SOAK_ROLE"
+# glibc keeps freed memory for each thread, and that would look like a leak.
+NO_CACHES: dict[str, str] = {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.arena_max=1"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Supervised:
         # From each end to the next start.
         self.absences: list[tuple[float, float]] = []
         self._pid: int = 0
-        environment = {**os.environ, **(variables or {}), ROLE: name}
+        environment = {**os.environ, **NO_CACHES, **(variables or {}), ROLE: name}
         threading.Thread(target=self._keep, args=([CERTWHEEL, *arguments], environment), daemon=True).start()
 
     def _keep(self, command: list[str], environment: dict[str, str]) -> None:

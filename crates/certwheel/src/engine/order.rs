@@ -142,6 +142,23 @@ impl<'a> Pass<'a> {
         }
     }
 
+    /// For one that a lost record knew of. Its issuer may be keeping a place for it.
+    pub(super) async fn cancel_forgotten_order(&mut self) {
+        let is_forgotten = |order: &mut Box<OpenOrder>| {
+            order.phase != Phase::Recorded && !order.is_open(&self.record)
+        };
+        let Some(order) = self.order.take_if(is_forgotten) else {
+            return;
+        };
+        if let Some(issuer) = &self.certificate.source.issuer {
+            issuer.cancel(&order.saved.ticket).await;
+        }
+        // Else the saved key is that of another process's order.
+        if order.is_saved && self.record.pending.is_none() {
+            self.save_order(None).await;
+        }
+    }
+
     fn issuing(&self) -> Result<(&'a dyn Issuer, Offer, &'a Request), Halt> {
         let certificate = self.certificate;
         match (

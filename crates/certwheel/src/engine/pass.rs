@@ -186,6 +186,7 @@ impl Pass<'_> {
         if let Some(wait) = self.give_way(state).await {
             return Ok(wait);
         }
+        self.cancel_forgotten_order().await;
         self.observe().await?;
         if let Some(coordinator) = &self.certificate.source.coordinator {
             coordinator.add_directions(&mut self.facts).await;

@@ -148,3 +148,19 @@ fn another_directory_in_the_middle_of_an_order_leaves_no_record() {
     world.once().ok();
     world.assert_nothing_left();
 }
+
+#[test]
+fn an_order_whose_record_is_lost_does_not_hold_up_the_next() {
+    let world = World::new();
+    world.set_rules(json!([{"path": "/chalZ/", "status": 502}]));
+    world.describe("example.test", LISTENER, &[]);
+    let _daemon = world.start("certwheel run --config certwheel.yaml");
+    // A pass that is under way may write the record again.
+    for _ in 0..3 {
+        world.wait_for_fault("502 Bad Gateway");
+        world.sh("rm state/cert.*").ok();
+    }
+    world.set_rules(json!([]));
+    world.wait_until_well();
+    world.assert_nothing_left();
+}
