@@ -225,10 +225,8 @@ mod tests {
 
     #[test]
     fn a_tls_port_is_checked_however_many_come_before_it() {
-        let mut ports: Vec<Value> = (9000..9020)
-            .map(|it| json!({"containerPort": it}))
-            .collect();
-        ports.push(json!({"containerPort": 8443}));
+        let port = |number: u16| json!({"containerPort": number, "protocol": "TCP"});
+        let ports: Vec<Value> = (9000..9020).chain([8443]).map(port).collect();
         let pod = json!({"metadata": {}, "spec": {"containers": [{"name": "a", "ports": ports}]}});
         let checked = declared_ports(&serde_json::from_value(pod).unwrap());
         assert_eq!(checked.len(), MAX_PORTS);

@@ -59,6 +59,9 @@ fn a_cluster(lab: &Lab, registry: &str) {
     // The tests of the packages install it, on a machine of their own.
     guide.replace("sudo dpkg -i", "dpkg --info");
     guide.replace("create namespace", "get namespace");
+    // Tests that wait for their turn rely on the other values, such as on the hub's Service.
+    let shared = "--reuse-values --set certManager.mode=off,image.tag= --create-namespace";
+    guide.replace("--create-namespace", shared);
     run(lab, &guide.next("Install"));
     lab.wait_for_old_replicas();
     run(lab, &guide.next("A certificate in a Secret"));
