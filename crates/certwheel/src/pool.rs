@@ -26,4 +26,12 @@ impl<K: Ord, T> Pool<K, T> {
         all.insert(name, Arc::downgrade(&value));
         value
     }
+
+    pub fn find(&self, name: &K) -> Option<Arc<T>> {
+        lock(&self.0).get(name).and_then(Weak::upgrade)
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        lock(&self.0).values().filter_map(Weak::upgrade).collect()
+    }
 }

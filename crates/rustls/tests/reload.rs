@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
-use certwheel_core::time::{DAY, Timestamp, TimestampExt};
+use certwheel_core::authority::Root;
+use certwheel_core::time::{DAY, SECOND, Timestamp, TimestampExt};
 use certwheel_rustls::{Files, Reloader};
 use rustls::crypto::aws_lc_rs::default_provider;
 use rustls::{ClientConfig, ClientConnection, HandshakeKind, StreamOwned};
@@ -52,6 +53,21 @@ fn five_symlink_swaps_give_five_reloads() {
     let status = reloader.status();
     assert_eq!((status.reloads, status.errors), (5, 0));
     assert!(status.not_after.unwrap() > SystemTime::now() + Duration::from_secs(86_000));
+}
+
+#[test]
+fn a_root_that_ends_before_the_leaf_moves_the_end_when_it_arrives() {
+    let (ca, folder) = (Ca::new(), tempfile::tempdir().unwrap());
+    let mut set = ca.issue();
+    set.roots = Ca::new().root();
+    set.write_into(folder.path());
+    let reloader = watch(Files::dir(folder.path()));
+    let end_of_leaf = reloader.status().not_after.unwrap();
+    let brief = Root::new(ca.0.key.unwrap(), SECOND * 3600, Timestamp::now()).unwrap();
+    fs::write(folder.path().join("ca.crt"), brief.certificate.to_pem()).unwrap();
+    wait_for("the earlier end", || {
+        reloader.status().not_after.unwrap() < end_of_leaf
+    });
 }
 
 #[test]

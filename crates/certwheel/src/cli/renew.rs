@@ -3,12 +3,12 @@
 use certwheel_core::Problem;
 use certwheel_core::health::{Condition, health};
 use certwheel_core::pki::Fingerprint;
-use certwheel_core::record::Record;
+use certwheel_core::record::{Part, Record};
 use certwheel_core::text::{printable, quote};
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
 
 use super::Outcome;
-use super::output::say;
+use super::output::{say, tell};
 use super::patience::{LOOK_EVERY, through_outages};
 use super::scope::{Found, ScopeFlags};
 use crate::failure::Failure;
@@ -56,8 +56,17 @@ pub async fn run(args: Args) -> Outcome {
             say(format!("{name}: {what} requested{when}"));
             continue;
         }
+        let mut told: Option<Problem> = None;
         let record = loop {
             let record = through_outages(deadline, async || one.0.reread().await).await?;
+            if let Some(problem) = failed_issuance(&record)
+                && told.as_ref() != Some(problem)
+            {
+                tell(&format!(
+                    "{name}: still waiting; its last attempt failed: {problem}"
+                ));
+                told = Some(problem.clone());
+            }
             let unrevoked: Option<Problem> = one.unrevoked(&record).filter(|_| args.revoke);
             match one.hindrance(&record)?.or(unrevoked) {
                 None => break record,
@@ -87,6 +96,11 @@ pub async fn run(args: Args) -> Outcome {
         }
     }
     Ok(0)
+}
+
+fn failed_issuance(record: &Record) -> Option<&Problem> {
+    let fault = record.faults.iter().find(|it| it.part == Part::Issuance)?;
+    Some(&fault.problem)
 }
 
 /// A revocation cannot be undone, so it is never for several at once.

@@ -76,7 +76,9 @@ pub fn read(setting: Setting<'_>, is_joined: bool) -> Option<Description> {
     let mut description = Description::new(name, source.clone().unwrap_or_else(stand_in));
     description.request = request_for(&fields, source.as_deref());
     description.renewal = renewal(&fields, description.request.as_ref());
-    description.settle = settle(&fields);
+    description.settle = fields
+        .get("source")
+        .and_then(|it| it.sole_entry()?.settle());
     description.hooks = fields.get("hooks").and_then(hooks);
     description.notify = notifiers(&fields);
     let warn_before: Option<Setting<'_>> = fields.get("warnBefore");
@@ -199,12 +201,6 @@ fn reuses_key(fields: &Fields<'_>, source: &dyn SourceSettings) -> Option<bool> 
         return setting.refuse(cause, "leave it out");
     }
     Some(is_wanted)
-}
-
-/// Every source has this key.
-fn settle(fields: &Fields<'_>) -> Option<SignedDuration> {
-    let source: Setting<'_> = fields.get("source")?.sole_entry()?;
-    source.peek("settle")?.duration(SignedDuration::ZERO)
 }
 
 /// `source` is `None` if it has a fault.

@@ -1,7 +1,7 @@
 //! What every replica knows: the Authorities, and the labels of the namespaces.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use certwheel_core::Problem;
 use certwheel_core::grant::Holder;
@@ -20,6 +20,7 @@ use crate::cluster::{
 use crate::engine::Issuer;
 use crate::inject::{AUTOCERT_LABEL, NAMESPACE_LABEL};
 use crate::lock::lock;
+use crate::pool::Pool;
 use crate::settings::OwnSecrets;
 
 #[derive(Clone)]
@@ -38,7 +39,7 @@ pub struct ClusterCache {
     /// Without those that are being deleted.
     namespaces: Mutex<BTreeMap<String, Labels>>,
     /// The Secrets that Authorities use.
-    secrets: Arc<Mutex<BTreeMap<Object, Weak<Cached>>>>,
+    secrets: Arc<Pool<Object, Cached>>,
     /// Of the controller's own certificate, in PEM.
     serving_roots: Mutex<String>,
 }
@@ -51,7 +52,7 @@ impl ClusterCache {
             changes: broadcast::Sender::new(1024),
             authorities: Mutex::default(),
             namespaces: Mutex::default(),
-            secrets: Arc::default(),
+            secrets: Arc::new(Pool::new()),
             serving_roots: Mutex::default(),
         }
     }
@@ -187,20 +188,13 @@ impl ClusterCache {
         let namespace: String = namespace.into();
         Box::new(move |name: &str| {
             let object: Object = secret::object(&namespace, name);
-            let mut secrets = lock(&secrets);
-            secrets.retain(|_, secret| secret.strong_count() > 0);
-            if let Some(known) = secrets.get(&object).and_then(Weak::upgrade) {
-                return known;
-            }
-            let cached: Arc<Cached> = Arc::new(Cached::new(cluster.clone(), object.clone()));
-            secrets.insert(object, Arc::downgrade(&cached));
-            cached
+            secrets.get(object.clone(), || Cached::new(cluster.clone(), object))
         })
     }
 
     pub fn note_secret(&self, id: &str, _: Option<&MetadataOnly>) {
         let object: Object = Kind::SECRET.with_id(id);
-        let Some(secret) = lock(&self.secrets).get(&object).and_then(Weak::upgrade) else {
+        let Some(secret) = self.secrets.find(&object) else {
             return;
         };
         secret.invalidate();
@@ -217,7 +211,7 @@ impl ClusterCache {
 
     /// After a gap in a watch.
     pub fn forget_secrets(&self) {
-        for secret in lock(&self.secrets).values().filter_map(Weak::upgrade) {
+        for secret in self.secrets.all() {
             secret.invalidate();
         }
     }

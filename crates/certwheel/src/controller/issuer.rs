@@ -1,5 +1,6 @@
 //! Building what signs for an Authority.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use certwheel_core::Problem;
@@ -64,11 +65,7 @@ pub fn build(
         id: name,
         mode: Mode::Tenant,
         cluster,
-        commands: &Arc::new(Context {
-            name: name.into(),
-            folder: std::path::Path::new("/").into(),
-            paths: None,
-        }),
+        commands: &Context::without_paths(name, Path::new("/")),
         state_store,
         state_folder: &Err(Problem::internal("an Authority has no state folder")),
         request: None,

@@ -131,9 +131,7 @@ impl<'a> Pass<'a> {
         let Some(pending) = self.record.pending.take() else {
             return;
         };
-        if let Some(issuer) = &self.certificate.source.issuer {
-            issuer.cancel(&pending.ticket).await;
-        }
+        self.certificate.source.cancel(&pending.ticket).await;
         let own: Option<&OpenOrder> = self.order.as_deref();
         let is_unsaved =
             |order: &OpenOrder| order.saved.ticket == pending.ticket && !order.is_saved;
@@ -150,9 +148,7 @@ impl<'a> Pass<'a> {
         let Some(order) = self.order.take_if(is_forgotten) else {
             return;
         };
-        if let Some(issuer) = &self.certificate.source.issuer {
-            issuer.cancel(&order.saved.ticket).await;
-        }
+        self.certificate.source.cancel(&order.saved.ticket).await;
         // Else the saved key is that of another process's order.
         if order.is_saved && self.record.pending.is_none() {
             self.save_order(None).await;

@@ -221,6 +221,12 @@ pub struct Source {
 }
 
 impl Source {
+    pub async fn cancel(&self, ticket: &str) {
+        if let Some(issuer) = &self.issuer {
+            issuer.cancel(ticket).await;
+        }
+    }
+
     pub fn issuer(issuer: impl Issuer + 'static) -> Self {
         Self {
             issuer: Some(Arc::new(issuer)),

@@ -73,11 +73,7 @@ pub async fn build(
         id: HUB_OWNER,
         mode: Mode::Config,
         cluster: &builder.cluster,
-        commands: &Arc::new(Context {
-            name: HUB_OWNER.into(),
-            folder: config.origin.folder.clone(),
-            paths: None,
-        }),
+        commands: &Context::without_paths(HUB_OWNER, &config.origin.folder),
         state_store,
         state_folder: &builder.state,
         request: None,

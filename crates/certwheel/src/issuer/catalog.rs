@@ -107,11 +107,7 @@ impl Catalog for Kinds {
             id: name,
             mode: Mode::Tenant,
             cluster: &self.cluster,
-            commands: &Arc::new(Context {
-                name: name.into(),
-                folder: Path::new(&folder).into(),
-                paths: None,
-            }),
+            commands: &Context::without_paths(name, Path::new(&folder)),
             state_store: &self.state_store,
             state_folder: &Err(Problem::internal("an earlier source has no state folder")),
             request: None,

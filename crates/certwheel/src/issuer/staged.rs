@@ -43,13 +43,10 @@ pub fn read(
         return Some(inner);
     };
     let keys: Setting<'_> = setting.sole_entry()?;
-    let settle = keys
-        .peek("settle")
-        .and_then(|it| it.duration(SignedDuration::ZERO));
     Some(Arc::new(Settings {
         inner,
         source: reference(id, setting),
-        settle: settle.unwrap_or(SECOND * 2),
+        settle: keys.settle().unwrap_or(SECOND * 2),
         wants_bridge: keys
             .peek("bridge")
             .and_then(Setting::boolean)

@@ -92,6 +92,15 @@ pub struct Paths {
 }
 
 impl Context {
+    /// For a CA, which has no files to tell its commands of.
+    pub fn without_paths(name: &str, folder: &Path) -> Arc<Self> {
+        Arc::new(Self {
+            name: name.into(),
+            folder: folder.into(),
+            paths: None,
+        })
+    }
+
     pub fn command(&self, program: &Program, reason: &Reason) -> Command {
         let mut command = program.command();
         command

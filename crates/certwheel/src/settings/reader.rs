@@ -174,6 +174,11 @@ impl<'a> Setting<'a> {
         self.fields(&[own, &["settle"]].concat())
     }
 
+    /// Of a source's keys.
+    pub fn settle(self) -> Option<SignedDuration> {
+        self.peek("settle")?.duration(SignedDuration::ZERO)
+    }
+
     /// As [`Self::fields`], with these keys as they are spelt here.
     pub fn declared(self, keys: &[Key]) -> Fields<'a> {
         let names: Vec<String> = self.names_of(keys);

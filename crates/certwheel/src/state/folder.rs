@@ -207,7 +207,7 @@ fn append(folder: &Path, line: &str) -> io::Result<()> {
 fn documents(folder: &Path, is_wanted: Wanted) -> Result<Vec<String>, Problem> {
     let mut names: Vec<String> = match files::names_in(folder) {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        other => other.map_err(|error| problem("list", folder, &error))?,
+        other => other.map_err(|error| unreadable("list", folder, &error))?,
     };
     names.retain(|name| is_wanted(name));
     names.sort_unstable();
@@ -219,7 +219,7 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>, Problem> {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other
             .map(Some)
-            .map_err(|error| problem("read", path, &error)),
+            .map_err(|error| unreadable("read", path, &error)),
     }
 }
 
@@ -312,4 +312,13 @@ fn sweep(folder: &Path) {
             fs::remove_file(path).ok();
         }
     }
+}
+
+/// It holds keys, so opening it to more users is no cure.
+fn unreadable(verb: &str, path: &Path, error: &io::Error) -> Problem {
+    let mut problem: Problem = problem(verb, path, error);
+    if error.kind() == io::ErrorKind::PermissionDenied {
+        problem.fix = "run this as the state folder's owner, such as with sudo".into();
+    }
+    problem
 }

@@ -155,6 +155,17 @@ fn it_keeps_a_config_that_is_there_and_odd_text_stays_text() {
 }
 
 #[test]
+fn a_webroot_that_links_to_a_release_stays_that_link() {
+    let site = Site::new();
+    site.sh("mkdir release-1 && ln -s release-1 current").ok();
+    site.certwheel("init nginx a.test --acme letsencrypt --agree-to-terms --webroot current")
+        .ok();
+    let config: serde_json::Value = serde_saphyr::from_str(&site.read("certwheel.yaml")).unwrap();
+    let http = &config["certificates"]["nginx"]["source"]["acme"]["solver"]["http"];
+    assert_eq!(http["webroot"], site.path("current").to_str().unwrap());
+}
+
+#[test]
 fn bad_flags_write_nothing_and_a_faulty_config_names_its_line() {
     let site = Site::new();
     for (flags, cause) in [

@@ -242,6 +242,19 @@ fn a_command_supplies_the_pair_and_is_not_needed_while_that_is_valid() {
 }
 
 #[test]
+fn a_renewal_that_is_waited_for_tells_of_a_failed_attempt_at_once() {
+    let site = supplied();
+    let fetch = "test -e token && cp in/cert $CERTWHEEL_CERT && cp in/key $CERTWHEEL_KEY && cp in/ca $CERTWHEEL_CA";
+    site.config(&[&format!("source: {{exec: {{command: '{fetch}'}}}}"), STORE]);
+    site.write("token", "");
+    let _daemon = site.start("certwheel run --config certwheel.yaml");
+    site.wait_until_well();
+    site.sh("rm token").ok();
+    let waiting = site.start("certwheel renew --wait --timeout 1h");
+    wait_for("the cause", || waiting.count("exited with status 1") > 0);
+}
+
+#[test]
 fn a_trust_file_that_cannot_take_the_root_holds_the_leaf_back() {
     let site = supplied();
     site.config(&[

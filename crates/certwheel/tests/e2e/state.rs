@@ -281,3 +281,12 @@ fn as_root_a_run_on_another_users_state_leaves_that_user_the_key() {
         .exits(1)
         .says("run as root");
 }
+
+#[test]
+fn as_root_another_users_status_is_not_told_to_open_the_state_folder() {
+    let site = Site::new();
+    site.sh("certwheel run localhost --out tls --state state --once && install $(command -v certwheel) .").ok();
+    site.sh("setpriv --reuid 1234 --regid 1234 --clear-groups ./certwheel status --state state")
+        .exits(1)
+        .says("sudo");
+}

@@ -14,7 +14,7 @@ use rustls::{
     ServerConnection,
 };
 
-pub struct Ca(Root);
+pub struct Ca(pub Root);
 
 pub struct Set {
     pub leaf: Vec<u8>,

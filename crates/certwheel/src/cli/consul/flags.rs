@@ -9,7 +9,10 @@ A drop-in for consul-k8s-control-plane webhook-cert-manager.
   -deployment-namespace=NAME   Its namespace
   -kubeconfig=FILE             Default: ~/.kube/config, else the pod's own account
   -log-json                    Write the log as JSON
-  -log-level=LEVEL             trace, debug, info (the default), warn, error or off";
+  -log-level=LEVEL             trace, debug, info (the default), warn, error or off
+
+Example:
+  certwheel webhook-cert-manager -config-file=webhooks.json -deployment-name=manager -deployment-namespace=consul";
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Flags {

@@ -71,6 +71,11 @@ impl Draft<'_> {
         if let Some(protocol) = self.recipe.starttls {
             keys += &format!(", starttls: {protocol}");
         }
+        let unnamed: Vec<String> = vec![format!("  - {{{keys}}}")];
+        // With an ACME CA, one target asks for each name by itself.
+        if self.public_source.is_some() {
+            return unnamed;
+        }
         let mut targets: Vec<String> = Vec::new();
         for name in self.names {
             if let Name::Dns(name) = name
@@ -80,11 +85,7 @@ impl Draft<'_> {
                 targets.push(format!("  - {{{keys}, serverName: {name}}}"));
             }
         }
-        // With an ACME CA, one target asks for each name by itself.
-        if targets.is_empty() || self.public_source.is_some() {
-            return vec![format!("  - {{{keys}}}")];
-        }
-        targets
+        if targets.is_empty() { unnamed } else { targets }
     }
 
     fn source(&self) -> Vec<String> {

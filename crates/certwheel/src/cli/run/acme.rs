@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::os::files::resolve;
 use crate::settings::node::Node;
 
 #[derive(clap::Args)]
@@ -26,7 +25,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// What would stand under `source`.
+    /// What would stand under `source`, with the flag to blame for each value.
     pub fn source(&self) -> Option<Node> {
         let directory = Node::text("--acme", self.directory.as_deref()?);
         let webroot: Option<Node> = self
@@ -47,7 +46,7 @@ impl Flags {
         ))
     }
 
-    /// The same, for a config that may lie elsewhere than the working folder.
+    /// For a new config, which has no defaults in it and may lie elsewhere than the working folder.
     pub fn source_as_json(&self) -> Option<Value> {
         let mut acme: Value = json!({
             "directory": self.directory.as_deref()?,
@@ -55,8 +54,9 @@ impl Flags {
             "solver": {"http": {}},
         });
         if let Some(webroot) = &self.webroot {
-            acme["solver"]["http"]["webroot"] =
-                resolve(Path::new(webroot)).to_string_lossy().into();
+            // A link stays one, since a deployment may point it at the next release.
+            let webroot: PathBuf = std::path::absolute(webroot).unwrap_or_else(|_| webroot.into());
+            acme["solver"]["http"]["webroot"] = webroot.to_string_lossy().into();
         }
         if self.no_self_check {
             acme["selfCheck"] = false.into();

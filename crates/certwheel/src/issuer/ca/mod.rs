@@ -8,7 +8,7 @@ pub mod signer;
 use std::sync::Arc;
 
 use certwheel_core::authority::Policy;
-use certwheel_core::time::{SECOND, SignedDuration};
+use certwheel_core::time::SECOND;
 
 use self::own::OwnCa;
 use crate::cluster;
@@ -36,10 +36,11 @@ fn read(setting: Setting<'_>) -> Option<Arc<dyn SourceSettings>> {
         );
         return Some(Arc::new(OwnCa::Files(paths(&fields)?)));
     }
-    let duration = |key: &str, least: SignedDuration| fields.get(key)?.duration(least);
     let policy = Policy {
-        lifetime: duration("lifetime", SECOND * 15),
-        settle: duration("settle", SignedDuration::ZERO),
+        lifetime: fields
+            .get("lifetime")
+            .and_then(|it| it.duration(SECOND * 15)),
+        settle: setting.settle(),
         has_signer: fields.get("signer").is_some(),
     };
     let bridge: bool = fields

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 
 use super::cert_manager::{declared, leaf_options};
 use super::lab::Lab;
-use crate::support::{CERTWHEEL, Guide, Ran, Running, free_port, wait_for};
+use crate::support::{CERTWHEEL, Guide, Ran, Running, free_port, project, wait_for};
 
 fn run(lab: &Lab, script: &str) -> Ran {
     let once_well = r#"once_well() { until "$@"; do [ $SECONDS -lt 400 ]; sleep 0.5; done; }"#;
@@ -117,7 +117,8 @@ fn both_lead_to_a_verified_rotation_with_the_image_from_a_registry() {
     let mut lab = Lab::in_replace_mode();
     lab.link_checkout(&["LICENSE", "charts", "packaging", "scripts"]);
     lab.sh(&format!(
-        "cp -r \"$(readlink scripts)/../examples\" . && sed -i s/demo/{}/g examples/controller/web.yaml examples/pods/nginx.yaml",
+        "cp -r '{}' . && sed -i s/demo/{}/g examples/controller/web.yaml examples/pods/nginx.yaml",
+        project("examples").display(),
         lab.name
     ))
     .ok();

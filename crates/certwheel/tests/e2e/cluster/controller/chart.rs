@@ -36,6 +36,9 @@ fn the_chart_checks_its_values_and_renders_its_options() {
         .ok();
     render("--set replicas=3").exits(1).says("replicas");
     render("--set logFormat=xml").exits(1).says("logFormat");
+    render("--set certManager.settle=7s")
+        .ok()
+        .says("--issuer-settle=7s");
     let plain = render("").ok().says("kind: PodDisruptionBudget");
     assert!(
         !plain.has("ServiceMonitor")
