@@ -248,7 +248,8 @@ fn in_use(record: &Record) -> (Condition, Option<Problem>) {
             return (condition, Some(problem));
         }
         if !serving.idle.is_empty() {
-            let problem: Problem = serving.problem("scale it up, or take it out of `verify`");
+            let problem: Problem =
+                serving.problem("scale it up, check its selector, or take it out of `verify`");
             return (Condition::Waiting, Some(problem));
         }
     }

@@ -3,7 +3,7 @@
 use certwheel_core::Problem;
 use certwheel_core::health::{Condition, health};
 use certwheel_core::pki::Fingerprint;
-use certwheel_core::record::{Part, Record};
+use certwheel_core::record::Record;
 use certwheel_core::text::{printable, quote};
 use certwheel_core::time::{SignedDuration, Timestamp, TimestampExt, human, parse_duration};
 
@@ -59,13 +59,11 @@ pub async fn run(args: Args) -> Outcome {
         let mut told: Option<Problem> = None;
         let record = loop {
             let record = through_outages(deadline, async || one.0.reread().await).await?;
-            if let Some(problem) = failed_issuance(&record)
-                && told.as_ref() != Some(problem)
+            if let Some(fault) = record.faults.first()
+                && told.as_ref() != Some(&fault.problem)
             {
-                tell(&format!(
-                    "{name}: still waiting; its last attempt failed: {problem}"
-                ));
-                told = Some(problem.clone());
+                tell(&format!("still waiting: {name}: {}", fault.problem.cause));
+                told = Some(fault.problem.clone());
             }
             let unrevoked: Option<Problem> = one.unrevoked(&record).filter(|_| args.revoke);
             match one.hindrance(&record)?.or(unrevoked) {
@@ -91,16 +89,15 @@ pub async fn run(args: Args) -> Outcome {
                 proof.name()
             ));
         }
+        // All that is left by now is that nothing runs which could serve it.
+        for finding in health(&record, Timestamp::now()).findings {
+            tell(&format!("{name}: not seen served: {}", finding.problem));
+        }
         if let Some(old) = one.0.record.stored.as_ref().filter(|_| args.revoke) {
             say(format!("{name}: {} is revoked", old.leaf.short()));
         }
     }
     Ok(0)
-}
-
-fn failed_issuance(record: &Record) -> Option<&Problem> {
-    let fault = record.faults.iter().find(|it| it.part == Part::Issuance)?;
-    Some(&fault.problem)
 }
 
 /// A revocation cannot be undone, so it is never for several at once.

@@ -1,7 +1,7 @@
 //! The guides for hosts, command by command, on machines with Debian's servers and a real systemd.
 
 use crate::acme::World;
-use crate::support::{Booted, Guide, Network, Site};
+use crate::support::{Booted, Guide, Network, Site, wait_for};
 
 /// The default is two minutes at each gate.
 pub const NO_SETTLE: &str = "source: {ca: {settle: 0s}}";
@@ -60,6 +60,18 @@ fn a_public_site_with_acme_and_nginx_under_systemd_as_root() {
         .ok()
         .says("verified")
         .says("200 OK");
+
+    // nginx prefers the server that names the public address, whatever `localhost` shows.
+    host.sh(r#"openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=other -keyout /etc/other.pem -out /etc/other.pem
+         echo 'server { listen 127.0.0.9:443 ssl; ssl_certificate /etc/other.pem; ssl_certificate_key /etc/other.pem; }' >/etc/nginx/conf.d/other.conf
+         printf '127.0.0.1 localhost\n127.0.0.9 example.test\n' >/etc/hosts
+         systemctl restart nginx certwheel"#)
+        .ok();
+    host.sh("curl -sS https://example.test").exits(60);
+    wait_for("the other certificate to be named", || {
+        let status = host.sh("certwheel status");
+        status.code == Some(1) && status.has("example.test:443 (127.0.0.9) serves")
+    });
 }
 
 #[test]

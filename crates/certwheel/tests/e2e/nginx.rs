@@ -126,6 +126,14 @@ fn a_server_that_never_reloads_is_stale_and_fails_a_drill() {
 }
 
 #[test]
+fn a_renewal_before_the_first_start_says_that_nothing_served_it() {
+    let site = Site::from_example("nginx");
+    let _daemon = site.daemon("--config certwheel.yaml");
+    site.wait_for_status("state", "waiting");
+    site.certwheel("renew --wait").ok().says("not seen served");
+}
+
+#[test]
 fn a_missing_pid_file_is_no_error_at_first_and_a_stale_one_is_read_again() {
     let site = Site::from_example("nginx");
     let daemon = site.daemon("--config certwheel.yaml");

@@ -19,6 +19,8 @@ pub struct Draft<'a> {
     /// An ACME CA, which gives no roots and takes no lifetime.
     pub public_source: Option<Value>,
     pub address: &'a str,
+    /// Where the names themselves lead to the server, so that the proof can go the clients' way.
+    pub public_port: Option<&'a str>,
 }
 
 impl Draft<'_> {
@@ -59,33 +61,42 @@ impl Draft<'_> {
         let cert: String = quoted(self.dir.join("tls.crt").to_string_lossy());
         let keys = self.recipe.keys.iter();
         lines.extend(keys.map(|line| line.replace("{cert}", &cert)));
-        lines.push("# The proof: a handshake with each address of this host must show the stored certificate.".into());
+        lines.push("# The proof: a handshake with each of these addresses must show the stored certificate.".into());
         lines.push("verify:".into());
         lines.extend(self.targets());
         lines
     }
 
-    /// One for each name, since a server may answer some of them with another certificate.
     fn targets(&self) -> Vec<String> {
-        let mut keys: String = format!("address: {}", quoted(self.address));
+        let hosts: Vec<&str> = self.names.iter().filter_map(host_name).collect();
+        let mut lines: Vec<String> = Vec::new();
+        // A server may answer some names with another certificate. With an ACME CA, one target
+        // asks for each name by itself.
+        if hosts.is_empty() || self.public_source.is_some() {
+            lines.push(self.target(self.address, None));
+        } else {
+            lines.extend(hosts.iter().map(|it| self.target(self.address, Some(it))));
+        }
+        if let Some(port) = self.public_port.filter(|_| !hosts.is_empty()) {
+            lines.push("  # As clients call it. Remove this if a CDN or a proxy answers there with its own certificate.".into());
+            lines.extend(
+                hosts
+                    .iter()
+                    .map(|it| self.target(&format!("{it}:{port}"), None)),
+            );
+        }
+        lines
+    }
+
+    fn target(&self, address: &str, server_name: Option<&str>) -> String {
+        let mut keys: String = format!("address: {}", quoted(address));
         if let Some(protocol) = self.recipe.starttls {
             keys += &format!(", starttls: {protocol}");
         }
-        let unnamed: Vec<String> = vec![format!("  - {{{keys}}}")];
-        // With an ACME CA, one target asks for each name by itself.
-        if self.public_source.is_some() {
-            return unnamed;
+        if let Some(name) = server_name {
+            keys += &format!(", serverName: {}", quoted(name));
         }
-        let mut targets: Vec<String> = Vec::new();
-        for name in self.names {
-            if let Name::Dns(name) = name
-                && !name.starts_with('*')
-            {
-                let name: String = quoted(name.as_str());
-                targets.push(format!("  - {{{keys}, serverName: {name}}}"));
-            }
-        }
-        if targets.is_empty() { unnamed } else { targets }
+        format!("  - {{{keys}}}")
     }
 
     fn source(&self) -> Vec<String> {
@@ -108,6 +119,13 @@ impl Draft<'_> {
         let mut lines: Vec<String> = vec!["source:".into()];
         lines.extend(yaml.lines().map(|line| format!("  {line}")));
         lines
+    }
+}
+
+fn host_name(name: &Name) -> Option<&str> {
+    match name {
+        Name::Dns(name) if !name.starts_with('*') => Some(name),
+        _ => None,
     }
 }
 

@@ -35,7 +35,7 @@ pub struct Args {
     /// The file to write, which must not exist. The certificate's folder is beside it
     #[arg(long, value_name = "FILE", default_value = "certwheel.yaml")]
     config: PathBuf,
-    /// Where the server listens [default: its usual port on localhost]
+    /// Where the server listens. Without it, --acme adds each name as a target [default: its usual port on localhost]
     #[arg(long, value_name = "HOST:PORT")]
     verify: Option<String>,
     #[command(flatten)]
@@ -46,12 +46,15 @@ pub fn run(args: &Args) -> Outcome {
     let recipe: Recipe = args.server.recipe();
     let path: PathBuf = files::resolve(&args.config);
     let folder: &Path = path.parent().unwrap_or(&path);
+    let is_public: bool = args.acme.reaches_its_names() && args.verify.is_none();
+    let usual_port: Option<&str> = recipe.address.rsplit(':').next();
     let draft = Draft {
         recipe: &recipe,
         names: &args.names,
         dir: &folder.join(format!("{}-tls", recipe.name)),
         public_source: args.acme.source_as_json(),
         address: args.verify.as_deref().unwrap_or(recipe.address),
+        public_port: usual_port.filter(|_| is_public),
     };
     files::create_folder(folder, 0o755).map_err(|error| problem("make", folder, &error))?;
     write_new(&args.config, &draft.render())?;

@@ -64,6 +64,11 @@ impl Flags {
         Some(json!({"acme": acme}))
     }
 
+    /// The self-check needs that too.
+    pub fn reaches_its_names(&self) -> bool {
+        self.directory.is_some() && !self.no_self_check
+    }
+
     /// Its part of the owner's name, which is a stored format.
     pub fn identity(&self, folder: &Path) -> String {
         let Some(directory) = &self.directory else {

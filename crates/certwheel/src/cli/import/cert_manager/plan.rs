@@ -190,7 +190,7 @@ impl Plan {
                 self.note(
                     &manifest.object,
                     format!(
-                        "in place of its annotation {key}, set the field of the RotatingCertificate"
+                        "if you apply the RotatingCertificate printed here, set its field for the annotation {key}"
                     ),
                 );
             }
